@@ -1,0 +1,69 @@
+"""Tempered Bayesian neural networks and the cold posterior effect, for Keras 3.
+
+Names are imported on first use, so that `tfp_cpe.metrics` and the command line's help need no TensorFlow.
+"""
+
+import os as _os
+from typing import TYPE_CHECKING, Any
+
+from tfp_cpe import _lazy
+
+if TYPE_CHECKING:
+    from tfp_cpe import data, layers, likelihoods, metrics, models, priors
+    from tfp_cpe.core.posterior import Posterior
+    from tfp_cpe.layers.conversion import to_variational
+    from tfp_cpe.layers.weight import kl_divergence
+    from tfp_cpe.methods.catalog import load_posterior
+    from tfp_cpe.methods.mfvi.callback import TemperedELBO
+    from tfp_cpe.methods.mfvi.posterior import MeanField
+    from tfp_cpe.study.study import Study
+    from tfp_cpe.study.sweep import sweep
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "MeanField",
+    "Posterior",
+    "Study",
+    "TemperedELBO",
+    "data",
+    "kl_divergence",
+    "layers",
+    "likelihoods",
+    "load_posterior",
+    "metrics",
+    "models",
+    "priors",
+    "sweep",
+    "to_variational",
+]
+
+_HOMES = {
+    "MeanField": "methods.mfvi.posterior",
+    "Posterior": "core.posterior",
+    "Study": "study.study",
+    "TemperedELBO": "methods.mfvi.callback",
+    "kl_divergence": "layers.weight",
+    "load_posterior": "methods.catalog",
+    "sweep": "study.sweep",
+    "to_variational": "layers.conversion",
+}
+
+# Some processors default to off, where convolutions train three times slower. TensorFlow reads it on import.
+_os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+_lazy.register_with_keras()
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        value = getattr(_lazy.import_quietly(f"tfp_cpe.{_HOMES[name]}"), name)
+    elif name in __all__:
+        value = _lazy.import_quietly(f"tfp_cpe.{name}")
+    else:
+        raise AttributeError(f"module 'tfp_cpe' has no attribute {name!r}")
+    globals()[name] = value
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,57 @@
+"""Importing on first use, without side effects on the user's program."""
+
+import importlib
+import random
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import ModuleType
+from typing import Any
+
+import wrapt
+
+# Saved models refer to these classes as "tfp_cpe>Name". A class may move, but its name must stay.
+SERIALIZABLE = {
+    "tfp_cpe.layers": ["VariationalDense", "VariationalConv1D", "VariationalConv2D", "VariationalConv3D"],
+    "tfp_cpe.likelihoods": ["Bernoulli", "Categorical", "Gaussian"],
+    "tfp_cpe.priors": ["Laplace", "Normal", "ScaleMixture", "StudentT"],
+}
+
+
+@contextmanager
+def random_state_kept() -> Iterator[None]:
+    """Restore Python's random state on exit. Keras seeds its initializers from it."""
+    state = random.getstate()
+    try:
+        yield
+    finally:
+        random.setstate(state)
+
+
+def import_quietly(name: str) -> ModuleType:
+    """Import a module, and undo what TensorFlow and TFP do to warning filters and the random state."""
+    with warnings.catch_warnings(), random_state_kept():
+        return importlib.import_module(name)
+
+
+class _StandIn:
+    """Holds a class's place in Keras's registry until a saved model asks for it."""
+
+    def __init__(self, module: str, name: str) -> None:
+        self._module, self._name = module, name
+
+    def from_config(self, config: dict[str, Any]) -> Any:
+        return getattr(import_quietly(self._module), self._name).from_config(config)
+
+
+def register_with_keras() -> None:
+    """Let Keras load our classes, whether it is imported before or after this package."""
+
+    # Importing the real classes here would be circular whenever one of their modules is what imports Keras.
+    def add_stand_ins(keras: ModuleType) -> None:
+        registry = keras.saving.get_custom_objects()
+        for module, names in SERIALIZABLE.items():
+            for name in names:
+                registry.setdefault(f"tfp_cpe>{name}", _StandIn(module, name))
+
+    wrapt.register_post_import_hook(add_stand_ins, "keras")

@@ -1,0 +1,44 @@
+"""Checks of arguments, with errors that name the cause and the fix."""
+
+import difflib
+import math
+import numbers
+from collections.abc import Collection, Iterable
+from typing import Any
+
+
+class InputError(ValueError):
+    """The caller's input is at fault. The command line shows the message without a traceback."""
+
+
+def positive_number(name: str, value: Any) -> float:
+    """Return `value` as a float, if it is finite and above zero."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
+        raise InputError(f"`{name}` must be a finite number above 0. Received: {value!r}.")
+    return float(value)
+
+
+def whole_number(name: str, value: Any, minimum: int = 1) -> int:
+    """Return `value` as an int, if it is an integer of at least `minimum`."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
+        raise InputError(f"`{name}` must be an integer of at least {minimum}. Received: {value!r}.")
+    return int(value)
+
+
+def known_name(what: str, value: Any, choices: Collection[str]) -> str:
+    """Return `value`, if it is one of `choices`."""
+    if isinstance(value, str) and value in choices:
+        return value
+    close = difflib.get_close_matches(str(value).lower(), choices, n=1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    raise InputError(f"Unknown {what} {value!r}.{hint} Choose from: {', '.join(choices)}.")
+
+
+def lambda_grid(lams: Any) -> list[float]:
+    """Return the values of λ in the order given, if they are positive and distinct."""
+    if isinstance(lams, str) or not isinstance(lams, Iterable) or not (values := list(lams)):
+        raise InputError(f"`lams` must list at least one λ, such as [0.5, 1, 2]. Received: {lams!r}.")
+    grid = [positive_number("λ", lam) for lam in values]
+    if len(set(grid)) < len(grid):
+        raise InputError(f"Each λ may appear only once: remove the repeats from {grid}.")
+    return grid

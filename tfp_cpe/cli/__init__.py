@@ -1,0 +1,1 @@
+"""The command `tfp-cpe`: arguments in, one library call, text out."""

@@ -1,0 +1,88 @@
+"""The command line's arguments. Parsing them needs no TensorFlow."""
+
+import argparse
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from tfp_cpe import __version__
+from tfp_cpe.checks import InputError, known_name, positive_number, whole_number
+
+MODELS = ("small-cnn", "large-cnn", "mlp", "linear")
+METHODS = ("mfvi", "exact")
+LAMBDAS = [0.5, 1.0, 2.0, 4.0, 8.0, 16.0]
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message.rstrip('.')}. See `{self.prog} --help`.")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    # Abbreviations are off, since a flag added later would break a script that used one.
+    parser = _Parser(
+        prog="tfp-cpe",
+        description="Find out whether tempering a Bayesian neural network helps, and at which lambda.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+
+    def add_command(name: str, text: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=text, description=text, allow_abbrev=False)
+
+    demo = add_command("demo", "Sweep the small CNN over 4,000 Fashion-MNIST images, with no download.")
+    sweep = add_command("sweep", "Fit at each lambda, draw the curves, and give a verdict.")
+
+    add = sweep.add_argument
+    add("--data", required=True, metavar="NAME|PATH", help="'demo', or an .npz file with the arrays x and y")
+    add("--test-data", metavar="PATH", help="an .npz file to test on (default: x_test and y_test, or held out)")
+    add("--train-size", type=_count, metavar="N", help="keep only the first N training examples")
+    add("--model", required=True, type=_name("model", MODELS), metavar="NAME", help=", ".join(MODELS))
+    methods = f"{', '.join(METHODS)} (default: mfvi)"
+    add("--method", default="mfvi", type=_name("method", METHODS), metavar="NAME", help=methods)
+    numbers: dict[str, Any] = {"nargs": "+", "type": _positive}
+    powers = "powers of the likelihood; above 1 is cold (default: 0.5 1 2 4 8 16)"
+    add("--lambda", dest="lams", default=LAMBDAS, metavar="L", help=powers, **numbers)
+    add("--prior-scale", default=[1.0], metavar="S", help="the Normal prior's sd, a panel each (default: 1)", **numbers)
+    task = sweep.add_mutually_exclusive_group()
+    task.add_argument("--gamma", metavar="G", help="factors on the logits, a panel each (default: 1)", **numbers)
+    noise = "the noise's sd, a panel each; implies regression (default: estimated)"
+    task.add_argument("--noise-scale", metavar="S", help=noise, **numbers)
+    add("--batch-size", type=_count, metavar="N", help="examples in a training step (default: 100)")
+    add("--optimizer", metavar="NAME", help="a Keras optimizer, such as adam (default: the method's own)")
+    add("--learning-rate", type=_positive, metavar="R", help="held for half of a fit, then falls to 0")
+
+    for command in (demo, sweep):
+        add = command.add_argument
+        add("--seeds", type=_count, default=1, metavar="N", help="fits at each lambda (default: 1)")
+        add("--epochs", type=_count, metavar="N", help="a fixed length of training (default: until it settles)")
+        add("--draws", type=_count, default=32, metavar="N", help="draws from each posterior (default: 32)")
+        add("--workers", type=_count, metavar="N", help="processes that fit at once (default: one for each core)")
+        add("--out", metavar="DIR", help=f"a new folder for the results (default: runs/{command.prog.split()[-1]})")
+
+    demo.set_defaults(**vars(sweep.parse_args(["--data", "demo", "--model", "small-cnn", "--prior-scale", "0.1"])))
+    return parser
+
+
+def _positive(text: str) -> float:
+    try:
+        return positive_number("value", float(text))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected a finite number above 0, but got {text!r}") from None
+
+
+def _count(text: str) -> int:
+    try:
+        return whole_number("value", int(text))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected an integer of at least 1, but got {text!r}") from None
+
+
+def _name(what: str, choices: tuple[str, ...]) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        try:
+            return known_name(what, text, choices)
+        except InputError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return parse

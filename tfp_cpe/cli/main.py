@@ -1,0 +1,27 @@
+"""The entry point."""
+
+import sys
+from collections.abc import Sequence
+
+from tfp_cpe.checks import InputError
+from tfp_cpe.cli.arguments import build_parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command. The status is 0 when it ran to its end, 2 for bad input, and 130 after Ctrl-C."""
+    parser = build_parser()
+    try:
+        arguments = parser.parse_args(argv)
+        if arguments.command is None:
+            parser.print_help()
+            return 2
+        from tfp_cpe.cli.sweep import run_sweep  # Late, so that --help answers at once.
+
+        run_sweep(arguments)
+    except (InputError, OSError) as error:
+        print(f"tfp-cpe: error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        print("tfp-cpe: interrupted.", file=sys.stderr)
+        return 130
+    return 0

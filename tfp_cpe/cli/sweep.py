@@ -1,0 +1,68 @@
+"""The commands `sweep` and `demo`."""
+
+import argparse
+import itertools
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import tfp_cpe as cpe
+from tfp_cpe.checks import InputError, lambda_grid
+from tfp_cpe.data.files import load
+from tfp_cpe.data.splits import Splits
+from tfp_cpe.report.terminal import Terminal
+from tfp_cpe.study.quiet_start import start_tensorflow
+
+
+def run_sweep(arguments: argparse.Namespace) -> None:
+    lambda_grid(arguments.lams)
+    data = load(arguments.data, arguments.test_data, arguments.train_size)
+    start_tensorflow()
+    likelihoods, num_outputs, task = _task(data, arguments.gamma, arguments.noise_scale)
+    model = getattr(cpe.models, arguments.model.replace("-", "_"))(data.train[0].shape[1:], num_outputs)
+    sizes = ", ".join(f"{len(y):,} {part}" for part, (_, y) in data._asdict().items())
+    Terminal().say(f"{task} with {arguments.model} by {arguments.method}. Examples: {sizes}.")
+    cpe.sweep(
+        model,
+        **data._asdict(),
+        lams=arguments.lams,
+        method=arguments.method,
+        prior=[cpe.priors.Normal(scale) for scale in arguments.prior_scale],
+        likelihood=likelihoods,
+        seeds=arguments.seeds,
+        num_draws=arguments.draws,
+        epochs=arguments.epochs,
+        batch_size=arguments.batch_size,
+        optimizer=arguments.optimizer,
+        learning_rate=arguments.learning_rate,
+        workers=arguments.workers,
+        out=arguments.out or _unused_folder(arguments.command),
+    )
+
+
+def _task(data: Splits, gammas: list[float] | None, noise_scales: list[float] | None) -> tuple[list[Any], int, str]:
+    """The likelihoods, the number of outputs, and a name for the task. Whole-number targets are class labels."""
+    y = np.concatenate([y.reshape(len(y), -1) for _, y in data if y[0].size == data.train[1][0].size])
+    if y.dtype.kind not in "biuf":
+        raise InputError(f"The targets must be numbers, but have the type {y.dtype}. Number the classes from 0.")
+    is_one_hot = y.shape[1] > 1 and np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all()
+    is_index = y.shape[1] == 1 and (y == np.round(y)).all() and np.isfinite(y).all()
+    if noise_scales or not (is_one_hot or is_index):
+        if gammas:
+            raise InputError("--gamma is for classification, but the targets are no class labels. Leave it out.")
+        scales: list[Any] = noise_scales or [None]
+        return [cpe.likelihoods.Gaussian(scale) for scale in scales], y.shape[1], "Regression"
+    classes = y.shape[1] if is_one_hot else max(int(y.max()) + 1, 2)
+    if is_index and (y.min() < 0 or 2 * len(np.unique(y)) < classes):
+        raise InputError(
+            f"The targets are whole numbers from {y.min():g} to {y.max():g}, with {len(np.unique(y))} different "
+            "values. For classification, number the classes from 0 with no gaps. For regression, pass --noise-scale."
+        )
+    likelihoods = [cpe.likelihoods.Categorical(gamma) for gamma in gammas or [1.0]]
+    return likelihoods, classes, f"Classification into {classes} classes"
+
+
+def _unused_folder(name: str) -> Path:
+    candidates = (Path("runs", name if count == 1 else f"{name}-{count}") for count in itertools.count(1))
+    return next(path for path in candidates if not path.exists())

@@ -1,0 +1,1 @@
+"""What every inference method builds on: tempering, priors, likelihoods, data and `Posterior`."""

@@ -1,0 +1,32 @@
+"""Every use of Keras's private names, kept together so that a new Keras breaks one file at most."""
+
+from typing import Any
+
+import keras
+from keras.src.backend.common.symbolic_scope import in_symbolic_scope
+from keras.src.saving.serialization_lib import SafeModeScope
+
+
+def all_layers(model: keras.Layer) -> list[keras.Layer]:
+    """`model` and every layer inside it, at any depth, each once."""
+    return model._flatten_layers()
+
+
+def compiled_loss(model: keras.Model) -> Any:
+    """The callable that `compile(loss=...)` made: the data term, without regularizers. None if there is none."""
+    return getattr(model, "_compile_loss", None)
+
+
+def is_squashed(outputs: Any) -> bool:
+    """Whether `outputs` came straight from a Keras softmax or sigmoid activation."""
+    return hasattr(outputs, "_keras_logits")
+
+
+def is_inferring_shapes() -> bool:
+    """Whether Keras is only running the code for its shapes, as `fit` does before any callback."""
+    return in_symbolic_scope()
+
+
+def trusting_lambdas() -> Any:
+    """A context in which Lambda layers can be rebuilt. Only for a model that is in memory, never for a file."""
+    return SafeModeScope(False)

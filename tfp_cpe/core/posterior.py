@@ -1,0 +1,153 @@
+"""`Posterior`, the one interface to the result of every inference method."""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import keras
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from tfp_cpe.checks import InputError, whole_number
+from tfp_cpe.core.archive import Archive, model_to_bytes
+from tfp_cpe.core.examples import Examples, as_examples, as_inputs, outputs_of_first
+from tfp_cpe.core.keras_internals import all_layers
+from tfp_cpe.core.likelihoods import Likelihood, as_likelihood
+from tfp_cpe.core.prediction import ModelAverage, Prediction, Scores
+from tfp_cpe.metrics.estimate import Array
+
+NUM_DRAWS = 32
+BATCH_SIZE = 250
+
+
+class Posterior(ABC):
+    """A distribution over networks, and the likelihood that turns their outputs into predictions.
+
+    Draw k of a seed is one fixed function: the same for every batch of every data set, and after saving and
+    loading. A posterior keeps the weights that the model had when it was made, and never alters the model.
+
+    A method supplies `_sample`. Everything else is written once, here.
+    """
+
+    kind: ClassVar[str]
+
+    def __init__(self, model: keras.Model, likelihood: Likelihood) -> None:
+        if not isinstance(model, keras.Model) or not model.weights:
+            raise InputError(f"`model` must be a Keras model that has been built or trained. Received: {model!r}.")
+        self.likelihood = as_likelihood(likelihood)
+        self._model = model
+        self._variables = list(model.weights)
+        self._values = [tf.identity(variable.value) for variable in self._variables]
+
+    def draw(self, index: int, seed: int = 0) -> Callable[[Any], NDArray[Any]]:
+        """Draw number `index`, as a function from a batch of inputs to the network's outputs."""
+        weights = self._sample(whole_number("index", index, 0), whole_number("seed", seed, 0))
+        return lambda x: self._compiled_outputs(weights, as_inputs("x", x).x).numpy()
+
+    def log_likelihoods(
+        self, *data: Any, num_draws: int = NUM_DRAWS, seed: int = 0, batch_size: int = BATCH_SIZE
+    ) -> Any:
+        """ln p(yᵢ|xᵢ,θₖ) on each data set, under the same draws.
+
+        Args:
+            data: Each a pair `(x, y)`, or a batched `tf.data.Dataset` of such pairs.
+
+        Returns:
+            A float64 array [draws, examples] for one data set, and a tuple of them for several.
+        """
+        if not data:
+            raise InputError("Pass at least one data set, as in `posterior.log_likelihoods((x, y))`.")
+        sets = [self._checked(f"data[{i}]", as_examples(f"data[{i}]", part)) for i, part in enumerate(data)]
+        arrays = tuple(log_p for log_p, _ in self._evaluate(sets, num_draws, seed, batch_size))
+        return arrays if len(arrays) > 1 else arrays[0]
+
+    def predict(self, x: Any, *, num_draws: int = NUM_DRAWS, seed: int = 0, batch_size: int = BATCH_SIZE) -> Prediction:
+        """The model average and its uncertainty, for an array of inputs or a batched `tf.data.Dataset`."""
+        return self._evaluate([self._checked("x", as_inputs("x", x))], num_draws, seed, batch_size)[0][1]
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write one file, which `tfp_cpe.load_posterior` opens."""
+        current = [tf.identity(variable.value) for variable in self._variables]
+        try:
+            self._assign(self._values)
+            model = model_to_bytes(self._model)
+        finally:
+            self._assign(current)
+        likelihood = keras.saving.serialize_keras_object(self.likelihood)
+        Archive(self.kind, model, likelihood, self._arrays()).write(Path(path))
+
+    @abstractmethod
+    def _sample(self, index: int, seed: int) -> list[Any]:
+        """Draw number `index`: a tensor for each of the model's weights."""
+
+    def _outputs(self, weights: Sequence[Any], x: Any) -> Any:
+        """The network at the given weights."""
+        with keras.StatelessScope(list(zip(self._variables, weights, strict=True))):
+            return self._model(x, training=False)
+
+    def _arrays(self) -> dict[str, NDArray[Any]]:
+        """What to save beside the model and the likelihood."""
+        return {}
+
+    @classmethod
+    def _restore(cls, model: keras.Model, likelihood: Likelihood, arrays: dict[str, NDArray[Any]]) -> Self:
+        """Undo `save`."""
+        return cls(model, likelihood, **arrays)
+
+    def _scores(self, sets: Sequence[Examples], num_draws: int, seed: int) -> list[Scores]:
+        """What a sweep measures on each data set. The first is the training set."""
+        results = self._evaluate(sets, num_draws, seed, BATCH_SIZE)
+        return [Scores.from_draws(results[0][0], log_p, prediction) for log_p, prediction in results]
+
+    def _evaluate(
+        self, sets: Sequence[Examples], num_draws: int, seed: int, batch_size: int
+    ) -> list[tuple[Array, Prediction]]:
+        """Log-likelihoods and the model average on each data set, holding one draw in memory at a time."""
+        num_draws, seed = whole_number("num_draws", num_draws), whole_number("seed", seed, 0)
+        batches = [list(examples.batches(whole_number("batch_size", batch_size))) for examples in sets]
+        log_ps = [np.empty((num_draws, 0 if examples.y is None else len(examples))) for examples in sets]
+        averages = [ModelAverage(self.likelihood) for _ in sets]
+        for index in range(num_draws):
+            weights = self._sample(index, seed)
+            for parts, log_p, average in zip(batches, log_ps, averages, strict=True):
+                terms, means = zip(*(self._compiled_step(weights, b.x, b.y) for b in parts), strict=True)
+                log_p[index] = np.concatenate(terms)
+                average.add(np.concatenate(means))
+        return [(log_p, average.result()) for log_p, average in zip(log_ps, averages, strict=True)]
+
+    def _checked(self, name: str, examples: Examples) -> Examples:
+        outputs = outputs_of_first(name, self._model, examples)
+        self.likelihood.check_outputs(outputs)
+        self.likelihood.distribution(tf.cast(outputs, tf.float64))  # Fails here, not in a trace, if it is unset.
+        if examples.y is not None:
+            self.likelihood.check_targets(name, examples.y, tuple(outputs.shape[1:]))
+        return examples
+
+    def _assign(self, values: Sequence[Any]) -> None:
+        for variable, value in zip(self._variables, values, strict=True):
+            variable.assign(value)
+
+    @functools.cached_property
+    def _compiled_outputs(self) -> Callable[..., Any]:
+        return self._compile(self._outputs)
+
+    @functools.cached_property
+    def _compiled_step(self) -> Callable[..., Any]:
+        def step(weights: Sequence[Any], x: Any, y: Any) -> tuple[Any, Any]:
+            outputs = tf.cast(self._outputs(weights, x), tf.float64)
+            log_p = tf.zeros(0, tf.float64) if y is None else self.likelihood.log_prob(y, outputs)
+            return log_p, self.likelihood.mean(outputs)
+
+        return self._compile(step)
+
+    def _compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        # XLA pays on a GPU. On a CPU it takes seconds to compile, and bypasses oneDNN.
+        use_xla = bool(tf.config.get_visible_devices("GPU")) and all(
+            layer.supports_jit for layer in all_layers(self._model)
+        )
+        # TensorFlow would count the traces of all posteriors against one function, and warn. A partial is new.
+        return tf.function(functools.partial(function), jit_compile=use_xla, reduce_retracing=True)

@@ -1,0 +1,6 @@
+"""Data sets as NumPy arrays."""
+
+from tfp_cpe.data.embedded import demo
+from tfp_cpe.data.splits import Splits
+
+__all__ = ["Splits", "demo"]

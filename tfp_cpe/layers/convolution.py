@@ -1,0 +1,89 @@
+"""The variational twins of Keras's convolutions."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import keras
+from keras import ops
+
+from tfp_cpe.checks import InputError
+from tfp_cpe.layers.base import VariationalLayer
+
+_GEOMETRY = ("filters", "kernel_size", "strides", "padding", "data_format", "dilation_rate", "groups")
+
+
+class VariationalConv(VariationalLayer):
+    """A convolution with a mean-field Normal posterior over kernel and bias.
+
+    It takes the arguments of its Keras twin, and `prior`, `initial_scale` and `estimator`, which
+    `VariationalLayer` describes. Local reparameterization gives each position noise of its own, although
+    positions share weights, so here it only approximates the ELBO. The other two estimators are unbiased.
+    """
+
+    twin: ClassVar[type]
+
+    def __init__(
+        self,
+        filters: int,
+        kernel_size: int | Sequence[int],
+        strides: int | Sequence[int] = 1,
+        padding: str = "valid",
+        data_format: str | None = None,
+        dilation_rate: int | Sequence[int] = 1,
+        groups: int = 1,
+        activation: Any = None,
+        use_bias: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(activation=activation, use_bias=use_bias, **kwargs)
+        # The twin checks and normalizes these, so that both accept the same.
+        twin = self.twin(filters, kernel_size, strides, padding, data_format, dilation_rate, groups, name="twin")
+        for name in _GEOMETRY:
+            setattr(self, name, getattr(twin, name))
+        self.channel_axis = -1 if self.data_format == "channels_last" else 1
+        self.input_spec = twin.input_spec
+
+    def build(self, input_shape: tuple[int, ...]) -> None:
+        channels = input_shape[self.channel_axis]
+        if channels % self.groups:
+            raise InputError(f"`groups` must divide the {channels} input channels. Received: {self.groups}.")
+        self.add_gaussian_weights((*self.kernel_size, channels // self.groups, self.filters))
+        self.input_spec = keras.InputSpec(min_ndim=len(self.kernel_size) + 2, axes={self.channel_axis: channels})
+
+    def linear(self, inputs: Any, kernel: Any) -> Any:
+        padding = self.padding
+        if padding == "causal":
+            steps = (self.dilation_rate[0] * (self.kernel_size[0] - 1), 0)
+            widths = [(0, 0), steps, (0, 0)] if self.channel_axis < 0 else [(0, 0), (0, 0), steps]
+            inputs, padding = ops.pad(inputs, widths), "valid"
+        return ops.conv(inputs, kernel, list(self.strides), padding, self.data_format, self.dilation_rate)
+
+    def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
+        return self.twin(**self._geometry(), name="twin").compute_output_shape(input_shape)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), **self._geometry()}
+
+    def _geometry(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _GEOMETRY}
+
+
+@keras.saving.register_keras_serializable("tfp_cpe")
+class VariationalConv1D(VariationalConv):
+    """The variational `keras.layers.Conv1D`. See `VariationalConv`."""
+
+    twin = keras.layers.Conv1D
+
+
+@keras.saving.register_keras_serializable("tfp_cpe")
+class VariationalConv2D(VariationalConv):
+    """The variational `keras.layers.Conv2D`. See `VariationalConv`."""
+
+    twin = keras.layers.Conv2D
+
+
+@keras.saving.register_keras_serializable("tfp_cpe")
+class VariationalConv3D(VariationalConv):
+    """The variational `keras.layers.Conv3D`. See `VariationalConv`."""
+
+    twin = keras.layers.Conv3D

@@ -1,0 +1,105 @@
+"""One tensor of weights under a factorised Gaussian, and its KL from the prior."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import tensorflow as tf
+from keras import ops
+
+from tfp_cpe.checks import InputError
+from tfp_cpe.core import noise
+from tfp_cpe.core.keras_internals import is_inferring_shapes
+from tfp_cpe.core.priors import Prior
+from tfp_cpe.core.probability import distributions
+
+
+@dataclass(eq=False)
+class GaussianWeight:
+    """N(mean, exp(log_scale)²), elementwise.
+
+    It is the Keras regularizer of its `mean`. Unlike a term from `add_loss`, a regularizer counts once however
+    often the layer is called, and stays in float32 under mixed precision.
+
+    Attributes:
+        kl_weight: The layer's variable for 1/(λN). It is 0 until `TemperedELBO` sets it.
+        noise_state: The layer's variable for its noise: a key, and the number of calls so far.
+        stream: Added to that key for the noise of a sampled KL.
+    """
+
+    mean: keras.Variable
+    log_scale: keras.Variable
+    prior: Prior
+    kl_weight: keras.Variable
+    noise_state: keras.Variable
+    stream: int
+
+    @property
+    def scale(self) -> Any:
+        return ops.exp(self.log_scale)
+
+    def perturbation(self, key: Any, count: Any) -> Any:
+        """A draw, less the mean."""
+        return self.scale * noise.normal(self.mean.shape, key, count, self.mean.dtype)
+
+    def posterior_distribution(self) -> Any:
+        tfd = distributions()
+        return tfd.Independent(tfd.Normal(tf.identity(self.mean.value), self.scale), self.mean.ndim)
+
+    def prior_distribution(self) -> Any:
+        return distributions().Sample(self.prior.distribution(self.mean.dtype), self.mean.shape)
+
+    def kl(self) -> Any:
+        """The KL for reports. Where it must be sampled, many stratified draws make its error negligible."""
+
+        def stratified_noise() -> Any:
+            strata = min(max(2**17 // math.prod(self.mean.shape), 8), 4096)
+            jitter = noise.uniform((*self.mean.shape, strata), self.stream, 0, "float64")
+            quantiles = (tf.range(strata, dtype="float64") + jitter) / strata
+            return ops.moveaxis(tf.cast(tf.math.ndtri(quantiles), self.mean.dtype), -1, 0)
+
+        return self._kl(stratified_noise)
+
+    def __call__(self, _mean: Any) -> Any:
+        """This tensor's term in the training loss: KL/(λN)."""
+        self._require_kl_weight()
+        key, count = tf.unstack(self.noise_state.value)
+        shape = (1, *self.mean.shape)
+        return self.kl_weight * self._kl(lambda: noise.normal(shape, key + self.stream, count, self.mean.dtype))
+
+    def _kl(self, draw_noise: Any) -> Any:
+        mean, log_scale = ops.convert_to_tensor(self.mean), ops.convert_to_tensor(self.log_scale)
+        return self.prior.kl_from_gaussian(mean, log_scale, draw_noise)
+
+    def _require_kl_weight(self) -> None:
+        if is_inferring_shapes():
+            return
+        with tf.init_scope():  # Checked while tracing, since XLA drops assertions.
+            is_unset = tf.executing_eagerly() and self.kl_weight.numpy() == 0
+        if is_unset:
+            raise InputError(
+                "A variational layer weights its KL by 1/(λN), but has not been told N. Pass "
+                "`callbacks=[tfp_cpe.TemperedELBO(num_data=len(x))]` to `fit`, or to `evaluate`."
+            )
+
+
+def gaussian_weights(model: keras.Layer) -> list[GaussianWeight]:
+    """Every variational tensor in a model or layer, at any depth, each once. It is an error if there is none."""
+    found = [v.regularizer for v in getattr(model, "weights", []) if isinstance(v.regularizer, GaussianWeight)]
+    if not found:
+        raise InputError(
+            "The model has no variational weights. Build it from `tfp_cpe.layers`, starting with a `keras.Input`, "
+            "or convert a plain model with `tfp_cpe.to_variational`."
+        )
+    return found
+
+
+def kl_divergence(model: keras.Layer) -> Any:
+    """KL(posterior ‖ prior) in nats, summed over every variational weight of a model or layer.
+
+    Returns:
+        A differentiable scalar tensor, without the factor 1/(λN). For a prior other than `Normal` it is an
+        estimate from stratified draws, which are the same at every call.
+    """
+    return tf.add_n([weight.kl() for weight in gaussian_weights(model)])

@@ -1,0 +1,142 @@
+"""Bayesian linear regression in closed form: the oracle for every other method."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+from scipy import linalg
+
+from tfp_cpe.checks import InputError
+from tfp_cpe.core import noise
+from tfp_cpe.core.copying import inputs_of
+from tfp_cpe.core.examples import Examples, as_inputs
+from tfp_cpe.core.likelihoods import Gaussian, Likelihood
+from tfp_cpe.core.method import Fit, Method, Target, Training
+from tfp_cpe.core.posterior import BATCH_SIZE, NUM_DRAWS, Posterior
+from tfp_cpe.core.prediction import Prediction, Scores
+from tfp_cpe.core.priors import Normal, Prior
+from tfp_cpe.core.probability import distributions
+from tfp_cpe.metrics.estimate import Array, Statistic
+
+
+class Exact(Method):
+    """The tempered posterior of y = Φw + N(0, s²) under the prior N(0, σ²).
+
+    Its precision is λΦᵀΦ/s² + I/σ², and its mean is the covariance times λΦᵀy/s². Φ holds the inputs of the
+    model's last layer, and a column of ones for a bias.
+    """
+
+    closed_form = True
+
+    def check(self, model: keras.Model, prior: Prior, likelihood: Likelihood) -> list[str]:
+        last = model.layers[-1]
+        needs = {
+            "a Gaussian likelihood": isinstance(likelihood, Gaussian),
+            "a Normal prior": isinstance(prior, Normal),
+            "a linear model: one trainable Dense layer with no activation, last, on flat inputs": (
+                type(last) is keras.layers.Dense
+                and last.activation is keras.activations.linear
+                and len(model.outputs[0].shape) == 2
+                and len(model.trainable_weights) == len(last.weights) == len(last.trainable_weights)
+            ),
+        }
+        if missing := [need for need, is_met in needs.items() if not is_met]:
+            raise InputError(f"The method 'exact' needs {' and '.join(missing)}. Otherwise use 'mfvi'.")
+        return []
+
+    def fit(
+        self, model: keras.Model, target: Target, training: Training, seed: int, report: Callable[[float], None]
+    ) -> Fit:
+        features = _features(model, target.train)
+        targets = target.train.y.reshape(len(features), -1)
+        data_weight, prior_variance = target.lam / target.likelihood.variance, target.prior.scale**2
+
+        identity = np.eye(features.shape[1])
+        # The triangle of a QR factorisation, since ΦᵀΦ would square the condition number.
+        upper = np.linalg.qr(np.vstack([math.sqrt(data_weight) * features, identity / target.prior.scale]), "r")
+        factor = linalg.solve_triangular(upper, identity)
+        mean = factor @ (factor.T @ (data_weight * features.T @ targets))
+
+        log_det = 2 * np.log(np.abs(np.diag(factor)) / target.prior.scale).sum()
+        kl_of_spread = (np.sum(factor**2) / prior_variance - len(identity) - log_det) / 2
+        kl = mean.shape[1] * kl_of_spread + np.sum(mean**2) / prior_variance / 2
+        return Fit(LinearGaussian(model, target.likelihood, mean, factor), float(kl), mean.size)
+
+
+class LinearGaussian(Posterior):
+    """A Gaussian over the last Dense layer's weights, with the bias as their last row.
+
+    Args:
+        mean: [features, outputs].
+        factor: Each output's weights are independent, with the covariance factor · factorᵀ.
+    """
+
+    kind = "linear-gaussian"
+
+    def __init__(self, model: keras.Model, likelihood: Gaussian, mean: Array, factor: Array) -> None:
+        super().__init__(model, likelihood)
+        self._mean, self._factor = mean, factor
+
+    def distribution(self) -> Any:
+        """The weights as a TFP distribution, with one batch member for each output."""
+        lower = np.linalg.cholesky(self._factor @ self._factor.T)
+        return distributions().MultivariateNormalTriL(self._mean.T, lower)
+
+    def predict(self, x: Any, *, num_draws: int = NUM_DRAWS, seed: int = 0, batch_size: int = BATCH_SIZE) -> Prediction:
+        """The predictive mean and variance in closed form, which needs no draws."""
+        return self._predict(_features(self._model, self._checked("x", as_inputs("x", x)), batch_size))
+
+    def _predict(self, features: Array) -> Prediction:
+        mean = features @ self._mean
+        variance = np.sum((features @ self._factor) ** 2, axis=1, keepdims=True)
+        return Prediction(mean, self.likelihood.spread(mean), variance + np.zeros_like(mean))
+
+    def _sample(self, index: int, seed: int) -> list[Any]:
+        drawn = (
+            self._mean + self._factor @ noise.normal(self._mean.shape, noise.key_from(seed), index, "float64").numpy()
+        )
+        last = self._model.layers[-1]
+        rows = {id(last.kernel): drawn[: last.kernel.shape[0]], id(last.bias): drawn[-1]}
+        return [
+            tf.cast(rows[id(variable)], variable.dtype) if id(variable) in rows else value
+            for variable, value in zip(self._variables, self._values, strict=True)
+        ]
+
+    def _arrays(self) -> dict[str, NDArray[Any]]:
+        return {"mean": self._mean, "factor": self._factor}
+
+    def _scores(self, sets: Sequence[Examples], num_draws: int, seed: int) -> list[Scores]:
+        features = [_features(self._model, examples) for examples in sets]
+        residuals = [s.y.reshape(len(s), -1) - phi @ self._mean for s, phi in zip(sets, features, strict=True)]
+        covariance, noise_variance = self._factor @ self._factor.T, self.likelihood.variance
+        d_mean = covariance @ features[0].T @ residuals[0] / noise_variance
+        d_covariance = -covariance @ features[0].T @ features[0] @ covariance / noise_variance
+
+        def scores(phi: Array, residual: Array) -> Scores:
+            prediction = self._predict(phi)
+            variance, total = prediction.epistemic, prediction.total
+            d_square = -2 * residual * (phi @ d_mean)
+            d_variance = np.sum(phi @ d_covariance * phi, axis=1, keepdims=True)
+            terms = (
+                math.log(2 * math.pi * noise_variance) + (residual**2 + variance) / noise_variance,
+                np.log(2 * math.pi * total) + residual**2 / total,
+                (d_square + d_variance) / noise_variance,
+                (d_square + d_variance * (1 - residual**2 / total)) / total,
+            )
+            gibbs, bayes, d_gibbs, d_bayes = (Statistic(term.sum(axis=1) / 2) for term in terms)
+            return Scores(gibbs, bayes, d_gibbs, d_bayes, prediction)
+
+        return list(map(scores, features, residuals))
+
+
+def _features(model: keras.Model, examples: Examples, batch_size: int = BATCH_SIZE) -> Array:
+    """What the last layer receives, with a column of ones if it has a bias."""
+    last = model.layers[-1]
+    body = keras.Model(inputs_of(model), keras.layers.Identity()(last.input))
+    batches = [body(batch.x, training=False) for batch in examples.batches(batch_size)]
+    features = np.concatenate(batches, dtype=np.float64)
+    return np.column_stack([features, np.ones(len(features))]) if last.use_bias else features

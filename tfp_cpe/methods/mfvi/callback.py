@@ -1,0 +1,62 @@
+"""The callback that turns stock `model.fit` into tempered variational inference."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+
+from tfp_cpe.checks import positive_number, whole_number
+from tfp_cpe.core.tempering import penalty_weight
+from tfp_cpe.layers.weight import gaussian_weights
+from tfp_cpe.methods.mfvi.loss_parts import LossParts
+
+Logs = dict[str, Any] | None
+
+
+class TemperedELBO(keras.callbacks.Callback):
+    """Makes the loss of a variational model the negative tempered ELBO: mean NLL + KL/(λN).
+
+    It adds to each epoch's logs: `nll`, the data term averaged over the epoch; `kl`, in nats, at the epoch's end;
+    `lam`; and `val_nll` when there is validation data. Monitor `val_nll` and not `val_loss`, which includes
+    the KL. List this callback before those that read its logs.
+
+    Args:
+        num_data: N, the number of training examples before any augmentation.
+        lam: λ, the power of the likelihood. Above 1 is cold. A function from the epoch, counted from 0, to λ
+            gives a schedule: for KL warm-up, start high and come down.
+    """
+
+    def __init__(self, num_data: int, lam: float | Callable[[int], float] = 1.0) -> None:
+        super().__init__()
+        self.num_data = whole_number("num_data", num_data)
+        self.lam = lam if callable(lam) else positive_number("lam", lam)
+        self._epoch = 0
+        self._logs: dict[str, float] = {}
+
+    def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
+        self._epoch, self._logs = epoch, {}
+        self._temper()
+        LossParts.of(self.model).take_nll()
+
+    def on_test_begin(self, logs: Logs = None) -> None:
+        self._temper()
+        self._logs.setdefault("nll", LossParts.of(self.model).take_nll())
+
+    def on_test_end(self, logs: Logs = None) -> None:
+        self._logs["val_nll"] = LossParts.of(self.model).take_nll()
+
+    def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
+        parts = LossParts.of(self.model)
+        if logs is not None:
+            logs.update({"nll": parts.take_nll(), "kl": float(parts.kl()), "lam": self._current_lam()} | self._logs)
+
+    def _current_lam(self) -> float:
+        if callable(self.lam):
+            return positive_number(f"lam({self._epoch})", self.lam(self._epoch))
+        return self.lam
+
+    def _temper(self) -> None:
+        # Variables, because a traced step would not see a change to a Python attribute.
+        weight = penalty_weight(self._current_lam(), self.num_data)
+        for gaussian in gaussian_weights(self.model):
+            gaussian.kl_weight.assign(weight)

@@ -1,0 +1,54 @@
+"""The two terms of a variational model's loss, which Keras only reports as a sum."""
+
+import functools
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfp_cpe.checks import InputError
+from tfp_cpe.core.keras_internals import compiled_loss
+from tfp_cpe.layers.weight import kl_divergence
+
+
+class LossParts:
+    """Stands in for a model's `compute_loss`, returns the same, and keeps the mean of the data term.
+
+    A callback sees only the total, and a built model accepts no new metric. This stays on the model, so that
+    a second `fit` needs no new trace. It is not saved with it.
+    """
+
+    def __init__(self, model: keras.Model) -> None:
+        self._model, self._compute_loss = model, model.compute_loss
+        self.kl = tf.function(functools.partial(kl_divergence, model))
+        with model.distribute_strategy.scope():
+            self._nll = keras.metrics.Mean(name="nll")
+
+    @classmethod
+    def of(cls, model: keras.Model) -> "LossParts":
+        """The one on `model`, put there on the first call."""
+        if getattr(model.loss, "reduction", "mean") not in ("mean", "sum_over_batch_size"):
+            raise InputError(
+                f"The loss must be a mean over the batch, or it would rescale λ, but its reduction is "
+                f"{model.loss.reduction!r}. Compile with one of `tfp_cpe.likelihoods`."
+            )
+        if not isinstance(model.compute_loss, cls):
+            model.compute_loss = cls(model)
+            model.make_train_function(force=True)
+            model.make_test_function(force=True)
+        return model.compute_loss
+
+    def take_nll(self) -> float:
+        """The mean NLL of the examples since the last call. NaN if there were none."""
+        mean = float(self._nll.result()) if float(self._nll.count) else float("nan")
+        self._nll.reset_state()
+        return mean
+
+    def __call__(
+        self, x: Any = None, y: Any = None, y_pred: Any = None, sample_weight: Any = None, **kwargs: Any
+    ) -> Any:
+        if (data_term := compiled_loss(self._model)) is not None:
+            # Keras divides each replica's loss by their number.
+            nll = data_term(y, y_pred, sample_weight) * tf.distribute.get_strategy().num_replicas_in_sync
+            self._nll.update_state(nll, sample_weight=tf.shape(keras.tree.flatten(y_pred)[0])[0])
+        return self._compute_loss(x=x, y=y, y_pred=y_pred, sample_weight=sample_weight, **kwargs)

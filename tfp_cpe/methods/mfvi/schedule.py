@@ -1,0 +1,82 @@
+"""How long a fit trains, and at which rate."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import keras
+
+from tfp_cpe.methods.mfvi.settling import has_settled
+
+_BLOCK_STEPS = 50
+_FIRST_CHECK_STEPS, _FIRST_CHECK_EPOCHS = 1200, 10
+# Checks are few and far apart, so that neighbouring λ tend to stop at the same one and stay paired.
+_CHECK_GROWTH, _NUM_CHECKS = 1.5, 7
+
+
+class HoldThenAnneal(keras.callbacks.Callback):
+    """Hold the learning rate until F has settled, then lower it linearly to 0 over as many steps again.
+
+    One Keras epoch is a block of `block_steps` steps, however large the data. Needs the logs of `TemperedELBO`.
+
+    Args:
+        rate: The rate to hold. None when the optimizer has a schedule of its own: then nothing is annealed,
+            and the whole fit is judged.
+        epochs: A fixed length in passes over the data, or None to go on until F has settled.
+        kl_weight: 1/(λN).
+        report: Takes the share of the planned steps that is done.
+
+    Attributes:
+        trouble: Why the fit has not converged, as a clause. None once it has.
+    """
+
+    def __init__(
+        self,
+        rate: float | None,
+        epochs: int | None,
+        steps_per_epoch: int,
+        kl_weight: float,
+        report: Callable[[float], None],
+    ) -> None:
+        super().__init__()
+        self._rate, self._kl_weight, self._report = rate, kl_weight, report
+        self._stretch = 1 if rate is None else 2
+        # Each plan is a number of blocks to hold the rate for, and the number in the whole fit.
+        if epochs is None:
+            self.block_steps = _BLOCK_STEPS
+            first = max(_FIRST_CHECK_STEPS, _FIRST_CHECK_EPOCHS * steps_per_epoch) / _BLOCK_STEPS
+            holds = [math.ceil(first * _CHECK_GROWTH**check) for check in range(_NUM_CHECKS)]
+            self._plans = [(hold, self._stretch * hold) for hold in holds]
+        else:
+            steps = epochs * steps_per_epoch
+            longest = min(max(steps // 32, 1), _BLOCK_STEPS)
+            self.block_steps = max(size for size in range(1, longest + 1) if steps % size == 0)
+            blocks = steps // self.block_steps
+            self._plans = [(math.ceil(blocks / self._stretch), blocks)]
+        self.max_blocks = self._plans[-1][1]
+        self.trouble: str | None = "F had not settled"
+        self._free_energy: list[float] = []
+        self._penalty: list[float] = []
+
+    @property
+    def steps_taken(self) -> int:
+        return len(self._free_energy) * self.block_steps
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        hold, total = self._plans[0]
+        if self._rate is not None and epoch >= hold:
+            self.model.optimizer.learning_rate = self._rate * (total - epoch - 0.5) / (total - hold)
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        self._free_energy.append(logs["loss"])
+        self._penalty.append(logs["kl"] * self._kl_weight)
+        if not math.isfinite(logs["loss"]):
+            self.trouble, self.model.stop_training = "training diverged", True
+            return
+        if epoch + 1 == self._plans[0][0]:
+            if has_settled(self._free_energy, self._penalty):
+                self.trouble = None
+            elif len(self._plans) > 1:
+                self._plans.pop(0)
+        self.model.stop_training = epoch + 1 == self._plans[0][1]
+        self._report((epoch + 1) / self._plans[0][1])

@@ -1,0 +1,111 @@
+"""Slopes in λ from the draws of one posterior.
+
+They rest on d E[f]/dλ = Cov(ℓ, f), with ℓ = ln p(D|θ) (Zhang, Wu, Ortega and Masegosa, equation 14). That
+holds for an exact tempered posterior only. Covariances divide by the number of draws less one.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+
+from tfp_cpe.metrics.draws import as_train_and_test, log_sum_without_each, mean_without_each
+from tfp_cpe.metrics.estimate import Array, Estimate, Statistic
+
+# A covariance needs two draws, and its jackknife one more.
+MIN_DRAWS = 3
+
+
+@dataclass(frozen=True)
+class Slopes:
+    """dĜ/dλ, dG/dλ and dB/dλ at one λ."""
+
+    gibbs_train: Estimate
+    gibbs_test: Estimate
+    bayes_test: Estimate
+
+
+def covariance_slopes(train: ArrayLike, test: ArrayLike) -> Slopes:
+    """The slopes −Var(ℓ)/N, Cov(ℓ, L) and −meanᵢ Cov(ℓ, pᵢ)/E[pᵢ].
+
+    For an approximate posterior, such as MFVI's, they can be far too large or have the wrong sign: use
+    `refit_slopes` there. With fewer than three draws they are NaN.
+
+    Args:
+        train: Log-likelihoods of the whole training set, [draws, examples].
+        test: Log-likelihoods of held-out data under the same draws.
+    """
+    train, test = as_train_and_test(train, test)
+    return Slopes(
+        gibbs_train=gibbs_slope_statistic(train, train).estimate(),
+        gibbs_test=gibbs_slope_statistic(train, test).estimate(),
+        bayes_test=bayes_slope_statistic(train, test).estimate(),
+    )
+
+
+@np.errstate(invalid="ignore")
+def bayes_slope_by_update(train: ArrayLike, test: ArrayLike) -> Estimate:
+    """dB/dλ as N·(Ĝ of the updated posterior − Ĝ), the paper's Proposition 6.
+
+    The updated posterior has seen one more example, drawn from the held-out data. So cooling helps exactly
+    when more data would make the posterior fit its training set better. Equal to the covariance slope.
+    """
+    train, test = as_train_and_test(train, test)
+    num_data = train.shape[1]
+    train_loss = -train.mean(axis=1)
+    updated = special.softmax(test, axis=0).mean(axis=1)
+    slope = num_data * (updated @ train_loss - train_loss.mean())
+    return _with_error_of_bayes_slope(slope, train, test)
+
+
+@np.errstate(invalid="ignore")
+def bayes_slope_by_score(train: ArrayLike, test: ArrayLike) -> Estimate:
+    """dB/dλ as −Cov(L̂, S), with L̂ = −ℓ and S = −meanᵢ pᵢ/E[pᵢ], the paper's equation 11.
+
+    So cooling helps when the draws that fit the training set better also predict better than the model
+    average. Equal to the covariance slope.
+    """
+    train, test = as_train_and_test(train, test)
+    train_loss = -train.sum(axis=1)
+    score = -len(test) * special.softmax(test, axis=0).mean(axis=1)
+    slope = -np.mean((train_loss - train_loss.mean()) * (score - score.mean()))
+    return _with_error_of_bayes_slope(slope, train, test)
+
+
+def _with_error_of_bayes_slope(plug_in: float, train: Array, test: Array) -> Estimate:
+    estimate, num_draws = bayes_slope_statistic(train, test).estimate(), len(train)
+    if num_draws < MIN_DRAWS:
+        return estimate
+    return replace(estimate, value=float(plug_in) * num_draws / (num_draws - 1))
+
+
+@np.errstate(invalid="ignore")
+def gibbs_slope_statistic(train: Array, log_p: Array) -> Statistic:
+    """−meanᵢ Cov(ℓ, ln pᵢ). On the training set itself, that is −Var(ℓ)/N."""
+    num_draws = len(train)
+    if num_draws < MIN_DRAWS:
+        return Statistic(np.full(log_p.shape[1], np.nan))
+    fit, log_p = _centred(train.sum(axis=1)), _centred(log_p)
+    products = fit * log_p.mean(axis=1)
+    without_draw = (products.sum() - products * num_draws / (num_draws - 1)) / (num_draws - 2)
+    return Statistic(-fit @ log_p / (num_draws - 1), -without_draw)
+
+
+@np.errstate(invalid="ignore")
+def bayes_slope_statistic(train: Array, log_p: Array) -> Statistic:
+    """−meanᵢ Cov(ℓ, pᵢ)/E[pᵢ]: how far the mean of ℓ falls when the draws are weighted by pᵢ."""
+    num_draws = len(train)
+    if num_draws < MIN_DRAWS:
+        return Statistic(np.full(log_p.shape[1], np.nan))
+    fit = _centred(train.sum(axis=1))
+    by_example = -fit @ special.softmax(log_p, axis=0) * num_draws / (num_draws - 1)
+
+    positive = fit - fit.min() + 1  # Any shift of ℓ cancels, and this one allows sums in log space.
+    log_weighted = log_sum_without_each(log_p + np.log(positive)[:, None]) - log_sum_without_each(log_p)
+    without_draw = mean_without_each(positive) - np.exp(log_weighted).mean(axis=1)
+    return Statistic(by_example, without_draw * (num_draws - 1) / (num_draws - 2))
+
+
+def _centred(values: Array) -> Array:
+    return values - values.mean(axis=0)

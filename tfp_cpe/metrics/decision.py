@@ -1,0 +1,108 @@
+"""The verdict on the cold posterior effect."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tfp_cpe.checks import InputError, lambda_grid, positive_number
+from tfp_cpe.metrics.covariance import Slopes
+from tfp_cpe.metrics.estimate import UNDEFINED, Estimate
+from tfp_cpe.metrics.refit import neighbours
+
+# A slope of this size moves B by 0.007 nats when λ doubles.
+FLAT_MARGIN = 0.01
+
+_FINDINGS = {
+    "cold": "There is a cold posterior effect: raising λ above 1 improves the predictions",
+    "warm": "There is no cold posterior effect: lowering λ below 1 improves the predictions",
+    "flat": "There is no cold posterior effect: changing λ near 1 makes no practical difference",
+}
+_OBSTACLES = {
+    "grid": "the grid needs λ = 1 and a neighbour within a factor of 2 on each side, such as 0.5, 1 and 2",
+    "collapsed to the prior": "the posterior at λ = 1 has collapsed to the prior. Try another prior scale",
+    "not converged": "the fits around λ = 1 have not converged. Train for longer",
+    "too noisy": "the slope is too noisy to tell. Use more test data, draws or seeds",
+}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Whether tempering helps, for the training set at hand.
+
+    Attributes:
+        label: `cold`, `warm`, `flat` or `inconclusive`.
+        reason: Why it is inconclusive: `grid`, `collapsed to the prior`, `not converged` or `too noisy`.
+            Otherwise None.
+        slope: The refit dB/dλ at λ = 1.
+        margin: The largest slope that counts as flat.
+    """
+
+    label: str
+    reason: str | None
+    slope: Estimate
+    margin: float
+
+    def __str__(self) -> str:
+        low, high = self.slope.interval()
+        evidence = f"dB/dλ at λ = 1 is {self.slope.value:.3g}, with a 95% interval of {low:.3g} to {high:.3g}"
+        if self.reason is None:
+            within = f", all within ±{self.margin:g}" if self.label == "flat" else ""
+            return f"{_FINDINGS[self.label]} ({evidence}{within})."
+        measured = f" ({evidence})" if self.reason == "too noisy" else ""
+        return f"No conclusion: {_OBSTACLES[self.reason]}{measured}."
+
+
+def verdict(
+    lams: Sequence[float],
+    slopes: Sequence[Slopes],
+    *,
+    converged: bool = True,
+    collapsed: bool = False,
+    margin: float = FLAT_MARGIN,
+) -> Verdict:
+    """Judge the sign of dB/dλ at λ = 1.
+
+    The verdict is `cold` or `warm` when the 95% interval lies below or above 0, or else `flat` when it lies
+    within `margin` of 0.
+
+    Args:
+        lams: The values of λ.
+        slopes: What `refit_slopes` returned for them.
+        converged: Whether the fits at λ = 1 and at its two neighbours have converged.
+        collapsed: Whether the posterior at λ = 1 has collapsed to the prior.
+        margin: In nats per example and unit of λ.
+    """
+    lams, margin = lambda_grid(lams), positive_number("margin", margin)
+    if len(lams) != len(slopes):
+        raise InputError(f"Pass the slopes at each of the {len(lams)} values of λ. Received {len(slopes)}.")
+    at_one = find_one(lams)
+    slope = UNDEFINED if at_one is None else slopes[lams.index(at_one)].bayes_test
+    low, high = slope.interval()
+
+    if not verdict_stencil(lams):
+        reason = "grid"
+    elif collapsed:
+        reason = "collapsed to the prior"
+    elif not converged:
+        reason = "not converged"
+    elif high < 0 or low > 0:
+        return Verdict("cold" if high < 0 else "warm", None, slope, margin)
+    elif -margin <= low and high <= margin:
+        return Verdict("flat", None, slope, margin)
+    else:
+        reason = "too noisy"
+    return Verdict("inconclusive", reason, slope, margin)
+
+
+def find_one(lams: Sequence[float]) -> float | None:
+    """The grid's λ = 1. A computed grid, as from `np.geomspace`, can miss it by rounding."""
+    return next((lam for lam in lams if math.isclose(lam, 1)), None)
+
+
+def verdict_stencil(lams: Sequence[float]) -> tuple[float, ...]:
+    """The three values of λ that the verdict rests on, or none if the grid is too coarse around 1."""
+    one = find_one(lams)
+    if one is None or (around := neighbours(lams, one)) is None:
+        return ()
+    below, above = around
+    return (below, one, above) if max(1 / below, above) <= 2 + 1e-9 else ()

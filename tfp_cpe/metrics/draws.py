@@ -1,0 +1,52 @@
+"""Arrays of log-likelihoods, [draws, examples]: their checks, and sums over their draws."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tfp_cpe.checks import InputError
+from tfp_cpe.metrics.estimate import Array
+
+
+def as_log_likelihoods(name: str, values: ArrayLike, *, seeds: bool = False) -> Array:
+    """Check an array, and return it in float64. With `seeds`, as [seeds, draws, examples]."""
+    array = np.asarray(values, dtype=np.float64)
+    if array.ndim not in ((2, 3) if seeds else (2,)) or array.size == 0:
+        raise InputError(
+            f"`{name}` must hold log-likelihoods in the shape [draws, examples]"
+            f"{' or [seeds, draws, examples]' if seeds else ''}, with no empty axis. "
+            f"Received the shape {array.shape}. For a single draw, pass `array[None]`."
+        )
+    if (bad := np.argwhere(~(array < np.inf))).size:
+        raise InputError(
+            f"`{name}` has {array[tuple(bad[0])]} at index {bad[0].tolist()}, which is no log-likelihood. "
+            "Check the data for missing values, and whether training diverged."
+        )
+    return array[None] if seeds and array.ndim == 2 else array
+
+
+def as_train_and_test(train: ArrayLike, test: ArrayLike, *, seeds: bool = False) -> tuple[Array, Array]:
+    """Check two arrays that must come from the same draws."""
+    train = as_log_likelihoods("train", train, seeds=seeds)
+    test = as_log_likelihoods("test", test, seeds=seeds)
+    if train.shape[:-1] != test.shape[:-1]:
+        raise InputError(
+            f"`train` and `test` must come from the same draws, but have the shapes {train.shape} and "
+            f"{test.shape}. Get both from one call: `posterior.log_likelihoods(train, test)`."
+        )
+    return train, test
+
+
+def log_sum_without_each(log_terms: Array) -> Array:
+    """Row k is ln Σ exp over all rows but k.
+
+    Subtracting a row from the total would cancel where one draw dominates, so this adds up from both ends.
+    """
+    nothing = np.full_like(log_terms[:1], -np.inf)
+    before = np.concatenate([nothing, np.logaddexp.accumulate(log_terms[:-1])])
+    after = np.concatenate([np.logaddexp.accumulate(log_terms[:0:-1])[::-1], nothing])
+    return np.logaddexp(before, after)
+
+
+def mean_without_each(terms: Array) -> Array:
+    """Element k is the mean of all elements but k."""
+    return (terms.sum() - terms) / (len(terms) - 1)

@@ -1,0 +1,119 @@
+"""Estimates, and how their errors from examples, draws and seeds add up."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+Array = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A value with its standard error. A value that is not defined, such as a slope at an end, is NaN.
+
+    Attributes:
+        dof: The degrees of freedom of `stderr`, for Student's t.
+    """
+
+    value: float
+    stderr: float
+    dof: float = field(default=math.inf, repr=False)
+
+    def interval(self, level: float = 0.95) -> tuple[float, float]:
+        """The two-sided confidence interval."""
+        half_width = float(special.stdtrit(self.dof, (1 + level) / 2)) * self.stderr
+        return self.value - half_width, self.value + half_width
+
+    def __float__(self) -> float:
+        return self.value
+
+    def __str__(self) -> str:
+        if not 0 < self.stderr < math.inf:
+            return f"{self.value:.4g}"
+        decimals = min(max(1 - math.floor(math.log10(self.stderr)), 0), 8)
+        return f"{self.value:.{decimals}f} ± {self.stderr:.{decimals}f}"
+
+
+UNDEFINED = Estimate(math.nan, math.nan)
+
+
+@dataclass(frozen=True)
+class Statistic:
+    """A mean over examples, with enough kept to give the paired error of any linear combination of them.
+
+    Attributes:
+        by_example: The terms whose mean is the value.
+        without_draw: The value with each draw left out in turn, for the jackknife. It is empty when there is
+            no Monte Carlo error: for a closed form or a point estimate.
+    """
+
+    by_example: Array
+    without_draw: Array = field(default_factory=lambda: np.empty(0))
+
+    @property
+    def value(self) -> float:
+        with np.errstate(invalid="ignore"):
+            return float(self.by_example.mean())
+
+    @property
+    def monte_carlo_error(self) -> float:
+        """The standard error from the draws alone, for comparisons on one fixed data set."""
+        return math.sqrt(_jackknife_variance(self.without_draw)) if math.isfinite(self.value) else math.nan
+
+    def estimate(self) -> Estimate:
+        return pool([self])
+
+
+def combine(weights: Sequence[float], statistics: Sequence[Statistic]) -> Statistic:
+    """The weighted sum of statistics that share their examples and their draws' noise."""
+    with np.errstate(invalid="ignore"):
+        return Statistic(
+            np.asarray(weights) @ np.stack([s.by_example for s in statistics]),
+            np.asarray(weights) @ np.stack([s.without_draw for s in statistics]),
+        )
+
+
+def pool(seeds: Sequence[Statistic]) -> Estimate:
+    """The mean of one statistic over seeds that share their examples, each with draws of its own.
+
+    The squared error is the sum of three parts: the sampling of examples; the spread over seeds, which holds
+    training noise and Monte Carlo noise; and the squared jackknife bias, since a logarithm of a mean of
+    finitely many draws is biased, and more seeds don't shrink that.
+    """
+    values = np.array([seed.value for seed in seeds])
+    if not np.isfinite(values).all():
+        return Estimate(sum(values.tolist()), math.nan)
+    by_example = np.mean([seed.by_example for seed in seeds], axis=0)
+    num_seeds, num_draws = len(seeds), len(seeds[0].without_draw)
+
+    examples = (_variance_of_mean(by_example), len(by_example) - 1)
+    draws = (np.mean([_jackknife_variance(s.without_draw) for s in seeds]) / num_seeds, num_draws - 1)
+    # A few seeds can agree by luck, but their spread can't truly be below the Monte Carlo noise.
+    runs = draws if num_seeds == 1 else (max(_variance_of_mean(values), draws[0]), num_seeds - 1)
+    bias = (np.mean([_jackknife_bias(seed) for seed in seeds]) ** 2, math.inf)
+
+    parts = [(float(variance), dof) for variance, dof in (examples, runs, bias) if variance != 0]
+    total = sum(variance for variance, _ in parts)
+    inverse_dof = sum((variance / total) ** 2 / dof for variance, dof in parts)  # Welch and Satterthwaite
+    return Estimate(float(values.mean()), math.sqrt(total), 1 / inverse_dof if inverse_dof > 0 else math.inf)
+
+
+def _variance_of_mean(terms: Array) -> float:
+    return float(terms.var(ddof=1)) / len(terms) if len(terms) > 1 else 0.0
+
+
+def _jackknife_variance(without_draw: Array) -> float:
+    if not np.isfinite(without_draw).all():
+        return math.inf
+    return (len(without_draw) - 1) * float(without_draw.var()) if len(without_draw) else 0.0
+
+
+def _jackknife_bias(statistic: Statistic) -> float:
+    without_draw = statistic.without_draw
+    if not len(without_draw) or not np.isfinite(without_draw).all():
+        return 0.0
+    return (len(without_draw) - 1) * (float(without_draw.mean()) - statistic.value)

@@ -1,0 +1,69 @@
+"""Slopes in λ from fits at neighbouring values of λ."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tfp_cpe.checks import InputError, lambda_grid
+from tfp_cpe.metrics.covariance import Slopes
+from tfp_cpe.metrics.draws import as_train_and_test
+from tfp_cpe.metrics.estimate import UNDEFINED, Estimate, Statistic, combine, pool
+from tfp_cpe.metrics.losses import bayes_statistic, gibbs_statistic
+
+
+def refit_slopes(lams: Sequence[float], trains: Sequence[ArrayLike], tests: Sequence[ArrayLike]) -> list[Slopes]:
+    """The slopes of Ĝ, G and B at each λ: central differences in ln λ, divided by λ.
+
+    They hold for any posterior, exact or not, and are NaN at the smallest and the largest λ. Their errors are
+    paired, so use the same examples in the same order, and the same seeds for fits and draws, at each λ.
+
+    Args:
+        lams: The values of λ, in any order. The result follows that order.
+        trains: For each λ, log-likelihoods of the training set: [draws, examples], or
+            [seeds, draws, examples] to have the errors cover training noise.
+        tests: The same for held-out data.
+    """
+    lams = lambda_grid(lams)
+    if not len(lams) == len(trains) == len(tests):
+        raise InputError(
+            f"Pass one training and one test array for each λ. Received {len(lams)} values of λ, "
+            f"{len(trains)} training arrays and {len(tests)} test arrays."
+        )
+    pairs = [as_train_and_test(train, test, seeds=True) for train, test in zip(trains, tests, strict=True)]
+    if len(shapes := {(train.shape, test.shape) for train, test in pairs}) > 1:
+        raise InputError(
+            "Refit slopes are paired, so use the same seeds, draws and examples at each λ. "
+            f"Received arrays of different shapes: {sorted(shapes)}."
+        )
+    curves = (
+        [[gibbs_statistic(seed) for seed in train] for train, _ in pairs],
+        [[gibbs_statistic(seed) for seed in test] for _, test in pairs],
+        [[bayes_statistic(seed) for seed in test] for _, test in pairs],
+    )
+    return [Slopes(*(refit_slope(lams, curve, lam) for curve in curves)) for lam in lams]
+
+
+def refit_slope(lams: Sequence[float], curve: Sequence[Sequence[Statistic]], lam: float) -> Estimate:
+    """The slope at `lam` of a curve that is indexed [λ][seed]."""
+    by_seed = refit_statistics(lams, curve, lam)
+    return pool(by_seed) if by_seed else UNDEFINED
+
+
+def refit_statistics(lams: Sequence[float], curve: Sequence[Sequence[Statistic]], lam: float) -> list[Statistic]:
+    """That slope for each seed. There is none at an end of the grid."""
+    if (around := neighbours(lams, lam)) is None:
+        return []
+    stencil = [around[0], lam, around[1]]
+    # Exact for a parabola in ln λ. On an even grid the middle weight is 0.
+    weights = np.gradient(np.eye(3), np.log(stencil), axis=0)[1] / lam
+    by_seed = zip(*(curve[lams.index(point)] for point in stencil), strict=True)
+    return [combine(weights.tolist(), statistics) for statistics in by_seed]
+
+
+def neighbours(lams: Sequence[float], lam: float) -> tuple[float, float] | None:
+    """The nearest values of the grid below and above `lam`, if it has both."""
+    below = max((other for other in lams if other < lam), default=0.0)
+    above = min((other for other in lams if other > lam), default=math.inf)
+    return (below, above) if below > 0 and above < math.inf else None

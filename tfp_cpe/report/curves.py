@@ -1,0 +1,105 @@
+"""The figure of a sweep: the losses against λ, and their slopes beneath."""
+
+import math
+import textwrap
+from typing import Any
+
+import numpy as np
+from matplotlib import ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from tfp_cpe.report.titles import panel_titles
+from tfp_cpe.runs.folder import RunFolder
+
+# Okabe and Ito's colours, with a marker and a dash pattern each for print in grey.
+_CURVES: dict[str, dict[str, Any]] = {
+    "gibbs_train": {"label": r"$\hat{G}$: Gibbs, training", "color": "#0072B2", "marker": "s", "ls": "--"},
+    "gibbs_test": {"label": r"$G$: Gibbs, test", "color": "#009E73", "marker": "^", "ls": "-."},
+    "bayes_test": {"label": r"$B$: Bayes, test", "color": "#D55E00", "marker": "o", "ls": "-"},
+}
+_BEST: dict[str, Any] = {"marker": "*", "markersize": 12, "color": "black", "mfc": "#F0E442", "mew": 0.7, "ls": ""}
+_UNCONVERGED: dict[str, Any] = {"marker": "x", "markersize": 8, "color": "black", "ls": ""}
+_MAX_COLUMNS = 5
+
+
+def save_curves(run: RunFolder) -> None:
+    draw_curves(run.read_summary(), Figure()).savefig(run.curves, dpi=200)
+
+
+def draw_curves(summary: dict[str, Any], figure: Figure) -> Figure:
+    """Fill `figure` with a column for each panel of a run's summary."""
+    panels = summary["panels"]
+    bands = math.ceil(len(panels) / _MAX_COLUMNS)
+    columns = math.ceil(len(panels) / bands)
+    figure.set_size_inches(2.0 + 3.2 * columns, 0.6 + 5.2 * bands)
+    figure.set_layout_engine("constrained")
+    grid = figure.add_gridspec(2 * bands, columns, height_ratios=[3, 2] * bands)
+
+    for index, (panel, title) in enumerate(zip(panels, panel_titles(panels), strict=True)):
+        band, column = divmod(index, columns)
+        losses = figure.add_subplot(grid[2 * band, column])
+        slopes = figure.add_subplot(grid[2 * band + 1, column], sharex=losses)
+        _draw_panel(panel, losses, slopes)
+        heading = f"{textwrap.fill(title, 40)}\n{summary['settings']['method']}: {panel['verdict']}"
+        losses.set_title(heading, fontsize=10, parse_math=False)
+        if column == 0:
+            losses.set_ylabel("loss (nats per example)")
+            slopes.set_ylabel(r"refit slope $d\,/\,d\lambda$")
+
+    handles: list[Any] = [Line2D([], [], markersize=4, **style) for style in _CURVES.values()]
+    if any(panel["best_lam"] is not None for panel in panels):
+        handles.append(Line2D([], [], label=r"best $\lambda$ on validation data", **_BEST))
+    if not all(point["converged"] for panel in panels for point in panel["curves"]):
+        handles.append(Line2D([], [], label="not converged", **_UNCONVERGED))
+    handles.append(Patch(color="0.5", alpha=0.3, linewidth=0, label="95% interval"))
+    legend_columns = 2 if columns == 1 else 3 if columns == 2 else len(handles)
+    figure.legend(handles=handles, loc="outside lower center", ncols=legend_columns, frameon=False, fontsize=9)
+    return figure
+
+
+def _draw_panel(panel: dict[str, Any], losses: Axes, slopes: Axes) -> None:
+    points = panel["curves"]
+    lams = np.array([point["lam"] for point in points])
+    for name, style in _CURVES.items():
+        _draw_curve(losses, lams, [point[name] for point in points], style)
+        _draw_curve(slopes, lams, [point[f"d_{name}"] for point in points], style)
+    for point in points:
+        if point["bayes_test"] is not None and point["lam"] == panel["best_lam"]:
+            losses.plot(point["lam"], point["bayes_test"]["value"], **_BEST)
+        if point["bayes_test"] is not None and not point["converged"]:
+            losses.plot(point["lam"], point["bayes_test"]["value"], **_UNCONVERGED)
+
+    if len(lams) < 3:
+        slopes.text(0.5, 0.75, "slopes need three values of λ", ha="center", transform=slopes.transAxes)
+    slopes.axhline(0, color="0.2", linewidth=0.7)
+    slopes.set_xscale("log")
+    slopes.set_xlabel(r"likelihood power $\lambda$ (colder →)")
+    ticks = sorted({*lams, 1.0})
+    if len(ticks) <= 8 and (np.diff(np.log(ticks)) > np.log(ticks[-1] / ticks[0]) / 10).all():
+        slopes.xaxis.set_major_locator(ticker.FixedLocator(ticks))
+    else:
+        slopes.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if ticks[-1] < 300 * ticks[0] else (1,)))
+    slopes.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:.4g}"))
+    slopes.xaxis.set_minor_locator(ticker.NullLocator())
+    losses.tick_params(labelbottom=False)
+    losses.text(1, 0.99, r" $\lambda = 1$", transform=losses.get_xaxis_transform(), va="top", fontsize=9, color="0.3")
+    for axes in (losses, slopes):
+        axes.axvline(1, color="0.4", linewidth=0.9, linestyle=":")
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(axis="y", color="0.92", linewidth=0.6)
+        axes.set_axisbelow(True)
+
+
+def _draw_curve(axes: Axes, lams: Any, estimates: list[dict[str, Any] | None], style: dict[str, Any]) -> None:
+    value, low, high = (
+        np.array([estimate and estimate[key] for estimate in estimates], dtype=float)
+        for key in ("value", "low", "high")
+    )
+    axes.plot(lams, value, markersize=4, linewidth=1.4, **style)
+    if np.isfinite(value).sum() > 1:
+        axes.fill_between(lams, low, high, color=style["color"], alpha=0.18, linewidth=0)
+    else:  # A band needs two points.
+        axes.vlines(lams, low, high, color=style["color"], alpha=0.3, linewidth=7)

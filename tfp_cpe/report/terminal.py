@@ -1,0 +1,77 @@
+"""A run's results as text."""
+
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from tfp_cpe.metrics.estimate import Estimate
+from tfp_cpe.report.titles import panel_titles
+
+_IN_ASCII = str.maketrans(
+    {"λ": "lambda", "Ĝ": "G_train", "σ": "sigma", "γ": "gamma", "Δ": "d", "±": "+/-", "−": "-", "√": "sqrt"}
+)
+
+# The heading of each column, its key in the summary, and whether to show its error.
+_COLUMNS = (
+    ("Ĝ", "gibbs_train", False),
+    ("G", "gibbs_test", False),
+    ("B", "bayes_test", True),
+    ("dB/dλ", "d_bayes_test", True),
+    ("accuracy", "accuracy", False),
+    ("F", "free_energy", False),
+)
+
+
+class Terminal(Console):
+    """A console that shows text as it is given, and spells out Greek where the stream can't carry it."""
+
+    def __init__(self, *, stderr: bool = False) -> None:
+        super().__init__(stderr=stderr, markup=False, highlight=False, emoji=False)
+
+    def fit(self, text: str) -> str:
+        if self.encoding.startswith("utf"):
+            return text
+        return text.translate(_IN_ASCII).encode(self.encoding, "replace").decode(self.encoding)
+
+    def say(self, text: str = "", style: str | None = None) -> None:
+        # In a log, a sentence stays on one line, where it can be searched for.
+        self.print(self.fit(text), style=style, soft_wrap=not self.is_terminal)
+
+
+def print_results(summary: dict[str, Any], terminal: Terminal) -> None:
+    """For each panel: a table, the warnings, the best λ, and the verdict."""
+    for panel, title in zip(summary["panels"], panel_titles(summary["panels"]), strict=True):
+        terminal.say()
+        terminal.say(f"{title}, by {summary['settings']['method']}", style="bold")
+        terminal.print(_table(panel["curves"], terminal))
+        terminal.say("Gibbs loss on training (Ĝ) and test data (G), and Bayes loss (B), in nats.", style="dim")
+        if ratios := panel["stationarity"]:
+            listed = ", ".join("n/a" if pair["ratio"] is None else f"{pair['ratio']:.2f}" for pair in ratios)
+            terminal.say(f"Stationarity ratios between successive λ, 1 at the optimum: {listed}.", style="dim")
+        terminal.say()
+        for warning in panel["warnings"]:
+            terminal.say(warning, style=None if warning.startswith("Note") else "yellow")
+        if panel["best_lam"] is not None:
+            terminal.say(f"The best λ on validation data is {panel['best_lam']:g}.")
+        terminal.say(f"Verdict: {panel['verdict']}. {panel['explanation']}", style="bold")
+
+
+def _table(points: list[dict[str, Any]], terminal: Terminal) -> Table:
+    columns = [column for column in _COLUMNS if any(point.get(column[1]) for point in points)]
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for heading in ("λ", *(heading for heading, _, _ in columns), "converged"):
+        table.add_column(terminal.fit(heading), justify="right", overflow="fold")
+    for point in points:
+        cells = (terminal.fit(_cell(point.get(key), with_error)) for _, key, with_error in columns)
+        table.add_row(f"{point['lam']:.4g}", *cells, "yes" if point["converged"] else "no")
+    return table
+
+
+def _cell(estimate: dict[str, Any] | None, with_error: bool) -> str:
+    if estimate is None:
+        return ""
+    if with_error and estimate["stderr"]:
+        return str(Estimate(estimate["value"], estimate["stderr"]))
+    return f"{estimate['value']:.3f}"

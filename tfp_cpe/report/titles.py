@@ -1,0 +1,21 @@
+"""What to call each panel."""
+
+from typing import Any
+
+
+def panel_titles(panels: list[dict[str, Any]]) -> list[str]:
+    """The model and prior scale of each panel, and whatever else tells it from the others."""
+
+    def varies(key: str) -> bool:
+        return len({panel[key] for panel in panels}) > 1
+
+    def title(panel: dict[str, Any]) -> str:
+        is_family_plain = panel["prior"].startswith("Normal(")
+        parts = [panel["model"], f"σ = {panel['prior_scale']:.3g}" if is_family_plain else panel["prior"]]
+        if panel["gamma"] is not None and (panel["gamma"] != 1 or varies("gamma")):
+            parts.append(f"γ = {panel['gamma']:g}")
+        if panel["noise_scale"] is not None:
+            parts.append(f"noise scale {panel['noise_scale']:.3g}")
+        return ", ".join(parts)
+
+    return [title(panel) for panel in panels]

@@ -1,0 +1,1 @@
+"""The run folder: its format, reading and writing. Needs no TensorFlow."""

@@ -1,0 +1,93 @@
+"""Reading and writing a run folder. `docs/formats.md` describes its files."""
+
+import json
+import math
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from tfp_cpe.checks import InputError
+from tfp_cpe.metrics.estimate import Estimate
+
+FORMAT_VERSION = 1
+
+# A spreadsheet would run a cell that starts so as a formula, unless an apostrophe comes first.
+_NEEDS_APOSTROPHE = re.compile(r"^(?=[=+\-@\t\r'])")
+_TEXT_COLUMNS = ("model",)
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def curves(self) -> Path:
+        return self.path / "curves.png"
+
+    @staticmethod
+    def posterior_name(panel: int, lam: float, seed: int) -> str:
+        """Where a fit's posterior lies, relative to the folder."""
+        return f"posteriors/panel{panel}-lambda{lam!r}-seed{seed}.posterior"
+
+    def create(self) -> None:
+        """Make the folder. One that holds any file is refused, so nothing is ever overwritten."""
+        if self.path.is_file() or any(entry.is_file() for entry in self.path.rglob("*")):
+            raise InputError(f"{str(self.path)!r} is already in use. Choose a new folder, or delete that one.")
+        try:
+            (self.path / "posteriors").mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"Can't make the folder {str(self.path)!r}: {error.strerror}. Choose another.") from None
+
+    def write(self, table: pd.DataFrame, summary: dict[str, Any]) -> None:
+        """Write the summary last, since it marks the run as finished."""
+        escaped = {name: table[name].map(lambda text: _NEEDS_APOSTROPHE.sub("'", text)) for name in _TEXT_COLUMNS}
+        table.assign(**escaped).to_csv(self.path / "results.csv", index=False, encoding="utf-8")
+        content = _with_nulls({"format_version": FORMAT_VERSION, **summary})
+        partial = self.path / "summary.json.partial"
+        partial.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+        partial.replace(self.path / "summary.json")
+
+    def read_summary(self) -> dict[str, Any]:
+        try:
+            summary = json.loads((self.path / "summary.json").read_text(encoding="utf-8-sig"))
+            is_newer = summary["format_version"] > FORMAT_VERSION
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise InputError(
+                f"{str(self.path)!r} is not a finished run: its summary.json can't be read ({error}). "
+                "Pass the folder that a sweep wrote."
+            ) from None
+        if is_newer:
+            raise InputError(
+                f"{str(self.path)!r} has format version {summary['format_version']}, and this tfp_cpe reads up "
+                f"to {FORMAT_VERSION}. Upgrade tfp_cpe."
+            )
+        return summary
+
+    def read_table(self) -> pd.DataFrame:
+        table = pd.read_csv(
+            self.path / "results.csv",
+            dtype=dict.fromkeys(_TEXT_COLUMNS, str),
+            keep_default_na=False,
+            na_values=[""],
+            float_precision="round_trip",
+        )
+        return table.assign(**{name: table[name].str.removeprefix("'") for name in _TEXT_COLUMNS})
+
+
+def estimate_to_json(estimate: Estimate) -> dict[str, float] | None:
+    """An estimate as `summary.json` holds it, with its 95% interval."""
+    low, high = estimate.interval()
+    entry = {"value": estimate.value, "stderr": estimate.stderr, "low": low, "high": high}
+    return entry if math.isfinite(estimate.value) else None
+
+
+def _with_nulls(content: Any) -> Any:
+    """JSON has neither NaN nor infinity."""
+    if isinstance(content, dict):
+        return {key: _with_nulls(value) for key, value in content.items()}
+    if isinstance(content, list | tuple):
+        return [_with_nulls(value) for value in content]
+    return None if isinstance(content, float) and not math.isfinite(content) else content

@@ -1,0 +1,1 @@
+"""Sweeps over λ: planning them, running their fits, and judging the results."""

@@ -1,0 +1,117 @@
+"""Reasons to distrust a panel's curves, worded for the user."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from tfp_cpe.metrics.decision import find_one
+from tfp_cpe.metrics.estimate import Statistic, combine, pool
+from tfp_cpe.metrics.refit import refit_statistics
+from tfp_cpe.study.job import Outcome
+from tfp_cpe.study.panel import Panel
+
+_NEGLIGIBLE_NATS = 0.002
+_COLLAPSED_EXPLAINED, _COLLAPSED_KL_PER_WEIGHT = 0.01, 0.5
+_SLOPE_FACTOR = 2
+_NOISE_FACTOR = 1.5
+
+
+def with_cross_checks(panel: Panel) -> Panel:
+    """Mark as not converged each fit that another fit of its seed beats on its own objective."""
+
+    def checked(fit: Outcome, seed: int) -> Outcome:
+        for rival in (fits[seed] for fits in panel.fits.values()):
+            excess = combine([1, -1], [fit.free_energy(fit.lam), rival.free_energy(fit.lam)])
+            if fit.trouble is None and excess.value > _NEGLIGIBLE_NATS + 3 * excess.monte_carlo_error:
+                return replace(fit, trouble="a fit made for another λ has a lower F there")
+        return fit
+
+    return Panel({lam: [checked(fit, i) for i, fit in enumerate(fits)] for lam, fits in panel.fits.items()})
+
+
+def is_converged(panel: Panel, lam: float) -> bool:
+    return all(fit.trouble is None for fit in panel.fits[lam])
+
+
+def is_collapsed(panel: Panel, lam: float) -> bool:
+    """Whether a posterior stayed near the prior, and its predictions say nothing even of the training targets."""
+    return any(
+        fit.explained < _COLLAPSED_EXPLAINED and fit.kl < _COLLAPSED_KL_PER_WEIGHT * fit.num_weights
+        for fit in panel.fits[lam]
+    )
+
+
+def convergence_warnings(panel: Panel) -> list[str]:
+    lams_by_trouble: dict[str, list[float]] = {}
+    for lam, fits in panel.fits.items():
+        for trouble in dict.fromkeys(fit.trouble for fit in fits if fit.trouble):
+            lams_by_trouble.setdefault(trouble, []).append(lam)
+    return [
+        f"Not converged at λ = {_listed(lams)}: {trouble}. The curves are unreliable there. Raise `epochs` or leave "
+        "it unset, standardise the data, or try another learning rate."
+        for trouble, lams in lams_by_trouble.items()
+    ]
+
+
+def collapse_warnings(panel: Panel) -> list[str]:
+    if not (lams := [lam for lam in panel.lams if is_collapsed(panel, lam)]):
+        return []
+    return [
+        f"Collapsed to the prior at λ = {_listed(lams)}: the posterior predicts even the training data no better "
+        "than a constant. Try a wider prior if this one is narrow, a narrower one if it is wide, or more data."
+    ]
+
+
+def slope_warnings(panel: Panel) -> list[str]:
+    """Whether Ĝ's two slopes at λ = 1 differ by more than a factor of 2 and twice their errors."""
+    one = find_one(panel.lams)
+    if one is None or not (refits := refit_statistics(panel.lams, panel.curve("gibbs_train"), one)):
+        return []
+    # Both are slopes of one training set, so the sampling of examples can't explain a gap.
+    refit, covariance = (
+        pool([Statistic(np.array([s.value]), s.without_draw) for s in statistics])
+        for statistics in (refits, panel.statistics("cov_d_gibbs_train", one))
+    )
+    steep, gentle = sorted((refit, covariance), key=lambda slope: slope.value)
+    gap, error = gentle.value - steep.value, math.hypot(refit.stderr, covariance.stderr)
+    if not (steep.value < _SLOPE_FACTOR * gentle.value and gap > 2 * error):
+        return []
+    return [
+        f"Note: the two slopes of Ĝ at λ = 1 disagree: {refit.value:.3g} from refits, and {covariance.value:.3g} "
+        "from the covariance formula, which holds only for an exact posterior. That is normal for MFVI on a "
+        "network. The curves and the verdict use the refit slopes."
+    ]
+
+
+def noise_warnings(panel: Panel, noise_scale: float | None) -> list[str]:
+    """Whether the held-out errors of the most accurate fit contradict the noise scale."""
+    fits = [fit for fits in panel.fits.values() for fit in fits if np.isfinite(fit.squared_error).all()]
+    if noise_scale is None or not fits:
+        return []
+    best = min(fits, key=lambda fit: fit.squared_error.mean())
+    error = Statistic(best.squared_error).estimate()
+    low, high = error.interval()
+    predicted = noise_scale**2 + best.epistemic_variance
+    if error.value > _NOISE_FACTOR**2 * predicted and low > predicted:
+        size, verdict = "small", "warm"
+    elif error.value < (noise_scale / _NOISE_FACTOR) ** 2 and high < noise_scale**2:
+        size, verdict = "large", "cold"
+    else:
+        return []
+    return [
+        f"The residuals contradict the noise scale: it is {noise_scale:.3g}, but the test error is "
+        f"{math.sqrt(error.value):.3g} (root mean square). One that is too {size} can give a {verdict} verdict by "
+        "itself. Correct `noise_scale`, or leave it out to have it estimated."
+    ]
+
+
+def edge_warnings(panel: Panel) -> list[str]:
+    best = panel.best_lam()
+    if len(panel.lams) < 2 or best not in (panel.lams[0], panel.lams[-1]):
+        return []
+    return [f"Note: the best λ, {best:g}, is at the end of the grid. A wider grid may find a better one."]
+
+
+def _listed(lams: list[float]) -> str:
+    return ", ".join(f"{lam:g}" for lam in lams)

@@ -1,0 +1,116 @@
+"""A sweep's arguments, checked and spelled out before any training."""
+
+import itertools
+import numbers
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+
+from tfp_cpe.checks import InputError, positive_number, whole_number
+from tfp_cpe.core.examples import Examples, outputs_of_first
+from tfp_cpe.core.likelihoods import Bernoulli, Categorical, Gaussian, Likelihood, as_likelihood
+from tfp_cpe.core.method import Method, Training
+from tfp_cpe.core.priors import Prior, as_prior
+from tfp_cpe.study.blueprint import Blueprint, built_copy, prepare
+
+
+@dataclass(frozen=True)
+class Setting:
+    """One combination of model, prior and likelihood: a panel of the figure."""
+
+    model: str
+    blueprint: Blueprint
+    prior: Prior
+    likelihood: Likelihood
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "model": self.model,
+            "prior": repr(self.prior),
+            "prior_scale": self.prior.scale,
+            "likelihood": type(self.likelihood).__name__,
+            "gamma": getattr(self.likelihood, "gamma", None),
+            "noise_scale": getattr(self.likelihood, "noise_scale", None),
+            "augment": "none",
+        }
+
+
+def plan_settings(
+    models: Any, priors: Any, likelihoods: Any, method: Method, data: dict[str, Examples]
+) -> tuple[list[Setting], list[str]]:
+    """Every combination, and notices of what was changed in the models or is left out by the method."""
+    models, priors = _as_list("model", models), [as_prior(prior) for prior in _as_list("prior", priors)]
+    settings, notices = [], []
+    for index, given in enumerate(models):
+        model, output_shape = built_copy(given, data["train"])
+        is_name_shared = sum(getattr(other, "name", None) == given.name for other in models) > 1
+        name = f"{given.name}-{index + 1}" if is_name_shared else given.name
+        chosen = [
+            infer_likelihood(data["train"].y, output_shape) if likelihood is None else as_likelihood(likelihood)
+            for likelihood in _as_list("likelihood", likelihoods)
+        ]
+        prepared = {}
+        for logits in {likelihood.takes_logits for likelihood in chosen}:
+            copy, changes = prepare(model, data["train"], logits=logits)
+            prepared[logits] = copy, Blueprint.of(copy), changes
+        for prior, likelihood in itertools.product(priors, chosen):
+            copy, blueprint, changes = prepared[likelihood.takes_logits]
+            for part, examples in data.items():
+                likelihood.check_outputs(outputs_of_first(part, copy, examples))
+                likelihood.check_targets(part, examples.y, output_shape)
+            notices += [f"{name}: {notice}" for notice in changes + method.check(copy, prior, likelihood)]
+            settings.append(Setting(name, blueprint, prior, likelihood))
+    return settings, list(dict.fromkeys(notices))
+
+
+def infer_likelihood(targets: Any, output_shape: tuple[int, ...]) -> Likelihood:
+    """Categorical for class indices or one-hot rows, Bernoulli for other 0s and 1s, and otherwise Gaussian."""
+    if targets[0].size != np.prod(output_shape):
+        return Categorical()
+    if not np.isin(targets, (0, 1)).all():
+        return Gaussian()
+    is_one_hot = targets.ndim > 1 and targets.shape[-1] > 1 and (targets.sum(axis=-1) == 1).all()
+    return Categorical() if is_one_hot else Bernoulli()
+
+
+def plan_seeds(seeds: Any) -> list[int]:
+    if not isinstance(seeds, Iterable):
+        return list(range(whole_number("seeds", seeds)))
+    listed = [whole_number("seeds", seed, minimum=0) for seed in seeds]
+    if not listed or len(set(listed)) < len(listed):
+        raise InputError(f"`seeds` must be a count, or a list of different seeds. Received: {listed}.")
+    return listed
+
+
+def plan_training(epochs: Any, batch_size: Any, optimizer: Any, learning_rate: Any) -> Training:
+    if optimizer is not None:
+        try:
+            built = keras.optimizers.get(optimizer)
+        except (TypeError, ValueError):
+            raise InputError(
+                f"Unknown optimizer {optimizer!r}. Pass a Keras optimizer, or a name such as 'adam'."
+            ) from None
+        if built.weight_decay:
+            raise InputError("The optimizer's `weight_decay` would act as a second prior. Set it to None.")
+        config = built.get_config()
+        optimizer, rate = (type(built), config), config.pop("learning_rate")
+        if learning_rate is None:
+            learning_rate = rate if isinstance(rate, numbers.Real) else keras.optimizers.schedules.deserialize(rate)
+    if not isinstance(learning_rate, keras.optimizers.schedules.LearningRateSchedule | None):
+        learning_rate = positive_number("learning_rate", learning_rate)
+    return Training(
+        epochs=None if epochs is None else whole_number("epochs", epochs),
+        batch_size=None if batch_size is None else whole_number("batch_size", batch_size),
+        optimizer=optimizer,
+        learning_rate=learning_rate,
+    )
+
+
+def _as_list(name: str, value: Any) -> list[Any]:
+    values = list(value) if isinstance(value, list | tuple) else [value]
+    if not values:
+        raise InputError(f"`{name}` is an empty list. Give it at least one entry.")
+    return values

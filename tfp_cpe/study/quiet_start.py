@@ -1,0 +1,24 @@
+"""Starting TensorFlow without its log noise, in processes that are ours: the command line and the workers."""
+
+import os
+import sys
+
+
+def start_tensorflow() -> None:
+    """Import TensorFlow and find its devices in silence, unless the user has chosen a log level."""
+    if "TF_CPP_MIN_LOG_LEVEL" in os.environ:
+        return
+    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+    # Its first lines are written from C++ before that level is read, so only the file descriptor stops them.
+    sys.stderr.flush()
+    stderr = os.dup(2)
+    try:
+        with open(os.devnull, "w") as nowhere:  # noqa: PTH123
+            os.dup2(nowhere.fileno(), 2)
+            import tensorflow as tf
+
+            tf.config.list_physical_devices()
+    finally:
+        os.dup2(stderr, 2)
+        os.close(stderr)
+        del os.environ["TF_CPP_MIN_LOG_LEVEL"]  # Or the workers would take it for the user's choice.

@@ -1,0 +1,75 @@
+"""From a panel to what the run folder holds: rows of the table, and an entry of the summary."""
+
+import itertools
+from typing import Any
+
+from tfp_cpe.metrics.decision import find_one, verdict, verdict_stencil
+from tfp_cpe.runs.folder import RunFolder, estimate_to_json
+from tfp_cpe.study import diagnostics
+from tfp_cpe.study.panel import Panel
+from tfp_cpe.study.plan import Setting
+
+
+def table_rows(index: int, setting: Setting, panel: Panel, method: str, num_draws: int | None) -> list[dict[str, Any]]:
+    """A row for each λ and seed. Its errors cover examples and draws."""
+    rows = []
+    for lam, single in itertools.product(panel.lams, panel.by_seed()):
+        (fit,) = single.fits[lam]
+        row = {"panel": index, "method": method, **setting.describe(), "lam": lam, "seed": fit.seed}
+        row["num_draws"] = num_draws
+        for name, estimate in single.estimates(lam).items():
+            row |= {name: estimate.value, f"{name}_se": estimate.stderr}
+        row |= {
+            "kl": fit.kl,
+            "converged": fit.trouble is None,
+            "collapsed": diagnostics.is_collapsed(single, lam),
+            "steps": fit.steps,
+            "seconds": round(fit.seconds, 2),
+            "posterior": RunFolder.posterior_name(index, lam, fit.seed),
+        }
+        rows.append(row)
+    return rows
+
+
+def summary_entry(setting: Setting, panel: Panel, closed_form: bool) -> dict[str, Any]:
+    """The verdict, the warnings and the curves, as means over the seeds."""
+    described, one = setting.describe(), find_one(panel.lams)
+    judged = verdict(
+        panel.lams,
+        [panel.slopes(lam) for lam in panel.lams],
+        converged=all(diagnostics.is_converged(panel, lam) for lam in verdict_stencil(panel.lams)),
+        collapsed=one is not None and diagnostics.is_collapsed(panel, one),
+    )
+    explanation = str(judged)
+    if len(panel.by_seed()) == 1 and not closed_form and judged.reason in (None, "too noisy"):
+        explanation += " With one seed, that interval leaves out training noise."
+    slope_warnings = diagnostics.slope_warnings(panel)
+    return {
+        **described,
+        "verdict": judged.label,
+        "reason": judged.reason,
+        "explanation": explanation,
+        "slope_at_one": estimate_to_json(judged.slope),
+        "best_lam": panel.best_lam(),
+        "warnings": [
+            *diagnostics.convergence_warnings(panel),
+            *diagnostics.collapse_warnings(panel),
+            *diagnostics.noise_warnings(panel, described["noise_scale"]),
+            *slope_warnings,
+            *diagnostics.edge_warnings(panel),
+        ],
+        "slopes_disagree": bool(slope_warnings),
+        "stationarity": [
+            {"lams": pair, "ratio": panel.stationarity(*pair)}
+            for pair in ([] if closed_form else itertools.pairwise(panel.lams))
+        ],
+        "curves": [
+            {
+                "lam": lam,
+                "converged": diagnostics.is_converged(panel, lam),
+                "kl": panel.kl(lam),
+                **{name: estimate_to_json(estimate) for name, estimate in panel.estimates(lam).items()},
+            }
+            for lam in panel.lams
+        ],
+    }

@@ -1,0 +1,95 @@
+"""The results of a sweep."""
+
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+import tfp_cpe
+from tfp_cpe.checks import InputError, known_name, positive_number
+from tfp_cpe.report.curves import draw_curves
+from tfp_cpe.report.titles import panel_titles
+from tfp_cpe.runs.folder import RunFolder
+
+if TYPE_CHECKING:
+    from tfp_cpe.core.posterior import Posterior
+
+
+class Study:
+    """A finished run folder. `sweep` returns one, and `Study(path)` opens one later, without TensorFlow.
+
+    `verdict`, `best_lam` and `warnings` describe the one panel of a sweep. Where there are several panels, each
+    is a list with an entry for each.
+
+    Attributes:
+        path: The folder.
+        table: `results.csv` as a DataFrame, with a row for each panel, λ and seed.
+        summary: The content of `summary.json`.
+    """
+
+    def __init__(self, path: str | PathLike[str], *, custom_objects: dict[str, Any] | None = None) -> None:
+        run = RunFolder(Path(path).expanduser().absolute())
+        self.path, self.summary, self.table = run.path, run.read_summary(), run.read_table()
+        self._custom_objects = custom_objects
+
+    @property
+    def verdict(self) -> Any:
+        """`cold`, `warm`, `flat` or `inconclusive`. Printing the study gives it in a sentence."""
+        return self._of_panels("verdict")
+
+    @property
+    def best_lam(self) -> Any:
+        """The λ with the lowest Bayes loss on validation data, or None if there was none."""
+        return self._of_panels("best_lam")
+
+    @property
+    def warnings(self) -> Any:
+        """Sentences on what to distrust, and what to try."""
+        return self._of_panels("warnings")
+
+    def plot(self) -> Figure:
+        """Draw `curves.png` anew as a pyplot figure, to show, restyle or save as a PDF."""
+        from matplotlib import pyplot  # Only here, since it picks a display backend.
+
+        return draw_curves(self.summary, pyplot.figure())
+
+    def posterior(self, lam: float | None = None, **where: Any) -> "Posterior":
+        """Load the posterior of one fit.
+
+        Args:
+            lam: Its λ. By default the best one on validation data.
+            where: Values in `table` that pick the panel, such as `prior_scale=0.1` or `panel=1`, and the `seed`,
+                which is the first by default.
+        """
+        rows = self.table
+        for column, value in where.items():
+            rows = _matching(rows, known_name("column", column, list(rows.columns)), value)
+        if rows["panel"].nunique() > 1:
+            titles = panel_titles(self.summary["panels"])
+            choices = "; ".join(f"panel={index} for {titles[index]}" for index in rows["panel"].unique())
+            raise InputError(f"This study has several panels. Pick one: {choices}.")
+        if lam is None and (lam := self.summary["panels"][rows["panel"].iloc[0]]["best_lam"]) is None:
+            raise InputError("This study had no validation data, so it has no best λ. Pass `lam`.")
+        name = _matching(rows, "lam", positive_number("lam", lam))["posterior"].iloc[0]
+        return tfp_cpe.load_posterior(self.path / name, custom_objects=self._custom_objects)
+
+    def __repr__(self) -> str:
+        panels = self.summary["panels"]
+        return "\n".join(
+            f"{title}: {panel['verdict']}. {panel['explanation']}"
+            for panel, title in zip(panels, panel_titles(panels), strict=True)
+        )
+
+    def _of_panels(self, key: str) -> Any:
+        values = [panel[key] for panel in self.summary["panels"]]
+        return values[0] if len(values) == 1 else values
+
+
+def _matching(rows: Any, column: str, value: Any) -> Any:
+    is_number = isinstance(value, float) and rows[column].dtype.kind == "f"
+    matching = rows[np.isclose(rows[column], value, rtol=1e-6, atol=0) if is_number else rows[column] == value]
+    if matching.empty:
+        raise InputError(f"No fit has {column} = {value!r}. Choose from: {rows[column].unique().tolist()}.")
+    return matching
