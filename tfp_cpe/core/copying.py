@@ -21,6 +21,12 @@ def inputs_of(model: keras.Model) -> Any:
     return model.inputs[0] if isinstance(model, keras.Sequential) and len(model.inputs) == 1 else model.input
 
 
+def last_operation(model: keras.Model) -> Any:
+    """The layer or operation that gives a built model's outputs."""
+    last = model.layers[-1] if isinstance(model, keras.Sequential) else model.operations[-1]
+    return last_operation(last) if is_graph(last) else last
+
+
 def copy_model(model: keras.Model, copy_layer: Callable[[keras.Layer], keras.Layer]) -> keras.Model:
     """An uncompiled model of the same structure, with `copy_layer(layer)` in place of each layer.
 
@@ -35,6 +41,8 @@ def copy_model(model: keras.Model, copy_layer: Callable[[keras.Layer], keras.Lay
     copies: dict[int, keras.Layer] = {}
 
     def copy(layer: keras.Layer) -> keras.Layer:
+        if not isinstance(layer, keras.Layer):  # An operation of a functional model, such as `x + y`.
+            return type(layer).from_config(layer.get_config())
         if id(layer) not in copies:
             copies[id(layer)] = copy_graph(layer) if is_graph(layer) else copy_layer(layer)
         return copies[id(layer)]

@@ -1,6 +1,6 @@
 """Random numbers that depend on a key and a count alone.
 
-They are the same eagerly, in a graph, under XLA and on every replica, and they resume exactly.
+They are the same eagerly, in a graph and on every replica, and they resume exactly. XLA gives other ones.
 """
 
 from typing import Any

@@ -38,7 +38,7 @@ class Prior(ABC):
             noise: Gives standard normal noise in the shape [draws, *mean.shape].
         """
         weights = mean + ops.exp(log_scale) * noise()
-        log_prior = ops.mean(self.distribution(mean.dtype.name).log_prob(weights), axis=0)
+        log_prior = ops.mean(self.distribution(weights.dtype.name).log_prob(weights), axis=0)
         entropy = log_scale + math.log(2 * math.pi * math.e) / 2
         return -ops.sum(entropy + log_prior)
 

@@ -12,7 +12,7 @@ from scipy import linalg
 
 from tfp_cpe.checks import InputError
 from tfp_cpe.core import noise
-from tfp_cpe.core.copying import inputs_of
+from tfp_cpe.core.copying import inputs_of, last_operation
 from tfp_cpe.core.examples import Examples, as_inputs
 from tfp_cpe.core.likelihoods import Gaussian, Likelihood
 from tfp_cpe.core.method import Fit, Method, Target, Training
@@ -39,6 +39,7 @@ class Exact(Method):
             "a Normal prior": isinstance(prior, Normal),
             "a linear model: one trainable Dense layer with no activation, last, on flat inputs": (
                 type(last) is keras.layers.Dense
+                and last is last_operation(model)
                 and last.activation is keras.activations.linear
                 and len(model.outputs[0].shape) == 2
                 and len(model.trainable_weights) == len(last.weights) == len(last.trainable_weights)

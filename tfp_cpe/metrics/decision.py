@@ -18,10 +18,10 @@ _FINDINGS = {
     "flat": "There is no cold posterior effect: changing λ near 1 makes no practical difference",
 }
 _OBSTACLES = {
-    "grid": "the grid needs λ = 1 and a neighbour within a factor of 2 on each side, such as 0.5, 1 and 2",
-    "collapsed to the prior": "the posterior at λ = 1 has collapsed to the prior. Try another prior scale",
-    "not converged": "the fits around λ = 1 have not converged. Train for longer",
-    "too noisy": "the slope is too noisy to tell. Use more test data, draws or seeds",
+    "grid": "The grid needs λ = 1 and a neighbour within a factor of 2 on each side, such as 0.5, 1 and 2",
+    "collapsed to the prior": "The posterior at λ = 1 has collapsed to the prior. Try another prior scale",
+    "not converged": "The fits around λ = 1 have not converged. Train for longer",
+    "too noisy": "The slope is too noisy to tell. Use more test data, draws or seeds",
 }
 
 
@@ -49,7 +49,7 @@ class Verdict:
             within = f", all within ±{self.margin:g}" if self.label == "flat" else ""
             return f"{_FINDINGS[self.label]} ({evidence}{within})."
         measured = f" ({evidence})" if self.reason == "too noisy" else ""
-        return f"No conclusion: {_OBSTACLES[self.reason]}{measured}."
+        return f"{_OBSTACLES[self.reason]}{measured}."
 
 
 def verdict(

@@ -6,7 +6,6 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from tfp_cpe.metrics.estimate import Estimate
 from tfp_cpe.report.titles import panel_titles
 
 _IN_ASCII = str.maketrans(
@@ -73,5 +72,6 @@ def _cell(estimate: dict[str, Any] | None, with_error: bool) -> str:
     if estimate is None:
         return ""
     if with_error and estimate["stderr"]:
-        return str(Estimate(estimate["value"], estimate["stderr"]))
+        decimals = 3 if estimate["stderr"] >= 0.01 else 4
+        return f"{estimate['value']:.{decimals}f} ± {estimate['stderr']:.{decimals}f}"
     return f"{estimate['value']:.3f}"

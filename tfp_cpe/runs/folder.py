@@ -72,7 +72,6 @@ class RunFolder:
             dtype=dict.fromkeys(_TEXT_COLUMNS, str),
             keep_default_na=False,
             na_values=[""],
-            float_precision="round_trip",
         )
         return table.assign(**{name: table[name].str.removeprefix("'") for name in _TEXT_COLUMNS})
 

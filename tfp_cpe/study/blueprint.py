@@ -62,7 +62,7 @@ def prepare(model: keras.Model, train: Examples, *, logits: bool) -> tuple[keras
     Args:
         logits: Also remove a final softmax or sigmoid.
     """
-    last = _last_operation(model)
+    last = copying.last_operation(model)
     changes: dict[str, list[str]] = {}
 
     def note(change: str, layer: keras.Layer) -> None:
@@ -113,11 +113,6 @@ def _without_dropout(layer: keras.Layer, config: dict[str, Any]) -> dict[str, An
     has_dropout = any(isinstance(part, _DROPOUTS) for part in all_layers(layer))
     rates = (*_DROPOUT_ARGUMENTS, "rate") if has_dropout else _DROPOUT_ARGUMENTS
     return copying.edit_config(config, lambda key, value: 0.0 if key in rates and isinstance(value, float) else value)
-
-
-def _last_operation(model: keras.Model) -> Any:
-    last = model.layers[-1] if isinstance(model, keras.Sequential) else model.operations[-1]
-    return _last_operation(last) if copying.is_graph(last) else last
 
 
 def _refuse_what_is_left(model: keras.Model, train: Examples, logits: bool) -> None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tfp_cpe.metrics.decision import find_one
+from tfp_cpe.metrics.decision import find_one, verdict_stencil
 from tfp_cpe.metrics.estimate import Statistic, combine, pool
 from tfp_cpe.metrics.refit import refit_statistics
 from tfp_cpe.study.job import Outcome
@@ -103,6 +103,18 @@ def noise_warnings(panel: Panel, noise_scale: float | None) -> list[str]:
         f"The residuals contradict the noise scale: it is {noise_scale:.3g}, but the test error is "
         f"{math.sqrt(error.value):.3g} (root mean square). One that is too {size} can give a {verdict} verdict by "
         "itself. Correct `noise_scale`, or leave it out to have it estimated."
+    ]
+
+
+def length_warnings(panel: Panel) -> list[str]:
+    """Whether the fits behind the verdict stopped at different checks, which loosens their pairing."""
+    stencil = verdict_stencil(panel.lams)
+    by_seed = zip(*(panel.fits[lam] for lam in stencil), strict=True)
+    if not any(len({fit.steps for fit in fits}) > 1 for fits in by_seed):
+        return []
+    return [
+        "Note: the fits around λ = 1 needed different numbers of steps to settle, and longer training lowers Ĝ a "
+        "little by itself. If the verdict is close, set `epochs` to give them all the longest."
     ]
 
 

@@ -56,6 +56,7 @@ def summary_entry(setting: Setting, panel: Panel, closed_form: bool) -> dict[str
             *diagnostics.collapse_warnings(panel),
             *diagnostics.noise_warnings(panel, described["noise_scale"]),
             *slope_warnings,
+            *diagnostics.length_warnings(panel),
             *diagnostics.edge_warnings(panel),
         ],
         "slopes_disagree": bool(slope_warnings),

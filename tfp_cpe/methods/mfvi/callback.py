@@ -7,7 +7,6 @@ import keras
 
 from tfp_cpe.checks import positive_number, whole_number
 from tfp_cpe.core.tempering import penalty_weight
-from tfp_cpe.layers.weight import gaussian_weights
 from tfp_cpe.methods.mfvi.loss_parts import LossParts
 
 Logs = dict[str, Any] | None
@@ -56,7 +55,4 @@ class TemperedELBO(keras.callbacks.Callback):
         return self.lam
 
     def _temper(self) -> None:
-        # Variables, because a traced step would not see a change to a Python attribute.
-        weight = penalty_weight(self._current_lam(), self.num_data)
-        for gaussian in gaussian_weights(self.model):
-            gaussian.kl_weight.assign(weight)
+        LossParts.of(self.model).set_kl_weight(penalty_weight(self._current_lam(), self.num_data))

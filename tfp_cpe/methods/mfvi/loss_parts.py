@@ -7,8 +7,8 @@ import keras
 import tensorflow as tf
 
 from tfp_cpe.checks import InputError
-from tfp_cpe.core.keras_internals import compiled_loss
-from tfp_cpe.layers.weight import kl_divergence
+from tfp_cpe.core.keras_internals import all_layers, compiled_loss
+from tfp_cpe.layers.weight import GaussianWeight, gaussian_weights, kl_divergence
 
 
 class LossParts:
@@ -20,6 +20,7 @@ class LossParts:
 
     def __init__(self, model: keras.Model) -> None:
         self._model, self._compute_loss = model, model.compute_loss
+        self._pending_weight: float | None = None
         self.kl = tf.function(functools.partial(kl_divergence, model))
         with model.distribute_strategy.scope():
             self._nll = keras.metrics.Mean(name="nll")
@@ -38,15 +39,30 @@ class LossParts:
             model.make_test_function(force=True)
         return model.compute_loss
 
+    def set_kl_weight(self, weight: float) -> None:
+        """Set 1/(λN) in every variational layer. Those that the first batch will build get it then."""
+        self._pending_weight = None if all(layer.built for layer in all_layers(self._model)) else weight
+        if self._pending_weight is None or any(isinstance(v.regularizer, GaussianWeight) for v in self._model.weights):
+            self._assign(weight)
+
+    def _assign(self, weight: float) -> None:
+        # Variables, because a traced step would not see a change to a Python attribute.
+        for gaussian in gaussian_weights(self._model):
+            gaussian.kl_weight.assign(weight)
+
     def take_nll(self) -> float:
         """The mean NLL of the examples since the last call. NaN if there were none."""
-        mean = float(self._nll.result()) if float(self._nll.count) else float("nan")
+        mean = float(self._nll.result()) if self._nll.count.numpy() else float("nan")
         self._nll.reset_state()
         return mean
 
     def __call__(
         self, x: Any = None, y: Any = None, y_pred: Any = None, sample_weight: Any = None, **kwargs: Any
     ) -> Any:
+        if self._pending_weight is not None:
+            with tf.init_scope():
+                self._assign(self._pending_weight)
+            self._pending_weight = None
         if (data_term := compiled_loss(self._model)) is not None:
             # Keras divides each replica's loss by their number.
             nll = data_term(y, y_pred, sample_weight) * tf.distribute.get_strategy().num_replicas_in_sync

@@ -52,7 +52,8 @@ class MeanField(Posterior):
                 weights[mean] += tf.exp(weights[log_scale]) * noise.normal(shape, key + stream, index, dtype)
             return weights
 
-        return self._compile(sample)
+        # Never under XLA, whose noise differs: a draw must be the same with and without a GPU.
+        return tf.function(functools.partial(sample))
 
     def _outputs(self, weights: Sequence[Any], x: Any) -> Any:
         with at_means():  # A draw stands in the means' place.

@@ -1,0 +1,71 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import tfp_cpe as cpe
+from tfp_cpe.cli import arguments
+from tfp_cpe.cli.main import main
+from tfp_cpe.methods.catalog import METHODS
+
+
+@pytest.fixture(autouse=True)
+def _in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    x = np.random.default_rng(0).normal(size=(100, 2))
+    np.savez("line.npz", x=x, y=x.sum(axis=1) + np.random.default_rng(1).normal(size=100))
+    np.savez("prices.npz", x=x, y=np.arange(100) * 10)
+    np.savez("words.npz", x=x, y=["cat", "dog"] * 50)
+    np.savez("holes.npz", x=x, y=np.where(x[:, 0] > 0, np.nan, 1))
+
+
+def test_the_demo_cut_to_two_epochs_is_inconclusive_and_free_of_log_noise():
+    command = [sys.executable, "-m", "tfp_cpe", "demo", "--epochs", "2", "--draws", "3"]
+    result = subprocess.run(command, capture_output=True, encoding="utf-8")
+    assert (result.returncode, result.stderr) == (0, "")
+    assert result.stdout.splitlines()[-1].startswith("Verdict: inconclusive. The fits around λ = 1 have not converged")
+    study = cpe.Study("runs/demo")
+    assert study.table["lam"].tolist() == [0.5, 1, 2, 4, 8, 16]
+    assert study.table[["model", "prior_scale", "steps"]].drop_duplicates().to_numpy().tolist() == [
+        ["small-cnn", 0.1, 80]
+    ]
+    assert study.warnings[0].startswith("Not converged at λ = 0.5, 1, 2, 4, 8, 16")
+
+
+def test_a_sweep_from_a_file_gets_a_new_folder_each_time(capsys):
+    command = "sweep --data line.npz --model linear --method exact --lambda 0.5 1 2 --prior-scale 0.1 1"
+    assert [main(command.split()), main([*command.split(), "--noise-scale", "1", "2"])] == [0, 0]
+    assert "Regression with linear by exact. Examples: 64 train, 16 validation, 20 test." in capsys.readouterr().out
+    assert [len(cpe.Study(path).verdict) for path in ("runs/sweep", "runs/sweep-2")] == [2, 4]
+
+
+def test_the_help_lists_what_the_library_has():
+    assert tuple(METHODS) == arguments.METHODS
+    assert {name.replace("-", "_") for name in arguments.MODELS} == set(cpe.models.__all__)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--lambda 1 -2", "--lambda: expected a finite number above 0, but got '-2'"),
+        ("--lambda nan", "but got 'nan'"),
+        ("--lambda 1 1", "only once"),
+        ("--model small_cnn", "Did you mean 'small-cnn'"),
+        ("--method vi", "Choose from: mfvi"),
+        ("--data mnst", "Unknown data set 'mnst'"),
+        ("--data prices.npz", "For regression, pass --noise-scale"),
+        ("--data words.npz", "Number the classes"),
+        ("--data holes.npz", "nan in example"),
+        ("--model small-cnn", "needs images"),
+        ("--gamma 2", "--gamma is for classification"),
+        ("--train-size 1000", "there are 64 training examples"),
+        ("--seeds 0", "at least 1"),
+        ("--out line.npz", "already in use"),
+        ("--out line.npz/run", "Can't make the folder"),
+    ],
+)
+def test_bad_input_gets_one_line(flags, message, capsys):
+    assert main(f"sweep --data line.npz --model linear {flags}".split()) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line

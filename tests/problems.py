@@ -1,0 +1,66 @@
+"""Small problems with known answers, and ways to run them."""
+
+import json
+import math
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import keras
+import numpy as np
+
+import tfp_cpe as cpe
+
+# Two regressions without a bias, with the closed-form losses and slopes of their exact and mean-field posteriors.
+LINEAR_REFERENCE = json.loads(Path(__file__).with_name("linear_reference.json").read_text())
+
+# Problem A: six weights, each N(1, 0.5²), under the prior N(0, 1). Zero inputs give three equal logits.
+KL_A = 4.908883
+NLL_A = math.log(3)
+DATA_A = np.zeros((1000, 2), "float32"), np.arange(1000) % 3
+
+# Problem B: y = wx + N(0, 1) under the prior N(0, 1). The posterior has the precision 1 + 5λ.
+DATA_B = np.array([[1.0], [2.0]]), np.array([1.0, 2.0])
+
+
+def layer_a(units=3, **options):
+    return cpe.layers.VariationalDense(units, use_bias=False, kernel_initializer="ones", initial_scale=0.5, **options)
+
+
+def model_a(rate=0.0, jit_compile=False, **options):
+    model = keras.Sequential([keras.Input((2,)), layer_a(**options)])
+    model.compile(keras.optimizers.SGD(rate), cpe.likelihoods.Categorical(), jit_compile=jit_compile)
+    return model
+
+
+def linear_model(inputs, outputs=1, **options):
+    return keras.Sequential([keras.Input((inputs,)), keras.layers.Dense(outputs, **{"use_bias": False, **options})])
+
+
+def sweep_reference(name, method, **options):
+    problem = LINEAR_REFERENCE[name]
+    defaults = {
+        "train": (problem["x"], problem["y"]),
+        "test": (problem["x_test"], problem["y_test"]),
+        "lams": [0.5, 1, 2, 4],
+        "prior": cpe.priors.Normal(problem["prior_scale"]),
+        "likelihood": cpe.likelihoods.Gaussian(problem["noise_scale"]),
+        "workers": 1,
+    }
+    return cpe.sweep(linear_model(4), method=method, **defaults | options)
+
+
+def run_python(code, *arguments):
+    """What `code` prints in a new process."""
+    command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[1])
+    assert result.returncode == 0, result.stderr
+    return result.stdout.strip()
+
+
+def assert_mean(samples, expected):
+    """The samples' mean is within 4.5 Monte Carlo standard errors of `expected`, in every component."""
+    samples = np.asarray(samples, float)
+    stderr = samples.std(axis=0, ddof=1) / math.sqrt(len(samples))
+    np.testing.assert_array_less(np.abs(samples.mean(axis=0) - expected), 4.5 * stderr)

@@ -1,0 +1,55 @@
+import io
+import re
+import sys
+
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+
+import tfp_cpe as cpe
+from tests.problems import sweep_reference
+from tfp_cpe.report import progress
+from tfp_cpe.report.curves import draw_curves
+from tfp_cpe.report.terminal import Terminal, print_results
+
+
+@pytest.fixture(scope="module")
+def study():
+    return sweep_reference("orthogonal", "exact", prior=[cpe.priors.Normal(0.3), cpe.priors.Normal(3)])
+
+
+def test_the_figure_draws_the_tables_numbers_in_a_column_for_each_setting(study):
+    axes = draw_curves(study.summary, Figure()).axes
+    assert len(axes) == 4
+    for index, rows in study.table.groupby("panel"):
+        for axis, prefix in zip(axes[2 * index :], ("", "d_"), strict=False):
+            assert axis.get_xscale() == "log"
+            assert len(axis.collections) == 3
+            for line, name in zip(axis.lines, ("gibbs_train", "gibbs_test", "bayes_test"), strict=False):
+                np.testing.assert_allclose(line.get_xydata(), rows[["lam", prefix + name]])
+    assert (study.path / "curves.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_models_name_is_not_read_as_markup(study, capsys):
+    summary = {**study.summary, "panels": [{**study.summary["panels"][0], "model": r"[bold]$\oops$"}]}
+    draw_curves(summary, Figure()).savefig(io.BytesIO())
+    print_results(summary, Terminal())
+    assert r"[bold]$\oops$" in capsys.readouterr().out
+
+
+def test_results_end_with_the_verdict_even_on_an_ascii_stream(study, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), encoding="ascii", write_through=True))
+    print_results({**study.summary, "panels": study.summary["panels"][:1]}, Terminal())
+    text = sys.stdout.buffer.getvalue().decode()
+    assert re.search(r"\n +1[ |]+1\.471[ |]+1\.572[ |]+1\.524 \+/- ", text)
+    assert text.splitlines()[-1].startswith("Verdict: cold. There is a cold posterior effect: raising lambda")
+
+
+def test_progress_estimates_the_time_remaining(capsys, monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr(progress.time, "monotonic", lambda: clock[0])
+    with progress.Progress(Terminal(), "Fits", ["a", "b", "c"]) as bar:
+        bar.update(0, 0.5)
+        clock[0] = 10
+        bar.finish(0)
+    assert capsys.readouterr().out == "Fits: 1 of 3 done, about 0:00:40 remaining (finished a)\n"

@@ -1,0 +1,39 @@
+import numpy as np
+import pytest
+
+from tfp_cpe.metrics.estimate import Statistic
+from tfp_cpe.study import diagnostics
+from tfp_cpe.study.job import Outcome
+from tfp_cpe.study.panel import Panel
+
+
+def outcome(lam, gibbs, kl=1.0, slope=-0.1, slope_error=0.0, steps=100):
+    statistics = {
+        "gibbs_train": Statistic(np.array([gibbs])),
+        "cov_d_gibbs_train": Statistic(np.array([slope]), slope + slope_error / np.sqrt(999) * (-1) ** np.arange(1000)),
+    }
+    return Outcome(lam, 0, 10, statistics, kl, 4, steps, 0.0, None, 0.5, np.ones(3), 0.0)
+
+
+def panel_of(*outcomes):
+    return Panel({each.lam: [each] for each in outcomes})
+
+
+def test_a_fit_that_another_beats_at_its_own_lambda_has_not_converged():
+    panel = diagnostics.with_cross_checks(panel_of(outcome(1, 1.0, kl=2), outcome(2, 1.0, kl=3), outcome(4, 0.9, kl=4)))
+    assert [diagnostics.is_converged(panel, lam) for lam in panel.lams] == [True, False, True]
+    assert diagnostics.convergence_warnings(panel)[0].startswith("Not converged at λ = 2: a fit made for another λ")
+
+
+@pytest.mark.parametrize(
+    ("slope", "error", "flagged"), [(-0.19, 0, False), (-0.21, 0, True), (-0.04, 0, True), (-0.3, 0.11, False)]
+)
+def test_slopes_disagree_beyond_a_factor_of_two_and_their_errors(slope, error, flagged):
+    panel = panel_of(*(outcome(lam, -0.1 * np.log(lam), slope=slope, slope_error=error) for lam in (0.5, 1, 2)))
+    assert bool(diagnostics.slope_warnings(panel)) == flagged
+
+
+@pytest.mark.parametrize(("steps", "flagged"), [((1, 1, 1, 2), False), ((1, 1, 2, 2), True)])
+def test_unequal_training_around_one_is_noted(steps, flagged):
+    panel = panel_of(*(outcome(lam, 1.0, steps=count) for lam, count in zip((0.5, 1, 2, 4), steps, strict=True)))
+    assert bool(diagnostics.length_warnings(panel)) == flagged
