@@ -1,6 +1,7 @@
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from scipy import special, stats
 
 from tfp_cpe.likelihoods import Bernoulli, Categorical, Gaussian
@@ -58,3 +59,21 @@ def test_likelihoods_survive_serialization(likelihood):
 def test_bad_input_is_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    ("likelihood", "outputs", "targets", "message"),
+    [
+        (Bernoulli(), 1, [-1, 1], "labels of 0 or 1"),
+        (Categorical(), 3, [0, 3], "whole labels from 0 to 2"),
+        (Categorical(), 3, [0.7, 1], "whole labels"),
+        (Categorical(), 2, [[0.9, 0.1], [0, 1]], "one-hot rows"),
+        (Gaussian(1.0), 1, [0, np.nan], "finite numbers"),
+    ],
+)
+def test_stock_fit_stops_at_bad_targets_before_it_learns_from_them(likelihood, outputs, targets, message):
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(outputs, kernel_initializer="zeros")])
+    model.compile("sgd", likelihood, jit_compile=False)
+    with pytest.raises(tf.errors.InvalidArgumentError, match=message):
+        model.fit(np.ones((2, 1)), np.array(targets), verbose=0)
+    assert not any(weight.any() for weight in model.get_weights())

@@ -19,7 +19,10 @@ X, Y = RNG.normal(size=(20, 2)).astype("float32"), RNG.integers(3, size=20)
 
 def network(**options):
     hidden = VariationalDense(5, "tanh", initial_scale=0.3, **options)
-    middle = [keras.layers.BatchNormalization(moving_mean_initializer="ones"), keras.layers.Dropout(0.5)]
+    middle = [
+        keras.layers.BatchNormalization(moving_mean_initializer="ones", trainable=False),
+        keras.layers.Dropout(0.5),
+    ]
     return keras.Sequential([keras.Input((2,)), hidden, *middle, VariationalDense(3, initial_scale=0.3, **options)])
 
 
@@ -125,3 +128,22 @@ def test_files_that_cannot_be_read_get_a_clear_error(posterior, tmp_path):
 def test_bad_input_is_refused(posterior, call, message):
     with pytest.raises(ValueError, match=message):
         call(posterior)
+
+
+@pytest.mark.parametrize("magnitude", [1, 1000])
+def test_each_draw_gets_batch_statistics_of_its_own_and_keeps_them_when_saved(tmp_path, magnitude):
+    stack = [keras.Input((2,)), VariationalDense(3, initial_scale=1.0), keras.layers.BatchNormalization(epsilon=1e-9)]
+    model, x = keras.Sequential(stack), magnitude * (X + 2)
+    posterior = cpe.MeanField(model, Categorical(), train=x)
+    outputs = np.array([posterior.draw(k, seed=5)(x) for k in range(3)])
+    np.testing.assert_allclose(outputs.mean(axis=1), 0, atol=1e-3)
+    np.testing.assert_allclose(outputs.std(axis=1), 1, atol=1e-3)
+
+    posterior.save(tmp_path / "p")
+    loaded = cpe.load_posterior(tmp_path / "p")
+    assert np.array_equal(loaded.draw(2, seed=5)(x), outputs[2])
+    assert np.array_equal(loaded.predict(x).mean, posterior.predict(x).mean)
+    with pytest.raises(ValueError, match="without BatchNorm statistics for draw 3 of seed 5"):
+        loaded.predict(x, seed=5)
+    with pytest.warns(UserWarning, match="share BatchNorm's moving statistics"):
+        cpe.MeanField(model, Categorical()).predict(x)

@@ -20,6 +20,7 @@ def prepared(*stack, logits=True):
     [
         lambda: [layers.Dense(3, "softmax", kernel_initializer="ones")],
         lambda: [layers.Dense(3, kernel_initializer="ones"), layers.Softmax()],
+        lambda: [layers.Dense(1, "sigmoid", kernel_initializer="ones"), layers.Flatten()],
         lambda: [layers.Dense(3, kernel_initializer="ones"), layers.Activation("sigmoid")],
         lambda: [keras.Model(x := keras.Input((2,)), layers.Dense(3, "log_softmax", kernel_initializer="ones")(x))],
     ],
@@ -55,7 +56,7 @@ class AddsLoss(layers.Layer):
     [
         (lambda: [layers.Dense(3, activity_regularizer="l2")], "only penalty"),
         (lambda: [AddsLoss(), layers.Dense(3)], "only penalty"),
-        (lambda: [layers.Dense(3, "softmax"), layers.Flatten()], "gives probabilities"),
+        (lambda: [layers.Dense(3), layers.Lambda(lambda x: keras.ops.softmax(x))], "gives probabilities"),
     ],
 )
 def test_what_cannot_be_removed_is_refused(stack, message):

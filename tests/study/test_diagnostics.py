@@ -12,7 +12,7 @@ def outcome(lam, gibbs, kl=1.0, slope=-0.1, slope_error=0.0, steps=100):
         "gibbs_train": Statistic(np.array([gibbs])),
         "cov_d_gibbs_train": Statistic(np.array([slope]), slope + slope_error / np.sqrt(999) * (-1) ** np.arange(1000)),
     }
-    return Outcome(lam, 0, 10, statistics, kl, 4, steps, 0.0, None, 0.5, np.ones(3), 0.0)
+    return Outcome(lam, 0, 10, statistics, kl, 4, steps, 0.0, None, 0.5, np.ones(3), 0.0, 1.0)
 
 
 def panel_of(*outcomes):

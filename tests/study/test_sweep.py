@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 import tfp_cpe as cpe
-from tests.problems import linear_model, run_python, sweep_reference
+from tests.problems import assert_mean, linear_model, run_python, sweep_reference
 from tfp_cpe.likelihoods import Bernoulli, Categorical, Gaussian
 from tfp_cpe.priors import Normal
 from tfp_cpe.study import sweep as sweep_module
@@ -107,7 +107,7 @@ def test_workers_take_custom_layers_from_a_script_without_a_main_guard():
         class Double(keras.layers.Layer):
             def call(self, x):
                 return 2 * x
-        model = keras.Sequential([Double(), keras.layers.Dense(1, "sigmoid")])
+        model = keras.Sequential([Double(), keras.layers.Lambda(lambda x: keras.ops.tanh(x)), keras.layers.Dense(1, "sigmoid")])
         data = np.linspace(-1, 1, 20)[:, None], np.arange(20) >= 10
         study = cpe.sweep(model, data, data, lams=[1, 2], workers=2, verbose=False)
         print(study.table["likelihood"][0], study.posterior(2).predict([[-1], [1]]).mean.round().tolist())
@@ -135,8 +135,31 @@ def test_a_missing_noise_scale_is_estimated_once_from_the_training_data():
     first, second = (exact(train, regression(50, 1, noise), prior=priors) for noise in (0.3, 9))
     (scale,) = {*first.table["noise_scale"], *second.table["noise_scale"]}
     assert scale == pytest.approx(0.3, rel=4 / np.sqrt(2 * 400))
-    assert "estimated as" in first.summary["notices"][0]
+    assert "estimated as" in first.summary["notices"][-1]
+    assert "takes the estimated noise scale as known" in repr(first)
     assert first.warnings[1] == []
+
+
+def test_a_noise_scale_that_the_data_cannot_tell_is_called_unreliable():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(200, 70))
+    y = x @ rng.normal(size=70) + rng.normal(size=200)
+    study = cpe.sweep(linear_model(70), (x[:100], y[:100]), (x[100:], y[100:]), lams=[1], method="exact")
+    assert "is unreliable" in study.warnings[0]
+
+
+def test_a_network_with_batchnorm_and_two_inputs_is_scored_as_it_was_trained():
+    inputs = [keras.Input((1,)), keras.Input((2,))]
+    hidden = keras.layers.BatchNormalization()(keras.layers.Dense(8)(keras.layers.Concatenate()(inputs)))
+    model = keras.Model(inputs, keras.layers.Dense(3, dtype="float64")(keras.layers.ReLU()(hidden)))
+    x, y = blobs(300, 0)
+    data = [x[:, :1], x[:, 1:]], y
+    study = cpe.sweep(model, data, data, lams=[1], num_draws=100, workers=1)
+    network = study.posterior(1)._model
+    in_training = [-Categorical().log_prob(y, network(data[0], training=True)).numpy() for _ in range(200)]
+    measured = -study.posterior(1).log_likelihoods(data, num_draws=100).mean(axis=1)
+    assert measured.mean() == pytest.approx(study.table["gibbs_train"][0])
+    assert_mean(measured - np.mean(in_training, axis=1).reshape(100, 2).mean(axis=1), 0)
 
 
 def test_a_collapsed_posterior_gives_no_verdict():
@@ -173,6 +196,7 @@ def test_the_likelihood_follows_from_the_targets(targets, outputs, expected):
         ({"validation": (np.zeros((9, 4)), np.zeros(9))}, "can't take the inputs of `validation`"),
         ({"train": (np.full((9, 3), np.inf), np.zeros(9))}, "inputs of `train` have inf"),
         ({"likelihood": Gaussian(1.0)}, "one output for each target"),
+        ({"model": keras.Sequential([keras.layers.Dense(1, "sigmoid")])}, "Recode the labels"),
         ({"likelihood": "categorical"}, "tfp_cpe.likelihoods"),
         ({"prior": []}, "empty list"),
         ({"model": "small-cnn"}, "Sequential or functional"),
@@ -191,6 +215,14 @@ def test_bad_input_is_refused_before_anything_is_trained_or_written(options, mes
     with pytest.raises(ValueError, match=message):
         cpe.sweep(**arguments | options, out=tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_an_index_that_an_embedding_lacks_is_found_before_training(monkeypatch):
+    monkeypatch.setattr(sweep_module, "run_job", None)
+    model = keras.Sequential([keras.layers.Embedding(20, 2), keras.layers.Flatten(), keras.layers.Dense(2)])
+    x, y = np.arange(21)[:, None], np.arange(21) % 2
+    with pytest.raises(ValueError, match="`test` hold an index"):
+        cpe.sweep(model, (x[:20], y[:20]), (x, y))
 
 
 def test_a_folder_in_use_is_never_overwritten(tmp_path):

@@ -1,6 +1,7 @@
 """Copies of Keras models, made layer by layer."""
 
 import inspect
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +9,7 @@ import keras
 import numpy as np
 
 from tfp_cpe.checks import InputError
-from tfp_cpe.core.keras_internals import all_layers, trusting_lambdas
+from tfp_cpe.core.keras_internals import all_layers, lambda_arguments, trusting_lambdas
 
 
 def is_graph(layer: Any) -> bool:
@@ -21,10 +22,10 @@ def inputs_of(model: keras.Model) -> Any:
     return model.inputs[0] if isinstance(model, keras.Sequential) and len(model.inputs) == 1 else model.input
 
 
-def last_operation(model: keras.Model) -> Any:
-    """The layer or operation that gives a built model's outputs."""
-    last = model.layers[-1] if isinstance(model, keras.Sequential) else model.operations[-1]
-    return last_operation(last) if is_graph(last) else last
+def operations(model: keras.Model) -> list[Any]:
+    """A built model's layers and bare operations, through nested models, with the one that gives the outputs last."""
+    steps = model.layers if isinstance(model, keras.Sequential) else model.operations
+    return [part for step in steps for part in (operations(step) if is_graph(step) else [step])]
 
 
 def copy_model(model: keras.Model, copy_layer: Callable[[keras.Layer], keras.Layer]) -> keras.Model:
@@ -60,8 +61,18 @@ def copy_model(model: keras.Model, copy_layer: Callable[[keras.Layer], keras.Lay
 
 def rebuild(layer: keras.Layer, config: dict[str, Any], layer_class: Any = None) -> keras.Layer:
     """A new layer from an edited config of `layer`, which may name the custom classes and functions in it."""
+    if isinstance(layer, keras.layers.Lambda):
+        parts = {role: _named(part, f"{layer.name}_{role}") for role, part in lambda_arguments(layer).items()}
+        return keras.layers.Lambda(**parts, arguments=layer.arguments, name=layer.name, dtype=layer.dtype_policy)
     with keras.saving.custom_object_scope(custom_objects(layer)), trusting_lambdas():
         return (layer_class or type(layer)).from_config(config)
+
+
+def _named(part: Any, name: str) -> Any:
+    """Give an anonymous function a name, under which Keras saves it as it does any custom object."""
+    if not inspect.isfunction(part) or part.__name__ != "<lambda>":
+        return part
+    return types.FunctionType(part.__code__, part.__globals__, name, part.__defaults__, part.__closure__)
 
 
 def edit_config(config: Any, edit: Callable[[str, Any], Any]) -> Any:

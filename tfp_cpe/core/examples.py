@@ -10,6 +10,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from tfp_cpe.checks import InputError
+from tfp_cpe.core.keras_internals import all_layers
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,11 @@ class Examples:
         return (self[start : start + batch_size] for start in range(0, len(self), batch_size))
 
 
-def as_examples(name: str, data: Any) -> Examples:
-    """Check and gather a pair `(x, y)`, or a batched `tf.data.Dataset` of such pairs."""
+def as_examples(name: str, data: Any, model: Any = None) -> Examples:
+    """Check and gather a pair `(x, y)`, or a batched `tf.data.Dataset` of such pairs.
+
+    `model` tells whether a list in `x` holds its several inputs, or examples.
+    """
     if isinstance(data, Examples):
         return data
     if isinstance(data, tf.data.Dataset):
@@ -47,17 +51,17 @@ def as_examples(name: str, data: Any) -> Examples:
             f"`{name}` must be a pair (x, y), or a batched tf.data.Dataset of such pairs, without sample "
             f"weights. Received {found}."
         )
-    inputs, y = _as_inputs(name, data[0]), _as_array(f"The targets of `{name}`", data[1])
+    inputs, y = _as_inputs(name, data[0], model), _as_array(f"The targets of `{name}`", data[1])
     if len(y) != len(inputs):
         raise InputError(f"`{name}` has {len(inputs)} inputs but {len(y)} targets. Give each input one target.")
     return Examples(inputs.x, y)
 
 
-def as_inputs(name: str, data: Any) -> Examples:
+def as_inputs(name: str, data: Any, model: Any = None) -> Examples:
     """Check and gather inputs alone. The targets of a `tf.data.Dataset` are dropped."""
     if isinstance(data, tf.data.Dataset):
         data = keras.utils.unpack_x_y_sample_weight(_gather(name, data))[0]
-    return _as_inputs(name, data)
+    return _as_inputs(name, data, model)
 
 
 def outputs_of_first(name: str, model: keras.Model, examples: Examples) -> Any:
@@ -79,7 +83,23 @@ def outputs_of_first(name: str, model: keras.Model, examples: Examples) -> Any:
     return outputs
 
 
-def _as_inputs(name: str, x: Any) -> Examples:
+def check_indices(name: str, model: keras.Model, examples: Examples) -> None:
+    """Run a model that looks up embeddings on every example: any one of them can hold a bad index."""
+    if not any(isinstance(layer, keras.layers.Embedding) for layer in all_layers(model)):
+        return
+    try:
+        with keras.StatelessScope():
+            for batch in examples.batches(1000):
+                model(keras.tree.map_structure(tf.convert_to_tensor, batch.x), training=False)
+    except tf.errors.InvalidArgumentError as error:
+        raise InputError(
+            f"The inputs of `{name}` hold an index that an Embedding layer lacks. Raise its `input_dim`."
+        ) from error
+
+
+def _as_inputs(name: str, x: Any, model: Any) -> Examples:
+    if isinstance(x, list) and len(getattr(model, "inputs", None) or ()) > 1:
+        x = tuple(x)
     what = f"The inputs of `{name}`"
     if isinstance(x, dict):
         x = {key: _as_array(what, part) for key, part in x.items()}

@@ -70,7 +70,12 @@ class Likelihood(keras.losses.Loss, ABC):
         return super().__call__(y_true, y_pred, sample_weight)
 
     def call(self, y_true: Any, y_pred: Any) -> Any:
-        return -self.log_prob(y_true, y_pred)
+        self._check_shape("y", tuple(y_true.shape[1:]), tuple(y_pred.shape[1:]))
+        # `fit` shows a loss its targets only batch by batch. XLA skips this check.
+        is_valid, expected = self._are_valid(y_true, y_pred)
+        message = f"{type(self).__name__} needs {expected}, but a batch holds other targets. Correct them."
+        with tf.control_dependencies([tf.raw_ops.Assert(condition=tf.reduce_all(is_valid), data=[message])]):
+            return -self.log_prob(y_true, y_pred)
 
     def get_config(self) -> dict[str, Any]:
         return {key: value for key, value in super().get_config().items() if key != "reduction"}
@@ -81,6 +86,10 @@ class Likelihood(keras.losses.Loss, ABC):
     def __repr__(self) -> str:
         own = {key: value for key, value in self.get_config().items() if key not in ("name", "dtype")}
         return f"{type(self).__name__}({', '.join(f'{key}={value!r}' for key, value in own.items())})"
+
+    def _are_valid(self, targets: Any, outputs: Any) -> tuple[Any, str]:
+        """Which targets of a batch are valid, and what that means."""
+        return tf.math.is_finite(targets), "finite numbers"
 
     def _align(self, targets: Any, outputs: Any) -> Any:
         """Reshape the targets, lest TFP broadcast (n,) against (n, 1)."""
@@ -138,9 +147,15 @@ class Categorical(_OnLogits):
                 "or give the model an output for each class."
             )
 
+    def _are_valid(self, targets: Any, outputs: Any) -> tuple[Any, str]:
+        if _is_one_hot(targets, outputs):
+            return _is_binary(targets) & (tf.reduce_sum(targets, axis=-1, keepdims=True) == 1), "one-hot rows"
+        is_index = (targets == tf.round(targets)) & (targets >= 0) & (targets < outputs.shape[-1])
+        return is_index, f"whole labels from 0 to {outputs.shape[-1] - 1}"
+
     def _align(self, targets: Any, outputs: Any) -> Any:
         self._check_shape("y", tuple(targets.shape[1:]), tuple(outputs.shape[1:]))
-        if targets.shape[1:].is_compatible_with(outputs.shape[1:]) and targets.shape[-1] is not None:
+        if _is_one_hot(targets, outputs):
             return tf.argmax(targets, axis=-1, output_type=tf.int32)
         return tf.reshape(tf.cast(targets, tf.int32), tf.shape(outputs)[:-1])
 
@@ -179,6 +194,9 @@ class Bernoulli(_OnLogits):
                 f"Example {bad[0, 0]} of `{name}` has the label {targets[tuple(bad[0])]}, but Bernoulli needs "
                 "0 or 1. Recode the labels, or use Categorical() for more than two classes."
             )
+
+    def _are_valid(self, targets: Any, outputs: Any) -> tuple[Any, str]:
+        return _is_binary(targets), "labels of 0 or 1"
 
 
 @_serializable
@@ -227,6 +245,14 @@ def as_likelihood(likelihood: Any) -> Likelihood:
             f"Gaussian(noise_scale=...). Received: {likelihood!r}."
         )
     return likelihood
+
+
+def _is_one_hot(targets: Any, outputs: Any) -> bool:
+    return targets.shape[1:].is_compatible_with(outputs.shape[1:]) and targets.shape[-1] is not None
+
+
+def _is_binary(targets: Any) -> Any:
+    return (targets == 0) | (targets == 1)
 
 
 def _alike(first: Shape, second: Shape) -> bool:

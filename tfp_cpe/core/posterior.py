@@ -46,7 +46,7 @@ class Posterior(ABC):
     def draw(self, index: int, seed: int = 0) -> Callable[[Any], NDArray[Any]]:
         """Draw number `index`, as a function from a batch of inputs to the network's outputs."""
         weights = self._sample(whole_number("index", index, 0), whole_number("seed", seed, 0))
-        return lambda x: self._compiled_outputs(weights, as_inputs("x", x).x).numpy()
+        return lambda x: self._compiled_outputs(weights, as_inputs("x", x, self._model).x).numpy()
 
     def log_likelihoods(
         self, *data: Any, num_draws: int = NUM_DRAWS, seed: int = 0, batch_size: int = BATCH_SIZE
@@ -61,13 +61,15 @@ class Posterior(ABC):
         """
         if not data:
             raise InputError("Pass at least one data set, as in `posterior.log_likelihoods((x, y))`.")
-        sets = [self._checked(f"data[{i}]", as_examples(f"data[{i}]", part)) for i, part in enumerate(data)]
+        sets = [
+            self._checked(f"data[{i}]", as_examples(f"data[{i}]", part, self._model)) for i, part in enumerate(data)
+        ]
         arrays = tuple(log_p for log_p, _ in self._evaluate(sets, num_draws, seed, batch_size))
         return arrays if len(arrays) > 1 else arrays[0]
 
     def predict(self, x: Any, *, num_draws: int = NUM_DRAWS, seed: int = 0, batch_size: int = BATCH_SIZE) -> Prediction:
         """The model average and its uncertainty, for an array of inputs or a batched `tf.data.Dataset`."""
-        return self._evaluate([self._checked("x", as_inputs("x", x))], num_draws, seed, batch_size)[0][1]
+        return self._evaluate([self._checked("x", as_inputs("x", x, self._model))], num_draws, seed, batch_size)[0][1]
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one file, which `tfp_cpe.load_posterior` opens."""

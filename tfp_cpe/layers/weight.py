@@ -66,11 +66,12 @@ class GaussianWeight:
         self._require_kl_weight()
         key, count = tf.unstack(self.noise_state.value)
         shape = (1, *self.mean.shape)
-        return self.kl_weight * self._kl(lambda: noise.normal(shape, key + self.stream, count, self.mean.dtype))
+        kl = self._kl(lambda: noise.normal(shape, key + self.stream, count, self.mean.dtype))
+        return ops.cast(self.kl_weight, kl.dtype) * kl
 
     def _kl(self, draw_noise: Any) -> Any:
         mean, log_scale = ops.convert_to_tensor(self.mean), ops.convert_to_tensor(self.log_scale)
-        return self.prior.kl_from_gaussian(mean, log_scale, draw_noise)
+        return ops.cast(self.prior.kl_from_gaussian(mean, log_scale, draw_noise), keras.config.floatx())
 
     def _require_kl_weight(self) -> None:
         if is_inferring_shapes():

@@ -12,7 +12,7 @@ from scipy import linalg
 
 from tfp_cpe.checks import InputError
 from tfp_cpe.core import noise
-from tfp_cpe.core.copying import inputs_of, last_operation
+from tfp_cpe.core.copying import inputs_of, operations
 from tfp_cpe.core.examples import Examples, as_inputs
 from tfp_cpe.core.likelihoods import Gaussian, Likelihood
 from tfp_cpe.core.method import Fit, Method, Target, Training
@@ -39,7 +39,7 @@ class Exact(Method):
             "a Normal prior": isinstance(prior, Normal),
             "a linear model: one trainable Dense layer with no activation, last, on flat inputs": (
                 type(last) is keras.layers.Dense
-                and last is last_operation(model)
+                and last is operations(model)[-1]
                 and last.activation is keras.activations.linear
                 and len(model.outputs[0].shape) == 2
                 and len(model.trainable_weights) == len(last.weights) == len(last.trainable_weights)
@@ -89,7 +89,7 @@ class LinearGaussian(Posterior):
 
     def predict(self, x: Any, *, num_draws: int = NUM_DRAWS, seed: int = 0, batch_size: int = BATCH_SIZE) -> Prediction:
         """The predictive mean and variance in closed form, which needs no draws."""
-        return self._predict(_features(self._model, self._checked("x", as_inputs("x", x)), batch_size))
+        return self._predict(_features(self._model, self._checked("x", as_inputs("x", x, self._model)), batch_size))
 
     def _predict(self, features: Array) -> Prediction:
         mean = features @ self._mean

@@ -17,6 +17,7 @@ from tfp_cpe.layers.weight import GaussianWeight
 
 _DROPOUTS = (keras.layers.Dropout, keras.layers.GaussianDropout, keras.layers.AlphaDropout)
 _DROPOUT_ARGUMENTS = ("dropout", "recurrent_dropout")
+_RESHAPES = (keras.layers.Flatten, keras.layers.Identity, keras.layers.Permute, keras.layers.Reshape)
 _SQUASHES = ("softmax", "log_softmax", "sigmoid", "log_sigmoid")
 
 
@@ -62,7 +63,7 @@ def prepare(model: keras.Model, train: Examples, *, logits: bool) -> tuple[keras
     Args:
         logits: Also remove a final softmax or sigmoid.
     """
-    last = copying.last_operation(model)
+    squash = final_squash(model) if logits else None
     changes: dict[str, list[str]] = {}
 
     def note(change: str, layer: keras.Layer) -> None:
@@ -76,10 +77,15 @@ def prepare(model: keras.Model, train: Examples, *, logits: bool) -> tuple[keras
             note("Dropout is turned off in", layer)
         if isinstance(layer, VariationalLayer):
             note("The sweep's prior replaces the one given to", layer)
-        is_softmax = isinstance(layer, keras.layers.Softmax)
-        if logits and layer is last and (is_softmax or config.get("activation") in _SQUASHES):
+        if (
+            isinstance(layer, keras.layers.GaussianNoise)
+            or config.get("kernel_constraint")
+            or config.get("bias_constraint")
+        ):
+            note("Beside the prior, noise or a constraint still shapes the posterior in", layer)
+        if layer is squash:
             note("The likelihood takes logits, so the final softmax or sigmoid is removed from", layer)
-            if is_softmax:
+            if isinstance(layer, keras.layers.Softmax):
                 return keras.layers.Identity(name=layer.name, dtype=layer.dtype_policy)
             config["activation"] = "linear"
         return copying.rebuild(layer, config)
@@ -87,6 +93,18 @@ def prepare(model: keras.Model, train: Examples, *, logits: bool) -> tuple[keras
     copy = _copy(model, copy_layer)
     _refuse_what_is_left(copy, train, logits)
     return copy, [f"{change} {', '.join(names)}." for change, names in changes.items()]
+
+
+def final_squash(model: keras.Model) -> keras.Layer | None:
+    """The layer that ends a built model in a softmax or sigmoid, if only reshaping follows it."""
+    for step in reversed(copying.operations(model)):
+        activation = getattr(getattr(step, "activation", None), "__name__", None)
+        if isinstance(step, keras.layers.Softmax) or activation in _SQUASHES:
+            return step
+        is_idle = isinstance(step, keras.layers.Activation) and activation == "linear"
+        if not (is_idle or isinstance(step, _RESHAPES + _DROPOUTS) or type(step).__name__ in ("Reshape", "Squeeze")):
+            break
+    return None
 
 
 def _copy(model: keras.Model, copy_layer: Callable[[keras.Layer], keras.Layer]) -> keras.Model:

@@ -84,8 +84,14 @@ def slope_warnings(panel: Panel) -> list[str]:
     ]
 
 
-def noise_warnings(panel: Panel, noise_scale: float | None) -> list[str]:
+def noise_warnings(panel: Panel, noise_scale: float | None, source: str) -> list[str]:
     """Whether the held-out errors of the most accurate fit contradict the noise scale."""
+    if source == "unreliable":
+        return [
+            f"The estimated noise scale, {noise_scale:.3g}, is unreliable: it had not settled, or the data is too "
+            "scarce to tell noise from uncertainty about the weights. It can decide the verdict by itself. Pass "
+            "`noise_scale`, or sweep over several."
+        ]
     fits = [fit for fits in panel.fits.values() for fit in fits if np.isfinite(fit.squared_error).all()]
     if noise_scale is None or not fits:
         return []

@@ -10,7 +10,7 @@ import numpy as np
 
 from tfp_cpe._lazy import random_state_kept
 from tfp_cpe.core.examples import Examples
-from tfp_cpe.core.likelihoods import Bernoulli, Categorical, Likelihood
+from tfp_cpe.core.likelihoods import Bernoulli, Categorical, Gaussian, Likelihood
 from tfp_cpe.core.method import Method, Target, Training
 from tfp_cpe.core.prediction import Prediction
 from tfp_cpe.core.tempering import penalty_weight
@@ -50,6 +50,7 @@ class Outcome:
         explained: The share of the training targets' variance that the model average explains.
         squared_error: Of the model average on the test part, for each example.
         epistemic_variance: The mean variance of the draws' predictions there. For regression only.
+        standardised_error: The mean of the squared errors over their predicted variances. For regression only.
     """
 
     lam: float
@@ -64,6 +65,7 @@ class Outcome:
     explained: float
     squared_error: Array
     epistemic_variance: float
+    standardised_error: float
 
     def free_energy(self, lam: float) -> Statistic:
         """F = Ĝ + KL/(λN) of this posterior, at its own λ or at another."""
@@ -78,10 +80,10 @@ def run_job(job: Job, report: Callable[[float], None]) -> Outcome:
         random.seed(job.seed)
         model = job.setting.blueprint.build()
         fit = job.method.fit(model, target, job.training, job.seed, lambda done: report(_SHARE_OF_FITTING * done))
-    if job.path is not None:
-        fit.posterior.save(job.path)
 
     scores = dict(zip(job.data, fit.posterior._scores(list(job.data.values()), job.num_draws, job.seed), strict=True))
+    if job.path is not None:  # After scoring, which can add to what is saved.
+        fit.posterior.save(job.path)
     train, test = scores["train"], scores["test"]
     statistics = {
         "gibbs_train": train.gibbs,
@@ -112,6 +114,9 @@ def run_job(job: Job, report: Callable[[float], None]) -> Outcome:
         explained=float(explained),
         squared_error=np.mean(errors.reshape(len(errors), -1) ** 2, axis=1),
         epistemic_variance=float(test.prediction.epistemic.mean()),
+        standardised_error=float(np.mean(errors**2 / test.prediction.total))
+        if isinstance(likelihood, Gaussian)
+        else np.nan,
     )
 
 

@@ -13,8 +13,8 @@ from tfp_cpe.study.job import Job, Outcome
 from tfp_cpe.study.plan import Setting
 
 NUM_FOLDS = 4
-_MAX_ROUNDS = 5
-_SETTLED_FACTOR = 1.15
+_MAX_ROUNDS = 6
+_SETTLED_FACTOR = 1.1
 
 
 def lacks_noise_scale(setting: Setting) -> bool:
@@ -29,8 +29,8 @@ def check_estimable(train: Examples) -> None:
         )
 
 
-def estimate_noise_scale(job: Job, run: Callable[[list[Job]], list[Outcome]]) -> tuple[float, str]:
-    """The noise scale at which the fits' out-of-fold errors are as large as they predict, and a notice.
+def estimate_noise_scale(job: Job, run: Callable[[list[Job]], list[Outcome]]) -> Setting:
+    """The job's setting, with the noise scale at which out-of-fold errors are as large as the fits predict.
 
     A fit needs a noise scale itself, and underfits with one that is too large. So each round refits the folds
     with the last round's estimate, until that settles.
@@ -45,23 +45,16 @@ def estimate_noise_scale(job: Job, run: Callable[[list[Job]], list[Outcome]]) ->
     for _ in range(_MAX_ROUNDS):
         setting = replace(job.setting, likelihood=Gaussian(scale))
         outcomes = run([replace(job, setting=setting, data=split) for split in splits])
-        squared_error = np.concatenate([outcome.squared_error for outcome in outcomes]).mean()
-        epistemic = np.mean([outcome.epistemic_variance for outcome in outcomes])
-        if not 0 < squared_error < math.inf:
+        misfit = math.sqrt(np.mean([outcome.standardised_error for outcome in outcomes]))
+        if not 0 < misfit < math.inf:
             raise InputError(
                 "The noise can't be estimated, as a fit diverged or left no error. Standardise the data, or pass "
                 "`Gaussian(noise_scale=...)`."
             )
-        # Part of the error is uncertainty about the weights. An approximate posterior can overstate that part.
-        previous, scale = scale, math.sqrt(max(squared_error - epistemic, squared_error / 2))
-        if settled := max(scale / previous, previous / scale) < _SETTLED_FACTOR:
+        # Where most of the error is uncertainty about the weights, it says little about the noise.
+        is_identified = np.mean([outcome.epistemic_variance for outcome in outcomes]) < scale**2
+        scale *= misfit
+        if settled := max(misfit, 1 / misfit) < _SETTLED_FACTOR:
             break
-    is_sound = settled and not any(outcome.trouble for outcome in outcomes)
-    notice = (
-        f"{job.setting.model}: The noise scale is estimated as {scale:.3g} from {NUM_FOLDS}-fold residuals on the "
-        "training data, and is the same at every λ."
-    )
-    return (
-        scale,
-        notice if is_sound else f"{notice} That estimate had not settled: pass `noise_scale` if you know it.",
-    )
+    is_sound = settled and is_identified and not any(outcome.trouble for outcome in outcomes)
+    return replace(job.setting, likelihood=Gaussian(scale), noise_source="estimated" if is_sound else "unreliable")

@@ -10,21 +10,26 @@ import keras
 import numpy as np
 
 from tfp_cpe.checks import InputError, positive_number, whole_number
-from tfp_cpe.core.examples import Examples, outputs_of_first
+from tfp_cpe.core.examples import Examples, check_indices, outputs_of_first
 from tfp_cpe.core.likelihoods import Bernoulli, Categorical, Gaussian, Likelihood, as_likelihood
 from tfp_cpe.core.method import Method, Training
 from tfp_cpe.core.priors import Prior, as_prior
-from tfp_cpe.study.blueprint import Blueprint, built_copy, prepare
+from tfp_cpe.study.blueprint import Blueprint, built_copy, final_squash, prepare
 
 
 @dataclass(frozen=True)
 class Setting:
-    """One combination of model, prior and likelihood: a panel of the figure."""
+    """One combination of model, prior and likelihood: a panel of the figure.
+
+    Attributes:
+        noise_source: For a Gaussian's noise scale: `given`, `estimated`, or `unreliable` for a doubtful estimate.
+    """
 
     model: str
     blueprint: Blueprint
     prior: Prior
     likelihood: Likelihood
+    noise_source: str = "given"
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -52,6 +57,13 @@ def plan_settings(
             infer_likelihood(data["train"].y, output_shape) if likelihood is None else as_likelihood(likelihood)
             for likelihood in _as_list("likelihood", likelihoods)
         ]
+        if likelihoods is None:
+            if isinstance(chosen[0], Gaussian) and final_squash(model) is not None:
+                raise InputError(
+                    f"{name} ends in a softmax or sigmoid, but the targets are not 0s and 1s. Recode the labels, or "
+                    "pass `likelihood=Gaussian()` for regression."
+                )
+            notices.append(f"{name}: The likelihood is {type(chosen[0]).__name__}, judging by the targets.")
         prepared = {}
         for logits in {likelihood.takes_logits for likelihood in chosen}:
             copy, changes = prepare(model, data["train"], logits=logits)
@@ -61,6 +73,7 @@ def plan_settings(
             for part, examples in data.items():
                 likelihood.check_outputs(outputs_of_first(part, copy, examples))
                 likelihood.check_targets(part, examples.y, output_shape)
+                check_indices(part, copy, examples)
             notices += [f"{name}: {notice}" for notice in changes + method.check(copy, prior, likelihood)]
             settings.append(Setting(name, blueprint, prior, likelihood))
     return settings, list(dict.fromkeys(notices))

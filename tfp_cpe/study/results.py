@@ -43,6 +43,8 @@ def summary_entry(setting: Setting, panel: Panel, closed_form: bool) -> dict[str
     explanation = str(judged)
     if len(panel.by_seed()) == 1 and not closed_form and judged.reason in (None, "too noisy"):
         explanation += " With one seed, that interval leaves out training noise."
+    if setting.noise_source != "given" and judged.reason is None:
+        explanation += " It takes the estimated noise scale as known."
     slope_warnings = diagnostics.slope_warnings(panel)
     return {
         **described,
@@ -54,7 +56,7 @@ def summary_entry(setting: Setting, panel: Panel, closed_form: bool) -> dict[str
         "warnings": [
             *diagnostics.convergence_warnings(panel),
             *diagnostics.collapse_warnings(panel),
-            *diagnostics.noise_warnings(panel, described["noise_scale"]),
+            *diagnostics.noise_warnings(panel, described["noise_scale"], setting.noise_source),
             *slope_warnings,
             *diagnostics.length_warnings(panel),
             *diagnostics.edge_warnings(panel),

@@ -20,7 +20,7 @@ from tfp_cpe import __version__
 from tfp_cpe._lazy import random_state_kept
 from tfp_cpe.checks import known_name, lambda_grid, whole_number
 from tfp_cpe.core.examples import Examples, as_examples
-from tfp_cpe.core.likelihoods import Gaussian, Likelihood
+from tfp_cpe.core.likelihoods import Likelihood
 from tfp_cpe.core.method import Training
 from tfp_cpe.core.priors import Prior
 from tfp_cpe.methods.catalog import METHODS
@@ -87,7 +87,10 @@ def sweep(
     num_draws = whole_number("num_draws", num_draws, MIN_DRAWS)
     training = plan_training(epochs, batch_size, optimizer, learning_rate)
     parts = {"train": train, "test": test} | ({} if validation is None else {"validation": validation})
-    data = {name: as_examples(name, part) for name, part in parts.items()}
+    data = {
+        name: as_examples(name, part, model[0] if model and isinstance(model, list | tuple) else model)
+        for name, part in parts.items()
+    }
     with random_state_kept():
         settings, notices = plan_settings(model, prior, likelihood, inference, data)
     if any(map(noise_scale.lacks_noise_scale, settings)):
@@ -143,13 +146,17 @@ def _with_noise_scales(
     settings: list[Setting], template: Job, run: Callable[[list[Job]], list[Outcome]]
 ) -> tuple[list[Setting], list[str]]:
     """Estimate each model's missing noise scale once, under its widest prior, which underfits least."""
-    scales, notices = {}, []
+    found: dict[str, Setting] = {}
     for setting in sorted(filter(noise_scale.lacks_noise_scale, settings), key=lambda s: -s.prior.scale):
-        if setting.model not in scales:
-            scales[setting.model], notice = noise_scale.estimate_noise_scale(replace(template, setting=setting), run)
-            notices.append(notice)
+        if setting.model not in found:
+            found[setting.model] = noise_scale.estimate_noise_scale(replace(template, setting=setting), run)
+    notices = [
+        f"{model}: The noise scale is estimated as {setting.likelihood.noise_scale:.3g} from out-of-fold residuals on "
+        "the training data, and is the same at every λ."
+        for model, setting in found.items()
+    ]
     return [
-        replace(s, likelihood=Gaussian(scales[s.model])) if noise_scale.lacks_noise_scale(s) else s for s in settings
+        replace(found[s.model], prior=s.prior) if noise_scale.lacks_noise_scale(s) else s for s in settings
     ], notices
 
 

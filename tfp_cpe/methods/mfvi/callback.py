@@ -16,8 +16,8 @@ class TemperedELBO(keras.callbacks.Callback):
     """Makes the loss of a variational model the negative tempered ELBO: mean NLL + KL/(λN).
 
     It adds to each epoch's logs: `nll`, the data term averaged over the epoch; `kl`, in nats, at the epoch's end;
-    `lam`; and `val_nll` when there is validation data. Monitor `val_nll` and not `val_loss`, which includes
-    the KL. List this callback before those that read its logs.
+    `lam`; and `val_nll` when there is validation data. Monitor `val_nll`, with `mode="min"`,
+    and not `val_loss`, which includes the KL. List this callback before those that read its logs.
 
     Args:
         num_data: N, the number of training examples before any augmentation.

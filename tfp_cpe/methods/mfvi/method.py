@@ -58,7 +58,7 @@ class MFVI(Method):
             verbose=0,
         )
         return Fit(
-            posterior=MeanField(model, target.likelihood),
+            posterior=MeanField(model, target.likelihood, train=target.train.x),
             kl=float(kl_divergence(model)),
             num_weights=sum(math.prod(gaussian.mean.shape) for gaussian in gaussian_weights(model)),
             steps=schedule.steps_taken,

@@ -37,7 +37,7 @@ class ScaledAdam(keras.optimizers.Adam):
 
     def apply(self, grads: list[Any], trainable_variables: list[keras.Variable] | None = None) -> None:
         self.build(trainable_variables or [])
-        norm = tf.cast(tf.linalg.global_norm(grads), self._usual_norm.dtype)
+        norm = tf.linalg.global_norm([tf.cast(grad, self._usual_norm.dtype) for grad in grads if grad is not None])
         usual = ops.where(self._usual_norm > 0, self._usual_norm, norm)
         clipped = ops.minimum(
             norm, _CLIP_FACTOR * usual * ops.maximum(ops.divide_no_nan(LEARNING_RATE, self.learning_rate), 1)
