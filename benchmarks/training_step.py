@@ -10,6 +10,7 @@ import argparse
 import os
 import platform
 import time
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -86,6 +87,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=80, help="steps in each round")
     arguments = parser.parse_args()
     start_tensorflow()
+    warnings.filterwarnings("ignore", module="tensorflow_probability|tf_keras")
     print(f"{platform.machine()}, {os.cpu_count()} cores, TF_ENABLE_ONEDNN_OPTS={os.environ['TF_ENABLE_ONEDNN_OPTS']}")
 
     for network in (cpe.models.small_cnn, cpe.models.large_cnn):

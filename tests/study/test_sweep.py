@@ -107,7 +107,8 @@ def test_workers_take_custom_layers_from_a_script_without_a_main_guard():
         class Double(keras.layers.Layer):
             def call(self, x):
                 return 2 * x
-        model = keras.Sequential([Double(), keras.layers.Lambda(lambda x: keras.ops.tanh(x)), keras.layers.Dense(1, "sigmoid")])
+        bend = keras.layers.Lambda(lambda x: keras.ops.tanh(x))
+        model = keras.Sequential([Double(), bend, keras.layers.Dense(1, "sigmoid")])
         data = np.linspace(-1, 1, 20)[:, None], np.arange(20) >= 10
         study = cpe.sweep(model, data, data, lams=[1, 2], workers=2, verbose=False)
         print(study.table["likelihood"][0], study.posterior(2).predict([[-1], [1]]).mean.round().tolist())

@@ -9,7 +9,7 @@ import keras
 import numpy as np
 
 from tfp_cpe.checks import InputError
-from tfp_cpe.core.keras_internals import all_layers, lambda_arguments, trusting_lambdas
+from tfp_cpe.core.keras_internals import all_layers, trusting_lambdas
 
 
 def is_graph(layer: Any) -> bool:
@@ -61,18 +61,20 @@ def copy_model(model: keras.Model, copy_layer: Callable[[keras.Layer], keras.Lay
 
 def rebuild(layer: keras.Layer, config: dict[str, Any], layer_class: Any = None) -> keras.Layer:
     """A new layer from an edited config of `layer`, which may name the custom classes and functions in it."""
-    if isinstance(layer, keras.layers.Lambda):
-        parts = {role: _named(part, f"{layer.name}_{role}") for role, part in lambda_arguments(layer).items()}
-        return keras.layers.Lambda(**parts, arguments=layer.arguments, name=layer.name, dtype=layer.dtype_policy)
-    with keras.saving.custom_object_scope(custom_objects(layer)), trusting_lambdas():
+    known = custom_objects(layer)
+    if isinstance(layer, keras.layers.Lambda) and getattr(layer.function, "__name__", None) == "<lambda>":
+        # Its config holds only bytecode, which has lost the global names that it uses.
+        name = f"{layer.name}_function"
+        known[name], config = _renamed(layer.function, name), {**config, "function": name}
+    with keras.saving.custom_object_scope(known), trusting_lambdas():
         return (layer_class or type(layer)).from_config(config)
 
 
-def _named(part: Any, name: str) -> Any:
-    """Give an anonymous function a name, under which Keras saves it as it does any custom object."""
-    if not inspect.isfunction(part) or part.__name__ != "<lambda>":
-        return part
-    return types.FunctionType(part.__code__, part.__globals__, name, part.__defaults__, part.__closure__)
+def _renamed(function: Any, name: str) -> Any:
+    """A function with a name, under which Keras saves it as it does any custom object."""
+    return types.FunctionType(
+        function.__code__, function.__globals__, name, function.__defaults__, function.__closure__
+    )
 
 
 def edit_config(config: Any, edit: Callable[[str, Any], Any]) -> Any:

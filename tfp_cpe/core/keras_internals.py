@@ -27,11 +27,6 @@ def is_inferring_shapes() -> bool:
     return in_symbolic_scope()
 
 
-def lambda_arguments(layer: keras.layers.Lambda) -> dict[str, Any]:
-    """What a Lambda layer was made with. Its config holds only bytecode, which has lost its global names."""
-    return {"function": layer._function, "output_shape": layer._output_shape, "mask": layer._mask}
-
-
 def trusting_lambdas() -> Any:
     """A context in which Lambda layers can be rebuilt. Only for a model that is in memory, never for a file."""
     return SafeModeScope(False)

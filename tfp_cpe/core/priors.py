@@ -64,8 +64,10 @@ class Normal(Prior):
         return distributions().Normal(tf.zeros((), dtype), self.scale)
 
     def kl_from_gaussian(self, mean: Any, log_scale: Any, noise: Callable[[], Any]) -> Any:
-        log_ratio = log_scale - math.log(self.scale)
-        return ops.sum(ops.square(mean) / self.scale**2 + ops.exp(2 * log_ratio) - 1 - 2 * log_ratio) / 2
+        # Summed term by term, which takes the fewest passes over the weights.
+        half_squares = tf.nn.l2_loss(mean) + tf.nn.l2_loss(ops.exp(log_scale))
+        constant = math.prod(mean.shape) * (math.log(self.scale) - 0.5)
+        return half_squares / self.scale**2 + (constant - ops.sum(log_scale))
 
 
 @_serializable
