@@ -1,8 +1,8 @@
-"""Time one training step of our layers beside plain Keras and `tfp.layers`, in one run.
+"""Time one training step of MFVI and of SGLD beside plain Keras and `tfp.layers`, in one run.
 
-    python benchmarks/training_step.py [--rounds N] [--steps N]
+    python benchmarks/training_step.py [--rounds N] [--steps N] [--methods mfvi sgld]
 
-All contenders get the same network, batches, Adam, oneDNN and threads, and train through stock `fit`. They take
+All contenders get the same network, batches, oneDNN and threads, and train through stock `fit`. They take
 turns, so that a change in the machine's load hits them alike. Each ratio is the median of the rounds' ratios.
 """
 
@@ -26,8 +26,11 @@ PRIOR_SCALE = 0.1
 Fit = Callable[[Any], object]
 
 
-def plain_keras(model: Any) -> Fit:
-    model.compile("adam", cpe.likelihoods.Categorical())
+def plain_keras(plain: Any, optimizer: Any) -> Fit:
+    import keras
+
+    model = keras.models.clone_model(plain)
+    model.compile(optimizer, cpe.likelihoods.Categorical())
     return lambda batches: model.fit(batches, shuffle=False, verbose=0)
 
 
@@ -81,32 +84,49 @@ def milliseconds_per_step(contenders: dict[str, Fit], rounds: int, steps: int) -
     return {name: np.array(values[1:]) for name, values in times.items()}  # The first round traces.
 
 
+def print_table(title: str, times: dict[str, Any], peers: list[str]) -> None:
+    print(f"\n{title:30} {'ms per step (range)':>22}", *(f"  ÷ {peer}" for peer in peers))
+    for name, own in times.items():
+        spread = f"{np.median(own):.1f} ({own.min():.1f} to {own.max():.1f})"
+        print(f"{name:30} {spread:>22}", *(f"{np.median(own / times[peer]):{len(peer) + 4}.2f}" for peer in peers))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--steps", type=int, default=80, help="steps in each round")
+    parser.add_argument("--methods", nargs="+", choices=["mfvi", "sgld"], default=["mfvi", "sgld"])
     arguments = parser.parse_args()
     start_tensorflow()
     warnings.filterwarnings("ignore", module="tensorflow_probability|tf_keras")
     print(f"{platform.machine()}, {os.cpu_count()} cores, TF_ENABLE_ONEDNN_OPTS={os.environ['TF_ENABLE_ONEDNN_OPTS']}")
 
+    import keras
+
+    def sgld(momentum: float) -> Any:
+        return cpe.SGLD(1e-3, num_data=NUM_DATA, prior=cpe.priors.Normal(PRIOR_SCALE), momentum=momentum)
+
     for network in (cpe.models.small_cnn, cpe.models.large_cnn):
         model = network((28, 28, 1), 10)
-        contenders = {
-            "plain Keras": plain_keras(model),
+        variational = {
+            "plain Adam": plain_keras(model, "adam"),
             "tfp_cpe reparameterization": ours(model, "reparameterization"),
             "tfp.layers Reparameterization": tfp_layers(model, "Reparameterization"),
             "tfp_cpe flipout": ours(model, "flipout"),
             "tfp.layers Flipout": tfp_layers(model, "Flipout"),
         }
-        times = milliseconds_per_step(contenders, arguments.rounds, arguments.steps)
-        print(f"\n{model.name:30} {'ms per step (range)':>22} {'÷ plain':>8} {'÷ tfp.layers Reparam.':>22}")
-        for name, own in times.items():
-            to_plain, to_tfp = (
-                np.median(own / times[peer]) for peer in ("plain Keras", "tfp.layers Reparameterization")
-            )
-            spread = f"{np.median(own):.1f} ({own.min():.1f} to {own.max():.1f})"
-            print(f"{name:30} {spread:>22} {to_plain:8.2f} {to_tfp:22.2f}")
+        sampling = {
+            "plain SGD": plain_keras(model, keras.optimizers.SGD(1e-3)),
+            "tfp_cpe SGLD": plain_keras(model, sgld(momentum=0.0)),
+            "tfp_cpe SGLD with momentum": plain_keras(model, sgld(momentum=0.9)),
+        }
+        groups = {
+            "mfvi": (variational, ["plain Adam", "tfp.layers Reparameterization"]),
+            "sgld": (sampling, ["plain SGD"]),
+        }
+        for method in arguments.methods:
+            contenders, peers = groups[method]
+            print_table(model.name, milliseconds_per_step(contenders, arguments.rounds, arguments.steps), peers)
 
 
 if __name__ == "__main__":

@@ -9,24 +9,30 @@ from typing import TYPE_CHECKING, Any
 from tfp_cpe import _lazy
 
 if TYPE_CHECKING:
-    from tfp_cpe import data, layers, likelihoods, metrics, models, priors
+    from tfp_cpe import data, layers, likelihoods, metrics, models, priors, schedules
     from tfp_cpe.core.posterior import Posterior
     from tfp_cpe.layers.conversion import to_variational
     from tfp_cpe.layers.weight import kl_divergence
     from tfp_cpe.methods.catalog import load_posterior
+    from tfp_cpe.methods.hmc import hmc
     from tfp_cpe.methods.mfvi.callback import TemperedELBO
     from tfp_cpe.methods.mfvi.posterior import MeanField
+    from tfp_cpe.methods.sgld.collector import CollectDraws
+    from tfp_cpe.methods.sgld.optimizer import SGLD
     from tfp_cpe.study.study import Study
     from tfp_cpe.study.sweep import sweep
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "SGLD",
+    "CollectDraws",
     "MeanField",
     "Posterior",
     "Study",
     "TemperedELBO",
     "data",
+    "hmc",
     "kl_divergence",
     "layers",
     "likelihoods",
@@ -34,15 +40,19 @@ __all__ = [
     "metrics",
     "models",
     "priors",
+    "schedules",
     "sweep",
     "to_variational",
 ]
 
 _HOMES = {
+    "CollectDraws": "methods.sgld.collector",
     "MeanField": "methods.mfvi.posterior",
     "Posterior": "core.posterior",
+    "SGLD": "methods.sgld.optimizer",
     "Study": "study.study",
     "TemperedELBO": "methods.mfvi.callback",
+    "hmc": "methods.hmc",
     "kl_divergence": "layers.weight",
     "load_posterior": "methods.catalog",
     "sweep": "study.sweep",

@@ -15,6 +15,8 @@ SERIALIZABLE = {
     "tfp_cpe.layers": ["VariationalDense", "VariationalConv1D", "VariationalConv2D", "VariationalConv3D"],
     "tfp_cpe.likelihoods": ["Bernoulli", "Categorical", "Gaussian"],
     "tfp_cpe.priors": ["Laplace", "Normal", "ScaleMixture", "StudentT"],
+    "tfp_cpe.schedules": ["Cyclical", "Polynomial"],
+    "tfp_cpe.methods.sgld.optimizer": ["SGLD"],
 }
 
 

@@ -18,6 +18,13 @@ def positive_number(name: str, value: Any) -> float:
     return float(value)
 
 
+def fraction(name: str, value: Any) -> float:
+    """Return `value` as a float, if it is at least 0 and below 1."""
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) < 1:
+        raise InputError(f"`{name}` must be at least 0 and below 1. Received: {value!r}.")
+    return float(value)
+
+
 def whole_number(name: str, value: Any, minimum: int = 1) -> int:
     """Return `value` as an int, if it is an integer of at least `minimum`."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:

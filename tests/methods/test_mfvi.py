@@ -4,6 +4,9 @@ import pytest
 
 import tfp_cpe as cpe
 from tests.problems import DATA_B, LINEAR_REFERENCE, linear_model, sweep_reference
+from tfp_cpe.core.examples import as_examples
+from tfp_cpe.core.method import Run, Target, Training
+from tfp_cpe.methods.mfvi.method import MFVI
 from tfp_cpe.methods.mfvi.settling import has_settled
 
 LOSSES = ["gibbs_train", "gibbs_test", "bayes_test"]
@@ -43,7 +46,7 @@ def test_a_regularized_model_gets_problem_bs_posterior_and_a_notice():
         ({"epochs": 2}, "F had not settled"),
         ({"epochs": 100}, "F had not settled"),
         ({"epochs": 1600, "optimizer": "adam", "learning_rate": 1e-6}, "F had not settled"),
-        ({"epochs": 1600, "optimizer": "sgd", "learning_rate": 1e3}, "training diverged"),
+        ({"epochs": 1600, "optimizer": "sgd", "learning_rate": 1e3}, "Training diverged"),
     ],
 )
 def test_a_fit_that_has_not_converged_gives_no_verdict(options, trouble):
@@ -66,12 +69,18 @@ def test_an_optimizer_with_its_own_schedule_is_followed():
 def test_settling_tells_a_plateau_from_a_slow_descent(time_constant, expected):
     penalty = 0.5 + 5 * np.exp(-np.arange(24) / time_constant)
     free_energy = penalty + np.random.default_rng(0).normal(0.5, 0.02, size=24)
-    assert has_settled(free_energy, penalty) == expected
+    assert has_settled(free_energy, penalty, lam=1) == expected
+
+
+def test_a_refit_is_as_long_as_the_fit_that_it_must_match():
+    target = Target(as_examples("train", DATA_B), cpe.priors.Normal(), cpe.likelihoods.Gaussian(1.0), lam=1.0)
+    fit = MFVI().fit(linear_model(1), target, Training(min_steps=3600), Run(0, 3, lambda share: None, None))
+    assert (fit.steps, fit.trouble) == (3600, None)
 
 
 def test_a_falling_data_term_is_not_settled():
     penalty = 0.5 + 5 * np.exp(-np.arange(24))
-    assert not has_settled(penalty + np.linspace(2, 1, 24), penalty)
+    assert not has_settled(penalty + np.linspace(2, 1, 24), penalty, lam=1)
 
 
 @pytest.mark.slow

@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
 
+from tfp_cpe.core.method import Training
 from tfp_cpe.metrics.estimate import Statistic
 from tfp_cpe.study import diagnostics
-from tfp_cpe.study.job import Outcome
+from tfp_cpe.study.job import Job, Outcome
 from tfp_cpe.study.panel import Panel
+from tfp_cpe.study.second_round import refit_beaten
 
 
 def outcome(lam, gibbs, kl=1.0, slope=-0.1, slope_error=0.0, steps=100):
@@ -12,7 +14,7 @@ def outcome(lam, gibbs, kl=1.0, slope=-0.1, slope_error=0.0, steps=100):
         "gibbs_train": Statistic(np.array([gibbs])),
         "cov_d_gibbs_train": Statistic(np.array([slope]), slope + slope_error / np.sqrt(999) * (-1) ** np.arange(1000)),
     }
-    return Outcome(lam, 0, 10, statistics, kl, 4, steps, 0.0, None, 0.5, np.ones(3), 0.0, 1.0)
+    return Outcome(lam, 0, 10, statistics, kl, steps=steps, has_posterior=True)
 
 
 def panel_of(*outcomes):
@@ -22,7 +24,9 @@ def panel_of(*outcomes):
 def test_a_fit_that_another_beats_at_its_own_lambda_has_not_converged():
     panel = diagnostics.with_cross_checks(panel_of(outcome(1, 1.0, kl=2), outcome(2, 1.0, kl=3), outcome(4, 0.9, kl=4)))
     assert [diagnostics.is_converged(panel, lam) for lam in panel.lams] == [True, False, True]
-    assert diagnostics.convergence_warnings(panel)[0].startswith("Not converged at λ = 2: a fit made for another λ")
+    assert diagnostics.convergence_warnings(panel)[0].startswith(
+        "Not converged at λ = 2, so the curves are unreliable there. A fit"
+    )
 
 
 @pytest.mark.parametrize(
@@ -37,3 +41,12 @@ def test_slopes_disagree_beyond_a_factor_of_two_and_their_errors(slope, error, f
 def test_unequal_training_around_one_is_noted(steps, flagged):
     panel = panel_of(*(outcome(lam, 1.0, steps=count) for lam, count in zip((0.5, 1, 2, 4), steps, strict=True)))
     assert bool(diagnostics.length_warnings(panel)) == flagged
+
+
+def test_only_a_fit_that_a_longer_one_beats_is_redone():
+    fits = [outcome(1, 1.0, kl=2), outcome(2, 1.0, kl=3), outcome(4, 0.9, kl=4, steps=150)]
+    jobs = [Job(None, "setting", fit.lam, 0, {}, Training(), 3) for fit in fits]
+    result = refit_beaten(
+        jobs, fits, lambda jobs: [outcome(job.lam, 0.9, steps=job.training.min_steps) for job in jobs]
+    )
+    assert [fit.steps for fit in result] == [100, 150, 150]

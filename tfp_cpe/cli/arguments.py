@@ -8,7 +8,7 @@ from tfp_cpe import __version__
 from tfp_cpe.checks import InputError, known_name, positive_number, whole_number
 
 MODELS = ("small-cnn", "large-cnn", "mlp", "linear")
-METHODS = ("mfvi", "exact")
+METHODS = ("mfvi", "exact", "sgld", "cyclical-sgld", "hmc")
 LAMBDAS = [0.5, 1.0, 2.0, 4.0, 8.0, 16.0]
 
 
@@ -49,13 +49,13 @@ def build_parser() -> argparse.ArgumentParser:
     noise = "the noise's sd, a panel each; implies regression (default: estimated)"
     task.add_argument("--noise-scale", metavar="S", help=noise, **numbers)
     add("--batch-size", type=_count, metavar="N", help="examples in a training step (default: 100)")
-    add("--optimizer", metavar="NAME", help="a Keras optimizer, such as adam (default: the method's own)")
-    add("--learning-rate", type=_positive, metavar="R", help="held for half of a fit, then falls to 0")
+    add("--optimizer", metavar="NAME", help="for mfvi: a Keras optimizer, such as adam (default: its own)")
+    add("--learning-rate", type=_positive, metavar="R", help="the peak rate (default: the method chooses)")
 
     for command in (demo, sweep):
         add = command.add_argument
         add("--seeds", type=_count, default=1, metavar="N", help="fits at each lambda (default: 1)")
-        add("--epochs", type=_count, metavar="N", help="a fixed length of training (default: until it settles)")
+        add("--epochs", type=_count, metavar="N", help="a fixed length of training (default: the method chooses)")
         add("--draws", type=_count, default=32, metavar="N", help="draws from each posterior (default: 32)")
         add("--workers", type=_count, metavar="N", help="processes that fit at once (default: one for each core)")
         add("--out", metavar="DIR", help=f"a new folder for the results (default: runs/{command.prog.split()[-1]})")

@@ -1,10 +1,11 @@
 """The file of a saved posterior: a zip of a JSON header, a `.keras` model and NumPy arrays. No pickles."""
 
-import io
+import functools
 import json
 import os
 import tempfile
 import zipfile
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,9 @@ from tfp_cpe import __version__
 from tfp_cpe.checks import InputError
 
 FORMAT_VERSION = 1
+
+# Each array is fetched when it is needed, so that a chain's draws are never all in memory.
+Arrays = Mapping[str, Callable[[], NDArray[Any]]]
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,7 @@ class Archive:
     kind: str
     model: bytes
     likelihood: dict[str, Any]
-    arrays: dict[str, NDArray[Any]]
+    arrays: Arrays
 
     def write(self, path: Path) -> None:
         """Write the file whole or not at all, so that a failure leaves an older one as it was."""
@@ -49,9 +53,9 @@ class Archive:
             with zipfile.ZipFile(partial, "w") as file:
                 file.writestr("posterior.json", json.dumps(header, indent=2))
                 file.writestr("model.keras", self.model)
-                for name, array in self.arrays.items():
+                for name, fetch in self.arrays.items():
                     with file.open(f"arrays/{name}.npy", "w", force_zip64=True) as member:
-                        np.save(member, array, allow_pickle=False)
+                        np.save(member, fetch(), allow_pickle=False)
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
@@ -64,15 +68,12 @@ class Archive:
                 "with `tfp_cpe.Study(folder).posterior(lam=...)`."
             )
         try:
-            with zipfile.ZipFile(path) as file:
-                header = json.loads(file.read("posterior.json"))
-                if header["format_version"] <= FORMAT_VERSION:
-                    arrays = {
-                        Path(name).stem: np.load(io.BytesIO(file.read(name)), allow_pickle=False)
-                        for name in file.namelist()
-                        if name.startswith("arrays/")
-                    }
-                    return cls(header["kind"], file.read("model.keras"), header["likelihood"], arrays)
+            file = zipfile.ZipFile(path)  # It stays open for as long as an array may be fetched.
+            header = json.loads(file.read("posterior.json"))
+            if header["format_version"] <= FORMAT_VERSION:
+                names = [name for name in file.namelist() if name.startswith("arrays/")]
+                arrays = {Path(name).stem: functools.partial(_read_array, file, name) for name in names}
+                return cls(header["kind"], file.read("model.keras"), header["likelihood"], arrays)
         except (zipfile.BadZipFile, KeyError, TypeError, ValueError) as error:
             raise InputError(
                 f"{str(path)!r} is not a saved posterior, or is damaged ({error}). Pass a file that "
@@ -82,6 +83,14 @@ class Archive:
             f"{str(path)!r} has format version {header['format_version']}, and this tfp_cpe reads up to "
             f"{FORMAT_VERSION}. Upgrade tfp_cpe."
         )
+
+
+def _read_array(file: zipfile.ZipFile, name: str) -> NDArray[Any]:
+    try:
+        with file.open(name) as member:
+            return np.lib.format.read_array(member, allow_pickle=False)
+    except (zipfile.BadZipFile, ValueError, EOFError) as error:
+        raise InputError(f"{file.filename!r} is damaged: {name} can't be read ({error}). Save it again.") from None
 
 
 def model_to_bytes(model: keras.Model) -> bytes:

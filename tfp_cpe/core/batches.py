@@ -1,11 +1,41 @@
-"""The stream of training batches for one seed."""
+"""Training by stock `fit` on an endless stream of batches, in blocks of steps."""
 
 from typing import Any
 
+import keras
 import tensorflow as tf
 
 from tfp_cpe.core import noise
+from tfp_cpe.core.copying import inputs_of
 from tfp_cpe.core.examples import Examples
+from tfp_cpe.core.method import Target
+
+BATCH_SIZE = 100
+BLOCK_STEPS = 50
+
+
+def block_length(steps: int, longest: int = BLOCK_STEPS) -> int:
+    """The longest block that divides `steps`."""
+    return max(length for length in range(1, max(longest, 1) + 1) if steps % length == 0)
+
+
+def fit_in_blocks(
+    model: keras.Model,
+    optimizer: keras.optimizers.Optimizer,
+    target: Target,
+    callbacks: list[keras.callbacks.Callback],
+    *,
+    batch_size: int,
+    block_steps: int,
+    num_blocks: int,
+    seed: int,
+) -> None:
+    """Train with one compiled call, and one Keras epoch, for each block, however large or small the data is."""
+    # A second handle on the same layers keeps the optimizer's state out of the saved posterior.
+    trainer = keras.Model(inputs_of(model), model.outputs[0])
+    trainer.compile(optimizer, target.likelihood, steps_per_execution=block_steps)
+    batches = endless_batches(target.train, batch_size, seed)
+    trainer.fit(batches, epochs=num_blocks, steps_per_epoch=block_steps, callbacks=callbacks, shuffle=False, verbose=0)
 
 
 def endless_batches(examples: Examples, batch_size: int, seed: int) -> tf.data.Dataset:

@@ -1,8 +1,10 @@
 """What a sweep needs from an inference method."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar
 
 import keras
@@ -20,12 +22,14 @@ class Training:
     Attributes:
         optimizer: The class and config of a Keras optimizer, so that each fit builds its own.
         learning_rate: A number, or a Keras schedule.
+        min_steps: For a method that chooses its own length: that of another fit, which this one must match.
     """
 
     epochs: int | None = None
     batch_size: int | None = None
     optimizer: tuple[Any, dict[str, Any]] | None = None
     learning_rate: Any = None
+    min_steps: int = 0
 
     def build_optimizer(self) -> keras.optimizers.Optimizer | None:
         """A new optimizer like the user's, if they chose one."""
@@ -46,21 +50,40 @@ class Target:
 
 
 @dataclass(frozen=True)
+class Run:
+    """What a sweep tells a method about one fit.
+
+    Attributes:
+        seed: Fixes batch order and noise. Fits at different λ share it, so that their differences are paired.
+        num_draws: How many draws the posterior must offer.
+        report: Takes the share of the work that is done.
+        scratch: A folder that lasts until the posterior has been measured and saved.
+    """
+
+    seed: int
+    num_draws: int
+    report: Callable[[float], None]
+    scratch: Path
+
+
+@dataclass(frozen=True)
 class Fit:
     """A method's result.
 
     Attributes:
-        kl: KL(posterior ‖ prior) in nats.
-        num_weights: How many weights the posterior is over.
+        posterior: None if the fit diverged.
+        kl: KL(posterior ‖ prior) in nats, over `num_weights` weights, if the method knows it.
         steps: How many training steps it took.
-        trouble: Why the fit has not converged, as a clause. None if it has.
+        trouble: Why the fit has not converged, and what to try. None if it has.
+        figures: The method's own columns of the results table.
     """
 
-    posterior: Posterior
-    kl: float
-    num_weights: int
+    posterior: Posterior | None
+    kl: float = math.nan
+    num_weights: int = 0
     steps: int = 0
     trouble: str | None = None
+    figures: dict[str, float] = field(default_factory=dict)
 
 
 class Method(ABC):
@@ -73,16 +96,9 @@ class Method(ABC):
     closed_form: ClassVar[bool] = False
 
     @abstractmethod
-    def check(self, model: keras.Model, prior: Prior, likelihood: Likelihood) -> list[str]:
+    def check(self, model: keras.Model, prior: Prior, likelihood: Likelihood, training: Training) -> list[str]:
         """Refuse what the method can't do, and return notices of what it will leave out."""
 
     @abstractmethod
-    def fit(
-        self, model: keras.Model, target: Target, training: Training, seed: int, report: Callable[[float], None]
-    ) -> Fit:
-        """Fit a model whose weights are fresh, and which is the method's to change.
-
-        Args:
-            seed: Fixes batch order and noise. Fits at different λ share it, so that their differences are paired.
-            report: Takes the share of the work that is done.
-        """
+    def fit(self, model: keras.Model, target: Target, training: Training, run: Run) -> Fit:
+        """Fit a model whose weights are fresh, and which is the method's to change."""

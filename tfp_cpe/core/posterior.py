@@ -13,7 +13,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from tfp_cpe.checks import InputError, whole_number
-from tfp_cpe.core.archive import Archive, model_to_bytes
+from tfp_cpe.core.archive import Archive, Arrays, model_to_bytes
 from tfp_cpe.core.examples import Examples, as_examples, as_inputs, outputs_of_first
 from tfp_cpe.core.keras_internals import all_layers
 from tfp_cpe.core.likelihoods import Likelihood, as_likelihood
@@ -49,12 +49,13 @@ class Posterior(ABC):
         return lambda x: self._compiled_outputs(weights, as_inputs("x", x, self._model).x).numpy()
 
     def log_likelihoods(
-        self, *data: Any, num_draws: int = NUM_DRAWS, seed: int = 0, batch_size: int = BATCH_SIZE
+        self, *data: Any, num_draws: int | None = None, seed: int = 0, batch_size: int = BATCH_SIZE
     ) -> Any:
         """ln p(yᵢ|xᵢ,θₖ) on each data set, under the same draws.
 
         Args:
             data: Each a pair `(x, y)`, or a batched `tf.data.Dataset` of such pairs.
+            num_draws: 32 by default, or all that a chain has.
 
         Returns:
             A float64 array [draws, examples] for one data set, and a tuple of them for several.
@@ -67,7 +68,9 @@ class Posterior(ABC):
         arrays = tuple(log_p for log_p, _ in self._evaluate(sets, num_draws, seed, batch_size))
         return arrays if len(arrays) > 1 else arrays[0]
 
-    def predict(self, x: Any, *, num_draws: int = NUM_DRAWS, seed: int = 0, batch_size: int = BATCH_SIZE) -> Prediction:
+    def predict(
+        self, x: Any, *, num_draws: int | None = None, seed: int = 0, batch_size: int = BATCH_SIZE
+    ) -> Prediction:
         """The model average and its uncertainty, for an array of inputs or a batched `tf.data.Dataset`."""
         return self._evaluate([self._checked("x", as_inputs("x", x, self._model))], num_draws, seed, batch_size)[0][1]
 
@@ -86,19 +89,23 @@ class Posterior(ABC):
     def _sample(self, index: int, seed: int) -> list[Any]:
         """Draw number `index`: a tensor for each of the model's weights."""
 
+    def _indices(self, num_draws: int | None) -> Sequence[int]:
+        """Which draws to use."""
+        return range(NUM_DRAWS if num_draws is None else whole_number("num_draws", num_draws))
+
     def _outputs(self, weights: Sequence[Any], x: Any) -> Any:
         """The network at the given weights."""
         with keras.StatelessScope(list(zip(self._variables, weights, strict=True))):
             return self._model(x, training=False)
 
-    def _arrays(self) -> dict[str, NDArray[Any]]:
+    def _arrays(self) -> Arrays:
         """What to save beside the model and the likelihood."""
         return {}
 
     @classmethod
-    def _restore(cls, model: keras.Model, likelihood: Likelihood, arrays: dict[str, NDArray[Any]]) -> Self:
+    def _restore(cls, model: keras.Model, likelihood: Likelihood, arrays: Arrays) -> Self:
         """Undo `save`."""
-        return cls(model, likelihood, **arrays)
+        return cls(model, likelihood, **{name: fetch() for name, fetch in arrays.items()})
 
     def _scores(self, sets: Sequence[Examples], num_draws: int, seed: int) -> list[Scores]:
         """What a sweep measures on each data set. The first is the training set."""
@@ -106,18 +113,18 @@ class Posterior(ABC):
         return [Scores.from_draws(results[0][0], log_p, prediction) for log_p, prediction in results]
 
     def _evaluate(
-        self, sets: Sequence[Examples], num_draws: int, seed: int, batch_size: int
+        self, sets: Sequence[Examples], num_draws: int | None, seed: int, batch_size: int
     ) -> list[tuple[Array, Prediction]]:
         """Log-likelihoods and the model average on each data set, holding one draw in memory at a time."""
-        num_draws, seed = whole_number("num_draws", num_draws), whole_number("seed", seed, 0)
+        indices, seed = self._indices(num_draws), whole_number("seed", seed, 0)
         batches = [list(examples.batches(whole_number("batch_size", batch_size))) for examples in sets]
-        log_ps = [np.empty((num_draws, 0 if examples.y is None else len(examples))) for examples in sets]
+        log_ps = [np.empty((len(indices), 0 if examples.y is None else len(examples))) for examples in sets]
         averages = [ModelAverage(self.likelihood) for _ in sets]
-        for index in range(num_draws):
+        for row, index in enumerate(indices):
             weights = self._sample(index, seed)
             for parts, log_p, average in zip(batches, log_ps, averages, strict=True):
                 terms, means = zip(*(self._compiled_step(weights, b.x, b.y) for b in parts), strict=True)
-                log_p[index] = np.concatenate(terms)
+                log_p[row] = np.concatenate(terms)
                 average.add(np.concatenate(means))
         return [(log_p, average.result()) for log_p, average in zip(log_ps, averages, strict=True)]
 

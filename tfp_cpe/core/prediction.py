@@ -59,16 +59,21 @@ class ModelAverage:
 
 @dataclass(frozen=True)
 class Scores:
-    """The losses of one posterior on one data set, their covariance slopes, and its prediction."""
+    """The losses of one posterior on one data set, their covariance slopes, and its prediction.
+
+    Attributes:
+        log_likelihoods: What they were measured from. None for a closed form.
+    """
 
     gibbs: Statistic
     bayes: Statistic
     gibbs_slope: Statistic
     bayes_slope: Statistic
     prediction: Prediction
+    log_likelihoods: Array | None = None
 
     @classmethod
     def from_draws(cls, train: Array, log_p: Array, prediction: Prediction) -> "Scores":
         """From log-likelihoods of the training set and of this data set, under the same draws."""
         slopes = gibbs_slope_statistic(train, log_p), bayes_slope_statistic(train, log_p)
-        return cls(gibbs_statistic(log_p), bayes_statistic(log_p), *slopes, prediction)
+        return cls(gibbs_statistic(log_p), bayes_statistic(log_p), *slopes, prediction, log_p)

@@ -42,6 +42,13 @@ class Prior(ABC):
         entropy = log_scale + math.log(2 * math.pi * math.e) / 2
         return -ops.sum(entropy + log_prior)
 
+    def penalty_gradient(self, weights: Any, factor: float) -> Any:
+        """The gradient of −factor · ln p(weights)."""
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(weights)
+            log_prior = self.distribution(weights.dtype.name).log_prob(weights)
+        return -factor * tape.gradient(log_prior, weights)
+
     def get_config(self) -> dict[str, Any]:
         return dict(vars(self))
 
@@ -68,6 +75,9 @@ class Normal(Prior):
         half_squares = tf.nn.l2_loss(mean) + tf.nn.l2_loss(ops.exp(log_scale))
         constant = math.prod(mean.shape) * (math.log(self.scale) - 0.5)
         return half_squares / self.scale**2 + (constant - ops.sum(log_scale))
+
+    def penalty_gradient(self, weights: Any, factor: float) -> Any:
+        return factor / self.scale**2 * weights
 
 
 @_serializable
@@ -133,6 +143,11 @@ class ScaleMixture(Prior):
 
     def get_config(self) -> dict[str, Any]:
         return asdict(self)
+
+
+def prior_centre(variable: keras.Variable) -> float:
+    """Where a sampler centres a weight's prior: on 1 for the gain of a normalisation layer, and otherwise on 0."""
+    return 1.0 if variable.name == "gamma" else 0.0
 
 
 def as_prior(prior: Any) -> Prior:

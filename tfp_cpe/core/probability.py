@@ -8,8 +8,17 @@ import tensorflow as tf
 from tfp_cpe._lazy import import_quietly
 
 
-@functools.cache
 def distributions() -> ModuleType:
     """The module `tfp.distributions`."""
+    return _import("distributions")
+
+
+def mcmc() -> ModuleType:
+    """The module `tfp.mcmc`."""
+    return _import("mcmc")
+
+
+@functools.cache
+def _import(name: str) -> ModuleType:
     with tf.init_scope():  # The first need often arises while a training step is being traced.
-        return import_quietly("tensorflow_probability.python.distributions")
+        return import_quietly(f"tensorflow_probability.python.{name}")

@@ -1,6 +1,7 @@
 """One tensor of weights under a factorised Gaussian, and its KL from the prior."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -94,6 +95,12 @@ def gaussian_weights(model: keras.Layer) -> list[GaussianWeight]:
             "or convert a plain model with `tfp_cpe.to_variational`."
         )
     return found
+
+
+def refuse_variational(variables: Iterable[keras.Variable]) -> None:
+    """For methods that sample the weights of a plain model."""
+    if any(isinstance(getattr(variable, "regularizer", None), GaussianWeight) for variable in variables):
+        raise InputError("A sampler needs a plain model, but this one has variational layers. Use Keras's own layers.")
 
 
 def kl_divergence(model: keras.Layer) -> Any:

@@ -11,13 +11,22 @@ from tfp_cpe.checks import known_name
 from tfp_cpe.core.archive import Archive, model_from_bytes
 from tfp_cpe.core.method import Method
 from tfp_cpe.core.posterior import Posterior
+from tfp_cpe.core.samples import Samples
 from tfp_cpe.methods.exact import Exact, LinearGaussian
+from tfp_cpe.methods.hmc import HMC
 from tfp_cpe.methods.mfvi.method import MFVI
 from tfp_cpe.methods.mfvi.posterior import MeanField
+from tfp_cpe.methods.sgld.method import Langevin
 
-METHODS: dict[str, Method] = {"mfvi": MFVI(), "exact": Exact()}
+METHODS: dict[str, Method] = {
+    "mfvi": MFVI(),
+    "exact": Exact(),
+    "sgld": Langevin(cyclical=False),
+    "cyclical-sgld": Langevin(cyclical=True),
+    "hmc": HMC(),
+}
 
-_POSTERIORS: dict[str, type[Posterior]] = {cls.kind: cls for cls in (MeanField, LinearGaussian)}
+_POSTERIORS: dict[str, type[Posterior]] = {cls.kind: cls for cls in (MeanField, LinearGaussian, Samples)}
 
 
 def load_posterior(path: str | PathLike[str], *, custom_objects: dict[str, Any] | None = None) -> Posterior:

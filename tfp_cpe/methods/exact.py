@@ -1,22 +1,22 @@
 """Bayesian linear regression in closed form: the oracle for every other method."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
-from numpy.typing import NDArray
 from scipy import linalg
 
 from tfp_cpe.checks import InputError
 from tfp_cpe.core import noise
+from tfp_cpe.core.archive import Arrays
 from tfp_cpe.core.copying import inputs_of, operations
 from tfp_cpe.core.examples import Examples, as_inputs
 from tfp_cpe.core.likelihoods import Gaussian, Likelihood
-from tfp_cpe.core.method import Fit, Method, Target, Training
-from tfp_cpe.core.posterior import BATCH_SIZE, NUM_DRAWS, Posterior
+from tfp_cpe.core.method import Fit, Method, Run, Target, Training
+from tfp_cpe.core.posterior import BATCH_SIZE, Posterior
 from tfp_cpe.core.prediction import Prediction, Scores
 from tfp_cpe.core.priors import Normal, Prior
 from tfp_cpe.core.probability import distributions
@@ -32,7 +32,7 @@ class Exact(Method):
 
     closed_form = True
 
-    def check(self, model: keras.Model, prior: Prior, likelihood: Likelihood) -> list[str]:
+    def check(self, model: keras.Model, prior: Prior, likelihood: Likelihood, training: Training) -> list[str]:
         last = model.layers[-1]
         needs = {
             "a Gaussian likelihood": isinstance(likelihood, Gaussian),
@@ -49,9 +49,7 @@ class Exact(Method):
             raise InputError(f"The method 'exact' needs {' and '.join(missing)}. Otherwise use 'mfvi'.")
         return []
 
-    def fit(
-        self, model: keras.Model, target: Target, training: Training, seed: int, report: Callable[[float], None]
-    ) -> Fit:
+    def fit(self, model: keras.Model, target: Target, training: Training, run: Run) -> Fit:
         features = _features(model, target.train)
         targets = target.train.y.reshape(len(features), -1)
         data_weight, prior_variance = target.lam / target.likelihood.variance, target.prior.scale**2
@@ -65,7 +63,7 @@ class Exact(Method):
         log_det = 2 * np.log(np.abs(np.diag(factor)) / target.prior.scale).sum()
         kl_of_spread = (np.sum(factor**2) / prior_variance - len(identity) - log_det) / 2
         kl = mean.shape[1] * kl_of_spread + np.sum(mean**2) / prior_variance / 2
-        return Fit(LinearGaussian(model, target.likelihood, mean, factor), float(kl), mean.size)
+        return Fit(LinearGaussian(model, target.likelihood, mean, factor), kl=float(kl), num_weights=mean.size)
 
 
 class LinearGaussian(Posterior):
@@ -87,7 +85,9 @@ class LinearGaussian(Posterior):
         lower = np.linalg.cholesky(self._factor @ self._factor.T)
         return distributions().MultivariateNormalTriL(self._mean.T, lower)
 
-    def predict(self, x: Any, *, num_draws: int = NUM_DRAWS, seed: int = 0, batch_size: int = BATCH_SIZE) -> Prediction:
+    def predict(
+        self, x: Any, *, num_draws: int | None = None, seed: int = 0, batch_size: int = BATCH_SIZE
+    ) -> Prediction:
         """The predictive mean and variance in closed form, which needs no draws."""
         return self._predict(_features(self._model, self._checked("x", as_inputs("x", x, self._model)), batch_size))
 
@@ -107,8 +107,8 @@ class LinearGaussian(Posterior):
             for variable, value in zip(self._variables, self._values, strict=True)
         ]
 
-    def _arrays(self) -> dict[str, NDArray[Any]]:
-        return {"mean": self._mean, "factor": self._factor}
+    def _arrays(self) -> Arrays:
+        return {"mean": lambda: self._mean, "factor": lambda: self._factor}
 
     def _scores(self, sets: Sequence[Examples], num_draws: int, seed: int) -> list[Scores]:
         features = [_features(self._model, examples) for examples in sets]

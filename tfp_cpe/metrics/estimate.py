@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
+from tfp_cpe.metrics.autocorrelation import autocorrelation_time
+
 Array = NDArray[np.float64]
 
 
@@ -88,10 +90,10 @@ def pool(seeds: Sequence[Statistic]) -> Estimate:
     if not np.isfinite(values).all():
         return Estimate(sum(values.tolist()), math.nan)
     by_example = np.mean([seed.by_example for seed in seeds], axis=0)
-    num_seeds, num_draws = len(seeds), len(seeds[0].without_draw)
+    num_seeds, worth = len(seeds), len(seeds[0].without_draw) / _correlation_time(seeds[0].without_draw)
 
     examples = (_variance_of_mean(by_example), len(by_example) - 1)
-    draws = (np.mean([_jackknife_variance(s.without_draw) for s in seeds]) / num_seeds, num_draws - 1)
+    draws = (np.mean([_jackknife_variance(s.without_draw) for s in seeds]) / num_seeds, max(worth - 1, 1))
     # A few seeds can agree by luck, but their spread can't truly be below the Monte Carlo noise.
     runs = draws if num_seeds == 1 else (max(_variance_of_mean(values), draws[0]), num_seeds - 1)
     bias = (np.mean([_jackknife_bias(seed) for seed in seeds]) ** 2, math.inf)
@@ -109,11 +111,19 @@ def _variance_of_mean(terms: Array) -> float:
 def _jackknife_variance(without_draw: Array) -> float:
     if not np.isfinite(without_draw).all():
         return math.inf
-    return (len(without_draw) - 1) * float(without_draw.var()) if len(without_draw) else 0.0
+    if not len(without_draw):
+        return 0.0
+    return (len(without_draw) - 1) * float(without_draw.var()) * _correlation_time(without_draw)
+
+
+def _correlation_time(without_draw: Array) -> float:
+    """The jackknife takes draws for independent. Correlated ones raise its variance and its bias by this factor."""
+    is_measurable = len(without_draw) > 1 and np.isfinite(without_draw).all()
+    return float(autocorrelation_time(without_draw[None])) if is_measurable else 1.0
 
 
 def _jackknife_bias(statistic: Statistic) -> float:
     without_draw = statistic.without_draw
     if not len(without_draw) or not np.isfinite(without_draw).all():
         return 0.0
-    return (len(without_draw) - 1) * (float(without_draw.mean()) - statistic.value)
+    return (len(without_draw) - 1) * (float(without_draw.mean()) - statistic.value) * _correlation_time(without_draw)

@@ -21,6 +21,16 @@ _COLUMNS = (
     ("accuracy", "accuracy", False),
     ("F", "free_energy", False),
 )
+# The same for a chain's diagnostics, with a format in place of the error.
+_CHAIN_COLUMNS = (
+    ("λ", ["lam"], ".4g"),
+    ("seed", ["seed"], "d"),
+    ("step size", ["learning_rate"], ".2g"),
+    ("ESS", ["ess", "ess_predictions"], ".0f"),
+    ("R-hat", ["rhat", "rhat_predictions", "rhat_weights"], ".2f"),
+    ("kinetic T", ["kinetic_temperature"], ".2f"),
+    ("config. T", ["configurational_temperature"], ".2f"),
+)
 
 
 class Terminal(Console):
@@ -46,6 +56,12 @@ def print_results(summary: dict[str, Any], terminal: Terminal) -> None:
         terminal.say(f"{title}, by {summary['settings']['method']}", style="bold")
         terminal.print(_table(panel["curves"], terminal))
         terminal.say("Gibbs loss on training (Ĝ) and test data (G), and Bayes loss (B), in nats.", style="dim")
+        if panel["chains"]:
+            terminal.say()
+            terminal.print(_chain_table(panel["chains"], terminal))
+            terminal.say(
+                "ESS and R-hat: of the training loss / the predictions / the weights. T should be 1.", style="dim"
+            )
         if ratios := panel["stationarity"]:
             listed = ", ".join("n/a" if pair["ratio"] is None else f"{pair['ratio']:.2f}" for pair in ratios)
             terminal.say(f"Stationarity ratios between successive λ, 1 at the optimum: {listed}.", style="dim")
@@ -59,12 +75,30 @@ def print_results(summary: dict[str, Any], terminal: Terminal) -> None:
 
 def _table(points: list[dict[str, Any]], terminal: Terminal) -> Table:
     columns = [column for column in _COLUMNS if any(point.get(column[1]) for point in points)]
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for heading in ("λ", *(heading for heading, _, _ in columns), "converged"):
-        table.add_column(terminal.fit(heading), justify="right", overflow="fold")
+    table = _empty_table(["λ", *(heading for heading, _, _ in columns), "converged"], terminal)
     for point in points:
         cells = (terminal.fit(_cell(point.get(key), with_error)) for _, key, with_error in columns)
         table.add_row(f"{point['lam']:.4g}", *cells, "yes" if point["converged"] else "no")
+    return table
+
+
+def _chain_table(chains: list[dict[str, Any]], terminal: Terminal) -> Table:
+    columns = [column for column in _CHAIN_COLUMNS if any(chain.get(column[1][0]) is not None for chain in chains)]
+    table = _empty_table([heading for heading, _, _ in columns], terminal)
+    for chain in chains:
+        table.add_row(
+            *(
+                " / ".join(format(chain[key], spec) for key in keys if chain.get(key) is not None)
+                for _, keys, spec in columns
+            )
+        )
+    return table
+
+
+def _empty_table(headings: list[str], terminal: Terminal) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for heading in headings:
+        table.add_column(terminal.fit(heading), justify="right", overflow="fold")
     return table
 
 

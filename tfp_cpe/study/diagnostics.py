@@ -1,6 +1,7 @@
 """Reasons to distrust a panel's curves, worded for the user."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -17,14 +18,18 @@ _SLOPE_FACTOR = 2
 _NOISE_FACTOR = 1.5
 
 
+def better_rivals(fit: Outcome, rivals: Iterable[Outcome]) -> list[Outcome]:
+    """The fits that have a clearly lower F than `fit` at its own λ."""
+    excesses = ((rival, combine([1, -1], [fit.free_energy(fit.lam), rival.free_energy(fit.lam)])) for rival in rivals)
+    return [rival for rival, excess in excesses if excess.value > _NEGLIGIBLE_NATS + 3 * excess.monte_carlo_error]
+
+
 def with_cross_checks(panel: Panel) -> Panel:
     """Mark as not converged each fit that another fit of its seed beats on its own objective."""
 
     def checked(fit: Outcome, seed: int) -> Outcome:
-        for rival in (fits[seed] for fits in panel.fits.values()):
-            excess = combine([1, -1], [fit.free_energy(fit.lam), rival.free_energy(fit.lam)])
-            if fit.trouble is None and excess.value > _NEGLIGIBLE_NATS + 3 * excess.monte_carlo_error:
-                return replace(fit, trouble="a fit made for another λ has a lower F there")
+        if fit.trouble is None and better_rivals(fit, (fits[seed] for fits in panel.fits.values())):
+            return replace(fit, trouble="A fit made for another λ has a lower F there. Raise `epochs`, or add seeds.")
         return fit
 
     return Panel({lam: [checked(fit, i) for i, fit in enumerate(fits)] for lam, fits in panel.fits.items()})
@@ -36,10 +41,12 @@ def is_converged(panel: Panel, lam: float) -> bool:
 
 def is_collapsed(panel: Panel, lam: float) -> bool:
     """Whether a posterior stayed near the prior, and its predictions say nothing even of the training targets."""
-    return any(
-        fit.explained < _COLLAPSED_EXPLAINED and fit.kl < _COLLAPSED_KL_PER_WEIGHT * fit.num_weights
-        for fit in panel.fits[lam]
-    )
+
+    def is_near_prior(fit: Outcome) -> bool:
+        # A sampler has no KL, but a sound chain that learns nothing can only be at the prior.
+        return fit.trouble is None if math.isnan(fit.kl) else fit.kl < _COLLAPSED_KL_PER_WEIGHT * fit.num_weights
+
+    return any(fit.explained < _COLLAPSED_EXPLAINED and is_near_prior(fit) for fit in panel.fits[lam])
 
 
 def convergence_warnings(panel: Panel) -> list[str]:
@@ -48,8 +55,7 @@ def convergence_warnings(panel: Panel) -> list[str]:
         for trouble in dict.fromkeys(fit.trouble for fit in fits if fit.trouble):
             lams_by_trouble.setdefault(trouble, []).append(lam)
     return [
-        f"Not converged at λ = {_listed(lams)}: {trouble}. The curves are unreliable there. Raise `epochs` or leave "
-        "it unset, standardise the data, or try another learning rate."
+        f"Not converged at λ = {_listed(lams)}, so the curves are unreliable there. {trouble}"
         for trouble, lams in lams_by_trouble.items()
     ]
 
@@ -68,6 +74,8 @@ def slope_warnings(panel: Panel) -> list[str]:
     one = find_one(panel.lams)
     if one is None or not (refits := refit_statistics(panel.lams, panel.curve("gibbs_train"), one)):
         return []
+    if not all(fit.has_posterior for fit in panel.fits[one]):
+        return []
     # Both are slopes of one training set, so the sampling of examples can't explain a gap.
     refit, covariance = (
         pool([Statistic(np.array([s.value]), s.without_draw) for s in statistics])
@@ -79,8 +87,8 @@ def slope_warnings(panel: Panel) -> list[str]:
         return []
     return [
         f"Note: the two slopes of Ĝ at λ = 1 disagree: {refit.value:.3g} from refits, and {covariance.value:.3g} "
-        "from the covariance formula, which holds only for an exact posterior. That is normal for MFVI on a "
-        "network. The curves and the verdict use the refit slopes."
+        "from the covariance formula, which holds only for an exact posterior. That is normal for MFVI or SGLD on "
+        "a network. The curves and the verdict use the refit slopes."
     ]
 
 
@@ -116,7 +124,7 @@ def length_warnings(panel: Panel) -> list[str]:
     """Whether the fits behind the verdict stopped at different checks, which loosens their pairing."""
     stencil = verdict_stencil(panel.lams)
     by_seed = zip(*(panel.fits[lam] for lam in stencil), strict=True)
-    if not any(len({fit.steps for fit in fits}) > 1 for fits in by_seed):
+    if not any(len({fit.steps for fit in fits if fit.has_posterior}) > 1 for fits in by_seed):
         return []
     return [
         "Note: the fits around λ = 1 needed different numbers of steps to settle, and longer training lowers Ĝ a "

@@ -1,9 +1,11 @@
 """One fit of a sweep, from fresh weights to its measurements."""
 
+import math
 import random
+import tempfile
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,14 +13,26 @@ import numpy as np
 from tfp_cpe._lazy import random_state_kept
 from tfp_cpe.core.examples import Examples
 from tfp_cpe.core.likelihoods import Bernoulli, Categorical, Gaussian, Likelihood
-from tfp_cpe.core.method import Method, Target, Training
+from tfp_cpe.core.method import Method, Run, Target, Training
+from tfp_cpe.core.mixing import Mixing, Temperatures
+from tfp_cpe.core.posterior import Posterior
 from tfp_cpe.core.prediction import Prediction
+from tfp_cpe.core.samples import Samples
 from tfp_cpe.core.tempering import penalty_weight
 from tfp_cpe.metrics.calibration import accuracy_statistic, ece_statistic
 from tfp_cpe.metrics.estimate import Array, Statistic
 from tfp_cpe.study.plan import Setting
 
 _SHARE_OF_FITTING = 0.85  # Of a job's time, roughly. The rest goes to the draws.
+_MIXING_COLUMNS = (
+    "ess",
+    "rhat",
+    "ess_predictions",
+    "rhat_predictions",
+    "rhat_weights",
+    "kinetic_temperature",
+    "configurational_temperature",
+)
 
 
 @dataclass(frozen=True)
@@ -42,11 +56,13 @@ class Job:
 
 @dataclass(frozen=True)
 class Outcome:
-    """What a job measured.
+    """What a job measured. All of it is NaN for a fit that diverged.
 
     Attributes:
         statistics: By their names in the results table.
-        trouble: Why the fit has not converged, as a clause. None if it has.
+        trouble: Why the fit has not converged, and what to try. None if it has.
+        figures: The method's own columns of the results table.
+        temperatures: Of each tensor, for an SGLD chain.
         explained: The share of the training targets' variance that the model average explains.
         squared_error: Of the model average on the test part, for each example.
         epistemic_variance: The mean variance of the draws' predictions there. For regression only.
@@ -57,15 +73,18 @@ class Outcome:
     seed: int
     num_data: int
     statistics: dict[str, Statistic]
-    kl: float
-    num_weights: int
-    steps: int
-    seconds: float
-    trouble: str | None
-    explained: float
-    squared_error: Array
-    epistemic_variance: float
-    standardised_error: float
+    kl: float = math.nan
+    num_weights: int = 0
+    steps: int = 0
+    seconds: float = 0.0
+    has_posterior: bool = False
+    trouble: str | None = None
+    figures: dict[str, float] = field(default_factory=dict)
+    temperatures: Mapping[str, Temperatures] = field(default_factory=dict)
+    explained: float = math.nan
+    squared_error: Array = field(default_factory=lambda: np.full(1, np.nan))
+    epistemic_variance: float = math.nan
+    standardised_error: float = math.nan
 
     def free_energy(self, lam: float) -> Statistic:
         """F = Ĝ + KL/(λN) of this posterior, at its own λ or at another."""
@@ -74,17 +93,40 @@ class Outcome:
 
 
 def run_job(job: Job, report: Callable[[float], None]) -> Outcome:
-    start, likelihood = time.perf_counter(), job.setting.likelihood
-    target = Target(job.data["train"], job.setting.prior, likelihood, job.lam)
-    with random_state_kept():
+    start = time.perf_counter()
+    target = Target(job.data["train"], job.setting.prior, job.setting.likelihood, job.lam)
+    with tempfile.TemporaryDirectory(prefix="tfp-cpe-") as scratch, random_state_kept():
         random.seed(job.seed)
-        model = job.setting.blueprint.build()
-        fit = job.method.fit(model, target, job.training, job.seed, lambda done: report(_SHARE_OF_FITTING * done))
+        run = Run(job.seed, job.num_draws, lambda done: report(_SHARE_OF_FITTING * done), Path(scratch))
+        fit = job.method.fit(job.setting.blueprint.build(), target, job.training, run)
+        outcome = Outcome(
+            job.lam,
+            job.seed,
+            num_data=len(target.train),
+            statistics=_unmeasured(job),
+            kl=fit.kl,
+            num_weights=fit.num_weights,
+            steps=fit.steps,
+            trouble=fit.trouble,
+            figures=fit.figures,
+        )
+        if fit.posterior is not None:
+            outcome = _measured(outcome, fit.posterior, job)
+            if job.path is not None:  # After measuring, which can add to what is saved.
+                fit.posterior.save(job.path)
+    return replace(outcome, seconds=time.perf_counter() - start)
 
-    scores = dict(zip(job.data, fit.posterior._scores(list(job.data.values()), job.num_draws, job.seed), strict=True))
-    if job.path is not None:  # After scoring, which can add to what is saved.
-        fit.posterior.save(job.path)
-    train, test = scores["train"], scores["test"]
+
+def _unmeasured(job: Job) -> dict[str, Statistic]:
+    """The three losses as NaN, in the shapes that slopes through this fit need."""
+    parts = {"gibbs_train": "train", "gibbs_test": "test", "bayes_test": "test"}
+    draws = np.full(job.num_draws, np.nan)
+    return {name: Statistic(np.full(len(job.data[part]), np.nan), draws) for name, part in parts.items()}
+
+
+def _measured(outcome: Outcome, posterior: Posterior, job: Job) -> Outcome:
+    scores = dict(zip(job.data, posterior._scores(list(job.data.values()), job.num_draws, job.seed), strict=True))
+    train, test, likelihood = scores["train"], scores["test"], job.setting.likelihood
     statistics = {
         "gibbs_train": train.gibbs,
         "gibbs_test": test.gibbs,
@@ -96,27 +138,31 @@ def run_job(job: Job, report: Callable[[float], None]) -> Outcome:
     }
     if "validation" in scores:
         statistics["bayes_validation"] = scores["validation"].bayes
+    if isinstance(posterior, Samples):
+        outcome = _with_mixing(outcome, posterior._mixing(train.log_likelihoods, test.log_likelihoods))
 
     targets = _expected_form(job.data["train"], train.prediction)
+    squares = (_expected_form(job.data["test"], test.prediction) - test.prediction.mean) ** 2
     with np.errstate(divide="ignore", invalid="ignore"):
         explained = 1 - (targets - train.prediction.mean).var(axis=0).sum() / targets.var(axis=0).sum()
-    errors = _expected_form(job.data["test"], test.prediction) - test.prediction.mean
-    return Outcome(
-        lam=job.lam,
-        seed=job.seed,
-        num_data=len(target.train),
+        standardised = np.mean(squares / test.prediction.total) if isinstance(likelihood, Gaussian) else math.nan
+    return replace(
+        outcome,
+        has_posterior=True,
         statistics=statistics,
-        kl=fit.kl,
-        num_weights=fit.num_weights,
-        steps=fit.steps,
-        seconds=time.perf_counter() - start,
-        trouble=fit.trouble,
         explained=float(explained),
-        squared_error=np.mean(errors.reshape(len(errors), -1) ** 2, axis=1),
+        squared_error=squares.reshape(len(squares), -1).mean(axis=1),
         epistemic_variance=float(test.prediction.epistemic.mean()),
-        standardised_error=float(np.mean(errors**2 / test.prediction.total))
-        if isinstance(likelihood, Gaussian)
-        else np.nan,
+        standardised_error=float(standardised),
+    )
+
+
+def _with_mixing(outcome: Outcome, mixing: Mixing) -> Outcome:
+    return replace(
+        outcome,
+        trouble=outcome.trouble or next(iter(mixing.warnings), None),
+        figures=outcome.figures | {name: getattr(mixing, name) for name in _MIXING_COLUMNS},
+        temperatures=mixing.temperatures,
     )
 
 

@@ -37,7 +37,8 @@ class Panel:
 
     def mean(self, name: str, lam: float) -> Estimate:
         """A statistic's mean over the seeds. Undefined if it wasn't measured."""
-        return pool(self.statistics(name, lam)) if name in self.fits[lam][0].statistics else UNDEFINED
+        is_measured = all(name in fit.statistics for fit in self.fits[lam])
+        return pool(self.statistics(name, lam)) if is_measured else UNDEFINED
 
     def kl(self, lam: float) -> float:
         return sum(fit.kl for fit in self.fits[lam]) / len(self.fits[lam])

@@ -44,7 +44,7 @@ class Setting:
 
 
 def plan_settings(
-    models: Any, priors: Any, likelihoods: Any, method: Method, data: dict[str, Examples]
+    models: Any, priors: Any, likelihoods: Any, method: Method, training: Training, data: dict[str, Examples]
 ) -> tuple[list[Setting], list[str]]:
     """Every combination, and notices of what was changed in the models or is left out by the method."""
     models, priors = _as_list("model", models), [as_prior(prior) for prior in _as_list("prior", priors)]
@@ -74,7 +74,7 @@ def plan_settings(
                 likelihood.check_outputs(outputs_of_first(part, copy, examples))
                 likelihood.check_targets(part, examples.y, output_shape)
                 check_indices(part, copy, examples)
-            notices += [f"{name}: {notice}" for notice in changes + method.check(copy, prior, likelihood)]
+            notices += [f"{name}: {notice}" for notice in changes + method.check(copy, prior, likelihood, training)]
             settings.append(Setting(name, blueprint, prior, likelihood))
     return settings, list(dict.fromkeys(notices))
 

@@ -1,11 +1,13 @@
 """From a panel to what the run folder holds: rows of the table, and an entry of the summary."""
 
 import itertools
+import math
 from typing import Any
 
 from tfp_cpe.metrics.decision import find_one, verdict, verdict_stencil
 from tfp_cpe.runs.folder import RunFolder, estimate_to_json
 from tfp_cpe.study import diagnostics
+from tfp_cpe.study.job import Outcome
 from tfp_cpe.study.panel import Panel
 from tfp_cpe.study.plan import Setting
 
@@ -23,9 +25,10 @@ def table_rows(index: int, setting: Setting, panel: Panel, method: str, num_draw
             "kl": fit.kl,
             "converged": fit.trouble is None,
             "collapsed": diagnostics.is_collapsed(single, lam),
+            **fit.figures,
             "steps": fit.steps,
             "seconds": round(fit.seconds, 2),
-            "posterior": RunFolder.posterior_name(index, lam, fit.seed),
+            "posterior": RunFolder.posterior_name(index, lam, fit.seed) if fit.has_posterior else None,
         }
         rows.append(row)
     return rows
@@ -64,8 +67,10 @@ def summary_entry(setting: Setting, panel: Panel, closed_form: bool) -> dict[str
         "slopes_disagree": bool(slope_warnings),
         "stationarity": [
             {"lams": pair, "ratio": panel.stationarity(*pair)}
-            for pair in ([] if closed_form else itertools.pairwise(panel.lams))
+            for pair in itertools.pairwise(panel.lams)
+            if not closed_form and any(math.isfinite(panel.kl(lam)) for lam in panel.lams)
         ],
+        "chains": [_chain_entry(fit) for fits in panel.fits.values() for fit in fits if "ess" in fit.figures],
         "curves": [
             {
                 "lam": lam,
@@ -76,3 +81,16 @@ def summary_entry(setting: Setting, panel: Panel, closed_form: bool) -> dict[str
             for lam in panel.lams
         ],
     }
+
+
+def _chain_entry(fit: Outcome) -> dict[str, Any]:
+    tensors = [
+        {
+            "name": name,
+            "size": t.size,
+            "kinetic": estimate_to_json(t.kinetic),
+            "configurational": estimate_to_json(t.configurational),
+        }
+        for name, t in fit.temperatures.items()
+    ]
+    return {"lam": fit.lam, "seed": fit.seed, **fit.figures, "tensors": tensors}

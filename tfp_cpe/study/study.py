@@ -73,6 +73,8 @@ class Study:
         if lam is None and (lam := self.summary["panels"][rows["panel"].iloc[0]]["best_lam"]) is None:
             raise InputError("This study had no validation data, so it has no best λ. Pass `lam`.")
         name = _matching(rows, "lam", positive_number("lam", lam))["posterior"].iloc[0]
+        if not isinstance(name, str):
+            raise InputError(f"The fit at λ = {lam:g} diverged, and left no posterior. See `warnings`.")
         return tfp_cpe.load_posterior(self.path / name, custom_objects=self._custom_objects)
 
     def __repr__(self) -> str:

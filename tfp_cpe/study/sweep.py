@@ -34,6 +34,7 @@ from tfp_cpe.study.diagnostics import with_cross_checks
 from tfp_cpe.study.job import Job, Outcome, run_job
 from tfp_cpe.study.panel import Panel
 from tfp_cpe.study.plan import Setting, plan_seeds, plan_settings, plan_training
+from tfp_cpe.study.second_round import refit_beaten
 from tfp_cpe.study.study import Study
 from tfp_cpe.study.workers import Workers, affordable_workers
 
@@ -69,15 +70,16 @@ def sweep(
         test: Held-out data for G, B and the verdict.
         validation: Other held-out data, on which the best λ is chosen.
         lams: The powers of the likelihood. A verdict needs 1, and a neighbour within a factor of 2 on each side.
-        method: `mfvi`, or `exact` for linear regression.
+        method: `mfvi`, `sgld`, `cyclical-sgld`, `hmc` for small models, or `exact` for linear regression.
         prior: One of `tfp_cpe.priors`. N(0, 1) by default.
         likelihood: One of `tfp_cpe.likelihoods`. By default it follows from the targets.
         seeds: A count or a list. With one seed, the errors leave out training noise.
         num_draws: How many draws from each posterior measure its losses.
-        epochs: A fixed length of training. By default each fit runs until F has settled.
+        epochs: A fixed length of training. By default the method chooses: MFVI runs until F has settled.
         batch_size: 100 by default.
-        optimizer: A Keras optimizer or its name, in place of the method's own.
-        learning_rate: A number is held for the first half of a fit, then falls to 0. A schedule is followed as is.
+        optimizer: In place of the method's own. For MFVI, a Keras optimizer or its name. For SGLD, a `tfp_cpe.SGLD`,
+            whose `num_data`, `lam`, `prior` and `seed` the sweep sets.
+        learning_rate: The peak rate, or a schedule to follow. By default the method chooses.
         workers: How many processes fit at once. By default one for each core, or 1 where there is a GPU.
         out: A new or empty folder for the results. By default a temporary one, which lasts until Python exits.
         verbose: Show progress and results. Without it, notices and warnings come as Python warnings.
@@ -92,7 +94,7 @@ def sweep(
         for name, part in parts.items()
     }
     with random_state_kept():
-        settings, notices = plan_settings(model, prior, likelihood, inference, data)
+        settings, notices = plan_settings(model, prior, likelihood, inference, training, data)
     if any(map(noise_scale.lacks_noise_scale, settings)):
         noise_scale.check_estimable(data["train"])
     if workers is None:
@@ -117,7 +119,7 @@ def sweep(
             for lam in lams
             for seed in seeds
         ]
-        outcomes = iter(run_jobs("Fits", jobs))
+        outcomes = iter(refit_beaten(jobs, run_jobs("Fits", jobs), lambda jobs: run_jobs("Longer fits", jobs)))
     panels = [with_cross_checks(Panel({lam: [next(outcomes) for _ in seeds] for lam in lams})) for _ in settings]
 
     draws = None if inference.closed_form else num_draws
@@ -186,7 +188,8 @@ def _announce(notices: list[str], terminal: Terminal | None) -> None:
 def _describe(training: Training) -> dict[str, Any]:
     rate = training.learning_rate
     return {
-        **vars(training),
+        "epochs": training.epochs,
+        "batch_size": training.batch_size,
         "optimizer": training.optimizer and training.optimizer[0].__name__,
         "learning_rate": rate if isinstance(rate, float | None) else type(rate).__name__,
     }

@@ -6,8 +6,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfp_cpe.checks import InputError
 from tfp_cpe.core.keras_internals import all_layers, compiled_loss
+from tfp_cpe.core.tempering import check_mean_loss
 from tfp_cpe.layers.weight import GaussianWeight, gaussian_weights, kl_divergence
 
 
@@ -28,11 +28,7 @@ class LossParts:
     @classmethod
     def of(cls, model: keras.Model) -> "LossParts":
         """The one on `model`, put there on the first call."""
-        if getattr(model.loss, "reduction", "mean") not in ("mean", "sum_over_batch_size"):
-            raise InputError(
-                f"The loss must be a mean over the batch, or it would rescale λ, but its reduction is "
-                f"{model.loss.reduction!r}. Compile with one of `tfp_cpe.likelihoods`."
-            )
+        check_mean_loss(model)
         if not isinstance(model.compute_loss, cls):
             model.compute_loss = cls(model)
             model.make_train_function(force=True)

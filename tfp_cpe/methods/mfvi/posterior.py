@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from tfp_cpe.checks import InputError
 from tfp_cpe.core import noise
+from tfp_cpe.core.archive import Arrays
 from tfp_cpe.core.batch_statistics import BatchStatistics, moving_statistics
 from tfp_cpe.core.examples import as_inputs
 from tfp_cpe.core.likelihoods import Likelihood
@@ -83,18 +84,23 @@ class MeanField(Posterior):
                 self._statistics[seed, index] = self._measure(weights)
         return self._statistics[seed, index]
 
-    def _arrays(self) -> dict[str, NDArray[Any]]:
+    def _arrays(self) -> Arrays:
         for index in range(NUM_DRAWS if self._measure else 0):
             self._sample(index, seed=0)
         if not self._statistics:
             return {}
-        return {"draws": np.array(list(self._statistics)), "statistics": np.array(list(self._statistics.values()))}
+        return {
+            "draws": lambda: np.array([*self._statistics]),
+            "statistics": lambda: np.array([*self._statistics.values()]),
+        }
 
     @classmethod
-    def _restore(cls, model: keras.Model, likelihood: Likelihood, arrays: dict[str, NDArray[Any]]) -> Self:
+    def _restore(cls, model: keras.Model, likelihood: Likelihood, arrays: Arrays) -> Self:
         posterior = cls(model, likelihood)
         if arrays:
-            posterior._statistics = dict(zip(map(tuple, arrays["draws"].tolist()), arrays["statistics"], strict=True))
+            posterior._statistics = dict(
+                zip(map(tuple, arrays["draws"]().tolist()), arrays["statistics"](), strict=True)
+            )
         return posterior
 
     @functools.cached_property

@@ -6,9 +6,14 @@ from typing import Any
 
 import keras
 
+from tfp_cpe.core.batches import BLOCK_STEPS, block_length
+from tfp_cpe.core.method import Target, Training
+from tfp_cpe.core.tempering import penalty_weight
 from tfp_cpe.methods.mfvi.settling import has_settled
 
-_BLOCK_STEPS = 50
+DIVERGED = "Training diverged. Lower `learning_rate`, or standardise the data."
+_UNSETTLED = "F had not settled. Raise `epochs` or leave it unset, standardise the data, or try another learning rate."
+
 _FIRST_CHECK_STEPS, _FIRST_CHECK_EPOCHS = 1200, 10
 # Checks are few and far apart, so that neighbouring λ tend to stop at the same one and stay paired.
 _CHECK_GROWTH, _NUM_CHECKS = 1.5, 7
@@ -22,39 +27,39 @@ class HoldThenAnneal(keras.callbacks.Callback):
     Args:
         rate: The rate to hold. None when the optimizer has a schedule of its own: then nothing is annealed,
             and the whole fit is judged.
-        epochs: A fixed length in passes over the data, or None to go on until F has settled.
-        kl_weight: 1/(λN).
+        training: Its `epochs` fixes the length. Otherwise the fit goes on until F has settled.
         report: Takes the share of the planned steps that is done.
 
     Attributes:
-        trouble: Why the fit has not converged, as a clause. None once it has.
+        trouble: Why the fit has not converged, and what to try. None once it has.
     """
 
     def __init__(
         self,
         rate: float | None,
-        epochs: int | None,
+        training: Training,
         steps_per_epoch: int,
-        kl_weight: float,
+        target: Target,
         report: Callable[[float], None],
     ) -> None:
         super().__init__()
-        self._rate, self._kl_weight, self._report = rate, kl_weight, report
+        self._rate, self._lam, self._report = rate, target.lam, report
+        self._kl_weight = penalty_weight(target.lam, len(target.train))
         self._stretch = 1 if rate is None else 2
         # Each plan is a number of blocks to hold the rate for, and the number in the whole fit.
-        if epochs is None:
-            self.block_steps = _BLOCK_STEPS
-            first = max(_FIRST_CHECK_STEPS, _FIRST_CHECK_EPOCHS * steps_per_epoch) / _BLOCK_STEPS
+        if training.epochs is None:
+            self.block_steps = BLOCK_STEPS
+            first = max(_FIRST_CHECK_STEPS, _FIRST_CHECK_EPOCHS * steps_per_epoch) / BLOCK_STEPS
             holds = [math.ceil(first * _CHECK_GROWTH**check) for check in range(_NUM_CHECKS)]
             self._plans = [(hold, self._stretch * hold) for hold in holds]
+            self._plans = [plan for plan in self._plans if plan[1] * BLOCK_STEPS >= training.min_steps]
         else:
-            steps = epochs * steps_per_epoch
-            longest = min(max(steps // 32, 1), _BLOCK_STEPS)
-            self.block_steps = max(size for size in range(1, longest + 1) if steps % size == 0)
+            steps = training.epochs * steps_per_epoch
+            self.block_steps = block_length(steps, min(steps // 32, BLOCK_STEPS))
             blocks = steps // self.block_steps
             self._plans = [(math.ceil(blocks / self._stretch), blocks)]
         self.max_blocks = self._plans[-1][1]
-        self.trouble: str | None = "F had not settled"
+        self.trouble: str | None = _UNSETTLED
         self._free_energy: list[float] = []
         self._penalty: list[float] = []
 
@@ -71,10 +76,10 @@ class HoldThenAnneal(keras.callbacks.Callback):
         self._free_energy.append(logs["loss"])
         self._penalty.append(logs["kl"] * self._kl_weight)
         if not math.isfinite(logs["loss"]):
-            self.trouble, self.model.stop_training = "training diverged", True
+            self.trouble, self.model.stop_training = DIVERGED, True
             return
         if epoch + 1 == self._plans[0][0]:
-            if has_settled(self._free_energy, self._penalty):
+            if has_settled(self._free_energy, self._penalty, self._lam):
                 self.trouble = None
             elif len(self._plans) > 1:
                 self._plans.pop(0)

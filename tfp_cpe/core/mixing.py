@@ -1,0 +1,134 @@
+"""Whether a chain's draws can be trusted."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tfp_cpe.metrics.chains import MIN_CHAIN_LENGTH, effective_sample_size, split_rhat
+from tfp_cpe.metrics.estimate import Array, Estimate, Statistic
+
+# Lenient, since a sweep has a few dozen draws, and its errors already allow for their correlation.
+_MIN_ESS, _MAX_RHAT = 8, 1.25
+_HOT, _HOT_TENSOR, _COLD = 1.5, 2.0, 0.5
+_MAX_RHAT_WEIGHTS = 1.4  # A free random walk, which has felt neither prior nor data, gives about 1.6.
+_MAX_EXAMPLES = 1000
+
+_LONGER = "Run it for longer, with more `epochs`"
+
+
+@dataclass(frozen=True)
+class Temperatures:
+    """One tensor's temperatures over the target's (Wenzel et al., 2020). Both are 1 in an accurate chain.
+
+    Attributes:
+        size: The tensor's number of weights.
+        kinetic: From the size of the steps. Above 1, the step is too large.
+        configurational: From the weights' products with their gradients. Below 1, they have not yet spread.
+    """
+
+    size: int
+    kinetic: Estimate
+    configurational: Estimate
+
+    @classmethod
+    def from_sums(cls, size: int, kinetic: Array, configurational: Array, expected: Array) -> "Temperatures":
+        """From sums over stretches of a chain, and what they would be at the target's temperature."""
+
+        def ratio(sums: Array) -> Estimate:
+            value = sums.sum() / expected.sum()
+            return Statistic(value + (sums - value * expected) / expected.mean()).estimate()
+
+        return cls(size, ratio(kinetic), ratio(configurational))
+
+
+@dataclass(frozen=True)
+class Mixing:
+    """The diagnostics of a sampled posterior.
+
+    Attributes:
+        ess, rhat: The effective sample size and the split R-hat of ℓ, the training log-likelihood.
+        ess_predictions, rhat_predictions: Their medians over the held-out examples' likelihoods.
+        rhat_weights: Its median over the weights, within the worst chain. It sees slow drifts that a batch's noise
+            hides in the likelihoods. Chains are not compared, since a network has many equivalent modes.
+        temperatures: For each tensor of an SGLD chain, by name.
+    """
+
+    ess: float
+    rhat: float
+    ess_predictions: float
+    rhat_predictions: float
+    rhat_weights: float
+    temperatures: Mapping[str, Temperatures] = field(default_factory=dict, repr=False)
+
+    @classmethod
+    def measure(
+        cls, train: Array, test: Array, weights: Sequence[Array], temperatures: Mapping[str, Temperatures]
+    ) -> "Mixing":
+        """From the log-likelihoods of all draws, and some of each chain's weights as [draws, weights].
+
+        Longer chains lose their first draws, to match the shortest.
+        """
+        chain_lengths = [len(chain) for chain in weights]
+        length, chains = min(chain_lengths), len(chain_lengths)
+        if length < MIN_CHAIN_LENGTH:
+            return cls(math.nan, math.nan, math.nan, math.nan, math.nan, temperatures)
+        rows = (np.cumsum(chain_lengths)[:, None] + np.arange(-length, 0)).ravel()
+        fit, log_p = train[rows].sum(axis=1), test[rows, :: math.ceil(test.shape[1] / _MAX_EXAMPLES)]
+        likelihoods = np.exp(log_p - log_p.max(axis=0))
+        return cls(
+            ess=float(effective_sample_size(fit, chains)),
+            rhat=float(split_rhat(fit, chains)),
+            ess_predictions=float(np.median(effective_sample_size(likelihoods, chains))),
+            rhat_predictions=_median_rhat(likelihoods, chains),
+            rhat_weights=max(_median_rhat(chain, 1) for chain in weights),
+            temperatures=temperatures,
+        )
+
+    @property
+    def kinetic_temperature(self) -> float:
+        """The mean over all weights."""
+        return self._overall("kinetic").value
+
+    @property
+    def configurational_temperature(self) -> float:
+        """The mean over all weights."""
+        return self._overall("configurational").value
+
+    @property
+    def warnings(self) -> list[str]:
+        """What is wrong, and what to change. The likeliest cause comes first."""
+        heat, spread = self._overall("kinetic"), self._overall("configurational")
+        # Most of a network's weights only feel the prior, and keep the mean near 1 while a small tensor overheats.
+        is_hot = heat.interval()[0] > _HOT or any(
+            t.kinetic.interval()[0] > _HOT_TENSOR for t in self.temperatures.values()
+        )
+        findings = {
+            "The chain runs too hot, as its step is too large. Lower `learning_rate`, or raise `batch_size`.": is_hot,
+            f"The weights have not yet spread as far as the posterior does. {_LONGER}, or use a narrower prior.": (
+                spread.interval()[1] < _COLD
+            ),
+            f"The weights are still drifting: the chain is shorter than the time in which they forget. {_LONGER}.": (
+                self.rhat_weights > _MAX_RHAT_WEIGHTS
+            ),
+            f"The weights are still shrinking towards the posterior. {_LONGER}.": (
+                spread.interval()[0] > 1 / _COLD and not is_hot
+            ),
+            f"The chain has not mixed: its parts disagree, or its draws are worth under {_MIN_ESS} independent ones. "
+            f"{_LONGER}, and take at least 20 draws.": not (
+                min(self.ess, self.ess_predictions) >= _MIN_ESS and max(self.rhat, self.rhat_predictions) <= _MAX_RHAT
+            ),
+        }
+        return [finding for finding, holds in findings.items() if holds]
+
+    def _overall(self, kind: str) -> Estimate:
+        parts = [(tensor.size, getattr(tensor, kind)) for tensor in self.temperatures.values()]
+        total = sum(size for size, _ in parts) or math.nan
+        # Errors are added as if fully correlated, which they can be.
+        value, stderr = (sum(size * getattr(e, key) for size, e in parts) / total for key in ("value", "stderr"))
+        return Estimate(value, stderr)
+
+
+def _median_rhat(values: Array, chains: int) -> float:
+    return float(np.median(np.nan_to_num(split_rhat(values, chains), nan=1)))

@@ -1,0 +1,134 @@
+"""The callback that keeps a chain's draws."""
+
+import math
+import warnings
+from os import PathLike
+from typing import Any
+
+import keras
+import numpy as np
+
+from tfp_cpe.checks import InputError, whole_number
+from tfp_cpe.core.batch_statistics import BatchStatistics, moving_statistics
+from tfp_cpe.core.draw_store import Draw, DrawStore
+from tfp_cpe.core.examples import as_inputs
+from tfp_cpe.core.likelihoods import Likelihood
+from tfp_cpe.core.samples import Samples, changing_weights
+from tfp_cpe.core.tempering import check_mean_loss
+from tfp_cpe.core.vectors import flatten, unflatten
+from tfp_cpe.methods.sgld.optimizer import SGLD
+
+DIVERGED = "The chain diverged. Lower `learning_rate`, or standardise the data."
+
+
+class CollectDraws(keras.callbacks.Callback):
+    """Keeps copies of the weights while `SGLD` trains, each with its BatchNorm statistics.
+
+    Steps are the optimizer's own count, so a resumed chain keeps its rhythm. A chain that diverges is stopped.
+
+    Args:
+        burn_in: Take no draw in this many steps.
+        thinning: The steps from one draw to the next. One epoch by default.
+        draws_per_cycle: With a `Cyclical` schedule, in place of `thinning`. They are spread evenly over the part of
+            each cycle that has noise, with the last at its end. 1 by default.
+        directory: Keep the draws on disk, in a new folder under this one, and not in memory. Delete it when you
+            are done with the posterior, or have saved it.
+        train: For a model with BatchNorm: the training inputs, on which each draw's statistics are then measured.
+            Otherwise a draw takes the moving statistics, which lag behind the weights.
+
+    Attributes:
+        diverged: Whether the chain was stopped.
+        step: The optimizer's count at the last batch.
+    """
+
+    def __init__(
+        self,
+        burn_in: int = 0,
+        thinning: int | None = None,
+        *,
+        draws_per_cycle: int | None = None,
+        directory: str | PathLike[str] | None = None,
+        train: Any = None,
+    ) -> None:
+        super().__init__()
+        self.burn_in = whole_number("burn_in", burn_in, minimum=0)
+        self.thinning = None if thinning is None else whole_number("thinning", thinning)
+        self.draws_per_cycle = None if draws_per_cycle is None else whole_number("draws_per_cycle", draws_per_cycle)
+        self.diverged, self.step = False, 0
+        self._train = train
+        self._store = DrawStore(directory)
+        self._draws: list[Draw] = []
+        self._readings: list[Any] = []
+
+    def posterior(self, likelihood: Likelihood | None = None) -> Samples:
+        """The draws so far. `likelihood` is needed only if the model wasn't compiled with one of ours."""
+        if self.diverged:
+            raise InputError(f"There is no posterior. {DIVERGED}")
+        if not self._draws:
+            raise InputError(
+                "No draw has been taken. Pass this callback to `fit`, and train past `burn_in` and one `thinning`, "
+                "both of which count steps."
+            )
+        variables = changing_weights(self.model)
+        return Samples(self.model, likelihood or self.model.loss, variables, [self._draws], np.array(self._readings))
+
+    def set_model(self, model: keras.Model) -> None:
+        if self._draws and model is not self.model:
+            raise InputError("This callback holds another model's draws. Make one for each chain, and `merge` them.")
+        super().set_model(model)
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        check_mean_loss(self.model)
+        self._sampler = getattr(self.model.optimizer, "inner_optimizer", self.model.optimizer)
+        if not isinstance(self._sampler, SGLD):
+            raise InputError(f"CollectDraws needs the optimizer `tfp_cpe.SGLD`, not {type(self._sampler).__name__}.")
+        if self._sampler.cycle is None and self.draws_per_cycle:
+            raise InputError("`draws_per_cycle` needs a `tfp_cpe.schedules.Cyclical` rate. Otherwise use `thinning`.")
+        if self._sampler.cycle is not None and self.thinning:
+            raise InputError("With a Cyclical rate, use `draws_per_cycle`: `thinning` would draw while noise is off.")
+        self.step = int(self._sampler.iterations.numpy())
+        self._measure: BatchStatistics | None = None
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        before, self.step = self.step, int(self._sampler.iterations.numpy())
+        if not math.isfinite(logs["loss"]):
+            self._stop()
+        elif self.step > self.burn_in and self._draws_due(self.step) > self._draws_due(max(before, self.burn_in)):
+            self._take_draw()
+        elif before < self.burn_in <= self.step:
+            self._sampler.read_thermometers()  # Forget those of the burn-in.
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        if self.thinning is None and self._sampler.cycle is None and self.step > self.burn_in and not self.diverged:
+            self._take_draw()
+
+    def _draws_due(self, step: int) -> int:
+        """How many draws the rhythm asks for, up to this step."""
+        if (cycle := self._sampler.cycle) is None:
+            return (step - self.burn_in) // self.thinning if self.thinning else 0
+        cycles, position = divmod(step, cycle.cycle_steps)
+        per_cycle, start = self.draws_per_cycle or 1, cycle.exploration_steps
+        return cycles * per_cycle + max(position - start, 0) * per_cycle // (cycle.cycle_steps - start)
+
+    def _take_draw(self) -> None:
+        variables = changing_weights(self.model)
+        with keras.StatelessScope(self._own_statistics()):
+            vector = flatten(
+                variables, "float64" if any(v.dtype == "float64" for v in variables) else "float32"
+            ).numpy()
+        if np.isfinite(vector).all():
+            self._draws.append(self._store.add(vector))
+            self._readings.append(self._sampler.read_thermometers())
+        else:
+            self._stop()
+
+    def _own_statistics(self) -> list[tuple[keras.Variable, Any]]:
+        if self._train is None or not (statistics := moving_statistics(self.model)):
+            return []
+        self._measure = self._measure or BatchStatistics(self.model, as_inputs("train", self._train, self.model))
+        measured = self._measure([keras.ops.convert_to_tensor(weight) for weight in self.model.weights])
+        return list(zip(statistics, unflatten(measured, statistics), strict=True))
+
+    def _stop(self) -> None:
+        self.diverged = self.model.stop_training = True
+        warnings.warn(f"Stopped at step {self.step}. {DIVERGED}", stacklevel=2)

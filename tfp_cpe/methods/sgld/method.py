@@ -1,0 +1,104 @@
+"""SGLD and cyclical SGLD as methods of `sweep`, run through the same pieces that users have."""
+
+import math
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+
+from tfp_cpe.checks import InputError
+from tfp_cpe.core import noise
+from tfp_cpe.core.batches import BATCH_SIZE, block_length, fit_in_blocks
+from tfp_cpe.core.likelihoods import Likelihood
+from tfp_cpe.core.method import Fit, Method, Run, Target, Training
+from tfp_cpe.core.priors import Prior
+from tfp_cpe.layers.weight import refuse_variational
+from tfp_cpe.methods.sgld import step_size
+from tfp_cpe.methods.sgld.collector import DIVERGED, CollectDraws
+from tfp_cpe.methods.sgld.optimizer import SGLD
+from tfp_cpe.methods.sgld.schedules import Cyclical
+
+_MOMENTUM = 0.9
+_MIN_STEPS, _MIN_EPOCHS, _MIN_THINNING = 6000, 50, 50
+_NUM_CYCLES = 4
+_BYTES_IN_MEMORY = 2**28
+
+
+@dataclass(frozen=True)
+class Langevin(Method):
+    """SGLD with momentum. The first quarter of each cycle takes no draws: a constant rate makes one cycle of it all."""
+
+    cyclical: bool
+
+    def check(self, model: keras.Model, prior: Prior, likelihood: Likelihood, training: Training) -> list[str]:
+        if training.optimizer is not None and not issubclass(training.optimizer[0], SGLD):
+            raise InputError(f"SGLD can't sample with {training.optimizer[0].__name__}. Leave `optimizer` out.")
+        rate = training.learning_rate
+        if isinstance(rate, Cyclical) or (self.cyclical and not isinstance(rate, float | None)):
+            raise InputError("The method 'cyclical-sgld' lays out its own cycles. Give it the peak rate, as a number.")
+        refuse_variational(model.weights)
+        return []
+
+    def fit(self, model: keras.Model, target: Target, training: Training, run: Run) -> Fit:
+        batch_size = min(training.batch_size or BATCH_SIZE, len(target.train))
+        cycles = min(_NUM_CYCLES, run.num_draws) if self.cyclical else 1
+        draws = math.ceil(run.num_draws / cycles)
+        idle = math.ceil(draws / 3)
+        thinning = _thinning(cycles * (idle + draws), training.epochs, math.ceil(len(target.train) / batch_size))
+        steps, block = cycles * (idle + draws) * thinning, block_length(thinning)
+
+        def sample(rate: Any, stream: int, block_steps: int, num_blocks: int, callbacks: list[Any]) -> None:
+            chosen: dict[str, Any] = {"momentum": _MOMENTUM} if training.optimizer is None else training.optimizer[1]
+            seed = noise.key_from(run.seed, stream)
+            fixed: dict[str, Any] = {
+                "num_data": len(target.train),
+                "lam": target.lam,
+                "prior": target.prior,
+                "seed": seed,
+            }
+            optimizer = SGLD(rate, **chosen | fixed)
+            fit_in_blocks(
+                model,
+                optimizer,
+                target,
+                callbacks,
+                batch_size=batch_size,
+                block_steps=block_steps,
+                num_blocks=num_blocks,
+                seed=seed,
+            )
+
+        rate = training.learning_rate
+        if rate is None:
+            search = step_size.StepSizeSearch(model, target, batch_size, _MOMENTUM, run.seed)
+            sample(1e-12, 0, step_size.BLOCK_STEPS, step_size.NUM_BLOCKS, [search])
+            if math.isnan(search.rate):
+                return Fit(None, trouble=DIVERGED)
+            rate = 2 * search.rate if self.cyclical else search.rate  # A cycle's mean rate is half its peak.
+
+        is_large = 4 * model.count_params() * run.num_draws > _BYTES_IN_MEMORY
+        collector = CollectDraws(
+            burn_in=(idle + cycles * draws - run.num_draws) * thinning,
+            thinning=None if self.cyclical else thinning,
+            draws_per_cycle=draws if self.cyclical else None,
+            directory=run.scratch if is_large else None,
+            train=target.train.x,
+        )
+        schedule = Cyclical(rate, steps // cycles, idle / (idle + draws)) if self.cyclical else rate
+        report = keras.callbacks.LambdaCallback(on_epoch_end=lambda done, _: run.report((done + 1) * block / steps))
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Stopped at step")  # The sweep reports it.
+            sample(schedule, 1, block, steps // block, [collector, report])
+
+        figures = {"learning_rate": rate} if isinstance(rate, float) else {}
+        if collector.diverged:
+            return Fit(None, steps=collector.step, trouble=DIVERGED, figures=figures)
+        return Fit(collector.posterior(), steps=steps, figures=figures)
+
+
+def _thinning(slots: int, epochs: int | None, steps_per_epoch: int) -> int:
+    """The steps between draws, in a run that has room for `slots` of them."""
+    if epochs is not None:
+        return max(round(epochs * steps_per_epoch / slots), 1)
+    return _MIN_THINNING * math.ceil(max(_MIN_STEPS, _MIN_EPOCHS * steps_per_epoch) / slots / _MIN_THINNING)

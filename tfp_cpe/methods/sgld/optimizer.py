@@ -1,0 +1,140 @@
+"""The Langevin update, as a Keras optimizer."""
+
+import math
+import random
+import warnings
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import ops
+from numpy.typing import NDArray
+
+from tfp_cpe.checks import InputError, fraction, positive_number, whole_number
+from tfp_cpe.core import noise
+from tfp_cpe.core.priors import Prior, as_prior, prior_centre
+from tfp_cpe.core.tempering import penalty_weight
+from tfp_cpe.layers.weight import refuse_variational
+from tfp_cpe.methods.sgld.schedules import Cyclical
+
+
+@keras.saving.register_keras_serializable("tfp_cpe")
+class SGLD(keras.optimizers.Optimizer):
+    """Makes stock `model.fit` sample a plain model's tempered posterior. `CollectDraws` keeps the draws.
+
+    Compile with one of `tfp_cpe.likelihoods`. With g the gradient of mean NLL − ln p(θ)/(λN), a step is
+
+        v ← β·v − η·G·g + √(2(1 − β)·η·G·T/(λN)) · ξ,    θ ← θ + v,    ξ ~ N(0, I).
+
+    That is SGLD (Welling and Teh, 2011) for β = 0, and SGHMC (Chen et al., 2014) otherwise.
+
+    Args:
+        learning_rate: η, on the scale of Keras's SGD: a number, or a schedule such as those of `tfp_cpe.schedules`.
+        num_data: N, the number of training examples before any augmentation.
+        lam: λ, the power of the likelihood.
+        prior: One of `tfp_cpe.priors`, for every trainable weight. N(0, 1) by default. The optimizer adds its
+            gradient, so the model needs no regularizer.
+        temperature: T, which tempers prior and likelihood together. It is not 1/λ.
+        momentum: β, the share of the velocity that is kept, as in Keras's SGD.
+        preconditioner: Set G to one over each gradient's root mean square, as RMSprop does. Otherwise G = 1.
+        seed: Fixes the noise. By default it follows `keras.utils.set_random_seed`.
+    """
+
+    def __init__(
+        self,
+        learning_rate: Any,
+        *,
+        num_data: int,
+        lam: float = 1.0,
+        prior: Prior | None = None,
+        temperature: float = 1.0,
+        momentum: float = 0.0,
+        preconditioner: bool = False,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        if kwargs.get("weight_decay"):
+            raise InputError("SGLD takes no `weight_decay`: it would act as a second prior. Use `prior` instead.")
+        if not callable(learning_rate):
+            learning_rate = positive_number("learning_rate", learning_rate)
+        super().__init__(learning_rate, **kwargs)
+        self.cycle = learning_rate if isinstance(learning_rate, Cyclical) else None
+        self.num_data, self.lam = whole_number("num_data", num_data), positive_number("lam", lam)
+        self.prior = as_prior(prior)
+        self.temperature = positive_number("temperature", temperature)
+        self.momentum = fraction("momentum", momentum)
+        self.preconditioner = bool(preconditioner)
+        self.seed = random.getrandbits(32) if seed is None else whole_number("seed", seed, minimum=0)
+
+    def build(self, variables: list[keras.Variable]) -> None:
+        """Create the state. Saved models rely on its order."""
+        if self.built:
+            return
+        _check_penalties(variables)
+        super().build(variables)
+        self._centres = [prior_centre(variable) for variable in variables]
+        self._velocities = [self.add_variable_from_reference(variable, "velocity") for variable in variables]
+        self._thermometers = [self.add_variable((3,), name="thermometer", dtype=v.dtype) for v in variables]
+        if self.preconditioner:
+            self._squares = [self.add_variable_from_reference(variable, "mean_square") for variable in variables]
+
+    def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
+        index, dtype = self._get_variable_index(variable), variable.dtype
+        step, weight = tf.cast(self.iterations, tf.int64), penalty_weight(self.lam, self.num_data)
+        rate, beta = tf.cast(learning_rate, dtype), self.momentum
+        offset = variable - self._centres[index] if self._centres[index] else tf.identity(variable)
+        # Prior and noise move every weight, so a sparse gradient is made dense.
+        gradient = tf.cast(tf.convert_to_tensor(gradient), dtype) + self.prior.penalty_gradient(offset, weight)
+        gain = self._gain(index, gradient, step) if self.preconditioner else tf.ones((), dtype)
+
+        heat = rate * (self.temperature * weight)
+        is_sampling = tf.cast(True if self.cycle is None else self.cycle.is_sampling(step), dtype)
+        kick = noise.normal(variable.shape, noise.key_from(self.seed, index), step, dtype)
+        velocity = tf.sqrt(2 * (1 - beta) * heat * is_sampling * gain) * kick - (rate * gain) * gradient
+        if beta:
+            velocity += beta * self._velocities[index].value
+            self.assign(self._velocities[index], velocity)
+
+        kinetic = (1 + beta) / 2 * _dot(velocity, velocity / gain if self.preconditioner else velocity)
+        sums = tf.stack([kinetic, rate * _dot(offset, gradient), heat * math.prod(variable.shape)])
+        self.assign_add(self._thermometers[index], is_sampling * sums)
+        self.assign_add(variable, velocity)
+
+    def read_thermometers(self) -> NDArray[np.float64]:
+        """Three sums for each tensor, [3, tensors], over the steps with noise since the last reading.
+
+        The first two, divided by the third, are the kinetic and the configurational temperature over T.
+        """
+        sums = np.array([thermometer.numpy() for thermometer in self._thermometers], np.float64).T
+        for thermometer in self._thermometers:
+            thermometer.assign(np.zeros(3))
+        return sums
+
+    def _gain(self, index: int, gradient: Any, step: Any) -> Any:
+        # The memory grows with the chain. A fixed one would tie G to θ, and bias the draws for good.
+        forgetting = 10 / (tf.cast(step, gradient.dtype) + 10)
+        square = self._squares[index].value
+        square = square + forgetting * (tf.square(gradient) - square)
+        self.assign(self._squares[index], square)
+        # The prior's typical gradient bounds the step of a weight that the data doesn't reach.
+        return ops.rsqrt(square + (penalty_weight(self.lam, self.num_data) / self.prior.scale) ** 2)
+
+    def get_config(self) -> dict[str, Any]:
+        own = ("num_data", "lam", "temperature", "momentum", "preconditioner", "seed")
+        prior = keras.saving.serialize_keras_object(self.prior)
+        return {**super().get_config(), **{name: getattr(self, name) for name in own}, "prior": prior}
+
+
+def _dot(first: Any, second: Any) -> Any:
+    return tf.reduce_sum(first * second)
+
+
+def _check_penalties(variables: list[keras.Variable]) -> None:
+    refuse_variational(variables)
+    if penalised := [variable for variable in variables if getattr(variable, "regularizer", None) is not None]:
+        warnings.warn(
+            f"The regularizers of {', '.join(variable.path for variable in penalised)} act as a second prior, which "
+            "is raised to the power λ. Remove them to sample the posterior of SGLD's `prior`.",
+            stacklevel=2,
+        )
