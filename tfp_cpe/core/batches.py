@@ -27,15 +27,17 @@ def fit_in_blocks(
     *,
     batch_size: int,
     block_steps: int,
-    num_blocks: int,
+    num_epochs: int,
+    blocks_per_epoch: int = 1,
     seed: int,
 ) -> None:
-    """Train with one compiled call, and one Keras epoch, for each block, however large or small the data is."""
+    """Train with one compiled call for each block. A Keras epoch counts blocks here, not passes over the data."""
     # A second handle on the same layers keeps the optimizer's state out of the saved posterior.
     trainer = keras.Model(inputs_of(model), model.outputs[0])
     trainer.compile(optimizer, target.likelihood, steps_per_execution=block_steps)
     batches = endless_batches(target.train, batch_size, seed)
-    trainer.fit(batches, epochs=num_blocks, steps_per_epoch=block_steps, callbacks=callbacks, shuffle=False, verbose=0)
+    steps = blocks_per_epoch * block_steps
+    trainer.fit(batches, epochs=num_epochs, steps_per_epoch=steps, callbacks=callbacks, shuffle=False, verbose=0)
 
 
 def endless_batches(examples: Examples, batch_size: int, seed: int) -> tf.data.Dataset:

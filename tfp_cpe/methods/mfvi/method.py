@@ -45,7 +45,7 @@ class MFVI(Method):
             [TemperedELBO(num_data, target.lam), schedule],
             batch_size=batch_size,
             block_steps=schedule.block_steps,
-            num_blocks=schedule.max_blocks,
+            num_epochs=schedule.max_blocks,
             seed=run.seed,
         )
         if schedule.trouble == DIVERGED:

@@ -48,7 +48,7 @@ class Langevin(Method):
         thinning = _thinning(cycles * (idle + draws), training.epochs, math.ceil(len(target.train) / batch_size))
         steps, block = cycles * (idle + draws) * thinning, block_length(thinning)
 
-        def sample(rate: Any, stream: int, block_steps: int, num_blocks: int, callbacks: list[Any]) -> None:
+        def sample(rate: Any, stream: int, callbacks: list[Any], **lengths: int) -> None:
             chosen: dict[str, Any] = {"momentum": _MOMENTUM} if training.optimizer is None else training.optimizer[1]
             seed = noise.key_from(run.seed, stream)
             fixed: dict[str, Any] = {
@@ -58,21 +58,12 @@ class Langevin(Method):
                 "seed": seed,
             }
             optimizer = SGLD(rate, **chosen | fixed)
-            fit_in_blocks(
-                model,
-                optimizer,
-                target,
-                callbacks,
-                batch_size=batch_size,
-                block_steps=block_steps,
-                num_blocks=num_blocks,
-                seed=seed,
-            )
+            fit_in_blocks(model, optimizer, target, callbacks, batch_size=batch_size, seed=seed, **lengths)
 
         rate = training.learning_rate
         if rate is None:
             search = step_size.StepSizeSearch(model, target, batch_size, _MOMENTUM, run.seed)
-            sample(1e-12, 0, step_size.BLOCK_STEPS, step_size.NUM_BLOCKS, [search])
+            sample(1e-12, 0, [search], block_steps=step_size.BLOCK_STEPS, num_epochs=step_size.NUM_BLOCKS)
             if math.isnan(search.rate):
                 return Fit(None, trouble=DIVERGED)
             rate = 2 * search.rate if self.cyclical else search.rate  # A cycle's mean rate is half its peak.
@@ -86,10 +77,10 @@ class Langevin(Method):
             train=target.train.x,
         )
         schedule = Cyclical(rate, steps // cycles, idle / (idle + draws)) if self.cyclical else rate
-        report = keras.callbacks.LambdaCallback(on_epoch_end=lambda done, _: run.report((done + 1) * block / steps))
+        report = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: run.report((batch + 1) / steps))
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Stopped at step")  # The sweep reports it.
-            sample(schedule, 1, block, steps // block, [collector, report])
+            sample(schedule, 1, [collector, report], block_steps=block, blocks_per_epoch=steps // block, num_epochs=1)
 
         figures = {"learning_rate": rate} if isinstance(rate, float) else {}
         if collector.diverged:
