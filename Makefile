@@ -11,7 +11,7 @@ test: $(VENV)/.installed
 	$(BIN)/pytest -n 2
 
 test-slow: $(VENV)/.installed
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -m slow -rP
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .
