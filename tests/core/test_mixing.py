@@ -22,6 +22,7 @@ def tensor(size, kinetic=1.0, configurational=1.0, error=0.01):
         ({"temperatures": {"big": tensor(10_000, configurational=5)}}, "still shrinking"),
         ({"weights": [DRIFT]}, "still drifting"),
         ({"weights": [STEADY[2, :50], STEADY[2, 50:] + 9]}, None),
+        ({"weights": [np.hstack([STEADY[2], DRIFT[:, :30]])]}, "barely move"),
         ({"train": DRIFT}, "not mixed"),
         ({"test": DRIFT / 10}, "not mixed"),
     ],

@@ -56,15 +56,56 @@ def test_chains_merge_and_survive_saving(tmp_path):
     assert np.array_equal(merged.log_likelihoods(DATA_B, num_draws=5), merged.log_likelihoods(DATA_B)[1::2])
     with pytest.raises(ValueError, match="holds 10 draws"):
         merged.predict(DATA_B[0], num_draws=11)
-    with pytest.raises(ValueError, match="same frozen weights and likelihood"):
-        first.merge(collectors[1].posterior(Gaussian(2.0)))
+    with pytest.raises(ValueError, match="same draws"):
+        first.merge(loaded)
 
 
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"lam": 4}, "one target"), ({"model": linear_model(1, use_bias=True)}, "one architecture")],
+)
+def test_chains_of_different_posteriors_do_not_merge(options, message):
+    first, second = cpe.CollectDraws(), cpe.CollectDraws()
+    sample(first, 1)
+    sample(second, 1, **options)
+    with pytest.raises(ValueError, match=message):
+        first.posterior().merge(second.posterior())
+
+
+def test_later_changes_to_the_model_neither_break_the_draws_nor_join_them():
+    collector = cpe.CollectDraws(thinning=1)
+    model = sample(collector, 5)
+    before = values(collector.posterior())
+    with pytest.raises(ValueError, match="Make a new callback"):
+        sample(collector, 5, model=model, lam=50)
+    model.layers[0].trainable = False
+    assert values(collector.posterior()) == before
+    assert len(collector.posterior().diagnose(DATA_B, DATA_B).temperatures) == 1
+
+
+@pytest.mark.parametrize(
+    ("layer", "per_call", "message"),
+    [
+        (keras.layers.BatchNormalization, 1, "train=x"),
+        (lambda: keras.layers.Dropout(0.5), 1, "Dropout"),
+        (keras.layers.Identity, 2, "skipped"),
+    ],
+)
+def test_what_would_mislead_gets_a_warning(layer, per_call, message):
+    with pytest.warns(UserWarning, match=message):
+        sample(
+            cpe.CollectDraws(thinning=1), 2, model=keras.Sequential([layer(), keras.layers.Dense(1)]), per_call=per_call
+        )
+
+
+@pytest.mark.filterwarnings("ignore:BatchNorm's moving")
 @pytest.mark.parametrize("measured", [False, True])
 def test_batchnorm_statistics_travel_with_each_draw(measured):
     x = np.random.default_rng(0).normal(2, 1, size=(16, 1)).astype("float32")
     norm = keras.layers.BatchNormalization(momentum=0.9, center=False, scale=False, epsilon=1e-9)
-    model, seen = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1), norm]), []
+    base = keras.Sequential([keras.Input((1,)), norm])
+    base.trainable, norm.trainable = False, True  # As when fine-tuning part of a frozen base.
+    model, seen = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1), base]), []
     collector = cpe.CollectDraws(thinning=1, train=x if measured else None)
     trace = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: seen.append(model(x)))
     sample(collector, 4, model=model, data=(x, x), callbacks=[trace])

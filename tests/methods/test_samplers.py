@@ -116,11 +116,32 @@ def test_a_chain_that_diverges_leaves_the_rest_of_the_sweep():
         study.posterior(1, panel=0)
 
 
-def test_a_sweep_samples_with_the_settings_of_a_given_sgld():
-    optimizer = cpe.SGLD(0.1, num_data=1, lam=99, temperature=1e-6, momentum=0.5)
-    study = sweep_reference("orthogonal", "sgld", lams=[1], optimizer=optimizer, epochs=400, num_draws=10)
-    mode = sweep_reference("orthogonal", "exact", lams=[1]).posterior(1).predict(np.eye(4)).mean
-    assert study.posterior(1).predict(np.eye(4)).mean == pytest.approx(mode, abs=1e-3)
+def test_a_sweep_keeps_a_given_sglds_rate_and_momentum_but_sets_its_target():
+    optimizer = cpe.SGLD(0.5, num_data=1, lam=99, momentum=0.5)
+    study = sweep_reference("orthogonal", "sgld", lams=[1], optimizer=optimizer, epochs=8000, num_draws=200)
+    (tensor,) = study.summary["panels"][0]["chains"][0]["tensors"]
+    curvature = 1 + 1 / (40 * 0.3**2)  # The same in every direction of this problem.
+    assert abs(tensor["kinetic"]["value"] - 1 / (1 - 0.5 * curvature / 3)) < 4 * tensor["kinetic"]["stderr"]
+    assert study.summary["settings"]["optimizer"]["momentum"] == 0.5
+
+
+def test_inputs_of_unequal_scale_give_no_verdict_rather_than_a_wrong_one():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(1200, 8)) * ([30] * 6 + [0.1] * 2)
+    y = x @ ([0.03] * 6 + [2, -2]) + 0.5 * rng.normal(size=1200)
+    options = {"lams": [0.5, 1, 2], "method": "sgld", "likelihood": Gaussian(0.5), "workers": 1}
+    study = cpe.sweep(linear_model(8), (x[:200], y[:200]), (x[200:], y[200:]), **options)
+    assert study.verdict == "inconclusive"
+    assert any("Standardise the data" in warning for warning in study.warnings)
+
+
+def test_a_sweep_gets_all_its_draws_under_loss_scaling():
+    keras.config.set_dtype_policy("mixed_float16")
+    try:
+        study = sweep_reference("orthogonal", "sgld", lams=[1], learning_rate=0.05, epochs=400, num_draws=20)
+    finally:
+        keras.config.set_dtype_policy("float32")
+    assert len(study.posterior(1)) == 20
 
 
 @pytest.mark.parametrize(
@@ -131,6 +152,13 @@ def test_a_sweep_samples_with_the_settings_of_a_given_sgld():
         (
             lambda: sweep_reference("orthogonal", "cyclical-sgld", learning_rate=cpe.schedules.Cyclical(1, 9)),
             "peak rate",
+        ),
+        (lambda: sweep_reference("orthogonal", "sgld", optimizer=cpe.SGLD(1, num_data=1, temperature=2)), "T = 1"),
+        (
+            lambda: cpe.hmc(
+                keras.Sequential([keras.Input((1,)), keras.layers.BatchNormalization()]), DATA_B, Gaussian(1)
+            ),
+            "Freeze",
         ),
         (lambda: sweep_reference("orthogonal", "hmc", batch_size=10), "all the data"),
         (lambda: cpe.hmc(cpe.models.mlp((1,), 1, hidden=[200, 200]), DATA_B, Gaussian(1.0)), "up to 20,000"),

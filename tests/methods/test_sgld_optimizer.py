@@ -143,6 +143,7 @@ def test_a_regularizer_is_named_as_a_second_prior():
         (lambda: cpe.SGLD(0.1, num_data=2, temperature=0), "`temperature`"),
         (lambda: cpe.SGLD(0.1, num_data=2, weight_decay=0.1), "second prior"),
         (lambda: cpe.SGLD(0.1, num_data=2).build(model_a().trainable_weights), "plain model"),
+        (lambda: cpe.SGLD(0.1, num_data=2, clipnorm=1.0), "no clipping"),
         (lambda: Cyclical(0.1, 10, exploration=1), "`exploration`"),
     ],
 )

@@ -13,6 +13,7 @@ from tfp_cpe.metrics.estimate import Array, Estimate, Statistic
 _MIN_ESS, _MAX_RHAT = 8, 1.25
 _HOT, _HOT_TENSOR, _COLD = 1.5, 2.0, 0.5
 _MAX_RHAT_WEIGHTS = 1.4  # A free random walk, which has felt neither prior nor data, gives about 1.6.
+_ESS_OF_A_WALK = 7
 _MAX_EXAMPLES = 1000
 
 _LONGER = "Run it for longer, with more `epochs`"
@@ -52,6 +53,7 @@ class Mixing:
         ess_predictions, rhat_predictions: Their medians over the held-out examples' likelihoods.
         rhat_weights: Its median over the weights, within the worst chain. It sees slow drifts that a batch's noise
             hides in the likelihoods. Chains are not compared, since a network has many equivalent modes.
+        has_slow_weights: Whether some weights barely move while most mix well, which no median shows.
         temperatures: For each tensor of an SGLD chain, by name.
     """
 
@@ -60,6 +62,7 @@ class Mixing:
     ess_predictions: float
     rhat_predictions: float
     rhat_weights: float
+    has_slow_weights: bool
     temperatures: Mapping[str, Temperatures] = field(default_factory=dict, repr=False)
 
     @classmethod
@@ -73,7 +76,7 @@ class Mixing:
         chain_lengths = [len(chain) for chain in weights]
         length, chains = min(chain_lengths), len(chain_lengths)
         if length < MIN_CHAIN_LENGTH:
-            return cls(math.nan, math.nan, math.nan, math.nan, math.nan, temperatures)
+            return cls(math.nan, math.nan, math.nan, math.nan, math.nan, False, temperatures)
         rows = (np.cumsum(chain_lengths)[:, None] + np.arange(-length, 0)).ravel()
         fit, log_p = train[rows].sum(axis=1), test[rows, :: math.ceil(test.shape[1] / _MAX_EXAMPLES)]
         likelihoods = np.exp(log_p - log_p.max(axis=0))
@@ -83,6 +86,7 @@ class Mixing:
             ess_predictions=float(np.median(effective_sample_size(likelihoods, chains))),
             rhat_predictions=_median_rhat(likelihoods, chains),
             rhat_weights=max(_median_rhat(chain, 1) for chain in weights),
+            has_slow_weights=any(map(_has_slow_weights, weights)),
             temperatures=temperatures,
         )
 
@@ -105,13 +109,16 @@ class Mixing:
             t.kinetic.interval()[0] > _HOT_TENSOR for t in self.temperatures.values()
         )
         findings = {
-            "The chain runs too hot, as its step is too large. Lower `learning_rate`, or raise `batch_size`.": is_hot,
+            "The chain runs too hot, as its step is too large. Lower `learning_rate`, or use larger batches, "
+            "all of one size.": is_hot,
             f"The weights have not yet spread as far as the posterior does. {_LONGER}, or use a narrower prior.": (
                 spread.interval()[1] < _COLD
             ),
             f"The weights are still drifting: the chain is shorter than the time in which they forget. {_LONGER}.": (
                 self.rhat_weights > _MAX_RHAT_WEIGHTS
             ),
+            "Some weights barely move while the others mix, as when the inputs differ in scale. Standardise the data, "
+            "or run the chain for much longer.": self.has_slow_weights,
             f"The weights are still shrinking towards the posterior. {_LONGER}.": (
                 spread.interval()[0] > 1 / _COLD and not is_hot
             ),
@@ -132,3 +139,9 @@ class Mixing:
 
 def _median_rhat(values: Array, chains: int) -> float:
     return float(np.median(np.nan_to_num(split_rhat(values, chains), nan=1)))
+
+
+def _has_slow_weights(chain: Array) -> bool:
+    """Whether a twentieth of the weights are worth no more draws than a random walk, and far fewer than the rest."""
+    sizes = effective_sample_size(chain)
+    return bool(np.quantile(sizes, 0.05, method="lower") < min(_ESS_OF_A_WALK, np.median(sizes) / 4))

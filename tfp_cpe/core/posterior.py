@@ -136,6 +136,11 @@ class Posterior(ABC):
             self.likelihood.check_targets(name, examples.y, tuple(outputs.shape[1:]))
         return examples
 
+    def _locate(self, variables: Sequence[keras.Variable]) -> list[int]:
+        """Where each variable stands among the model's weights."""
+        position = {id(variable): index for index, variable in enumerate(self._variables)}
+        return [position[id(variable)] for variable in variables]
+
     def _assign(self, values: Sequence[Any]) -> None:
         for variable, value in zip(self._variables, values, strict=True):
             variable.assign(value)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import keras
@@ -15,6 +16,7 @@ from tfp_cpe.core.keras_internals import all_layers
 from tfp_cpe.core.likelihoods import Likelihood
 from tfp_cpe.core.mixing import Mixing, Temperatures
 from tfp_cpe.core.posterior import Posterior
+from tfp_cpe.core.priors import Prior
 from tfp_cpe.core.vectors import unflatten
 
 _WATCHED_WEIGHTS = 2000
@@ -22,8 +24,22 @@ _WATCHED_WEIGHTS = 2000
 
 def changing_weights(model: keras.Model) -> list[keras.Variable]:
     """The weights that training can change: the trainable ones, and statistics such as BatchNorm's."""
-    frozen = {id(weight) for layer in all_layers(model) if not layer.trainable for weight in layer.weights}
-    return [w for w in model.weights if "float" in w.dtype and (w.trainable or id(w) not in frozen)]
+    leaves = [layer for layer in all_layers(model) if layer.trainable and len(all_layers(layer)) == 1]
+    live = {id(weight) for layer in leaves for weight in layer.weights}
+    return [w for w in model.weights if "float" in w.dtype and (w.trainable or id(w) in live)]
+
+
+def describe_target(lam: float, num_data: int, prior: Prior, temperature: float = 1.0) -> str:
+    """What two chains must share to be one posterior, as far as a sampler knows it."""
+    return f"λ = {lam:g}, N = {num_data}, {prior!r}, T = {temperature:g}"
+
+
+@dataclass(frozen=True)
+class Thermometers:
+    """What `SGLD.read_thermometers` gave at each draw: `sums` is [draws, 3, tensors]."""
+
+    tensors: Sequence[keras.Variable] = ()
+    sums: NDArray[Any] = field(default_factory=lambda: np.empty((0, 3, 0)))
 
 
 class Samples(Posterior):
@@ -34,7 +50,8 @@ class Samples(Posterior):
     Args:
         variables: The model's weights that a draw's vector holds.
         chains: The draws of each chain, in order.
-        readings: What `SGLD.read_thermometers` gave at each draw, if SGLD made them: [draws, 3, trainable tensors].
+        target: From `describe_target`.
+        thermometers: If SGLD made the draws.
     """
 
     kind = "samples"
@@ -45,14 +62,14 @@ class Samples(Posterior):
         likelihood: Likelihood,
         variables: Sequence[keras.Variable],
         chains: Sequence[Sequence[Draw]],
-        readings: NDArray[Any] | None = None,
+        target: str,
+        thermometers: Thermometers | None = None,
     ) -> None:
         super().__init__(model, likelihood)
-        position = {id(variable): i for i, variable in enumerate(self._variables)}
-        self._positions = [position[id(variable)] for variable in variables]
+        self._positions = self._locate(variables)
         self._chains = [list(chain) for chain in chains]
         self._draws = [draw for chain in chains for draw in chain]
-        self._readings = np.empty((0, 3, 0)) if readings is None else readings
+        self._target, self._thermometers = target, thermometers or Thermometers()
 
     def __len__(self) -> int:
         return len(self._draws)
@@ -65,10 +82,15 @@ class Samples(Posterior):
                     "Only chains of one architecture, with the same frozen weights and likelihood, can be merged. "
                     "Pass posteriors from `CollectDraws` or `hmc` that differ only in their seed."
                 )
+            if other._target != self._target:
+                raise InputError(f"Merge chains of one target. These have {self._target}, and {other._target}.")
         parts = (self, *others)
-        readings = [part._readings for part in parts if len(part._readings)]
         chains = [chain for part in parts for chain in part._chains]
-        merged = Samples(self._model, self.likelihood, self._drawn(), chains, np.vstack(readings) if readings else None)
+        if len({hash(chain[0]().tobytes()) for chain in chains}) < len(chains):
+            raise InputError("Two of these chains have the same draws. Merge each once, and give each its own seed.")
+        sums = [part._thermometers.sums for part in parts if part._thermometers.tensors]
+        thermometers = replace(self._thermometers, sums=np.vstack(sums)) if self._thermometers.tensors else None
+        merged = Samples(self._model, self.likelihood, self._drawn(), chains, self._target, thermometers)
         merged._values = self._values
         return merged
 
@@ -77,10 +99,9 @@ class Samples(Posterior):
         return self._mixing(*self.log_likelihoods(train, test))
 
     def _mixing(self, train: Any, test: Any) -> Mixing:
-        tensors = [variable for variable in self._variables if variable.trainable]
         temperatures = {
             variable.path: Temperatures.from_sums(math.prod(variable.shape), *sums)
-            for variable, sums in zip(tensors, self._readings.T, strict=False)
+            for variable, sums in zip(self._thermometers.tensors, self._thermometers.sums.T, strict=True)
             if sums[2].any()
         }
         stride = math.ceil(sum(math.prod(variable.shape) for variable in self._drawn()) / _WATCHED_WEIGHTS)
@@ -99,6 +120,10 @@ class Samples(Posterior):
         drawn = dict(zip(self._positions, unflatten(self._draws[index](), self._drawn()), strict=True))
         return [drawn.get(position, value) for position, value in enumerate(self._values)]
 
+    def _root_mean_square(self) -> float:
+        """Of the last draw's weights."""
+        return math.sqrt(np.mean(np.square(self._draws[-1]())))
+
     def _drawn(self) -> list[keras.Variable]:
         return [self._variables[position] for position in self._positions]
 
@@ -110,7 +135,9 @@ class Samples(Posterior):
         return {
             "positions": lambda: np.array(self._positions),
             "chain_lengths": lambda: np.array([len(chain) for chain in self._chains]),
-            "thermometers": lambda: self._readings,
+            "target": lambda: np.array(self._target),
+            "thermometers": lambda: self._thermometers.sums,
+            "thermometer_positions": lambda: np.array(self._locate(self._thermometers.tensors), int),
             **{f"draw{index}": draw for index, draw in enumerate(self._draws)},
         }
 
@@ -119,4 +146,7 @@ class Samples(Posterior):
         lengths, weights = arrays["chain_lengths"](), model.weights
         draws = (arrays[f"draw{index}"] for index in range(lengths.sum()))
         chains = [[next(draws) for _ in range(length)] for length in lengths]
-        return cls(model, likelihood, [weights[i] for i in arrays["positions"]()], chains, arrays["thermometers"]())
+        drawn, measured = ([weights[i] for i in arrays[name]()] for name in ("positions", "thermometer_positions"))
+        return cls(
+            model, likelihood, drawn, chains, str(arrays["target"]()), Thermometers(measured, arrays["thermometers"]())
+        )

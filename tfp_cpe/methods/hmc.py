@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from tfp_cpe.checks import InputError, positive_number, whole_number
 from tfp_cpe.core import noise
+from tfp_cpe.core.batch_statistics import moving_statistics
 from tfp_cpe.core.draw_store import Draw, DrawStore
 from tfp_cpe.core.energy import Energy
 from tfp_cpe.core.examples import as_examples, outputs_of_first
@@ -20,7 +21,7 @@ from tfp_cpe.core.likelihoods import Likelihood, as_likelihood
 from tfp_cpe.core.method import Fit, Method, Run, Target, Training
 from tfp_cpe.core.priors import Prior, as_prior
 from tfp_cpe.core.probability import mcmc
-from tfp_cpe.core.samples import Samples
+from tfp_cpe.core.samples import Samples, describe_target
 from tfp_cpe.layers.weight import refuse_variational
 
 _MAX_WEIGHTS = 20_000
@@ -95,6 +96,8 @@ class HMC(Method):
 
 def _check_model(model: keras.Model) -> None:
     refuse_variational(model.weights)
+    if moving_statistics(model):
+        raise InputError("HMC can't sample through BatchNorm that is still training. Freeze or remove it, or use SGLD.")
     if (count := sum(math.prod(weight.shape) for weight in model.trainable_weights)) > _MAX_WEIGHTS:
         raise InputError(
             f"HMC is for models of up to {_MAX_WEIGHTS:,} trainable weights, and this one has {count:,}. "
@@ -148,7 +151,13 @@ def _sample(
 
     share = divergent / (total - burn_in)
     return Fit(
-        Samples(model, target.likelihood, energy.variables, [draws]),
+        Samples(
+            model,
+            target.likelihood,
+            energy.variables,
+            [draws],
+            describe_target(target.lam, len(target.train), target.prior),
+        ),
         steps=total,
         trouble=_DIVERGENT if share > _MAX_DIVERGENT_SHARE else None,
         figures={"learning_rate": float(state.new_step_size), "divergent_share": share},

@@ -20,7 +20,7 @@ _FINDINGS = {
 _OBSTACLES = {
     "grid": "The grid needs λ = 1 and a neighbour within a factor of 2 on each side, such as 0.5, 1 and 2",
     "collapsed to the prior": "The posterior at λ = 1 has collapsed to the prior. Try another prior scale",
-    "not converged": "The fits around λ = 1 have not converged. Train for longer",
+    "not converged": "The fits around λ = 1 have not converged. Their warnings say what to change",
     "too noisy": "The slope is too noisy to tell. Use more test data, draws or seeds",
 }
 

@@ -13,7 +13,7 @@ from tfp_cpe.study.job import Outcome
 from tfp_cpe.study.panel import Panel
 
 _NEGLIGIBLE_NATS = 0.002
-_COLLAPSED_EXPLAINED, _COLLAPSED_KL_PER_WEIGHT = 0.01, 0.5
+_COLLAPSED_EXPLAINED = 0.01
 _SLOPE_FACTOR = 2
 _NOISE_FACTOR = 1.5
 
@@ -41,12 +41,7 @@ def is_converged(panel: Panel, lam: float) -> bool:
 
 def is_collapsed(panel: Panel, lam: float) -> bool:
     """Whether a posterior stayed near the prior, and its predictions say nothing even of the training targets."""
-
-    def is_near_prior(fit: Outcome) -> bool:
-        # A sampler has no KL, but a sound chain that learns nothing can only be at the prior.
-        return fit.trouble is None if math.isnan(fit.kl) else fit.kl < _COLLAPSED_KL_PER_WEIGHT * fit.num_weights
-
-    return any(fit.explained < _COLLAPSED_EXPLAINED and is_near_prior(fit) for fit in panel.fits[lam])
+    return any(fit.is_near_prior and fit.explained < _COLLAPSED_EXPLAINED for fit in panel.fits[lam])
 
 
 def convergence_warnings(panel: Panel) -> list[str]:

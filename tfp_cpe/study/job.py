@@ -24,6 +24,7 @@ from tfp_cpe.metrics.estimate import Array, Statistic
 from tfp_cpe.study.plan import Setting
 
 _SHARE_OF_FITTING = 0.85  # Of a job's time, roughly. The rest goes to the draws.
+_KL_NEAR_PRIOR = 0.5  # Nats for each weight.
 _MIXING_COLUMNS = (
     "ess",
     "rhat",
@@ -74,7 +75,7 @@ class Outcome:
     num_data: int
     statistics: dict[str, Statistic]
     kl: float = math.nan
-    num_weights: int = 0
+    is_near_prior: bool = False
     steps: int = 0
     seconds: float = 0.0
     has_posterior: bool = False
@@ -105,7 +106,7 @@ def run_job(job: Job, report: Callable[[float], None]) -> Outcome:
             num_data=len(target.train),
             statistics=_unmeasured(job),
             kl=fit.kl,
-            num_weights=fit.num_weights,
+            is_near_prior=fit.kl < _KL_NEAR_PRIOR * fit.num_weights,
             steps=fit.steps,
             trouble=fit.trouble,
             figures=fit.figures,
@@ -140,6 +141,9 @@ def _measured(outcome: Outcome, posterior: Posterior, job: Job) -> Outcome:
         statistics["bayes_validation"] = scores["validation"].bayes
     if isinstance(posterior, Samples):
         outcome = _with_mixing(outcome, posterior._mixing(train.log_likelihoods, test.log_likelihoods))
+        # A chain has no KL, so the size of its weights stands in.
+        is_near_prior = outcome.trouble is None and 0.5 < posterior._root_mean_square() / job.setting.prior.scale < 2
+        outcome = replace(outcome, is_near_prior=is_near_prior)
 
     targets = _expected_form(job.data["train"], train.prediction)
     squares = (_expected_form(job.data["test"], test.prediction) - test.prediction.mean) ** 2

@@ -190,7 +190,7 @@ def _describe(training: Training) -> dict[str, Any]:
     return {
         "epochs": training.epochs,
         "batch_size": training.batch_size,
-        "optimizer": training.optimizer and training.optimizer[0].__name__,
+        "optimizer": training.optimizer and {"class": training.optimizer[0].__name__, **training.optimizer[1]},
         "learning_rate": rate if isinstance(rate, float | None) else type(rate).__name__,
     }
 

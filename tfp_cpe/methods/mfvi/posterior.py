@@ -46,9 +46,8 @@ class MeanField(Posterior):
     def __init__(self, model: keras.Model, likelihood: Likelihood, *, train: Any = None) -> None:
         gaussians = gaussian_weights(model)
         super().__init__(model, likelihood)
-        position = {id(variable): i for i, variable in enumerate(self._variables)}
-        self._positions = [(position[id(g.mean)], position[id(g.log_scale)]) for g in gaussians]
-        self._statistic_positions = [position[id(variable)] for variable in moving_statistics(model)]
+        self._positions = [self._locate([gaussian.mean, gaussian.log_scale]) for gaussian in gaussians]
+        self._statistic_positions = self._locate(moving_statistics(model))
         self._statistics: dict[tuple[int, int], NDArray[Any]] = {}
         self._measure = None
         if self._statistic_positions and train is not None:

@@ -12,9 +12,9 @@ from tfp_cpe.checks import InputError, whole_number
 from tfp_cpe.core.batch_statistics import BatchStatistics, moving_statistics
 from tfp_cpe.core.draw_store import Draw, DrawStore
 from tfp_cpe.core.examples import as_inputs
+from tfp_cpe.core.keras_internals import all_layers
 from tfp_cpe.core.likelihoods import Likelihood
-from tfp_cpe.core.samples import Samples, changing_weights
-from tfp_cpe.core.tempering import check_mean_loss
+from tfp_cpe.core.samples import Samples, Thermometers, changing_weights, describe_target
 from tfp_cpe.core.vectors import flatten, unflatten
 from tfp_cpe.methods.sgld.optimizer import SGLD
 
@@ -59,9 +59,10 @@ class CollectDraws(keras.callbacks.Callback):
         self._store = DrawStore(directory)
         self._draws: list[Draw] = []
         self._readings: list[Any] = []
+        self._target = ""
 
-    def posterior(self, likelihood: Likelihood | None = None) -> Samples:
-        """The draws so far. `likelihood` is needed only if the model wasn't compiled with one of ours."""
+    def posterior(self) -> Samples:
+        """The draws so far."""
         if self.diverged:
             raise InputError(f"There is no posterior. {DIVERGED}")
         if not self._draws:
@@ -69,8 +70,8 @@ class CollectDraws(keras.callbacks.Callback):
                 "No draw has been taken. Pass this callback to `fit`, and train past `burn_in` and one `thinning`, "
                 "both of which count steps."
             )
-        variables = changing_weights(self.model)
-        return Samples(self.model, likelihood or self.model.loss, variables, [self._draws], np.array(self._readings))
+        thermometers = Thermometers(self._tensors, np.array(self._readings))
+        return Samples(self.model, self._likelihood, self._variables, [self._draws], self._target, thermometers)
 
     def set_model(self, model: keras.Model) -> None:
         if self._draws and model is not self.model:
@@ -78,7 +79,11 @@ class CollectDraws(keras.callbacks.Callback):
         super().set_model(model)
 
     def on_train_begin(self, logs: Any = None) -> None:
-        check_mean_loss(self.model)
+        if not isinstance(self.model.loss, Likelihood):
+            raise InputError(
+                f"The loss is the likelihood that is sampled, so compile with one of `tfp_cpe.likelihoods`. "
+                f"Received: {self.model.loss!r}."
+            )
         self._sampler = getattr(self.model.optimizer, "inner_optimizer", self.model.optimizer)
         if not isinstance(self._sampler, SGLD):
             raise InputError(f"CollectDraws needs the optimizer `tfp_cpe.SGLD`, not {type(self._sampler).__name__}.")
@@ -88,6 +93,13 @@ class CollectDraws(keras.callbacks.Callback):
             raise InputError("With a Cyclical rate, use `draws_per_cycle`: `thinning` would draw while noise is off.")
         self.step = int(self._sampler.iterations.numpy())
         self._measure: BatchStatistics | None = None
+        self._inputs = None if self._train is None else as_inputs("train", self._train, self.model)
+
+        sampler = self._sampler
+        target = describe_target(sampler.lam, sampler.num_data, sampler.prior, sampler.temperature)
+        if self._draws and not (target == self._target and self._has_same_model()):
+            raise InputError("The target or the frozen layers have changed since the last draw. Make a new callback.")
+        self._target, self._likelihood = target, self.model.loss
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         before, self.step = self.step, int(self._sampler.iterations.numpy())
@@ -111,7 +123,10 @@ class CollectDraws(keras.callbacks.Callback):
         return cycles * per_cycle + max(position - start, 0) * per_cycle // (cycle.cycle_steps - start)
 
     def _take_draw(self) -> None:
-        variables = changing_weights(self.model)
+        if not self._draws:  # Only now is the model sure to be built.
+            self._variables, self._tensors = changing_weights(self.model), self.model.trainable_weights
+            self._warn_of_surprises()
+        variables = self._variables
         with keras.StatelessScope(self._own_statistics()):
             vector = flatten(
                 variables, "float64" if any(v.dtype == "float64" for v in variables) else "float32"
@@ -122,10 +137,28 @@ class CollectDraws(keras.callbacks.Callback):
         else:
             self._stop()
 
+    def _has_same_model(self) -> bool:
+        same_weights = list(map(id, changing_weights(self.model))) == list(map(id, self._variables))
+        return same_weights and repr(self.model.loss) == repr(self._likelihood)
+
+    def _warn_of_surprises(self) -> None:
+        surprises = {
+            "BatchNorm's moving statistics lag behind the weights, which can overstate the draws' losses by far. Pass "
+            "the training inputs: `CollectDraws(train=x)`.": self._inputs is None and moving_statistics(self.model),
+            "Dropout is on while the chain runs, so it doesn't sample this network's posterior. Remove it.": any(
+                isinstance(layer, keras.layers.Dropout) and layer.rate for layer in all_layers(self.model)
+            ),
+            "`steps_per_execution` exceeds `thinning`, so some draws are skipped. Lower it.": (
+                self.thinning and self.model.steps_per_execution > self.thinning
+            ),
+        }
+        for surprise in filter(surprises.get, surprises):
+            warnings.warn(surprise, stacklevel=2)
+
     def _own_statistics(self) -> list[tuple[keras.Variable, Any]]:
-        if self._train is None or not (statistics := moving_statistics(self.model)):
+        if self._inputs is None or not (statistics := moving_statistics(self.model)):
             return []
-        self._measure = self._measure or BatchStatistics(self.model, as_inputs("train", self._train, self.model))
+        self._measure = self._measure or BatchStatistics(self.model, self._inputs)
         measured = self._measure([keras.ops.convert_to_tensor(weight) for weight in self.model.weights])
         return list(zip(statistics, unflatten(measured, statistics), strict=True))
 

@@ -34,6 +34,8 @@ class Langevin(Method):
     def check(self, model: keras.Model, prior: Prior, likelihood: Likelihood, training: Training) -> list[str]:
         if training.optimizer is not None and not issubclass(training.optimizer[0], SGLD):
             raise InputError(f"SGLD can't sample with {training.optimizer[0].__name__}. Leave `optimizer` out.")
+        if training.optimizer is not None and training.optimizer[1]["temperature"] != 1:
+            raise InputError("A sweep's verdict is about λ at T = 1. Give its SGLD no other `temperature`.")
         rate = training.learning_rate
         if isinstance(rate, Cyclical) or (self.cyclical and not isinstance(rate, float | None)):
             raise InputError("The method 'cyclical-sgld' lays out its own cycles. Give it the peak rate, as a number.")
@@ -77,13 +79,19 @@ class Langevin(Method):
             train=target.train.x,
         )
         schedule = Cyclical(rate, steps // cycles, idle / (idle + draws)) if self.cyclical else rate
-        report = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: run.report((batch + 1) / steps))
+
+        def after_block(batch: int, logs: Any) -> None:
+            run.report(min(collector.step / steps, 1))
+            collector.model.stop_training |= collector.step >= steps
+
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Stopped at step")  # The sweep reports it.
-            sample(schedule, 1, [collector, report], block_steps=block, blocks_per_epoch=steps // block, num_epochs=1)
+            callbacks = [collector, keras.callbacks.LambdaCallback(on_train_batch_end=after_block)]
+            # Room to spare, since loss scaling skips the steps whose gradients overflow.
+            sample(schedule, 1, callbacks, block_steps=block, blocks_per_epoch=(2 * steps + 100) // block, num_epochs=1)
 
         figures = {"learning_rate": rate} if isinstance(rate, float) else {}
-        if collector.diverged:
+        if collector.diverged or collector.step < steps:
             return Fit(None, steps=collector.step, trouble=DIVERGED, figures=figures)
         return Fit(collector.posterior(), steps=steps, figures=figures)
 

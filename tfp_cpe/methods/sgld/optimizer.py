@@ -56,6 +56,8 @@ class SGLD(keras.optimizers.Optimizer):
     ) -> None:
         if kwargs.get("weight_decay"):
             raise InputError("SGLD takes no `weight_decay`: it would act as a second prior. Use `prior` instead.")
+        if any(kwargs.get(name) for name in ("clipnorm", "clipvalue", "global_clipnorm", "use_ema")):
+            raise InputError("SGLD takes no clipping or `use_ema`: they would change what it samples. Leave them out.")
         if not callable(learning_rate):
             learning_rate = positive_number("learning_rate", learning_rate)
         super().__init__(learning_rate, **kwargs)

@@ -81,7 +81,8 @@ class StepSizeSearch(keras.callbacks.Callback):
             unit = self._direction / np.linalg.norm(self._direction)
             product = (self._gradient_on(position + _PROBE_DISTANCE * unit, batch) - at_position) / _PROBE_DISTANCE
             self._direction = product if product.any() else unit
-        return float(np.maximum(np.linalg.norm(product), self._energy.penalty_weight / self._target.prior.scale**2))
+        narrowest = min(getattr(self._target.prior, "scales", [self._target.prior.scale]))
+        return float(np.maximum(np.linalg.norm(product), self._energy.penalty_weight / narrowest**2))
 
     def _gradient_variance(self, position: Any) -> Any:
         """Of each weight's gradient over single examples: near the posterior, the Fisher information's diagonal."""
