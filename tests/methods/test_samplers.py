@@ -44,11 +44,10 @@ def test_default_settings_match_the_exact_posterior(method):
 @pytest.mark.parametrize("method", SAMPLERS)
 @pytest.mark.parametrize("name", LINEAR_REFERENCE)
 def test_a_thousand_effective_draws_match_both_references_at_every_lambda(name, method):
-    study = check_against_the_reference(name, method, [0.5, 1, 2, 4], num_draws=2000)
+    study = check_against_the_reference(name, method, [0.5, 1, 2, 4], num_draws=1500)
     exact = [[row[loss] for loss in LOSSES] for row in LINEAR_REFERENCE[name]["exact"]]
-    print(
-        f"{name}, {method}: ESS ≥ {study.table['ess'].min():.0f}, error ≤ {np.abs(study.table[LOSSES] - exact).max(axis=None):.4f}"
-    )
+    error = np.abs(study.table[LOSSES].to_numpy() - exact).max()
+    print(f"{name}, {method}: ESS ≥ {study.table['ess'].min():.0f}, error ≤ {error:.4f}")
     assert (study.table["ess"] >= 1000).all()
     assert not study.summary["panels"][0]["slopes_disagree"]
 
