@@ -3,10 +3,13 @@
 They are the same eagerly, in a graph and on every replica, and they resume exactly. XLA gives other ones.
 """
 
+import math
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+
+_FEW = 4096  # For fewer numbers, the count of operations matters more than their cost.
 
 
 def key_from(seed: int, *stream: int) -> int:
@@ -17,6 +20,21 @@ def key_from(seed: int, *stream: int) -> int:
 def normal(shape: Any, key: Any, count: Any, dtype: Any) -> Any:
     """Standard normal noise."""
     return tf.random.stateless_normal(shape, _seed(key, count), dtype=dtype, alg="philox")
+
+
+def quick_normal(shape: Any, key: Any, count: Any, dtype: Any) -> Any:
+    """Standard normal noise for training steps, at under half the cost on a CPU. `shape` must be static.
+
+    It is Box and Muller's transform on 16 bits each for radius and angle, so its tails end at 4.85.
+    """
+    if (size := math.prod(shape)) < _FEW:
+        return normal(shape, key, count, dtype)
+    bits = tf.random.stateless_uniform([(size + 1) // 2], _seed(key, count), None, None, tf.int32, alg="philox")
+    level = tf.cast(tf.bitwise.bitwise_and(bits, 0xFFFF), tf.float32) + 0.5
+    radius = tf.sqrt(-2 * tf.math.log(level * 2**-16))
+    angle = tf.cast(tf.bitwise.right_shift(bits, 16), tf.float32) * (2 * math.pi * 2**-16)
+    pairs = tf.concat([radius * tf.sin(angle), radius * tf.cos(angle)], axis=0)
+    return tf.cast(tf.reshape(pairs[:size], shape), dtype)
 
 
 def uniform(shape: Any, key: Any, count: Any, dtype: Any) -> Any:

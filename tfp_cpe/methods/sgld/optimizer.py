@@ -87,19 +87,19 @@ class SGLD(keras.optimizers.Optimizer):
         rate, beta = tf.cast(learning_rate, dtype), self.momentum
         offset = variable - self._centres[index] if self._centres[index] else tf.identity(variable)
         # Prior and noise move every weight, so a sparse gradient is made dense.
-        gradient = tf.cast(tf.convert_to_tensor(gradient), dtype) + self.prior.penalty_gradient(offset, weight)
+        gradient = self.prior.penalty_gradient(offset, weight) + tf.cast(tf.convert_to_tensor(gradient), dtype)
         gain = self._gain(index, gradient, step) if self.preconditioner else tf.ones((), dtype)
 
         heat = rate * (self.temperature * weight)
         is_sampling = tf.cast(True if self.cycle is None else self.cycle.is_sampling(step), dtype)
-        kick = noise.normal(variable.shape, noise.key_from(self.seed, index), step, dtype)
+        kick = noise.quick_normal(variable.shape, noise.key_from(self.seed, index), step, dtype)
         velocity = tf.sqrt(2 * (1 - beta) * heat * is_sampling * gain) * kick - (rate * gain) * gradient
         if beta:
             velocity += beta * self._velocities[index].value
             self.assign(self._velocities[index], velocity)
 
-        kinetic = (1 + beta) / 2 * _dot(velocity, velocity / gain if self.preconditioner else velocity)
-        sums = tf.stack([kinetic, rate * _dot(offset, gradient), heat * math.prod(variable.shape)])
+        kinetic = (1 + beta) * tf.nn.l2_loss(velocity * ops.rsqrt(gain) if self.preconditioner else velocity)
+        sums = tf.stack([kinetic, rate * tf.reduce_sum(offset * gradient), heat * math.prod(variable.shape)])
         self.assign_add(self._thermometers[index], is_sampling * sums)
         self.assign_add(variable, velocity)
 
@@ -126,10 +126,6 @@ class SGLD(keras.optimizers.Optimizer):
         own = ("num_data", "lam", "temperature", "momentum", "preconditioner", "seed")
         prior = keras.saving.serialize_keras_object(self.prior)
         return {**super().get_config(), **{name: getattr(self, name) for name in own}, "prior": prior}
-
-
-def _dot(first: Any, second: Any) -> Any:
-    return tf.reduce_sum(first * second)
 
 
 def _check_penalties(variables: list[keras.Variable]) -> None:
