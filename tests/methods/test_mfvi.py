@@ -6,6 +6,7 @@ import tfp_cpe as cpe
 from tests.problems import DATA_B, LINEAR_REFERENCE, linear_model, sweep_reference
 from tfp_cpe.core.examples import as_examples
 from tfp_cpe.core.method import Run, Target, Training
+from tfp_cpe.methods.mfvi.estimators import use_local_noise
 from tfp_cpe.methods.mfvi.method import MFVI
 from tfp_cpe.methods.mfvi.settling import has_settled
 
@@ -74,8 +75,22 @@ def test_settling_tells_a_plateau_from_a_slow_descent(time_constant, expected):
 
 def test_a_refit_is_as_long_as_the_fit_that_it_must_match():
     target = Target(as_examples("train", DATA_B), cpe.priors.Normal(), cpe.likelihoods.Gaussian(1.0), lam=1.0)
-    fit = MFVI().fit(linear_model(1), target, Training(min_steps=3600), Run(0, 3, lambda share: None, None))
-    assert (fit.steps, fit.trouble) == (3600, None)
+    fit = MFVI().fit(linear_model(1), target, Training(min_steps=3000), Run(0, 3, lambda share: None, None))
+    assert (fit.steps, fit.trouble) == (3000, None)
+
+
+@pytest.mark.filterwarnings("ignore:These layers keep point weights")
+def test_local_noise_is_used_only_where_it_is_exact():
+    names = ["on_positions", "before_norm", "shared", "hidden", "last"]
+    dense = {name: keras.layers.Dense(3, name=name) for name in names}
+    inputs = keras.Input((2, 3))
+    x = dense["before_norm"](keras.layers.Flatten()(inputs))
+    x = dense["shared"](dense["shared"](keras.layers.BatchNormalization()(x)))
+    x = dense["on_positions"](keras.layers.RepeatVector(2)(x))
+    model = cpe.to_variational(keras.Model(inputs, dense["last"](dense["hidden"](keras.layers.Flatten()(x)))))
+    use_local_noise(model, as_examples("train", (np.ones((2, 2, 3)), [0, 1])))
+    assert [name for name in names if model.get_layer(name).estimator != "reparameterization"] == ["hidden", "last"]
+    assert not any("call" in vars(layer) for layer in model.layers)
 
 
 def test_a_falling_data_term_is_not_settled():

@@ -12,6 +12,7 @@ from tfp_cpe.core.priors import Prior
 from tfp_cpe.layers.conversion import convert, unconverted_notices
 from tfp_cpe.layers.weight import gaussian_weights, kl_divergence
 from tfp_cpe.methods.mfvi.callback import TemperedELBO
+from tfp_cpe.methods.mfvi.estimators import use_local_noise
 from tfp_cpe.methods.mfvi.optimizer import LEARNING_RATE, ScaledAdam
 from tfp_cpe.methods.mfvi.posterior import MeanField
 from tfp_cpe.methods.mfvi.schedule import DIVERGED, HoldThenAnneal
@@ -28,6 +29,7 @@ class MFVI(Method):
 
     def fit(self, model: keras.Model, target: Target, training: Training, run: Run) -> Fit:
         model = convert(model, prior=target.prior, initial_scale=min(0.01, target.prior.scale / 3))
+        use_local_noise(model, target.train)
         num_data = len(target.train)
         batch_size = min(training.batch_size or BATCH_SIZE, num_data)
         rate = training.learning_rate or LEARNING_RATE

@@ -8,12 +8,12 @@ from keras import ops
 
 from tfp_cpe.layers.weight import GaussianWeight
 
-LEARNING_RATE = 0.02
+LEARNING_RATE = 0.03
 _CLIP_FACTOR, _NORM_MEMORY = 1.5, 0.95
 
 
 class ScaledAdam(keras.optimizers.Adam):
-    """Adam whose step for each posterior mean is 1.5·√scale times its step for the log-scales.
+    """Adam whose step for each posterior mean is 2·√scale times its step for the log-scales.
 
     No single rate suits a whole posterior. One that brings the unused weights to a wide prior in time shakes
     the weights that the data has pinned down. Point weights move as a mean of scale 0.01 would.
@@ -51,5 +51,5 @@ class ScaledAdam(keras.optimizers.Adam):
         index = self._get_variable_index(variable)
         if index not in self._log_scales:
             scale = self._scale_of_mean[index]() if index in self._scale_of_mean else 0.01
-            learning_rate = learning_rate * 1.5 * ops.cast(ops.sqrt(scale), learning_rate.dtype)
+            learning_rate = learning_rate * 2 * ops.cast(ops.sqrt(scale), learning_rate.dtype)
         super().update_step(gradient, variable, learning_rate)

@@ -14,7 +14,7 @@ from tfp_cpe.methods.mfvi.settling import has_settled
 DIVERGED = "Training diverged. Lower `learning_rate`, or standardise the data."
 _UNSETTLED = "F had not settled. Raise `epochs` or leave it unset, standardise the data, or try another learning rate."
 
-_FIRST_CHECK_STEPS, _FIRST_CHECK_EPOCHS = 1200, 10
+_FIRST_CHECK_STEPS, _FIRST_CHECK_EPOCHS = 1000, 10
 # Checks are few and far apart, so that neighbouring λ tend to stop at the same one and stay paired.
 _CHECK_GROWTH, _NUM_CHECKS = 1.5, 7
 
