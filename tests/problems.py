@@ -64,3 +64,10 @@ def assert_mean(samples, expected):
     samples = np.asarray(samples, float)
     stderr = samples.std(axis=0, ddof=1) / math.sqrt(len(samples))
     np.testing.assert_array_less(np.abs(samples.mean(axis=0) - expected), 4.5 * stderr)
+
+
+def assert_covariance(samples, mean, covariance):
+    """The samples have that mean and that covariance, as `assert_mean` judges."""
+    offsets = np.asarray(samples, float) - mean
+    assert_mean(offsets, 0)
+    assert_mean(offsets[:, :, None] * offsets[:, None, :], covariance)

@@ -15,10 +15,15 @@ if TYPE_CHECKING:
     from tfp_cpe.layers.weight import kl_divergence
     from tfp_cpe.methods.catalog import load_posterior
     from tfp_cpe.methods.hmc import hmc
+    from tfp_cpe.methods.laplace.approximation import laplace
     from tfp_cpe.methods.mfvi.callback import TemperedELBO
     from tfp_cpe.methods.mfvi.posterior import MeanField
     from tfp_cpe.methods.sgld.collector import CollectDraws
     from tfp_cpe.methods.sgld.optimizer import SGLD
+    from tfp_cpe.methods.swag.callback import SWAG
+    from tfp_cpe.report.measures import plot
+    from tfp_cpe.study.compare import compare
+    from tfp_cpe.study.comparison import Comparison
     from tfp_cpe.study.study import Study
     from tfp_cpe.study.sweep import sweep
 
@@ -26,19 +31,24 @@ __version__ = "0.1.0"
 
 __all__ = [
     "SGLD",
+    "SWAG",
     "CollectDraws",
+    "Comparison",
     "MeanField",
     "Posterior",
     "Study",
     "TemperedELBO",
+    "compare",
     "data",
     "hmc",
     "kl_divergence",
+    "laplace",
     "layers",
     "likelihoods",
     "load_posterior",
     "metrics",
     "models",
+    "plot",
     "priors",
     "schedules",
     "sweep",
@@ -47,14 +57,19 @@ __all__ = [
 
 _HOMES = {
     "CollectDraws": "methods.sgld.collector",
+    "Comparison": "study.comparison",
     "MeanField": "methods.mfvi.posterior",
     "Posterior": "core.posterior",
     "SGLD": "methods.sgld.optimizer",
+    "SWAG": "methods.swag.callback",
     "Study": "study.study",
     "TemperedELBO": "methods.mfvi.callback",
+    "compare": "study.compare",
     "hmc": "methods.hmc",
     "kl_divergence": "layers.weight",
+    "laplace": "methods.laplace.approximation",
     "load_posterior": "methods.catalog",
+    "plot": "report.measures",
     "sweep": "study.sweep",
     "to_variational": "layers.conversion",
 }

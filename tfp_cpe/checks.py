@@ -32,6 +32,13 @@ def whole_number(name: str, value: Any, minimum: int = 1) -> int:
     return int(value)
 
 
+def boolean(name: str, value: Any) -> bool:
+    """Return `value`, if it is True or False."""
+    if not isinstance(value, bool):
+        raise InputError(f"`{name}` must be True or False. Received: {value!r}.")
+    return value
+
+
 def known_name(what: str, value: Any, choices: Collection[str]) -> str:
     """Return `value`, if it is one of `choices`."""
     if isinstance(value, str) and value in choices:

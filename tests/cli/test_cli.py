@@ -40,6 +40,24 @@ def test_a_sweep_from_a_file_gets_a_new_folder_each_time(capsys):
     assert [len(cpe.Study(path).verdict) for path in ("runs/sweep", "runs/sweep-2")] == [2, 4]
 
 
+def test_compare_detects_classes_that_were_left_out(capsys):
+    labels = np.arange(300) % 3
+    np.savez("blobs.npz", x=4 * np.eye(3)[labels] + np.random.default_rng(0).normal(size=(300, 3)), y=labels)
+    flags = "--ood-classes 1 --method sgd laplace:last-layer=true --epochs 20 --draws 4 --workers 1"
+    assert main(f"compare --data blobs.npz --model linear {flags}".split()) == 0
+    printed = capsys.readouterr().out
+    assert "Classification into 2 classes" in printed
+    assert "laplace:last_layer=true" in printed
+    assert (cpe.Comparison("runs/compare").table["auroc"] > 0.8).all()
+
+
+def test_compare_reads_outside_inputs_without_targets():
+    np.savez("far.npz", x=10 * np.random.default_rng(0).normal(size=(30, 2)))
+    flags = "--model linear --method exact --ood-data far.npz --workers 1"
+    assert main(f"compare --data line.npz {flags}".split()) == 0
+    assert cpe.Comparison("runs/compare").table["auroc"][0] > 0.9
+
+
 def test_the_help_lists_what_the_library_has():
     assert tuple(METHODS) == arguments.METHODS
     assert {name.replace("-", "_") for name in arguments.MODELS} == set(cpe.models.__all__)
@@ -53,6 +71,8 @@ def test_the_help_lists_what_the_library_has():
         ("--lambda 1 1", "only once"),
         ("--model small_cnn", "Did you mean 'small-cnn'"),
         ("--method vi", "Choose from: mfvi"),
+        ("--method swag:rank", "expected OPTION=VALUE"),
+        ("--method swag:rank=1", "`rank` must be an integer of at least 2"),
         ("--data mnst", "Unknown data set 'mnst'"),
         ("--data prices.npz", "For regression, pass --noise-scale"),
         ("--data words.npz", "Number the classes"),

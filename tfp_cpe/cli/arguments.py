@@ -1,6 +1,7 @@
 """The command line's arguments. Parsing them needs no TensorFlow."""
 
 import argparse
+import ast
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -8,8 +9,24 @@ from tfp_cpe import __version__
 from tfp_cpe.checks import InputError, known_name, positive_number, whole_number
 
 MODELS = ("small-cnn", "large-cnn", "mlp", "linear")
-METHODS = ("mfvi", "exact", "sgld", "cyclical-sgld", "hmc")
+METHODS = (
+    "mfvi",
+    "exact",
+    "sgld",
+    "cyclical-sgld",
+    "hmc",
+    "sgd",
+    "sgd-empirical",
+    "swa",
+    "swag-diagonal",
+    "swag-low-rank",
+    "swag-hessian",
+    "swag",
+    "laplace",
+    "laplace-kfac",
+)
 LAMBDAS = [0.5, 1.0, 2.0, 4.0, 8.0, 16.0]
+_METHOD_HELP = f"{', '.join(METHODS)}; options follow a colon, as in swag:rank=10,covariance_scale=0.5"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -32,29 +49,27 @@ def build_parser() -> argparse.ArgumentParser:
 
     demo = add_command("demo", "Sweep the small CNN over 4,000 Fashion-MNIST images, with no download.")
     sweep = add_command("sweep", "Fit at each lambda, draw the curves, and give a verdict.")
+    compare = add_command("compare", "Score several methods on accuracy, calibration and out-of-distribution data.")
 
+    _add_task(sweep, panels=True)
     add = sweep.add_argument
-    add("--data", required=True, metavar="NAME|PATH", help="'demo', or an .npz file with the arrays x and y")
-    add("--test-data", metavar="PATH", help="an .npz file to test on (default: x_test and y_test, or held out)")
-    add("--train-size", type=_count, metavar="N", help="keep only the first N training examples")
-    add("--model", required=True, type=_name("model", MODELS), metavar="NAME", help=", ".join(MODELS))
-    methods = f"{', '.join(METHODS)} (default: mfvi)"
-    add("--method", default="mfvi", type=_name("method", METHODS), metavar="NAME", help=methods)
-    numbers: dict[str, Any] = {"nargs": "+", "type": _positive}
+    add("--method", default="mfvi", type=_method, metavar="NAME", help=f"{_METHOD_HELP} (default: mfvi)")
     powers = "powers of the likelihood; above 1 is cold (default: 0.5 1 2 4 8 16)"
-    add("--lambda", dest="lams", default=LAMBDAS, metavar="L", help=powers, **numbers)
-    add("--prior-scale", default=[1.0], metavar="S", help="the Normal prior's sd, a panel each (default: 1)", **numbers)
-    task = sweep.add_mutually_exclusive_group()
-    task.add_argument("--gamma", metavar="G", help="factors on the logits, a panel each (default: 1)", **numbers)
-    noise = "the noise's sd, a panel each; implies regression (default: estimated)"
-    task.add_argument("--noise-scale", metavar="S", help=noise, **numbers)
-    add("--batch-size", type=_count, metavar="N", help="examples in a training step (default: 100)")
-    add("--optimizer", metavar="NAME", help="for mfvi: a Keras optimizer, such as adam (default: its own)")
-    add("--learning-rate", type=_positive, metavar="R", help="the peak rate (default: the method chooses)")
+    add("--lambda", dest="lams", default=LAMBDAS, nargs="+", type=_positive, metavar="L", help=powers)
+    add("--optimizer", metavar="NAME", help="a Keras optimizer, such as adam (default: the method's own)")
 
-    for command in (demo, sweep):
+    _add_task(compare, panels=False)
+    add = compare.add_argument
+    methods = f"{_METHOD_HELP} (default: sgd swa swag laplace-kfac mfvi)"
+    add("--method", "--methods", dest="methods", nargs="+", type=_method, metavar="NAME", help=methods)
+    add("--lambda", dest="lam", default=1.0, type=_positive, metavar="L", help="the likelihood's power (default: 1)")
+    add = compare.add_mutually_exclusive_group().add_argument
+    add("--ood-data", metavar="PATH", help="an .npz file whose array x holds out-of-distribution inputs")
+    add("--ood-classes", nargs="+", type=int, metavar="C", help="classes to leave out of training, and to detect")
+
+    for command in (demo, sweep, compare):
         add = command.add_argument
-        add("--seeds", type=_count, default=1, metavar="N", help="fits at each lambda (default: 1)")
+        add("--seeds", type=_count, default=1, metavar="N", help="how often to repeat each fit (default: 1)")
         add("--epochs", type=_count, metavar="N", help="a fixed length of training (default: the method chooses)")
         add("--draws", type=_count, default=32, metavar="N", help="draws from each posterior (default: 32)")
         add("--workers", type=_count, metavar="N", help="processes that fit at once (default: one for each core)")
@@ -62,6 +77,39 @@ def build_parser() -> argparse.ArgumentParser:
 
     demo.set_defaults(**vars(sweep.parse_args(["--data", "demo", "--model", "small-cnn", "--prior-scale", "0.1"])))
     return parser
+
+
+def _add_task(command: argparse.ArgumentParser, *, panels: bool) -> None:
+    """The data, the model and its training. With `panels`, some flags take several values."""
+    add = command.add_argument
+    add("--data", required=True, metavar="NAME|PATH", help="'demo', or an .npz file with the arrays x and y")
+    add("--test-data", metavar="PATH", help="an .npz file to test on (default: x_test and y_test, or held out)")
+    add("--train-size", type=_count, metavar="N", help="keep only the first N training examples")
+    add("--model", required=True, type=_name("model", MODELS), metavar="NAME", help=", ".join(MODELS))
+    numbers: dict[str, Any] = {"nargs": "+" if panels else None, "type": _positive}
+    each, one = (", a panel each", [1.0]) if panels else ("", 1.0)
+    add("--prior-scale", default=one, metavar="S", help=f"the Normal prior's sd{each} (default: 1)", **numbers)
+    task = command.add_mutually_exclusive_group()
+    task.add_argument("--gamma", metavar="G", help=f"the factor on the logits{each} (default: 1)", **numbers)
+    noise = f"the noise's sd{each}; implies regression (default: estimated)"
+    task.add_argument("--noise-scale", metavar="S", help=noise, **numbers)
+    add("--batch-size", type=_count, metavar="N", help="examples in a training step (default: 100)")
+    add("--learning-rate", type=_positive, metavar="R", help="the peak rate (default: the method chooses)")
+
+
+def _method(text: str) -> tuple[str, dict[str, Any]]:
+    """A name and its options, from NAME:OPTION=VALUE,OPTION=VALUE."""
+    name, _, listed = text.partition(":")
+    options = {}
+    for item in listed.split(",") if listed else []:
+        option, _, value = (part.strip() for part in item.partition("="))
+        try:
+            options[option.replace("-", "_")] = ast.literal_eval(value.capitalize())
+        except (ValueError, SyntaxError):
+            raise argparse.ArgumentTypeError(
+                f"expected OPTION=VALUE with a number, true or false, as in swag:rank=10, but got {item!r}"
+            ) from None
+    return _name("method", METHODS)(name), options
 
 
 def _positive(text: str) -> float:

@@ -15,9 +15,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         if arguments.command is None:
             parser.print_help()
             return 2
-        from tfp_cpe.cli.sweep import run_sweep  # Late, so that --help answers at once.
+        from tfp_cpe.cli.commands import COMMANDS  # Late, so that --help answers at once.
 
-        run_sweep(arguments)
+        COMMANDS[arguments.command](arguments)
     except (InputError, OSError) as error:
         print(f"tfp-cpe: error: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1

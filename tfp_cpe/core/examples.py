@@ -58,9 +58,13 @@ def as_examples(name: str, data: Any, model: Any = None) -> Examples:
 
 
 def as_inputs(name: str, data: Any, model: Any = None) -> Examples:
-    """Check and gather inputs alone. The targets of a `tf.data.Dataset` are dropped."""
+    """Check and gather inputs alone. Targets are dropped: a Dataset's, or a pair's if the model has one input."""
+    if isinstance(data, Examples):
+        return Examples(data.x)
     if isinstance(data, tf.data.Dataset):
         data = keras.utils.unpack_x_y_sample_weight(_gather(name, data))[0]
+    elif isinstance(data, tuple) and len(data) == 2 and len(getattr(model, "inputs", None) or ()) == 1:
+        data = data[0]
     return _as_inputs(name, data, model)
 
 

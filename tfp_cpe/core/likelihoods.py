@@ -46,6 +46,10 @@ class Likelihood(keras.losses.Loss, ABC):
         return self.distribution(outputs).mean()
 
     @abstractmethod
+    def fisher_root(self, outputs: Any, direction: Any) -> Any:
+        """R·direction for each example, where R·Rᵀ is the Hessian of its NLL in the outputs."""
+
+    @abstractmethod
     def spread(self, mean: Array) -> Array:
         """How unsure one draw is, given its `mean`: an entropy for each example, or a variance for each target."""
 
@@ -131,8 +135,13 @@ class Categorical(_OnLogits):
     def mean(self, outputs: Any) -> Any:
         return self.distribution(outputs).probs_parameter()
 
+    def fisher_root(self, outputs: Any, direction: Any) -> Any:
+        p = self.mean(outputs)
+        scaled = tf.sqrt(p) * direction
+        return self.gamma * (scaled - p * tf.reduce_sum(scaled, axis=-1, keepdims=True))
+
     def spread(self, mean: Array) -> Array:
-        return special.entr(mean).sum(axis=-1)
+        return special.entr(mean).reshape(len(mean), -1).sum(axis=1)
 
     def check_targets(self, name: str, targets: NDArray[Any], output_shape: Shape) -> None:
         super().check_targets(name, targets, output_shape)
@@ -184,6 +193,9 @@ class Bernoulli(_OnLogits):
         outputs = tf.convert_to_tensor(outputs)
         return distributions().Bernoulli(logits=self.gamma * outputs, dtype=outputs.dtype)
 
+    def fisher_root(self, outputs: Any, direction: Any) -> Any:
+        return self.gamma * self.distribution(outputs).stddev() * direction
+
     def spread(self, mean: Array) -> Array:
         return (special.entr(mean) + special.entr(1 - mean)).reshape(len(mean), -1).sum(axis=1)
 
@@ -226,6 +238,9 @@ class Gaussian(Likelihood):
 
     def distribution(self, outputs: Any) -> Any:
         return distributions().Normal(tf.convert_to_tensor(outputs), self.variance**0.5)
+
+    def fisher_root(self, outputs: Any, direction: Any) -> Any:
+        return direction / self.variance**0.5
 
     def spread(self, mean: Array) -> Array:
         return np.full_like(mean, self.variance)

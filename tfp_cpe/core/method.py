@@ -2,17 +2,20 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import keras
 
-from tfp_cpe.core.examples import Examples
-from tfp_cpe.core.likelihoods import Likelihood
+from tfp_cpe.checks import InputError, known_name, positive_number
+from tfp_cpe.core.examples import Examples, as_examples, outputs_of_first
+from tfp_cpe.core.likelihoods import Likelihood, as_likelihood
 from tfp_cpe.core.posterior import Posterior
-from tfp_cpe.core.priors import Prior
+from tfp_cpe.core.priors import Prior, as_prior
+
+DIVERGED = "Training diverged. Lower `learning_rate`, or standardise the data."
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,10 @@ class Training:
         optimizer_class, config = self.optimizer
         return optimizer_class.from_config({**config, "learning_rate": self.learning_rate})
 
+    def refuse_sampler(self) -> None:
+        if self.optimizer is not None and "num_data" in self.optimizer[1]:
+            raise InputError(f"{self.optimizer[0].__name__} is a sampler. Use it with the method 'sgld'.")
+
 
 @dataclass(frozen=True)
 class Target:
@@ -47,6 +54,18 @@ class Target:
     prior: Prior
     likelihood: Likelihood
     lam: float
+
+    @classmethod
+    def checked(cls, model: keras.Model, train: Any, prior: Any, likelihood: Any, lam: Any) -> Self:
+        """From a user's arguments, if they fit each other and the model."""
+        if not isinstance(model, keras.Model):
+            raise InputError(f"`model` must be a Keras model. Received: {model!r}.")
+        examples, likelihood = as_examples("train", train, model), as_likelihood(likelihood)
+        outputs = outputs_of_first("train", model, examples)
+        likelihood.check_outputs(outputs)
+        likelihood.check_targets("train", examples.y, tuple(outputs.shape[1:]))
+        likelihood.distribution(keras.ops.cast(outputs, "float64"))  # Fails here, not in a trace, if it is unset.
+        return cls(examples, as_prior(prior), likelihood, positive_number("lam", lam))
 
 
 @dataclass(frozen=True)
@@ -58,12 +77,14 @@ class Run:
         num_draws: How many draws the posterior must offer.
         report: Takes the share of the work that is done.
         scratch: A folder that lasts until the posterior has been measured and saved.
+        validation: For a method that `needs_validation`.
     """
 
     seed: int
     num_draws: int
     report: Callable[[float], None]
     scratch: Path
+    validation: Examples | None = None
 
 
 @dataclass(frozen=True)
@@ -91,12 +112,32 @@ class Method(ABC):
 
     Attributes:
         closed_form: Whether it needs neither training nor draws.
+        is_bayesian: Whether it aims at that posterior at all. If not, λ only weakens its weight decay.
+        keeps_dropout: Whether the model's Dropout stays on in training.
     """
 
     closed_form: ClassVar[bool] = False
+    is_bayesian: ClassVar[bool] = True
+    keeps_dropout: ClassVar[bool] = False
+
+    @property
+    def options(self) -> tuple[str, ...]:
+        """The fields of a dataclass that a user may set."""
+        return ()
+
+    @property
+    def needs_validation(self) -> bool:
+        return False
+
+    def with_options(self: Any, name: str, options: Mapping[str, Any]) -> "Method":
+        if options and not self.options:
+            raise InputError(f"The method {name!r} has no options. Give its name alone.")
+        for option in options:
+            known_name(f"option of {name}", option, self.options)
+        return replace(self, **options) if options else self
 
     @abstractmethod
-    def check(self, model: keras.Model, prior: Prior, likelihood: Likelihood, training: Training) -> list[str]:
+    def check(self, model: keras.Model, target: Target, training: Training) -> list[str]:
         """Refuse what the method can't do, and return notices of what it will leave out."""
 
     @abstractmethod

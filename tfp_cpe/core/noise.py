@@ -22,6 +22,11 @@ def normal(shape: Any, key: Any, count: Any, dtype: Any) -> Any:
     return tf.random.stateless_normal(shape, _seed(key, count), dtype=dtype, alg="philox")
 
 
+def normal_array(shape: Any, key: int, count: int) -> Any:
+    """`normal` as a float32 array, in one eager operation. NumPy's own streams may change between versions."""
+    return tf.raw_ops.StatelessRandomNormal(shape=shape, seed=np.array([key, count], np.int64)).numpy()
+
+
 def quick_normal(shape: Any, key: Any, count: Any, dtype: Any) -> Any:
     """Standard normal noise for training steps, at under half the cost on a CPU. `shape` must be static.
 

@@ -1,8 +1,9 @@
 """`Posterior`, the one interface to the result of every inference method."""
 
+import contextlib
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -18,6 +19,7 @@ from tfp_cpe.core.examples import Examples, as_examples, as_inputs, outputs_of_f
 from tfp_cpe.core.keras_internals import all_layers
 from tfp_cpe.core.likelihoods import Likelihood, as_likelihood
 from tfp_cpe.core.prediction import ModelAverage, Prediction, Scores
+from tfp_cpe.core.vectors import unflatten
 from tfp_cpe.metrics.estimate import Array
 
 NUM_DRAWS = 32
@@ -74,14 +76,17 @@ class Posterior(ABC):
         """The model average and its uncertainty, for an array of inputs or a batched `tf.data.Dataset`."""
         return self._evaluate([self._checked("x", as_inputs("x", x, self._model))], num_draws, seed, batch_size)[0][1]
 
+    def predict_draws(
+        self, x: Any, *, num_draws: int | None = None, seed: int = 0, batch_size: int = BATCH_SIZE
+    ) -> Array:
+        """What each draw predicts, [draws, examples, ...]: class probabilities, or values without their noise."""
+        inputs = self._checked("x", as_inputs("x", x, self._model))
+        return np.array([mean for ((_, mean),) in self._by_draw([inputs], num_draws, seed, batch_size)])
+
     def save(self, path: str | PathLike[str]) -> None:
         """Write one file, which `tfp_cpe.load_posterior` opens."""
-        current = [tf.identity(variable.value) for variable in self._variables]
-        try:
-            self._assign(self._values)
+        with self._in_model():
             model = model_to_bytes(self._model)
-        finally:
-            self._assign(current)
         likelihood = keras.saving.serialize_keras_object(self.likelihood)
         Archive(self.kind, model, likelihood, self._arrays()).write(Path(path))
 
@@ -115,18 +120,25 @@ class Posterior(ABC):
     def _evaluate(
         self, sets: Sequence[Examples], num_draws: int | None, seed: int, batch_size: int
     ) -> list[tuple[Array, Prediction]]:
-        """Log-likelihoods and the model average on each data set, holding one draw in memory at a time."""
-        indices, seed = self._indices(num_draws), whole_number("seed", seed, 0)
-        batches = [list(examples.batches(whole_number("batch_size", batch_size))) for examples in sets]
-        log_ps = [np.empty((len(indices), 0 if examples.y is None else len(examples))) for examples in sets]
+        """Log-likelihoods and the model average on each data set."""
+        count = len(self._indices(num_draws))
+        log_ps = [np.empty((count, 0 if examples.y is None else len(examples))) for examples in sets]
         averages = [ModelAverage(self.likelihood) for _ in sets]
-        for row, index in enumerate(indices):
-            weights = self._sample(index, seed)
-            for parts, log_p, average in zip(batches, log_ps, averages, strict=True):
-                terms, means = zip(*(self._compiled_step(weights, b.x, b.y) for b in parts), strict=True)
-                log_p[row] = np.concatenate(terms)
-                average.add(np.concatenate(means))
+        for row, results in enumerate(self._by_draw(sets, num_draws, seed, batch_size)):
+            for (terms, mean), log_p, average in zip(results, log_ps, averages, strict=True):
+                log_p[row] = terms
+                average.add(mean)
         return [(log_p, average.result()) for log_p, average in zip(log_ps, averages, strict=True)]
+
+    def _by_draw(
+        self, sets: Sequence[Examples], num_draws: int | None, seed: int, batch_size: int
+    ) -> Iterator[list[tuple[Array, Array]]]:
+        """Each draw's log-likelihoods and predictions on each data set, with one draw in memory at a time."""
+        batches = [list(examples.batches(whole_number("batch_size", batch_size))) for examples in sets]
+        for index in self._indices(num_draws):
+            weights = self._sample(index, whole_number("seed", seed, 0))
+            results = (zip(*(self._compiled_step(weights, b.x, b.y) for b in parts), strict=True) for parts in batches)
+            yield [(np.concatenate(terms), np.concatenate(means)) for terms, means in results]
 
     def _checked(self, name: str, examples: Examples) -> Examples:
         outputs = outputs_of_first(name, self._model, examples)
@@ -140,6 +152,25 @@ class Posterior(ABC):
         """Where each variable stands among the model's weights."""
         position = {id(variable): index for index, variable in enumerate(self._variables)}
         return [position[id(variable)] for variable in variables]
+
+    def _vector(self, weights: Sequence[Any], positions: Iterable[int]) -> Array:
+        """Some of the tensors, end to end."""
+        return np.concatenate([np.ravel(weights[position]) for position in positions], dtype=np.float64)
+
+    def _replaced(self, weights: Sequence[Any], positions: Any, vector: Any) -> list[Any]:
+        """`weights`, with the tensors at `positions` taken from one vector."""
+        new = dict(zip(positions, unflatten(vector, [self._variables[i] for i in positions]), strict=True))
+        return [new.get(position, weight) for position, weight in enumerate(weights)]
+
+    @contextlib.contextmanager
+    def _in_model(self) -> Iterator[None]:
+        """Lend the model this posterior's own weights."""
+        current = [tf.identity(variable.value) for variable in self._variables]
+        try:
+            self._assign(self._values)
+            yield
+        finally:
+            self._assign(current)
 
     def _assign(self, values: Sequence[Any]) -> None:
         for variable, value in zip(self._variables, values, strict=True):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tfp_cpe.core.likelihoods import Likelihood
+from tfp_cpe.core.likelihoods import Categorical, Likelihood
 from tfp_cpe.metrics.covariance import bayes_slope_statistic, gibbs_slope_statistic
 from tfp_cpe.metrics.estimate import Array, Statistic
 from tfp_cpe.metrics.losses import bayes_statistic, gibbs_statistic
@@ -77,3 +77,16 @@ class Scores:
         """From log-likelihoods of the training set and of this data set, under the same draws."""
         slopes = gibbs_slope_statistic(train, log_p), bayes_slope_statistic(train, log_p)
         return cls(gibbs_statistic(log_p), bayes_statistic(log_p), *slopes, prediction, log_p)
+
+
+def targets_like(mean: Array, y: Any) -> Array:
+    """The targets in the shape of the predicted mean: class indices become one-hot rows."""
+    if y.size == mean.size:
+        return y.reshape(mean.shape).astype(np.float64)
+    return (y.reshape(*mean.shape[:-1], 1) == np.arange(mean.shape[-1])).astype(np.float64)
+
+
+def label_rows(likelihood: Likelihood, mean: Array, y: Any) -> tuple[Array, Array]:
+    """Probabilities and labels as the metrics take them, with a row for each label of each example."""
+    width = mean.shape[-1] if isinstance(likelihood, Categorical) else 1
+    return mean.reshape(-1, width), targets_like(mean, y).reshape(-1, width)

@@ -42,6 +42,11 @@ class Prior(ABC):
         entropy = log_scale + math.log(2 * math.pi * math.e) / 2
         return -ops.sum(entropy + log_prior)
 
+    def penalty(self, weights: Any) -> Any:
+        """−ln p(weights), summed, less its value at 0."""
+        distribution = self.distribution(weights.dtype.name)
+        return tf.reduce_sum(distribution.log_prob(0) - distribution.log_prob(weights))
+
     def penalty_gradient(self, weights: Any, factor: float) -> Any:
         """The gradient of −factor · ln p(weights)."""
         with tf.GradientTape(watch_accessed_variables=False) as tape:
@@ -75,6 +80,9 @@ class Normal(Prior):
         half_squares = tf.nn.l2_loss(mean) + tf.nn.l2_loss(ops.exp(log_scale))
         constant = math.prod(mean.shape) * (math.log(self.scale) - 0.5)
         return half_squares / self.scale**2 + (constant - ops.sum(log_scale))
+
+    def penalty(self, weights: Any) -> Any:
+        return tf.nn.l2_loss(weights) / self.scale**2
 
     def penalty_gradient(self, weights: Any, factor: float) -> Any:
         return factor / self.scale**2 * weights
@@ -146,7 +154,7 @@ class ScaleMixture(Prior):
 
 
 def prior_centre(variable: keras.Variable) -> float:
-    """Where a sampler centres a weight's prior: on 1 for the gain of a normalisation layer, and otherwise on 0."""
+    """The centre of a plain weight's prior: 1 for the gain of a normalisation layer, and otherwise 0."""
     return 1.0 if variable.name == "gamma" else 0.0
 
 

@@ -17,7 +17,6 @@ from tfp_cpe.core.likelihoods import Likelihood
 from tfp_cpe.core.mixing import Mixing, Temperatures
 from tfp_cpe.core.posterior import Posterior
 from tfp_cpe.core.priors import Prior
-from tfp_cpe.core.vectors import unflatten
 
 _WATCHED_WEIGHTS = 2000
 
@@ -117,8 +116,7 @@ class Samples(Posterior):
     def _sample(self, index: int, seed: int) -> list[Any]:
         if index >= len(self):
             raise InputError(f"This posterior holds {len(self)} draws, numbered from 0. There is no draw {index}.")
-        drawn = dict(zip(self._positions, unflatten(self._draws[index](), self._drawn()), strict=True))
-        return [drawn.get(position, value) for position, value in enumerate(self._values)]
+        return self._replaced(self._values, self._positions, self._draws[index]())
 
     def _root_mean_square(self) -> float:
         """Of the last draw's weights."""

@@ -3,8 +3,10 @@
 import zipfile
 import zlib
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tfp_cpe.checks import InputError, whole_number
 from tfp_cpe.data.embedded import demo
@@ -38,17 +40,32 @@ def load(source: str, test_source: str | None = None, train_size: int | None = N
     return Splits(**parts)
 
 
-def _read(path: Path) -> dict[str, Pair]:
+def load_inputs(source: str) -> NDArray[Any]:
+    """The array `x_test`, or else `x`, of an `.npz` file that needn't hold targets."""
+    arrays = _arrays(Path(source))
+    if not np.ndim(x := arrays.get("x_test", arrays.get("x", 0))):
+        raise InputError(f"{source!r} holds the arrays {sorted(arrays)}. Name the inputs x, with a row for each.")
+    return _as_rows(x)
+
+
+def _as_rows(x: Any) -> NDArray[Any]:
+    return x[:, None] if x.ndim == 1 else x
+
+
+def _arrays(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise InputError(f"Unknown data set {str(path)!r}. Give 'demo', or the path of an .npz file.")
     try:
         with path.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as file:
-            arrays = {name.lower(): file[name] for name in file.files}
+            return {name.lower(): file[name] for name in file.files}
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
         raise InputError(
             f"{str(path)!r} is not an .npz file of numeric arrays ({error}). Write one with `np.savez(path, x=x, y=y)`."
         ) from None
-    parts = {}
+
+
+def _read(path: Path) -> dict[str, Pair]:
+    arrays, parts = _arrays(path), {}
     for part, suffixes in _SUFFIXES.items():
         for suffix in suffixes:
             x, y = arrays.get(f"x{suffix}"), arrays.get(f"y{suffix}")
@@ -56,7 +73,7 @@ def _read(path: Path) -> dict[str, Pair]:
                 continue
             if x is None or y is None or not np.ndim(x) or not np.ndim(y) or len(x) != len(y):
                 raise InputError(f"{str(path)!r} needs both x{suffix} and y{suffix}, with a row for each example.")
-            parts[part] = (x[:, None] if x.ndim == 1 else x), y
+            parts[part] = _as_rows(x), y
             break
     if not parts:
         raise InputError(

@@ -98,9 +98,9 @@ def gaussian_weights(model: keras.Layer) -> list[GaussianWeight]:
 
 
 def refuse_variational(variables: Iterable[keras.Variable]) -> None:
-    """For methods that sample the weights of a plain model."""
+    """For methods that work on the weights of a plain model."""
     if any(isinstance(getattr(variable, "regularizer", None), GaussianWeight) for variable in variables):
-        raise InputError("A sampler needs a plain model, but this one has variational layers. Use Keras's own layers.")
+        raise InputError("This method needs a plain model, but was given variational layers. Use Keras's own layers.")
 
 
 def kl_divergence(model: keras.Layer) -> Any:

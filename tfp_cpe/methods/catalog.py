@@ -1,5 +1,6 @@
 """Every method and every kind of posterior, by name."""
 
+from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -10,13 +11,20 @@ from tfp_cpe._lazy import random_state_kept
 from tfp_cpe.checks import known_name
 from tfp_cpe.core.archive import Archive, model_from_bytes
 from tfp_cpe.core.method import Method
+from tfp_cpe.core.point import Point
 from tfp_cpe.core.posterior import Posterior
 from tfp_cpe.core.samples import Samples
 from tfp_cpe.methods.exact import Exact, LinearGaussian
 from tfp_cpe.methods.hmc import HMC
+from tfp_cpe.methods.laplace.method import Laplace
+from tfp_cpe.methods.laplace.posterior import LaplaceGaussian
 from tfp_cpe.methods.mfvi.method import MFVI
 from tfp_cpe.methods.mfvi.posterior import MeanField
+from tfp_cpe.methods.sgd import SGDPoint
 from tfp_cpe.methods.sgld.method import Langevin
+from tfp_cpe.methods.swag.method import Averaging
+from tfp_cpe.methods.swag.posterior import LowRankGaussian
+from tfp_cpe.methods.swag.variants import VARIANTS
 
 METHODS: dict[str, Method] = {
     "mfvi": MFVI(),
@@ -24,9 +32,26 @@ METHODS: dict[str, Method] = {
     "sgld": Langevin(cyclical=False),
     "cyclical-sgld": Langevin(cyclical=True),
     "hmc": HMC(),
+    "sgd": SGDPoint(),
+    **{variant: Averaging(variant) for variant in VARIANTS},
+    "laplace": Laplace(is_kfac=False),
+    "laplace-kfac": Laplace(is_kfac=True),
 }
 
-_POSTERIORS: dict[str, type[Posterior]] = {cls.kind: cls for cls in (MeanField, LinearGaussian, Samples)}
+_POSTERIORS: dict[str, type[Posterior]] = {
+    cls.kind: cls for cls in (MeanField, LinearGaussian, Samples, Point, LowRankGaussian, LaplaceGaussian)
+}
+
+MethodChoice = str | tuple[str, Mapping[str, Any]]
+
+
+def choose_method(choice: Any) -> tuple[str, Method]:
+    """A label and the method, from its name or from a pair of its name and its options."""
+    is_pair = isinstance(choice, tuple | list) and len(choice) == 2 and isinstance(choice[1], Mapping)
+    name, options = choice if is_pair else (choice, {})
+    method = METHODS[known_name("method", name, METHODS)].with_options(name, options)
+    listed = ",".join(f"{option}={str(value).lower()}" for option, value in options.items())
+    return f"{name}:{listed}" if options else name, method
 
 
 def load_posterior(path: str | PathLike[str], *, custom_objects: dict[str, Any] | None = None) -> Posterior:

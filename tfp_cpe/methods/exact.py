@@ -14,11 +14,11 @@ from tfp_cpe.core import noise
 from tfp_cpe.core.archive import Arrays
 from tfp_cpe.core.copying import inputs_of, operations
 from tfp_cpe.core.examples import Examples, as_inputs
-from tfp_cpe.core.likelihoods import Gaussian, Likelihood
+from tfp_cpe.core.likelihoods import Gaussian
 from tfp_cpe.core.method import Fit, Method, Run, Target, Training
 from tfp_cpe.core.posterior import BATCH_SIZE, Posterior
 from tfp_cpe.core.prediction import Prediction, Scores
-from tfp_cpe.core.priors import Normal, Prior
+from tfp_cpe.core.priors import Normal
 from tfp_cpe.core.probability import distributions
 from tfp_cpe.metrics.estimate import Array, Statistic
 
@@ -32,11 +32,11 @@ class Exact(Method):
 
     closed_form = True
 
-    def check(self, model: keras.Model, prior: Prior, likelihood: Likelihood, training: Training) -> list[str]:
+    def check(self, model: keras.Model, target: Target, training: Training) -> list[str]:
         last = model.layers[-1]
         needs = {
-            "a Gaussian likelihood": isinstance(likelihood, Gaussian),
-            "a Normal prior": isinstance(prior, Normal),
+            "a Gaussian likelihood": isinstance(target.likelihood, Gaussian),
+            "a Normal prior": isinstance(target.prior, Normal),
             "a linear model: one trainable Dense layer with no activation, last, on flat inputs": (
                 type(last) is keras.layers.Dense
                 and last is operations(model)[-1]

@@ -10,16 +10,15 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfp_cpe.checks import InputError, positive_number, whole_number
+from tfp_cpe.checks import InputError, whole_number
 from tfp_cpe.core import noise
 from tfp_cpe.core.batch_statistics import moving_statistics
 from tfp_cpe.core.draw_store import Draw, DrawStore
 from tfp_cpe.core.energy import Energy
-from tfp_cpe.core.examples import as_examples, outputs_of_first
 from tfp_cpe.core.keras_internals import all_layers
-from tfp_cpe.core.likelihoods import Likelihood, as_likelihood
+from tfp_cpe.core.likelihoods import Likelihood
 from tfp_cpe.core.method import Fit, Method, Run, Target, Training
-from tfp_cpe.core.priors import Prior, as_prior
+from tfp_cpe.core.priors import Prior
 from tfp_cpe.core.probability import mcmc
 from tfp_cpe.core.samples import Samples, describe_target
 from tfp_cpe.layers.weight import refuse_variational
@@ -58,12 +57,7 @@ def hmc(
         burn_in: The transitions before the first draw, over which the step size adapts.
         thinning: The transitions from one draw to the next.
     """
-    target = Target(
-        as_examples("train", train, model), as_prior(prior), as_likelihood(likelihood), positive_number("lam", lam)
-    )
-    outputs = outputs_of_first("train", model, target.train)
-    likelihood.check_outputs(outputs)
-    likelihood.check_targets("train", target.train.y, tuple(outputs.shape[1:]))
+    target = Target.checked(model, train, prior, likelihood, lam)
     _check_model(model)
     lengths = whole_number("num_draws", num_draws), whole_number("burn_in", burn_in), whole_number("thinning", thinning)
     fit = _sample(model, target, *lengths, whole_number("seed", seed, minimum=0), report=lambda share: None)
@@ -76,7 +70,7 @@ def hmc(
 class HMC(Method):
     """`hmc` as a method of `sweep`. An epoch is one transition."""
 
-    def check(self, model: keras.Model, prior: Prior, likelihood: Likelihood, training: Training) -> list[str]:
+    def check(self, model: keras.Model, target: Target, training: Training) -> list[str]:
         if training.batch_size or training.optimizer or training.learning_rate:
             raise InputError(
                 "The method 'hmc' uses all the data in each step, and adapts its step size. Leave out `batch_size`, "

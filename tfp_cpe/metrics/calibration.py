@@ -3,8 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tfp_cpe.checks import InputError, whole_number
-from tfp_cpe.metrics.estimate import Array, Estimate, Statistic
+from tfp_cpe.metrics.classes import as_labels, as_probabilities, bin_of, is_correct, sums_by_bin
+from tfp_cpe.metrics.curve import Curve
+from tfp_cpe.metrics.estimate import Estimate, Statistic
 
 
 def accuracy(probabilities: ArrayLike, labels: ArrayLike) -> Estimate:
@@ -18,41 +19,47 @@ def accuracy(probabilities: ArrayLike, labels: ArrayLike) -> Estimate:
     return accuracy_statistic(probabilities, labels).estimate()
 
 
-def ece(probabilities: ArrayLike, labels: ArrayLike, num_bins: int = 15) -> Estimate:
-    """The expected calibration error: the mean gap between confidence and accuracy, over equal-width bins.
+def ece(probabilities: ArrayLike, labels: ArrayLike, num_bins: int = 15, *, binning: str = "width") -> Estimate:
+    """The expected calibration error: the mean gap between confidence and accuracy, over bins of confidence.
 
     Takes the arrays that `accuracy` takes. The error covers the examples. Noise only ever adds to the gaps,
     so a perfectly calibrated model scores above 0, the more so on few examples.
+
+    Args:
+        binning: Bins of equal `width`, or of equal `mass`, which hold equally many examples.
     """
-    return ece_statistic(probabilities, labels, whole_number("num_bins", num_bins)).estimate()
+    return ece_statistic(probabilities, labels, num_bins, binning).estimate()
+
+
+def reliability_curve(
+    probabilities: ArrayLike, labels: ArrayLike, num_bins: int = 15, *, binning: str = "width"
+) -> Curve:
+    """Accuracy against mean confidence, in the bins of `ece`. Below the diagonal is overconfident."""
+    p = as_probabilities(probabilities)
+    confidence = p.max(axis=1)
+    bins = bin_of(confidence, num_bins, binning)
+    return Curve.of_shares("reliability_curve", *sums_by_bin(bins, num_bins, confidence, is_correct(p, labels)))
+
+
+def brier_score(probabilities: ArrayLike, labels: ArrayLike) -> Estimate:
+    """The squared distance from the one-hot label, summed over the classes: from 0 to 2, also for two classes.
+
+    >>> round(brier_score([[0.8, 0.2]], [0]).value, 6)
+    0.08
+    """
+    return brier_statistic(probabilities, labels).estimate()
 
 
 def accuracy_statistic(probabilities: ArrayLike, labels: ArrayLike) -> Statistic:
-    return Statistic(_top_class(probabilities, labels)[1])
+    return Statistic(is_correct(as_probabilities(probabilities), labels))
 
 
-def ece_statistic(probabilities: ArrayLike, labels: ArrayLike, num_bins: int = 15) -> Statistic:
-    confidence, correct = _top_class(probabilities, labels)
-    bins = np.digitize(confidence, np.linspace(0, 1, num_bins + 1)[1:-1], right=True)
-    gap = correct - confidence
+def ece_statistic(probabilities: ArrayLike, labels: ArrayLike, num_bins: int = 15, binning: str = "width") -> Statistic:
+    p = as_probabilities(probabilities)
+    bins, gap = bin_of(p.max(axis=1), num_bins, binning), is_correct(p, labels) - p.max(axis=1)
     return Statistic(gap * np.sign(np.bincount(bins, gap))[bins])
 
 
-def _top_class(probabilities: ArrayLike, labels: ArrayLike) -> tuple[Array, Array]:
-    """The confidence in each example's most probable class, and whether that class is right."""
-    p, y = np.asarray(probabilities, dtype=np.float64), np.asarray(labels)
-    if p.ndim == 1 or p.shape[1:] == (1,):
-        p = np.column_stack([1 - p, p])
-    if p.ndim != 2 or not p.size or not (p >= 0).all() or not np.allclose(p.sum(axis=1), 1, atol=1e-2):
-        raise InputError(
-            "`probabilities` must have the shape [examples, classes], with rows that are not negative and sum "
-            "to 1. Apply a softmax to logits, and average over draws first."
-        )
-    if y.shape == p.shape:
-        y = y.argmax(axis=1)
-    if y.shape not in ((len(p),), (len(p), 1)) or not np.isin(y, np.arange(p.shape[1])).all():
-        raise InputError(
-            f"`labels` must be {len(p)} class indices from 0 to {p.shape[1] - 1}, or one-hot rows. "
-            f"Received the shape {y.shape}, with the values {np.unique(y)[:12].tolist()}."
-        )
-    return p.max(axis=1), (p.argmax(axis=1) == y.ravel()).astype(np.float64)
+def brier_statistic(probabilities: ArrayLike, labels: ArrayLike) -> Statistic:
+    p = as_probabilities(probabilities)
+    return Statistic(np.square(p - (as_labels(labels, p)[:, None] == np.arange(p.shape[1]))).sum(axis=1))

@@ -17,6 +17,12 @@ _FINDINGS = {
     "warm": "There is no cold posterior effect: lowering λ below 1 improves the predictions",
     "flat": "There is no cold posterior effect: changing λ near 1 makes no practical difference",
 }
+# For methods in which λ only weakens the weight decay.
+_DECAY_FINDINGS = {
+    "cold": "Weaker weight decay, from a λ above 1, improves the predictions",
+    "warm": "Stronger weight decay, from a λ below 1, improves the predictions",
+    "flat": "Changing the weight decay, by a λ near 1, makes no practical difference",
+}
 _OBSTACLES = {
     "grid": "The grid needs λ = 1 and a neighbour within a factor of 2 on each side, such as 0.5, 1 and 2",
     "collapsed to the prior": "The posterior at λ = 1 has collapsed to the prior. Try another prior scale",
@@ -43,11 +49,14 @@ class Verdict:
     margin: float
 
     def __str__(self) -> str:
+        return self._sentence(is_bayesian=True)
+
+    def _sentence(self, is_bayesian: bool) -> str:
         low, high = self.slope.interval()
         evidence = f"dB/dλ at λ = 1 is {self.slope.value:.3g}, with a 95% interval of {low:.3g} to {high:.3g}"
         if self.reason is None:
             within = f", all within ±{self.margin:g}" if self.label == "flat" else ""
-            return f"{_FINDINGS[self.label]} ({evidence}{within})."
+            return f"{(_FINDINGS if is_bayesian else _DECAY_FINDINGS)[self.label]} ({evidence}{within})."
         measured = f" ({evidence})" if self.reason == "too noisy" else ""
         return f"{_OBSTACLES[self.reason]}{measured}."
 

@@ -70,8 +70,13 @@ class Statistic:
         return pool([self])
 
 
+UNMEASURED = Statistic(np.full(1, np.nan))
+
+
 def combine(weights: Sequence[float], statistics: Sequence[Statistic]) -> Statistic:
     """The weighted sum of statistics that share their examples and their draws' noise."""
+    if any(math.isnan(s.value) for s in statistics):  # A fit that diverged has no terms to pair.
+        return UNMEASURED
     with np.errstate(invalid="ignore"):
         return Statistic(
             np.asarray(weights) @ np.stack([s.by_example for s in statistics]),

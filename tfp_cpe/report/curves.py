@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from tfp_cpe.report.titles import panel_titles
+from tfp_cpe.report.titles import panel_titles, verdict_heading
 from tfp_cpe.runs.folder import RunFolder
 
 # Okabe and Ito's colours, with a marker and a dash pattern each for print in grey.
@@ -26,7 +26,7 @@ _MAX_COLUMNS = 5
 
 
 def save_curves(run: RunFolder) -> None:
-    draw_curves(run.read_summary(), Figure()).savefig(run.curves, dpi=200)
+    draw_curves(run.read_summary("sweep"), Figure()).savefig(run.curves, dpi=200)
 
 
 def draw_curves(summary: dict[str, Any], figure: Figure) -> Figure:
@@ -43,7 +43,7 @@ def draw_curves(summary: dict[str, Any], figure: Figure) -> Figure:
         losses = figure.add_subplot(grid[2 * band, column])
         slopes = figure.add_subplot(grid[2 * band + 1, column], sharex=losses)
         _draw_panel(panel, losses, slopes)
-        heading = f"{textwrap.fill(title, 40)}\n{summary['settings']['method']}: {panel['verdict']}"
+        heading = f"{textwrap.fill(title, 40)}\n{summary['settings']['method']}: {verdict_heading(panel)}"
         losses.set_title(heading, fontsize=10, parse_math=False)
         if column == 0:
             losses.set_ylabel("loss (nats per example)")
@@ -76,7 +76,9 @@ def _draw_panel(panel: dict[str, Any], losses: Axes, slopes: Axes) -> None:
         slopes.text(0.5, 0.75, "slopes need three values of λ", ha="center", transform=slopes.transAxes)
     slopes.axhline(0, color="0.2", linewidth=0.7)
     slopes.set_xscale("log")
-    slopes.set_xlabel(r"likelihood power $\lambda$ (colder →)")
+    slopes.set_xlabel(
+        r"likelihood power $\lambda$ (colder →)" if panel["is_bayesian"] else r"$\lambda$ (weaker weight decay →)"
+    )
     ticks = sorted({*lams, 1.0})
     if len(ticks) <= 8 and (np.diff(np.log(ticks)) > np.log(ticks[-1] / ticks[0]) / 10).all():
         slopes.xaxis.set_major_locator(ticker.FixedLocator(ticks))

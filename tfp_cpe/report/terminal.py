@@ -6,7 +6,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from tfp_cpe.report.titles import panel_titles
+from tfp_cpe.report.titles import panel_titles, verdict_heading
 
 _IN_ASCII = str.maketrans(
     {"λ": "lambda", "Ĝ": "G_train", "σ": "sigma", "γ": "gamma", "Δ": "d", "±": "+/-", "−": "-", "√": "sqrt"}
@@ -70,12 +70,12 @@ def print_results(summary: dict[str, Any], terminal: Terminal) -> None:
             terminal.say(warning, style=None if warning.startswith("Note") else "yellow")
         if panel["best_lam"] is not None:
             terminal.say(f"The best λ on validation data is {panel['best_lam']:g}.")
-        terminal.say(f"Verdict: {panel['verdict']}. {panel['explanation']}", style="bold")
+        terminal.say(f"Verdict: {verdict_heading(panel)}. {panel['explanation']}", style="bold")
 
 
 def _table(points: list[dict[str, Any]], terminal: Terminal) -> Table:
     columns = [column for column in _COLUMNS if any(point.get(column[1]) for point in points)]
-    table = _empty_table(["λ", *(heading for heading, _, _ in columns), "converged"], terminal)
+    table = empty_table(["λ", *(heading for heading, _, _ in columns), "converged"], terminal)
     for point in points:
         cells = (terminal.fit(_cell(point.get(key), with_error)) for _, key, with_error in columns)
         table.add_row(f"{point['lam']:.4g}", *cells, "yes" if point["converged"] else "no")
@@ -84,7 +84,7 @@ def _table(points: list[dict[str, Any]], terminal: Terminal) -> Table:
 
 def _chain_table(chains: list[dict[str, Any]], terminal: Terminal) -> Table:
     columns = [column for column in _CHAIN_COLUMNS if any(chain.get(column[1][0]) is not None for chain in chains)]
-    table = _empty_table([heading for heading, _, _ in columns], terminal)
+    table = empty_table([heading for heading, _, _ in columns], terminal)
     for chain in chains:
         table.add_row(
             *(
@@ -95,7 +95,7 @@ def _chain_table(chains: list[dict[str, Any]], terminal: Terminal) -> Table:
     return table
 
 
-def _empty_table(headings: list[str], terminal: Terminal) -> Table:
+def empty_table(headings: list[str], terminal: Terminal) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for heading in headings:
         table.add_column(terminal.fit(heading), justify="right", overflow="fold")

@@ -1,6 +1,13 @@
-"""What to call each panel."""
+"""What to call each panel, and its verdict."""
 
 from typing import Any
+
+_DECAY_VERDICTS = {"cold": "weaker weight decay helps", "warm": "stronger weight decay helps"}
+
+
+def verdict_heading(panel: dict[str, Any]) -> str:
+    """The verdict in a few words. Where λ acts through weight decay alone, nothing is called cold or warm."""
+    return panel["verdict"] if panel["is_bayesian"] else _DECAY_VERDICTS.get(panel["verdict"], panel["verdict"])
 
 
 def panel_titles(panels: list[dict[str, Any]]) -> list[str]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from tfp_cpe.checks import InputError
@@ -17,6 +18,7 @@ FORMAT_VERSION = 1
 # A spreadsheet would run a cell that starts so as a formula, unless an apostrophe comes first.
 _NEEDS_APOSTROPHE = re.compile(r"^(?=[=+\-@\t\r'])")
 _TEXT_COLUMNS = ("model",)
+_OPENERS = {"sweep": "Study", "comparison": "Comparison"}
 
 
 @dataclass(frozen=True)
@@ -41,29 +43,31 @@ class RunFolder:
         except OSError as error:
             raise InputError(f"Can't make the folder {str(self.path)!r}: {error.strerror}. Choose another.") from None
 
-    def write(self, table: pd.DataFrame, summary: dict[str, Any]) -> None:
+    def write(self, kind: str, table: pd.DataFrame, summary: dict[str, Any]) -> None:
         """Write the summary last, since it marks the run as finished."""
         escaped = {name: table[name].map(lambda text: _NEEDS_APOSTROPHE.sub("'", text)) for name in _TEXT_COLUMNS}
         table.assign(**escaped).to_csv(self.path / "results.csv", index=False, encoding="utf-8")
-        content = _with_nulls({"format_version": FORMAT_VERSION, **summary})
+        content = _with_nulls({"format_version": FORMAT_VERSION, "kind": kind, **summary})
         partial = self.path / "summary.json.partial"
         partial.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
         partial.replace(self.path / "summary.json")
 
-    def read_summary(self) -> dict[str, Any]:
+    def read_summary(self, kind: str) -> dict[str, Any]:
         try:
             summary = json.loads((self.path / "summary.json").read_text(encoding="utf-8-sig"))
             is_newer = summary["format_version"] > FORMAT_VERSION
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise InputError(
                 f"{str(self.path)!r} is not a finished run: its summary.json can't be read ({error}). "
-                "Pass the folder that a sweep wrote."
+                "Pass the folder that a sweep or a comparison wrote."
             ) from None
         if is_newer:
             raise InputError(
                 f"{str(self.path)!r} has format version {summary['format_version']}, and this tfp_cpe reads up "
                 f"to {FORMAT_VERSION}. Upgrade tfp_cpe."
             )
+        if (found := summary.get("kind", kind)) != kind:
+            raise InputError(f"{str(self.path)!r} holds a {found}. Open it with `tfp_cpe.{_OPENERS.get(found)}`.")
         return summary
 
     def read_table(self) -> pd.DataFrame:
@@ -74,6 +78,14 @@ class RunFolder:
             na_values=[""],
         )
         return table.assign(**{name: table[name].str.removeprefix("'") for name in _TEXT_COLUMNS})
+
+
+def matching_rows(rows: Any, column: str, value: Any) -> Any:
+    is_number = isinstance(value, float) and rows[column].dtype.kind == "f"
+    matching = rows[np.isclose(rows[column], value, rtol=1e-6, atol=0) if is_number else rows[column] == value]
+    if matching.empty:
+        raise InputError(f"No fit has {column} = {value!r}. Choose from: {rows[column].unique().tolist()}.")
+    return matching
 
 
 def estimate_to_json(estimate: Estimate) -> dict[str, float] | None:

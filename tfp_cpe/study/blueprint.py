@@ -7,6 +7,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from tfp_cpe._lazy import random_state_kept
 from tfp_cpe.checks import InputError
 from tfp_cpe.core import copying
 from tfp_cpe.core.archive import model_from_bytes, model_to_bytes
@@ -48,6 +49,11 @@ class Blueprint:
         """A new model, with fresh weights in all that is trainable. Python's random state seeds them."""
         return _copy(model_from_bytes(self.saved, self.custom_objects, safe_mode=False), _same_layer)
 
+    @random_state_kept()
+    def specimen(self) -> keras.Model:
+        """A model to check data against."""
+        return self.build()
+
 
 def built_copy(model: keras.Model, train: Examples) -> tuple[keras.Model, tuple[int, ...]]:
     """A copy of the model that is built for the data, and the shape of its outputs for one example."""
@@ -57,7 +63,9 @@ def built_copy(model: keras.Model, train: Examples) -> tuple[keras.Model, tuple[
     return copy, tuple(outputs_of_first("train", copy, train).shape[1:])
 
 
-def prepare(model: keras.Model, train: Examples, *, logits: bool) -> tuple[keras.Model, list[str]]:
+def prepare(
+    model: keras.Model, train: Examples, *, logits: bool, keep_dropout: bool = False
+) -> tuple[keras.Model, list[str]]:
     """Copy a built model without weight regularizers and Dropout, and say what was changed.
 
     Args:
@@ -73,7 +81,7 @@ def prepare(model: keras.Model, train: Examples, *, logits: bool) -> tuple[keras
         config = layer.get_config()
         if (edited := copying.without_regularizers(config)) != config:
             note("The prior replaces the weight regularizers of", layer)
-        if (config := _without_dropout(layer, edited)) != edited:
+        if (config := edited if keep_dropout else _without_dropout(layer, edited)) != edited:
             note("Dropout is turned off in", layer)
         if isinstance(layer, VariationalLayer):
             note("The sweep's prior replaces the one given to", layer)

@@ -11,6 +11,7 @@ from tfp_cpe.metrics.estimate import Statistic, combine, pool
 from tfp_cpe.metrics.refit import refit_statistics
 from tfp_cpe.study.job import Outcome
 from tfp_cpe.study.panel import Panel
+from tfp_cpe.study.plan import Setting
 
 _NEGLIGIBLE_NATS = 0.002
 _COLLAPSED_EXPLAINED = 0.01
@@ -82,19 +83,23 @@ def slope_warnings(panel: Panel) -> list[str]:
         return []
     return [
         f"Note: the two slopes of Ĝ at λ = 1 disagree: {refit.value:.3g} from refits, and {covariance.value:.3g} "
-        "from the covariance formula, which holds only for an exact posterior. That is normal for MFVI or SGLD on "
-        "a network. The curves and the verdict use the refit slopes."
+        "from the covariance formula, which holds only for an exact posterior. That is normal for an approximate "
+        "method on a network. The curves and the verdict use the refit slopes."
     ]
 
 
-def noise_warnings(panel: Panel, noise_scale: float | None, source: str) -> list[str]:
+def noise_estimate_warnings(setting: Setting) -> list[str]:
+    if setting.noise_source != "unreliable":
+        return []
+    return [
+        f"The estimated noise scale, {setting.likelihood.noise_scale:.3g}, is unreliable: it had not settled, or the "
+        "data is too scarce to tell noise from uncertainty about the weights. It can decide the result by itself. "
+        "Pass `noise_scale`, or try several."
+    ]
+
+
+def noise_warnings(panel: Panel, noise_scale: float | None) -> list[str]:
     """Whether the held-out errors of the most accurate fit contradict the noise scale."""
-    if source == "unreliable":
-        return [
-            f"The estimated noise scale, {noise_scale:.3g}, is unreliable: it had not settled, or the data is too "
-            "scarce to tell noise from uncertainty about the weights. It can decide the verdict by itself. Pass "
-            "`noise_scale`, or sweep over several."
-        ]
     fits = [fit for fits in panel.fits.values() for fit in fits if np.isfinite(fit.squared_error).all()]
     if noise_scale is None or not fits:
         return []
@@ -124,6 +129,18 @@ def length_warnings(panel: Panel) -> list[str]:
     return [
         "Note: the fits around λ = 1 needed different numbers of steps to settle, and longer training lowers Ĝ a "
         "little by itself. If the verdict is close, set `epochs` to give them all the longest."
+    ]
+
+
+def rate_warnings(panel: Panel) -> list[str]:
+    """Whether SGD had to fall back to a lower rate at some λ only, which changes its result as λ itself does."""
+    by_seed = ({fit.figures.get("learning_rate") for fit in fits} for fits in zip(*panel.fits.values(), strict=True))
+    rates = [[rate for rate in seed if rate is not None] for seed in by_seed]
+    if all(len(seed) < 2 for seed in rates):
+        return []
+    return [
+        "The fits needed different learning rates to stay stable, so the curves mix that effect with λ's. Set "
+        f"`learning_rate={min(map(min, filter(None, rates))):.2g}`."
     ]
 
 

@@ -4,7 +4,8 @@ import math
 import random
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sized
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -16,12 +17,14 @@ from tfp_cpe.core.likelihoods import Bernoulli, Categorical, Gaussian, Likelihoo
 from tfp_cpe.core.method import Method, Run, Target, Training
 from tfp_cpe.core.mixing import Mixing, Temperatures
 from tfp_cpe.core.posterior import Posterior
-from tfp_cpe.core.prediction import Prediction
+from tfp_cpe.core.prediction import Prediction, label_rows, targets_like
 from tfp_cpe.core.samples import Samples
 from tfp_cpe.core.tempering import penalty_weight
 from tfp_cpe.metrics.calibration import accuracy_statistic, ece_statistic
-from tfp_cpe.metrics.estimate import Array, Statistic
+from tfp_cpe.metrics.estimate import UNMEASURED, Array, Statistic
 from tfp_cpe.study.plan import Setting
+
+LOSSES = ("gibbs_train", "gibbs_test", "bayes_test")
 
 _SHARE_OF_FITTING = 0.85  # Of a job's time, roughly. The rest goes to the draws.
 _KL_NEAR_PRIOR = 0.5  # Nats for each weight.
@@ -54,6 +57,21 @@ class Job:
     num_draws: int
     path: Path | None = None
 
+    @property
+    def target(self) -> Target:
+        return Target(self.data["train"], self.setting.prior, self.setting.likelihood, self.lam)
+
+    @contextmanager
+    def running(self, report: Callable[[float], None]) -> Iterator[Run]:
+        """Seed the fresh weights, and lend a scratch folder."""
+        with tempfile.TemporaryDirectory(prefix="tfp-cpe-") as scratch, random_state_kept():
+            random.seed(self.seed)
+            yield Run(self.seed, self.num_draws, report, Path(scratch), self.data.get("validation"))
+
+    def draws_from(self, posterior: Posterior) -> int:
+        """How many draws to measure: a point or a set of iterates may hold fewer than were asked for."""
+        return min(self.num_draws, len(posterior)) if isinstance(posterior, Sized) else self.num_draws
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -61,6 +79,7 @@ class Outcome:
 
     Attributes:
         statistics: By their names in the results table.
+        is_near_prior: Whether nothing shows that the posterior has left the prior.
         trouble: Why the fit has not converged, and what to try. None if it has.
         figures: The method's own columns of the results table.
         temperatures: Of each tensor, for an SGLD chain.
@@ -79,6 +98,7 @@ class Outcome:
     steps: int = 0
     seconds: float = 0.0
     has_posterior: bool = False
+    num_draws: int | None = None
     trouble: str | None = None
     figures: dict[str, float] = field(default_factory=dict)
     temperatures: Mapping[str, Temperatures] = field(default_factory=dict)
@@ -95,18 +115,15 @@ class Outcome:
 
 def run_job(job: Job, report: Callable[[float], None]) -> Outcome:
     start = time.perf_counter()
-    target = Target(job.data["train"], job.setting.prior, job.setting.likelihood, job.lam)
-    with tempfile.TemporaryDirectory(prefix="tfp-cpe-") as scratch, random_state_kept():
-        random.seed(job.seed)
-        run = Run(job.seed, job.num_draws, lambda done: report(_SHARE_OF_FITTING * done), Path(scratch))
-        fit = job.method.fit(job.setting.blueprint.build(), target, job.training, run)
+    with job.running(lambda done: report(_SHARE_OF_FITTING * done)) as run:
+        fit = job.method.fit(job.setting.blueprint.build(), job.target, job.training, run)
         outcome = Outcome(
             job.lam,
             job.seed,
-            num_data=len(target.train),
-            statistics=_unmeasured(job),
+            num_data=len(job.target.train),
+            statistics=dict.fromkeys(LOSSES, UNMEASURED),
             kl=fit.kl,
-            is_near_prior=fit.kl < _KL_NEAR_PRIOR * fit.num_weights,
+            is_near_prior=math.isnan(fit.kl) or fit.kl < _KL_NEAR_PRIOR * fit.num_weights,
             steps=fit.steps,
             trouble=fit.trouble,
             figures=fit.figures,
@@ -118,15 +135,9 @@ def run_job(job: Job, report: Callable[[float], None]) -> Outcome:
     return replace(outcome, seconds=time.perf_counter() - start)
 
 
-def _unmeasured(job: Job) -> dict[str, Statistic]:
-    """The three losses as NaN, in the shapes that slopes through this fit need."""
-    parts = {"gibbs_train": "train", "gibbs_test": "test", "bayes_test": "test"}
-    draws = np.full(job.num_draws, np.nan)
-    return {name: Statistic(np.full(len(job.data[part]), np.nan), draws) for name, part in parts.items()}
-
-
 def _measured(outcome: Outcome, posterior: Posterior, job: Job) -> Outcome:
-    scores = dict(zip(job.data, posterior._scores(list(job.data.values()), job.num_draws, job.seed), strict=True))
+    num_draws = job.draws_from(posterior)
+    scores = dict(zip(job.data, posterior._scores(list(job.data.values()), num_draws, job.seed), strict=True))
     train, test, likelihood = scores["train"], scores["test"], job.setting.likelihood
     statistics = {
         "gibbs_train": train.gibbs,
@@ -139,20 +150,21 @@ def _measured(outcome: Outcome, posterior: Posterior, job: Job) -> Outcome:
     }
     if "validation" in scores:
         statistics["bayes_validation"] = scores["validation"].bayes
-    if isinstance(posterior, Samples):
+    if job.method.is_bayesian and isinstance(posterior, Samples):
         outcome = _with_mixing(outcome, posterior._mixing(train.log_likelihoods, test.log_likelihoods))
         # A chain has no KL, so the size of its weights stands in.
         is_near_prior = outcome.trouble is None and 0.5 < posterior._root_mean_square() / job.setting.prior.scale < 2
         outcome = replace(outcome, is_near_prior=is_near_prior)
 
-    targets = _expected_form(job.data["train"], train.prediction)
-    squares = (_expected_form(job.data["test"], test.prediction) - test.prediction.mean) ** 2
+    targets = targets_like(train.prediction.mean, job.data["train"].y)
+    squares = (targets_like(test.prediction.mean, job.data["test"].y) - test.prediction.mean) ** 2
     with np.errstate(divide="ignore", invalid="ignore"):
         explained = 1 - (targets - train.prediction.mean).var(axis=0).sum() / targets.var(axis=0).sum()
         standardised = np.mean(squares / test.prediction.total) if isinstance(likelihood, Gaussian) else math.nan
     return replace(
         outcome,
         has_posterior=True,
+        num_draws=None if job.method.closed_form else num_draws,
         statistics=statistics,
         explained=float(explained),
         squared_error=squares.reshape(len(squares), -1).mean(axis=1),
@@ -170,21 +182,12 @@ def _with_mixing(outcome: Outcome, mixing: Mixing) -> Outcome:
     )
 
 
-def _expected_form(examples: Examples, prediction: Prediction) -> Array:
-    """The targets in the shape of the prediction: class indices become one-hot rows."""
-    shape = prediction.mean.shape
-    if examples.y.size == prediction.mean.size:
-        return examples.y.reshape(shape).astype(np.float64)
-    return (examples.y.reshape(*shape[:-1], 1) == np.arange(shape[-1])).astype(np.float64)
-
-
 def _calibration(likelihood: Likelihood, prediction: Prediction, test: Examples) -> dict[str, Statistic]:
     """Accuracy and ECE over every label, with the labels of one example kept together for the error."""
     if not isinstance(likelihood, Categorical | Bernoulli):
         return {}
     if np.isnan(prediction.mean).any():
-        return dict.fromkeys(("accuracy", "ece"), Statistic(np.full(len(test), np.nan)))
-    width = prediction.mean.shape[-1] if isinstance(likelihood, Categorical) else 1
-    rows = prediction.mean.reshape(-1, width), _expected_form(test, prediction).reshape(-1, width)
+        return dict.fromkeys(("accuracy", "ece"), UNMEASURED)
+    rows = label_rows(likelihood, prediction.mean, test.y)
     by_label = {"accuracy": accuracy_statistic(*rows), "ece": ece_statistic(*rows)}
     return {name: Statistic(s.by_example.reshape(len(test), -1).mean(axis=1)) for name, s in by_label.items()}

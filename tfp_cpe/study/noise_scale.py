@@ -7,36 +7,38 @@ from dataclasses import replace
 import numpy as np
 
 from tfp_cpe.checks import InputError
-from tfp_cpe.core.examples import Examples
 from tfp_cpe.core.likelihoods import Gaussian
 from tfp_cpe.study.job import Job, Outcome
-from tfp_cpe.study.plan import Setting
+from tfp_cpe.study.plan import NUM_FOLDS, Setting
 
-NUM_FOLDS = 4
 _MAX_ROUNDS = 6
 _SETTLED_FACTOR = 1.1
 
 
-def lacks_noise_scale(setting: Setting) -> bool:
-    return isinstance(setting.likelihood, Gaussian) and setting.likelihood.noise_scale is None
+def with_noise_scales(
+    settings: list[Setting], template: Job, run: Callable[[list[Job]], list[Outcome]]
+) -> tuple[list[Setting], list[str]]:
+    """Estimate each model's missing noise scale once, under its widest prior, which underfits least."""
+    found: dict[str, Setting] = {}
+    for setting in sorted((s for s in settings if s.lacks_noise_scale), key=lambda s: -s.prior.scale):
+        if setting.model not in found:
+            found[setting.model] = _estimate(replace(template, setting=setting), run)
+    notices = [
+        f"{model}: The noise scale is estimated as {setting.likelihood.noise_scale:.3g} from out-of-fold residuals on "
+        "the training data, and is the same for every fit."
+        for model, setting in found.items()
+    ]
+    return [replace(found[s.model], prior=s.prior) if s.lacks_noise_scale else s for s in settings], notices
 
 
-def check_estimable(train: Examples) -> None:
-    if len(train) < 2 * NUM_FOLDS or not train.y.var(axis=0).any():
-        raise InputError(
-            f"Estimating the noise needs at least {2 * NUM_FOLDS} training examples whose targets vary. "
-            "Pass `Gaussian(noise_scale=...)`."
-        )
-
-
-def estimate_noise_scale(job: Job, run: Callable[[list[Job]], list[Outcome]]) -> Setting:
+def _estimate(job: Job, run: Callable[[list[Job]], list[Outcome]]) -> Setting:
     """The job's setting, with the noise scale at which out-of-fold errors are as large as the fits predict.
 
     A fit needs a noise scale itself, and underfits with one that is too large. So each round refits the folds
     with the last round's estimate, until that settles.
 
     Args:
-        job: Gives the method, setting, λ, seed and training data. No other data is used.
+        job: Gives the method, setting, λ, seed and training data. The test data is not used.
     """
     train = job.data["train"]
     folds = np.array_split(np.random.default_rng(0).permutation(len(train)), NUM_FOLDS)
@@ -44,7 +46,7 @@ def estimate_noise_scale(job: Job, run: Callable[[list[Job]], list[Outcome]]) ->
     scale = math.sqrt(train.y.var(axis=0).mean()) / 2
     for _ in range(_MAX_ROUNDS):
         setting = replace(job.setting, likelihood=Gaussian(scale))
-        outcomes = run([replace(job, setting=setting, data=split) for split in splits])
+        outcomes = run([replace(job, setting=setting, data=job.data | split) for split in splits])
         misfit = math.sqrt(np.mean([outcome.standardised_error for outcome in outcomes]))
         if not 0 < misfit < math.inf:
             raise InputError(

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from tfp_cpe.metrics.covariance import Slopes
 from tfp_cpe.metrics.estimate import UNDEFINED, Estimate, Statistic, pool
 from tfp_cpe.metrics.refit import refit_slope
-from tfp_cpe.study.job import Outcome
+from tfp_cpe.study.job import LOSSES, Outcome
 
-LOSSES = ("gibbs_train", "gibbs_test", "bayes_test")
 _MEASURES = (*LOSSES, "bayes_validation", "accuracy", "ece")
 
 

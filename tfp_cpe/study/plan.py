@@ -9,12 +9,15 @@ from typing import Any
 import keras
 import numpy as np
 
+from tfp_cpe._lazy import random_state_kept
 from tfp_cpe.checks import InputError, positive_number, whole_number
 from tfp_cpe.core.examples import Examples, check_indices, outputs_of_first
 from tfp_cpe.core.likelihoods import Bernoulli, Categorical, Gaussian, Likelihood, as_likelihood
-from tfp_cpe.core.method import Method, Training
+from tfp_cpe.core.method import Method, Target, Training
 from tfp_cpe.core.priors import Prior, as_prior
 from tfp_cpe.study.blueprint import Blueprint, built_copy, final_squash, prepare
+
+NUM_FOLDS = 4  # For estimating a noise scale.
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,10 @@ class Setting:
     likelihood: Likelihood
     noise_source: str = "given"
 
+    @property
+    def lacks_noise_scale(self) -> bool:
+        return isinstance(self.likelihood, Gaussian) and self.likelihood.noise_scale is None
+
     def describe(self) -> dict[str, Any]:
         return {
             "model": self.model,
@@ -43,6 +50,7 @@ class Setting:
         }
 
 
+@random_state_kept()
 def plan_settings(
     models: Any, priors: Any, likelihoods: Any, method: Method, training: Training, data: dict[str, Examples]
 ) -> tuple[list[Setting], list[str]]:
@@ -66,7 +74,7 @@ def plan_settings(
             notices.append(f"{name}: The likelihood is {type(chosen[0]).__name__}, judging by the targets.")
         prepared = {}
         for logits in {likelihood.takes_logits for likelihood in chosen}:
-            copy, changes = prepare(model, data["train"], logits=logits)
+            copy, changes = prepare(model, data["train"], logits=logits, keep_dropout=method.keeps_dropout)
             prepared[logits] = copy, Blueprint.of(copy), changes
         for prior, likelihood in itertools.product(priors, chosen):
             copy, blueprint, changes = prepared[likelihood.takes_logits]
@@ -74,8 +82,14 @@ def plan_settings(
                 likelihood.check_outputs(outputs_of_first(part, copy, examples))
                 likelihood.check_targets(part, examples.y, output_shape)
                 check_indices(part, copy, examples)
-            notices += [f"{name}: {notice}" for notice in changes + method.check(copy, prior, likelihood, training)]
+            left_out = method.check(copy, Target(data["train"], prior, likelihood, lam=1.0), training)
+            notices += [f"{name}: {notice}" for notice in changes + left_out]
             settings.append(Setting(name, blueprint, prior, likelihood))
+    if any(setting.lacks_noise_scale for setting in settings) and not _is_noise_estimable(data["train"]):
+        raise InputError(
+            f"Estimating the noise needs at least {2 * NUM_FOLDS} training examples whose targets vary. "
+            "Pass `Gaussian(noise_scale=...)`."
+        )
     return settings, list(dict.fromkeys(notices))
 
 
@@ -120,6 +134,10 @@ def plan_training(epochs: Any, batch_size: Any, optimizer: Any, learning_rate: A
         optimizer=optimizer,
         learning_rate=learning_rate,
     )
+
+
+def _is_noise_estimable(train: Examples) -> bool:
+    return len(train) >= 2 * NUM_FOLDS and train.y.var(axis=0).any()
 
 
 def _as_list(name: str, value: Any) -> list[Any]:

@@ -4,6 +4,7 @@ import itertools
 import math
 from typing import Any
 
+from tfp_cpe.core.method import Method
 from tfp_cpe.metrics.decision import find_one, verdict, verdict_stencil
 from tfp_cpe.runs.folder import RunFolder, estimate_to_json
 from tfp_cpe.study import diagnostics
@@ -12,13 +13,13 @@ from tfp_cpe.study.panel import Panel
 from tfp_cpe.study.plan import Setting
 
 
-def table_rows(index: int, setting: Setting, panel: Panel, method: str, num_draws: int | None) -> list[dict[str, Any]]:
+def table_rows(index: int, setting: Setting, panel: Panel, method: str) -> list[dict[str, Any]]:
     """A row for each λ and seed. Its errors cover examples and draws."""
     rows = []
     for lam, single in itertools.product(panel.lams, panel.by_seed()):
         (fit,) = single.fits[lam]
         row = {"panel": index, "method": method, **setting.describe(), "lam": lam, "seed": fit.seed}
-        row["num_draws"] = num_draws
+        row["num_draws"] = fit.num_draws
         for name, estimate in single.estimates(lam).items():
             row |= {name: estimate.value, f"{name}_se": estimate.stderr}
         row |= {
@@ -34,7 +35,7 @@ def table_rows(index: int, setting: Setting, panel: Panel, method: str, num_draw
     return rows
 
 
-def summary_entry(setting: Setting, panel: Panel, closed_form: bool) -> dict[str, Any]:
+def summary_entry(setting: Setting, panel: Panel, method: Method) -> dict[str, Any]:
     """The verdict, the warnings and the curves, as means over the seeds."""
     described, one = setting.describe(), find_one(panel.lams)
     judged = verdict(
@@ -43,15 +44,18 @@ def summary_entry(setting: Setting, panel: Panel, closed_form: bool) -> dict[str
         converged=all(diagnostics.is_converged(panel, lam) for lam in verdict_stencil(panel.lams)),
         collapsed=one is not None and diagnostics.is_collapsed(panel, one),
     )
-    explanation = str(judged)
-    if len(panel.by_seed()) == 1 and not closed_form and judged.reason in (None, "too noisy"):
+    explanation = judged._sentence(method.is_bayesian)
+    if len(panel.by_seed()) == 1 and not method.closed_form and judged.reason in (None, "too noisy"):
         explanation += " With one seed, that interval leaves out training noise."
     if setting.noise_source != "given" and judged.reason is None:
         explanation += " It takes the estimated noise scale as known."
-    slope_warnings = diagnostics.slope_warnings(panel)
+    if not method.is_bayesian and judged.reason is None:
+        explanation += " This method samples no tempered posterior, so that says nothing of a cold posterior effect."
+    slope_warnings = diagnostics.slope_warnings(panel) if method.is_bayesian else []
     return {
         **described,
         "verdict": judged.label,
+        "is_bayesian": method.is_bayesian,
         "reason": judged.reason,
         "explanation": explanation,
         "slope_at_one": estimate_to_json(judged.slope),
@@ -59,16 +63,20 @@ def summary_entry(setting: Setting, panel: Panel, closed_form: bool) -> dict[str
         "warnings": [
             *diagnostics.convergence_warnings(panel),
             *diagnostics.collapse_warnings(panel),
-            *diagnostics.noise_warnings(panel, described["noise_scale"], setting.noise_source),
+            *(
+                diagnostics.noise_estimate_warnings(setting)
+                or diagnostics.noise_warnings(panel, described["noise_scale"])
+            ),
             *slope_warnings,
             *diagnostics.length_warnings(panel),
+            *([] if method.is_bayesian else diagnostics.rate_warnings(panel)),
             *diagnostics.edge_warnings(panel),
         ],
         "slopes_disagree": bool(slope_warnings),
         "stationarity": [
             {"lams": pair, "ratio": panel.stationarity(*pair)}
             for pair in itertools.pairwise(panel.lams)
-            if not closed_form and any(math.isfinite(panel.kl(lam)) for lam in panel.lams)
+            if not method.closed_form and any(math.isfinite(panel.kl(lam)) for lam in panel.lams)
         ],
         "chains": [_chain_entry(fit) for fits in panel.fits.values() for fit in fits if "ess" in fit.figures],
         "curves": [

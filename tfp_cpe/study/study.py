@@ -4,14 +4,13 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from matplotlib.figure import Figure
 
 import tfp_cpe
 from tfp_cpe.checks import InputError, known_name, positive_number
 from tfp_cpe.report.curves import draw_curves
-from tfp_cpe.report.titles import panel_titles
-from tfp_cpe.runs.folder import RunFolder
+from tfp_cpe.report.titles import panel_titles, verdict_heading
+from tfp_cpe.runs.folder import RunFolder, matching_rows
 
 if TYPE_CHECKING:
     from tfp_cpe.core.posterior import Posterior
@@ -31,12 +30,15 @@ class Study:
 
     def __init__(self, path: str | PathLike[str], *, custom_objects: dict[str, Any] | None = None) -> None:
         run = RunFolder(Path(path).expanduser().absolute())
-        self.path, self.summary, self.table = run.path, run.read_summary(), run.read_table()
+        self.path, self.summary, self.table = run.path, run.read_summary("sweep"), run.read_table()
         self._custom_objects = custom_objects
 
     @property
     def verdict(self) -> Any:
-        """`cold`, `warm`, `flat` or `inconclusive`. Printing the study gives it in a sentence."""
+        """`cold`, `warm`, `flat` or `inconclusive`. Printing the study gives it in a sentence.
+
+        For `sgd`, `swa` and the SWAG family, `cold` only means that weaker weight decay helps.
+        """
         return self._of_panels("verdict")
 
     @property
@@ -65,14 +67,14 @@ class Study:
         """
         rows = self.table
         for column, value in where.items():
-            rows = _matching(rows, known_name("column", column, list(rows.columns)), value)
+            rows = matching_rows(rows, known_name("column", column, list(rows.columns)), value)
         if rows["panel"].nunique() > 1:
             titles = panel_titles(self.summary["panels"])
             choices = "; ".join(f"panel={index} for {titles[index]}" for index in rows["panel"].unique())
             raise InputError(f"This study has several panels. Pick one: {choices}.")
         if lam is None and (lam := self.summary["panels"][rows["panel"].iloc[0]]["best_lam"]) is None:
             raise InputError("This study had no validation data, so it has no best λ. Pass `lam`.")
-        name = _matching(rows, "lam", positive_number("lam", lam))["posterior"].iloc[0]
+        name = matching_rows(rows, "lam", positive_number("lam", lam))["posterior"].iloc[0]
         if not isinstance(name, str):
             raise InputError(f"The fit at λ = {lam:g} diverged, and left no posterior. See `warnings`.")
         return tfp_cpe.load_posterior(self.path / name, custom_objects=self._custom_objects)
@@ -80,18 +82,10 @@ class Study:
     def __repr__(self) -> str:
         panels = self.summary["panels"]
         return "\n".join(
-            f"{title}: {panel['verdict']}. {panel['explanation']}"
+            f"{title}: {verdict_heading(panel)}. {panel['explanation']}"
             for panel, title in zip(panels, panel_titles(panels), strict=True)
         )
 
     def _of_panels(self, key: str) -> Any:
         values = [panel[key] for panel in self.summary["panels"]]
         return values[0] if len(values) == 1 else values
-
-
-def _matching(rows: Any, column: str, value: Any) -> Any:
-    is_number = isinstance(value, float) and rows[column].dtype.kind == "f"
-    matching = rows[np.isclose(rows[column], value, rtol=1e-6, atol=0) if is_number else rows[column] == value]
-    if matching.empty:
-        raise InputError(f"No fit has {column} = {value!r}. Choose from: {rows[column].unique().tolist()}.")
-    return matching

@@ -4,27 +4,23 @@ import math
 
 import keras
 
-from tfp_cpe.checks import InputError
 from tfp_cpe.core.batches import BATCH_SIZE, fit_in_blocks
-from tfp_cpe.core.likelihoods import Likelihood
-from tfp_cpe.core.method import Fit, Method, Run, Target, Training
-from tfp_cpe.core.priors import Prior
+from tfp_cpe.core.method import DIVERGED, Fit, Method, Run, Target, Training
 from tfp_cpe.layers.conversion import convert, unconverted_notices
 from tfp_cpe.layers.weight import gaussian_weights, kl_divergence
 from tfp_cpe.methods.mfvi.callback import TemperedELBO
 from tfp_cpe.methods.mfvi.estimators import use_local_noise
 from tfp_cpe.methods.mfvi.optimizer import LEARNING_RATE, ScaledAdam
 from tfp_cpe.methods.mfvi.posterior import MeanField
-from tfp_cpe.methods.mfvi.schedule import DIVERGED, HoldThenAnneal
+from tfp_cpe.methods.mfvi.schedule import HoldThenAnneal
 
 
 class MFVI(Method):
     """The factorised Gaussian q that minimises F = E_q[mean NLL] + KL(q ‖ prior)/(λN)."""
 
-    def check(self, model: keras.Model, prior: Prior, likelihood: Likelihood, training: Training) -> list[str]:
-        if training.optimizer is not None and "num_data" in training.optimizer[1]:
-            raise InputError(f"{training.optimizer[0].__name__} is a sampler. Use it with the method 'sgld'.")
-        convert(model, prior=prior)
+    def check(self, model: keras.Model, target: Target, training: Training) -> list[str]:
+        training.refuse_sampler()
+        convert(model, prior=target.prior)
         return unconverted_notices(model)
 
     def fit(self, model: keras.Model, target: Target, training: Training, run: Run) -> Fit:

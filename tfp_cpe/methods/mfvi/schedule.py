@@ -7,11 +7,10 @@ from typing import Any
 import keras
 
 from tfp_cpe.core.batches import BLOCK_STEPS, block_length
-from tfp_cpe.core.method import Target, Training
+from tfp_cpe.core.method import DIVERGED, Target, Training
 from tfp_cpe.core.tempering import penalty_weight
 from tfp_cpe.methods.mfvi.settling import has_settled
 
-DIVERGED = "Training diverged. Lower `learning_rate`, or standardise the data."
 _UNSETTLED = "F had not settled. Raise `epochs` or leave it unset, standardise the data, or try another learning rate."
 
 _FIRST_CHECK_STEPS, _FIRST_CHECK_EPOCHS = 1000, 10

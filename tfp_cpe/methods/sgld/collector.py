@@ -15,7 +15,7 @@ from tfp_cpe.core.examples import as_inputs
 from tfp_cpe.core.keras_internals import all_layers
 from tfp_cpe.core.likelihoods import Likelihood
 from tfp_cpe.core.samples import Samples, Thermometers, changing_weights, describe_target
-from tfp_cpe.core.vectors import flatten, unflatten
+from tfp_cpe.core.vectors import flatten, unflatten, widest_dtype
 from tfp_cpe.methods.sgld.optimizer import SGLD
 
 DIVERGED = "The chain diverged. Lower `learning_rate`, or standardise the data."
@@ -126,11 +126,8 @@ class CollectDraws(keras.callbacks.Callback):
         if not self._draws:  # Only now is the model sure to be built.
             self._variables, self._tensors = changing_weights(self.model), self.model.trainable_weights
             self._warn_of_surprises()
-        variables = self._variables
         with keras.StatelessScope(self._own_statistics()):
-            vector = flatten(
-                variables, "float64" if any(v.dtype == "float64" for v in variables) else "float32"
-            ).numpy()
+            vector = flatten(self._variables, widest_dtype(self._variables)).numpy()
         if np.isfinite(vector).all():
             self._draws.append(self._store.add(vector))
             self._readings.append(self._sampler.read_thermometers())

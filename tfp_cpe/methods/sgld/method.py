@@ -10,9 +10,7 @@ import keras
 from tfp_cpe.checks import InputError
 from tfp_cpe.core import noise
 from tfp_cpe.core.batches import BATCH_SIZE, block_length, fit_in_blocks
-from tfp_cpe.core.likelihoods import Likelihood
 from tfp_cpe.core.method import Fit, Method, Run, Target, Training
-from tfp_cpe.core.priors import Prior
 from tfp_cpe.layers.weight import refuse_variational
 from tfp_cpe.methods.sgld import step_size
 from tfp_cpe.methods.sgld.collector import DIVERGED, CollectDraws
@@ -31,7 +29,7 @@ class Langevin(Method):
 
     cyclical: bool
 
-    def check(self, model: keras.Model, prior: Prior, likelihood: Likelihood, training: Training) -> list[str]:
+    def check(self, model: keras.Model, target: Target, training: Training) -> list[str]:
         if training.optimizer is not None and not issubclass(training.optimizer[0], SGLD):
             raise InputError(f"SGLD can't sample with {training.optimizer[0].__name__}. Leave `optimizer` out.")
         if training.optimizer is not None and training.optimizer[1]["temperature"] != 1:

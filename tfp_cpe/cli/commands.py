@@ -1,4 +1,4 @@
-"""The commands `sweep` and `demo`."""
+"""The commands `demo`, `sweep` and `compare`."""
 
 import argparse
 import itertools
@@ -9,8 +9,8 @@ import numpy as np
 
 import tfp_cpe as cpe
 from tfp_cpe.checks import InputError, lambda_grid
-from tfp_cpe.data.files import load
-from tfp_cpe.data.splits import Splits
+from tfp_cpe.data.files import load, load_inputs
+from tfp_cpe.data.splits import Splits, hold_out_classes
 from tfp_cpe.report.terminal import Terminal
 from tfp_cpe.study.quiet_start import start_tensorflow
 
@@ -18,11 +18,7 @@ from tfp_cpe.study.quiet_start import start_tensorflow
 def run_sweep(arguments: argparse.Namespace) -> None:
     lambda_grid(arguments.lams)
     data = load(arguments.data, arguments.test_data, arguments.train_size)
-    start_tensorflow()
-    likelihoods, num_outputs, task = _task(data, arguments.gamma, arguments.noise_scale)
-    model = getattr(cpe.models, arguments.model.replace("-", "_"))(data.train[0].shape[1:], num_outputs)
-    sizes = ", ".join(f"{len(y):,} {part}" for part, (_, y) in data._asdict().items())
-    Terminal().say(f"{task} with {arguments.model} by {arguments.method}. Examples: {sizes}.")
+    model, likelihoods = _set_up(arguments, data, arguments.gamma, arguments.noise_scale, f" by {arguments.method[0]}")
     cpe.sweep(
         model,
         **data._asdict(),
@@ -30,15 +26,49 @@ def run_sweep(arguments: argparse.Namespace) -> None:
         method=arguments.method,
         prior=[cpe.priors.Normal(scale) for scale in arguments.prior_scale],
         likelihood=likelihoods,
-        seeds=arguments.seeds,
-        num_draws=arguments.draws,
-        epochs=arguments.epochs,
-        batch_size=arguments.batch_size,
         optimizer=arguments.optimizer,
-        learning_rate=arguments.learning_rate,
-        workers=arguments.workers,
-        out=arguments.out or _unused_folder(arguments.command),
+        **_shared_options(arguments),
     )
+
+
+def run_compare(arguments: argparse.Namespace) -> None:
+    data, ood = load(arguments.data, arguments.test_data, arguments.train_size), None
+    if arguments.ood_classes:
+        data, ood = hold_out_classes(data, arguments.ood_classes)
+    elif arguments.ood_data:
+        ood = load_inputs(arguments.ood_data)
+    gammas, noise_scales = (value and [value] for value in (arguments.gamma, arguments.noise_scale))
+    model, (likelihood,) = _set_up(arguments, data, gammas, noise_scales)
+    cpe.compare(
+        model,
+        **data._asdict(),
+        ood=ood,
+        **({"methods": arguments.methods} if arguments.methods else {}),
+        lam=arguments.lam,
+        prior=cpe.priors.Normal(arguments.prior_scale),
+        likelihood=likelihood,
+        **_shared_options(arguments),
+    )
+
+
+COMMANDS = {"demo": run_sweep, "sweep": run_sweep, "compare": run_compare}
+
+
+def _set_up(
+    arguments: argparse.Namespace, data: Splits, gammas: Any, noise_scales: Any, by: str = ""
+) -> tuple[Any, list[Any]]:
+    """The model and the likelihoods."""
+    start_tensorflow()
+    likelihoods, num_outputs, task = _task(data, gammas, noise_scales)
+    model = getattr(cpe.models, arguments.model.replace("-", "_"))(data.train[0].shape[1:], num_outputs)
+    sizes = ", ".join(f"{len(y):,} {part}" for part, (_, y) in data._asdict().items())
+    Terminal().say(f"{task} with {arguments.model}{by}. Examples: {sizes}.")
+    return model, likelihoods
+
+
+def _shared_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    options = {name: getattr(arguments, name) for name in ("seeds", "epochs", "batch_size", "learning_rate", "workers")}
+    return options | {"num_draws": arguments.draws, "out": arguments.out or _unused_folder(arguments.command)}
 
 
 def _task(data: Splits, gammas: list[float] | None, noise_scales: list[float] | None) -> tuple[list[Any], int, str]:

@@ -1,0 +1,83 @@
+"""The Laplace approximation as a method of `sweep`, with a mode of its own at each λ and prior."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfp_cpe.checks import InputError, boolean, positive_number
+from tfp_cpe.core.descent import Descent, DescentMethod
+from tfp_cpe.core.energy import Energy
+from tfp_cpe.core.method import Fit, Run, Target, Training
+from tfp_cpe.core.posterior import BATCH_SIZE
+from tfp_cpe.methods.laplace.approximation import approximate, check_coverage
+from tfp_cpe.methods.laplace.posterior import LaplaceGaussian, normal_prior
+
+_NOT_A_MODE = "The weights are not at a mode yet. Raise `epochs`, standardise the data, or try `optimizer='adam'`."
+_TOLERATED_NATS = 0.02
+
+
+@dataclass(frozen=True)
+class Laplace(DescentMethod):
+    is_kfac: bool
+    last_layer: bool = False
+    linearised: bool = True
+    curvature_scale: float = 1.0
+    tune_scale: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("last_layer", "linearised", "tune_scale"):
+            boolean(name, getattr(self, name))
+        if positive_number("curvature_scale", self.curvature_scale) != 1 and self.tune_scale:
+            raise InputError("`tune_scale` chooses the `curvature_scale`. Give only one of them.")
+
+    @property
+    def options(self) -> tuple[str, ...]:
+        return "last_layer", "linearised", "curvature_scale", "tune_scale"
+
+    @property
+    def needs_validation(self) -> bool:
+        return self.tune_scale
+
+    def check(self, model: keras.Model, target: Target, training: Training) -> list[str]:
+        normal_prior(target.prior)
+        return super().check(model, target, training) + check_coverage(
+            model, target.train, self.is_kfac, self.last_layer
+        )
+
+    def make_posterior(self, descent: Descent, target: Target, run: Run) -> Fit:
+        posterior = approximate(descent.model, target, self.is_kfac, self.last_layer)
+        trouble = descent.fit.trouble
+        if trouble is None and _gain_of_newton_step(posterior, descent.model, target) > _TOLERATED_NATS:
+            trouble = _NOT_A_MODE
+        posterior = posterior.replace(linearised=self.linearised, curvature_scale=self.curvature_scale)
+        if self.tune_scale:
+            posterior = posterior.tune_scale(run.validation, seed=run.seed)
+        figures = descent.fit.figures | {"curvature_scale": posterior.curvature_scale}
+        return replace(descent.fit, posterior=posterior, trouble=trouble, figures=figures)
+
+
+def _gain_of_newton_step(posterior: LaplaceGaussian, model: keras.Model, target: Target) -> float:
+    """How far a step by the posterior's own curvature lowers the loss. SGD can stall where this doesn't."""
+    energy = Energy(model, target, training=False)
+
+    @tf.function(reduce_retracing=True)
+    def on_batch(position: Any, x: Any, y: Any) -> tuple[Any, Any]:
+        with tf.GradientTape() as tape:
+            tape.watch(position)
+            loss = energy(position, x, y)
+        return loss, tape.gradient(loss, position)
+
+    def on_all(position: Any) -> Sequence[Any]:
+        loss = gradient = 0.0
+        for batch in target.train.batches(BATCH_SIZE):
+            share, parts = len(batch) / len(target.train), on_batch(position, batch.x, batch.y)
+            loss, gradient = loss + share * parts[0], gradient + share * parts[1]
+        return loss, gradient
+
+    start, trainable = energy.position(), posterior._locate(energy.variables)
+    loss, gradient = on_all(start)
+    step = posterior._newton_step(posterior._replaced(posterior._values, trainable, gradient))
+    return max(float(loss - on_all(start + size * posterior._vector(step, trainable))[0]) for size in (1, 0.1, 0.01))

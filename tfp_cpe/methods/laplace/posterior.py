@@ -1,0 +1,155 @@
+"""The Gaussian around a mode, with its curvature kept raw."""
+
+import copy
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import keras
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from tfp_cpe.checks import InputError, positive_number
+from tfp_cpe.core import noise
+from tfp_cpe.core.archive import Arrays
+from tfp_cpe.core.examples import as_examples
+from tfp_cpe.core.likelihoods import Likelihood
+from tfp_cpe.core.posterior import Posterior
+from tfp_cpe.core.priors import Normal, Prior, as_prior
+from tfp_cpe.core.tempering import penalty_weight
+from tfp_cpe.metrics.losses import bayes_statistic
+
+_POWERS_OF_TEN = range(-2, 9)
+
+
+@dataclass(frozen=True)
+class Block:
+    """The curvature of the mean NLL over some of the model's weights, by its eigenvalues.
+
+    Attributes:
+        positions: Which weights, end to end.
+        eigenvalues: A vector for a diagonal block, and [inputs, outputs] for a Kronecker product.
+        rows, columns: The eigenvectors of the two Kronecker factors. Empty for a diagonal block.
+    """
+
+    positions: NDArray[Any]
+    eigenvalues: NDArray[Any]
+    rows: NDArray[Any]
+    columns: NDArray[Any]
+
+    def from_eigenbasis(self, values: NDArray[Any]) -> NDArray[Any]:
+        return (self.rows @ values.astype(self.rows.dtype) @ self.columns.T if self.rows.size else values).ravel()
+
+    def to_eigenbasis(self, vector: NDArray[Any]) -> NDArray[Any]:
+        values = vector.reshape(self.eigenvalues.shape)
+        return self.rows.T @ values.astype(self.rows.dtype) @ self.columns if self.rows.size else values
+
+
+class LaplaceGaussian(Posterior):
+    """N(θ*, (c·λN·F + I/σ²)⁻¹), which `tfp_cpe.laplace` returns. F is the curvature of the mean NLL at θ*.
+
+    Attributes:
+        prior: N(0, σ²).
+        lam: λ.
+        curvature_scale: c.
+        linearised: Whether a draw is f(θ*) + J·(θ − θ*), and not the network f(θ).
+    """
+
+    kind = "laplace"
+
+    def __init__(self, model: keras.Model, likelihood: Likelihood, blocks: Sequence[Block], num_data: int) -> None:
+        super().__init__(model, likelihood)
+        self._blocks, self._num_data = blocks, num_data
+        self.prior: Prior = Normal()
+        self.lam, self.curvature_scale, self.linearised = 1.0, 1.0, True
+
+    def replace(
+        self,
+        *,
+        prior: Prior | None = None,
+        lam: float | None = None,
+        curvature_scale: float | None = None,
+        linearised: bool | None = None,
+    ) -> Self:
+        """The same mode and curvature under other settings, at no cost. A sweep refits the mode as well."""
+        other = copy.copy(self)
+        other.prior = normal_prior(prior or self.prior)
+        other.lam = positive_number("lam", self.lam if lam is None else lam)
+        scale = self.curvature_scale if curvature_scale is None else curvature_scale
+        other.curvature_scale = positive_number("curvature_scale", scale)
+        if linearised is not None and bool(linearised) != self.linearised:
+            other.linearised = bool(linearised)
+            for traced in ("_compiled_outputs", "_compiled_step"):
+                vars(other).pop(traced, None)
+        return other
+
+    def tune_scale(self, validation: Any, *, num_draws: int = 16, seed: int = 0) -> Self:
+        """The posterior whose `curvature_scale` has the lowest Bayes loss on `validation`.
+
+        It tries the powers of ten from 0.01 to 1e8, then half a power either side of the best. The prior's term is
+        not scaled, as in the SWAG paper.
+        """
+        examples = self._checked("validation", as_examples("validation", validation, self._model))
+        self.predict(examples[:1].x, num_draws=1)  # Compiles once, for all the copies.
+        losses: dict[float, float] = {}
+
+        def best_of(powers: Sequence[float]) -> float:
+            for power in powers:
+                trial = self.replace(curvature_scale=10.0**power)
+                loss = bayes_statistic(trial.log_likelihoods(examples, num_draws=num_draws, seed=seed)).value
+                losses[power] = math.inf if math.isnan(loss) else loss
+            return min(losses, key=losses.__getitem__)
+
+        coarse = best_of(_POWERS_OF_TEN)
+        return self.replace(curvature_scale=10.0 ** best_of([coarse - 0.5, coarse + 0.5]))
+
+    def _precision(self, block: Block) -> NDArray[Any]:
+        data_weight = self.curvature_scale / penalty_weight(self.lam, self._num_data)
+        return data_weight * block.eigenvalues + 1 / self.prior.scale**2
+
+    def _sample(self, index: int, seed: int) -> list[Any]:
+        weights = self._values
+        for stream, block in enumerate(self._blocks):
+            standard = noise.normal_array(block.eigenvalues.shape, noise.key_from(seed, stream), index)
+            offset = block.from_eigenbasis(standard / np.sqrt(self._precision(block)))
+            weights = self._replaced(weights, block.positions, self._vector(self._values, block.positions) + offset)
+        return weights
+
+    def _newton_step(self, gradients: Sequence[Any]) -> list[Any]:
+        """The way to the minimum of the quadratic, given the training loss's gradient for each of the weights."""
+        steps = [tf.zeros_like(value) for value in self._values]
+        for block in self._blocks:
+            slopes = block.to_eigenbasis(self._vector(gradients, block.positions))
+            step = -slopes / (self._precision(block) * penalty_weight(self.lam, self._num_data))
+            steps = self._replaced(steps, block.positions, block.from_eigenbasis(step))
+        return steps
+
+    def _outputs(self, weights: Sequence[Any], x: Any) -> Any:
+        if not self.linearised:
+            return super()._outputs(weights, x)
+        mode = [tf.identity(value) for value in self._values]
+        drawn = [position for block in self._blocks for position in block.positions]
+        with tf.autodiff.ForwardAccumulator([mode[i] for i in drawn], [weights[i] - mode[i] for i in drawn]) as forward:
+            outputs = super()._outputs(mode, x)
+        return outputs + forward.jvp(outputs, tf.UnconnectedGradients.ZERO)
+
+    def _arrays(self) -> Arrays:
+        settings = [self._num_data, self.prior.scale, self.lam, self.curvature_scale, self.linearised]
+        arrays = {f"{name}{i}": array for i, block in enumerate(self._blocks) for name, array in vars(block).items()}
+        return {name: array.view for name, array in (arrays | {"settings": np.array(settings, np.float64)}).items()}
+
+    @classmethod
+    def _restore(cls, model: keras.Model, likelihood: Likelihood, arrays: Arrays) -> Self:
+        num_data, prior_scale, lam, scale, linearised = arrays["settings"]().tolist()
+        count = sum(name.startswith("positions") for name in arrays)
+        blocks = [Block(*(arrays[f"{name}{i}"]() for name in Block.__annotations__)) for i in range(count)]
+        posterior = cls(model, likelihood, blocks, int(num_data))
+        return posterior.replace(prior=Normal(prior_scale), lam=lam, curvature_scale=scale, linearised=linearised)
+
+
+def normal_prior(prior: Any) -> Prior:
+    if not isinstance(prior := as_prior(prior), Normal):
+        raise InputError(f"The Laplace approximation needs a Normal prior, whose curvature is constant, not {prior!r}.")
+    return prior

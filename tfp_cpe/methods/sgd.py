@@ -1,0 +1,15 @@
+"""The point that SGD ends at: the baseline for every posterior."""
+
+from dataclasses import replace
+
+from tfp_cpe.core.descent import Descent, DescentMethod
+from tfp_cpe.core.method import Fit, Run, Target
+from tfp_cpe.core.point import Point
+
+
+class SGDPoint(DescentMethod):
+    is_bayesian = False
+    keeps_dropout = True
+
+    def make_posterior(self, descent: Descent, target: Target, run: Run) -> Fit:
+        return replace(descent.fit, posterior=Point(descent.model, target.likelihood))

@@ -1,0 +1,1 @@
+"""Stochastic weight averaging, and the Gaussians that SWAG fits to its iterates."""

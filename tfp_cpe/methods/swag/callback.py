@@ -1,0 +1,171 @@
+"""The callback that turns a run of stock `model.fit` into SWA and SWAG."""
+
+import math
+import warnings
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from tfp_cpe.checks import InputError, known_name, positive_number, whole_number
+from tfp_cpe.core.batch_statistics import moving_statistics
+from tfp_cpe.core.examples import as_inputs
+from tfp_cpe.core.likelihoods import Likelihood
+from tfp_cpe.core.method import DIVERGED
+from tfp_cpe.core.priors import Prior
+from tfp_cpe.core.vectors import flatten, widest_dtype
+from tfp_cpe.layers.weight import refuse_variational
+from tfp_cpe.methods.swag.moments import Moments
+from tfp_cpe.methods.swag.variants import GAUSSIANS, VARIANTS, Variants
+
+
+class SWAG(keras.callbacks.Callback):
+    """Collects the trainable weights at the ends of epochs, for SWA and SWAG (Maddox et al.).
+
+    It holds `rank` + 4 times the weights' memory. Train with SGD, and with weight decay as the prior.
+
+    Args:
+        start: The number of epochs before the first one that is collected.
+        swa_rate: The learning rate to collect at. The optimizer's own rate is held for half of `start`, and falls
+            linearly to this one at nine tenths of it. None leaves the rate alone.
+        rank: K, how many of the last deviations to keep. 0 is enough for `swa` and `swag-diagonal`.
+        every: The epochs from one iterate to the next.
+        keep_iterates: Keep them all, for `sgd-empirical`. They go to `directory` if there is one.
+        directory: A folder that gets the state after each iterate. A new callback with the same one goes on
+            from there: resume `fit` with `initial_epoch`, or with Keras's `BackupAndRestore`.
+    """
+
+    def __init__(
+        self,
+        start: int,
+        swa_rate: float | None = None,
+        *,
+        rank: int = 20,
+        every: int = 1,
+        keep_iterates: bool = False,
+        directory: str | PathLike[str] | None = None,
+    ) -> None:
+        super().__init__()
+        self.start, self.every = whole_number("start", start, minimum=0), whole_number("every", every)
+        self.swa_rate = None if swa_rate is None else positive_number("swa_rate", swa_rate)
+        if whole_number("rank", rank, minimum=0) == 1:
+            raise InputError("`rank` must be at least 2, or 0 for none: the low-rank part divides by `rank` − 1.")
+        folder = None if directory is None else Path(directory).expanduser().absolute()
+        self._moments = Moments(int(rank), bool(keep_iterates), folder)
+        self._diverged = False
+        if folder is not None:
+            try:
+                folder.mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                raise InputError(f"Can't make the folder {str(folder)!r}: {error.strerror}. Choose another.") from None
+
+    @property
+    def num_iterates(self) -> int:
+        return self._moments.count
+
+    def posterior(
+        self,
+        variant: str = "swag",
+        *,
+        likelihood: Likelihood | None = None,
+        train: Any = None,
+        covariance_scale: float = 1.0,
+        prior: Prior | None = None,
+        lam: float = 1.0,
+    ) -> Any:
+        """A `Posterior` from the iterates so far. The Gaussians also have `distribution()`, from TFP.
+
+        With v the iterates' variance, and X their last K deviations from the running mean over √(K − 1):
+
+            sgd-empirical   the iterates themselves
+            swa             their mean, which is that of the four Gaussians
+            swag-diagonal   covariance diag(v)
+            swag-low-rank   X·Xᵀ
+            swag-hessian    H⁻¹·X·Xᵀ·H⁻¹, with H the diagonal curvature of the training loss
+            swag            (diag(v) + X·Xᵀ)/2
+
+        Args:
+            likelihood: One of `tfp_cpe.likelihoods`. By default the loss that the model was compiled with.
+            train: The training inputs. BatchNorm's statistics are measured on them for each draw, and
+                `swag-hessian` takes its curvature from them.
+            covariance_scale: Multiplies a Gaussian's covariance.
+            prior, lam: For `swag-hessian`: the Normal prior and the λ that the weight decay stands for.
+        """
+        variant = known_name("variant", variant, VARIANTS)
+        if positive_number("covariance_scale", covariance_scale) != 1 and variant not in GAUSSIANS:
+            raise InputError(f"{variant!r} has no covariance to scale. Leave `covariance_scale` out.")
+        if self._diverged:
+            raise InputError(f"There is no posterior. {DIVERGED}")
+        if not self.num_iterates:
+            raise InputError(
+                f"No iterate has been collected. Pass this callback to `fit`, and train for more than `start`, which "
+                f"is {self.start} epochs."
+            )
+        if self.model is None:
+            raise InputError("This callback has iterates, but no model. Give it yours: `swag.set_model(model)`.")
+        self._check_size()
+        if train is None and moving_statistics(self.model):
+            raise InputError("BatchNorm's statistics fit no averaged weights. Pass the training inputs: `train=x`.")
+        if not isinstance(likelihood := likelihood or getattr(self.model, "loss", None), Likelihood):
+            raise InputError("Pass one of `tfp_cpe.likelihoods` as `likelihood`, or compile the model with one.")
+        inputs = None if train is None else as_inputs("train", train, self.model)
+        variants = Variants(self.model, likelihood, self._moments, inputs)
+        if variant in GAUSSIANS:
+            return variants.gaussian(variant, covariance_scale, prior, lam)
+        return variants.average() if variant == "swa" else variants.empirical()
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        refuse_variational(self.model.weights)
+        self._is_first_epoch = True
+        if self.swa_rate is not None:
+            try:
+                self._optimizer().learning_rate = float(self._optimizer().learning_rate)
+            except TypeError:
+                raise InputError("The optimizer has a schedule. Give it a number, or leave `swa_rate` out.") from None
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        if self._is_first_epoch and self.num_iterates:
+            self._check_resumption(epoch)
+        self._is_first_epoch = False
+        if self.swa_rate is not None:
+            # From the last epoch's rate, so that a saved optimizer is all that resuming needs.
+            before, now = self._share_of_initial_rate(epoch - 1), self._share_of_initial_rate(epoch)
+            excess = float(self._optimizer().learning_rate) - self.swa_rate
+            self._optimizer().learning_rate = self.swa_rate + (excess * now / before if now else 0)
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        if epoch < self.start or (epoch - self.start) % self.every or epoch <= self._moments.epoch:
+            return
+        self._check_size()
+        iterate = flatten(self.model.trainable_weights, widest_dtype(self.model.trainable_weights)).numpy()
+        if np.isfinite(iterate).all():
+            self._moments.add(iterate, epoch)
+        else:
+            self._diverged = self.model.stop_training = True
+            warnings.warn(f"Stopped after epoch {epoch + 1}. {DIVERGED}", stacklevel=2)
+
+    def _optimizer(self) -> Any:
+        return getattr(self.model.optimizer, "inner_optimizer", self.model.optimizer)
+
+    def _share_of_initial_rate(self, epoch: int) -> float:
+        return min(max((0.9 - epoch / self.start) / 0.4, 0), 1) if self.start else 0
+
+    def _check_resumption(self, epoch: int) -> None:
+        done = self._moments.epoch + 1
+        if epoch < max(self.start, 1):
+            raise InputError(
+                f"This callback holds iterates up to epoch {done}, but training starts at epoch {epoch + 1}, and two "
+                f"runs can't be averaged. Resume with `initial_epoch={done}`, or use a new callback and `directory`."
+            )
+        if epoch < done - 1:
+            warnings.warn(f"The epochs up to {done} were collected before, and won't be again.", stacklevel=2)
+
+    def _check_size(self) -> None:
+        size = sum(math.prod(weight.shape) for weight in self.model.trainable_weights)
+        if self.num_iterates and size != len(self._moments.mean):
+            raise InputError(
+                f"The iterates so far have {len(self._moments.mean):,} weights, but the model has {size:,} trainable "
+                "ones. Use a new callback and `directory` for another model, or after freezing layers."
+            )

@@ -1,0 +1,75 @@
+"""The Gaussian that every SWAG variant is a case of."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import keras
+import numpy as np
+from numpy.typing import NDArray
+
+from tfp_cpe.core import noise
+from tfp_cpe.core.archive import Arrays
+from tfp_cpe.core.likelihoods import Likelihood
+from tfp_cpe.core.probability import distributions
+from tfp_cpe.core.renormalised import Renormalised
+
+
+class LowRankGaussian(Renormalised):
+    """N(mean, diag(scale²) + factorᵀ·factor) over some of a model's weights, end to end.
+
+    Args:
+        scale: [weights], or None for no diagonal part.
+        factor: [rank, weights], or None for no low-rank part.
+    """
+
+    kind = "low-rank-gaussian"
+
+    def __init__(
+        self,
+        model: keras.Model,
+        likelihood: Likelihood,
+        variables: Sequence[keras.Variable],
+        mean: NDArray[Any] | None,
+        scale: NDArray[Any] | None,
+        factor: NDArray[Any] | None,
+        train: Any = None,
+    ) -> None:
+        super().__init__(model, likelihood, train=train)
+        self._positions, self._scale, self._factor = self._locate(variables), scale, factor
+        if mean is not None:
+            self._values = self._replaced(self._values, self._positions, mean)
+        self._mean = self._vector(self._values, self._positions)
+
+    def distribution(self) -> Any:
+        """The trainable weights, end to end, as a TFP distribution in float64.
+
+        It has a density only if every weight has a diagonal variance above 0.
+        """
+        scale = np.zeros_like(self._mean) if self._scale is None else self._scale.astype(np.float64)
+        if self._factor is None:
+            return distributions().MultivariateNormalDiag(self._mean, scale)
+        factor = self._factor.T.astype(np.float64)
+        return distributions().MultivariateNormalDiagPlusLowRankCovariance(self._mean, scale**2, factor)
+
+    def _sample_weights(self, index: int, seed: int) -> list[Any]:
+        def standard(stream: int, part: NDArray[Any]) -> NDArray[Any]:
+            return noise.normal_array([len(part)], noise.key_from(seed, stream), index)
+
+        vector = self._mean
+        if self._scale is not None:
+            vector = vector + self._scale * standard(0, self._scale)
+        if self._factor is not None:
+            vector = vector + standard(1, self._factor) @ self._factor
+        return self._replaced(self._values, self._positions, vector)
+
+    def _arrays(self) -> Arrays:
+        own = {"positions": np.array(self._positions), "scale": self._scale, "factor": self._factor}
+        return {**super()._arrays(), **{name: array.view for name, array in own.items() if array is not None}}
+
+    @classmethod
+    def _restore(cls, model: keras.Model, likelihood: Likelihood, arrays: Arrays) -> Self:
+        variables = [model.weights[position] for position in arrays["positions"]()]
+        scale, factor = (arrays[name]() if name in arrays else None for name in ("scale", "factor"))
+        posterior = cls(model, likelihood, variables, None, scale, factor)
+        posterior._restore_statistics(arrays)
+        return posterior

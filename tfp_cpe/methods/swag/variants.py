@@ -1,0 +1,88 @@
+"""The posteriors that one run's iterates give."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+from numpy.typing import NDArray
+
+from tfp_cpe.checks import InputError
+from tfp_cpe.core import curvature
+from tfp_cpe.core.batch_statistics import BatchStatistics, moving_statistics
+from tfp_cpe.core.draw_store import Draw
+from tfp_cpe.core.examples import Examples
+from tfp_cpe.core.likelihoods import Likelihood
+from tfp_cpe.core.point import Point
+from tfp_cpe.core.priors import Normal, Prior
+from tfp_cpe.core.samples import Samples
+from tfp_cpe.core.tempering import penalty_weight
+from tfp_cpe.core.vectors import unflatten
+from tfp_cpe.methods.swag.moments import Moments
+from tfp_cpe.methods.swag.posterior import LowRankGaussian
+
+GAUSSIANS = ("swag-diagonal", "swag-low-rank", "swag-hessian", "swag")
+VARIANTS = ("sgd-empirical", "swa", *GAUSSIANS)
+
+
+@dataclass(frozen=True)
+class Variants:
+    """With v the iterates' variance, D their last K deviations from the running mean, and X = D/√(K − 1)."""
+
+    model: keras.Model
+    likelihood: Likelihood
+    moments: Moments
+    train: Examples | None
+
+    def average(self) -> Point:
+        return Point(self.model, self.likelihood, self.moments.mean, self.train)
+
+    def empirical(self) -> Samples:
+        if not self.moments.iterates:
+            raise InputError("'sgd-empirical' needs every iterate. Train with `SWAG(..., keep_iterates=True)`.")
+        draws, statistics = self.moments.iterates, moving_statistics(self.model)
+        if statistics and self.train is not None:
+            measure = BatchStatistics(self.model, self.train)
+            draws = [self._with_statistics(draw, measure) for draw in draws]
+        return Samples(
+            self.model, self.likelihood, self.model.trainable_weights + statistics, [draws], "SGD's iterates"
+        )
+
+    def gaussian(self, variant: str, covariance_scale: float, prior: Prior | None, lam: float) -> LowRankGaussian:
+        if self.moments.count < 2:
+            raise InputError(
+                f"{variant!r} needs at least 2 iterates, and 1 was collected. Train for more epochs past `start`, or "
+                "ask for 'swa'."
+            )
+        if variant != "swag-diagonal" and not self.moments.deviations:
+            raise InputError(f"{variant!r} needs deviations, but `rank` is 0. Train with a rank of 2 or more.")
+        root = math.sqrt(covariance_scale / 2 if variant == "swag" else covariance_scale)
+        scale = factor = None
+        if variant in ("swag-diagonal", "swag"):
+            scale = root * np.sqrt(self.moments.variance)
+        if variant != "swag-diagonal":
+            factor = np.stack(self.moments.deviations)
+            factor *= root / math.sqrt(len(factor) - 1)
+            if variant == "swag-hessian":
+                factor /= self._hessian(prior, lam)
+        variables = self.model.trainable_weights
+        return LowRankGaussian(self.model, self.likelihood, variables, self.moments.mean, scale, factor, self.train)
+
+    def _hessian(self, prior: Prior | None, lam: float) -> NDArray[Any]:
+        """τ + Fᵢᵢ at the mean: the diagonal curvature of the training loss, with τ the weight decay."""
+        if self.train is None or not isinstance(prior, Normal):
+            raise InputError(
+                "'swag-hessian' needs the training inputs as `train`, and as `prior` the Normal that the weight "
+                "decay τ stands for: σ = 1/√(τ·λN)."
+            )
+        average = self.average()
+        with average._in_model():
+            fisher = curvature.diagonal(self.model, self.likelihood, self.train, self.model.trainable_weights)
+        return fisher + penalty_weight(lam, len(self.train)) / prior.scale**2
+
+    def _with_statistics(self, draw: Draw, measure: BatchStatistics) -> Draw:
+        trainable = self.model.trainable_weights
+        drawn = dict(zip(map(id, trainable), unflatten(draw(), trainable), strict=True))
+        statistics = measure([drawn.get(id(w), keras.ops.convert_to_tensor(w)) for w in self.model.weights])
+        return lambda: np.concatenate([vector := draw(), statistics.astype(vector.dtype)])

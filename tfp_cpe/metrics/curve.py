@@ -1,0 +1,50 @@
+"""A measure along an axis, such as accuracy by confidence."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tfp_cpe.metrics.estimate import Array, Estimate, Statistic
+
+
+@dataclass(frozen=True)
+class Curve:
+    """Points with standard errors over the examples. `tfp_cpe.plot` draws them.
+
+    Attributes:
+        name: That of the function that made it.
+        y: NaN where no example falls.
+    """
+
+    name: str
+    x: Array
+    y: Array
+    stderr: Array
+
+    @classmethod
+    def of_estimates(cls, name: str, x: ArrayLike, estimates: Sequence[Estimate]) -> Self:
+        y, stderr = np.array([(estimate.value, estimate.stderr) for estimate in estimates]).T
+        return cls(name, np.asarray(x, np.float64), y, stderr)
+
+    @classmethod
+    def of_means(cls, name: str, x: ArrayLike, terms: Sequence[Array]) -> Self:
+        """From each point's terms for every example."""
+        return cls.of_estimates(name, x, [Statistic(by_example).estimate() for by_example in terms])
+
+    @classmethod
+    def of_shares(cls, name: str, x: ArrayLike, hits: Array, counts: Array) -> Self:
+        """The error is Agresti and Coull's, which stays above 0 when a few examples all agree."""
+        counts = np.where(counts > 0, counts, np.nan)
+        shrunk = (hits + 2) / (counts + 4)
+        return cls(name, np.asarray(x, np.float64), hits / counts, np.sqrt(shrunk * (1 - shrunk) / (counts + 4)))
+
+
+def mean_curve(seeds: Sequence[Curve]) -> Curve:
+    """The mean over seeds that share their examples, so that only the spread between them averages out."""
+    x, y, stderr = (np.ma.masked_invalid([getattr(curve, part) for curve in seeds]) for part in ("x", "y", "stderr"))
+    count = y.count(axis=0)
+    variance = stderr.mean(axis=0) ** 2 + y.var(axis=0) / np.maximum(count - 1, 1)
+    return Curve(seeds[0].name, *(part.filled(np.nan) for part in (x.mean(axis=0), y.mean(axis=0), variance**0.5)))

@@ -1,0 +1,80 @@
+"""Telling out-of-distribution inputs by a score of uncertainty, such as `predictive_entropy`.
+
+Each function takes the scores of `inside` examples, which are like the training data, and those of `outside`
+ones, which should score higher. Errors cover the sampling of both.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tfp_cpe.checks import InputError
+from tfp_cpe.metrics.curve import Curve
+from tfp_cpe.metrics.entropy import NUM_THRESHOLDS
+from tfp_cpe.metrics.estimate import Array, Estimate
+
+
+def auroc(inside: ArrayLike, outside: ArrayLike) -> Estimate:
+    """The chance that an outside example scores above an inside one, with ties as half. The error is DeLong's.
+
+    >>> auroc([0.1, 0.4], [0.4, 0.9]).value
+    0.875
+    """
+    inside, outside = _as_scores("inside", inside), _as_scores("outside", outside)
+    wins, losses = _share_below(inside, outside), _share_below(outside, inside)
+    variance = sum(shares.var(ddof=1) / len(shares) for shares in (wins, losses))
+    return Estimate(float(wins.mean()), math.sqrt(variance))
+
+
+def fpr95(inside: ArrayLike, outside: ArrayLike) -> Estimate:
+    """The share of outside examples that pass for inside, at the lowest threshold that passes 95% of the inside."""
+    passed = roc_curve(inside, outside, [0.05])
+    return Estimate(1 - float(passed.y[0]), float(passed.stderr[0]))
+
+
+def roc_curve(inside: ArrayLike, outside: ArrayLike, false_alarms: ArrayLike | None = None) -> Curve:
+    """The share of outside examples that are flagged, against the largest share of inside ones that may be."""
+    inside, outside = _as_scores("inside", inside), _as_scores("outside", outside)
+    alarms = np.linspace(0, 1, 101) if false_alarms is None else np.atleast_1d(np.asarray(false_alarms, np.float64))
+    if not ((alarms >= 0) & (alarms <= 1)).all():
+        raise InputError(f"`false_alarms` must be shares from 0 to 1. Received: {false_alarms!r}.")
+
+    def flagged(shares: Array) -> Array:
+        passing = np.ceil(np.round((1 - shares.clip(0, 1)) * len(inside), 9)).astype(int)
+        return 1 - _share_up_to(outside, np.concatenate([[-np.inf], inside])[passing])
+
+    # The threshold is a quantile of a sample too. This is its effect, one standard error either way.
+    wobble = np.sqrt(alarms * (1 - alarms) / len(inside))
+    from_threshold, share = (flagged(alarms + wobble) - flagged(alarms - wobble)) / 2, flagged(alarms)
+    return Curve("roc_curve", alarms, share, np.sqrt(share * (1 - share) / len(outside) + from_threshold**2))
+
+
+def detection_accuracy(inside: ArrayLike, outside: ArrayLike, thresholds: ArrayLike | None = None) -> Curve:
+    """The accuracy of calling an example outside when it scores above a threshold, with both kinds weighted alike."""
+    inside, outside = _as_scores("inside", inside), _as_scores("outside", outside)
+    if thresholds is None:
+        thresholds = np.linspace(min(inside[0], outside[0]), max(inside[-1], outside[-1]), NUM_THRESHOLDS)
+    thresholds = np.atleast_1d(np.asarray(thresholds, np.float64))
+    passed, missed = _share_up_to(inside, thresholds), _share_up_to(outside, thresholds)
+    variance = passed * (1 - passed) / len(inside) + missed * (1 - missed) / len(outside)
+    return Curve("detection_accuracy", thresholds, (passed + 1 - missed) / 2, np.sqrt(variance) / 2)
+
+
+def _as_scores(name: str, values: ArrayLike) -> Array:
+    """Checked, and sorted."""
+    scores = np.asarray(values, dtype=np.float64)
+    if scores.size < 2 or scores.size != len(scores) or not np.isfinite(scores).all():
+        raise InputError(
+            f"`{name}` must hold one finite score for each of at least 2 examples, such as their predictive "
+            f"entropies. Received the shape {scores.shape}."
+        )
+    return np.sort(scores.ravel())
+
+
+def _share_up_to(ordered: Array, limits: Array) -> Array:
+    return np.searchsorted(ordered, limits, side="right") / len(ordered)
+
+
+def _share_below(ordered: Array, limits: Array) -> Array:
+    return (np.searchsorted(ordered, limits) / len(ordered) + _share_up_to(ordered, limits)) / 2

@@ -1,0 +1,36 @@
+"""How many draws a model average needs.
+
+Each point is a mean over disjoint groups of that many draws. A group's draws are spread evenly, for a chain's sake.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+
+from tfp_cpe.metrics.classes import as_probabilities, is_correct
+from tfp_cpe.metrics.curve import Curve
+from tfp_cpe.metrics.draws import as_log_likelihoods
+from tfp_cpe.metrics.estimate import Array
+
+
+def accuracy_by_draws(probabilities: ArrayLike, labels: ArrayLike) -> Curve:
+    """The accuracy of averages of 1, 2, 4, … draws, from probabilities [draws, examples, classes]."""
+    p = as_probabilities(probabilities, draws=True)
+    return _by_draws("accuracy_by_draws", p, lambda group: is_correct(group.mean(axis=0), labels))
+
+
+def nll_by_draws(log_likelihoods: ArrayLike) -> Curve:
+    """The NLL of averages of 1, 2, 4, … draws. It runs from the Gibbs loss to the Bayes loss."""
+    log_p = as_log_likelihoods("log_likelihoods", log_likelihoods)
+    return _by_draws("nll_by_draws", log_p, lambda group: np.log(len(group)) - special.logsumexp(group, axis=0))
+
+
+def _by_draws(name: str, draws: Array, by_example: Callable[[Array], Array]) -> Curve:
+    def mean_over_groups(size: int) -> Array:
+        count = len(draws) // size
+        return np.mean([by_example(draws[first::count][:size]) for first in range(count)], axis=0)
+
+    sizes = sorted({*(2**power for power in range(len(draws).bit_length())), len(draws)})
+    return Curve.of_means(name, sizes, [mean_over_groups(size) for size in sizes])

@@ -1,0 +1,129 @@
+"""Plots of the curves, estimates and uncertainties of `tfp_cpe.metrics`."""
+
+import itertools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib import ticker
+from matplotlib.axes import Axes
+
+from tfp_cpe.checks import InputError
+from tfp_cpe.metrics.curve import Curve
+from tfp_cpe.metrics.estimate import Estimate
+
+# Okabe and Ito's colours. Markers and dashes tell more lines apart than colours can.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_MARKERS, _DASHES = "osD^v", ("-", "--", ":")
+
+_AXIS_LABELS = {
+    "reliability_curve": ("confidence", "accuracy"),
+    "accuracy_by_entropy": ("predictive entropy (nats)", "accuracy"),
+    "accuracy_below_entropy": ("entropy threshold (nats)", "accuracy below the threshold"),
+    "accuracy_by_draws": ("number of draws", "accuracy"),
+    "nll_by_draws": ("number of draws", "NLL (nats per example)"),
+    "coverage_curve": ("level of the interval", "share of targets inside"),
+    "roc_curve": ("share of inside examples flagged", "share of outside examples flagged"),
+    "detection_accuracy": ("threshold on uncertainty", "accuracy of detection"),
+}
+_WITH_DIAGONAL = ("reliability_curve", "coverage_curve", "roc_curve")
+
+
+def plot(results: Any, axes: Axes | None = None) -> Axes:
+    """Draw what a function of `tfp_cpe.metrics` returned, or a dict of such results by their labels.
+
+    Curves become lines, and estimates become dots, both with 95% intervals. Arrays of a score for each example,
+    such as entropies, become histograms.
+
+    Args:
+        axes: Where to draw. By default a new pyplot figure.
+    """
+    labelled = {str(label): item for label, item in results.items()} if isinstance(results, Mapping) else {"": results}
+    kinds = {_kind(result) for result in labelled.values()}
+    if len(kinds) != 1 or None in kinds:
+        raise InputError(
+            "`results` must be a Curve, an Estimate or a one-dimensional array of finite scores, or a dict of one "
+            "kind of them. Draw different measures on different axes."
+        )
+    if axes is None:
+        from matplotlib import pyplot  # Only here, since it picks a display backend.
+
+        axes = pyplot.figure(layout="constrained").add_subplot()
+    if kinds == {"estimate"}:
+        draw_intervals(axes, {label: (e.value, *e.interval()) for label, e in labelled.items()})
+        return axes
+    if kinds == {"scores"}:
+        edges = np.histogram_bin_edges(np.concatenate(list(labelled.values())), 30)
+        handles = draw_histograms(axes, edges, [np.histogram(s, edges)[0] / len(s) for s in labelled.values()])
+    else:
+        handles = [draw_curve(axes, curve, index) for index, curve in enumerate(labelled.values())]
+    if any(labelled):
+        axes.legend(handles, [as_text(label) for label in labelled], frameon=False, fontsize=9)
+    return axes
+
+
+def line_style(index: int) -> dict[str, Any]:
+    colour, dashes = _COLOURS[index % len(_COLOURS)], _DASHES[index // len(_COLOURS) % len(_DASHES)]
+    return {"color": colour, "ls": dashes, "marker": _MARKERS[index % len(_MARKERS)], "markersize": 3.5, "lw": 1.3}
+
+
+def draw_curve(axes: Axes, curve: Curve, index: int) -> Any:
+    """Add one line with its band, and return its handle."""
+    style, has_value = line_style(index), np.isfinite(curve.y)
+    x, y, half_width = curve.x[has_value], curve.y[has_value], 1.96 * curve.stderr[has_value]
+    if curve.name in _WITH_DIAGONAL and not axes.lines:
+        axes.plot([0, 1], [0, 1], color="0.6", linewidth=0.8)
+    if curve.name.endswith("_by_draws"):
+        axes.set_xscale("log", base=2)
+        axes.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
+        if len(x) == 1:  # A point estimate is the level to beat.
+            axes.axhline(y[0], color=style["color"], linestyle=style["ls"], linewidth=0.8)
+    limits = (-np.inf, np.inf) if curve.name == "nll_by_draws" else (0, 1)
+    band = np.clip([y - half_width, y + half_width], *limits)
+    axes.fill_between(x, *band, color=style["color"], alpha=0.1, linewidth=0)
+    x_label, y_label = _AXIS_LABELS.get(curve.name, ("", curve.name))
+    axes.set(xlabel=x_label, ylabel=y_label)
+    _tidy(axes)
+    return axes.plot(x, y, markevery=max(len(x) // 10, 1), **style)[0]
+
+
+def draw_intervals(axes: Axes, intervals: Mapping[str, tuple[float, float, float]]) -> None:
+    """A row for each label, with a dot at its value and a line from its low end to its high end."""
+    for row, (value, low, high) in enumerate(intervals.values()):
+        style: dict[str, Any] = line_style(row) | {"ls": "", "markersize": 5}
+        axes.plot([low, high], [row, row], color=style["color"], linewidth=1.5)
+        axes.plot(value, row, **style)
+    axes.set_yticks(range(len(intervals)), [as_text(label) for label in intervals])
+    axes.set_ylim(len(intervals) - 0.5, -0.5)
+    _tidy(axes)
+
+
+def draw_histograms(axes: Axes, edges: Any, shares: list[Any]) -> list[Any]:
+    axes.set_ylabel("share of examples")
+    _tidy(axes)
+    pairs = zip(shares, itertools.cycle(_COLOURS))
+    return [axes.stairs(share, edges, fill=True, color=colour, alpha=0.5) for share, colour in pairs]
+
+
+def as_text(label: str) -> str:
+    """Keep matplotlib from reading a user's label as mathematics."""
+    return label.replace("$", r"\$")
+
+
+def _kind(result: Any) -> str | None:
+    if isinstance(result, Curve):
+        return result.name
+    if isinstance(result, Estimate):
+        return "estimate"
+    scores = np.asarray(result)
+    return (
+        "scores"
+        if scores.ndim == 1 and scores.size and scores.dtype.kind in "fiu" and np.isfinite(scores).all()
+        else None
+    )
+
+
+def _tidy(axes: Axes) -> None:
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(color="0.92", linewidth=0.6)
+    axes.set_axisbelow(True)

@@ -1,0 +1,161 @@
+"""`compare`: several methods on one task, scored on accuracy, calibration and out-of-distribution data."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from os import PathLike
+from typing import Any
+
+import keras
+import pandas as pd
+
+from tfp_cpe.checks import InputError, positive_number, whole_number
+from tfp_cpe.core.descent import DescentMethod
+from tfp_cpe.core.examples import Examples, as_inputs, check_indices, outputs_of_first
+from tfp_cpe.core.likelihoods import Likelihood
+from tfp_cpe.core.method import Method
+from tfp_cpe.core.priors import Prior
+from tfp_cpe.methods.catalog import MethodChoice, choose_method
+from tfp_cpe.metrics.covariance import MIN_DRAWS
+from tfp_cpe.report.comparison import print_comparison, save_figures
+from tfp_cpe.report.progress import Progress
+from tfp_cpe.report.terminal import Terminal
+from tfp_cpe.study import launch, noise_scale, standings
+from tfp_cpe.study.comparison import Comparison
+from tfp_cpe.study.diagnostics import noise_estimate_warnings
+from tfp_cpe.study.heat import Heat, run_heat
+from tfp_cpe.study.job import Job, run_job
+from tfp_cpe.study.plan import plan_seeds, plan_settings, plan_training
+from tfp_cpe.study.workers import Workers
+
+
+def compare(
+    model: keras.Model,
+    train: Any,
+    test: Any,
+    *,
+    validation: Any = None,
+    ood: Any = None,
+    methods: Sequence[MethodChoice] = ("sgd", "swa", "swag", "laplace-kfac", "mfvi"),
+    lam: float = 1.0,
+    prior: Prior | None = None,
+    likelihood: Likelihood | None = None,
+    seeds: int | Sequence[int] = 1,
+    num_draws: int = 32,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    learning_rate: float | None = None,
+    workers: int | None = None,
+    out: str | PathLike[str] | None = None,
+    verbose: bool = True,
+) -> Comparison:
+    """Find out which method predicts best, and best knows what it doesn't know, at one λ and prior.
+
+    SWA and the SWAG variants share one training run for each seed, and so do the Laplace variants.
+
+    Args:
+        ood: Inputs from outside the training distribution, preprocessed as the training inputs are.
+        methods: Each a name, or a pair of a name and its options, such as `("swag", {"covariance_scale": 0.5})`.
+        validation: Only for Laplace's `tune_scale`.
+
+    The other arguments are those of `sweep`, and hold for every method. A missing noise scale is estimated with
+    the first method, and shared.
+    """
+    if any(isinstance(value, list | tuple) for value in (model, prior, likelihood)):
+        raise InputError("`compare` takes one model, one prior and one likelihood. Call it once for each.")
+    chosen, lam, seeds = _choose_methods(methods), positive_number("lam", lam), plan_seeds(seeds)
+    num_draws = whole_number("num_draws", num_draws, MIN_DRAWS)
+    training = plan_training(epochs, batch_size, None, learning_rate)
+    data = launch.gather_data(model, chosen.values(), train, test, validation)
+    plans = {label: plan_settings(model, prior, likelihood, method, training, data) for label, method in chosen.items()}
+    jobs = {
+        label: Job(chosen[label], setting, lam, seeds[0], data, training, num_draws)
+        for label, ((setting,), _) in plans.items()
+    }
+    first, groups = next(iter(jobs.values())), _sharing_groups(chosen)
+    outside = None if ood is None else _checked_ood(ood, first)
+    if len(data["test"]) < 2:
+        raise InputError("`test` must hold at least 2 examples, for the standard errors. Add more.")
+    workers = launch.count_workers(workers, data, len(groups) * len(seeds))
+    run = launch.create_folder(out)
+
+    terminal = Terminal() if verbose else None
+    notices = _merged_notices({label: own for label, (_, own) in plans.items()})
+    launch.announce(notices, terminal)
+    files = {
+        label: {seed: f"posteriors/method{index}-seed{seed}.posterior" for seed in seeds}
+        for index, label in enumerate(chosen)
+    }
+    with Workers(workers) as pool:
+
+        def run_folds(folds: list[Job]) -> list[Any]:
+            return pool.map(run_job, folds, Progress(terminal, "Noise scale", ["a fold"] * len(folds)))
+
+        (setting,), estimated = noise_scale.with_noise_scales([first.setting], replace(first, lam=1.0), run_folds)
+        launch.announce(estimated, terminal)
+
+        def heat(group: list[str], seed: int) -> Heat:
+            job = jobs[group[0]]
+            job = replace(job, seed=seed, setting=replace(job.setting, likelihood=setting.likelihood))
+            return Heat(job, {run.path / files[label][seed]: chosen[label] for label in group}, outside)
+
+        heats = {f"{', '.join(group)}, seed {seed}": heat(group, seed) for group in groups for seed in seeds}
+        finished = pool.map(run_heat, list(heats.values()), Progress(terminal, "Training runs", list(heats)))
+    by_path = {path: entry for results in finished for path, entry in results.items()}
+
+    rows, entries, cautions = [], [], noise_estimate_warnings(setting)
+    for label, names in files.items():
+        by_seed = {seed: by_path[run.path / name] for seed, name in names.items()}
+        for seed, entry in by_seed.items():
+            saved = names[seed] if (run.path / names[seed]).exists() else None
+            fit = {"method": label, **setting.describe(), "lam": lam, "seed": seed}
+            rows.append(fit | standings.table_row(entry) | {"posterior": saved})
+        entries.append(standings.summary_entry(label, list(by_seed.values())))
+        cautions += standings.convergence_warnings(label, by_seed)
+    options = {"methods": list(chosen), "lam": lam, "seeds": seeds, "num_draws": num_draws, "workers": workers}
+    summary = launch.provenance(options, data | ({} if outside is None else {"ood": outside}), training)
+    summary |= {"setting": setting.describe(), "notices": notices + estimated, "warnings": cautions, "methods": entries}
+    run.write("comparison", pd.DataFrame(rows), summary)
+    save_figures(run)
+
+    comparison = Comparison(run.path, custom_objects=setting.blueprint.custom_objects)
+    if terminal is None:
+        launch.announce(cautions, None)
+    else:
+        if out is not None:
+            terminal.say(f"Wrote results.csv, summary.json, three figures and the posteriors to {out}")
+        print_comparison(comparison.summary, terminal)
+    return comparison
+
+
+def _choose_methods(methods: Any) -> dict[str, Method]:
+    if isinstance(methods, str) or not isinstance(methods, Sequence) or not methods:
+        raise InputError(f"`methods` must list at least one method, such as ['sgd', 'swag']. Received: {methods!r}.")
+    if len(chosen := dict(map(choose_method, methods))) < len(methods):
+        raise InputError("Each method may appear only once with the same options. Remove the repeats.")
+    return chosen
+
+
+def _sharing_groups(methods: dict[str, Method]) -> list[list[str]]:
+    groups: dict[Hashable, list[str]] = {}
+    for label, method in methods.items():
+        groups.setdefault(method.training_key if isinstance(method, DescentMethod) else label, []).append(label)
+    return sorted(groups.values(), key=len, reverse=True)  # The longest first, so that the workers end together.
+
+
+def _checked_ood(ood: Any, job: Job) -> Examples:
+    model = job.setting.blueprint.specimen()
+    examples = as_inputs("ood", ood, model)
+    if len(examples) < 2:
+        raise InputError("`ood` must hold at least 2 examples, for the standard errors. Add more.")
+    outputs_of_first("ood", model, examples)
+    check_indices("ood", model, examples)
+    return examples
+
+
+def _merged_notices(by_method: dict[str, list[str]]) -> list[str]:
+    """Each notice once, with the methods that it holds for unless that is all of them."""
+    merged = []
+    for notice in dict.fromkeys(notice for own in by_method.values() for notice in own):
+        labels = [label for label, own in by_method.items() if notice in own]
+        merged.append(notice if len(labels) == len(by_method) else f"{notice} (For {', '.join(labels)}.)")
+    return merged
