@@ -21,6 +21,7 @@ lint: $(VENV)/.installed
 
 benchmark: $(VENV)/.installed
 	$(BIN)/python benchmarks/training_step.py
+	$(BIN)/python benchmarks/swag_collection.py
 
 $(VENV)/.installed: setup.cfg
 	@echo "Installing into $(VENV). The first time takes a few minutes."

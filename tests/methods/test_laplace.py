@@ -94,6 +94,41 @@ def test_the_last_layer_alone(structure):
     assert [v.path for v in moved(posterior)] == [v.path for v in model.layers[-1].weights]
 
 
+def test_the_last_layer_is_the_last_whatever_its_class():
+    model = keras.Sequential([keras.Input((2,)), layers.Dense(2), layers.EinsumDense("ab,bc->ac", 2, name="head")])
+    data = np.eye(2), [0, 1]
+    assert [v.path for v in moved(cpe.laplace(model, data, Categorical(), last_layer=True))] == [
+        model.layers[-1].kernel.path
+    ]
+    with pytest.raises(ValueError, match="head has none"):
+        cpe.laplace(model, data, Categorical(), last_layer=True, structure="kfac")
+
+
+def test_kfac_has_the_exact_trace_before_global_pooling():
+    model = keras.Sequential([keras.Input((6, 6, 1)), layers.Conv2D(3, 3), layers.GlobalAveragePooling2D()])
+    x, y = images()
+    diagonal, kfac = (cpe.laplace(model, (x + 3, y), Categorical(), structure=s)._blocks[0] for s in STRUCTURES)
+    assert kfac.eigenvalues.sum() == pytest.approx(diagonal.eigenvalues.sum(), rel=1e-4)
+
+
+def test_the_tangent_of_embeddings_and_recurrent_layers():
+    body = [layers.Embedding(5, 2), layers.LSTM(2), layers.Dense(3, activation=layers.PReLU("ones"))]
+    model, x = keras.Sequential([keras.Input((4,), dtype="int32"), *body]), np.arange(24).reshape(6, 4) % 5
+    tangent = cpe.laplace(model, (x, np.arange(6) % 3), Categorical(), prior=Normal(1e-4))
+    linear, network = (p.draw(0)(x) - model(x).numpy() for p in (tangent, tangent.replace(linearised=False)))
+    assert np.abs(linear - network).max() < 0.01 * np.abs(network).max()
+
+
+def test_a_model_without_a_tangent_is_not_linearised():
+    body = [layers.Conv2D(2, 3), layers.UpSampling2D(interpolation="bilinear"), layers.Flatten(), layers.Dense(3)]
+    model = keras.Sequential([keras.Input((6, 6, 1)), *body])
+    with pytest.raises(ValueError, match="linearised=False"):
+        cpe.laplace(model, images(), Categorical())
+    with pytest.raises(ValueError, match="linearised=False"):
+        cpe.laplace(model, images(), Categorical(), linearised=False).replace(linearised=True)
+    assert cpe.laplace(model, images(), Categorical(), last_layer=True).linearised
+
+
 def test_frozen_weights_stay_fixed():
     model = cnn()
     model.layers[0].trainable = False

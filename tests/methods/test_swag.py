@@ -134,7 +134,7 @@ def test_stored_state_is_not_mixed_with_another_run(tmp_path):
     fit(compiled(), cpe.SWAG(1, directory=tmp_path), 3)
     with pytest.raises(ValueError, match="initial_epoch=3"):
         fit(compiled(), cpe.SWAG(1, directory=tmp_path), 5)
-    with pytest.raises(ValueError, match="have 2 weights, but the model has 3"):
+    with pytest.raises(ValueError, match="other weights"):
         fit(compiled(linear_model(2, use_bias=True)), cpe.SWAG(1, directory=tmp_path), 5, initial_epoch=3)
     with pytest.raises(ValueError, match="rank=20"):
         cpe.SWAG(1, rank=5, directory=tmp_path)
@@ -143,6 +143,15 @@ def test_stored_state_is_not_mixed_with_another_run(tmp_path):
     (tmp_path / "deviation-000002.npy").write_bytes(b"")
     with pytest.raises(ValueError, match="damaged"):
         cpe.SWAG(1, directory=tmp_path)
+
+
+def test_iterates_are_not_applied_to_other_layers_of_the_same_size():
+    model = compiled(keras.Sequential([keras.Input((2,)), layers.Dense(2, trainable=False), layers.Dense(2)]))
+    swag = cpe.SWAG(0)
+    model.fit(X, X, callbacks=[swag], verbose=0)
+    model.layers[0].trainable, model.layers[1].trainable = True, False
+    with pytest.raises(ValueError, match="other weights"):
+        swag.posterior("swa")
 
 
 def test_a_run_that_diverges_gives_no_posterior():

@@ -98,6 +98,7 @@ def test_errors_match_the_spread_over_samples(measure):
     ("call", "message"),
     [
         (lambda: metrics.ece(P, LABELS, binning="equal"), "Choose from: width, mass"),
+        (lambda: metrics.accuracy(P, P), "one-hot"),
         (lambda: metrics.mutual_information(P), "predict_draws"),
         (lambda: metrics.predictive_entropy(np.log(P)), "softmax"),
         (lambda: metrics.auroc(P, OUTSIDE), "one finite score"),

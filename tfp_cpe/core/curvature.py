@@ -26,7 +26,7 @@ _ZERO = tf.UnconnectedGradients.ZERO
 
 
 def linear_layers(model: keras.Model, train: Examples) -> list[keras.Layer]:
-    """The trainable Dense and Conv2D layers whose gradients follow from their calls alone, by their last call.
+    """The trainable Dense and Conv2D layers whose gradients follow from their calls alone.
 
     That leaves out those inside a loop, and those whose kernel is also used elsewhere.
     """
@@ -35,16 +35,20 @@ def linear_layers(model: keras.Model, train: Examples) -> list[keras.Layer]:
         for layer in all_layers(model)
         if type(layer) in (keras.layers.Dense, keras.layers.Conv2D)
         and getattr(layer, "groups", 1) == 1
-        and 0 < len(layer.trainable_weights) == len(layer.weights)
+        and len(layer.trainable_weights) == len(layer.weights) == 1 + layer.use_bias
     ]
     found: list[keras.Layer] = []
 
     def mismatches() -> list[Any]:
-        with tf.GradientTape(persistent=True) as tape, tapped(candidates) as calls, keras.StatelessScope():
+        with (
+            tf.GradientTape(persistent=True) as tape,
+            tapped(candidates, before_activation=True) as calls,
+            keras.StatelessScope(),
+        ):
             outputs = model(probe_batch(train), training=False)
         direction = tf.cast(np.random.default_rng(0).normal(size=outputs.shape), outputs.dtype)
         errors = []
-        for layer in reversed({id(call.layer): call.layer for call in reversed(calls)}.values()):
+        for layer in {id(call.layer): call.layer for call in calls}.values():
             own = [call for call in calls if call.layer is layer]
             if all(map(has_row_per_example, own)):
                 sources = layer.kernel.value, [call.outputs for call in own]
@@ -69,10 +73,7 @@ def diagonal(model: keras.Model, likelihood: Likelihood, train: Examples, variab
     def by_layer(x: Any, direction: Any) -> list[Any]:
         sums = []
         for layer, (inputs, gradients) in zip(layers, _backward(model, likelihood, layers, x, direction), strict=True):
-            if inputs.shape[1] == 1:
-                squares = tf.matmul(inputs[:, 0] ** 2, gradients[:, 0] ** 2, transpose_a=True)
-            else:
-                squares = tf.reduce_sum(tf.square(tf.matmul(inputs, gradients, transpose_a=True)), axis=0)
+            squares = _summed_squares(inputs, gradients)
             sums += [squares[:-1], squares[-1]] if layer.use_bias else [squares]
         return sums
 
@@ -118,6 +119,30 @@ def kronecker_factors(
     return list(zip(inputs, _mean(of_gradients, _directions(model, train), len(train)), strict=True))
 
 
+def rotated_diagonals(
+    model: keras.Model, likelihood: Likelihood, train: Examples, layers: Sequence[keras.Layer], bases: Sequence[Any]
+) -> list[Array]:
+    """The diagonal of each layer's block in a basis of rows ⊗ columns, as a matrix [inputs, outputs].
+
+    In the factors' eigenbases these are the best eigenvalues (George et al., 2018). The factors' own take a
+    convolution's positions for independent, and before global pooling are too small by about their number.
+    """
+    bases = keras.tree.map_structure(tf.constant, list(bases))
+
+    def by_layer(x: Any, direction: Any) -> list[Any]:
+        passes = zip(_backward(model, likelihood, layers, x, direction), bases, strict=True)
+        return [_summed_squares(*(tf.tensordot(v, b, 1) for v, b in zip(*pair, strict=True))) for pair in passes]
+
+    return _mean(by_layer, _directions(model, train), len(train))
+
+
+def _summed_squares(inputs: Any, gradients: Any) -> Any:
+    """Of each example's gradient for a layer's weights."""
+    if inputs.shape[1] == 1:
+        return tf.matmul(inputs[:, 0] ** 2, gradients[:, 0] ** 2, transpose_a=True)
+    return tf.reduce_sum(tf.square(tf.matmul(inputs, gradients, transpose_a=True)), axis=0)
+
+
 def _mean(function: Callable[..., list[Any]], arguments: Iterator[tuple[Any, ...]], count: int) -> list[Array]:
     compiled = tf.function(function, autograph=False)
     totals = [np.array(part, np.float64) for part in compiled(*next(arguments))]
@@ -143,7 +168,7 @@ def _backward(
     model: keras.Model, likelihood: Likelihood, layers: Sequence[keras.Layer], x: Any, direction: Any
 ) -> list[tuple[Any, Any]]:
     """Each layer's inputs and the gradients at its outputs, as [examples, positions, features]."""
-    with tf.GradientTape() as tape, tapped(layers) as calls, keras.StatelessScope():
+    with tf.GradientTape() as tape, tapped(layers, before_activation=True) as calls, keras.StatelessScope():
         outputs = model(x, training=False)
     grouped = [[call for call in calls if call.layer is layer] for layer in layers]
     sources = [[call.outputs for call in own] for own in grouped]

@@ -81,6 +81,7 @@ def outputs_of_first(name: str, model: keras.Model, examples: Examples) -> Any:
             f"The model can't take the inputs of `{name}`, where one example has the shape {shapes}. "
             + (f"It expects batches of shape {expected}. " if expected else "")
             + "Reshape the data or change the model's input. A tf.data.Dataset must be batched."
+            + (" Pass the inputs alone, with no targets." if examples.y is None and type(examples.x) is tuple else "")
         ) from error
     if keras.tree.is_nested(outputs):
         raise InputError("The model must return one tensor, for one likelihood. Concatenate its outputs.")

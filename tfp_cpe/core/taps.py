@@ -1,4 +1,4 @@
-"""Looking inside a forward pass: what chosen layers receive, and what they compute before their activation."""
+"""Looking inside a forward pass: what chosen layers receive and compute."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -20,26 +20,32 @@ class Call(NamedTuple):
 
 
 @contextmanager
-def tapped(layers: Sequence[keras.Layer]) -> Iterator[list[Call]]:
-    """Yields a list that fills with the layers' calls, in order. The layers are as before when it ends."""
+def tapped(layers: Sequence[keras.Layer], *, before_activation: bool = False) -> Iterator[list[Call]]:
+    """Yields a list that fills with the layers' calls, in order. The layers are as before when it ends.
+
+    Args:
+        before_activation: For layers that apply their `activation` last: record what goes into it.
+    """
     calls: list[Call] = []
 
-    def recording(layer: keras.Layer, call: Callable[..., Any], activation: Any) -> Callable[..., Any]:
-        def record(inputs: Any, *args: Any, **kwargs: Any) -> Any:
-            calls.append(Call(layer, inputs, call(inputs, *args, **kwargs)))
-            return activation(calls[-1].outputs)
+    def recording(layer: keras.Layer, call: Callable[..., Any], finish: Callable[[Any], Any]) -> Callable[..., Any]:
+        def record(*args: Any, **kwargs: Any) -> Any:
+            calls.append(Call(layer, [*args, *kwargs.values()][0], call(*args, **kwargs)))
+            return finish(calls[-1].outputs)
 
         return record
 
-    before = [{name: vars(layer)[name] for name in ("call", "activation") if name in vars(layer)} for layer in layers]
+    names = ("call", "activation") if before_activation else ("call",)
+    before = [{name: vars(layer)[name] for name in names if name in vars(layer)} for layer in layers]
     try:
         for layer, own in zip(layers, before, strict=True):
             record = recording(layer, layer.call, own.get("activation") or keras.activations.linear)
-            vars(layer).update(call=record, activation=keras.activations.linear)
+            vars(layer).update(zip(names, (record, keras.activations.linear), strict=False))
         yield calls
     finally:
         for layer, own in zip(layers, before, strict=True):
-            del vars(layer)["call"], vars(layer)["activation"]
+            for name in names:
+                vars(layer).pop(name, None)
             vars(layer).update(own)
 
 

@@ -30,7 +30,7 @@ def as_probabilities(probabilities: ArrayLike, *, draws: bool = False) -> Array:
 def as_labels(labels: ArrayLike, p: Array) -> NDArray[Any]:
     """Class indices for the probabilities `p`, from indices or one-hot rows."""
     y, (count, classes) = np.asarray(labels), p.shape[-2:]
-    if y.shape == (count, classes):
+    if y.shape == (count, classes) and np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all():
         y = y.argmax(axis=1)
     if y.shape not in ((count,), (count, 1)) or not np.isin(y, np.arange(classes)).all():
         raise InputError(

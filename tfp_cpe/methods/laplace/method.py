@@ -12,7 +12,8 @@ from tfp_cpe.core.descent import Descent, DescentMethod
 from tfp_cpe.core.energy import Energy
 from tfp_cpe.core.method import Fit, Run, Target, Training
 from tfp_cpe.core.posterior import BATCH_SIZE
-from tfp_cpe.methods.laplace.approximation import approximate, check_coverage
+from tfp_cpe.methods.laplace.approximation import approximate
+from tfp_cpe.methods.laplace.coverage import Coverage
 from tfp_cpe.methods.laplace.posterior import LaplaceGaussian, normal_prior
 
 _NOT_A_MODE = "The weights are not at a mode yet. Raise `epochs`, standardise the data, or try `optimizer='adam'`."
@@ -43,18 +44,19 @@ class Laplace(DescentMethod):
 
     def check(self, model: keras.Model, target: Target, training: Training) -> list[str]:
         normal_prior(target.prior)
-        return super().check(model, target, training) + check_coverage(
-            model, target.train, self.is_kfac, self.last_layer
-        )
+        return super().check(model, target, training) + self._coverage(model, target).notices
+
+    def _coverage(self, model: keras.Model, target: Target) -> Coverage:
+        return Coverage.plan(model, target.train, self.is_kfac, self.last_layer, self.linearised)
 
     def make_posterior(self, descent: Descent, target: Target, run: Run) -> Fit:
-        posterior = approximate(descent.model, target, self.is_kfac, self.last_layer)
+        posterior = approximate(descent.model, target, self._coverage(descent.model, target))
         trouble = descent.fit.trouble
         if trouble is None and _gain_of_newton_step(posterior, descent.model, target) > _TOLERATED_NATS:
             trouble = _NOT_A_MODE
         posterior = posterior.replace(linearised=self.linearised, curvature_scale=self.curvature_scale)
         if self.tune_scale:
-            posterior = posterior.tune_scale(run.validation, seed=run.seed)
+            posterior = posterior._tuned(run.validation, seed=run.seed)
         figures = descent.fit.figures | {"curvature_scale": posterior.curvature_scale}
         return replace(descent.fit, posterior=posterior, trouble=trouble, figures=figures)
 

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -11,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from tfp_cpe.checks import InputError, positive_number
+from tfp_cpe.checks import InputError, boolean, positive_number
 from tfp_cpe.core import noise
 from tfp_cpe.core.archive import Arrays
 from tfp_cpe.core.examples import as_examples
@@ -19,6 +20,7 @@ from tfp_cpe.core.likelihoods import Likelihood
 from tfp_cpe.core.posterior import Posterior
 from tfp_cpe.core.priors import Normal, Prior, as_prior
 from tfp_cpe.core.tempering import penalty_weight
+from tfp_cpe.methods.laplace.tangent import NO_TANGENT, linearise
 from tfp_cpe.metrics.losses import bayes_statistic
 
 _POWERS_OF_TEN = range(-2, 9)
@@ -59,11 +61,12 @@ class LaplaceGaussian(Posterior):
 
     kind = "laplace"
 
-    def __init__(self, model: keras.Model, likelihood: Likelihood, blocks: Sequence[Block], num_data: int) -> None:
+    def __init__(self, model: keras.Model, likelihood: Likelihood, num_data: int, has_tangent: bool) -> None:
         super().__init__(model, likelihood)
-        self._blocks, self._num_data = blocks, num_data
+        self._num_data, self._has_tangent = num_data, has_tangent
+        self._blocks: list[Block] = []
         self.prior: Prior = Normal()
-        self.lam, self.curvature_scale, self.linearised = 1.0, 1.0, True
+        self.lam, self.curvature_scale, self.linearised = 1.0, 1.0, False
 
     def replace(
         self,
@@ -79,8 +82,10 @@ class LaplaceGaussian(Posterior):
         other.lam = positive_number("lam", self.lam if lam is None else lam)
         scale = self.curvature_scale if curvature_scale is None else curvature_scale
         other.curvature_scale = positive_number("curvature_scale", scale)
-        if linearised is not None and bool(linearised) != self.linearised:
-            other.linearised = bool(linearised)
+        if linearised is not None and boolean("linearised", linearised) != self.linearised:
+            if linearised and not self._has_tangent:
+                raise InputError(NO_TANGENT)
+            other.linearised = linearised
             for traced in ("_compiled_outputs", "_compiled_step"):
                 vars(other).pop(traced, None)
         return other
@@ -91,6 +96,13 @@ class LaplaceGaussian(Posterior):
         It tries the powers of ten from 0.01 to 1e8, then half a power either side of the best. The prior's term is
         not scaled, as in the SWAG paper.
         """
+        tuned = self._tuned(validation, num_draws, seed)
+        if not _POWERS_OF_TEN[0] < math.log10(tuned.curvature_scale) < _POWERS_OF_TEN[-1]:
+            meaning = "the mode alone" if tuned.curvature_scale > 1 else "the prior's spread"
+            warnings.warn(f"The best scale is at the end of the search: {meaning} predicts best.", stacklevel=2)
+        return tuned
+
+    def _tuned(self, validation: Any, num_draws: int = 16, seed: int = 0) -> Self:
         examples = self._checked("validation", as_examples("validation", validation, self._model))
         self.predict(examples[:1].x, num_draws=1)  # Compiles once, for all the copies.
         losses: dict[float, float] = {}
@@ -129,24 +141,28 @@ class LaplaceGaussian(Posterior):
     def _outputs(self, weights: Sequence[Any], x: Any) -> Any:
         if not self.linearised:
             return super()._outputs(weights, x)
-        mode = [tf.identity(value) for value in self._values]
-        drawn = [position for block in self._blocks for position in block.positions]
-        with tf.autodiff.ForwardAccumulator([mode[i] for i in drawn], [weights[i] - mode[i] for i in drawn]) as forward:
-            outputs = super()._outputs(mode, x)
-        return outputs + forward.jvp(outputs, tf.UnconnectedGradients.ZERO)
+        offsets = {int(i): weights[i] - self._values[i] for block in self._blocks for i in block.positions}
+        return tf.add(*linearise(self._model, self._values, offsets, x))
 
     def _arrays(self) -> Arrays:
-        settings = [self._num_data, self.prior.scale, self.lam, self.curvature_scale, self.linearised]
+        settings = [
+            self._num_data,
+            self.prior.scale,
+            self.lam,
+            self.curvature_scale,
+            self.linearised,
+            self._has_tangent,
+        ]
         arrays = {f"{name}{i}": array for i, block in enumerate(self._blocks) for name, array in vars(block).items()}
         return {name: array.view for name, array in (arrays | {"settings": np.array(settings, np.float64)}).items()}
 
     @classmethod
     def _restore(cls, model: keras.Model, likelihood: Likelihood, arrays: Arrays) -> Self:
-        num_data, prior_scale, lam, scale, linearised = arrays["settings"]().tolist()
+        num_data, prior_scale, lam, scale, linearised, has_tangent = arrays["settings"]().tolist()
         count = sum(name.startswith("positions") for name in arrays)
-        blocks = [Block(*(arrays[f"{name}{i}"]() for name in Block.__annotations__)) for i in range(count)]
-        posterior = cls(model, likelihood, blocks, int(num_data))
-        return posterior.replace(prior=Normal(prior_scale), lam=lam, curvature_scale=scale, linearised=linearised)
+        posterior = cls(model, likelihood, int(num_data), bool(has_tangent))
+        posterior._blocks = [Block(*(arrays[f"{name}{i}"]() for name in Block.__annotations__)) for i in range(count)]
+        return posterior.replace(prior=Normal(prior_scale), lam=lam, curvature_scale=scale, linearised=bool(linearised))
 
 
 def normal_prior(prior: Any) -> Prior:

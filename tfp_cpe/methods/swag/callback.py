@@ -105,7 +105,7 @@ class SWAG(keras.callbacks.Callback):
             )
         if self.model is None:
             raise InputError("This callback has iterates, but no model. Give it yours: `swag.set_model(model)`.")
-        self._check_size()
+        self._check_weights()
         if train is None and moving_statistics(self.model):
             raise InputError("BatchNorm's statistics fit no averaged weights. Pass the training inputs: `train=x`.")
         if not isinstance(likelihood := likelihood or getattr(self.model, "loss", None), Likelihood):
@@ -138,7 +138,7 @@ class SWAG(keras.callbacks.Callback):
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if epoch < self.start or (epoch - self.start) % self.every or epoch <= self._moments.epoch:
             return
-        self._check_size()
+        self._check_weights()
         iterate = flatten(self.model.trainable_weights, widest_dtype(self.model.trainable_weights)).numpy()
         if np.isfinite(iterate).all():
             self._moments.add(iterate, epoch)
@@ -162,10 +162,13 @@ class SWAG(keras.callbacks.Callback):
         if epoch < done - 1:
             warnings.warn(f"The epochs up to {done} were collected before, and won't be again.", stacklevel=2)
 
-    def _check_size(self) -> None:
+    def _check_weights(self) -> None:
         size = sum(math.prod(weight.shape) for weight in self.model.trainable_weights)
-        if self.num_iterates and size != len(self._moments.mean):
+        position = {id(weight): index for index, weight in enumerate(self.model.weights)}
+        positions = [position[id(weight)] for weight in self.model.trainable_weights]
+        if self.num_iterates and (size, positions) != (len(self._moments.mean), self._moments.positions):
             raise InputError(
-                f"The iterates so far have {len(self._moments.mean):,} weights, but the model has {size:,} trainable "
-                "ones. Use a new callback and `directory` for another model, or after freezing layers."
+                "The iterates so far are of other weights than the model's trainable ones. Use a new callback and "
+                "`directory` for another model, or after freezing layers."
             )
+        self._moments.positions = positions

@@ -16,7 +16,6 @@ from tfp_cpe.core.priors import Normal
 from tfp_cpe.methods.swag.callback import SWAG
 from tfp_cpe.methods.swag.variants import GAUSSIANS
 
-_SHARE_OF_PEAK_RATE = 0.2
 _MIN_BATCHES = 4
 
 
@@ -25,7 +24,8 @@ class Averaging(DescentMethod):
     """One iterate for each period of the run, after the share `start` of it.
 
     Attributes:
-        swa_rate: By default a fifth of the peak rate.
+        swa_rate: By default the peak rate, as in the SWAG paper. At a lower one, a network that fits its training
+            data stands still, and its iterates have no spread.
     """
 
     variant: str
@@ -67,13 +67,15 @@ class Averaging(DescentMethod):
         notices = super().check(model, target, training)
         if self.variant != "swa" and batch_size >= len(target.train):
             notices.append("Each batch holds all the data, so the iterates have no spread. Lower `batch_size`.")
+        if not isinstance(training.learning_rate, float | None):
+            notices.append("The iterates' spread follows the learning rate, so its schedule should end high and level.")
         return notices
 
     def schedule(self, rate: float | None, periods: int, sharers: Sequence[Self], run: Run) -> SWAG:
         keeps = any(method.variant == "sgd-empirical" for method in sharers)
         return SWAG(
             start=max(min(round(self.start * periods), periods - 2), 0),
-            swa_rate=self.swa_rate or (rate and _SHARE_OF_PEAK_RATE * rate),
+            swa_rate=self.swa_rate or rate,
             rank=self.rank if any(method.variant in GAUSSIANS[1:] for method in sharers) else 0,
             keep_iterates=keeps,
             directory=tempfile.mkdtemp(dir=run.scratch) if keeps else None,

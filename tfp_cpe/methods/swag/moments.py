@@ -24,6 +24,7 @@ class Moments:
 
     Attributes:
         epoch: That of the last iterate.
+        positions: Which of a model's weights they hold.
         iterates: All of them, if they are kept.
     """
 
@@ -32,6 +33,7 @@ class Moments:
         self.count, self.epoch = 0, -1
         self.mean: NDArray[Any] = np.empty(0)
         self._squares: NDArray[Any] = np.empty(0)
+        self.positions: list[int] = []
         self.deviations: collections.deque[NDArray[Any]] = collections.deque(maxlen=rank)
         self.iterates: list[Draw] = []
         if folder is not None and (folder / "moments.npz").exists():
@@ -69,7 +71,7 @@ class Moments:
         if self._keep_iterates:
             np.save(self._path("iterate", self.count), iterate)
         header = np.array([FORMAT_VERSION, self.count, self.epoch, self._rank, self._keep_iterates])
-        np.savez(folder / "partial.npz", header=header, mean=self.mean, squares=self._squares)
+        np.savez(folder / "partial.npz", header=header, mean=self.mean, squares=self._squares, positions=self.positions)
         (folder / "partial.npz").replace(folder / "moments.npz")
         self._path("deviation", self.count - self._rank).unlink(missing_ok=True)
 
@@ -79,7 +81,7 @@ class Moments:
                 if (version := file["header"][0]) > FORMAT_VERSION:
                     raise InputError(f"{str(folder)!r} has format version {version}. Upgrade tfp_cpe.")
                 self.count, self.epoch, rank, kept = file["header"][1:].tolist()
-                self.mean, self._squares = file["mean"], file["squares"]
+                self.mean, self._squares, self.positions = file["mean"], file["squares"], file["positions"].tolist()
             if (rank, bool(kept)) != (self._rank, self._keep_iterates):
                 raise InputError(
                     f"{str(folder)!r} was collected with rank={rank} and keep_iterates={bool(kept)}. Pass those, or "
