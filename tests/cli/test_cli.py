@@ -7,6 +7,7 @@ import pytest
 import tfp_cpe as cpe
 from tfp_cpe.cli import arguments
 from tfp_cpe.cli.main import main
+from tfp_cpe.data.augmentation import AUGMENTATIONS
 from tfp_cpe.methods.catalog import METHODS
 
 
@@ -60,6 +61,7 @@ def test_compare_reads_outside_inputs_without_targets():
 
 def test_the_help_lists_what_the_library_has():
     assert tuple(METHODS) == arguments.METHODS
+    assert AUGMENTATIONS == arguments.AUGMENTATIONS
     assert {name.replace("-", "_") for name in arguments.MODELS} == set(cpe.models.__all__)
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import tfp_cpe as cpe
-from tfp_cpe.data.files import load
+from tfp_cpe.data import load
 
 X, Y = np.arange(100.0)[:, None], np.arange(100) // 50
 

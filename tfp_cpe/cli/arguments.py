@@ -8,7 +8,8 @@ from typing import Any, NoReturn
 from tfp_cpe import __version__
 from tfp_cpe.checks import InputError, known_name, positive_number, whole_number
 
-MODELS = ("small-cnn", "large-cnn", "mlp", "linear")
+MODELS = ("small-cnn", "large-cnn", "resnet18", "resnet20", "resnet50", "vgg16", "mlp", "linear")
+AUGMENTATIONS = ("none", "standard", "crop", "shuffle")
 METHODS = (
     "mfvi",
     "exact",
@@ -26,6 +27,10 @@ METHODS = (
     "laplace-kfac",
 )
 LAMBDAS = [0.5, 1.0, 2.0, 4.0, 8.0, 16.0]
+_DATA_HELP = (
+    "demo; a tensorflow-datasets name, such as mnist, fashion-mnist, cifar10 or cifar100; a folder of IDX files, "
+    "CIFAR batches or class folders; or an .npz file with the arrays x and y"
+)
 _METHOD_HELP = f"{', '.join(METHODS)}; options follow a colon, as in swag:rank=10,covariance_scale=0.5"
 
 
@@ -64,7 +69,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("--method", "--methods", dest="methods", nargs="+", type=_method, metavar="NAME", help=methods)
     add("--lambda", dest="lam", default=1.0, type=_positive, metavar="L", help="the likelihood's power (default: 1)")
     add = compare.add_mutually_exclusive_group().add_argument
-    add("--ood-data", metavar="PATH", help="an .npz file whose array x holds out-of-distribution inputs")
+    add("--ood-data", metavar="NAME|PATH", help="out-of-distribution data; an .npz file needs only x")
     add("--ood-classes", nargs="+", type=int, metavar="C", help="classes to leave out of training, and to detect")
 
     for command in (demo, sweep, compare):
@@ -82,8 +87,9 @@ def build_parser() -> argparse.ArgumentParser:
 def _add_task(command: argparse.ArgumentParser, *, panels: bool) -> None:
     """The data, the model and its training. With `panels`, some flags take several values."""
     add = command.add_argument
-    add("--data", required=True, metavar="NAME|PATH", help="'demo', or an .npz file with the arrays x and y")
-    add("--test-data", metavar="PATH", help="an .npz file to test on (default: x_test and y_test, or held out)")
+    add("--data", required=True, metavar="NAME|PATH", help=_DATA_HELP)
+    add("--test-data", metavar="NAME|PATH", help="other data to test on (default: the test part, or held out)")
+    add("--test-size", type=_count, metavar="N", help="keep only the first N test examples")
     add("--train-size", type=_count, metavar="N", help="keep only the first N training examples")
     add("--model", required=True, type=_name("model", MODELS), metavar="NAME", help=", ".join(MODELS))
     numbers: dict[str, Any] = {"nargs": "+" if panels else None, "type": _positive}
@@ -93,6 +99,9 @@ def _add_task(command: argparse.ArgumentParser, *, panels: bool) -> None:
     task.add_argument("--gamma", metavar="G", help=f"the factor on the logits{each} (default: 1)", **numbers)
     noise = f"the noise's sd{each}; implies regression (default: estimated)"
     task.add_argument("--noise-scale", metavar="S", help=noise, **numbers)
+    augments = f"{', '.join(AUGMENTATIONS)}{each} (default: none)"
+    augment = _name("augmentation", AUGMENTATIONS)
+    add("--augment", default=["none"], nargs="+" if panels else 1, type=augment, metavar="A", help=augments)
     add("--batch-size", type=_count, metavar="N", help="examples in a training step (default: 100)")
     add("--learning-rate", type=_positive, metavar="R", help="the peak rate (default: the method chooses)")
 

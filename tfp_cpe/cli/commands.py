@@ -9,7 +9,7 @@ import numpy as np
 
 import tfp_cpe as cpe
 from tfp_cpe.checks import InputError, lambda_grid
-from tfp_cpe.data.files import load, load_inputs
+from tfp_cpe.data.sources import augmentation_for, load, load_outside_inputs
 from tfp_cpe.data.splits import Splits, hold_out_classes
 from tfp_cpe.report.terminal import Terminal
 from tfp_cpe.study.quiet_start import start_tensorflow
@@ -17,7 +17,7 @@ from tfp_cpe.study.quiet_start import start_tensorflow
 
 def run_sweep(arguments: argparse.Namespace) -> None:
     lambda_grid(arguments.lams)
-    data = load(arguments.data, arguments.test_data, arguments.train_size)
+    data = _load(arguments)
     model, likelihoods = _set_up(arguments, data, arguments.gamma, arguments.noise_scale, f" by {arguments.method[0]}")
     cpe.sweep(
         model,
@@ -26,17 +26,18 @@ def run_sweep(arguments: argparse.Namespace) -> None:
         method=arguments.method,
         prior=[cpe.priors.Normal(scale) for scale in arguments.prior_scale],
         likelihood=likelihoods,
+        augment=[augmentation_for(arguments.data, name) for name in arguments.augment],
         optimizer=arguments.optimizer,
         **_shared_options(arguments),
     )
 
 
 def run_compare(arguments: argparse.Namespace) -> None:
-    data, ood = load(arguments.data, arguments.test_data, arguments.train_size), None
+    data, ood = _load(arguments), None
     if arguments.ood_classes:
         data, ood = hold_out_classes(data, arguments.ood_classes)
     elif arguments.ood_data:
-        ood = load_inputs(arguments.ood_data)
+        ood = load_outside_inputs(arguments.ood_data, like=arguments.data)
     gammas, noise_scales = (value and [value] for value in (arguments.gamma, arguments.noise_scale))
     model, (likelihood,) = _set_up(arguments, data, gammas, noise_scales)
     cpe.compare(
@@ -45,6 +46,7 @@ def run_compare(arguments: argparse.Namespace) -> None:
         ood=ood,
         **({"methods": arguments.methods} if arguments.methods else {}),
         lam=arguments.lam,
+        augment=augmentation_for(arguments.data, *arguments.augment),
         prior=cpe.priors.Normal(arguments.prior_scale),
         likelihood=likelihood,
         **_shared_options(arguments),
@@ -54,11 +56,15 @@ def run_compare(arguments: argparse.Namespace) -> None:
 COMMANDS = {"demo": run_sweep, "sweep": run_sweep, "compare": run_compare}
 
 
+def _load(arguments: argparse.Namespace) -> Splits:
+    start_tensorflow()
+    return load(arguments.data, arguments.test_data, train_size=arguments.train_size, test_size=arguments.test_size)
+
+
 def _set_up(
     arguments: argparse.Namespace, data: Splits, gammas: Any, noise_scales: Any, by: str = ""
 ) -> tuple[Any, list[Any]]:
     """The model and the likelihoods."""
-    start_tensorflow()
     likelihoods, num_outputs, task = _task(data, gammas, noise_scales)
     model = getattr(cpe.models, arguments.model.replace("-", "_"))(data.train[0].shape[1:], num_outputs)
     sizes = ", ".join(f"{len(y):,} {part}" for part, (_, y) in data._asdict().items())

@@ -7,7 +7,6 @@ import tensorflow as tf
 
 from tfp_cpe.core import noise
 from tfp_cpe.core.copying import inputs_of
-from tfp_cpe.core.examples import Examples
 from tfp_cpe.core.method import Target
 
 BATCH_SIZE = 100
@@ -35,16 +34,17 @@ def fit_in_blocks(
     # A second handle on the same layers keeps the optimizer's state out of the saved posterior.
     trainer = keras.Model(inputs_of(model), model.outputs[0])
     trainer.compile(optimizer, target.likelihood, steps_per_execution=block_steps)
-    batches = endless_batches(target.train, batch_size, seed)
+    batches = endless_batches(target, batch_size, seed)
     steps = blocks_per_epoch * block_steps
     trainer.fit(batches, epochs=num_epochs, steps_per_epoch=steps, callbacks=callbacks, shuffle=False, verbose=0)
 
 
-def endless_batches(examples: Examples, batch_size: int, seed: int) -> tf.data.Dataset:
+def endless_batches(target: Target, batch_size: int, seed: int) -> tf.data.Dataset:
     """Batches of (x, y), reshuffled for every pass, in an order that depends on `seed` alone.
 
     They run on across passes, so all have one shape, and no short batch weighs as much as a full one.
     """
+    examples, augment = target.augmented or (target.train, None)
     data = tf.nest.map_structure(tf.constant, (examples.x, examples.y))
     key = noise.key_from(seed, 1)
 
@@ -52,10 +52,11 @@ def endless_batches(examples: Examples, batch_size: int, seed: int) -> tf.data.D
         order = tf.argsort(noise.uniform([len(examples)], key, epoch, "float64"))
         return tf.data.Dataset.from_tensor_slices(order)
 
-    def take_rows(rows: Any) -> Any:
-        return tf.nest.map_structure(lambda part: tf.gather(part, rows), data)
+    def take_rows(step: Any, rows: Any) -> Any:
+        x, y = tf.nest.map_structure(lambda part: tf.gather(part, rows), data)
+        return x if augment is None else augment(x, noise.key_from(seed, 3), step), y
 
     options = tf.data.Options()
     options.autotune.enabled = False  # Its thread keeps `fit` waiting after the last batch.
     rows = tf.data.Dataset.counter().flat_map(shuffled_rows).batch(batch_size, drop_remainder=True)
-    return rows.map(take_rows).prefetch(2).with_options(options)
+    return rows.enumerate().map(take_rows).prefetch(2).with_options(options)

@@ -48,12 +48,22 @@ class Training:
 
 @dataclass(frozen=True)
 class Target:
-    """The tempered posterior to find: p(θ|D) ∝ p(D|θ)^λ · p(θ)."""
+    """The tempered posterior to find: p(θ|D) ∝ p(D|θ)^λ · p(θ).
+
+    Attributes:
+        train: What ℓ is measured on. Under augmentation, one augmented copy of each example.
+        augmented: Then the originals, and the function of a batch, a key and a count that training applies to them.
+    """
 
     train: Examples
     prior: Prior
     likelihood: Likelihood
     lam: float
+    augmented: tuple[Examples, Callable[..., Any]] | None = None
+
+    def refuse_augmentation(self, method: str) -> None:
+        if self.augmented is not None:
+            raise InputError(f"The method {method!r} takes no batches, so it can't augment them. Leave `augment` out.")
 
     @classmethod
     def checked(cls, model: keras.Model, train: Any, prior: Any, likelihood: Any, lam: Any) -> Self:

@@ -4,10 +4,10 @@ from importlib import resources
 
 import numpy as np
 
+from tfp_cpe.data.images import Images, Scaling
 from tfp_cpe.data.splits import Splits
 
-# Over all 60,000 training images of Fashion-MNIST, on a scale from 0 to 1.
-_PIXEL_MEAN, _PIXEL_SD = 0.286, 0.353
+DEMO_SCALING = Scaling(0.286 * 255, 0.353 * 255)  # Over all 60,000 training images of Fashion-MNIST.
 
 
 def demo() -> Splits:
@@ -16,6 +16,9 @@ def demo() -> Splits:
     They are the first 5,000 of its training set and the first 2,000 of its test set. Images are standardised
     float32 of shape (28, 28, 1), and labels run from 0 to 9.
     """
+    return Splits(**{part: (DEMO_SCALING(x), y) for part, (x, y) in read_demo().parts.items()})
+
+
+def read_demo() -> Images:
     with (resources.files(__package__) / "fashion_mnist_demo.npz").open("rb") as file, np.load(file) as arrays:
-        parts = [(arrays[f"x_{part}"], arrays[f"y_{part}"]) for part in Splits._fields]
-    return Splits(*((((x / 255 - _PIXEL_MEAN) / _PIXEL_SD).astype(np.float32), y.astype(np.int64)) for x, y in parts))
+        return Images({part: (arrays[f"x_{part}"], arrays[f"y_{part}"].astype(np.int64)) for part in Splits._fields})

@@ -33,6 +33,7 @@ class Exact(Method):
     closed_form = True
 
     def check(self, model: keras.Model, target: Target, training: Training) -> list[str]:
+        target.refuse_augmentation("exact")
         last = model.layers[-1]
         needs = {
             "a Gaussian likelihood": isinstance(target.likelihood, Gaussian),

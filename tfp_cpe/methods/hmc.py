@@ -71,6 +71,7 @@ class HMC(Method):
     """`hmc` as a method of `sweep`. An epoch is one transition."""
 
     def check(self, model: keras.Model, target: Target, training: Training) -> list[str]:
+        target.refuse_augmentation("hmc")
         if training.batch_size or training.optimizer or training.learning_rate:
             raise InputError(
                 "The method 'hmc' uses all the data in each step, and adapts its step size. Leave out `batch_size`, "

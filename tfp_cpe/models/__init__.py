@@ -2,5 +2,7 @@
 
 from tfp_cpe.models.cnn import large_cnn, small_cnn
 from tfp_cpe.models.dense import linear, mlp
+from tfp_cpe.models.resnet import resnet18, resnet20, resnet50
+from tfp_cpe.models.vgg import vgg16
 
-__all__ = ["large_cnn", "linear", "mlp", "small_cnn"]
+__all__ = ["large_cnn", "linear", "mlp", "resnet18", "resnet20", "resnet50", "small_cnn", "vgg16"]

@@ -18,12 +18,16 @@ def large_cnn(input_shape: Sequence[int], num_outputs: int) -> keras.Model:
     return _lenet("large-cnn", input_shape, num_outputs, [_convolution(120), layers.Flatten()])
 
 
-def _lenet(name: str, input_shape: Sequence[int], num_outputs: int, middle: list[keras.Layer]) -> keras.Model:
-    if len(input_shape) != 3 or min(input_shape[:2]) < 4:
+def check_images(name: str, input_shape: Sequence[int], smallest: int) -> None:
+    if len(input_shape) != 3 or min(input_shape[:2]) < smallest:
         raise InputError(
-            f"{name} needs images of shape (height, width, channels), at least 4 by 4, but the inputs have the "
-            f"shape {tuple(input_shape)}. Add a channel axis to grey images, or use the model mlp."
+            f"{name} needs images of shape (height, width, channels), at least {smallest} by {smallest}, but the "
+            f"inputs have the shape {tuple(input_shape)}. Add a channel axis to grey images, or use another model."
         )
+
+
+def _lenet(name: str, input_shape: Sequence[int], num_outputs: int, middle: list[keras.Layer]) -> keras.Model:
+    check_images(name, input_shape, smallest=4)
     stem = [_convolution(6), layers.MaxPooling2D(), _convolution(16), layers.MaxPooling2D()]
     head = [layers.Dense(84, "relu"), layers.Dense(num_outputs)]
     return keras.Sequential([keras.Input(input_shape), *stem, *middle, *head], name=name)

@@ -65,6 +65,9 @@ def print_results(summary: dict[str, Any], terminal: Terminal) -> None:
         if ratios := panel["stationarity"]:
             listed = ", ".join("n/a" if pair["ratio"] is None else f"{pair['ratio']:.2f}" for pair in ratios)
             terminal.say(f"Stationarity ratios between successive λ, 1 at the optimum: {listed}.", style="dim")
+        if any(other["augment"] != "none" for other in summary["panels"]):
+            listed = ", ".join(_scientific(point["loss_covariance"]) for point in panel["curves"])
+            terminal.say(f"Covariance of the draws' training and test losses at each λ: {listed}.", style="dim")
         terminal.say()
         for warning in panel["warnings"]:
             terminal.say(warning, style=None if warning.startswith("Note") else "yellow")
@@ -100,6 +103,10 @@ def empty_table(headings: list[str], terminal: Terminal) -> Table:
     for heading in headings:
         table.add_column(terminal.fit(heading), justify="right", overflow="fold")
     return table
+
+
+def _scientific(estimate: dict[str, Any] | None) -> str:
+    return "n/a" if estimate is None else f"{estimate['value']:.1e} ± {estimate['stderr'] or 0:.0e}"
 
 
 def _cell(estimate: dict[str, Any] | None, with_error: bool) -> str:

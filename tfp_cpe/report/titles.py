@@ -23,6 +23,8 @@ def panel_titles(panels: list[dict[str, Any]]) -> list[str]:
             parts.append(f"γ = {panel['gamma']:g}")
         if panel["noise_scale"] is not None:
             parts.append(f"noise scale {panel['noise_scale']:.3g}")
+        if panel["augment"] != "none":
+            parts.append(f"{panel['augment']} augmentation")
         return ", ".join(parts)
 
     return [title(panel) for panel in panels]

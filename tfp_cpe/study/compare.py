@@ -39,6 +39,7 @@ def compare(
     lam: float = 1.0,
     prior: Prior | None = None,
     likelihood: Likelihood | None = None,
+    augment: str = "none",
     seeds: int | Sequence[int] = 1,
     num_draws: int = 32,
     epochs: int | None = None,
@@ -60,13 +61,18 @@ def compare(
     The other arguments are those of `sweep`, and hold for every method. A missing noise scale is estimated with
     the first method, and shared.
     """
-    if any(isinstance(value, list | tuple) for value in (model, prior, likelihood)):
-        raise InputError("`compare` takes one model, one prior and one likelihood. Call it once for each.")
+    if any(isinstance(value, list | tuple) for value in (model, prior, likelihood, augment)):
+        raise InputError(
+            "`compare` takes one model, one prior, one likelihood and one `augment`. Call it once for each."
+        )
     chosen, lam, seeds = _choose_methods(methods), positive_number("lam", lam), plan_seeds(seeds)
     num_draws = whole_number("num_draws", num_draws, MIN_DRAWS)
     training = plan_training(epochs, batch_size, None, learning_rate)
     data = launch.gather_data(model, chosen.values(), train, test, validation)
-    plans = {label: plan_settings(model, prior, likelihood, method, training, data) for label, method in chosen.items()}
+    plans = {
+        label: plan_settings(model, prior, likelihood, augment, method, training, data)
+        for label, method in chosen.items()
+    }
     jobs = {
         label: Job(chosen[label], setting, lam, seeds[0], data, training, num_draws)
         for label, ((setting,), _) in plans.items()

@@ -140,7 +140,7 @@ def rate_warnings(panel: Panel) -> list[str]:
         return []
     return [
         "The fits needed different learning rates to stay stable, so the curves mix that effect with λ's. Set "
-        f"`learning_rate={min(map(min, filter(None, rates))):.2g}`."
+        f"`learning_rate={min(map(min, filter(None, rates))):.3g}`."
     ]
 
 

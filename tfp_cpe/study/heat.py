@@ -82,6 +82,6 @@ def _scored(entry: Entry, posterior: Posterior, method: Method, heat: Heat) -> E
         return replace(entry, trouble=_NOT_FINITE)
     trouble = entry.trouble
     if method.is_bayesian and isinstance(posterior, Samples):
-        mixing = posterior._mixing(posterior.log_likelihoods(job.data["train"], **options), log_p)
+        mixing = posterior._mixing(posterior.log_likelihoods(job.target.train, **options), log_p)
         trouble = trouble or next(iter(mixing.warnings), None)
     return Entry(score(posterior.likelihood, test, log_p, draws, ood), trouble, {"num_draws": len(draws)})

@@ -1,5 +1,6 @@
 """One fit of a sweep, from fresh weights to its measurements."""
 
+import functools
 import math
 import random
 import tempfile
@@ -21,7 +22,7 @@ from tfp_cpe.core.prediction import Prediction, label_rows, targets_like
 from tfp_cpe.core.samples import Samples
 from tfp_cpe.core.tempering import penalty_weight
 from tfp_cpe.metrics.calibration import accuracy_statistic, ece_statistic
-from tfp_cpe.metrics.estimate import UNMEASURED, Array, Statistic
+from tfp_cpe.metrics.estimate import UNMEASURED, Array, Statistic, combine
 from tfp_cpe.study.plan import Setting
 
 LOSSES = ("gibbs_train", "gibbs_test", "bayes_test")
@@ -57,9 +58,9 @@ class Job:
     num_draws: int
     path: Path | None = None
 
-    @property
+    @functools.cached_property
     def target(self) -> Target:
-        return Target(self.data["train"], self.setting.prior, self.setting.likelihood, self.lam)
+        return self.setting.target(self.data["train"], self.lam)
 
     @contextmanager
     def running(self, report: Callable[[float], None]) -> Iterator[Run]:
@@ -137,7 +138,8 @@ def run_job(job: Job, report: Callable[[float], None]) -> Outcome:
 
 def _measured(outcome: Outcome, posterior: Posterior, job: Job) -> Outcome:
     num_draws = job.draws_from(posterior)
-    scores = dict(zip(job.data, posterior._scores(list(job.data.values()), num_draws, job.seed), strict=True))
+    parts = job.data | {"train": job.target.train}
+    scores = dict(zip(parts, posterior._scores(list(parts.values()), num_draws, job.seed), strict=True))
     train, test, likelihood = scores["train"], scores["test"], job.setting.likelihood
     statistics = {
         "gibbs_train": train.gibbs,
@@ -146,6 +148,7 @@ def _measured(outcome: Outcome, posterior: Posterior, job: Job) -> Outcome:
         "cov_d_gibbs_train": train.gibbs_slope,
         "cov_d_gibbs_test": test.gibbs_slope,
         "cov_d_bayes_test": test.bayes_slope,
+        "loss_covariance": combine([-1 / outcome.num_data], [test.gibbs_slope]),
         **_calibration(likelihood, test.prediction, job.data["test"]),
     }
     if "validation" in scores:

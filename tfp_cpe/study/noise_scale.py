@@ -28,7 +28,10 @@ def with_noise_scales(
         "the training data, and is the same for every fit."
         for model, setting in found.items()
     ]
-    return [replace(found[s.model], prior=s.prior) if s.lacks_noise_scale else s for s in settings], notices
+    return [
+        replace(found[s.model], prior=s.prior, augmentation=s.augmentation) if s.lacks_noise_scale else s
+        for s in settings
+    ], notices
 
 
 def _estimate(job: Job, run: Callable[[list[Job]], list[Outcome]]) -> Setting:

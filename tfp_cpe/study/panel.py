@@ -8,7 +8,7 @@ from tfp_cpe.metrics.estimate import UNDEFINED, Estimate, Statistic, pool
 from tfp_cpe.metrics.refit import refit_slope
 from tfp_cpe.study.job import LOSSES, Outcome
 
-_MEASURES = (*LOSSES, "bayes_validation", "accuracy", "ece")
+_MEASURES = (*LOSSES, "bayes_validation", "accuracy", "ece", "loss_covariance")
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from tfp_cpe.core.examples import Examples, check_indices, outputs_of_first
 from tfp_cpe.core.likelihoods import Bernoulli, Categorical, Gaussian, Likelihood, as_likelihood
 from tfp_cpe.core.method import Method, Target, Training
 from tfp_cpe.core.priors import Prior, as_prior
+from tfp_cpe.data.augmentation import Augmentation
 from tfp_cpe.study.blueprint import Blueprint, built_copy, final_squash, prepare
 
 NUM_FOLDS = 4  # For estimating a noise scale.
@@ -22,7 +23,7 @@ NUM_FOLDS = 4  # For estimating a noise scale.
 
 @dataclass(frozen=True)
 class Setting:
-    """One combination of model, prior and likelihood: a panel of the figure.
+    """One combination of model, prior, likelihood and augmentation: a panel of the figure.
 
     Attributes:
         noise_source: For a Gaussian's noise scale: `given`, `estimated`, or `unreliable` for a doubtful estimate.
@@ -32,7 +33,13 @@ class Setting:
     blueprint: Blueprint
     prior: Prior
     likelihood: Likelihood
+    augmentation: Augmentation | None = None
     noise_source: str = "given"
+
+    def target(self, train: Examples, lam: float) -> Target:
+        if self.augmentation is None:
+            return Target(train, self.prior, self.likelihood, lam)
+        return Target(self.augmentation.once(train), self.prior, self.likelihood, lam, (train, self.augmentation))
 
     @property
     def lacks_noise_scale(self) -> bool:
@@ -46,16 +53,23 @@ class Setting:
             "likelihood": type(self.likelihood).__name__,
             "gamma": getattr(self.likelihood, "gamma", None),
             "noise_scale": getattr(self.likelihood, "noise_scale", None),
-            "augment": "none",
+            "augment": self.augmentation.name if self.augmentation else "none",
         }
 
 
 @random_state_kept()
 def plan_settings(
-    models: Any, priors: Any, likelihoods: Any, method: Method, training: Training, data: dict[str, Examples]
+    models: Any,
+    priors: Any,
+    likelihoods: Any,
+    augments: Any,
+    method: Method,
+    training: Training,
+    data: dict[str, Examples],
 ) -> tuple[list[Setting], list[str]]:
     """Every combination, and notices of what was changed in the models or is left out by the method."""
     models, priors = _as_list("model", models), [as_prior(prior) for prior in _as_list("prior", priors)]
+    augmentations = [Augmentation.named(name, data["train"]) for name in _as_list("augment", augments)]
     settings, notices = [], []
     for index, given in enumerate(models):
         model, output_shape = built_copy(given, data["train"])
@@ -76,15 +90,15 @@ def plan_settings(
         for logits in {likelihood.takes_logits for likelihood in chosen}:
             copy, changes = prepare(model, data["train"], logits=logits, keep_dropout=method.keeps_dropout)
             prepared[logits] = copy, Blueprint.of(copy), changes
-        for prior, likelihood in itertools.product(priors, chosen):
+        for prior, likelihood, augmentation in itertools.product(priors, chosen, augmentations):
             copy, blueprint, changes = prepared[likelihood.takes_logits]
             for part, examples in data.items():
                 likelihood.check_outputs(outputs_of_first(part, copy, examples))
                 likelihood.check_targets(part, examples.y, output_shape)
                 check_indices(part, copy, examples)
-            left_out = method.check(copy, Target(data["train"], prior, likelihood, lam=1.0), training)
+            settings.append(Setting(name, blueprint, prior, likelihood, augmentation))
+            left_out = method.check(copy, settings[-1].target(data["train"], lam=1.0), training)
             notices += [f"{name}: {notice}" for notice in changes + left_out]
-            settings.append(Setting(name, blueprint, prior, likelihood))
     if any(setting.lacks_noise_scale for setting in settings) and not _is_noise_estimable(data["train"]):
         raise InputError(
             f"Estimating the noise needs at least {2 * NUM_FOLDS} training examples whose targets vary. "

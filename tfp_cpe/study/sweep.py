@@ -36,6 +36,7 @@ def sweep(
     method: MethodChoice = "mfvi",
     prior: Prior | Sequence[Prior] | None = None,
     likelihood: Likelihood | Sequence[Likelihood] | None = None,
+    augment: str | Sequence[str] = "none",
     seeds: int | Sequence[int] = 1,
     num_draws: int = 32,
     epochs: int | None = None,
@@ -49,7 +50,7 @@ def sweep(
     """Find out whether tempering helps a model, and at which λ.
 
     Each fit works on a copy of the model with fresh weights, on which the prior is the only penalty. Lists for
-    `model`, `prior` and `likelihood` give a panel for each combination. `docs/sweeps.md` has the details.
+    `model`, `prior`, `likelihood` and `augment` give a panel for each combination. `docs/sweeps.md` has the details.
 
     Args:
         model: A Sequential or functional Keras model. It is left as it is.
@@ -61,6 +62,8 @@ def sweep(
             such as `("swag", {"covariance_scale": 0.5})`. `docs/methods.md` lists them.
         prior: One of `tfp_cpe.priors`. N(0, 1) by default.
         likelihood: One of `tfp_cpe.likelihoods`. By default it follows from the targets.
+        augment: For images: `none`, `standard` (crop and flip), `crop` (for digits) or `shuffle` (fabricated).
+            Ĝ is then measured on augmented data.
         seeds: A count or a list. With one seed, the errors leave out training noise.
         num_draws: How many draws from each posterior measure its losses.
         epochs: A fixed length of training. By default the method chooses: MFVI runs until F has settled.
@@ -77,7 +80,7 @@ def sweep(
     num_draws = whole_number("num_draws", num_draws, MIN_DRAWS)
     training = plan_training(epochs, batch_size, optimizer, learning_rate)
     data = launch.gather_data(model, [inference], train, test, validation)
-    settings, notices = plan_settings(model, prior, likelihood, inference, training, data)
+    settings, notices = plan_settings(model, prior, likelihood, augment, inference, training, data)
     workers = 1 if workers is None and inference.closed_form else workers
     workers = launch.count_workers(workers, data, len(settings) * len(lams) * len(seeds))
     run = launch.create_folder(out)

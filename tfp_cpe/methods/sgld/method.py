@@ -7,27 +7,43 @@ from typing import Any
 
 import keras
 
-from tfp_cpe.checks import InputError
+from tfp_cpe.checks import InputError, fraction, positive_number, whole_number
 from tfp_cpe.core import noise
 from tfp_cpe.core.batches import BATCH_SIZE, block_length, fit_in_blocks
 from tfp_cpe.core.method import Fit, Method, Run, Target, Training
+from tfp_cpe.core.tempering import penalty_weight
 from tfp_cpe.layers.weight import refuse_variational
 from tfp_cpe.methods.sgld import step_size
 from tfp_cpe.methods.sgld.collector import DIVERGED, CollectDraws
 from tfp_cpe.methods.sgld.optimizer import SGLD
 from tfp_cpe.methods.sgld.schedules import Cyclical
 
-_MOMENTUM = 0.9
 _MIN_STEPS, _MIN_EPOCHS, _MIN_THINNING = 6000, 50, 50
-_NUM_CYCLES = 4
 _BYTES_IN_MEMORY = 2**28
 
 
 @dataclass(frozen=True)
 class Langevin(Method):
-    """SGLD with momentum. The first quarter of each cycle takes no draws: a constant rate makes one cycle of it all."""
+    """SGLD with momentum. The first quarter of each cycle takes no draws: a constant rate makes one cycle of it all.
+
+    Attributes:
+        summed_rate: The rate on the summed loss, as the CPE paper gives it: λN times this is `learning_rate`.
+    """
 
     cyclical: bool
+    momentum: float = 0.9
+    summed_rate: float | None = None
+    cycles: int = 4
+
+    def __post_init__(self) -> None:
+        fraction("momentum", self.momentum)
+        whole_number("cycles", self.cycles)
+        if self.summed_rate is not None:
+            positive_number("summed_rate", self.summed_rate)
+
+    @property
+    def options(self) -> tuple[str, ...]:
+        return ("momentum", "summed_rate", *(["cycles"] if self.cyclical else []))
 
     def check(self, model: keras.Model, target: Target, training: Training) -> list[str]:
         if training.optimizer is not None and not issubclass(training.optimizer[0], SGLD):
@@ -37,19 +53,23 @@ class Langevin(Method):
         rate = training.learning_rate
         if isinstance(rate, Cyclical) or (self.cyclical and not isinstance(rate, float | None)):
             raise InputError("The method 'cyclical-sgld' lays out its own cycles. Give it the peak rate, as a number.")
+        if rate is not None and self.summed_rate is not None:
+            raise InputError("`summed_rate` sets the learning rate. Leave out `learning_rate` and `optimizer`.")
         refuse_variational(model.weights)
         return []
 
     def fit(self, model: keras.Model, target: Target, training: Training, run: Run) -> Fit:
         batch_size = min(training.batch_size or BATCH_SIZE, len(target.train))
-        cycles = min(_NUM_CYCLES, run.num_draws) if self.cyclical else 1
+        cycles = min(self.cycles, run.num_draws) if self.cyclical else 1
         draws = math.ceil(run.num_draws / cycles)
         idle = math.ceil(draws / 3)
         thinning = _thinning(cycles * (idle + draws), training.epochs, math.ceil(len(target.train) / batch_size))
         steps, block = cycles * (idle + draws) * thinning, block_length(thinning)
 
         def sample(rate: Any, stream: int, callbacks: list[Any], **lengths: int) -> None:
-            chosen: dict[str, Any] = {"momentum": _MOMENTUM} if training.optimizer is None else training.optimizer[1]
+            chosen: dict[str, Any] = (
+                {"momentum": self.momentum} if training.optimizer is None else training.optimizer[1]
+            )
             seed = noise.key_from(run.seed, stream)
             fixed: dict[str, Any] = {
                 "num_data": len(target.train),
@@ -61,8 +81,10 @@ class Langevin(Method):
             fit_in_blocks(model, optimizer, target, callbacks, batch_size=batch_size, seed=seed, **lengths)
 
         rate = training.learning_rate
+        if self.summed_rate is not None:
+            rate = self.summed_rate / penalty_weight(target.lam, len(target.train))
         if rate is None:
-            search = step_size.StepSizeSearch(model, target, batch_size, _MOMENTUM, run.seed)
+            search = step_size.StepSizeSearch(model, target, batch_size, self.momentum, run.seed)
             sample(1e-12, 0, [search], block_steps=step_size.BLOCK_STEPS, num_epochs=step_size.NUM_BLOCKS)
             if math.isnan(search.rate):
                 return Fit(None, trouble=DIVERGED)

@@ -1,0 +1,158 @@
+"""Each format is written from the same few images, which must come back."""
+
+import gzip
+import socket
+import struct
+
+import numpy as np
+import pytest
+import tensorflow_datasets as tfds
+from PIL import Image
+
+from tfp_cpe.data import load
+from tfp_cpe.data.sources import augmentation_for, load_outside_inputs
+
+RNG = np.random.default_rng(0)
+GREY, COLOUR = (
+    RNG.integers(256, size=(30, 28, 28, 1), dtype="uint8"),
+    RNG.integers(256, size=(30, 32, 32, 3), dtype="uint8"),
+)
+LABELS = np.arange(30, dtype="uint8") % 3
+PARTS = {"train": slice(20), "test": slice(20, 30)}
+
+
+def write_idx(folder, suffix=".gz", pack=gzip.compress, dash="-"):
+    folder.mkdir(exist_ok=True)
+    for prefix, rows in zip(("train", "t10k"), PARTS.values(), strict=True):
+        for kind, array in (("images", GREY[rows, ..., 0]), ("labels", LABELS[rows])):
+            header = struct.pack(f">{1 + array.ndim}I", 0x800 + array.ndim, *array.shape)
+            (folder / f"{prefix}-{kind}{dash}idx{array.ndim}-ubyte{suffix}").write_bytes(pack(header + array.tobytes()))
+    return folder
+
+
+def write_classes(folder, images=COLOUR, names=("2", "10", "cat"), parts=PARTS):
+    for part, rows in parts.items():
+        for index in range(30)[rows]:
+            (path := folder / part / names[LABELS[index]]).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(images[index].squeeze()).save(path / f"{index}.PNG")
+    return folder
+
+
+def assert_holds(data, images):
+    """The parts are the given images, in any order, standardised by the training part."""
+    train = images[:20].astype(float)
+    expected = (images - train.mean(axis=(0, 1, 2))) / train.std(axis=(0, 1, 2))
+    for part, rows in PARTS.items():
+        x, y = getattr(data, part)
+        found, wanted = (np.lexsort(array.reshape(len(y), -1).T[:9]) for array in (x, expected[rows]))
+        np.testing.assert_allclose(x[found], expected[rows][wanted], atol=1e-5)
+        assert y[found].tolist() == LABELS[rows][wanted].tolist()
+
+
+@pytest.mark.parametrize("saved", [{}, {"suffix": "", "pack": bytes, "dash": "."}, {"pack": bytes}])
+def test_idx_files(tmp_path, saved):
+    assert_holds(load(write_idx(tmp_path, **saved), validation_size=0), GREY)
+
+
+@pytest.mark.parametrize(
+    ("names", "header"), [(("data_batch_1.bin", "test_batch.bin"), 1), (("train.bin", "test.bin"), 2)]
+)
+def test_cifar_batches_as_their_archive_unpacks(tmp_path, names, header):
+    (tmp_path / "batches").mkdir()
+    rows = np.column_stack([np.full((30, header - 1), 19), LABELS, COLOUR.transpose(0, 3, 1, 2).reshape(30, -1)])
+    for name, part in zip(names, PARTS.values(), strict=True):
+        rows[part].astype("uint8").tofile(tmp_path / "batches" / name)
+    assert_holds(load(tmp_path, validation_size=0), COLOUR)
+
+
+@pytest.mark.parametrize("images", [GREY, COLOUR])
+def test_class_folders_with_an_operating_systems_litter(tmp_path, images):
+    write_classes(tmp_path, images)
+    (tmp_path / "train").rename(tmp_path / "Train")
+    for litter in ("Train/cat/._1.png", "Train/cat/Thumbs.db", "Train/.ipynb_checkpoints/a.png", "__MACOSX/a/b.png"):
+        (tmp_path / litter).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / litter).write_text("litter")
+    assert_holds(load(tmp_path, validation_size=0), images)
+
+
+def test_class_folders_without_parts_are_split(tmp_path):
+    data = load(write_classes(tmp_path, parts={".": slice(30)}), test_size=4)
+    assert [len(y) for _, y in data] == [19, 5, 4]
+
+
+def test_another_source_gets_the_training_scale_and_class_numbers(tmp_path):
+    own, other = write_classes(tmp_path / "own"), write_classes(tmp_path / "other", parts={".": slice(2, 30, 3)})
+    (other / "10").mkdir()
+    Image.new("L", (32, 32), 255).save(other / "10" / "white.png")
+    x, y = load(own, other).test
+    assert sorted(y) == [1] + [2] * 10
+    train = COLOUR[:20].reshape(-1, 3)
+    np.testing.assert_allclose(x[y == 1][0, 0, 0], (255 - train.mean(axis=0)) / train.std(axis=0), rtol=1e-5)
+    np.testing.assert_array_equal(load_outside_inputs(other, like=own), x)
+
+
+@pytest.fixture
+def fashion(tmp_path, monkeypatch):
+    """The real builder of tensorflow-datasets, on a cache of its own."""
+    builder = tfds.builder_cls("fashion_mnist")
+    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr("tensorflow_datasets.image_classification.mnist._TRAIN_EXAMPLES", 20)
+    monkeypatch.setattr("tensorflow_datasets.image_classification.mnist._TEST_EXAMPLES", 10)
+    return lambda url: monkeypatch.setattr(builder, "URL", url)
+
+
+def test_tensorflow_datasets_by_name_and_then_from_its_cache(tmp_path, fashion):
+    fashion(f"{write_idx(tmp_path / 'mirror')}/")
+    assert_holds(load("fashion-mnist", validation_size=0), GREY)
+    fashion(f"{tmp_path}/gone/")
+    assert_holds(load("Fashion_MNIST", validation_size=0), GREY)
+
+
+@pytest.mark.parametrize("is_listening", [False, True])
+def test_a_download_gives_up_on_a_host_that_refuses_or_never_answers(fashion, is_listening):
+    with socket.socket() as server:
+        server.bind(("127.0.0.1", 0))
+        if is_listening:
+            server.listen()
+        fashion(f"http://127.0.0.1:{server.getsockname()[1]}/")
+        with pytest.raises(ValueError, match=r"no answer from http://127\.0\.0\.1.*To use local files"):
+            load("fashion-mnist")
+
+
+def cut_short(folder):
+    path = write_idx(folder) / "train-images-idx3-ubyte.gz"
+    path.write_bytes(path.read_bytes()[:-20])
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda folder: None, "holds no data set"),
+        (cut_short, "cut short"),
+        (lambda folder: (write_idx(folder) / "t10k-labels-idx1-ubyte.gz").unlink(), "Add the other test file"),
+        (lambda folder: (folder / "test_batch.bin").write_bytes(bytes(100)), "cut short"),
+        (lambda folder: (folder / "data_batch_1").touch(), "pickled"),
+        (lambda folder: (write_classes(folder) / "test/cat/bad.jpg").touch(), "bad.jpg' can't be read"),
+        (lambda folder: Image.new("L", (9, 7)).save(write_classes(folder) / "test/2/odd.png"), "odd.png is 7 by 9"),
+        (lambda folder: (write_classes(folder) / "test/cat").rename(folder / "test/cats"), "class 'cats'"),
+    ],
+)
+def test_a_bad_folder_is_refused(tmp_path, spoil, message):
+    spoil(tmp_path)
+    with pytest.raises(ValueError, match=message):
+        load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("cifar11", "Did you mean 'cifar10"), ("iris", "not a set of images"), ("./mnist", "no file or folder")],
+)
+def test_a_bad_name_is_refused(name, message):
+    with pytest.raises(ValueError, match=message):
+        load(name)
+
+
+def test_digits_are_not_flipped():
+    sources = ["mnist", "data/MNIST", "fashion-mnist", "cifar10"]
+    assert [augmentation_for(source, "standard") for source in sources] == ["crop", "crop", "standard", "standard"]

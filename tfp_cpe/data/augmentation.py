@@ -1,0 +1,63 @@
+"""Random changes to batches of training images."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import tensorflow as tf
+
+from tfp_cpe.checks import InputError, known_name
+from tfp_cpe.core import noise
+from tfp_cpe.core.examples import Examples
+
+AUGMENTATIONS = ("none", "standard", "crop", "shuffle")
+_PADDING, _BATCH_SIZE = 4, 1000
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """A function of images [batch, height, width, channels], a key and a count, and of nothing else.
+
+    Attributes:
+        name: `standard` pads by 4, crops at random and flips half the images. `crop` doesn't flip, for digits.
+            `shuffle` is the CPE paper's fabricated one: one fixed permutation of the pixels.
+        black: Each channel's value for the padding.
+    """
+
+    name: str
+    black: tuple[float, ...]
+
+    @classmethod
+    def named(cls, name: Any, train: Examples) -> Self | None:
+        if known_name("augmentation", name, AUGMENTATIONS) == "none":
+            return None
+        if not isinstance(train.x, np.ndarray) or train.x.ndim != 4:
+            raise InputError(
+                f"The augmentation {name!r} needs one input of images, [examples, height, width, channels]. Reshape "
+                "the inputs, or leave `augment` out."
+            )
+        return cls(name, tuple(train.x.min(axis=(0, 1, 2)).tolist()))
+
+    def __call__(self, images: Any, key: Any, count: Any) -> Any:
+        _, height, width, channels = images.shape
+        if self.name == "shuffle":
+            order = tf.argsort(noise.uniform([height * width], 0, 0, "float64"))
+            pixels = tf.gather(tf.reshape(images, [-1, height * width, channels]), order, axis=1)
+            return tf.reshape(pixels, tf.shape(images))
+
+        down, across, flip = tf.unstack(noise.uniform([3, tf.shape(images)[0], 1], key, count, "float32"))
+        rows, columns = (
+            tf.range(size) + tf.cast(shift * (2 * _PADDING + 1), tf.int32) - _PADDING
+            for size, shift in ((height, down), (width, across))
+        )
+        if self.name == "standard":
+            columns = tf.where(flip < 0.5, columns[:, ::-1], columns)
+        kept_rows, kept_columns = tf.clip_by_value(rows, 0, height - 1), tf.clip_by_value(columns, 0, width - 1)
+        moved = tf.gather(tf.gather(images, kept_rows, axis=1, batch_dims=1), kept_columns, axis=2, batch_dims=1)
+        is_inside = (rows == kept_rows)[:, :, None, None] & (columns == kept_columns)[:, None, :, None]
+        return tf.where(is_inside, moved, tf.cast(np.array(self.black), moved.dtype))
+
+    def once(self, train: Examples) -> Examples:
+        """One augmented copy of each example, the same for every fit."""
+        batches = enumerate(train.batches(_BATCH_SIZE))
+        return Examples(np.concatenate([self(tf.constant(b.x), noise.key_from(0, 4), i) for i, b in batches]), train.y)

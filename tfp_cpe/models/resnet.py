@@ -1,0 +1,53 @@
+"""Residual networks (He et al., 2016) in their forms for small images: a 3×3 stem, and no pooling after it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+from keras import layers
+
+from tfp_cpe.models.cnn import check_images
+
+
+def resnet18(input_shape: Sequence[int], num_outputs: int) -> keras.Model:
+    """11,173,962 trainable parameters on CIFAR-10."""
+    return _resnet("resnet18", input_shape, num_outputs, {64: 2, 128: 2, 256: 2, 512: 2})
+
+
+def resnet20(input_shape: Sequence[int], num_outputs: int) -> keras.Model:
+    """272,474 trainable parameters on CIFAR-10, for small budgets."""
+    return _resnet("resnet20", input_shape, num_outputs, {16: 3, 32: 3, 64: 3})
+
+
+def resnet50(input_shape: Sequence[int], num_outputs: int) -> keras.Model:
+    """23,520,842 trainable parameters on CIFAR-10."""
+    return _resnet("resnet50", input_shape, num_outputs, {64: 3, 128: 4, 256: 6, 512: 3}, bottleneck=True)
+
+
+def _resnet(
+    name: str, input_shape: Sequence[int], num_outputs: int, blocks_by_width: dict[int, int], bottleneck: bool = False
+) -> keras.Model:
+    check_images(name, input_shape, smallest=4)
+    inputs = keras.Input(input_shape)
+    x = layers.ReLU()(_normalised_convolution(inputs, min(blocks_by_width), 3))
+    for stage, (width, blocks) in enumerate(blocks_by_width.items()):
+        for block in range(blocks):
+            x = _block(x, width, stride=2 if stage and not block else 1, bottleneck=bottleneck)
+    return keras.Model(inputs, layers.Dense(num_outputs)(layers.GlobalAveragePooling2D()(x)), name=name)
+
+
+def _block(x: Any, width: int, stride: int, bottleneck: bool) -> Any:
+    shapes = (
+        [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)] if bottleneck else [(width, 3, stride), (width, 3, 1)]
+    )
+    branch = _normalised_convolution(x, *shapes[0])
+    for shape in shapes[1:]:
+        branch = _normalised_convolution(layers.ReLU()(branch), *shape)
+    if stride > 1 or x.shape[-1] != branch.shape[-1]:
+        x = _normalised_convolution(x, branch.shape[-1], 1, stride)
+    return layers.ReLU()(layers.Add()([x, branch]))
+
+
+def _normalised_convolution(x: Any, channels: int, size: int, stride: int = 1) -> Any:
+    x = layers.Conv2D(channels, size, stride, "same", use_bias=False, kernel_initializer="he_normal")(x)
+    return layers.BatchNormalization(momentum=0.9, epsilon=1e-5)(x)  # PyTorch's defaults, which both papers use.

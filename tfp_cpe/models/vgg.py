@@ -1,0 +1,26 @@
+"""The network of the SWAG paper."""
+
+from collections.abc import Sequence
+
+import keras
+from keras import layers
+
+from tfp_cpe.models.cnn import check_images
+
+_STAGES = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))
+
+
+def vgg16(input_shape: Sequence[int], num_outputs: int) -> keras.Model:
+    """13 convolutions with no BatchNorm, then two dense layers with Dropout: 15,245,130 parameters on CIFAR-10."""
+    check_images("vgg16", input_shape, smallest=32)
+    stack = [keras.Input(input_shape)]
+    for channels, count in _STAGES:
+        stack += [
+            layers.Conv2D(channels, 3, padding="same", activation="relu", kernel_initializer="he_normal")
+            for _ in range(count)
+        ]
+        stack.append(layers.MaxPooling2D())
+    stack.append(layers.Flatten())
+    for _ in range(2):
+        stack += [layers.Dropout(0.5), layers.Dense(512, "relu")]
+    return keras.Sequential([*stack, layers.Dense(num_outputs)], name="vgg16")
