@@ -144,6 +144,8 @@ def test_the_search_finds_the_scale_that_the_validation_data_wants():
     y = np.random.default_rng(0).normal(size=2000) * np.sqrt(1 + 30**2 / 101)
     tuned = posterior.tune_scale((np.full((2000, 1), 30.0), y), num_draws=100)
     assert (tuned.curvature_scale, posterior.curvature_scale) == (100, 1)
+    both = posterior.tune_scale((np.full((2000, 1), 30.0), y * 2**-0.5), scale_prior=True, num_draws=100)
+    assert (both.curvature_scale, precision(both)) == pytest.approx((100, 200))
 
 
 @pytest.mark.filterwarnings("ignore:KFAC can't")

@@ -55,7 +55,7 @@ def print_comparison(summary: dict[str, Any], terminal: Terminal) -> None:
         table.add_row(*map(terminal.fit, row))
     terminal.say()
     terminal.say(_title(summary), style="bold")
-    terminal.print(table, width=None if terminal.is_terminal else 200, crop=False)
+    terminal.print(table)
     seeds = len(summary["settings"]["seeds"])
     spread = f"Mean ± sd over {seeds} seeds." if seeds > 1 else "One seed, so training noise is unknown."
     terminal.say(f"{spread} Seconds are for the fit, and count a shared run in full for each method.", style="dim")
@@ -79,7 +79,7 @@ def draw_scores(summary: dict[str, Any], figure: Figure) -> Figure:
         measures.draw_intervals(axes, {label: (mean, mean - sd, mean + sd) for label, (mean, sd) in pairs.items()})
         axes.set_xlabel(_HEADINGS[name])
         axes.tick_params(labelleft=axes.get_subplotspec().is_first_col())
-        if _spans_decades([mean for mean, _ in pairs.values()]):
+        if name in ("nll", "rmse") and _spans_decades([mean for mean, _ in pairs.values()]):
             axes.set_xscale("log")
             _label_plainly(axes.xaxis)
     return figure
@@ -94,7 +94,8 @@ def draw_curves(summary: dict[str, Any], figure: Figure) -> Figure:
         for index, curve in curves.items():
             measures.draw_curve(axes, curve, index)
         if name == "nll_by_draws" and _spans_decades(np.concatenate([curve.y for curve in curves.values()])):
-            axes.set_yscale("log")
+            lowest = min(np.nanmin(curve.y) for curve in curves.values())
+            axes.set(yscale="log", ylim=(0.8 * lowest, 10 * lowest), ylabel="NLL, up to 10 times the lowest")
             _label_plainly(axes.yaxis)
     handles = [Line2D([], [], label=m["method"], **measures.line_style(i)) for i, m in enumerate(methods)]
     figure.legend(handles=handles, loc="outside lower center", ncols=min(len(names) + 1, 5), frameon=False, fontsize=9)
@@ -146,6 +147,7 @@ def _spans_decades(values: Any) -> bool:
 
 
 def _label_plainly(axis: Any) -> None:
-    axis.set_major_locator(ticker.LogLocator(subs=(1, 3), numticks=12))
+    low, high = axis.get_view_interval()
+    axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,)))
     axis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
     axis.set_minor_formatter(ticker.NullFormatter())

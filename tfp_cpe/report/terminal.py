@@ -38,6 +38,8 @@ class Terminal(Console):
 
     def __init__(self, *, stderr: bool = False) -> None:
         super().__init__(stderr=stderr, markup=False, highlight=False, emoji=False)
+        if not (self.is_terminal or self.is_jupyter):
+            self.width = 200  # A log has no edge to fold a table at.
 
     def fit(self, text: str) -> str:
         if self.encoding.startswith("utf"):

@@ -27,16 +27,19 @@ class Laplace(DescentMethod):
     linearised: bool = True
     curvature_scale: float = 1.0
     tune_scale: bool = False
+    scale_prior: bool = False
 
     def __post_init__(self) -> None:
-        for name in ("last_layer", "linearised", "tune_scale"):
+        for name in ("last_layer", "linearised", "tune_scale", "scale_prior"):
             boolean(name, getattr(self, name))
         if positive_number("curvature_scale", self.curvature_scale) != 1 and self.tune_scale:
             raise InputError("`tune_scale` chooses the `curvature_scale`. Give only one of them.")
+        if self.scale_prior and not self.tune_scale:
+            raise InputError("`scale_prior` is a setting of the search. Give `tune_scale` too.")
 
     @property
     def options(self) -> tuple[str, ...]:
-        return "last_layer", "linearised", "curvature_scale", "tune_scale"
+        return "last_layer", "linearised", "curvature_scale", "tune_scale", "scale_prior"
 
     @property
     def needs_validation(self) -> bool:
@@ -56,7 +59,7 @@ class Laplace(DescentMethod):
             trouble = _NOT_A_MODE
         posterior = posterior.replace(linearised=self.linearised, curvature_scale=self.curvature_scale)
         if self.tune_scale:
-            posterior = posterior._tuned(run.validation, seed=run.seed)
+            posterior = posterior._tuned(run.validation, self.scale_prior, seed=run.seed)
         figures = descent.fit.figures | {"curvature_scale": posterior.curvature_scale}
         return replace(descent.fit, posterior=posterior, trouble=trouble, figures=figures)
 

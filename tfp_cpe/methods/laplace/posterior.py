@@ -90,32 +90,40 @@ class LaplaceGaussian(Posterior):
                 vars(other).pop(traced, None)
         return other
 
-    def tune_scale(self, validation: Any, *, num_draws: int = 16, seed: int = 0) -> Self:
+    def tune_scale(self, validation: Any, *, scale_prior: bool = False, num_draws: int = 16, seed: int = 0) -> Self:
         """The posterior whose `curvature_scale` has the lowest Bayes loss on `validation`.
 
-        It tries the powers of ten from 0.01 to 1e8, then half a power either side of the best. The prior's term is
-        not scaled, as in the SWAG paper.
+        It tries the powers of ten from 0.01 to 1e8, then half a power either side of the best.
+
+        Args:
+            scale_prior: Scale the prior's precision too, as in the SWAG paper's section 2.1 and not its appendix B.3.
+                A deep network that isn't linearised needs this, or its unused units wake up in every draw.
         """
-        tuned = self._tuned(validation, num_draws, seed)
+        tuned = self._tuned(validation, boolean("scale_prior", scale_prior), num_draws, seed)
         if not _POWERS_OF_TEN[0] < math.log10(tuned.curvature_scale) < _POWERS_OF_TEN[-1]:
-            meaning = "the mode alone" if tuned.curvature_scale > 1 else "the prior's spread"
-            warnings.warn(f"The best scale is at the end of the search: {meaning} predicts best.", stacklevel=2)
+            meaning = "The narrowest" if tuned.curvature_scale > 1 else "The widest"
+            warnings.warn(
+                f"{meaning} posterior of the search predicts best, so the curvature is of no help.", stacklevel=2
+            )
         return tuned
 
-    def _tuned(self, validation: Any, num_draws: int = 16, seed: int = 0) -> Self:
+    def _tuned(self, validation: Any, scale_prior: bool, num_draws: int = 16, seed: int = 0) -> Self:
         examples = self._checked("validation", as_examples("validation", validation, self._model))
         self.predict(examples[:1].x, num_draws=1)  # Compiles once, for all the copies.
         losses: dict[float, float] = {}
 
+        def scaled(power: float) -> Self:
+            prior = Normal(self.prior.scale * 10.0 ** (-power / 2)) if scale_prior else None
+            return self.replace(curvature_scale=10.0**power, prior=prior)
+
         def best_of(powers: Sequence[float]) -> float:
             for power in powers:
-                trial = self.replace(curvature_scale=10.0**power)
-                loss = bayes_statistic(trial.log_likelihoods(examples, num_draws=num_draws, seed=seed)).value
+                loss = bayes_statistic(scaled(power).log_likelihoods(examples, num_draws=num_draws, seed=seed)).value
                 losses[power] = math.inf if math.isnan(loss) else loss
             return min(losses, key=losses.__getitem__)
 
         coarse = best_of(_POWERS_OF_TEN)
-        return self.replace(curvature_scale=10.0 ** best_of([coarse - 0.5, coarse + 0.5]))
+        return scaled(best_of([coarse - 0.5, coarse + 0.5]))
 
     def _precision(self, block: Block) -> NDArray[Any]:
         data_weight = self.curvature_scale / penalty_weight(self.lam, self._num_data)
