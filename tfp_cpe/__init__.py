@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from tfp_cpe.report.measures import plot
     from tfp_cpe.study.compare import compare
     from tfp_cpe.study.comparison import Comparison
+    from tfp_cpe.study.recipes.reproduce import reproduce
     from tfp_cpe.study.study import Study
     from tfp_cpe.study.sweep import sweep
 
@@ -50,6 +51,7 @@ __all__ = [
     "models",
     "plot",
     "priors",
+    "reproduce",
     "schedules",
     "sweep",
     "to_variational",
@@ -70,6 +72,7 @@ _HOMES = {
     "laplace": "methods.laplace.approximation",
     "load_posterior": "methods.catalog",
     "plot": "report.measures",
+    "reproduce": "study.recipes.reproduce",
     "sweep": "study.sweep",
     "to_variational": "layers.conversion",
 }

@@ -34,6 +34,13 @@ def test_the_demo_cut_to_two_epochs_is_inconclusive_and_free_of_log_noise():
     assert study.warnings[0].startswith("Not converged at λ = 0.5, 1, 2, 4, 8, 16")
 
 
+def test_compare_is_free_of_log_noise():
+    methods = "swag swag-hessian laplace laplace-kfac laplace:last_layer=true laplace-kfac:last_layer=true"
+    flags = f"--data line.npz --model mlp --noise-scale 1 --epochs 2 --draws 3 --workers 1 --method {methods}"
+    result = subprocess.run([sys.executable, "-m", "tfp_cpe", "compare", *flags.split()], capture_output=True)
+    assert (result.returncode, result.stderr) == (0, b"")
+
+
 def test_a_sweep_from_a_file_gets_a_new_folder_each_time(capsys):
     command = "sweep --data line.npz --model linear --method exact --lambda 0.5 1 2 --prior-scale 0.1 1"
     assert [main(command.split()), main([*command.split(), "--noise-scale", "1", "2"])] == [0, 0]

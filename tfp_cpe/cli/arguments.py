@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 from tfp_cpe import __version__
 from tfp_cpe.checks import InputError, known_name, positive_number, whole_number
+from tfp_cpe.study.recipes.book import RECIPES, SCALES
 
 MODELS = ("small-cnn", "large-cnn", "resnet18", "resnet20", "resnet50", "vgg16", "mlp", "linear")
 AUGMENTATIONS = ("none", "standard", "crop", "shuffle")
@@ -80,6 +81,7 @@ def build_parser() -> argparse.ArgumentParser:
         add("--workers", type=_count, metavar="N", help="processes that fit at once (default: one for each core)")
         add("--out", metavar="DIR", help=f"a new folder for the results (default: runs/{command.prog.split()[-1]})")
 
+    _add_recipe(add_command("reproduce", "Rerun a figure or a table of the CPE paper or the SWAG paper."))
     demo.set_defaults(**vars(sweep.parse_args(["--data", "demo", "--model", "small-cnn", "--prior-scale", "0.1"])))
     return parser
 
@@ -106,18 +108,44 @@ def _add_task(command: argparse.ArgumentParser, *, panels: bool) -> None:
     add("--learning-rate", type=_positive, metavar="R", help="the peak rate (default: the method chooses)")
 
 
+def _add_recipe(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("name", nargs="?", type=_name("recipe", tuple(RECIPES)), metavar="NAME", help="leave it out for the list")
+    add("--scale", default="quick", choices=SCALES, help="the paper's own settings, or a smaller run (default: quick)")
+    add("--dry-run", action="store_true", help="only print the settings, and an estimate of the time")
+    add("--data", metavar="NAME|PATH", help="in place of the recipe's data, such as a local folder")
+    setting = "override settings that --dry-run lists, as in seeds=3 lams=0.5,1,2 epochs=none"
+    add("--set", default=[], nargs="+", action="extend", type=_setting, metavar="KEY=VALUE", help=setting)
+    add("--workers", type=_count, metavar="N", help="processes that fit at once (default: one for each core)")
+    add("--out", metavar="DIR", help="the folder; finished parts in it are kept (default: runs/NAME-SCALE)")
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not equals:
+        raise argparse.ArgumentTypeError(f"expected KEY=VALUE, as in seeds=3, but got {text!r}")
+    return key.replace("-", "_"), _literal(value)
+
+
+def _literal(text: str) -> Any:
+    """A number, true, false, none, a Python literal, a list of those with commas between, or else the text."""
+    try:
+        return ast.literal_eval(text.capitalize() if text.isalpha() else text)
+    except (ValueError, SyntaxError):
+        return [_literal(part.strip()) for part in text.split(",") if part.strip()] if "," in text else text
+
+
 def _method(text: str) -> tuple[str, dict[str, Any]]:
     """A name and its options, from NAME:OPTION=VALUE,OPTION=VALUE."""
     name, _, listed = text.partition(":")
     options = {}
     for item in listed.split(",") if listed else []:
         option, _, value = (part.strip() for part in item.partition("="))
-        try:
-            options[option.replace("-", "_")] = ast.literal_eval(value.capitalize())
-        except (ValueError, SyntaxError):
+        if isinstance(parsed := _literal(value), str):
             raise argparse.ArgumentTypeError(
                 f"expected OPTION=VALUE with a number, true or false, as in swag:rank=10, but got {item!r}"
-            ) from None
+            )
+        options[option.replace("-", "_")] = parsed
     return _name("method", METHODS)(name), options
 
 

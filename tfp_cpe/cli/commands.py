@@ -1,4 +1,4 @@
-"""The commands `demo`, `sweep` and `compare`."""
+"""The commands `demo`, `sweep`, `compare` and `reproduce`."""
 
 import argparse
 import itertools
@@ -13,6 +13,7 @@ from tfp_cpe.data.sources import augmentation_for, load, load_outside_inputs
 from tfp_cpe.data.splits import Splits, hold_out_classes
 from tfp_cpe.report.terminal import Terminal
 from tfp_cpe.study.quiet_start import start_tensorflow
+from tfp_cpe.study.recipes.book import RECIPES
 
 
 def run_sweep(arguments: argparse.Namespace) -> None:
@@ -53,7 +54,20 @@ def run_compare(arguments: argparse.Namespace) -> None:
     )
 
 
-COMMANDS = {"demo": run_sweep, "sweep": run_sweep, "compare": run_compare}
+def run_reproduce(arguments: argparse.Namespace) -> None:
+    if arguments.name is None:
+        for name, recipe in RECIPES.items():
+            Terminal().say(f"{name:18}{recipe.title}")
+        return
+    if clash := {"name", "scale", "out", "dry_run", "workers"} & set(dict(arguments.set)):
+        raise InputError(f"{min(clash)} is no setting of a recipe. See `tfp-cpe reproduce --help` for its flag.")
+    start_tensorflow()
+    overrides = dict(arguments.set) | ({"data": arguments.data} if arguments.data else {})
+    options = {name: getattr(arguments, name) for name in ("out", "dry_run", "workers")}
+    cpe.reproduce(arguments.name, arguments.scale, **options, **overrides)
+
+
+COMMANDS = {"demo": run_sweep, "sweep": run_sweep, "compare": run_compare, "reproduce": run_reproduce}
 
 
 def _load(arguments: argparse.Namespace) -> Splits:

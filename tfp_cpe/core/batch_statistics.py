@@ -4,7 +4,6 @@ In training, each draw is normalised by its own batch's statistics. The moving s
 draws, and fit none of them: evaluating with those scores another model than the one that was trained.
 """
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +13,7 @@ import tensorflow as tf
 
 from tfp_cpe.core.examples import Examples
 from tfp_cpe.core.keras_internals import all_layers
+from tfp_cpe.core.tracing import traced
 from tfp_cpe.core.vectors import unflatten
 
 _MAX_EXAMPLES, _BATCH_SIZE = 2000, 250
@@ -32,7 +32,7 @@ class BatchStatistics:
         self._model, self._statistics = model, moving_statistics(model)
         rows = np.random.default_rng(0).permutation(len(train))[:_MAX_EXAMPLES]
         self._batches = [train[part].x for part in np.array_split(rows, max(len(rows) // _BATCH_SIZE, 1))]
-        self._compiled_update = tf.function(functools.partial(self._update), reduce_retracing=True)
+        self._compiled_update = traced(self._update, reduce_retracing=True)
         self._zeros = tf.zeros(sum(variable.shape[0] for variable in self._statistics), tf.float64)
 
     def __call__(self, weights: Sequence[Any]) -> Any:

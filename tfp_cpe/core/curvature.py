@@ -18,6 +18,7 @@ from tfp_cpe.core.examples import Examples, outputs_of_first
 from tfp_cpe.core.keras_internals import all_layers
 from tfp_cpe.core.likelihoods import Likelihood
 from tfp_cpe.core.taps import Call, has_row_per_example, probe_batch, tapped
+from tfp_cpe.core.tracing import traced
 from tfp_cpe.metrics.estimate import Array
 
 _BATCH_SIZE = 64
@@ -59,7 +60,7 @@ def linear_layers(model: keras.Model, train: Examples) -> list[keras.Layer]:
                 errors.append(tf.norm(gap) > 0.02 * tf.norm(whole))  # Leaves room for half precision.
         return errors
 
-    is_tied = tf.function(mismatches, autograph=False).get_concrete_function()()
+    is_tied = traced(mismatches, autograph=False).get_concrete_function()()
     return [layer for layer, tied in zip(found, is_tied, strict=True) if not tied]
 
 
@@ -144,7 +145,7 @@ def _summed_squares(inputs: Any, gradients: Any) -> Any:
 
 
 def _mean(function: Callable[..., list[Any]], arguments: Iterator[tuple[Any, ...]], count: int) -> list[Array]:
-    compiled = tf.function(function, autograph=False)
+    compiled = traced(function, autograph=False)
     totals = [np.array(part, np.float64) for part in compiled(*next(arguments))]
     for batch in arguments:
         for total, part in zip(totals, compiled(*batch), strict=True):

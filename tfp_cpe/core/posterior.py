@@ -19,6 +19,7 @@ from tfp_cpe.core.examples import Examples, as_examples, as_inputs, outputs_of_f
 from tfp_cpe.core.keras_internals import all_layers
 from tfp_cpe.core.likelihoods import Likelihood, as_likelihood
 from tfp_cpe.core.prediction import ModelAverage, Prediction, Scores
+from tfp_cpe.core.tracing import traced
 from tfp_cpe.core.vectors import unflatten
 from tfp_cpe.metrics.estimate import Array
 
@@ -194,5 +195,4 @@ class Posterior(ABC):
         use_xla = bool(tf.config.get_visible_devices("GPU")) and all(
             layer.supports_jit for layer in all_layers(self._model)
         )
-        # TensorFlow would count the traces of all posteriors against one function, and warn. A partial is new.
-        return tf.function(functools.partial(function), jit_compile=use_xla, reduce_retracing=True)
+        return traced(function, jit_compile=use_xla, reduce_retracing=True)

@@ -14,7 +14,7 @@ from tfp_cpe.core.method import Method
 from tfp_cpe.core.point import Point
 from tfp_cpe.core.posterior import Posterior
 from tfp_cpe.core.samples import Samples
-from tfp_cpe.methods.exact import Exact, LinearGaussian
+from tfp_cpe.methods.exact.method import Exact, LinearGaussian
 from tfp_cpe.methods.hmc import HMC
 from tfp_cpe.methods.laplace.method import Laplace
 from tfp_cpe.methods.laplace.posterior import LaplaceGaussian

@@ -1,6 +1,5 @@
 """Full-batch Hamiltonian Monte Carlo from `tfp.mcmc`: the reference for small non-linear models."""
 
-import functools
 import math
 import warnings
 from collections.abc import Callable
@@ -21,6 +20,7 @@ from tfp_cpe.core.method import Fit, Method, Run, Target, Training
 from tfp_cpe.core.priors import Prior
 from tfp_cpe.core.probability import mcmc
 from tfp_cpe.core.samples import Samples, describe_target
+from tfp_cpe.core.tracing import traced
 from tfp_cpe.layers.weight import refuse_variational
 
 _MAX_WEIGHTS = 20_000
@@ -130,7 +130,7 @@ def _sample(
 
     # Here XLA pays on a CPU too: a trajectory is thousands of tiny operations.
     use_xla = all(layer.supports_jit for layer in all_layers(model))
-    compiled = tf.function(functools.partial(advance), jit_compile=use_xla, autograph=False)
+    compiled = traced(advance, jit_compile=use_xla, autograph=False)
     position, total, store = energy.position(), burn_in + num_draws * thinning, DrawStore()
     state, divergent = kernel.bootstrap_results(position), 0
     draws: list[Draw] = []

@@ -97,7 +97,9 @@ def draw_curves(summary: dict[str, Any], figure: Figure) -> Figure:
             lowest = min(np.nanmin(curve.y) for curve in curves.values())
             axes.set(yscale="log", ylim=(0.8 * lowest, 10 * lowest), ylabel="NLL, up to 10 times the lowest")
             _label_plainly(axes.yaxis)
-    handles = [Line2D([], [], label=m["method"], **measures.line_style(i)) for i, m in enumerate(methods)]
+    handles = [
+        Line2D([], [], label=measures.as_text(m["method"]), **measures.line_style(i)) for i, m in enumerate(methods)
+    ]
     figure.legend(handles=handles, loc="outside lower center", ncols=min(len(names) + 1, 5), frameon=False, fontsize=9)
     return figure
 
@@ -111,7 +113,7 @@ def draw_uncertainty(summary: dict[str, Any], figure: Figure) -> Figure:
         handles = measures.draw_histograms(axes, histogram["edges"], [histogram[part] for part in parts])
         legend = dict(zip(("test data", "out of distribution"), handles, strict=False))
         axes.set(xlabel=_UNCERTAINTIES[name], ylabel="share" if axes.get_subplotspec().is_first_col() else "")
-        axes.set_title(label.replace(",", ",\n"), fontsize=9)
+        axes.set_title(label.replace(",", ",\n"), fontsize=9, parse_math=False)
     figure.legend(legend.values(), legend.keys(), loc="outside lower center", ncols=2, frameon=False)
     return figure
 

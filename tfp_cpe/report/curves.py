@@ -15,7 +15,7 @@ from tfp_cpe.report.titles import panel_titles, verdict_heading
 from tfp_cpe.runs.folder import RunFolder
 
 # Okabe and Ito's colours, with a marker and a dash pattern each for print in grey.
-_CURVES: dict[str, dict[str, Any]] = {
+CURVE_STYLES: dict[str, dict[str, Any]] = {
     "gibbs_train": {"label": r"$\hat{G}$: Gibbs, training", "color": "#0072B2", "marker": "s", "ls": "--"},
     "gibbs_test": {"label": r"$G$: Gibbs, test", "color": "#009E73", "marker": "^", "ls": "-."},
     "bayes_test": {"label": r"$B$: Bayes, test", "color": "#D55E00", "marker": "o", "ls": "-"},
@@ -49,12 +49,12 @@ def draw_curves(summary: dict[str, Any], figure: Figure) -> Figure:
             losses.set_ylabel("loss (nats per example)")
             slopes.set_ylabel(r"refit slope $d\,/\,d\lambda$")
 
-    handles: list[Any] = [Line2D([], [], markersize=4, **style) for style in _CURVES.values()]
+    handles: list[Any] = [Line2D([], [], markersize=4, **style) for style in CURVE_STYLES.values()]
     if any(panel["best_lam"] is not None for panel in panels):
         handles.append(Line2D([], [], label=r"best $\lambda$ on validation data", **_BEST))
     if not all(point["converged"] for panel in panels for point in panel["curves"]):
         handles.append(Line2D([], [], label="not converged", **_UNCONVERGED))
-    handles.append(Patch(color="0.5", alpha=0.3, linewidth=0, label="95% interval"))
+    handles.append(Patch(color="0.5", alpha=0.3, linewidth=0, label=panels[0].get("band", "95% interval")))
     legend_columns = 2 if columns == 1 else 3 if columns == 2 else len(handles)
     figure.legend(handles=handles, loc="outside lower center", ncols=legend_columns, frameon=False, fontsize=9)
     return figure
@@ -63,7 +63,7 @@ def draw_curves(summary: dict[str, Any], figure: Figure) -> Figure:
 def _draw_panel(panel: dict[str, Any], losses: Axes, slopes: Axes) -> None:
     points = panel["curves"]
     lams = np.array([point["lam"] for point in points])
-    for name, style in _CURVES.items():
+    for name, style in CURVE_STYLES.items():
         _draw_curve(losses, lams, [point[name] for point in points], style)
         _draw_curve(slopes, lams, [point[f"d_{name}"] for point in points], style)
     for point in points:
@@ -75,24 +75,41 @@ def _draw_panel(panel: dict[str, Any], losses: Axes, slopes: Axes) -> None:
     if len(lams) < 3:
         slopes.text(0.5, 0.75, "slopes need three values of λ", ha="center", transform=slopes.transAxes)
     slopes.axhline(0, color="0.2", linewidth=0.7)
-    slopes.set_xscale("log")
-    slopes.set_xlabel(
-        r"likelihood power $\lambda$ (colder →)" if panel["is_bayesian"] else r"$\lambda$ (weaker weight decay →)"
-    )
-    ticks = sorted({*lams, 1.0})
-    if len(ticks) <= 8 and (np.diff(np.log(ticks)) > np.log(ticks[-1] / ticks[0]) / 10).all():
-        slopes.xaxis.set_major_locator(ticker.FixedLocator(ticks))
-    else:
-        slopes.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if ticks[-1] < 300 * ticks[0] else (1,)))
-    slopes.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:.4g}"))
-    slopes.xaxis.set_minor_locator(ticker.NullLocator())
+    for axes in (losses, slopes):
+        tidy_lambda_axis(axes, lams)
+    losses.set_xlabel("")
     losses.tick_params(labelbottom=False)
     losses.text(1, 0.99, r" $\lambda = 1$", transform=losses.get_xaxis_transform(), va="top", fontsize=9, color="0.3")
-    for axes in (losses, slopes):
-        axes.axvline(1, color="0.4", linewidth=0.9, linestyle=":")
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.grid(axis="y", color="0.92", linewidth=0.6)
-        axes.set_axisbelow(True)
+    if not panel["is_bayesian"]:
+        slopes.set_xlabel(r"$\lambda$ (weaker weight decay →)")
+
+
+def tidy_lambda_axis(axes: Axes, lams: Any) -> None:
+    axes.set_xscale("log")
+    axes.set_xlabel(r"likelihood power $\lambda$ (colder →)")
+    ticks = sorted({*lams, 1.0})
+    if len(ticks) <= 8 and (np.diff(np.log(ticks)) > np.log(ticks[-1] / ticks[0]) / 10).all():
+        axes.xaxis.set_major_locator(ticker.FixedLocator(ticks))
+    else:
+        axes.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if ticks[-1] < 300 * ticks[0] else (1,)))
+    axes.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:.4g}"))
+    axes.xaxis.set_minor_locator(ticker.NullLocator())
+    axes.axvline(1, color="0.4", linewidth=0.9, linestyle=":")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(axis="y", color="0.92", linewidth=0.6)
+    axes.set_axisbelow(True)
+
+
+def with_spread_of_seeds(panel: dict[str, Any], table: Any) -> dict[str, Any]:
+    """A panel whose bands are ± the sd over its seeds, as in the CPE paper. With one seed they stay as they are."""
+    if table["seed"].nunique() == 1:
+        return panel
+    names = [prefix + name for name in CURVE_STYLES for prefix in ("", "d_")]
+    points = []
+    for point, (_, sd) in zip(panel["curves"], table.groupby("lam")[names].std().iterrows(), strict=True):
+        values = {name: point[name]["value"] for name in names if point[name] is not None}
+        points.append(point | {n: {"value": v, "low": v - sd[n], "high": v + sd[n]} for n, v in values.items()})
+    return panel | {"curves": points, "band": "± sd over seeds"}
 
 
 def _draw_curve(axes: Axes, lams: Any, estimates: list[dict[str, Any] | None], style: dict[str, Any]) -> None:

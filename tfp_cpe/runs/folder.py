@@ -17,7 +17,7 @@ FORMAT_VERSION = 1
 
 # A spreadsheet would run a cell that starts so as a formula, unless an apostrophe comes first.
 _NEEDS_APOSTROPHE = re.compile(r"^(?=[=+\-@\t\r'])")
-_TEXT_COLUMNS = ("model",)
+_TEXT_COLUMNS = ("model", "method")
 _OPENERS = {"sweep": "Study", "comparison": "Comparison"}
 
 

@@ -1,6 +1,6 @@
 """`compare`: several methods on one task, scored on accuracy, calibration and out-of-distribution data."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from typing import Any
@@ -35,7 +35,7 @@ def compare(
     *,
     validation: Any = None,
     ood: Any = None,
-    methods: Sequence[MethodChoice] = ("sgd", "swa", "swag", "laplace-kfac", "mfvi"),
+    methods: Sequence[MethodChoice] | Mapping[str, MethodChoice] = ("sgd", "swa", "swag", "laplace-kfac", "mfvi"),
     lam: float = 1.0,
     prior: Prior | None = None,
     likelihood: Likelihood | None = None,
@@ -56,6 +56,7 @@ def compare(
     Args:
         ood: Inputs from outside the training distribution, preprocessed as the training inputs are.
         methods: Each a name, or a pair of a name and its options, such as `("swag", {"covariance_scale": 0.5})`.
+            The keys of a dict become their labels.
         validation: Only for Laplace's `tune_scale`.
 
     The other arguments are those of `sweep`, and hold for every method. A missing noise scale is estimated with
@@ -134,6 +135,8 @@ def compare(
 
 
 def _choose_methods(methods: Any) -> dict[str, Method]:
+    if isinstance(methods, Mapping) and methods:
+        return {str(label): choose_method(choice)[1] for label, choice in methods.items()}
     if isinstance(methods, str) or not isinstance(methods, Sequence) or not methods:
         raise InputError(f"`methods` must list at least one method, such as ['sgd', 'swag']. Received: {methods!r}.")
     if len(chosen := dict(map(choose_method, methods))) < len(methods):

@@ -12,6 +12,7 @@ from tfp_cpe.core.descent import Descent, DescentMethod
 from tfp_cpe.core.energy import Energy
 from tfp_cpe.core.method import Fit, Run, Target, Training
 from tfp_cpe.core.posterior import BATCH_SIZE
+from tfp_cpe.core.tracing import traced
 from tfp_cpe.methods.laplace.approximation import approximate
 from tfp_cpe.methods.laplace.coverage import Coverage
 from tfp_cpe.methods.laplace.posterior import LaplaceGaussian, normal_prior
@@ -68,7 +69,7 @@ def _gain_of_newton_step(posterior: LaplaceGaussian, model: keras.Model, target:
     """How far a step by the posterior's own curvature lowers the loss. SGD can stall where this doesn't."""
     energy = Energy(model, target, training=False)
 
-    @tf.function(reduce_retracing=True)
+    @traced
     def on_batch(position: Any, x: Any, y: Any) -> tuple[Any, Any]:
         with tf.GradientTape() as tape:
             tape.watch(position)

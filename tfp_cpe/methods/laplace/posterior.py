@@ -112,7 +112,7 @@ class LaplaceGaussian(Posterior):
         self.predict(examples[:1].x, num_draws=1)  # Compiles once, for all the copies.
         losses: dict[float, float] = {}
 
-        def scaled(power: float) -> Self:
+        def scaled(power: float) -> Any:
             prior = Normal(self.prior.scale * 10.0 ** (-power / 2)) if scale_prior else None
             return self.replace(curvature_scale=10.0**power, prior=prior)
 

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tfp_cpe.core.examples import Examples
 from tfp_cpe.core.taps import probe_batch
+from tfp_cpe.core.tracing import traced
 
 NO_TANGENT = (
     "TensorFlow can't differentiate this model's backward pass, as with bilinear resizing, so its tangent would be "
@@ -29,7 +30,8 @@ def linearise(model: keras.Model, mode: Sequence[Any], offsets: dict[int, Any], 
             inner.watch(moved)
             with keras.StatelessScope(list(zip(model.weights, mode, strict=True))):
                 outputs = model(x, training=False)
-        outer.watch(direction := tf.zeros_like(outputs))
+        direction = tf.zeros_like(outputs)
+        outer.watch(direction)
         product = _inner_product(inner.gradient(outputs, moved, direction, _ZERO), list(offsets.values()))
     return outputs, outer.gradient(product, direction, unconnected_gradients=_ZERO)
 
@@ -54,7 +56,7 @@ def has_tangent(model: keras.Model, variables: Sequence[keras.Variable], train: 
         return tf.abs(_inner_product([direction], [change]) - expected) <= 0.1 + 0.01 * expected
 
     try:
-        return bool(tf.function(is_right, autograph=False)())
+        return bool(traced(is_right, autograph=False)())
     except (LookupError, NotImplementedError):
         return False
 

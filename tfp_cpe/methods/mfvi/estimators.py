@@ -1,11 +1,11 @@
 """Which gradient estimator a sweep gives each variational layer."""
 
 import keras
-import tensorflow as tf
 
 from tfp_cpe.core.examples import Examples
 from tfp_cpe.core.keras_internals import all_layers
 from tfp_cpe.core.taps import has_row_per_example, probe_batch, tapped
+from tfp_cpe.core.tracing import traced
 from tfp_cpe.layers.dense import VariationalDense
 
 
@@ -29,4 +29,4 @@ def use_local_noise(model: keras.Model, train: Examples) -> None:
             if is_exact and call.layer.estimator == "reparameterization":
                 call.layer.estimator = "local_reparameterization"
 
-    tf.function(inspect, autograph=False).get_concrete_function()
+    traced(inspect, autograph=False).get_concrete_function()

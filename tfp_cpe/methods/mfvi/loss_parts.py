@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tfp_cpe.core.keras_internals import all_layers, compiled_loss
 from tfp_cpe.core.tempering import check_mean_loss
+from tfp_cpe.core.tracing import traced
 from tfp_cpe.layers.weight import GaussianWeight, gaussian_weights, kl_divergence
 
 
@@ -21,7 +22,7 @@ class LossParts:
     def __init__(self, model: keras.Model) -> None:
         self._model, self._compute_loss = model, model.compute_loss
         self._pending_weight: float | None = None
-        self.kl = tf.function(functools.partial(kl_divergence, model))
+        self.kl = traced(functools.partial(kl_divergence, model))
         with model.distribute_strategy.scope():
             self._nll = keras.metrics.Mean(name="nll")
 

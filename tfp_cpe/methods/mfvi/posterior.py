@@ -13,6 +13,7 @@ from tfp_cpe.core.archive import Arrays
 from tfp_cpe.core.examples import as_inputs
 from tfp_cpe.core.likelihoods import Likelihood
 from tfp_cpe.core.renormalised import Renormalised
+from tfp_cpe.core.tracing import traced
 from tfp_cpe.layers.base import at_means
 from tfp_cpe.layers.weight import gaussian_weights
 
@@ -64,7 +65,7 @@ class MeanField(Renormalised):
             return weights
 
         # Never under XLA, whose noise differs: a draw must be the same with and without a GPU.
-        return tf.function(functools.partial(sample))
+        return traced(sample)
 
     def _outputs(self, weights: Sequence[Any], x: Any) -> Any:
         with at_means():  # A draw stands in the means' place.

@@ -10,6 +10,7 @@ import tensorflow as tf
 from tfp_cpe.core import noise
 from tfp_cpe.core.energy import Energy
 from tfp_cpe.core.method import Target
+from tfp_cpe.core.tracing import traced
 
 BLOCK_STEPS, NUM_BLOCKS = 25, 32
 # The blocks before which to measure: often at first, while the curvature changes fast.
@@ -32,7 +33,7 @@ class StepSizeSearch(keras.callbacks.Callback):
         self._energy = Energy(model, target, training=True)
         self._rng = np.random.default_rng(noise.key_from(seed, 2))
         self._direction = self._rng.normal(size=self._energy.position().shape)
-        self._compiled_gradient = tf.function(self._gradient, reduce_retracing=True)
+        self._compiled_gradient = traced(self._gradient, reduce_retracing=True)
         self._rates: list[float] = []
 
     @property

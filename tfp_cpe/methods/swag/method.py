@@ -46,7 +46,7 @@ class Averaging(DescentMethod):
 
     @property
     def options(self) -> tuple[str, ...]:
-        return ("start", "swa_rate", *(("rank", "covariance_scale") if self.variant in GAUSSIANS else ()))
+        return ("start", "swa_rate", "rank", *(["covariance_scale"] if self.variant in GAUSSIANS else []))
 
     @property
     def training_key(self) -> Hashable:

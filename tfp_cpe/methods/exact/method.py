@@ -1,13 +1,11 @@
-"""Bayesian linear regression in closed form: the oracle for every other method."""
+"""Exact linear regression as a method of `sweep`, and its posterior."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
-from scipy import linalg
 
 from tfp_cpe.checks import InputError
 from tfp_cpe.core import noise
@@ -20,15 +18,12 @@ from tfp_cpe.core.posterior import BATCH_SIZE, Posterior
 from tfp_cpe.core.prediction import Prediction, Scores
 from tfp_cpe.core.priors import Normal
 from tfp_cpe.core.probability import distributions
+from tfp_cpe.methods.exact.closed_form import Regression
 from tfp_cpe.metrics.estimate import Array, Statistic
 
 
 class Exact(Method):
-    """The tempered posterior of y = Φw + N(0, s²) under the prior N(0, σ²).
-
-    Its precision is λΦᵀΦ/s² + I/σ², and its mean is the covariance times λΦᵀy/s². Φ holds the inputs of the
-    model's last layer, and a column of ones for a bias.
-    """
+    """Φ holds the inputs of the model's last layer, and a column of ones for a bias."""
 
     closed_form = True
 
@@ -52,34 +47,21 @@ class Exact(Method):
 
     def fit(self, model: keras.Model, target: Target, training: Training, run: Run) -> Fit:
         features = _features(model, target.train)
-        targets = target.train.y.reshape(len(features), -1)
-        data_weight, prior_variance = target.lam / target.likelihood.variance, target.prior.scale**2
-
-        identity = np.eye(features.shape[1])
-        # The triangle of a QR factorisation, since ΦᵀΦ would square the condition number.
-        upper = np.linalg.qr(np.vstack([math.sqrt(data_weight) * features, identity / target.prior.scale]), "r")
-        factor = linalg.solve_triangular(upper, identity)
-        mean = factor @ (factor.T @ (data_weight * features.T @ targets))
-
-        log_det = 2 * np.log(np.abs(np.diag(factor)) / target.prior.scale).sum()
-        kl_of_spread = (np.sum(factor**2) / prior_variance - len(identity) - log_det) / 2
-        kl = mean.shape[1] * kl_of_spread + np.sum(mean**2) / prior_variance / 2
-        return Fit(LinearGaussian(model, target.likelihood, mean, factor), kl=float(kl), num_weights=mean.size)
+        targets, scale = target.train.y.reshape(len(features), -1), target.prior.scale
+        fit = Regression.fit(features, targets, scale, target.likelihood.variance, target.lam)
+        posterior = LinearGaussian(model, target.likelihood, fit.mean, fit.factor)
+        return Fit(posterior, kl=fit.kl(scale), num_weights=fit.mean.size)
 
 
 class LinearGaussian(Posterior):
-    """A Gaussian over the last Dense layer's weights, with the bias as their last row.
-
-    Args:
-        mean: [features, outputs].
-        factor: Each output's weights are independent, with the covariance factor · factorᵀ.
-    """
+    """A Gaussian over the last Dense layer's weights, with the bias as their last row."""
 
     kind = "linear-gaussian"
 
     def __init__(self, model: keras.Model, likelihood: Gaussian, mean: Array, factor: Array) -> None:
         super().__init__(model, likelihood)
         self._mean, self._factor = mean, factor
+        self._regression = Regression(mean, factor, likelihood.variance)
 
     def distribution(self) -> Any:
         """The weights as a TFP distribution, with one batch member for each output."""
@@ -94,7 +76,7 @@ class LinearGaussian(Posterior):
 
     def _predict(self, features: Array) -> Prediction:
         mean = features @ self._mean
-        variance = np.sum((features @ self._factor) ** 2, axis=1, keepdims=True)
+        variance = self._regression.variance(features)
         return Prediction(mean, self.likelihood.spread(mean), variance + np.zeros_like(mean))
 
     def _sample(self, index: int, seed: int) -> list[Any]:
@@ -112,27 +94,13 @@ class LinearGaussian(Posterior):
         return {"mean": lambda: self._mean, "factor": lambda: self._factor}
 
     def _scores(self, sets: Sequence[Examples], num_draws: int, seed: int) -> list[Scores]:
-        features = [_features(self._model, examples) for examples in sets]
-        residuals = [s.y.reshape(len(s), -1) - phi @ self._mean for s, phi in zip(sets, features, strict=True)]
-        covariance, noise_variance = self._factor @ self._factor.T, self.likelihood.variance
-        d_mean = covariance @ features[0].T @ residuals[0] / noise_variance
-        d_covariance = -covariance @ features[0].T @ features[0] @ covariance / noise_variance
+        pairs = [(_features(self._model, s), s.y.reshape(len(s), -1)) for s in sets]
 
-        def scores(phi: Array, residual: Array) -> Scores:
-            prediction = self._predict(phi)
-            variance, total = prediction.epistemic, prediction.total
-            d_square = -2 * residual * (phi @ d_mean)
-            d_variance = np.sum(phi @ d_covariance * phi, axis=1, keepdims=True)
-            terms = (
-                math.log(2 * math.pi * noise_variance) + (residual**2 + variance) / noise_variance,
-                np.log(2 * math.pi * total) + residual**2 / total,
-                (d_square + d_variance) / noise_variance,
-                (d_square + d_variance * (1 - residual**2 / total)) / total,
-            )
-            gibbs, bayes, d_gibbs, d_bayes = (Statistic(term.sum(axis=1) / 2) for term in terms)
-            return Scores(gibbs, bayes, d_gibbs, d_bayes, prediction)
+        def scores(features: Array, targets: Array) -> Scores:
+            gibbs, bayes, d_gibbs, d_bayes = map(Statistic, self._regression.losses(pairs[0], features, targets))
+            return Scores(gibbs, bayes, d_gibbs, d_bayes, self._predict(features))
 
-        return list(map(scores, features, residuals))
+        return [scores(*pair) for pair in pairs]
 
 
 def _features(model: keras.Model, examples: Examples, batch_size: int = BATCH_SIZE) -> Array:

@@ -1,0 +1,26 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.problems import run_python
+
+SHORTENED = "TRAIN_SIZE, EPOCHS, SWEEP_EPOCHS, NUM_DRAWS, LAMS = 200, 4, 1, 3, [0.5, 1, 2]"
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("exact_linear", "dB/dλ, closed form: -"),
+        pytest.param("bayesian_cnn", "Verdict: inconclusive", marks=pytest.mark.slow),
+        pytest.param("methods_compared", "OOD AUROC", marks=pytest.mark.slow),
+    ],
+)
+def test_a_shortened_run(name, expected, monkeypatch):
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    notebook = json.loads((Path(__file__).parents[1] / "notebooks" / f"{name}.ipynb").read_text(encoding="utf-8"))
+    cells = (cell for cell in notebook["cells"] if cell["cell_type"] == "code")
+    code = [
+        SHORTENED if "parameters" in cell["metadata"].get("tags", []) else "".join(cell["source"]) for cell in cells
+    ]
+    assert expected in run_python("\n".join(code))

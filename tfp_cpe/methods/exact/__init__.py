@@ -1,0 +1,1 @@
+"""Bayesian linear regression in closed form: the oracle for every other method."""

@@ -1,0 +1,116 @@
+"""`reproduce`: run a recipe at a scale, with any setting overridden."""
+
+import importlib
+import json
+from os import PathLike
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from tfp_cpe import __version__
+from tfp_cpe.checks import InputError, known_name
+from tfp_cpe.report.terminal import Terminal, empty_table
+from tfp_cpe.study.recipes.book import RECIPES, SCALES, Recipe
+
+
+def reproduce(
+    name: str,
+    scale: str = "quick",
+    *,
+    out: str | PathLike[str] | None = None,
+    dry_run: bool = False,
+    workers: int | None = None,
+    **overrides: Any,
+) -> Path | None:
+    """Rerun a figure or a table of the CPE paper or the SWAG paper. `docs/reproducing.md` lists them.
+
+    Args:
+        scale: `paper` has the paper's own settings. `quick` is the same code on less, and says what it shrank.
+        out: The folder, `runs/NAME-SCALE` by default. Parts that a run with the same settings finished there are kept.
+        dry_run: Only print the settings, and an estimate of the time.
+        workers: As for `sweep`.
+        overrides: Any of those settings, such as `data="my/folder"` or `seeds=1`.
+
+    Returns:
+        The folder, or None for a dry run.
+    """
+    recipe, terminal = RECIPES[known_name("recipe", name, RECIPES)], Terminal()
+    paper = recipe.stated | recipe.ours
+    overrides = {
+        key: _like(paper[known_name(f"setting of {name}", key, paper)], key, v) for key, v in overrides.items()
+    }
+    shrunk = recipe.quick if known_name("scale", scale, SCALES) == "quick" else {}
+    settings = paper | shrunk | overrides
+    terminal.say(f"{recipe.title}, at the {scale} scale", style="bold")
+    _print_settings(recipe, settings, overrides, terminal)
+
+    runner = importlib.import_module(f"{__package__}.{recipe.runner}")
+    if dry_run:
+        seconds = runner.seconds(SimpleNamespace(**settings, workers=workers))
+        terminal.say(f"On this machine it would take {_roughly(seconds)}.")
+        return None
+    folder = Path(f"runs/{name}-{scale}" if out is None else out).expanduser()
+    record = {"recipe": name, "scale": scale, "settings": json.loads(json.dumps(settings, default=str))}
+    _claim(folder, record)
+    runner.run(SimpleNamespace(**settings, workers=workers), folder, terminal)
+    terminal.say(f"The figures and results are in {folder}")
+    return folder
+
+
+def _like(default: Any, key: str, value: Any) -> Any:
+    """An override in the form of the setting that it replaces. One value stands for a list of one."""
+    if isinstance(default, list) and key != "seeds":
+        return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
+    if isinstance(default, dict) and not isinstance(value, dict):
+        raise InputError(f"`{key}` must be a dict, such as {default!r}. Received: {value!r}.")
+    if isinstance(default, int | float) and isinstance(value, str | dict):
+        raise InputError(f"`{key}` must be a number, such as {default:g}. Received: {value!r}.")
+    return value
+
+
+def _print_settings(recipe: Recipe, settings: dict[str, Any], overrides: dict[str, Any], terminal: Terminal) -> None:
+    paper = recipe.stated | recipe.ours
+    table = empty_table(["setting", "value", "from"], terminal)
+    for column in table.columns:
+        column.justify = "left"
+    for key, value in settings.items():
+        source = "the paper" if key in recipe.stated else "ours"
+        if value != paper[key]:
+            source = f"{'you' if key in overrides else 'quick'}, in place of {_shown(paper[key])} ({source})"
+        table.add_row(key, terminal.fit(_shown(value)), terminal.fit(source))
+    terminal.print(table)
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, dict):
+        nested = any(isinstance(item, dict) for item in value.values())
+        return ("\n" if nested else ", ").join(f"{key}: {_shown(item)}" for key, item in value.items()) or "none"
+    if isinstance(value, list | tuple):
+        return ", ".join(map(_shown, value)) or "none"
+    return "unset" if value is None else f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def _roughly(seconds: float) -> str:
+    for unit, length in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * length:
+            return f"roughly {float(f'{seconds / length:.2g}'):,.0f} {unit}"
+    return "a minute or two"
+
+
+def _claim(folder: Path, record: dict[str, Any]) -> None:
+    """Take a folder that is empty, or that holds this very run, or a start that got no further than its record."""
+    path = folder / "recipe.json"
+    if folder.is_file() or any(entry.is_file() and entry != path for entry in folder.rglob("*")):
+        try:
+            stored = json.loads(path.read_text(encoding="utf-8"))
+            before = {"recipe": stored["recipe"], **stored["settings"]}
+        except (OSError, ValueError, KeyError, TypeError):
+            raise InputError(f"{str(folder)!r} is already in use. Choose a new folder, or delete that one.") from None
+        for key, value in {"recipe": record["recipe"], **record["settings"]}.items():
+            if before.get(key) != value:
+                raise InputError(
+                    f"{str(folder)!r} holds a run whose {key} is {_shown(before.get(key))}, not {_shown(value)}. "
+                    "Choose a new folder."
+                )
+    folder.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps({"format_version": 1, "tfp_cpe": __version__, **record}, indent=2) + "\n", "utf-8")

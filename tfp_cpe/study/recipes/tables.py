@@ -1,0 +1,70 @@
+"""The SWAG paper's tables and plots on images: one comparison, and its accuracy on shifted test data."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+import tfp_cpe as cpe
+from tfp_cpe.checks import positive_number
+from tfp_cpe.data.splits import hold_out_classes
+from tfp_cpe.report.terminal import Terminal
+from tfp_cpe.study.recipes import tasks
+
+
+def run(settings: Any, folder: Path, terminal: Terminal) -> None:
+    data, ood = tasks.load_data(settings), None
+    shifted = tasks.load_data(settings, settings.shifted_data).test if settings.shifted_data else None
+    if settings.ood_classes:
+        data, ood = hold_out_classes(data, settings.ood_classes)
+    shared = ("augment", "seeds", "num_draws", "epochs", "batch_size", "learning_rate", "workers")
+
+    def compare() -> None:
+        cpe.compare(
+            tasks.network_for(settings.model, data),
+            **data._asdict(),
+            ood=ood,
+            methods=labelled(settings, settings.methods, scale_prior=True),
+            prior=prior_of(settings.weight_decay, len(data.train[1])),
+            likelihood=cpe.likelihoods.Categorical(),
+            out=folder / "comparison",
+            **{name: getattr(settings, name) for name in shared},
+        )
+
+    tasks.once(folder / "comparison", compare)
+    if shifted is not None:
+        table = _shifted_accuracy(cpe.Comparison(folder / "comparison"), shifted)
+        table.to_csv(folder / "shifted.csv", index=False)
+        means = table.groupby("method", sort=False)["accuracy"].agg(["mean", "std"])
+        terminal.say(f"\nAccuracy on {settings.shifted_data}, over the seeds:\n{means.round(4).to_string()}")
+
+
+def seconds(settings: Any) -> float:
+    runs = len({"swag" if name.startswith(("swa", "sgd-")) else name for name in settings.methods})
+    share = 0.5 if settings.ood_classes else 1
+    return share * tasks.estimate_seconds(settings, runs=runs, posteriors=len(settings.methods) / 3)
+
+
+def prior_of(weight_decay: float, num_data: int) -> Any:
+    """The prior whose penalty at λ = 1 is τ·‖θ‖²/2."""
+    return cpe.priors.Normal((positive_number("weight_decay", weight_decay) * num_data) ** -0.5)
+
+
+def labelled(settings: Any, names: list[str], scale_prior: bool) -> dict[str, Any]:
+    """Each method with the paper's options."""
+    averaging = {"start": settings.start, "swa_rate": settings.swa_rate, "rank": settings.rank}
+    laplace = {"linearised": False, "tune_scale": True, "scale_prior": scale_prior}
+    return {
+        name: (name, averaging if name.startswith(("swa", "sgd-")) else laplace if name.startswith("laplace") else {})
+        for name in names
+    }
+
+
+def _shifted_accuracy(comparison: Any, data: Any) -> pd.DataFrame:
+    rows = []
+    for fit in comparison.table.dropna(subset="posterior").itertuples():
+        posterior = comparison.posterior(fit.method, fit.seed)
+        prediction = posterior.predict(data[0], num_draws=int(fit.num_draws), seed=fit.seed)
+        accuracy = cpe.metrics.accuracy(prediction.mean, data[1])
+        rows.append((fit.method, fit.seed, accuracy.value, accuracy.stderr))
+    return pd.DataFrame(rows, columns=["method", "seed", "accuracy", "accuracy_se"])
