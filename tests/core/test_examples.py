@@ -5,6 +5,7 @@ import tensorflow as tf
 
 from tfp_cpe.core.batches import endless_batches
 from tfp_cpe.core.examples import as_examples
+from tfp_cpe.core.method import Target
 
 X, Y = np.arange(20.0).reshape(10, 2), np.arange(10)
 DATASET = tf.data.Dataset.from_tensor_slices((X, Y))
@@ -39,7 +40,8 @@ def test_bad_data_is_refused(data, message):
 
 def test_batches_visit_each_example_once_a_pass_in_an_order_set_by_the_seed():
     def order(seed):
-        batches = list(endless_batches(as_examples("train", (X, Y)), 4, seed).take(5).as_numpy_iterator())
+        target = Target(as_examples("train", (X, Y)), None, None, 1.0)
+        batches = list(endless_batches(target, 4, seed).take(5).as_numpy_iterator())
         assert all(np.array_equal(x, X[y]) for x, y in batches)
         return np.concatenate([y for _, y in batches]).reshape(2, 10).tolist()
 

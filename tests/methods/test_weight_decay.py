@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import tfp_cpe as cpe
-from tests.problems import DATA_B, LINEAR_REFERENCE, linear_model, sweep_reference
+from tests.problems import DATA_B, LINEAR_REFERENCE, assert_mean, linear_model, sweep_reference
 from tfp_cpe.core.descent import is_falling
 from tfp_cpe.likelihoods import Gaussian
 
@@ -43,8 +43,11 @@ def test_the_verdict_is_about_weight_decay(method, capsys):
 
 
 def test_swa_is_near_the_mode_and_the_scale_is_swags_own():
-    exact, swa = (sweep_reference("orthogonal", m, lams=[1]).posterior(1).predict(np.eye(4)) for m in ("exact", "swa"))
-    assert (np.abs(swa.mean - exact.mean) < 0.1 * np.sqrt(exact.epistemic)).all()
+    exact, swa, iterates = (
+        sweep_reference("orthogonal", m, lams=[1]).posterior(1) for m in ("exact", "swa", "sgd-empirical")
+    )
+    assert_mean(iterates.predict_draws(np.eye(4)), exact.predict(np.eye(4)).mean)
+    np.testing.assert_allclose(swa.predict(np.eye(4)).mean, iterates.predict(np.eye(4)).mean, rtol=1e-5)
     narrow, wide = (
         sweep_reference("orthogonal", ("swag", {"covariance_scale": scale}), lams=[1], epochs=40) for scale in (1, 4)
     )

@@ -91,10 +91,12 @@ def draw_curves(summary: dict[str, Any], figure: Figure) -> Figure:
     grid = _grid(figure, f"{_title(summary)}, with 95% intervals", len(names), 4, (3.4, 3.4), margin=0.5)
     for axes, name in zip(grid, names, strict=True):
         curves = {i: _curve(name, m["curves"][name]) for i, m in enumerate(methods) if name in m["curves"]}
+        values = np.concatenate([curve.y for curve in curves.values()])
+        is_cut_off, lowest = name == "nll_by_draws" and _spans_decades(values), np.fmin.reduce(values)
         for index, curve in curves.items():
-            measures.draw_curve(axes, curve, index)
-        if name == "nll_by_draws" and _spans_decades(np.concatenate([curve.y for curve in curves.values()])):
-            lowest = min(np.nanmin(curve.y) for curve in curves.values())
+            if not is_cut_off or (curve.y < 10 * lowest).any():
+                measures.draw_curve(axes, curve, index)
+        if is_cut_off:
             axes.set(yscale="log", ylim=(0.8 * lowest, 10 * lowest), ylabel="NLL, up to 10 times the lowest")
             _label_plainly(axes.yaxis)
     handles = [

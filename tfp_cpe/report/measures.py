@@ -69,8 +69,8 @@ def line_style(index: int) -> dict[str, Any]:
 
 def draw_curve(axes: Axes, curve: Curve, index: int) -> Any:
     """Add one line with its band, and return its handle."""
-    style, has_value = line_style(index), np.isfinite(curve.y)
-    x, y, half_width = curve.x[has_value], curve.y[has_value], 1.96 * curve.stderr[has_value]
+    style, order = line_style(index), [i for i in np.argsort(curve.x) if np.isfinite(curve.y[i])]
+    x, y, half_width = curve.x[order], curve.y[order], 1.96 * curve.stderr[order]
     if curve.name in _WITH_DIAGONAL and not axes.lines:
         axes.plot([0, 1], [0, 1], color="0.6", linewidth=0.8)
     if curve.name.endswith("_by_draws"):
