@@ -45,6 +45,14 @@ def test_results_end_with_the_verdict_even_on_an_ascii_stream(study, monkeypatch
     assert text.splitlines()[-1].startswith("Verdict: cold. There is a cold posterior effect: raising lambda")
 
 
+def test_progress_waits_before_it_estimates(capsys, monkeypatch):
+    monkeypatch.setattr(progress.time, "monotonic", lambda: 0.0)
+    with progress.Progress(Terminal(), "Fits", ["a", "b"]) as bar:
+        bar.update(1, 0.1)
+        bar.finish(0)
+    assert capsys.readouterr().out == "Fits: 1 of 2 done (finished a)\n"
+
+
 def test_progress_estimates_the_time_remaining(capsys, monkeypatch):
     clock = [0.0]
     monkeypatch.setattr(progress.time, "monotonic", lambda: clock[0])

@@ -8,6 +8,8 @@ from rich import progress
 
 from tfp_cpe.report.terminal import Terminal
 
+_SECONDS_TO_ESTIMATE = 3  # Before that, two workers' first reports would pass for great speed.
+
 
 class Progress:
     """A live bar on a terminal or in a notebook. In a log it is a line for each fit, and one a minute between.
@@ -56,7 +58,7 @@ class Progress:
         # Timed from the first report, so that starting the workers doesn't count as training.
         start, done_then = self._first_report or (0.0, 0.0)
         done, elapsed = sum(self._shares), time.monotonic() - start
-        if done <= done_then or self._finished == len(self._names):
+        if done <= done_then or elapsed < _SECONDS_TO_ESTIMATE or self._finished == len(self._names):
             return status
         remaining = elapsed * (len(self._names) - done) / (done - done_then)
         return f"{status}, about {timedelta(seconds=round(remaining))} remaining"
