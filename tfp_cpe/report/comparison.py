@@ -91,14 +91,10 @@ def draw_curves(summary: dict[str, Any], figure: Figure) -> Figure:
     grid = _grid(figure, f"{_title(summary)}, with 95% intervals", len(names), 4, (3.4, 3.4), margin=0.5)
     for axes, name in zip(grid, names, strict=True):
         curves = {i: _curve(name, m["curves"][name]) for i, m in enumerate(methods) if name in m["curves"]}
-        values = np.concatenate([curve.y for curve in curves.values()])
-        is_cut_off, lowest = name == "nll_by_draws" and _spans_decades(values), np.fmin.reduce(values)
+        if name == "nll_by_draws":
+            curves = _within_sight(axes, curves)
         for index, curve in curves.items():
-            if not is_cut_off or (curve.y < 10 * lowest).any():
-                measures.draw_curve(axes, curve, index)
-        if is_cut_off:
-            axes.set(yscale="log", ylim=(0.8 * lowest, 10 * lowest), ylabel="NLL, up to 10 times the lowest")
-            _label_plainly(axes.yaxis)
+            measures.draw_curve(axes, curve, index)
     handles = [
         Line2D([], [], label=measures.as_text(m["method"]), **measures.line_style(i)) for i, m in enumerate(methods)
     ]
@@ -123,6 +119,21 @@ def draw_uncertainty(summary: dict[str, Any], figure: Figure) -> Figure:
 FIGURES = {"scores": draw_scores, "curves": draw_curves, "uncertainty": draw_uncertainty}
 
 
+def _within_sight(axes: Any, losses: dict[int, Curve]) -> dict[int, Curve]:
+    """The curves that come within 10 times the lowest loss. Any other would flatten all the rest."""
+    values = np.concatenate([curve.y for curve in losses.values()])
+    if not _spans_decades(values):
+        return losses
+    lowest = np.nanmin(values)
+    kept = {index: curve for index, curve in losses.items() if (curve.y < 10 * lowest).any()}
+    if _spans_decades(np.concatenate([curve.y for curve in kept.values()])):
+        axes.set(yscale="log", ylim=(0.8 * lowest, 10 * lowest))
+        _label_plainly(axes.yaxis)
+    if len(kept) < len(losses):
+        axes.set_title(f"{len(losses) - len(kept)} off the scale", fontsize=9)
+    return kept
+
+
 def _measured(summary: dict[str, Any]) -> list[str]:
     return [name for name in _HEADINGS if any(name in method["scores"] for method in summary["methods"])]
 
@@ -136,8 +147,8 @@ def _curve(name: str, stored: dict[str, Any]) -> Curve:
 
 
 def _grid(figure: Figure, title: str, count: int, most: int, size: tuple[float, float], margin: float) -> list[Any]:
-    columns = max(min(count, most), 1)
-    rows = max(math.ceil(count / columns), 1)
+    rows = max(math.ceil(count / most), 1)
+    columns = math.ceil(count / rows)
     figure.set_size_inches(max(margin + size[0] * columns, 6), 1 + size[1] * rows)
     figure.set_layout_engine("constrained")
     figure.suptitle(title, fontsize=11, parse_math=False)
