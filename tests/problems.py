@@ -24,6 +24,18 @@ DATA_A = np.zeros((1000, 2), "float32"), np.arange(1000) % 3
 DATA_B = np.array([[1.0], [2.0]]), np.array([1.0, 2.0])
 
 
+class Network(keras.Model):
+    """Subclassed, with a regularizer, Dropout and a softmax that no config shows."""
+
+    def __init__(self, classes=3):
+        super().__init__()
+        self.hidden = keras.layers.Dense(4, "tanh", kernel_regularizer="l2")
+        self.dropout, self.head = keras.layers.Dropout(0.5), keras.layers.Dense(classes, "softmax")
+
+    def call(self, x):
+        return self.head(self.dropout(self.hidden(x)))
+
+
 def layer_a(units=3, **options):
     return cpe.layers.VariationalDense(units, use_bias=False, kernel_initializer="ones", initial_scale=0.5, **options)
 
@@ -47,6 +59,7 @@ def sweep_reference(name, method, **options):
         "prior": cpe.priors.Normal(problem["prior_scale"]),
         "likelihood": cpe.likelihoods.Gaussian(problem["noise_scale"]),
         "workers": 1,
+        "point_fit": method == "exact",
     }
     return cpe.sweep(linear_model(4), method=method, **defaults | options)
 

@@ -11,7 +11,7 @@ from tfp_cpe import _lazy
 if TYPE_CHECKING:
     from tfp_cpe import data, layers, likelihoods, metrics, models, priors, schedules
     from tfp_cpe.core.posterior import Posterior
-    from tfp_cpe.layers.conversion import to_variational
+    from tfp_cpe.layers.conversion import to_plain, to_variational
     from tfp_cpe.layers.weight import kl_divergence
     from tfp_cpe.methods.catalog import load_posterior
     from tfp_cpe.methods.hmc import hmc
@@ -25,8 +25,9 @@ if TYPE_CHECKING:
     from tfp_cpe.study.compare import compare
     from tfp_cpe.study.comparison import Comparison
     from tfp_cpe.study.recipes.reproduce import reproduce
-    from tfp_cpe.study.study import Study
+    from tfp_cpe.study.study import Study, Tuning
     from tfp_cpe.study.sweep import sweep
+    from tfp_cpe.study.tune import tune
 
 __version__ = "0.1.0"
 
@@ -39,6 +40,7 @@ __all__ = [
     "Posterior",
     "Study",
     "TemperedELBO",
+    "Tuning",
     "compare",
     "data",
     "hmc",
@@ -54,7 +56,9 @@ __all__ = [
     "reproduce",
     "schedules",
     "sweep",
+    "to_plain",
     "to_variational",
+    "tune",
 ]
 
 _HOMES = {
@@ -66,6 +70,8 @@ _HOMES = {
     "SWAG": "methods.swag.callback",
     "Study": "study.study",
     "TemperedELBO": "methods.mfvi.callback",
+    "Tuning": "study.study",
+    "tune": "study.tune",
     "compare": "study.compare",
     "hmc": "methods.hmc",
     "kl_divergence": "layers.weight",
@@ -74,6 +80,7 @@ _HOMES = {
     "plot": "report.measures",
     "reproduce": "study.recipes.reproduce",
     "sweep": "study.sweep",
+    "to_plain": "layers.conversion",
     "to_variational": "layers.conversion",
 }
 

@@ -12,7 +12,14 @@ import wrapt
 
 # Saved models refer to these classes as "tfp_cpe>Name". A class may move, but its name must stay.
 SERIALIZABLE = {
-    "tfp_cpe.layers": ["VariationalDense", "VariationalConv1D", "VariationalConv2D", "VariationalConv3D"],
+    "tfp_cpe.layers": [
+        "Variational",
+        "VariationalDense",
+        "VariationalConv1D",
+        "VariationalConv2D",
+        "VariationalConv3D",
+    ],
+    "tfp_cpe.layers.logits": ["Logits"],
     "tfp_cpe.likelihoods": ["Bernoulli", "Categorical", "Gaussian"],
     "tfp_cpe.priors": ["Laplace", "Normal", "ScaleMixture", "StudentT"],
     "tfp_cpe.schedules": ["Cyclical", "Polynomial"],

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import tfp_cpe as cpe
-from tfp_cpe.cli import arguments
+from tfp_cpe.cli import arguments, values
 from tfp_cpe.cli.main import main
 from tfp_cpe.data.augmentation import AUGMENTATIONS
 from tfp_cpe.methods.catalog import METHODS
@@ -16,7 +16,7 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     x = np.random.default_rng(0).normal(size=(100, 2))
     np.savez("line.npz", x=x, y=x.sum(axis=1) + np.random.default_rng(1).normal(size=100))
-    np.savez("prices.npz", x=x, y=np.arange(100) * 10)
+    np.savez("prices.npz", x=x, y=np.arange(100) % 7 * 10)
     np.savez("words.npz", x=x, y=["cat", "dog"] * 50)
     np.savez("holes.npz", x=x, y=np.where(x[:, 0] > 0, np.nan, 1))
 
@@ -44,7 +44,7 @@ def test_compare_is_free_of_log_noise():
 def test_a_sweep_from_a_file_gets_a_new_folder_each_time(capsys):
     command = "sweep --data line.npz --model linear --method exact --lambda 0.5 1 2 --prior-scale 0.1 1"
     assert [main(command.split()), main([*command.split(), "--noise-scale", "1", "2"])] == [0, 0]
-    assert "Regression with linear by exact. Examples: 64 train, 16 validation, 20 test." in capsys.readouterr().out
+    assert "Model: linear. Examples: 64 train, 16 validation, 20 test." in capsys.readouterr().out
     assert [len(cpe.Study(path).verdict) for path in ("runs/sweep", "runs/sweep-2")] == [2, 4]
 
 
@@ -54,7 +54,7 @@ def test_compare_detects_classes_that_were_left_out(capsys):
     flags = "--ood-classes 1 --method sgd laplace:last-layer=true --epochs 20 --draws 4 --workers 1"
     assert main(f"compare --data blobs.npz --model linear {flags}".split()) == 0
     printed = capsys.readouterr().out
-    assert "Classification into 2 classes" in printed
+    assert "Categorical over 2 classes" in printed
     assert "laplace:last_layer=true" in printed
     assert (cpe.Comparison("runs/compare").table["auroc"] > 0.8).all()
 
@@ -67,7 +67,7 @@ def test_compare_reads_outside_inputs_without_targets():
 
 
 def test_the_help_lists_what_the_library_has():
-    assert tuple(METHODS) == arguments.METHODS
+    assert tuple(METHODS) == values.METHODS
     assert AUGMENTATIONS == arguments.AUGMENTATIONS
     assert {name.replace("-", "_") for name in arguments.MODELS} == set(cpe.models.__all__)
 
@@ -83,11 +83,18 @@ def test_the_help_lists_what_the_library_has():
         ("--method swag:rank", "expected OPTION=VALUE"),
         ("--method swag:rank=1", "`rank` must be an integer of at least 2"),
         ("--data mnst", "Unknown data set 'mnst'"),
-        ("--data prices.npz", "For regression, pass --noise-scale"),
-        ("--data words.npz", "Number the classes"),
-        ("--data holes.npz", "nan in example"),
+        ("--data prices.npz", "could be classes or amounts"),
+        ("--data words.npz --task regression", "the targets hold text"),
+        ("--data holes.npz", "is missing: nan"),
         ("--model small-cnn", "needs images"),
-        ("--gamma 2", "--gamma is for classification"),
+        ("--gamma 2", "Those are no classes"),
+        ("--gamma 2 --task regression", "--gamma is for classification"),
+        ("--target y", "has no columns to name"),
+        ("--warm-start", "has never seen"),
+        ("--centre-prior", "Set `warm_start` too"),
+        ("--folds 2", "at least 3"),
+        ("--model none.keras", "There is no file"),
+        ("--model absent:make", "can't be imported"),
         ("--train-size 1000", "there are 64 training examples"),
         ("--seeds 0", "at least 1"),
         ("--out line.npz", "already in use"),

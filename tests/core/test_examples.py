@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 
 from tfp_cpe.core.batches import endless_batches
-from tfp_cpe.core.examples import as_examples
+from tfp_cpe.core.gathering import as_examples
 from tfp_cpe.core.method import Target
 
 X, Y = np.arange(20.0).reshape(10, 2), np.arange(10)

@@ -10,7 +10,7 @@ import tensorflow_datasets as tfds
 from PIL import Image
 
 from tfp_cpe.data import load
-from tfp_cpe.data.sources import augmentation_for, load_outside_inputs
+from tfp_cpe.data.sources import augmentation_for, load_inputs
 
 RNG = np.random.default_rng(0)
 GREY, COLOUR = (
@@ -84,11 +84,13 @@ def test_another_source_gets_the_training_scale_and_class_numbers(tmp_path):
     own, other = write_classes(tmp_path / "own"), write_classes(tmp_path / "other", parts={".": slice(2, 30, 3)})
     (other / "10").mkdir()
     Image.new("L", (32, 32), 255).save(other / "10" / "white.png")
-    x, y = load(own, other).test
+    x, y = load(own, other, validation_size=0).test
     assert sorted(y) == [1] + [2] * 10
     train = COLOUR[:20].reshape(-1, 3)
     np.testing.assert_allclose(x[y == 1][0, 0, 0], (255 - train.mean(axis=0)) / train.std(axis=0), rtol=1e-5)
-    np.testing.assert_array_equal(load_outside_inputs(other, like=own), x)
+    pixels, names = load_inputs(other)
+    assert (pixels[names.index("10/white.png")] == 255).all()
+    assert sorted(load(own, other, scale=False).test[1])[0] == "10"
 
 
 @pytest.fixture

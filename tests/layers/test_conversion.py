@@ -1,11 +1,22 @@
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from keras import layers
 
 import tfp_cpe as cpe
-from tests.problems import DATA_B, linear_model
+from tests.problems import DATA_B, Network, assert_covariance, linear_model
+from tfp_cpe.core.archive import load_model
 from tfp_cpe.layers import VariationalConv2D, VariationalDense
+from tfp_cpe.layers.weight import gaussian_weights
+
+
+class Block(layers.Layer):
+    def build(self, shape):
+        self.dense, self.norm = layers.Dense(2), layers.LayerNormalization(name="norm")
+
+    def call(self, x):
+        return self.norm(self.dense(x))
 
 
 def at_means(model, x):
@@ -45,17 +56,99 @@ def test_shared_and_nested_layers_and_custom_parts_convert():
     np.testing.assert_allclose(at_means(model, x), plain(x), rtol=1e-5)
 
 
-def test_layers_that_cannot_be_converted_are_named_and_stay_fixed():
+def test_layers_that_keep_point_weights_are_named_at_any_depth():
     normalization = layers.Normalization(name="scaler")
     normalization.adapt(np.random.default_rng(0).normal(3, 2, size=(9, 4, 2)))
-    fixed = [normalization, layers.TimeDistributed(layers.Dense(2), name="wrapped"), layers.LSTM(2, name="memory")]
-    fixed.append(layers.Dense(2, name="cold", trainable=False))
-    plain = keras.Sequential([keras.Input((4, 2)), *fixed, layers.Dense(1)])
-    with pytest.warns(UserWarning, match=r"scaler.*wrapped.*memory.*cold \(Dense, frozen\)"):
+    stack = [normalization, Block(), layers.Dense(2, name="cold", trainable=False), layers.Dense(1, name="head")]
+    plain = keras.Sequential([keras.Input((4, 2)), *stack])
+    with pytest.warns(UserWarning, match=r"draw: scaler \(\w+\), norm \(\w+\), cold \(Dense, frozen\)\.$"):
         model = cpe.to_variational(plain)
     x = np.ones((2, 4, 2), "float32")
     assert not model.get_layer("cold").trainable_weights
     np.testing.assert_allclose(at_means(model, x), plain(x), atol=1e-6)
+
+
+def transformer():
+    tokens = keras.Input((6,), dtype="int32")
+    x = layers.Embedding(9, 4, mask_zero=True)(tokens)
+    x = x + layers.MultiHeadAttention(2, 3, dropout=0.1)(query=x, value=x, use_causal_mask=True)
+    x = layers.EinsumDense("abc,cd->abd", (None, 4), bias_axes="d")(x)
+    x = layers.Bidirectional(layers.GRU(2, return_sequences=True))(layers.TimeDistributed(layers.Dense(3))(x))
+    return keras.Model(tokens, layers.GlobalAveragePooling1D()(x)), np.arange(30).reshape(5, 6) % 9
+
+
+def convolutions():
+    stack = [layers.DepthwiseConv2D(3), layers.SeparableConv2D(2, 2), layers.Conv2DTranspose(1, 2, strides=2)]
+    return keras.Sequential([keras.Input((5, 5, 2)), *stack, layers.Flatten()]), np.ones((5, 5, 5, 2), "float32")
+
+
+def subclassed():
+    model, x = Network(), np.ones((5, 2), "float32")
+    model(x)
+    return model, x
+
+
+@pytest.mark.filterwarnings("ignore:The prior replaces")
+@pytest.mark.parametrize("make", [transformer, convolutions, subclassed])
+def test_any_model_converts_trains_saves_and_converts_back(make, tmp_path):
+    plain, x = make()
+    model, y = cpe.to_variational(plain, initial_scale=0.5), np.zeros(plain(x).shape)
+    np.testing.assert_allclose(at_means(model, x), plain(x), atol=1e-6)
+    np.testing.assert_allclose(cpe.to_plain(model)(x), plain(x), atol=1e-6)
+    assert not np.allclose(model(x), model(x))
+    means = np.concatenate([np.ravel(weight) for weight in plain.weights])
+    assert float(cpe.kl_divergence(model)) == pytest.approx(np.sum((0.25 + means**2 - 1) / 2 + np.log(2)), rel=1e-5)
+
+    log_scales = [gaussian.log_scale for gaussian in gaussian_weights(model)]
+    model.compile("adam", cpe.likelihoods.Gaussian(1.0))
+    model.fit(x, y, callbacks=[cpe.TemperedELBO(5)], verbose=0)
+    assert all((np.abs(log_scale - np.log(0.5)) > 1e-4).any() for log_scale in log_scales)
+    model.save(tmp_path / "model.keras")
+    loaded = load_model(tmp_path / "model.keras", {"Network": Network})
+    np.testing.assert_allclose(loaded(x), model(x), atol=1e-6)
+
+
+def test_a_wrapped_layer_has_the_moments_of_its_weights_and_one_draw_for_all_steps():
+    inner = layers.TimeDistributed(layers.Dense(1, use_bias=False, kernel_initializer="ones"))
+    call = tf.function(cpe.layers.Variational(inner, initial_scale=0.5))
+    outputs = np.array([call(tf.ones((1, 3, 2)))[0, :, 0] for _ in range(1000)])
+    assert np.ptp(outputs, axis=1).max() < 1e-6
+    assert_covariance(outputs[:, :1], [2], [[0.5]])
+
+
+def test_the_calls_of_a_shared_layer_share_their_draw():
+    x, shared = keras.Input((2,)), layers.Dense(3)
+    model = cpe.to_variational(keras.Model(x, layers.Concatenate()([shared(x), shared(x)])), initial_scale=1.0)
+    first, second = (model.predict_on_batch(np.ones((1, 2))).reshape(2, 3) for _ in range(2))
+    assert np.array_equal(*first)
+    assert np.array_equal(*second)
+    assert not np.allclose(first, second)
+
+
+def test_batch_norm_inside_a_wrapper_goes_on_updating():
+    norm = layers.BatchNormalization(momentum=0.0)
+    cpe.layers.Variational(keras.Sequential([norm, layers.Dense(1)]))(np.array([[1.0], [5.0]]), training=True)
+    assert norm.moving_mean.numpy() == 3
+
+
+@pytest.mark.parametrize("layer", [lambda: layers.Dense(2), lambda: layers.EinsumDense("ab,bc->ac", 2)])
+def test_a_prior_centred_on_the_given_weights_stays_there(layer):
+    plain = keras.Sequential([keras.Input((3,)), layer()])
+    with pytest.warns(UserWarning, match="used twice"):
+        model = cpe.to_variational(plain, prior=cpe.priors.Normal(0.5), initial_scale=0.5, centre_prior=True)
+    assert float(cpe.kl_divergence(model)) == pytest.approx(0, abs=1e-5)
+    gaussian = gaussian_weights(model)[0]
+    gaussian.mean.assign_add(np.ones((3, 2)))
+    assert float(cpe.kl_divergence(model)) == pytest.approx(6 / 2 / 0.25, rel=1e-5)
+    assert float(gaussian.prior_distribution().log_prob(plain.weights[0].numpy())) == pytest.approx(-1.354748)
+
+
+@pytest.mark.parametrize(("only", "left"), [("last", "a.*b"), (["body"], "c"), ("b", "a.*c")])
+def test_only_chosen_layers_convert(only, left):
+    body = keras.Sequential([layers.Dense(2, name="a"), layers.Dense(2, name="b")], name="body")
+    plain = keras.Sequential([keras.Input((2,)), body, layers.Dense(2, name="c"), layers.ReLU()])
+    with pytest.warns(UserWarning, match=rf"draw: {left} \(Dense\)\.$"):
+        cpe.to_variational(plain, only=only)
 
 
 def test_an_inherited_regularizer_is_no_second_prior():
@@ -73,10 +166,12 @@ def test_a_model_without_an_input_converts():
 
 
 def test_models_that_cannot_convert_are_refused():
-    class Subclassed(keras.Model):
-        pass
-
-    with pytest.raises(ValueError, match="Sequential or functional"):
-        cpe.to_variational(Subclassed())
+    x, dense = keras.Input((2, 2)), layers.Dense(2)
+    with pytest.raises(ValueError, match="would untie them"):
+        cpe.to_variational(keras.Model(x, layers.TimeDistributed(dense)(dense(x))))
+    with pytest.raises(ValueError, match="Call it on a batch first"):
+        cpe.to_variational(Network())
+    with pytest.raises(ValueError, match="Unknown layer 'head'"):
+        cpe.to_variational(linear_model(1), only="head")
     with pytest.raises(ValueError, match="nothing to make variational"):
         cpe.to_variational(keras.Sequential([keras.Input((2,)), layers.Flatten()]))

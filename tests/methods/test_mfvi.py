@@ -4,7 +4,7 @@ import pytest
 
 import tfp_cpe as cpe
 from tests.problems import DATA_B, LINEAR_REFERENCE, linear_model, sweep_reference
-from tfp_cpe.core.examples import as_examples
+from tfp_cpe.core.gathering import as_examples
 from tfp_cpe.core.method import Run, Target, Training
 from tfp_cpe.methods.mfvi.estimators import use_local_noise
 from tfp_cpe.methods.mfvi.method import MFVI

@@ -39,7 +39,7 @@ def test_a_models_name_is_not_read_as_markup(study, capsys):
 
 def test_results_end_with_the_verdict_even_on_an_ascii_stream(study, monkeypatch):
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), encoding="ascii", write_through=True))
-    print_results({**study.summary, "panels": study.summary["panels"][:1]}, Terminal())
+    print_results({**study.summary, "panels": study.summary["panels"][:1], "contrasts": []}, Terminal())
     text = sys.stdout.buffer.getvalue().decode()
     assert re.search(r"\n +1[ |]+1\.471[ |]+1\.572[ |]+1\.524 \+/- ", text)
     assert text.splitlines()[-1].startswith("Verdict: cold. There is a cold posterior effect: raising lambda")

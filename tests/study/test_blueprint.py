@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from keras import layers
 
-from tfp_cpe.core.examples import as_examples
-from tfp_cpe.study.blueprint import Blueprint, built_copy, prepare
+from tfp_cpe.core.gathering import as_examples
+from tfp_cpe.study.blueprint import Blueprint, Start, built_copy, prepare
 
 TRAIN = as_examples("train", (np.random.default_rng(0).normal(3, 2, size=(8, 2)), np.zeros(8)))
 
@@ -22,6 +22,7 @@ def prepared(*stack, logits=True):
         lambda: [layers.Dense(3, kernel_initializer="ones"), layers.Softmax()],
         lambda: [layers.Dense(1, "sigmoid", kernel_initializer="ones"), layers.Flatten()],
         lambda: [layers.Dense(3, kernel_initializer="ones"), layers.Activation("sigmoid")],
+        lambda: [layers.Dense(3, kernel_initializer="ones"), layers.Lambda(lambda x: keras.ops.softmax(x))],
         lambda: [keras.Model(x := keras.Input((2,)), layers.Dense(3, "log_softmax", kernel_initializer="ones")(x))],
     ],
 )
@@ -56,7 +57,10 @@ class AddsLoss(layers.Layer):
     [
         (lambda: [layers.Dense(3, activity_regularizer="l2")], "only penalty"),
         (lambda: [AddsLoss(), layers.Dense(3)], "only penalty"),
-        (lambda: [layers.Dense(3), layers.Lambda(lambda x: keras.ops.softmax(x))], "gives probabilities"),
+        (
+            lambda: [layers.Dense(3), layers.Lambda(lambda x: x**2 / keras.ops.sum(x**2, 1, True))],
+            "gives probabilities",
+        ),
     ],
 )
 def test_what_cannot_be_removed_is_refused(stack, message):
@@ -68,7 +72,7 @@ def test_trainable_weights_are_fresh_and_the_rest_are_kept():
     scaler = layers.Normalization()
     scaler.adapt(TRAIN.x)
     model = keras.Sequential([keras.Input((2,)), scaler, layers.Dense(2, trainable=False), layers.Dense(3)])
-    blueprint = Blueprint.of(built_copy(model, TRAIN)[0])
+    blueprint = Blueprint.of(built_copy(model, TRAIN)[0], Start(), keeps_dropout=False)
 
     def build(seed):
         random.seed(seed)

@@ -4,7 +4,8 @@ import pytest
 from tfp_cpe.core.method import Training
 from tfp_cpe.metrics.estimate import Statistic
 from tfp_cpe.study import diagnostics
-from tfp_cpe.study.job import Job, Outcome
+from tfp_cpe.study.job import Job
+from tfp_cpe.study.outcome import Outcome
 from tfp_cpe.study.panel import Panel
 from tfp_cpe.study.second_round import refit_beaten
 

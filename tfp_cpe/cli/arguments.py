@@ -1,38 +1,23 @@
 """The command line's arguments. Parsing them needs no TensorFlow."""
 
 import argparse
-import ast
-from collections.abc import Callable
 from typing import Any, NoReturn
 
 from tfp_cpe import __version__
-from tfp_cpe.checks import InputError, known_name, positive_number, whole_number
+from tfp_cpe.checks import InputError
+from tfp_cpe.cli import values
 from tfp_cpe.study.recipes.book import RECIPES, SCALES
 
 MODELS = ("small-cnn", "large-cnn", "resnet18", "resnet20", "resnet50", "vgg16", "mlp", "linear")
 AUGMENTATIONS = ("none", "standard", "crop", "shuffle")
-METHODS = (
-    "mfvi",
-    "exact",
-    "sgld",
-    "cyclical-sgld",
-    "hmc",
-    "sgd",
-    "sgd-empirical",
-    "swa",
-    "swag-diagonal",
-    "swag-low-rank",
-    "swag-hessian",
-    "swag",
-    "laplace",
-    "laplace-kfac",
-)
 LAMBDAS = [0.5, 1.0, 2.0, 4.0, 8.0, 16.0]
 _DATA_HELP = (
-    "demo; a tensorflow-datasets name, such as mnist, fashion-mnist, cifar10 or cifar100; a folder of IDX files, "
-    "CIFAR batches or class folders; or an .npz file with the arrays x and y"
+    "a CSV or TSV file; an .npz file with the arrays x and y; a folder of IDX files, CIFAR batches or class folders; "
+    "demo; or a tensorflow-datasets name, such as mnist, fashion-mnist, cifar10 or cifar100"
 )
-_METHOD_HELP = f"{', '.join(METHODS)}; options follow a colon, as in swag:rank=10,covariance_scale=0.5"
+_DECIMAL_HELP = "a point or a comma, where a table doesn't show which"
+_IMPORT_HELP = "modules or .py files that define a saved model's own layers"
+_METHOD_HELP = f"{', '.join(values.METHODS)}; options follow a colon, as in swag:rank=10,covariance_scale=0.5"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -55,119 +40,147 @@ def build_parser() -> argparse.ArgumentParser:
 
     demo = add_command("demo", "Sweep the small CNN over 4,000 Fashion-MNIST images, with no download.")
     sweep = add_command("sweep", "Fit at each lambda, draw the curves, and give a verdict.")
+    tune = add_command("tune", "Find the lambda that predicts best, without a grid.")
     compare = add_command("compare", "Score several methods on accuracy, calibration and out-of-distribution data.")
+    for command in (sweep, tune, compare):
+        _add_data(command)
+        _add_model(command, panels=command is sweep)
 
-    _add_task(sweep, panels=True)
     add = sweep.add_argument
-    add("--method", default="mfvi", type=_method, metavar="NAME", help=f"{_METHOD_HELP} (default: mfvi)")
     powers = "powers of the likelihood; above 1 is cold (default: 0.5 1 2 4 8 16)"
-    add("--lambda", dest="lams", default=LAMBDAS, nargs="+", type=_positive, metavar="L", help=powers)
-    add("--optimizer", metavar="NAME", help="a Keras optimizer, such as adam (default: the method's own)")
+    add("--lambda", dest="lams", default=LAMBDAS, nargs="+", type=values.positive, metavar="L", help=powers)
+    add("--no-point-fit", dest="point_fit", action="store_false", help="skip the fit that measures underfitting")
 
-    _add_task(compare, panels=False)
+    add = tune.add_argument
+    bounds = "the lowest and highest lambda to try (default: 0.0625 256)"
+    add("--bounds", default=(1 / 16, 256), nargs=2, type=values.positive, metavar="L", help=bounds)
+    add(
+        "--tolerance",
+        default=0.01,
+        type=values.positive,
+        metavar="NATS",
+        help="the least gain worth a fit (default: 0.01)",
+    )
+
+    for command in (sweep, tune):
+        add = command.add_argument
+        add("--method", default="mfvi", type=values.method, metavar="NAME", help=f"{_METHOD_HELP} (default: mfvi)")
+        add("--optimizer", metavar="NAME", help="a Keras optimizer, such as adam (default: the method's own)")
+        add(
+            "--folds",
+            type=values.count,
+            metavar="K",
+            help="cross-validate, in place of holding data out; for small data",
+        )
+
     add = compare.add_argument
     methods = f"{_METHOD_HELP} (default: sgd swa swag laplace-kfac mfvi)"
-    add("--method", "--methods", dest="methods", nargs="+", type=_method, metavar="NAME", help=methods)
-    add("--lambda", dest="lam", default=1.0, type=_positive, metavar="L", help="the likelihood's power (default: 1)")
+    add("--method", "--methods", dest="methods", nargs="+", type=values.method, metavar="NAME", help=methods)
+    add(
+        "--lambda",
+        dest="lam",
+        default=1.0,
+        type=values.positive,
+        metavar="L",
+        help="the likelihood's power (default: 1)",
+    )
     add = compare.add_mutually_exclusive_group().add_argument
-    add("--ood-data", metavar="NAME|PATH", help="out-of-distribution data; an .npz file needs only x")
-    add("--ood-classes", nargs="+", type=int, metavar="C", help="classes to leave out of training, and to detect")
+    add("--ood-data", metavar="NAME|PATH", help="out-of-distribution data, which needs no targets")
+    add("--ood-classes", nargs="+", metavar="C", help="classes to leave out of training, and to detect")
 
-    for command in (demo, sweep, compare):
+    for command in (demo, sweep, tune, compare):
         add = command.add_argument
-        add("--seeds", type=_count, default=1, metavar="N", help="how often to repeat each fit (default: 1)")
-        add("--epochs", type=_count, metavar="N", help="a fixed length of training (default: the method chooses)")
-        add("--draws", type=_count, default=32, metavar="N", help="draws from each posterior (default: 32)")
-        add("--workers", type=_count, metavar="N", help="processes that fit at once (default: one for each core)")
+        add("--seeds", type=values.count, default=1, metavar="N", help="how often to repeat each fit (default: 1)")
+        add("--epochs", type=values.count, metavar="N", help="a fixed length of training (default: the method chooses)")
+        add("--draws", type=values.count, default=32, metavar="N", help="draws from each posterior (default: 32)")
+        add("--workers", type=values.count, metavar="N", help="processes that fit at once (default: one for each core)")
         add("--out", metavar="DIR", help=f"a new folder for the results (default: runs/{command.prog.split()[-1]})")
 
+    _add_predict(add_command("predict", "Predict with uncertainty, from the best posterior of a run."))
+    add = add_command("diagnose", "Give the verdict on log-likelihoods from any framework.").add_argument
+    add("files", nargs="+", metavar="FILE.npz", help="each with train and test, of shape [draws, examples], and lam")
+    add(
+        "--lambda",
+        dest="lams",
+        nargs="+",
+        type=values.positive,
+        metavar="L",
+        help="one for each file, in place of its lam",
+    )
+    add("--out", metavar="DIR", help="a new folder for a report (default: only print)")
+    add_command("report", "Draw a run's report.html and its figures anew.").add_argument("run", metavar="RUN")
     _add_recipe(add_command("reproduce", "Rerun a figure or a table of the CPE paper or the SWAG paper."))
     demo.set_defaults(**vars(sweep.parse_args(["--data", "demo", "--model", "small-cnn", "--prior-scale", "0.1"])))
     return parser
 
 
-def _add_task(command: argparse.ArgumentParser, *, panels: bool) -> None:
-    """The data, the model and its training. With `panels`, some flags take several values."""
-    add = command.add_argument
+def _add_data(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument_group("data").add_argument
     add("--data", required=True, metavar="NAME|PATH", help=_DATA_HELP)
+    add("--target", metavar="COLUMN", help="the column of a table to predict")
+    add("--task", choices=("classification", "regression"), help="where the targets leave that open")
+    add("--ignore", default=(), nargs="+", metavar="COLUMN", help="columns to leave out, such as IDs")
+    add("--categorical", default=(), nargs="+", metavar="COLUMN", help="columns whose numbers are categories")
+    add("--decimal", choices=(".", ","), metavar="MARK", help=_DECIMAL_HELP)
     add("--test-data", metavar="NAME|PATH", help="other data to test on (default: the test part, or held out)")
-    add("--test-size", type=_count, metavar="N", help="keep only the first N test examples")
-    add("--train-size", type=_count, metavar="N", help="keep only the first N training examples")
-    add("--model", required=True, type=_name("model", MODELS), metavar="NAME", help=", ".join(MODELS))
-    numbers: dict[str, Any] = {"nargs": "+" if panels else None, "type": _positive}
-    each, one = (", a panel each", [1.0]) if panels else ("", 1.0)
-    add("--prior-scale", default=one, metavar="S", help=f"the Normal prior's sd{each} (default: 1)", **numbers)
-    task = command.add_mutually_exclusive_group()
+    add("--validation-data", metavar="NAME|PATH", help="other data to choose lambda on (default: the same)")
+    add("--test-size", type=values.count, metavar="N", help="keep only the first N test examples")
+    add("--train-size", type=values.count, metavar="N", help="keep only the first N training examples")
+    scaling = "by the training part (default: tables and images, unless the model scales them or starts warm)"
+    add("--standardise", action=argparse.BooleanOptionalAction, help=scaling)
+
+
+def _add_model(command: argparse.ArgumentParser, *, panels: bool) -> None:
+    """With `panels`, some flags take several values."""
+    group = command.add_argument_group("model")
+    add = group.add_argument
+    models = f"{', '.join(MODELS)}; FILE.keras; or module:function (default: small-cnn for images, or else mlp)"
+    add("--model", metavar="MODEL", help=models)
+    add("--import", dest="imports", default=[], nargs="+", metavar="MODULE", help=_IMPORT_HELP)
+    add("--warm-start", action="store_true", help="start from the model's own weights, not from fresh ones")
+    add("--centre-prior", action="store_true", help="with --warm-start: centre the prior on those weights")
+    add("--freeze-batchnorm", action="store_true", help="with --warm-start: keep BatchNorm as it is")
+    numbers: dict[str, Any] = {"nargs": "+" if panels else 1, "type": values.positive}
+    each = ", a panel each" if panels else ""
+    add("--prior-scale", default=[1.0], metavar="S", help=f"the Normal prior's sd{each} (default: 1)", **numbers)
+    task = group.add_mutually_exclusive_group()
     task.add_argument("--gamma", metavar="G", help=f"the factor on the logits{each} (default: 1)", **numbers)
-    noise = f"the noise's sd{each}; implies regression (default: estimated)"
+    noise = f"the noise's sd, in the target's units{each}; implies regression (default: estimated)"
     task.add_argument("--noise-scale", metavar="S", help=noise, **numbers)
     augments = f"{', '.join(AUGMENTATIONS)}{each} (default: none)"
-    augment = _name("augmentation", AUGMENTATIONS)
-    add("--augment", default=["none"], nargs="+" if panels else 1, type=augment, metavar="A", help=augments)
-    add("--batch-size", type=_count, metavar="N", help="examples in a training step (default: 100)")
-    add("--learning-rate", type=_positive, metavar="R", help="the peak rate (default: the method chooses)")
+    augment = values.one_of("augmentation", AUGMENTATIONS)
+    add("--augment", default=["none"], nargs=numbers["nargs"], type=augment, metavar="A", help=augments)
+    add("--batch-size", type=values.count, metavar="N", help="examples in a training step (default: 100)")
+    add("--learning-rate", type=values.positive, metavar="R", help="the peak rate (default: the method chooses)")
+
+
+def _add_predict(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("run", metavar="RUN", help="the folder of a run, or the file of a posterior")
+    add("--data", required=True, metavar="PATH", help="a table, an .npz file with x, an image, or a folder of them")
+    add("--out", metavar="FILE", help="a new CSV file (default: print it)")
+    add("--lambda", dest="lam", type=values.positive, metavar="L", help="default: the best on validation data")
+    add("--panel", type=int, metavar="N", help="counted from 0 (default: the best on validation data)")
+    add("--method", metavar="NAME", help="which of a comparison's methods")
+    add("--level", default=0.95, type=values.positive, metavar="P", help="of a regression's intervals (default: 0.95)")
+    add("--draws", type=values.count, metavar="N", help="draws to average (default: 32, or all that a chain has)")
+    add("--decimal", choices=(".", ","), metavar="MARK", help=_DECIMAL_HELP)
+    add("--import", dest="imports", default=[], nargs="+", metavar="MODULE", help=_IMPORT_HELP)
 
 
 def _add_recipe(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
-    add("name", nargs="?", type=_name("recipe", tuple(RECIPES)), metavar="NAME", help="leave it out for the list")
+    add(
+        "name",
+        nargs="?",
+        type=values.one_of("recipe", tuple(RECIPES)),
+        metavar="NAME",
+        help="leave it out for the list",
+    )
     add("--scale", default="quick", choices=SCALES, help="the paper's own settings, or a smaller run (default: quick)")
     add("--dry-run", action="store_true", help="only print the settings, and an estimate of the time")
     add("--data", metavar="NAME|PATH", help="in place of the recipe's data, such as a local folder")
     setting = "override settings that --dry-run lists, as in seeds=3 lams=0.5,1,2 epochs=none"
-    add("--set", default=[], nargs="+", action="extend", type=_setting, metavar="KEY=VALUE", help=setting)
-    add("--workers", type=_count, metavar="N", help="processes that fit at once (default: one for each core)")
+    add("--set", default=[], nargs="+", action="extend", type=values.setting, metavar="KEY=VALUE", help=setting)
+    add("--workers", type=values.count, metavar="N", help="processes that fit at once (default: one for each core)")
     add("--out", metavar="DIR", help="the folder; finished parts in it are kept (default: runs/NAME-SCALE)")
-
-
-def _setting(text: str) -> tuple[str, Any]:
-    key, equals, value = (part.strip() for part in text.partition("="))
-    if not equals:
-        raise argparse.ArgumentTypeError(f"expected KEY=VALUE, as in seeds=3, but got {text!r}")
-    return key.replace("-", "_"), _literal(value)
-
-
-def _literal(text: str) -> Any:
-    """A number, true, false, none, a Python literal, a list of those with commas between, or else the text."""
-    try:
-        return ast.literal_eval(text.capitalize() if text.isalpha() else text)
-    except (ValueError, SyntaxError):
-        return [_literal(part.strip()) for part in text.split(",") if part.strip()] if "," in text else text
-
-
-def _method(text: str) -> tuple[str, dict[str, Any]]:
-    """A name and its options, from NAME:OPTION=VALUE,OPTION=VALUE."""
-    name, _, listed = text.partition(":")
-    options = {}
-    for item in listed.split(",") if listed else []:
-        option, _, value = (part.strip() for part in item.partition("="))
-        if isinstance(parsed := _literal(value), str):
-            raise argparse.ArgumentTypeError(
-                f"expected OPTION=VALUE with a number, true or false, as in swag:rank=10, but got {item!r}"
-            )
-        options[option.replace("-", "_")] = parsed
-    return _name("method", METHODS)(name), options
-
-
-def _positive(text: str) -> float:
-    try:
-        return positive_number("value", float(text))
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"expected a finite number above 0, but got {text!r}") from None
-
-
-def _count(text: str) -> int:
-    try:
-        return whole_number("value", int(text))
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"expected an integer of at least 1, but got {text!r}") from None
-
-
-def _name(what: str, choices: tuple[str, ...]) -> Callable[[str], str]:
-    def parse(text: str) -> str:
-        try:
-            return known_name(what, text, choices)
-        except InputError as error:
-            raise argparse.ArgumentTypeError(str(error)) from None
-
-    return parse

@@ -1,10 +1,12 @@
 """The entry point."""
 
 import sys
+import warnings
 from collections.abc import Sequence
 
 from tfp_cpe.checks import InputError
 from tfp_cpe.cli.arguments import build_parser
+from tfp_cpe.study.invocation import invoked_as
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -17,7 +19,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             return 2
         from tfp_cpe.cli.commands import COMMANDS  # Late, so that --help answers at once.
 
-        COMMANDS[arguments.command](arguments)
+        with invoked_as(sys.argv[1:] if argv is None else argv), warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            COMMANDS[arguments.command](arguments)
     except (InputError, OSError) as error:
         print(f"tfp-cpe: error: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
@@ -25,3 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("tfp-cpe: interrupted.", file=sys.stderr)
         return 130
     return 0
+
+
+def _show_warning(message: object, *_: object, **__: object) -> None:
+    print(f"tfp-cpe: warning: {message}", file=sys.stderr)

@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import re
 import tempfile
 import zipfile
 from collections.abc import Callable, Mapping
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 
 from tfp_cpe import __version__
 from tfp_cpe.checks import InputError
+from tfp_cpe.core.copying import lenient
 
 FORMAT_VERSION = 1
 
@@ -32,12 +34,14 @@ class Archive:
         model: The bytes of a `.keras` file.
         likelihood: The likelihood, serialized by Keras.
         arrays: Whatever else that kind needs.
+        preprocessing: From `Preprocessing.to_json`.
     """
 
     kind: str
     model: bytes
     likelihood: dict[str, Any]
     arrays: Arrays
+    preprocessing: dict[str, Any]
 
     def write(self, path: Path) -> None:
         """Write the file whole or not at all, so that a failure leaves an older one as it was."""
@@ -46,6 +50,7 @@ class Archive:
             "tfp_cpe": __version__,
             "kind": self.kind,
             "likelihood": self.likelihood,
+            "preprocessing": self.preprocessing,
         }
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
@@ -73,7 +78,8 @@ class Archive:
             if header["format_version"] <= FORMAT_VERSION:
                 names = [name for name in file.namelist() if name.startswith("arrays/")]
                 arrays = {Path(name).stem: functools.partial(_read_array, file, name) for name in names}
-                return cls(header["kind"], file.read("model.keras"), header["likelihood"], arrays)
+                model = file.read("model.keras")
+                return cls(header["kind"], model, header["likelihood"], arrays, header.get("preprocessing", {}))
         except (zipfile.BadZipFile, KeyError, TypeError, ValueError) as error:
             raise InputError(
                 f"{str(path)!r} is not a saved posterior, or is damaged ({error}). Pass a file that "
@@ -104,4 +110,17 @@ def model_from_bytes(saved: bytes, custom_objects: dict[str, Any] | None, safe_m
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.keras")
         path.write_bytes(saved)
-        return keras.saving.load_model(path, custom_objects, compile=False, safe_mode=safe_mode)
+        return load_model(path, custom_objects, safe_mode)
+
+
+def load_model(path: Path, custom_objects: dict[str, Any] | None, safe_mode: bool = True) -> keras.Model:
+    known = {name: lenient(item) for name, item in (custom_objects or {}).items()}
+    try:
+        return keras.saving.load_model(path, known, compile=False, safe_mode=safe_mode)
+    except (TypeError, ValueError) as error:
+        if not (unknown := re.search(r"Could not locate \w+ '([^']+)'", str(error))):
+            raise
+        raise InputError(
+            f"The model needs {unknown[1]!r}, which Keras doesn't know. Pass it in `custom_objects`, or name the "
+            "module that defines it with `--import`."
+        ) from None

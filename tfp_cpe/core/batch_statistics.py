@@ -30,6 +30,7 @@ class BatchStatistics:
 
     def __init__(self, model: keras.Model, train: Examples) -> None:
         self._model, self._statistics = model, moving_statistics(model)
+        train = train.at_hand
         rows = np.random.default_rng(0).permutation(len(train))[:_MAX_EXAMPLES]
         self._batches = [train[part].x for part in np.array_split(rows, max(len(rows) // _BATCH_SIZE, 1))]
         self._compiled_update = traced(self._update, reduce_retracing=True)

@@ -8,6 +8,7 @@ import tensorflow as tf
 from tfp_cpe.core import noise
 from tfp_cpe.core.copying import inputs_of
 from tfp_cpe.core.method import Target
+from tfp_cpe.core.stream import Stream
 
 BATCH_SIZE = 100
 BLOCK_STEPS = 50
@@ -44,6 +45,10 @@ def endless_batches(target: Target, batch_size: int, seed: int) -> tf.data.Datas
 
     They run on across passes, so all have one shape, and no short batch weighs as much as a full one.
     """
+    options = tf.data.Options()
+    options.autotune.enabled = False  # Its thread keeps `fit` waiting after the last batch.
+    if isinstance(target.train, Stream):
+        return target.train.endless(batch_size, noise.key_from(seed, 1)).prefetch(2).with_options(options)
     examples, augment = target.augmented or (target.train, None)
     data = tf.nest.map_structure(tf.constant, (examples.x, examples.y))
     key = noise.key_from(seed, 1)
@@ -56,7 +61,5 @@ def endless_batches(target: Target, batch_size: int, seed: int) -> tf.data.Datas
         x, y = tf.nest.map_structure(lambda part: tf.gather(part, rows), data)
         return x if augment is None else augment(x, noise.key_from(seed, 3), step), y
 
-    options = tf.data.Options()
-    options.autotune.enabled = False  # Its thread keeps `fit` waiting after the last batch.
     rows = tf.data.Dataset.counter().flat_map(shuffled_rows).batch(batch_size, drop_remainder=True)
     return rows.enumerate().map(take_rows).prefetch(2).with_options(options)

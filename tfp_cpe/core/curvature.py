@@ -14,9 +14,10 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from tfp_cpe.core.examples import Examples, outputs_of_first
+from tfp_cpe.core.examples import Examples
 from tfp_cpe.core.keras_internals import all_layers
 from tfp_cpe.core.likelihoods import Likelihood
+from tfp_cpe.core.probing import outputs_of_first
 from tfp_cpe.core.taps import Call, has_row_per_example, probe_batch, tapped
 from tfp_cpe.core.tracing import traced
 from tfp_cpe.metrics.estimate import Array

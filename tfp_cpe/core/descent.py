@@ -15,7 +15,7 @@ from tfp_cpe.checks import InputError
 from tfp_cpe.core.batch_statistics import BatchStatistics, moving_statistics
 from tfp_cpe.core.batches import BATCH_SIZE, block_length, fit_in_blocks
 from tfp_cpe.core.method import DIVERGED, Fit, Method, Run, Target, Training
-from tfp_cpe.core.priors import prior_centre
+from tfp_cpe.core.priors import prior_offset
 from tfp_cpe.core.tempering import penalty_weight
 from tfp_cpe.core.vectors import unflatten
 
@@ -95,7 +95,8 @@ class DescentMethod(Method):
             optimizer = training.build_optimizer() or keras.optimizers.SGD(rate, _MOMENTUM)
             lengths = {"block_steps": block, "blocks_per_epoch": period_steps // block, "num_epochs": periods}
             fit_in_blocks(model, optimizer, target, [watch, schedule], batch_size=batch_size, seed=run.seed, **lengths)
-            fit = Fit(None, steps=len(watch.losses) * period_steps, figures={"learning_rate": peak} if peak else {})
+            figures = {"learning_rate": peak} if peak else {}
+            fit = Fit(None, steps=len(watch.losses) * period_steps, figures=figures, history=watch.losses)
             if not watch.blew_up and all(np.isfinite(weight).all() for weight in model.get_weights()):
                 _measure_statistics(model, target)
                 return Descent(
@@ -142,15 +143,16 @@ def _lay_out(epochs: int | None, steps_per_epoch: int) -> tuple[int, int]:
 def _penalise(model: keras.Model, target: Target) -> None:
     weight = penalty_weight(target.lam, len(target.train))
 
-    def regularizer(centre: float) -> Callable[[Any], Any]:
-        return lambda w: weight * target.prior.penalty(w - centre if centre else tf.convert_to_tensor(w))
+    def regularizer(variable: keras.Variable) -> Callable[[Any], Any]:
+        return lambda value: weight * target.prior.penalty(prior_offset(variable, value))
 
     for variable in model.trainable_weights:
-        variable.regularizer = regularizer(prior_centre(variable))
+        variable.regularizer = regularizer(variable)
 
 
 def _loss(model: keras.Model, target: Target) -> float:
-    sample = target.train[np.random.default_rng(0).permutation(len(target.train))[:BATCH_SIZE]]
+    train = target.train.at_hand
+    sample = train[np.random.default_rng(0).permutation(len(train))[:BATCH_SIZE]]
     with keras.StatelessScope():
         outputs = tf.cast(model(keras.tree.map_structure(tf.convert_to_tensor, sample.x), training=True), tf.float64)
     return float(-tf.reduce_mean(target.likelihood.log_prob(sample.y, outputs))) + sum(map(float, model.losses))

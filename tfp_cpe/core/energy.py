@@ -6,7 +6,7 @@ import keras
 import tensorflow as tf
 
 from tfp_cpe.core.method import Target
-from tfp_cpe.core.priors import prior_centre
+from tfp_cpe.core.priors import prior_offset
 from tfp_cpe.core.tempering import penalty_weight
 from tfp_cpe.core.vectors import flatten, unflatten
 
@@ -32,5 +32,5 @@ class Energy:
         with keras.StatelessScope(weights):
             outputs = tf.cast(self._model(x, training=self._training), tf.float64)
         prior = self._target.prior.distribution("float64")
-        log_prior = sum(tf.reduce_sum(prior.log_prob(tf.cast(w, tf.float64) - prior_centre(v))) for v, w in weights)
+        log_prior = sum(tf.reduce_sum(prior.log_prob(prior_offset(v, tf.cast(w, tf.float64)))) for v, w in weights)
         return -tf.reduce_mean(self._target.likelihood.log_prob(y, outputs)) - self.penalty_weight * log_prior

@@ -3,6 +3,7 @@
 from typing import Any
 
 import keras
+from keras.src.backend.common.global_state import get_global_attribute
 from keras.src.backend.common.symbolic_scope import in_symbolic_scope
 from keras.src.saving.serialization_lib import SafeModeScope
 
@@ -20,6 +21,26 @@ def compiled_loss(model: keras.Model) -> Any:
 def is_squashed(outputs: Any) -> bool:
     """Whether `outputs` came straight from a Keras softmax or sigmoid activation."""
     return hasattr(outputs, "_keras_logits")
+
+
+def logits_of(outputs: Any) -> Any:
+    """What went into the activation, for outputs that `is_squashed`."""
+    return outputs._keras_logits
+
+
+def is_first_call_of_pass(layer: keras.Layer) -> bool:
+    """Ask once in each call of `layer`. A forward pass lasts as long as the call of its outermost layer."""
+    context = get_global_attribute("current_call_ctx")
+    called = set() if context is None else vars(context).setdefault("tfp_cpe_called", set())
+    is_first = id(layer) not in called
+    called.add(id(layer))
+    return is_first
+
+
+def take_calls_like(wrapper: keras.Layer, layer: keras.Layer) -> None:
+    """Make Keras read a wrapper's arguments by the wrapped layer's signature, and pass them on unconverted."""
+    wrapper._call_signature = layer._call_signature
+    wrapper._convert_input_args, wrapper._allow_non_tensor_positional_args = False, True
 
 
 def is_inferring_shapes() -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -10,10 +10,13 @@ from typing import Any, ClassVar, Self
 import keras
 
 from tfp_cpe.checks import InputError, known_name, positive_number
-from tfp_cpe.core.examples import Examples, as_examples, outputs_of_first
+from tfp_cpe.core.examples import Examples
+from tfp_cpe.core.gathering import as_examples
 from tfp_cpe.core.likelihoods import Likelihood, as_likelihood
 from tfp_cpe.core.posterior import Posterior
 from tfp_cpe.core.priors import Prior, as_prior
+from tfp_cpe.core.probing import outputs_of_first
+from tfp_cpe.core.stream import Stream
 
 DIVERGED = "Training diverged. Lower `learning_rate`, or standardise the data."
 
@@ -53,6 +56,7 @@ class Target:
     Attributes:
         train: What ℓ is measured on. Under augmentation, one augmented copy of each example.
         augmented: Then the originals, and the function of a batch, a key and a count that training applies to them.
+        is_centred: Whether the prior is centred on the weights that the fit starts from.
     """
 
     train: Examples
@@ -60,8 +64,11 @@ class Target:
     likelihood: Likelihood
     lam: float
     augmented: tuple[Examples, Callable[..., Any]] | None = None
+    is_centred: bool = False
 
-    def refuse_augmentation(self, method: str) -> None:
+    def require_whole_data(self, method: str) -> None:
+        if isinstance(self.train, Stream):
+            raise InputError(f"The method {method!r} needs all its data in memory. Pass arrays, or use 'mfvi'.")
         if self.augmented is not None:
             raise InputError(f"The method {method!r} takes no batches, so it can't augment them. Leave `augment` out.")
 
@@ -107,6 +114,7 @@ class Fit:
         steps: How many training steps it took.
         trouble: Why the fit has not converged, and what to try. None if it has.
         figures: The method's own columns of the results table.
+        history: The training loss, over equal stretches of those steps.
     """
 
     posterior: Posterior | None
@@ -115,6 +123,7 @@ class Fit:
     steps: int = 0
     trouble: str | None = None
     figures: dict[str, float] = field(default_factory=dict)
+    history: Sequence[float] = ()
 
 
 class Method(ABC):

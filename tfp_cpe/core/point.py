@@ -6,7 +6,7 @@ from typing import Any
 import keras
 
 from tfp_cpe.core.batch_statistics import BatchStatistics, moving_statistics
-from tfp_cpe.core.examples import as_inputs
+from tfp_cpe.core.gathering import as_inputs
 from tfp_cpe.core.likelihoods import Likelihood
 from tfp_cpe.core.posterior import Posterior
 

@@ -13,15 +13,20 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from tfp_cpe.checks import InputError, whole_number
+from tfp_cpe.checks import InputError, fraction, whole_number
 from tfp_cpe.core.archive import Archive, Arrays, model_to_bytes
-from tfp_cpe.core.examples import Examples, as_examples, as_inputs, outputs_of_first
+from tfp_cpe.core.examples import Examples
+from tfp_cpe.core.gathering import as_examples, as_inputs, as_pair, without_targets
 from tfp_cpe.core.keras_internals import all_layers
-from tfp_cpe.core.likelihoods import Likelihood, as_likelihood
+from tfp_cpe.core.likelihoods import Gaussian, Likelihood, as_likelihood
 from tfp_cpe.core.prediction import ModelAverage, Prediction, Scores
+from tfp_cpe.core.preprocessing import Preprocessing
+from tfp_cpe.core.probing import outputs_of_first
+from tfp_cpe.core.serving import Ensemble, write_saved_model
 from tfp_cpe.core.tracing import traced
 from tfp_cpe.core.vectors import unflatten
 from tfp_cpe.metrics.estimate import Array
+from tfp_cpe.metrics.regression import mixture_quantile
 
 NUM_DRAWS = 32
 BATCH_SIZE = 250
@@ -33,6 +38,8 @@ class Posterior(ABC):
     Draw k of a seed is one fixed function: the same for every batch of every data set, and after saving and
     loading. A posterior keeps the weights that the model had when it was made, and never alters the model.
 
+    One that a sweep made takes data in the form that the sweep was given, such as a table with text labels.
+
     A method supplies `_sample`. Everything else is written once, here.
     """
 
@@ -42,14 +49,19 @@ class Posterior(ABC):
         if not isinstance(model, keras.Model) or not model.weights:
             raise InputError(f"`model` must be a Keras model that has been built or trained. Received: {model!r}.")
         self.likelihood = as_likelihood(likelihood)
-        self._model = model
+        self._model, self._preprocessing = model, Preprocessing()
         self._variables = list(model.weights)
         self._values = [tf.identity(variable.value) for variable in self._variables]
+
+    @property
+    def classes(self) -> list[Any] | None:
+        """The labels in the order of the predicted probabilities, where a sweep numbered them."""
+        return list(self._preprocessing.classes) or None
 
     def draw(self, index: int, seed: int = 0) -> Callable[[Any], NDArray[Any]]:
         """Draw number `index`, as a function from a batch of inputs to the network's outputs."""
         weights = self._sample(whole_number("index", index, 0), whole_number("seed", seed, 0))
-        return lambda x: self._compiled_outputs(weights, as_inputs("x", x, self._model).x).numpy()
+        return functools.partial(self._outputs_for, weights)
 
     def log_likelihoods(
         self, *data: Any, num_draws: int | None = None, seed: int = 0, batch_size: int = BATCH_SIZE
@@ -57,7 +69,7 @@ class Posterior(ABC):
         """ln p(yᵢ|xᵢ,θₖ) on each data set, under the same draws.
 
         Args:
-            data: Each a pair `(x, y)`, or a batched `tf.data.Dataset` of such pairs.
+            data: Each a pair `(x, y)`, a batched `tf.data.Dataset` of such pairs, or a function that makes one.
             num_draws: 32 by default, or all that a chain has.
 
         Returns:
@@ -65,9 +77,7 @@ class Posterior(ABC):
         """
         if not data:
             raise InputError("Pass at least one data set, as in `posterior.log_likelihoods((x, y))`.")
-        sets = [
-            self._checked(f"data[{i}]", as_examples(f"data[{i}]", part, self._model)) for i, part in enumerate(data)
-        ]
+        sets = [self._examples(f"data[{i}]", part) for i, part in enumerate(data)]
         arrays = tuple(log_p for log_p, _ in self._evaluate(sets, num_draws, seed, batch_size))
         return arrays if len(arrays) > 1 else arrays[0]
 
@@ -75,21 +85,43 @@ class Posterior(ABC):
         self, x: Any, *, num_draws: int | None = None, seed: int = 0, batch_size: int = BATCH_SIZE
     ) -> Prediction:
         """The model average and its uncertainty, for an array of inputs or a batched `tf.data.Dataset`."""
-        return self._evaluate([self._checked("x", as_inputs("x", x, self._model))], num_draws, seed, batch_size)[0][1]
+        return self._evaluate([self._inputs(x)], num_draws, seed, batch_size)[0][1]
 
     def predict_draws(
         self, x: Any, *, num_draws: int | None = None, seed: int = 0, batch_size: int = BATCH_SIZE
     ) -> Array:
         """What each draw predicts, [draws, examples, ...]: class probabilities, or values without their noise."""
-        inputs = self._checked("x", as_inputs("x", x, self._model))
+        inputs = self._inputs(x)
         return np.array([mean for ((_, mean),) in self._by_draw([inputs], num_draws, seed, batch_size)])
+
+    def interval(
+        self, x: Any, level: float = 0.95, *, num_draws: int | None = None, seed: int = 0
+    ) -> tuple[Array, Array]:
+        """For regression: the ends of the central interval that holds `level` of the model average, noise included."""
+        if not isinstance(self.likelihood, Gaussian):
+            raise InputError("Intervals are for regression. For classes, `predict` gives probabilities.")
+        tail = (1 - fraction("level", level)) / 2
+        means, scale = self._mixture(x, num_draws, seed)
+        return mixture_quantile(means, scale, tail), mixture_quantile(means, scale, 1 - tail)
+
+    def export(self, path: str | PathLike[str], *, num_draws: int | None = None, seed: int = 0) -> None:
+        """Write a TensorFlow SavedModel that gives what `predict` does with these draws, and needs no `tfp_cpe`.
+
+        Its `serve` takes raw inputs, a table as a dict of columns, and returns a dict of `mean`, `aleatoric`,
+        `epistemic` and `total`.
+
+        Args:
+            path: A new or empty folder.
+        """
+        served = self._served(num_draws, whole_number("seed", seed, 0))
+        write_saved_model(Path(path).expanduser(), self._model, self._preprocessing, served)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one file, which `tfp_cpe.load_posterior` opens."""
         with self._in_model():
             model = model_to_bytes(self._model)
         likelihood = keras.saving.serialize_keras_object(self.likelihood)
-        Archive(self.kind, model, likelihood, self._arrays()).write(Path(path))
+        Archive(self.kind, model, likelihood, self._arrays(), self._preprocessing.to_json()).write(Path(path))
 
     @abstractmethod
     def _sample(self, index: int, seed: int) -> list[Any]:
@@ -103,6 +135,15 @@ class Posterior(ABC):
         """The network at the given weights."""
         with keras.StatelessScope(list(zip(self._variables, weights, strict=True))):
             return self._model(x, training=False)
+
+    def _mixture(self, x: Any, num_draws: int | None, seed: int) -> tuple[Array, Any]:
+        """A regression's model average as Gaussians of equal weight: their means and their standard deviation."""
+        assert isinstance(self.likelihood, Gaussian)
+        return self.predict_draws(x, num_draws=num_draws, seed=seed), self.likelihood.variance**0.5
+
+    def _served(self, num_draws: int | None, seed: int) -> Any:
+        """A function of TensorFlow from the model's inputs to the mean, the aleatoric and the epistemic uncertainty."""
+        return Ensemble([self._sample(i, seed) for i in self._indices(num_draws)], self._outputs, self.likelihood)
 
     def _arrays(self) -> Arrays:
         """What to save beside the model and the likelihood."""
@@ -133,13 +174,39 @@ class Posterior(ABC):
 
     def _by_draw(
         self, sets: Sequence[Examples], num_draws: int | None, seed: int, batch_size: int
-    ) -> Iterator[list[tuple[Array, Array]]]:
+    ) -> Iterator[list[list[Array]]]:
         """Each draw's log-likelihoods and predictions on each data set, with one draw in memory at a time."""
-        batches = [list(examples.batches(whole_number("batch_size", batch_size))) for examples in sets]
+        batch_size = whole_number("batch_size", batch_size)
         for index in self._indices(num_draws):
             weights = self._sample(index, whole_number("seed", seed, 0))
-            results = (zip(*(self._compiled_step(weights, b.x, b.y) for b in parts), strict=True) for parts in batches)
-            yield [(np.concatenate(terms), np.concatenate(means)) for terms, means in results]
+            yield [examples.map(functools.partial(self._step, weights), batch_size) for examples in sets]
+
+    def _step(self, weights: Sequence[Any], batch: Examples) -> Any:
+        return self._compiled_step(weights, batch.x, batch.y)
+
+    def _outputs_for(self, weights: Sequence[Any], x: Any) -> NDArray[Any]:
+        return self._compiled_outputs(weights, self._unchecked_inputs(x).x).numpy()
+
+    def _examples(self, name: str, data: Any) -> Examples:
+        """A user's data set, preprocessed and checked."""
+        if self._needs_preprocessing(data):
+            x, y = as_pair(name, data)
+            data = self._preprocessing.inputs(name, x), self._preprocessing.targets(name, y)
+        return self._checked(name, as_examples(name, data, self._model))
+
+    def _inputs(self, x: Any) -> Examples:
+        return self._checked("x", self._unchecked_inputs(x))
+
+    def _unchecked_inputs(self, x: Any) -> Examples:
+        if self._preprocessing.changes_inputs and self._needs_preprocessing(x):
+            x = self._preprocessing.inputs("x", without_targets("x", x, self._model))
+        return as_inputs("x", x, self._model)
+
+    def _needs_preprocessing(self, data: Any) -> bool:
+        is_needed = bool(self._preprocessing.changes_inputs or self.classes) and not isinstance(data, Examples)
+        if is_needed and callable(data):
+            raise InputError("This posterior preprocesses its data, which it can't do for a stream. Pass it in parts.")
+        return is_needed
 
     def _checked(self, name: str, examples: Examples) -> Examples:
         outputs = outputs_of_first(name, self._model, examples)

@@ -153,9 +153,17 @@ class ScaleMixture(Prior):
         return asdict(self)
 
 
-def prior_centre(variable: keras.Variable) -> float:
-    """The centre of a plain weight's prior: 1 for the gain of a normalisation layer, and otherwise 0."""
-    return 1.0 if variable.name == "gamma" else 0.0
+def centre_prior_on_weights(model: keras.Model) -> None:
+    """Make a plain model's weights, as they are now, the centre of its prior."""
+    for variable in model.trainable_weights:
+        variable.prior_centre = tf.identity(variable.value)
+
+
+def prior_offset(variable: keras.Variable, value: Any = None) -> Any:
+    """A plain weight, or a value for it, less its prior's centre: by default 0, or 1 for a normalisation's gain."""
+    value = tf.convert_to_tensor(variable if value is None else value)
+    centre = getattr(variable, "prior_centre", 1.0 if variable.name == "gamma" else None)
+    return value if centre is None else value - tf.cast(centre, value.dtype)
 
 
 def as_prior(prior: Any) -> Prior:

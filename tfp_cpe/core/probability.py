@@ -13,6 +13,11 @@ def distributions() -> ModuleType:
     return _import("distributions")
 
 
+def bijectors() -> ModuleType:
+    """The module `tfp.bijectors`."""
+    return _import("bijectors")
+
+
 def mcmc() -> ModuleType:
     """The module `tfp.mcmc`."""
     return _import("mcmc")

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from tfp_cpe.checks import InputError
 from tfp_cpe.core.archive import Arrays
 from tfp_cpe.core.batch_statistics import BatchStatistics, moving_statistics
-from tfp_cpe.core.examples import as_inputs
+from tfp_cpe.core.gathering import as_inputs
 from tfp_cpe.core.likelihoods import Likelihood
 from tfp_cpe.core.posterior import NUM_DRAWS, Posterior
 

@@ -90,7 +90,7 @@ class Samples(Posterior):
         sums = [part._thermometers.sums for part in parts if part._thermometers.tensors]
         thermometers = replace(self._thermometers, sums=np.vstack(sums)) if self._thermometers.tensors else None
         merged = Samples(self._model, self.likelihood, self._drawn(), chains, self._target, thermometers)
-        merged._values = self._values
+        merged._values, merged._preprocessing = self._values, self._preprocessing
         return merged
 
     def diagnose(self, train: Any, test: Any) -> Mixing:
@@ -127,7 +127,13 @@ class Samples(Posterior):
 
     def _signature(self) -> Any:
         fixed = [hash(value.numpy().tobytes()) for i, value in enumerate(self._values) if i not in self._positions]
-        return repr(self.likelihood), self._positions, [tuple(v.shape) for v in self._variables], fixed
+        return (
+            repr(self.likelihood),
+            self._preprocessing,
+            self._positions,
+            [tuple(v.shape) for v in self._variables],
+            fixed,
+        )
 
     def _arrays(self) -> Arrays:
         return {

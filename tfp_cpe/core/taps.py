@@ -51,6 +51,7 @@ def tapped(layers: Sequence[keras.Layer], *, before_activation: bool = False) ->
 
 def probe_batch(examples: Examples) -> Any:
     """Inputs on which to find out how a model uses its layers."""
+    examples = examples.at_hand
     return keras.tree.map_structure(tf.convert_to_tensor, examples[np.arange(_PROBE_SIZE) % len(examples)].x)
 
 

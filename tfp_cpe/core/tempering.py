@@ -1,6 +1,6 @@
 """The one place where λ and the number of examples meet."""
 
-import keras
+from typing import Any
 
 from tfp_cpe.checks import InputError, positive_number, whole_number
 
@@ -13,7 +13,7 @@ def penalty_weight(lam: float, num_data: int) -> float:
     return 1 / (positive_number("lam", lam) * whole_number("num_data", num_data))
 
 
-def check_mean_loss(model: keras.Model) -> None:
+def check_mean_loss(model: Any) -> None:
     """Refuse a compiled loss that sums over the batch, which would multiply λ by the batch size."""
     if (reduction := getattr(model.loss, "reduction", "mean")) not in ("mean", "sum_over_batch_size"):
         raise InputError(

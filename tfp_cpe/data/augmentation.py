@@ -31,6 +31,8 @@ class Augmentation:
     def named(cls, name: Any, train: Examples) -> Self | None:
         if known_name("augmentation", name, AUGMENTATIONS) == "none":
             return None
+        if train.x is None:
+            raise InputError("Streamed data can't be augmented. Pass arrays, or leave `augment` out.")
         if not isinstance(train.x, np.ndarray) or train.x.ndim != 4:
             raise InputError(
                 f"The augmentation {name!r} needs one input of images, [examples, height, width, channels]. Reshape "

@@ -1,5 +1,6 @@
 """A folder of images for each class, perhaps under `train`, `validation` and `test`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from tfp_cpe.checks import InputError
+from tfp_cpe.checks import InputError, natural_order
 from tfp_cpe.data.images import Images, of_one_size
 
 _SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
@@ -26,7 +27,7 @@ def read_class_folders(folder: Path) -> Images | None:
     files = {part: _files_by_class(root) for part, root in (named or {"train": folder}).items()}
     if not (files := {part: by_class for part, by_class in files.items() if by_class}):
         return None
-    classes = sorted(files.get("train") or next(iter(files.values())), key=_in_natural_order)
+    classes = sorted(files.get("train") or next(iter(files.values())), key=natural_order)
     rows = []
     for part, by_class in files.items():
         if unknown := sorted(set(by_class) - set(classes)):
@@ -36,7 +37,7 @@ def read_class_folders(folder: Path) -> Images | None:
         rows += [(part, classes.index(name), path) for name, paths in by_class.items() for path in paths]
     # Shuffled, so that the first examples are a fair sample.
     parts, labels, paths = zip(*(rows[i] for i in np.random.default_rng(0).permutation(len(rows))), strict=True)
-    x, y = of_one_size(str(folder), list(map(_pixels, paths)), paths), np.array(labels)
+    x, y = read_images(folder, paths), np.array(labels)
     return Images({part: (x[np.equal(parts, part)], y[np.equal(parts, part)]) for part in files}, classes)
 
 
@@ -44,20 +45,23 @@ def subfolders(folder: Path) -> list[Path]:
     return [path for path in sorted(folder.iterdir()) if path.is_dir() and not _is_hidden(path.name)]
 
 
-def _files_by_class(root: Path) -> dict[str, list[Path]]:
-    def is_image(path: Path) -> bool:
-        return path.suffix.lower() in _SUFFIXES and not any(map(_is_hidden, path.relative_to(root).parts))
+def image_files(root: Path) -> list[Path]:
+    """The images anywhere in a folder, or the file itself if it is one."""
+    paths = [root] if root.is_file() else sorted(root.rglob("*.*"))
+    return [p for p in paths if p.suffix.lower() in _SUFFIXES and not any(map(_is_hidden, p.relative_to(root).parts))]
 
-    found = {sub.name: sorted(filter(is_image, sub.rglob("*.*"))) for sub in subfolders(root)}
+
+def read_images(source: Path, paths: Sequence[Path]) -> NDArray[Any]:
+    return of_one_size(str(source), list(map(_pixels, paths)), paths)
+
+
+def _files_by_class(root: Path) -> dict[str, list[Path]]:
+    found = {sub.name: image_files(sub) for sub in subfolders(root)}
     return {name: paths for name, paths in found.items() if paths}
 
 
 def _is_hidden(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
-
-
-def _in_natural_order(name: str) -> tuple[float, str]:
-    return int(name) if name.isdecimal() else np.inf, name
 
 
 def _pixels(path: Path) -> NDArray[Any]:

@@ -16,7 +16,7 @@ _SUFFIXES = {"train": ("_train", ""), "validation": ("_validation", "_valid", "_
 
 def read_npz_inputs(path: Path) -> NDArray[Any]:
     """The array `x_test`, or else `x`, of an `.npz` file that needn't hold targets."""
-    arrays = _arrays(path)
+    arrays = read_arrays(path)
     if not np.ndim(x := arrays.get("x_test", arrays.get("x", 0))):
         raise InputError(f"{str(path)!r} holds the arrays {sorted(arrays)}. Name the inputs x, with a row for each.")
     return _as_rows(x)
@@ -26,7 +26,7 @@ def _as_rows(x: Any) -> NDArray[Any]:
     return x[:, None] if x.ndim == 1 else x
 
 
-def _arrays(path: Path) -> dict[str, Any]:
+def read_arrays(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as file:
             return {name.lower(): file[name] for name in file.files}
@@ -37,7 +37,7 @@ def _arrays(path: Path) -> dict[str, Any]:
 
 
 def read_npz(path: Path) -> dict[str, Pair]:
-    arrays, parts = _arrays(path), {}
+    arrays, parts = read_arrays(path), {}
     for part, suffixes in _SUFFIXES.items():
         for suffix in suffixes:
             x, y = arrays.get(f"x{suffix}"), arrays.get(f"y{suffix}")

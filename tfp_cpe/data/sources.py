@@ -1,20 +1,23 @@
 """A data set from a name or a path, split and scaled for training."""
 
 import re
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+import pandas as pd
 
+import tfp_cpe.data.splits as splits
 from tfp_cpe.checks import InputError, whole_number
-from tfp_cpe.data.class_folders import read_class_folders, subfolders
+from tfp_cpe.data.class_folders import image_files, read_class_folders, read_images, subfolders
 from tfp_cpe.data.embedded import DEMO_SCALING, read_demo
 from tfp_cpe.data.images import Images, Scaling
 from tfp_cpe.data.npz import read_npz, read_npz_inputs
 from tfp_cpe.data.originals import read_cifar, read_idx
-from tfp_cpe.data.splits import Pair, Splits, hold_out
+from tfp_cpe.data.splits import Pair, Splits
+from tfp_cpe.data.tables import TableOptions, is_table, read_columns, read_training_table
 from tfp_cpe.data.tfds import read_tfds
 
 Source = str | PathLike[str]
@@ -26,57 +29,88 @@ def load(
     source: Source,
     test_source: Source | None = None,
     *,
+    validation_source: Source | None = None,
     train_size: int | None = None,
     validation_size: int | None = None,
     test_size: int | None = None,
+    hold_out: bool = True,
+    scale: bool = True,
+    target: str | None = None,
+    ignore: Sequence[str] = (),
+    categorical: Sequence[str] = (),
+    decimal: str | None = None,
 ) -> Splits:
-    """Training, validation and test parts. One that the source lacks is held out of its training part at random.
-
-    Images are standardised by the mean and sd of each channel in the source's training part, whichever source
-    they come from. The arrays of an `.npz` file are left as they are. `docs/data.md` has the formats.
+    """Training, validation and test parts. `docs/data.md` has the formats.
 
     Args:
         source: `demo`; the name of an image classification set in tensorflow-datasets, such as `cifar10`; a folder
-            of IDX files, of CIFAR's binary batches or of class folders; or an `.npz` file.
-        test_source: Another source, whose test part, or else whose only part, becomes the test part.
+            of IDX files, of CIFAR's binary batches or of class folders; an `.npz` file; or a CSV or TSV file, which
+            gives pairs of a DataFrame and a Series.
+        test_source, validation_source: Another source, whose part of that name, or else whose only part, is taken.
         train_size, test_size: Keep only this many examples, the first ones.
         validation_size: The same, or how many to hold out: by default a fifth, and at most 5,000. With 0 that
             part is None.
+        hold_out: Take a part that the source lacks out of its training part, stratified. Otherwise it is None.
+        scale: Standardise images by each channel's mean and sd in the training part. Otherwise they stay pixels from
+            0 to 255, and class folders give their names as labels.
+        target, ignore, categorical: For a table: the column to predict, those to leave out, and those that hold
+            categories although they look like numbers or like missing values.
+        decimal: A table's decimal mark, where the file doesn't show it.
     """
-    own = _read(source)
+    listed = ([names] if isinstance(names, str) else names for names in (ignore, categorical))
+    own = _read(source, TableOptions(target, next(listed), next(listed), decimal))
     parts = dict(own.parts if isinstance(own, Images) else own)
     if "train" not in parts:
         raise InputError(
             f"{str(source)!r} has no training part. If it is a test set, pass it as one. In an .npz file, name the "
             "arrays x and y, or x_train and y_train."
         )
-    other = own if test_source is None else _read(test_source)
-    if test_source is not None:
-        parts["test"] = _test_part(own, other, test_source)
-    if "test" not in parts:
-        parts["train"], parts["test"] = hold_out(parts["train"], round(_HELD_OUT_SHARE * len(parts["train"][1])))
-    scaling = None
-    if isinstance(own, Images):
-        scaling = DEMO_SCALING if source == "demo" else Scaling.of(parts["train"][0])
-
+    for part, other in {"test": test_source, "validation": validation_source}.items():
+        if other is not None:
+            parts[part] = _other_part(own, part, other, decimal)
+    if "test" not in parts and hold_out:
+        parts["train"], parts["test"] = splits.hold_out(parts["train"], round(_HELD_OUT_SHARE * len(parts["train"][1])))
     if validation_size is not None and not whole_number("validation_size", validation_size, minimum=0):
         parts.pop("validation", None)
-    elif "validation" not in parts:
+    elif "validation" not in parts and hold_out:
         count = validation_size or min(round(_HELD_OUT_SHARE * len(parts["train"][1])), _MOST_FOR_VALIDATION)
-        parts["train"], parts["validation"] = hold_out(parts["train"], count)
+        parts["train"], parts["validation"] = splits.hold_out(parts["train"], count)
 
+    scaling = None
+    if isinstance(own, Images) and scale:
+        scaling = DEMO_SCALING if source == "demo" else Scaling.of(parts["train"][0])
+    names = np.array(own.classes) if isinstance(own, Images) and own.classes and not scale else None
     sizes = {"train": train_size, "validation": validation_size, "test": test_size}
-    ready: dict[str, Any] = {"validation": None}
-    for part, (x, y) in parts.items():
-        count = _checked_size(part, sizes[part], len(y))
-        is_pixels = isinstance(other if part == "test" else own, Images)
-        ready[part] = scaling(x[:count]) if scaling and is_pixels else x[:count], y[:count]
+    ready: dict[str, Any] = {"validation": None, "test": None}
+    for part, pair in parts.items():
+        x, y = splits.rows_of(pair, slice(_checked_size(part, sizes[part], len(pair[1]))))
+        ready[part] = scaling(x) if scaling and x.dtype.kind != "f" else x, y if names is None else names[y]
     return Splits(**ready)
 
 
-def load_outside_inputs(source: Source, like: Source) -> NDArray[Any]:
-    """The test inputs of `source`, scaled as those of `like` are. An `.npz` file needs no targets for this."""
-    return read_npz_inputs(Path(source)) if Path(source).is_file() else load(like, source).test[0]
+def load_inputs(
+    source: Source, columns: Sequence[str] = (), categorical: Sequence[str] = (), decimal: str | None = None
+) -> tuple[Any, Sequence[Any]]:
+    """Raw inputs that need no targets, and what to call each: its row in a table, its file, or its index.
+
+    Args:
+        columns, categorical: Those of the training table, if there was one.
+    """
+    path = Path(source).expanduser()
+    if bool(columns) != is_table(path):
+        expected = f"a CSV or TSV file with the columns {list(columns)}" if columns else "an .npz file or images"
+        raise InputError(f"{str(source)!r} is not in the form of the training data. Give {expected}.")
+    if columns and path.is_file():
+        table = read_columns(path, columns, categorical, decimal)
+        return table, table.index.tolist()
+    if files := image_files(path):
+        return read_images(path, files), [str(file.relative_to(path) if path.is_dir() else file.name) for file in files]
+    if path.is_file():
+        x = read_npz_inputs(path)
+    else:
+        parts = getattr(_read(source, TableOptions()), "parts", {})
+        x = (parts.get("test") or parts["train"])[0]
+    return x, range(len(x))
 
 
 def augmentation_for(source: Source, augment: str) -> str:
@@ -86,15 +120,24 @@ def augmentation_for(source: Source, augment: str) -> str:
     return "crop" if augment == "standard" and has_digits else augment
 
 
-def _read(source: Source) -> Images | dict[str, Pair]:
+def _read(source: Source, options: TableOptions) -> Images | dict[str, Pair]:
     path = Path(source).expanduser()
+    if path.is_file() and path.suffix.lower() != ".npz" and (is_table(path) or options.target is not None):
+        return {"train": read_training_table(path, options)}
+    if options != TableOptions(decimal=options.decimal) and not is_table(path):
+        raise InputError(f"{str(source)!r} is no CSV or TSV file, so it has no columns to name. Leave them out.")
     if source == "demo":
         return read_demo()
     if path.is_file():
         return read_npz(path)
     if path.is_dir():
         return _read_folder(path)
-    if not isinstance(source, str) or not re.fullmatch(r"\w[\w.-]*(/[\w.]+)?", source) or path.suffix == ".npz":
+    if (
+        not isinstance(source, str)
+        or not re.fullmatch(r"\w[\w.-]*(/[\w.]+)?", source)
+        or path.suffix == ".npz"
+        or is_table(path)
+    ):
         raise InputError(f"There is no file or folder {str(source)!r}. Check the path.")
     return read_tfds(source)
 
@@ -112,9 +155,16 @@ def _read_folder(folder: Path) -> Images:
     )
 
 
-def _test_part(own: Images | dict[str, Pair], other: Images | dict[str, Pair], name: Source) -> Pair:
+def _other_part(own: Images | dict[str, Pair], part: str, name: Source, decimal: str | None) -> Pair:
+    if not isinstance(own, Images) and isinstance((train := own["train"])[0], pd.DataFrame):
+        whole = train[0].assign(**{train[1].name: train[1]})
+        if not Path(name).expanduser().is_file():
+            raise InputError(f"There is no file {str(name)!r}. Give a table with the training table's columns.")
+        table = read_columns(Path(name).expanduser(), list(whole), text_columns(whole), decimal)
+        return table.drop(columns=train[1].name), table[train[1].name]
+    other = _read(name, TableOptions())
     parts = other.parts if isinstance(other, Images) else other
-    x, y = parts.get("test") or next(iter(parts.values()))
+    x, y = parts.get(part) or next(iter(parts.values()))
     if not isinstance(other, Images):
         return x, y
     if not isinstance(own, Images):
@@ -125,6 +175,10 @@ def _test_part(own: Images | dict[str, Pair], other: Images | dict[str, Pair], n
     if other.classes and set(other.classes) < set(own.classes):  # Some of the classes, by name.
         y = np.array([own.classes.index(label) for label in other.classes])[y]
     return np.broadcast_to(x, (len(x), *shape)), y
+
+
+def text_columns(table: pd.DataFrame) -> list[str]:
+    return [name for name, values in table.items() if values.dtype.kind not in "biuf"]
 
 
 def _checked_size(part: str, size: int | None, available: int) -> int:

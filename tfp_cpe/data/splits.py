@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tfp_cpe.checks import InputError
+from tfp_cpe.checks import InputError, natural_order
 
-Pair = tuple[NDArray[Any], NDArray[Any]]
+Pair = tuple[Any, Any]  # Arrays, or a DataFrame and a Series.
 
 
 class Splits(NamedTuple):
-    """Three pairs (x, y) that share no example. `validation` is None where none was asked for."""
+    """Three pairs (x, y) that share no example. A part that was not asked for is None."""
 
     train: Pair
     validation: Pair
@@ -20,29 +20,66 @@ class Splits(NamedTuple):
 
 
 def hold_out(data: Pair, count: int) -> tuple[Pair, Pair]:
-    """Split off `count` examples at random, and at least 2, the same at every call. Returns the rest first.
+    """Split off `count` examples, and at least 2, stratified and the same at every call. Returns the rest first.
 
     Both parts are shuffled, so the first examples of either are a fair sample even of a sorted file.
     """
-    x, y = data
-    count = max(count, 2)
-    if len(y) - count < 2:
-        raise InputError(f"{len(y)} examples are too few to hold some out. Add data, or give each part yourself.")
-    order = np.random.default_rng(0).permutation(len(y))
-    return (x[order[count:]], y[order[count:]]), (x[order[:count]], y[order[:count]])
+    count, total, rng = max(count, 2), len(data[1]), np.random.default_rng(1)
+    if total - count < 2:
+        raise InputError(f"{total} examples are too few to hold some out. Add data, or give each part yourself.")
+    order, spaced = _by_target(data[1]), ((np.arange(count) + 0.5) * total / count).astype(int)
+    return rows_of(data, rng.permutation(np.delete(order, spaced))), rows_of(data, rng.permutation(order[spaced]))
 
 
-def hold_out_classes(data: Splits, classes: Sequence[int]) -> tuple[Splits, NDArray[Any]]:
-    """The data without some classes, with the rest numbered from 0, and the test inputs of those classes."""
+def assign_folds(y: Any, count: int) -> NDArray[Any]:
+    """Each example's fold, stratified and the same at every call."""
+    return np.argsort(_by_target(y)) % count
+
+
+def rows_of(data: Any, rows: Any) -> Any:
+    """Some examples of an array, a table, or a pair or dict of those."""
+    if isinstance(data, tuple):
+        return tuple(rows_of(part, rows) for part in data)
+    if isinstance(data, dict):
+        return {name: rows_of(part, rows) for name, part in data.items()}
+    return data.iloc[rows] if hasattr(data, "iloc") else np.asarray(data)[rows]
+
+
+def hold_out_classes(data: Splits, classes: Sequence[Any]) -> tuple[Splits, Any]:
+    """The data without some classes, and the test inputs of those. An array's class indices are numbered anew.
+
+    Args:
+        classes: Their labels, or for text labels also their numbers.
+    """
     given = {part: pair for part, pair in data._asdict().items() if pair is not None}
-    labels = {part: y.argmax(axis=1) if y[0].size > 1 else y.ravel() for part, (_, y) in given.items()}
-    present = np.unique(np.concatenate(list(labels.values())))
-    kept = np.setdiff1d(present, classes)
-    if len(kept) < 2 or not np.isin(classes, present).all() or (present != present.astype(int)).any():
+    labels = {part: _labels(y) for part, (_, y) in given.items()}
+    present = sorted(set(np.concatenate(list(labels.values())).tolist()), key=natural_order)
+    is_text = isinstance(present[0], str)
+    by_name = dict(zip(map(str, range(len(present) * is_text)), present, strict=False))
+    by_name |= {str(label).removesuffix(".0"): label for label in present}
+    kept = [label for label in present if label not in [by_name.get(str(name)) for name in classes]]
+    if len(kept) < 2 or any(str(name) not in by_name for name in classes) or not (is_text or _are_whole(present)):
         raise InputError(
             f"The classes to leave out must be among the labels, and leave at least 2. The labels start with "
-            f"{present[:12].tolist()}."
+            f"{present[:12]}."
         )
     rows = {part: np.isin(y, kept) for part, y in labels.items()}
-    parts = {part: (given[part][0][keep], np.searchsorted(kept, labels[part][keep])) for part, keep in rows.items()}
-    return data._replace(**parts), data.test[0][~rows["test"]]
+    parts = {part: rows_of(given[part], keep) for part, keep in rows.items()}
+    if not is_text and isinstance(data.train[0], np.ndarray):
+        parts = {part: (x, np.searchsorted(kept, _labels(y))) for part, (x, y) in parts.items()}
+    return data._replace(**parts), rows_of(data.test[0], ~rows["test"])
+
+
+def _by_target(y: Any) -> NDArray[Any]:
+    """An order by class or by value, and random among equals. Evenly spaced examples of it are a stratified sample."""
+    shuffled = np.random.default_rng(0).permutation(len(y))
+    return shuffled[np.argsort(_labels(y)[shuffled], kind="stable")]
+
+
+def _labels(y: Any) -> NDArray[Any]:
+    rows = np.asarray(y).reshape(len(y), -1)
+    return rows.argmax(axis=1) if rows.shape[1] > 1 else rows[:, 0]
+
+
+def _are_whole(values: Sequence[float]) -> bool:
+    return all(float(value).is_integer() for value in values)

@@ -1,32 +1,19 @@
-"""What all variational layers share: Gaussian weights, and three ways to sample the outputs."""
+"""What all variational layers share: Gaussian weights, their prior, and the state of their noise."""
 
 import math
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from enum import IntEnum
 from typing import Any
 
 import keras
 import tensorflow as tf
-from keras import ops
 
-from tfp_cpe.checks import InputError, known_name, positive_number
-from tfp_cpe.core import noise
+from tfp_cpe.checks import boolean, positive_number
+from tfp_cpe.core.keras_internals import is_first_call_of_pass
 from tfp_cpe.core.priors import Prior, as_prior
 from tfp_cpe.layers.weight import GaussianWeight
-
-ESTIMATORS = ("reparameterization", "flipout", "local_reparameterization")
-
-# Arguments of the Keras twins that must stay None here, and why.
-_UNSUPPORTED = {
-    "kernel_regularizer": "it would act as a second prior. Use `prior` instead",
-    "bias_regularizer": "it would act as a second prior. Use `prior` instead",
-    "lora_rank": "it has no low-rank form",
-    "lora_alpha": "it has no low-rank form",
-    "quantization_config": "it can't be quantized",
-}
 
 _sampling = ContextVar("sampling", default=True)
 
@@ -41,63 +28,35 @@ def at_means() -> Iterator[None]:
         _sampling.reset(token)
 
 
-class _Stream(IntEnum):
-    """Offsets to a layer's key, one for each use of noise."""
-
-    KERNEL, BIAS, KERNEL_KL, BIAS_KL, INPUTS, OUTPUTS = range(6)
-
-
 class VariationalLayer(keras.layers.Layer):
-    """activation(linear(inputs, kernel) + bias), with a fresh draw of kernel and bias at every call.
+    """A layer that draws its weights anew for every forward pass. The calls of a shared layer share that draw.
 
     It samples whether training or not. `tfp_cpe.MeanField` gives draws that stay fixed across batches.
 
     Args:
-        prior: One of `tfp_cpe.priors`, for kernel and bias. N(0, 1) by default.
+        prior: One of `tfp_cpe.priors`, for every weight. N(0, 1) by default.
         initial_scale: The posterior's standard deviation before training.
-        estimator: How a call samples. `reparameterization` draws one set of weights for the batch. `flipout`
-            (Wen et al., 2018) and `local_reparameterization` (Kingma et al., 2015) give each example noise of
-            its own, and so steadier gradients, for a second pass through the linear map.
-
-    The other arguments are those of the Keras twin. Initializers and constraints apply to the means.
+        centre_prior: Centre the prior on the initial means, and not on 0.
     """
 
-    channel_axis = -1
-
     def __init__(
-        self,
-        *,
-        activation: Any = None,
-        use_bias: bool = True,
-        kernel_initializer: Any = "glorot_uniform",
-        bias_initializer: Any = "zeros",
-        kernel_constraint: Any = None,
-        bias_constraint: Any = None,
-        prior: Prior | None = None,
-        initial_scale: float = 0.01,
-        estimator: str = "reparameterization",
-        **kwargs: Any,
+        self, *, prior: Prior | None = None, initial_scale: float = 0.01, centre_prior: bool = False, **kwargs: Any
     ) -> None:
-        for name, reason in _UNSUPPORTED.items():
-            if kwargs.pop(name, None) is not None:
-                raise InputError(f"{type(self).__name__} takes no `{name}`: {reason}.")
         super().__init__(**kwargs)
-        self.activation = keras.activations.get(activation)
-        self.use_bias = use_bias
-        self.kernel_initializer = keras.initializers.get(kernel_initializer)
-        self.bias_initializer = keras.initializers.get(bias_initializer)
-        self.kernel_constraint = keras.constraints.get(kernel_constraint)
-        self.bias_constraint = keras.constraints.get(bias_constraint)
         self.prior = as_prior(prior)
         self.initial_scale = positive_number("initial_scale", initial_scale)
-        self.estimator = known_name("estimator", estimator, ESTIMATORS)
+        self.centre_prior = boolean("centre_prior", centre_prior)
 
-    def linear(self, inputs: Any, kernel: Any) -> Any:
-        """The layer's linear map."""
-        raise NotImplementedError
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            "prior": keras.saving.serialize_keras_object(self.prior),
+            "initial_scale": self.initial_scale,
+            "centre_prior": self.centre_prior,
+        }
 
-    def add_gaussian_weights(self, kernel_shape: tuple[int, ...]) -> None:
-        """Create the variables. Saved models rely on their order."""
+    def _add_state(self) -> None:
+        """Saved models rely on the order in which a layer creates its variables."""
         self.kl_weight = self.add_weight(
             name="kl_weight", shape=(), initializer="zeros", trainable=False, autocast=False
         )
@@ -110,88 +69,23 @@ class VariationalLayer(keras.layers.Layer):
             initializer=lambda shape, dtype: tf.constant([key, 0], dtype),
             trainable=False,
         )
-        self.kernel = self._add_gaussian("kernel", kernel_shape, _Stream.KERNEL_KL)
-        self.bias = self._add_gaussian("bias", kernel_shape[-1:], _Stream.BIAS_KL) if self.use_bias else None
 
-    def posterior_distribution(self, weight: str = "kernel") -> Any:
-        """The posterior of the `kernel` or the `bias` as it is now, as a TFP distribution."""
-        return self._gaussian(weight).posterior_distribution()
+    def _make_gaussian(self, name: str, mean: keras.Variable, stream: int) -> GaussianWeight:
+        def like_mean(role: str, initializer: Any, trainable: bool) -> keras.Variable:
+            options = {"dtype": mean.dtype, "trainable": trainable, "autocast": False}
+            return self.add_weight(name=f"{name}_{role}", shape=mean.shape, initializer=initializer, **options)
 
-    def prior_distribution(self, weight: str = "kernel") -> Any:
-        """The prior of the `kernel` or the `bias`, as a TFP distribution."""
-        return self._gaussian(weight).prior_distribution()
-
-    def call(self, inputs: Any) -> Any:
-        inputs = ops.cast(inputs, self.compute_dtype)
-        if not _sampling.get():
-            return self.activation(self._mean_outputs(inputs))
-        key, count = tf.unstack(self.noise_state.value)
-        self.noise_state.assign(tf.stack([key, count + 1]))
-        return self.activation(getattr(self, f"_{self.estimator}")(inputs, key, count))
-
-    def _reparameterization(self, inputs: Any, key: Any, count: Any) -> Any:
-        kernel = self.kernel.mean + self.kernel.perturbation(key + _Stream.KERNEL, count)
-        bias = self.bias and self.bias.mean + self.bias.perturbation(key + _Stream.BIAS, count)
-        return self._affine(inputs, kernel, bias)
-
-    def _flipout(self, inputs: Any, key: Any, count: Any) -> Any:
-        kernel = self.kernel.perturbation(key + _Stream.KERNEL, count)
-        bias = self.bias and self.bias.perturbation(key + _Stream.BIAS, count)
-        change = self._affine(self._flip(inputs, key + _Stream.INPUTS, count), kernel, bias)
-        return self._mean_outputs(inputs) + self._flip(change, key + _Stream.OUTPUTS, count)
-
-    def _local_reparameterization(self, inputs: Any, key: Any, count: Any) -> Any:
-        # Squares overflow and underflow in half precision.
-        squares = ops.square(ops.cast(inputs, self.variable_dtype))
-        variance = self._affine(squares, ops.square(self.kernel.scale), self.bias and ops.square(self.bias.scale))
-        scale = ops.sqrt(variance + 1e-16)  # The root's slope is infinite at 0.
-        change = scale * noise.normal(tf.shape(scale), key + _Stream.OUTPUTS, count, scale.dtype)
-        return self._mean_outputs(inputs) + ops.cast(change, inputs.dtype)
-
-    def _mean_outputs(self, inputs: Any) -> Any:
-        return self._affine(inputs, self.kernel.mean, self.bias and self.bias.mean)
-
-    def _affine(self, inputs: Any, kernel: Any, bias: Any) -> Any:
-        outputs = self.linear(inputs, ops.cast(kernel, inputs.dtype))
-        if bias is None:
-            return outputs
-        # Fuses with the linear map, and has a faster gradient than a broadcast sum.
-        return tf.nn.bias_add(outputs, ops.cast(bias, inputs.dtype), "N...C" if self.channel_axis < 0 else "NC...")
-
-    def _flip(self, values: Any, key: Any, count: Any) -> Any:
-        """Multiply by a random sign for each example and channel. Positions share weights, so they share signs."""
-        shape = [tf.shape(values)[0], *[1] * (len(values.shape) - 1)]
-        shape[self.channel_axis] = values.shape[self.channel_axis]
-        return values * noise.signs(shape, key, count, values.dtype)
-
-    def _add_gaussian(self, name: str, shape: tuple[int, ...], stream: int) -> GaussianWeight:
-        mean = self.add_weight(
-            name=f"{name}_mean",
-            shape=shape,
-            initializer=getattr(self, f"{name}_initializer"),
-            constraint=getattr(self, f"{name}_constraint"),
-            autocast=False,
-        )
-        initial = keras.initializers.Constant(math.log(self.initial_scale))
-        log_scale = self.add_weight(name=f"{name}_log_scale", shape=shape, initializer=initial, autocast=False)
-        mean.regularizer = GaussianWeight(mean, log_scale, self.prior, self.kl_weight, self.noise_state, stream)
+        log_scale = like_mean("log_scale", keras.initializers.Constant(math.log(self.initial_scale)), True)
+        centre = like_mean("centre", lambda shape, dtype: tf.identity(mean.value), False) if self.centre_prior else None
+        mean.regularizer = GaussianWeight(mean, log_scale, centre, self.prior, self.kl_weight, self.noise_state, stream)
         return mean.regularizer
 
-    def _gaussian(self, weight: str) -> GaussianWeight:
-        if not self.built:
-            raise InputError(f"Layer {self.name!r} has no weights yet. Build it, or call it on a batch, first.")
-        return getattr(self, known_name("weight", weight, ("kernel", "bias") if self.use_bias else ("kernel",)))
-
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "activation": keras.activations.serialize(self.activation),
-            "use_bias": self.use_bias,
-            "kernel_initializer": keras.initializers.serialize(self.kernel_initializer),
-            "bias_initializer": keras.initializers.serialize(self.bias_initializer),
-            "kernel_constraint": keras.constraints.serialize(self.kernel_constraint),
-            "bias_constraint": keras.constraints.serialize(self.bias_constraint),
-            "prior": keras.saving.serialize_keras_object(self.prior),
-            "initial_scale": self.initial_scale,
-            "estimator": self.estimator,
-        }
+    def _next_noise(self) -> tuple[Any, Any] | None:
+        """The key and the count for this forward pass. None at the means."""
+        if not _sampling.get():
+            return None
+        key, count = tf.unstack(self.noise_state.value)
+        if not is_first_call_of_pass(self):
+            return key, count - 1
+        self.noise_state.assign(tf.stack([key, count + 1]))
+        return key, count

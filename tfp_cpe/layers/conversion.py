@@ -1,16 +1,21 @@
-"""From a plain Keras model to a variational one."""
+"""From a plain Keras model to a variational one, and back."""
 
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import keras
 
-from tfp_cpe.checks import InputError
-from tfp_cpe.core import copying
+from tfp_cpe.checks import InputError, known_name
+from tfp_cpe.core import copying, penalties
+from tfp_cpe.core.keras_internals import all_layers
 from tfp_cpe.core.priors import Prior, as_prior
+from tfp_cpe.layers.affine import VariationalAffine
 from tfp_cpe.layers.base import VariationalLayer
 from tfp_cpe.layers.convolution import VariationalConv1D, VariationalConv2D, VariationalConv3D
 from tfp_cpe.layers.dense import VariationalDense
+from tfp_cpe.layers.weight import gaussian_weights, is_variational
+from tfp_cpe.layers.wrapper import Variational, is_normalisation, uncertain_positions
 
 # By exact class: a subclass may compute anything.
 _TWINS = {
@@ -19,6 +24,7 @@ _TWINS = {
     keras.layers.Conv2D: VariationalConv2D,
     keras.layers.Conv3D: VariationalConv3D,
 }
+_OWN_ARGUMENTS = ("prior", "initial_scale", "centre_prior", "estimator")
 
 
 def to_variational(
@@ -27,72 +33,148 @@ def to_variational(
     prior: Prior | None = None,
     initial_scale: float = 0.01,
     estimator: str = "reparameterization",
+    centre_prior: bool = False,
+    only: str | Sequence[str] | None = None,
 ) -> keras.Model:
-    """Copy a Sequential or functional model, with variational layers in place of its Dense and Conv layers.
+    """Copy a model, with a mean-field Normal posterior over its weights. `model` itself is left as it is.
 
     The copy is not compiled, and its posterior means are the given weights. It has no weight regularizers,
-    since the prior takes their place. Frozen layers, and layers with no variational twin, keep point weights.
-    Warnings name them all. `model` itself is left as it is.
+    since the prior takes their place. Frozen layers and normalisation layers keep point weights. Warnings name them.
 
     Args:
-        prior, initial_scale, estimator: As for each of `tfp_cpe.layers`.
+        prior, initial_scale: As for each of `tfp_cpe.layers`.
+        estimator: For the Dense and Conv layers. All others draw their weights once for each batch.
+        centre_prior: Centre the prior on the given weights, and not on 0.
+        only: The names of the layers or nested models to convert, or "last" for the last layer with weights.
     """
-    converted = convert(model, prior=as_prior(prior), initial_scale=initial_scale, estimator=estimator)
-    if names := copying.regularized_layers(model):
-        warnings.warn(f"The prior replaces the weight regularizers of {', '.join(names)}.", stacklevel=2)
-    for notice in unconverted_notices(model):
+    model = copying.as_graph(model)
+    options: dict[str, Any] = {"initial_scale": initial_scale, "estimator": estimator, "centre_prior": centre_prior}
+    converted = convert(model, _chosen(model, only), prior=as_prior(prior), **options)
+    notices = point_weight_notices(converted)
+    if names := penalties.regularized_layers(model):
+        notices.insert(0, f"The prior replaces the weight regularizers of {', '.join(names)}.")
+    if centre_prior:
+        notices.append(DATA_USED_TWICE)
+    for notice in notices:
         warnings.warn(notice, stacklevel=2)
     return converted
 
 
-def convert(model: keras.Model, *, prior: Prior, **options: Any) -> keras.Model:
-    """`to_variational`, without its warnings. A layer that is variational already only gets the new prior."""
-    pairs = []
+DATA_USED_TWICE = (
+    "The prior is centred on the given weights. If they were trained on this data, it is used twice: the posterior "
+    "is too sure, and a verdict says nothing of a prior that was chosen beforehand."
+)
+
+
+def to_plain(model: keras.Model) -> keras.Model:
+    """A copy of a variational model in Keras's own layers, with the posterior means as its weights."""
+    gaussian_weights(model)
+    plain_classes = {twin: plain for plain, twin in _TWINS.items()}
 
     def copy_layer(layer: keras.Layer) -> keras.Layer:
-        config = copying.without_regularizers(layer.get_config())
-        if isinstance(layer, VariationalLayer):
-            copy = copying.rebuild(layer, {**config, "prior": prior})
-        elif _is_convertible(layer):
-            config = {key: value for key, value in config.items() if not key.startswith("lora_")}
-            copy = copying.rebuild(layer, {**config, "prior": prior, **options}, _TWINS[type(layer)])
-        else:
-            copy = copying.rebuild(layer, config)
-        pairs.append((layer, copy))
-        return copy
+        if type(layer) in plain_classes:
+            config = {key: value for key, value in layer.get_config().items() if key not in _OWN_ARGUMENTS}
+            return copying.rebuild(layer, config, plain_classes[type(layer)])
+        if isinstance(layer, Variational):
+            return copying.rebuild(layer.layer, layer.layer.get_config() | {"name": layer.name})
+        if is_variational(layer):
+            raise InputError(
+                f"{layer.name!r} makes its own variational layers, which can't be swapped for plain ones. Use "
+                "`MeanField(model, likelihood).outputs_at_means(x)`."
+            )
+        return copying.rebuild(layer, layer.get_config())
 
-    converted = copying.copy_model(model, copy_layer)
-    if not any(isinstance(copy, VariationalLayer) for _, copy in pairs):
-        raise InputError("The model has nothing to make variational. It needs a trainable Dense or Conv layer.")
-    for layer, copy in pairs:
-        if not layer.weights:
-            continue
-        if not copy.built:
-            copy.build_from_config(layer.get_build_config())
-        if type(copy) is type(layer):
-            copying.copy_weights(layer, copy)
-        else:
-            copy.kernel.mean.assign(layer.kernel)
-            if layer.use_bias:
-                copy.bias.mean.assign(layer.bias)
+    return copying.copy_model(copying.as_graph(model), copy_layer, _transfer)
+
+
+def convert(
+    model: keras.Model,
+    chosen: Sequence[keras.Layer],
+    *,
+    prior: Prior,
+    estimator: str = "reparameterization",
+    **own: Any,
+) -> keras.Model:
+    """`to_variational`, without its warnings. A layer that is variational already only gets the new prior."""
+
+    def copy_layer(layer: keras.Layer) -> keras.Layer:
+        config = penalties.without_regularizers(layer.get_config())
+        if isinstance(layer, VariationalLayer):
+            return copying.rebuild(layer, {**config, "prior": prior})
+        if layer not in chosen or not _is_convertible(layer):
+            return copying.rebuild(layer, config)
+        if type(layer) in _TWINS:
+            config = {key: value for key, value in config.items() if not key.startswith("lora_")}
+            options = {"prior": prior, "estimator": estimator, **own}
+            return copying.rebuild(layer, config | options, _TWINS[type(layer)])
+        positions = uncertain_positions(layer) if layer.built else None
+        return Variational(copying.rebuild(layer, config), positions=positions, name=layer.name, prior=prior, **own)
+
+    converted = copying.copy_model(model, copy_layer, _transfer)
+    if not any(isinstance(layer, VariationalLayer) for layer in all_layers(converted)):
+        raise InputError("The model has nothing to make variational. It needs a layer with trainable weights.")
+    penalties.drop_regularizers(converted)
+    for gaussian in gaussian_weights(converted) if is_variational(converted) else ():
+        gaussian.prior = prior  # Also where a layer of the user's made the variational ones.
     return converted
 
 
-def unconverted_notices(model: keras.Model) -> list[str]:
-    """A notice that names the layers with weights that `convert` leaves as they are, if there are any."""
+def point_weight_notices(converted: keras.Model) -> list[str]:
+    """A notice that names every layer with weights that have no posterior, if there are any."""
+    gaussians = gaussian_weights(converted) if is_variational(converted) else []
+    uncertain = {id(gaussian.mean) for gaussian in gaussians}
+
+    def has_point_weights(layer: keras.Layer) -> bool:
+        if not layer.built:
+            return is_normalisation(layer)
+        inner = {id(weight) for part in all_layers(layer)[1:] for weight in part.weights}
+        return any(id(weight) not in inner | uncertain for weight in layer.weights)
+
     names = [
         f"{layer.name} ({type(layer).__name__}{'' if layer.trainable else ', frozen'})"
-        for layer in copying.leaf_layers(model)
-        if (layer.weights or (not layer.built and _may_get_weights(layer)))
-        and not (_is_convertible(layer) or isinstance(layer, VariationalLayer))
+        for leaf in copying.leaf_layers(converted)
+        for layer in all_layers(leaf)
+        if not isinstance(layer, VariationalLayer) and has_point_weights(layer)
     ]
     notice = f"These layers keep point weights, with no prior and the same in every draw: {', '.join(names)}."
     return [notice] if names else []
 
 
+def _chosen(model: keras.Model, only: Any) -> list[keras.Layer]:
+    layers = copying.leaf_layers(model)
+    if only is None:
+        return layers
+    if only == "last":
+        steps = [step for step in copying.operations(model) if isinstance(step, keras.Layer)]
+        return [step for step in steps if _is_convertible(step)][-1:]
+    groups = {layer.name: copying.leaf_layers(layer) for layer in all_layers(model)[1:] if copying.is_graph(layer)}
+    groups |= {layer.name: [layer] for layer in layers if _is_convertible(layer)}
+    names = [only] if isinstance(only, str) else only
+    return [layer for name in names for layer in groups[known_name("layer", getattr(name, "name", name), groups)]]
+
+
 def _is_convertible(layer: keras.Layer) -> bool:
-    return type(layer) in _TWINS and layer.trainable and not getattr(layer, "quantization_mode", None)
+    if not layer.trainable or getattr(layer, "quantization_mode", None) or is_variational(layer):
+        return False
+    if layer.built:
+        return bool(uncertain_positions(layer))
+    return not is_normalisation(layer) and ("_initializer" in str(layer.get_config()) or len(all_layers(layer)) > 1)
 
 
-def _may_get_weights(layer: keras.Layer) -> bool:
-    return "_initializer" in str(layer.get_config())
+def _transfer(source: keras.Layer, copy: keras.Layer) -> None:
+    """Give a copy the source's weights, whether either is plain or variational."""
+    if type(copy) is type(source):
+        copying.copy_weights(source, copy)
+        return
+    if isinstance(source, VariationalAffine):
+        copy.set_weights([gaussian.mean for gaussian in gaussian_weights(source)])
+    elif isinstance(source, Variational):
+        copying.copy_weights(source.layer, copy)
+    elif isinstance(copy, Variational):
+        copying.copy_weights(source, copy.layer)
+    else:
+        for gaussian, weight in zip(gaussian_weights(copy), (source.kernel, source.bias), strict=False):
+            gaussian.mean.assign(weight)
+    if isinstance(copy, VariationalLayer) and copy.centre_prior:
+        for gaussian in gaussian_weights(copy):
+            gaussian.centre.assign(gaussian.mean)  # type: ignore[union-attr]

@@ -7,17 +7,17 @@ import keras
 from keras import ops
 
 from tfp_cpe.checks import InputError
-from tfp_cpe.layers.base import VariationalLayer
+from tfp_cpe.layers.affine import VariationalAffine
 
 _GEOMETRY = ("filters", "kernel_size", "strides", "padding", "data_format", "dilation_rate", "groups")
 
 
-class VariationalConv(VariationalLayer):
+class VariationalConv(VariationalAffine):
     """A convolution with a mean-field Normal posterior over kernel and bias.
 
-    It takes the arguments of its Keras twin, and `prior`, `initial_scale` and `estimator`, which
-    `VariationalLayer` describes. Local reparameterization gives each position noise of its own, although
-    positions share weights, so here it only approximates the ELBO. The other two estimators are unbiased.
+    It takes the arguments of its Keras twin, and `prior`, `initial_scale`, `centre_prior` and `estimator`,
+    which `docs/layers.md` describes. Local reparameterization gives each position noise of its own,
+    although positions share weights, so here it only approximates the ELBO. The other two estimators are unbiased.
     """
 
     twin: ClassVar[type]

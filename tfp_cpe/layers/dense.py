@@ -6,15 +6,15 @@ import keras
 from keras import ops
 
 from tfp_cpe.checks import whole_number
-from tfp_cpe.layers.base import VariationalLayer
+from tfp_cpe.layers.affine import VariationalAffine
 
 
 @keras.saving.register_keras_serializable("tfp_cpe")
-class VariationalDense(VariationalLayer):
+class VariationalDense(VariationalAffine):
     """A dense layer with a mean-field Normal posterior over kernel and bias.
 
-    It takes the arguments of `keras.layers.Dense`, and `prior`, `initial_scale` and `estimator`, which
-    `VariationalLayer` describes.
+    It takes the arguments of `keras.layers.Dense`, and `prior`, `initial_scale`, `centre_prior` and `estimator`,
+    which `docs/layers.md` describes.
 
     >>> layer = VariationalDense(3, activation="relu", estimator="flipout")
     >>> layer.build((None, 2))

@@ -13,7 +13,7 @@ from tfp_cpe.checks import InputError
 from tfp_cpe.core import noise
 from tfp_cpe.core.keras_internals import is_inferring_shapes
 from tfp_cpe.core.priors import Prior
-from tfp_cpe.core.probability import distributions
+from tfp_cpe.core.probability import bijectors, distributions
 
 
 @dataclass(eq=False)
@@ -24,6 +24,7 @@ class GaussianWeight:
     often the layer is called, and stays in float32 under mixed precision.
 
     Attributes:
+        centre: That of the prior, unless it is 0.
         kl_weight: The layer's variable for 1/(λN). It is 0 until `TemperedELBO` sets it.
         noise_state: The layer's variable for its noise: a key, and the number of calls so far.
         stream: Added to that key for the noise of a sampled KL.
@@ -31,6 +32,7 @@ class GaussianWeight:
 
     mean: keras.Variable
     log_scale: keras.Variable
+    centre: keras.Variable | None
     prior: Prior
     kl_weight: keras.Variable
     noise_state: keras.Variable
@@ -49,7 +51,8 @@ class GaussianWeight:
         return tfd.Independent(tfd.Normal(tf.identity(self.mean.value), self.scale), self.mean.ndim)
 
     def prior_distribution(self) -> Any:
-        return distributions().Sample(self.prior.distribution(self.mean.dtype), self.mean.shape)
+        around_zero = distributions().Sample(self.prior.distribution(self.mean.dtype), self.mean.shape)
+        return around_zero if self.centre is None else bijectors().Shift(tf.identity(self.centre.value))(around_zero)
 
     def kl(self) -> Any:
         """The KL for reports. Where it must be sampled, many stratified draws make its error negligible."""
@@ -72,7 +75,8 @@ class GaussianWeight:
 
     def _kl(self, draw_noise: Any) -> Any:
         mean, log_scale = ops.convert_to_tensor(self.mean), ops.convert_to_tensor(self.log_scale)
-        return ops.cast(self.prior.kl_from_gaussian(mean, log_scale, draw_noise), keras.config.floatx())
+        offset = mean if self.centre is None else mean - self.centre
+        return ops.cast(self.prior.kl_from_gaussian(offset, log_scale, draw_noise), keras.config.floatx())
 
     def _require_kl_weight(self) -> None:
         if is_inferring_shapes():
@@ -84,6 +88,10 @@ class GaussianWeight:
                 "A variational layer weights its KL by 1/(λN), but has not been told N. Pass "
                 "`callbacks=[tfp_cpe.TemperedELBO(num_data=len(x))]` to `fit`, or to `evaluate`."
             )
+
+
+def is_variational(layer: keras.Layer) -> bool:
+    return any(isinstance(variable.regularizer, GaussianWeight) for variable in layer.weights)
 
 
 def gaussian_weights(model: keras.Layer) -> list[GaussianWeight]:

@@ -13,6 +13,7 @@ from tfp_cpe.core.archive import Archive, model_from_bytes
 from tfp_cpe.core.method import Method
 from tfp_cpe.core.point import Point
 from tfp_cpe.core.posterior import Posterior
+from tfp_cpe.core.preprocessing import Preprocessing
 from tfp_cpe.core.samples import Samples
 from tfp_cpe.methods.exact.method import Exact, LinearGaussian
 from tfp_cpe.methods.hmc import HMC
@@ -65,4 +66,6 @@ def load_posterior(path: str | PathLike[str], *, custom_objects: dict[str, Any] 
     with random_state_kept():
         model = model_from_bytes(archive.model, custom_objects)
     likelihood = keras.saving.deserialize_keras_object(archive.likelihood, custom_objects)
-    return posterior_class._restore(model, likelihood, archive.arrays)
+    posterior = posterior_class._restore(model, likelihood, archive.arrays)
+    posterior._preprocessing = Preprocessing.from_json(archive.preprocessing)
+    return posterior

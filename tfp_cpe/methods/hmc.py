@@ -58,6 +58,7 @@ def hmc(
         thinning: The transitions from one draw to the next.
     """
     target = Target.checked(model, train, prior, likelihood, lam)
+    target.require_whole_data("hmc")
     _check_model(model)
     lengths = whole_number("num_draws", num_draws), whole_number("burn_in", burn_in), whole_number("thinning", thinning)
     fit = _sample(model, target, *lengths, whole_number("seed", seed, minimum=0), report=lambda share: None)
@@ -71,7 +72,7 @@ class HMC(Method):
     """`hmc` as a method of `sweep`. An epoch is one transition."""
 
     def check(self, model: keras.Model, target: Target, training: Training) -> list[str]:
-        target.refuse_augmentation("hmc")
+        target.require_whole_data("hmc")
         if training.batch_size or training.optimizer or training.learning_rate:
             raise InputError(
                 "The method 'hmc' uses all the data in each step, and adapts its step size. Leave out `batch_size`, "

@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from tfp_cpe.metrics.classes import as_labels, as_probabilities, bin_of, is_correct, sums_by_bin
 from tfp_cpe.metrics.curve import Curve
-from tfp_cpe.metrics.estimate import Estimate, Statistic
+from tfp_cpe.metrics.estimate import Array, Estimate, Statistic
 
 
 def accuracy(probabilities: ArrayLike, labels: ArrayLike) -> Estimate:
@@ -56,8 +56,13 @@ def accuracy_statistic(probabilities: ArrayLike, labels: ArrayLike) -> Statistic
 
 def ece_statistic(probabilities: ArrayLike, labels: ArrayLike, num_bins: int = 15, binning: str = "width") -> Statistic:
     p = as_probabilities(probabilities)
-    bins, gap = bin_of(p.max(axis=1), num_bins, binning), is_correct(p, labels) - p.max(axis=1)
-    return Statistic(gap * np.sign(np.bincount(bins, gap))[bins])
+    return Statistic(calibration_gaps(p.max(axis=1), is_correct(p, labels), num_bins, binning))
+
+
+def calibration_gaps(confidence: Array, correct: Array, num_bins: int = 15, binning: str = "width") -> Array:
+    """Each answer's term of the ECE."""
+    bins, gap = bin_of(confidence, num_bins, binning), correct - confidence
+    return gap * np.sign(np.bincount(bins, gap))[bins]
 
 
 def brier_statistic(probabilities: ArrayLike, labels: ArrayLike) -> Statistic:

@@ -37,6 +37,17 @@ def coverage_curve(predictions: ArrayLike, targets: ArrayLike, noise_scale: floa
     return Curve.of_means("coverage_curve", levels, [(needed <= level).mean(axis=1) for level in levels])
 
 
+def mixture_quantile(means: Array, scale: ArrayLike, share: float) -> Array:
+    """The value below which that share of an equal mixture of Gaussians lies. `means` is [draws, ...]."""
+    own = means + np.asarray(scale) * special.ndtri(share)
+    low, high = own.min(axis=0), own.max(axis=0)  # The components' own quantiles bracket it.
+    for _ in range(40):
+        middle = (low + high) / 2
+        is_below = special.ndtr((middle - means) / scale).mean(axis=0) < share
+        low, high = np.where(is_below, middle, low), np.where(is_below, high, middle)
+    return (low + high) / 2
+
+
 def _levels_needed(predictions: ArrayLike, targets: ArrayLike, noise_scale: float) -> Array:
     """For each target, the level of the narrowest central interval that holds it."""
     below = special.ndtr(_residuals(predictions, targets) / positive_number("noise_scale", noise_scale)).mean(axis=0)

@@ -12,7 +12,6 @@ from tfp_cpe.metrics.curve import Curve
 from tfp_cpe.report import measures
 from tfp_cpe.report.terminal import Terminal, empty_table
 from tfp_cpe.report.titles import panel_titles
-from tfp_cpe.runs.folder import RunFolder
 
 _HEADINGS = {
     "accuracy": "accuracy",
@@ -61,12 +60,6 @@ def print_comparison(summary: dict[str, Any], terminal: Terminal) -> None:
     terminal.say(f"{spread} Seconds are for the fit, and count a shared run in full for each method.", style="dim")
     for warning in summary["warnings"]:
         terminal.say(warning, style="yellow")
-
-
-def save_figures(run: RunFolder) -> None:
-    summary = run.read_summary("comparison")
-    for name, draw in FIGURES.items():
-        draw(summary, Figure()).savefig(run.path / f"{name}.png", dpi=160)
 
 
 def draw_scores(summary: dict[str, Any], figure: Figure) -> Figure:

@@ -12,7 +12,6 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from tfp_cpe.report.titles import panel_titles, verdict_heading
-from tfp_cpe.runs.folder import RunFolder
 
 # Okabe and Ito's colours, with a marker and a dash pattern each for print in grey.
 CURVE_STYLES: dict[str, dict[str, Any]] = {
@@ -20,18 +19,17 @@ CURVE_STYLES: dict[str, dict[str, Any]] = {
     "gibbs_test": {"label": r"$G$: Gibbs, test", "color": "#009E73", "marker": "^", "ls": "-."},
     "bayes_test": {"label": r"$B$: Bayes, test", "color": "#D55E00", "marker": "o", "ls": "-"},
 }
+_VALIDATION: dict[str, Any] = {"label": r"$B$: Bayes, validation", "color": "#CC79A7", "marker": "D", "ls": "-"}
 _BEST: dict[str, Any] = {"marker": "*", "markersize": 12, "color": "black", "mfc": "#F0E442", "mew": 0.7, "ls": ""}
 _UNCONVERGED: dict[str, Any] = {"marker": "x", "markersize": 8, "color": "black", "ls": ""}
 _MAX_COLUMNS = 5
 
 
-def save_curves(run: RunFolder) -> None:
-    draw_curves(run.read_summary("sweep"), Figure()).savefig(run.curves, dpi=200)
-
-
 def draw_curves(summary: dict[str, Any], figure: Figure) -> Figure:
     """Fill `figure` with a column for each panel of a run's summary."""
     panels = summary["panels"]
+    if summary.get("kind") == "tuning":
+        return _draw_search(summary, figure)
     bands = math.ceil(len(panels) / _MAX_COLUMNS)
     columns = math.ceil(len(panels) / bands)
     figure.set_size_inches(2.0 + 3.2 * columns, 0.6 + 5.2 * bands)
@@ -52,11 +50,36 @@ def draw_curves(summary: dict[str, Any], figure: Figure) -> Figure:
     handles: list[Any] = [Line2D([], [], markersize=4, **style) for style in CURVE_STYLES.values()]
     if any(panel["best_lam"] is not None for panel in panels):
         handles.append(Line2D([], [], label=r"best $\lambda$ on validation data", **_BEST))
-    if not all(point["converged"] for panel in panels for point in panel["curves"]):
+    if any(point["converged"] is False for panel in panels for point in panel["curves"]):
         handles.append(Line2D([], [], label="not converged", **_UNCONVERGED))
     handles.append(Patch(color="0.5", alpha=0.3, linewidth=0, label=panels[0].get("band", "95% interval")))
     legend_columns = 2 if columns == 1 else 3 if columns == 2 else len(handles)
     figure.legend(handles=handles, loc="outside lower center", ncols=legend_columns, frameon=False, fontsize=9)
+    return figure
+
+
+def _draw_search(summary: dict[str, Any], figure: Figure) -> Figure:
+    (panel,), (title,) = summary["panels"], panel_titles(summary["panels"])
+    figure.set_size_inches(5.2, 4.2)
+    figure.set_layout_engine("constrained")
+    axes, points = figure.add_subplot(), panel["curves"]
+    lams = np.array([point["lam"] for point in points])
+    _draw_curve(axes, lams, [point["bayes_validation"] for point in points], _VALIDATION)
+    if any(point.get("bayes_test") for point in points):
+        _draw_curve(axes, lams, [point["bayes_test"] for point in points], CURVE_STYLES["bayes_test"] | {"ls": ":"})
+    for point in (point for point in points if point["bayes_validation"]):
+        if point["lam"] == panel["best_lam"]:
+            axes.plot(point["lam"], point["bayes_validation"]["value"], label=r"best $\lambda$", **_BEST)
+        if not point["converged"]:
+            axes.plot(point["lam"], point["bayes_validation"]["value"], label="not converged", **_UNCONVERGED)
+    if panel["interval"]:
+        axes.axvspan(*panel["interval"], color="0.92", zorder=0, label=r"its 95% interval")
+    tidy_lambda_axis(axes, np.union1d(lams, panel["interval"] or []))
+    axes.set_ylabel("loss (nats per example)")
+    heading = f"{textwrap.fill(title, 50)}\n{summary['settings']['method']}: {verdict_heading(panel)}"
+    axes.set_title(heading, fontsize=10, parse_math=False)
+    by_label = {label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
+    figure.legend(by_label.values(), by_label, loc="outside lower center", ncols=2, frameon=False, fontsize=9)
     return figure
 
 
@@ -69,7 +92,7 @@ def _draw_panel(panel: dict[str, Any], losses: Axes, slopes: Axes) -> None:
     for point in points:
         if point["bayes_test"] is not None and point["lam"] == panel["best_lam"]:
             losses.plot(point["lam"], point["bayes_test"]["value"], **_BEST)
-        if point["bayes_test"] is not None and not point["converged"]:
+        if point["bayes_test"] is not None and point["converged"] is False:
             losses.plot(point["lam"], point["bayes_test"]["value"], **_UNCONVERGED)
 
     if len(lams) < 3:

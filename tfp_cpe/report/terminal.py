@@ -6,30 +6,11 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from tfp_cpe.report import tables
 from tfp_cpe.report.titles import panel_titles, verdict_heading
 
 _IN_ASCII = str.maketrans(
-    {"λ": "lambda", "Ĝ": "G_train", "σ": "sigma", "γ": "gamma", "Δ": "d", "±": "+/-", "−": "-", "√": "sqrt"}
-)
-
-# The heading of each column, its key in the summary, and whether to show its error.
-_COLUMNS = (
-    ("Ĝ", "gibbs_train", False),
-    ("G", "gibbs_test", False),
-    ("B", "bayes_test", True),
-    ("dB/dλ", "d_bayes_test", True),
-    ("accuracy", "accuracy", False),
-    ("F", "free_energy", False),
-)
-# The same for a chain's diagnostics, with a format in place of the error.
-_CHAIN_COLUMNS = (
-    ("λ", ["lam"], ".4g"),
-    ("seed", ["seed"], "d"),
-    ("step size", ["learning_rate"], ".2g"),
-    ("ESS", ["ess", "ess_predictions"], ".0f"),
-    ("R-hat", ["rhat", "rhat_predictions", "rhat_weights"], ".2f"),
-    ("kinetic T", ["kinetic_temperature"], ".2f"),
-    ("config. T", ["configurational_temperature"], ".2f"),
+    {"λ": "lambda", "Ĝ": "G_train", "σ": "sigma", "γ": "gamma", "Δ": "d", "±": "+/-", "−": "-", "√": "sqrt", "→": "->"}
 )
 
 
@@ -52,52 +33,46 @@ class Terminal(Console):
 
 
 def print_results(summary: dict[str, Any], terminal: Terminal) -> None:
-    """For each panel: a table, the warnings, the best λ, and the verdict."""
+    """For each panel: its tables, its warnings, and what it found. With one panel the verdict is the last line."""
+    is_tuning = summary["kind"] == "tuning"
     for panel, title in zip(summary["panels"], panel_titles(summary["panels"]), strict=True):
         terminal.say()
         terminal.say(f"{title}, by {summary['settings']['method']}", style="bold")
-        terminal.print(_table(panel["curves"], terminal))
-        terminal.say("Gibbs loss on training (Ĝ) and test data (G), and Bayes loss (B), in nats.", style="dim")
-        if panel["chains"]:
-            terminal.say()
-            terminal.print(_chain_table(panel["chains"], terminal))
-            terminal.say(
-                "ESS and R-hat: of the training loss / the predictions / the weights. T should be 1.", style="dim"
-            )
-        if ratios := panel["stationarity"]:
-            listed = ", ".join("n/a" if pair["ratio"] is None else f"{pair['ratio']:.2f}" for pair in ratios)
-            terminal.say(f"Stationarity ratios between successive λ, 1 at the optimum: {listed}.", style="dim")
+        _print_table(tables.loss_rows(panel, with_validation=is_tuning), tables.LOSS_KEY, terminal)
+        if line := tables.stationarity_line(panel):
+            terminal.say(line, style="dim")
         if any(other["augment"] != "none" for other in summary["panels"]):
-            listed = ", ".join(_scientific(point["loss_covariance"]) for point in panel["curves"])
+            listed = ", ".join(_scientific(point.get("loss_covariance")) for point in panel["curves"])
             terminal.say(f"Covariance of the draws' training and test losses at each λ: {listed}.", style="dim")
         terminal.say()
+        if panel["chains"]:
+            _print_table(tables.chain_rows(panel["chains"]), tables.CHAIN_KEY + "\n", terminal)
+        if panel["by_class"]:
+            rows, key = tables.class_rows(panel, summary["classes"])
+            _print_table(rows, key + "\n", terminal)
         for warning in panel["warnings"]:
             terminal.say(warning, style=None if warning.startswith("Note") else "yellow")
+        if is_tuning:
+            terminal.say(panel["explanation"], style="bold")
+            continue
+        for step in summary["next"]:
+            terminal.say(f"{step['purpose']}:")
+            terminal.print(terminal.fit(f"  {step['command']}"), style="cyan", soft_wrap=True)
         if panel["best_lam"] is not None:
             terminal.say(f"The best λ on validation data is {panel['best_lam']:g}.")
+        if panel["diagnosis"]:
+            terminal.say(panel["diagnosis"])
         terminal.say(f"Verdict: {verdict_heading(panel)}. {panel['explanation']}", style="bold")
+    for index, contrast in enumerate(summary.get("contrasts", ())):
+        terminal.say(("" if index else "\n") + contrast["text"])
 
 
-def _table(points: list[dict[str, Any]], terminal: Terminal) -> Table:
-    columns = [column for column in _COLUMNS if any(point.get(column[1]) for point in points)]
-    table = empty_table(["λ", *(heading for heading, _, _ in columns), "converged"], terminal)
-    for point in points:
-        cells = (terminal.fit(_cell(point.get(key), with_error)) for _, key, with_error in columns)
-        table.add_row(f"{point['lam']:.4g}", *cells, "yes" if point["converged"] else "no")
-    return table
-
-
-def _chain_table(chains: list[dict[str, Any]], terminal: Terminal) -> Table:
-    columns = [column for column in _CHAIN_COLUMNS if any(chain.get(column[1][0]) is not None for chain in chains)]
-    table = empty_table([heading for heading, _, _ in columns], terminal)
-    for chain in chains:
-        table.add_row(
-            *(
-                " / ".join(format(chain[key], spec) for key in keys if chain.get(key) is not None)
-                for _, keys, spec in columns
-            )
-        )
-    return table
+def _print_table(rows: tables.Rows, key: str, terminal: Terminal) -> None:
+    table = empty_table(rows[0], terminal)
+    for row in rows[1:]:
+        table.add_row(*map(terminal.fit, row))
+    terminal.print(table)
+    terminal.say(key, style="dim")
 
 
 def empty_table(headings: list[str], terminal: Terminal) -> Table:
@@ -109,12 +84,3 @@ def empty_table(headings: list[str], terminal: Terminal) -> Table:
 
 def _scientific(estimate: dict[str, Any] | None) -> str:
     return "n/a" if estimate is None else f"{estimate['value']:.1e} ± {estimate['stderr'] or 0:.0e}"
-
-
-def _cell(estimate: dict[str, Any] | None, with_error: bool) -> str:
-    if estimate is None:
-        return ""
-    if with_error and estimate["stderr"]:
-        decimals = 3 if estimate["stderr"] >= 0.01 else 4
-        return f"{estimate['value']:.{decimals}f} ± {estimate['stderr']:.{decimals}f}"
-    return f"{estimate['value']:.3f}"

@@ -7,6 +7,8 @@ _DECAY_VERDICTS = {"cold": "weaker weight decay helps", "warm": "stronger weight
 
 def verdict_heading(panel: dict[str, Any]) -> str:
     """The verdict in a few words. Where λ acts through weight decay alone, nothing is called cold or warm."""
+    if "optimum" in panel:
+        return "no best λ" if panel["best_lam"] is None else f"best λ = {panel['best_lam']:g}"
     return panel["verdict"] if panel["is_bayesian"] else _DECAY_VERDICTS.get(panel["verdict"], panel["verdict"])
 
 
@@ -17,6 +19,8 @@ def panel_titles(panels: list[dict[str, Any]]) -> list[str]:
         return len({panel[key] for panel in panels}) > 1
 
     def title(panel: dict[str, Any]) -> str:
+        if panel["prior"] is None:
+            return str(panel["model"])
         is_family_plain = panel["prior"].startswith("Normal(")
         parts = [panel["model"], f"σ = {panel['prior_scale']:.3g}" if is_family_plain else panel["prior"]]
         if panel["gamma"] is not None and (panel["gamma"] != 1 or varies("gamma")):

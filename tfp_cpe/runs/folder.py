@@ -18,7 +18,7 @@ FORMAT_VERSION = 1
 # A spreadsheet would run a cell that starts so as a formula, unless an apostrophe comes first.
 _NEEDS_APOSTROPHE = re.compile(r"^(?=[=+\-@\t\r'])")
 _TEXT_COLUMNS = ("model", "method")
-_OPENERS = {"sweep": "Study", "comparison": "Comparison"}
+_OPENERS = {"sweep": "Study", "comparison": "Comparison", "tuning": "Tuning"}
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,10 @@ class RunFolder:
     @property
     def curves(self) -> Path:
         return self.path / "curves.png"
+
+    @property
+    def report(self) -> Path:
+        return self.path / "report.html"
 
     @staticmethod
     def posterior_name(panel: int, lam: float, seed: int) -> str:
@@ -45,28 +49,28 @@ class RunFolder:
 
     def write(self, kind: str, table: pd.DataFrame, summary: dict[str, Any]) -> None:
         """Write the summary last, since it marks the run as finished."""
-        escaped = {name: table[name].map(lambda text: _NEEDS_APOSTROPHE.sub("'", text)) for name in _TEXT_COLUMNS}
+        escaped = {name: table[name].map(as_cell) for name in _TEXT_COLUMNS}
         table.assign(**escaped).to_csv(self.path / "results.csv", index=False, encoding="utf-8")
         content = _with_nulls({"format_version": FORMAT_VERSION, "kind": kind, **summary})
         partial = self.path / "summary.json.partial"
         partial.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
         partial.replace(self.path / "summary.json")
 
-    def read_summary(self, kind: str) -> dict[str, Any]:
+    def read_summary(self, kind: str | None = None) -> dict[str, Any]:
         try:
             summary = json.loads((self.path / "summary.json").read_text(encoding="utf-8-sig"))
             is_newer = summary["format_version"] > FORMAT_VERSION
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise InputError(
                 f"{str(self.path)!r} is not a finished run: its summary.json can't be read ({error}). "
-                "Pass the folder that a sweep or a comparison wrote."
+                "Pass the folder that `sweep`, `tune` or `compare` wrote."
             ) from None
         if is_newer:
             raise InputError(
                 f"{str(self.path)!r} has format version {summary['format_version']}, and this tfp_cpe reads up "
                 f"to {FORMAT_VERSION}. Upgrade tfp_cpe."
             )
-        if (found := summary.get("kind", kind)) != kind:
+        if kind and (found := summary.get("kind", kind)) != kind:
             raise InputError(f"{str(self.path)!r} holds a {found}. Open it with `tfp_cpe.{_OPENERS.get(found)}`.")
         return summary
 
@@ -78,6 +82,11 @@ class RunFolder:
             na_values=[""],
         )
         return table.assign(**{name: table[name].str.removeprefix("'") for name in _TEXT_COLUMNS})
+
+
+def as_cell(value: Any) -> Any:
+    """A value for a CSV file, in which a user's text stays text."""
+    return _NEEDS_APOSTROPHE.sub("'", value) if isinstance(value, str) else value
 
 
 def matching_rows(rows: Any, column: str, value: Any) -> Any:

@@ -1,5 +1,6 @@
 """The sweep's own copy of the user's model, on which the prior is the only penalty."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -8,18 +9,32 @@ import keras
 import numpy as np
 
 from tfp_cpe._lazy import random_state_kept
-from tfp_cpe.checks import InputError
-from tfp_cpe.core import copying
+from tfp_cpe.checks import InputError, boolean
+from tfp_cpe.core import copying, penalties
 from tfp_cpe.core.archive import model_from_bytes, model_to_bytes
-from tfp_cpe.core.examples import Examples, outputs_of_first
-from tfp_cpe.core.keras_internals import all_layers
+from tfp_cpe.core.examples import Examples
+from tfp_cpe.core.keras_internals import all_layers, is_squashed
+from tfp_cpe.core.priors import centre_prior_on_weights
+from tfp_cpe.core.probing import outputs_of_first
 from tfp_cpe.layers.base import VariationalLayer
-from tfp_cpe.layers.weight import GaussianWeight
+from tfp_cpe.layers.logits import Logits
 
-_DROPOUTS = (keras.layers.Dropout, keras.layers.GaussianDropout, keras.layers.AlphaDropout)
-_DROPOUT_ARGUMENTS = ("dropout", "recurrent_dropout")
 _RESHAPES = (keras.layers.Flatten, keras.layers.Identity, keras.layers.Permute, keras.layers.Reshape)
 _SQUASHES = ("softmax", "log_softmax", "sigmoid", "log_sigmoid")
+
+
+@dataclass(frozen=True)
+class Start:
+    """What each fit takes over from the given model. See `sweep`."""
+
+    warm_start: bool = False
+    centre_prior: bool = False
+    freeze_batchnorm: bool = False
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if boolean(name, value) and not self.warm_start:
+                raise InputError(f"`{name}` refers to the model's trained weights. Set `warm_start` too.")
 
 
 @dataclass(frozen=True)
@@ -28,17 +43,22 @@ class Blueprint:
 
     Attributes:
         saved: The bytes of a `.keras` file.
+        trainable: For each layer that holds others, whether each of those is. The file forgets that.
     """
 
     saved: bytes
     custom_objects: dict[str, Any]
+    trainable: dict[tuple[str, int], list[bool]]
+    start: Start
+    keeps_dropout: bool
 
     @classmethod
-    def of(cls, model: keras.Model) -> "Blueprint":
-        blueprint = cls(model_to_bytes(model), copying.custom_objects(model))
+    def of(cls, model: keras.Model, start: Start, keeps_dropout: bool) -> "Blueprint":
+        trainable = {key: [part.trainable for part in parts] for key, parts in _composites(model).items()}
         try:
+            blueprint = cls(model_to_bytes(model), copying.custom_objects(model), trainable, start, keeps_dropout)
             blueprint.build()
-        except (TypeError, ValueError) as error:
+        except (NotImplementedError, TypeError, ValueError) as error:
             raise InputError(
                 f"Keras can't save and reload the model {model.name!r}, which a sweep needs. Give each custom "
                 f"layer a `get_config`, and register it with Keras. The error was: {str(error)[:300]}"
@@ -46,8 +66,17 @@ class Blueprint:
         return blueprint
 
     def build(self) -> keras.Model:
-        """A new model, with fresh weights in all that is trainable. Python's random state seeds them."""
-        return _copy(model_from_bytes(self.saved, self.custom_objects, safe_mode=False), _same_layer)
+        """A new model. Unless the start is warm, all that is trainable is fresh, seeded by Python's random state."""
+        model = model_from_bytes(self.saved, self.custom_objects, safe_mode=False)
+        for key, parts in _composites(model).items():
+            for part, is_trainable in zip(parts, self.trainable.get(key, ()), strict=False):
+                if part.trainable != is_trainable:
+                    part.trainable = is_trainable
+        if not self.start.warm_start:
+            model = _copy(model, _same_layer, only_fixed=True)
+        if self.start.centre_prior:
+            centre_prior_on_weights(model)
+        return _without_penalties(model, self.keeps_dropout)
 
     @random_state_kept()
     def specimen(self) -> keras.Model:
@@ -56,51 +85,66 @@ class Blueprint:
 
 
 def built_copy(model: keras.Model, train: Examples) -> tuple[keras.Model, tuple[int, ...]]:
-    """A copy of the model that is built for the data, and the shape of its outputs for one example."""
-    copy = _copy(model, _same_layer)
+    """A Sequential or functional copy that is built for the data, and the shape of its outputs for one example."""
+    if isinstance(model, keras.Model) and model.built:
+        outputs_of_first("train", model, train)
+    copy = _copy(copying.as_graph(model, train.at_hand.x), _same_layer)
     if not copy.built:
-        copy.build((None, *keras.tree.flatten(train.x)[0].shape[1:]))
+        copy.build((None, *keras.tree.flatten(train.at_hand.x)[0].shape[1:]))
     return copy, tuple(outputs_of_first("train", copy, train).shape[1:])
 
 
 def prepare(
-    model: keras.Model, train: Examples, *, logits: bool, keep_dropout: bool = False
+    model: keras.Model,
+    train: Examples,
+    *,
+    logits: bool,
+    keep_dropout: bool = False,
+    freeze_batchnorm: bool = False,
+    units: tuple[float, float] | None = None,
 ) -> tuple[keras.Model, list[str]]:
     """Copy a built model without weight regularizers and Dropout, and say what was changed.
 
     Args:
         logits: Also remove a final softmax or sigmoid.
+        units: The mean and sd of a regression's targets. A linear last layer then predicts them standardised, and
+            a fixed layer after it restores their units.
     """
     squash = final_squash(model) if logits else None
-    changes: dict[str, list[str]] = {}
+    removed = "The likelihood takes logits, so the final softmax or sigmoid is removed from"
+    changes = {
+        "The prior replaces the weight regularizers of": penalties.regularized_layers(model),
+        "Dropout is turned off in": [] if keep_dropout else penalties.dropout_layers(model),
+    }
 
     def note(change: str, layer: keras.Layer) -> None:
         changes.setdefault(change, []).append(layer.name)
 
     def copy_layer(layer: keras.Layer) -> keras.Layer:
-        config = layer.get_config()
-        if (edited := copying.without_regularizers(config)) != config:
-            note("The prior replaces the weight regularizers of", layer)
-        if (config := edited if keep_dropout else _without_dropout(layer, edited)) != edited:
-            note("Dropout is turned off in", layer)
+        config = penalties.without_regularizers(layer.get_config())
         if isinstance(layer, VariationalLayer):
             note("The sweep's prior replaces the one given to", layer)
-        if (
-            isinstance(layer, keras.layers.GaussianNoise)
-            or config.get("kernel_constraint")
-            or config.get("bias_constraint")
-        ):
+        is_constrained = config.get("kernel_constraint") or config.get("bias_constraint")
+        if isinstance(layer, keras.layers.GaussianNoise) or is_constrained:
             note("Beside the prior, noise or a constraint still shapes the posterior in", layer)
         if layer is squash:
-            note("The likelihood takes logits, so the final softmax or sigmoid is removed from", layer)
+            note(removed, layer)
             if isinstance(layer, keras.layers.Softmax):
                 return keras.layers.Identity(name=layer.name, dtype=layer.dtype_policy)
             config["activation"] = "linear"
         return copying.rebuild(layer, config)
 
-    copy = _copy(model, copy_layer)
+    copy = _without_penalties(_copy(model, copy_layer), keep_dropout)
+    for layer in all_layers(copy) if freeze_batchnorm else ():
+        if isinstance(layer, keras.layers.BatchNormalization):
+            layer.trainable = False
+    if logits and is_squashed(outputs_of_first("train", copy, train)):
+        note(removed, copying.operations(copy)[-1])
+        copy = _followed_by(copy, Logits())
+    if units and not logits and _ends_linear(copy):
+        copy = _followed_by(copy, keras.layers.Rescaling(units[1], units[0], dtype="float32"))
     _refuse_what_is_left(copy, train, logits)
-    return copy, [f"{change} {', '.join(names)}." for change, names in changes.items()]
+    return copy, [f"{change} {', '.join(names)}." for change, names in changes.items() if names]
 
 
 def final_squash(model: keras.Model) -> keras.Layer | None:
@@ -110,47 +154,60 @@ def final_squash(model: keras.Model) -> keras.Layer | None:
         if isinstance(step, keras.layers.Softmax) or activation in _SQUASHES:
             return step
         is_idle = isinstance(step, keras.layers.Activation) and activation == "linear"
-        if not (is_idle or isinstance(step, _RESHAPES + _DROPOUTS) or type(step).__name__ in ("Reshape", "Squeeze")):
+        if not (
+            is_idle or isinstance(step, _RESHAPES + penalties.DROPOUTS) or type(step).__name__ in ("Reshape", "Squeeze")
+        ):
             break
     return None
 
 
-def _copy(model: keras.Model, copy_layer: Callable[[keras.Layer], keras.Layer]) -> keras.Model:
-    """Layers with nothing to train, such as frozen ones and an adapted Normalization, keep their weights."""
-    kept = []
+def scales_its_inputs(model: Any) -> bool:
+    """Whether a model rescales or normalises before its first trainable layer, and so expects raw inputs."""
+    steps = copying.operations(model) if isinstance(model, keras.Model) and copying.is_graph(model) else []
+    first = itertools.takewhile(lambda step: not getattr(step, "trainable_weights", None), steps)
+    return any(isinstance(step, keras.layers.Rescaling | keras.layers.Normalization) for step in first)
 
-    def copy_and_record(layer: keras.Layer) -> keras.Layer:
-        copy = copy_layer(layer)
-        if layer.weights and not layer.trainable_weights:
-            kept.append((layer, copy))
-        return copy
 
-    copy = copying.copy_model(model, copy_and_record)
-    for layer, twin in kept:
-        copying.copy_weights(layer, twin)
-    return copy
+def _ends_linear(model: keras.Model) -> bool:
+    return getattr(copying.operations(model)[-1], "activation", None) is keras.activations.linear
+
+
+def _followed_by(model: keras.Model, layer: keras.Layer) -> keras.Model:
+    return keras.Model(copying.inputs_of(model), layer(model.outputs[0]), name=model.name)
+
+
+def _copy(
+    model: keras.Model, copy_layer: Callable[[keras.Layer], keras.Layer], only_fixed: bool = False
+) -> keras.Model:
+    """With `only_fixed`, only layers with nothing to train keep their weights, such as an adapted Normalization."""
+    return copying.copy_model(model, copy_layer, lambda *pair: copying.copy_weights(*pair, only_fixed=only_fixed))
 
 
 def _same_layer(layer: keras.Layer) -> keras.Layer:
     return copying.rebuild(layer, layer.get_config())
 
 
-def _without_dropout(layer: keras.Layer, config: dict[str, Any]) -> dict[str, Any]:
-    has_dropout = any(isinstance(part, _DROPOUTS) for part in all_layers(layer))
-    rates = (*_DROPOUT_ARGUMENTS, "rate") if has_dropout else _DROPOUT_ARGUMENTS
-    return copying.edit_config(config, lambda key, value: 0.0 if key in rates and isinstance(value, float) else value)
+def _without_penalties(model: keras.Model, keep_dropout: bool) -> keras.Model:
+    penalties.drop_regularizers(model)
+    if not keep_dropout:
+        penalties.turn_off_dropout(model)
+    return model
+
+
+def _composites(model: keras.Model) -> dict[tuple[str, int], list[keras.Layer]]:
+    parts = {layer.name: all_layers(layer) for layer in copying.leaf_layers(model)}
+    return {(name, len(inner)): inner for name, inner in parts.items() if len(inner) > 1}
 
 
 def _refuse_what_is_left(model: keras.Model, train: Examples, logits: bool) -> None:
     """Find by running the model what its configs don't show."""
-    x = keras.tree.map_structure(keras.ops.convert_to_tensor, train[:8].x)
+    x = keras.tree.map_structure(keras.ops.convert_to_tensor, train.at_hand[:8].x)
     with keras.StatelessScope(collect_losses=True) as scope:
         outputs = np.asarray(model(x, training=True), np.float64)
-    penalised = [v.path for v in model.trainable_weights if not isinstance(v.regularizer, GaussianWeight | None)]
-    if scope.losses or penalised:
-        culprit = f"the regularizer of {penalised[0]}" if penalised else "an `activity_regularizer` or `add_loss`"
+    if scope.losses:
         raise InputError(
-            f"The prior must be the only penalty, but {culprit} adds to the loss of {model.name!r}. Remove it."
+            "The prior must be the only penalty, but an `activity_regularizer` or `add_loss` adds to the loss of "
+            f"{model.name!r}. Remove it."
         )
     if logits and outputs.shape[-1] > 1 and (outputs >= 0).all() and np.allclose(outputs.sum(-1), 1, atol=1e-3):
         raise InputError(

@@ -5,36 +5,40 @@ from dataclasses import replace
 from os import PathLike
 from typing import Any
 
-import keras
 import pandas as pd
 
 from tfp_cpe.checks import InputError, positive_number, whole_number
 from tfp_cpe.core.descent import DescentMethod
-from tfp_cpe.core.examples import Examples, as_inputs, check_indices, outputs_of_first
+from tfp_cpe.core.examples import Examples
+from tfp_cpe.core.gathering import as_inputs, without_targets
 from tfp_cpe.core.likelihoods import Likelihood
 from tfp_cpe.core.method import Method
 from tfp_cpe.core.priors import Prior
+from tfp_cpe.core.probing import check_indices, outputs_of_first
 from tfp_cpe.methods.catalog import MethodChoice, choose_method
 from tfp_cpe.metrics.covariance import MIN_DRAWS
-from tfp_cpe.report.comparison import print_comparison, save_figures
+from tfp_cpe.report.comparison import print_comparison
+from tfp_cpe.report.page import write_outputs
 from tfp_cpe.report.progress import Progress
 from tfp_cpe.report.terminal import Terminal
 from tfp_cpe.study import launch, noise_scale, standings
+from tfp_cpe.study.blueprint import Start
 from tfp_cpe.study.comparison import Comparison
 from tfp_cpe.study.diagnostics import noise_estimate_warnings
 from tfp_cpe.study.heat import Heat, run_heat
 from tfp_cpe.study.job import Job, run_job
-from tfp_cpe.study.plan import plan_seeds, plan_settings, plan_training
+from tfp_cpe.study.plan import Choices, Model, plan_seeds, plan_settings, plan_training
 from tfp_cpe.study.workers import Workers
 
 
 def compare(
-    model: keras.Model,
+    model: Model,
     train: Any,
     test: Any,
     *,
     validation: Any = None,
     ood: Any = None,
+    standardise: bool | tuple[Any, Any] | None = None,
     methods: Sequence[MethodChoice] | Mapping[str, MethodChoice] = ("sgd", "swa", "swag", "laplace-kfac", "mfvi"),
     lam: float = 1.0,
     prior: Prior | None = None,
@@ -45,6 +49,9 @@ def compare(
     epochs: int | None = None,
     batch_size: int | None = None,
     learning_rate: float | None = None,
+    warm_start: bool = False,
+    centre_prior: bool = False,
+    freeze_batchnorm: bool = False,
     workers: int | None = None,
     out: str | PathLike[str] | None = None,
     verbose: bool = True,
@@ -54,10 +61,10 @@ def compare(
     SWA and the SWAG variants share one training run for each seed, and so do the Laplace variants.
 
     Args:
-        ood: Inputs from outside the training distribution, preprocessed as the training inputs are.
+        ood: Inputs from outside the training distribution, in the form of the training inputs.
         methods: Each a name, or a pair of a name and its options, such as `("swag", {"covariance_scale": 0.5})`.
             The keys of a dict become their labels.
-        validation: Only for Laplace's `tune_scale`.
+        validation: Only for Laplace's `tune_scale`, and for `warm_start`.
 
     The other arguments are those of `sweep`, and hold for every method. A missing noise scale is estimated with
     the first method, and shared.
@@ -69,24 +76,24 @@ def compare(
     chosen, lam, seeds = _choose_methods(methods), positive_number("lam", lam), plan_seeds(seeds)
     num_draws = whole_number("num_draws", num_draws, MIN_DRAWS)
     training = plan_training(epochs, batch_size, None, learning_rate)
-    data = launch.gather_data(model, chosen.values(), train, test, validation)
-    plans = {
-        label: plan_settings(model, prior, likelihood, augment, method, training, data)
-        for label, method in chosen.items()
-    }
+    choices = Choices.of(model, prior, likelihood, augment, Start(warm_start, centre_prior, freeze_batchnorm))
+    parts = {"train": train, "test": test, "validation": validation}
+    intake, notices = launch.gather_data(choices, chosen.values(), parts, standardise)
+    data = intake.whole.data
+    plans = {label: plan_settings(choices, method, training, intake, intake.whole) for label, method in chosen.items()}
     jobs = {
         label: Job(chosen[label], setting, lam, seeds[0], data, training, num_draws)
         for label, ((setting,), _) in plans.items()
     }
     first, groups = next(iter(jobs.values())), _sharing_groups(chosen)
     outside = None if ood is None else _checked_ood(ood, first)
-    if len(data["test"]) < 2:
+    if len(data.get("test", ())) < 2:
         raise InputError("`test` must hold at least 2 examples, for the standard errors. Add more.")
     workers = launch.count_workers(workers, data, len(groups) * len(seeds))
     run = launch.create_folder(out)
 
     terminal = Terminal() if verbose else None
-    notices = _merged_notices({label: own for label, (_, own) in plans.items()})
+    notices += _merged_notices({label: own for label, (_, own) in plans.items()})
     launch.announce(notices, terminal)
     files = {
         label: {seed: f"posteriors/method{index}-seed{seed}.posterior" for seed in seeds}
@@ -109,7 +116,7 @@ def compare(
         finished = pool.map(run_heat, list(heats.values()), Progress(terminal, "Training runs", list(heats)))
     by_path = {path: entry for results in finished for path, entry in results.items()}
 
-    rows, entries, cautions = [], [], noise_estimate_warnings(setting)
+    rows, entries, cautions = [], [], noise_estimate_warnings(setting.describe()["noise_scale"], setting.noise_source)
     for label, names in files.items():
         by_seed = {seed: by_path[run.path / name] for seed, name in names.items()}
         for seed, entry in by_seed.items():
@@ -119,17 +126,18 @@ def compare(
         entries.append(standings.summary_entry(label, list(by_seed.values())))
         cautions += standings.convergence_warnings(label, by_seed)
     options = {"methods": list(chosen), "lam": lam, "seeds": seeds, "num_draws": num_draws, "workers": workers}
+    options |= vars(choices.start)
     summary = launch.provenance(options, data | ({} if outside is None else {"ood": outside}), training)
     summary |= {"setting": setting.describe(), "notices": notices + estimated, "warnings": cautions, "methods": entries}
     run.write("comparison", pd.DataFrame(rows), summary)
-    save_figures(run)
+    write_outputs(run)
 
     comparison = Comparison(run.path, custom_objects=setting.blueprint.custom_objects)
     if terminal is None:
         launch.announce(cautions, None)
     else:
         if out is not None:
-            terminal.say(f"Wrote results.csv, summary.json, three figures and the posteriors to {out}")
+            terminal.say(f"Wrote report.html, results.csv, summary.json, three figures and the posteriors to {out}")
         print_comparison(comparison.summary, terminal)
     return comparison
 
@@ -153,6 +161,8 @@ def _sharing_groups(methods: dict[str, Method]) -> list[list[str]]:
 
 def _checked_ood(ood: Any, job: Job) -> Examples:
     model = job.setting.blueprint.specimen()
+    if job.setting.preprocessing.changes_inputs:
+        ood = job.setting.preprocessing.inputs("ood", without_targets("ood", ood, model))
     examples = as_inputs("ood", ood, model)
     if len(examples) < 2:
         raise InputError("`ood` must hold at least 2 examples, for the standard errors. Add more.")

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 import tfp_cpe
 from tfp_cpe.checks import InputError, known_name
 from tfp_cpe.report.comparison import FIGURES, table_rows
+from tfp_cpe.report.page import render
 from tfp_cpe.runs.folder import RunFolder, matching_rows
 
 if TYPE_CHECKING:
@@ -47,6 +48,9 @@ class Comparison:
         if not isinstance(name, str):
             raise InputError(f"That fit of {method} diverged, and left no posterior. See `warnings`.")
         return tfp_cpe.load_posterior(self.path / name, custom_objects=self._custom_objects)
+
+    def _repr_html_(self) -> str:
+        return render(self.summary, standalone=False)
 
     def __repr__(self) -> str:
         headings, *rows = table_rows(self.summary)

@@ -9,9 +9,8 @@ import numpy as np
 from tfp_cpe.metrics.decision import find_one, verdict_stencil
 from tfp_cpe.metrics.estimate import Statistic, combine, pool
 from tfp_cpe.metrics.refit import refit_statistics
-from tfp_cpe.study.job import Outcome
+from tfp_cpe.study.outcome import Outcome
 from tfp_cpe.study.panel import Panel
-from tfp_cpe.study.plan import Setting
 
 _NEGLIGIBLE_NATS = 0.002
 _COLLAPSED_EXPLAINED = 0.01
@@ -88,11 +87,11 @@ def slope_warnings(panel: Panel) -> list[str]:
     ]
 
 
-def noise_estimate_warnings(setting: Setting) -> list[str]:
-    if setting.noise_source != "unreliable":
+def noise_estimate_warnings(noise_scale: float | None, source: str) -> list[str]:
+    if source != "unreliable":
         return []
     return [
-        f"The estimated noise scale, {setting.likelihood.noise_scale:.3g}, is unreliable: it had not settled, or the "
+        f"The estimated noise scale, {noise_scale:.3g}, is unreliable: it had not settled, or the "
         "data is too scarce to tell noise from uncertainty about the weights. It can decide the result by itself. "
         "Pass `noise_scale`, or try several."
     ]

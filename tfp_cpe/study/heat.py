@@ -53,7 +53,7 @@ def run_heat(heat: Heat, report: Callable[[float], None]) -> dict[Path, Entry]:
             times = {"steps": fit.steps, "seconds": seconds, "seconds_scoring": time.perf_counter() - start}
             entries[path] = replace(entry, figures=entry.figures | fit.figures | times)
             if fit.posterior is not None:
-                fit.posterior.save(path)
+                heat.job.save(fit.posterior, path)
             report((4 + len(entries)) / (4 + len(heat.methods) + 0.1))
     return entries
 

@@ -5,27 +5,26 @@ import math
 import random
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterator, Sized
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from scipy import special
 
 from tfp_cpe._lazy import random_state_kept
 from tfp_cpe.core.examples import Examples
-from tfp_cpe.core.likelihoods import Bernoulli, Categorical, Gaussian, Likelihood
+from tfp_cpe.core.likelihoods import Gaussian, Likelihood
 from tfp_cpe.core.method import Method, Run, Target, Training
-from tfp_cpe.core.mixing import Mixing, Temperatures
+from tfp_cpe.core.mixing import Mixing
 from tfp_cpe.core.posterior import Posterior
 from tfp_cpe.core.prediction import Prediction, label_rows, targets_like
 from tfp_cpe.core.samples import Samples
-from tfp_cpe.core.tempering import penalty_weight
-from tfp_cpe.metrics.calibration import accuracy_statistic, ece_statistic
-from tfp_cpe.metrics.estimate import UNMEASURED, Array, Statistic, combine
+from tfp_cpe.metrics.classes import as_labels, as_probabilities
+from tfp_cpe.metrics.estimate import UNMEASURED, combine
+from tfp_cpe.study.outcome import LOSSES, Answers, Outcome
 from tfp_cpe.study.plan import Setting
-
-LOSSES = ("gibbs_train", "gibbs_test", "bayes_test")
 
 _SHARE_OF_FITTING = 0.85  # Of a job's time, roughly. The rest goes to the draws.
 _KL_NEAR_PRIOR = 0.5  # Nats for each weight.
@@ -45,8 +44,10 @@ class Job:
     """All that a worker needs.
 
     Attributes:
-        data: The parts `train` and `test`, and perhaps `validation`.
+        data: The part `train`, and perhaps `test` and `validation`. `validation` stands in for a missing `test`.
+            With neither, nothing is measured.
         path: Where to save the posterior, if anywhere.
+        name: What the progress report calls it.
     """
 
     method: Method
@@ -57,6 +58,7 @@ class Job:
     training: Training
     num_draws: int
     path: Path | None = None
+    name: str = "a fit"
 
     @functools.cached_property
     def target(self) -> Target:
@@ -69,49 +71,13 @@ class Job:
             random.seed(self.seed)
             yield Run(self.seed, self.num_draws, report, Path(scratch), self.data.get("validation"))
 
+    def save(self, posterior: Posterior, path: Path) -> None:
+        posterior._preprocessing = self.setting.preprocessing
+        posterior.save(path)
+
     def draws_from(self, posterior: Posterior) -> int:
         """How many draws to measure: a point or a set of iterates may hold fewer than were asked for."""
         return min(self.num_draws, len(posterior)) if isinstance(posterior, Sized) else self.num_draws
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """What a job measured. All of it is NaN for a fit that diverged.
-
-    Attributes:
-        statistics: By their names in the results table.
-        is_near_prior: Whether nothing shows that the posterior has left the prior.
-        trouble: Why the fit has not converged, and what to try. None if it has.
-        figures: The method's own columns of the results table.
-        temperatures: Of each tensor, for an SGLD chain.
-        explained: The share of the training targets' variance that the model average explains.
-        squared_error: Of the model average on the test part, for each example.
-        epistemic_variance: The mean variance of the draws' predictions there. For regression only.
-        standardised_error: The mean of the squared errors over their predicted variances. For regression only.
-    """
-
-    lam: float
-    seed: int
-    num_data: int
-    statistics: dict[str, Statistic]
-    kl: float = math.nan
-    is_near_prior: bool = False
-    steps: int = 0
-    seconds: float = 0.0
-    has_posterior: bool = False
-    num_draws: int | None = None
-    trouble: str | None = None
-    figures: dict[str, float] = field(default_factory=dict)
-    temperatures: Mapping[str, Temperatures] = field(default_factory=dict)
-    explained: float = math.nan
-    squared_error: Array = field(default_factory=lambda: np.full(1, np.nan))
-    epistemic_variance: float = math.nan
-    standardised_error: float = math.nan
-
-    def free_energy(self, lam: float) -> Statistic:
-        """F = Ĝ + KL/(λN) of this posterior, at its own λ or at another."""
-        gibbs, penalty = self.statistics["gibbs_train"], self.kl * penalty_weight(lam, self.num_data)
-        return Statistic(gibbs.by_example + penalty, gibbs.without_draw + penalty)
 
 
 def run_job(job: Job, report: Callable[[float], None]) -> Outcome:
@@ -128,11 +94,14 @@ def run_job(job: Job, report: Callable[[float], None]) -> Outcome:
             steps=fit.steps,
             trouble=fit.trouble,
             figures=fit.figures,
+            has_posterior=fit.posterior is not None,
+            history=fit.history,
         )
         if fit.posterior is not None:
-            outcome = _measured(outcome, fit.posterior, job)
+            if job.data.keys() != {"train"}:
+                outcome = _measured(outcome, fit.posterior, job)
             if job.path is not None:  # After measuring, which can add to what is saved.
-                fit.posterior.save(job.path)
+                job.save(fit.posterior, job.path)
     return replace(outcome, seconds=time.perf_counter() - start)
 
 
@@ -140,7 +109,8 @@ def _measured(outcome: Outcome, posterior: Posterior, job: Job) -> Outcome:
     num_draws = job.draws_from(posterior)
     parts = job.data | {"train": job.target.train}
     scores = dict(zip(parts, posterior._scores(list(parts.values()), num_draws, job.seed), strict=True))
-    train, test, likelihood = scores["train"], scores["test"], job.setting.likelihood
+    held_out = "test" if "test" in parts else "validation"
+    train, test, likelihood = scores["train"], scores[held_out], job.setting.likelihood
     statistics = {
         "gibbs_train": train.gibbs,
         "gibbs_test": test.gibbs,
@@ -149,8 +119,9 @@ def _measured(outcome: Outcome, posterior: Posterior, job: Job) -> Outcome:
         "cov_d_gibbs_test": test.gibbs_slope,
         "cov_d_bayes_test": test.bayes_slope,
         "loss_covariance": combine([-1 / outcome.num_data], [test.gibbs_slope]),
-        **_calibration(likelihood, test.prediction, job.data["test"]),
     }
+    if answers := _answers(likelihood, test.prediction, parts[held_out]):
+        statistics |= answers.statistics()
     if "validation" in scores:
         statistics["bayes_validation"] = scores["validation"].bayes
     if job.method.is_bayesian and isinstance(posterior, Samples):
@@ -160,13 +131,13 @@ def _measured(outcome: Outcome, posterior: Posterior, job: Job) -> Outcome:
         outcome = replace(outcome, is_near_prior=is_near_prior)
 
     targets = targets_like(train.prediction.mean, job.data["train"].y)
-    squares = (targets_like(test.prediction.mean, job.data["test"].y) - test.prediction.mean) ** 2
+    squares = (targets_like(test.prediction.mean, parts[held_out].y) - test.prediction.mean) ** 2
     with np.errstate(divide="ignore", invalid="ignore"):
         explained = 1 - (targets - train.prediction.mean).var(axis=0).sum() / targets.var(axis=0).sum()
         standardised = np.mean(squares / test.prediction.total) if isinstance(likelihood, Gaussian) else math.nan
     return replace(
         outcome,
-        has_posterior=True,
+        answers=answers,
         num_draws=None if job.method.closed_form else num_draws,
         statistics=statistics,
         explained=float(explained),
@@ -185,12 +156,13 @@ def _with_mixing(outcome: Outcome, mixing: Mixing) -> Outcome:
     )
 
 
-def _calibration(likelihood: Likelihood, prediction: Prediction, test: Examples) -> dict[str, Statistic]:
-    """Accuracy and ECE over every label, with the labels of one example kept together for the error."""
-    if not isinstance(likelihood, Categorical | Bernoulli):
-        return {}
-    if np.isnan(prediction.mean).any():
-        return dict.fromkeys(("accuracy", "ece"), UNMEASURED)
-    rows = label_rows(likelihood, prediction.mean, test.y)
-    by_label = {"accuracy": accuracy_statistic(*rows), "ece": ece_statistic(*rows)}
-    return {name: Statistic(s.by_example.reshape(len(test), -1).mean(axis=1)) for name, s in by_label.items()}
+def _answers(likelihood: Likelihood, prediction: Prediction, test: Examples) -> Answers | None:
+    if not np.isfinite(prediction.mean).all():
+        return None
+    if isinstance(likelihood, Gaussian):
+        distance = np.abs(targets_like(prediction.mean, test.y) - prediction.mean) / np.sqrt(prediction.total)
+        return Answers(2 * special.ndtr(distance).reshape(len(test), -1) - 1)
+    rows, targets = label_rows(likelihood, prediction.mean, test.y)
+    p = as_probabilities(rows)
+    labels = as_labels(targets, p)
+    return Answers(*(part.reshape(len(test), -1) for part in (p.max(axis=1), p.argmax(axis=1) == labels, labels)))

@@ -7,8 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from tfp_cpe.checks import InputError
+from tfp_cpe.core.examples import Examples
 from tfp_cpe.core.likelihoods import Gaussian
-from tfp_cpe.study.job import Job, Outcome
+from tfp_cpe.core.stream import Stream
+from tfp_cpe.study.job import Job
+from tfp_cpe.study.outcome import Outcome
 from tfp_cpe.study.plan import NUM_FOLDS, Setting
 
 _MAX_ROUNDS = 6
@@ -24,8 +27,8 @@ def with_noise_scales(
         if setting.model not in found:
             found[setting.model] = _estimate(replace(template, setting=setting), run)
     notices = [
-        f"{model}: The noise scale is estimated as {setting.likelihood.noise_scale:.3g} from out-of-fold residuals on "
-        "the training data, and is the same for every fit."
+        f"{model}: The noise scale is estimated as {setting.likelihood.noise_scale:.3g} from residuals on examples "
+        "that were left out of training, and is the same for every fit."
         for model, setting in found.items()
     ]
     return [
@@ -44,8 +47,7 @@ def _estimate(job: Job, run: Callable[[list[Job]], list[Outcome]]) -> Setting:
         job: Gives the method, setting, λ, seed and training data. The test data is not used.
     """
     train = job.data["train"]
-    folds = np.array_split(np.random.default_rng(0).permutation(len(train)), NUM_FOLDS)
-    splits = [{"train": train[np.setdiff1d(np.arange(len(train)), rows)], "test": train[rows]} for rows in folds]
+    splits = _splits(job)
     scale = math.sqrt(train.y.var(axis=0).mean()) / 2
     for _ in range(_MAX_ROUNDS):
         setting = replace(job.setting, likelihood=Gaussian(scale))
@@ -63,3 +65,13 @@ def _estimate(job: Job, run: Callable[[list[Job]], list[Outcome]]) -> Setting:
             break
     is_sound = settled and is_identified and not any(outcome.trouble for outcome in outcomes)
     return replace(job.setting, likelihood=Gaussian(scale), noise_source="estimated" if is_sound else "unreliable")
+
+
+def _splits(job: Job) -> list[dict[str, Examples]]:
+    train = job.data["train"]
+    if job.setting.blueprint.start.warm_start or isinstance(train, Stream):  # It has seen the folds, or has none.
+        if "validation" not in job.data:
+            raise InputError("Estimating the noise of streamed data needs `validation`. Or pass a `noise_scale`.")
+        return [{"train": train, "test": job.data["validation"]}]
+    folds = np.array_split(np.random.default_rng(0).permutation(len(train)), NUM_FOLDS)
+    return [{"train": train[np.setdiff1d(np.arange(len(train)), rows)], "test": train[rows]} for rows in folds]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tfp_cpe.metrics.covariance import Slopes
 from tfp_cpe.metrics.estimate import UNDEFINED, Estimate, Statistic, pool
 from tfp_cpe.metrics.refit import refit_slope
-from tfp_cpe.study.job import LOSSES, Outcome
+from tfp_cpe.study.outcome import LOSSES, Outcome
 
 _MEASURES = (*LOSSES, "bayes_validation", "accuracy", "ece", "loss_covariance")
 

@@ -1,22 +1,28 @@
 """A sweep's arguments, checked and spelled out before any training."""
 
 import itertools
+import math
 import numbers
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeAlias
 
 import keras
 import numpy as np
 
 from tfp_cpe._lazy import random_state_kept
 from tfp_cpe.checks import InputError, positive_number, whole_number
-from tfp_cpe.core.examples import Examples, check_indices, outputs_of_first
+from tfp_cpe.core.examples import Examples
 from tfp_cpe.core.likelihoods import Bernoulli, Categorical, Gaussian, Likelihood, as_likelihood
 from tfp_cpe.core.method import Method, Target, Training
+from tfp_cpe.core.preprocessing import Preprocessing
 from tfp_cpe.core.priors import Prior, as_prior
+from tfp_cpe.core.probing import check_indices, outputs_of_first
 from tfp_cpe.data.augmentation import Augmentation
-from tfp_cpe.study.blueprint import Blueprint, built_copy, final_squash, prepare
+from tfp_cpe.study.blueprint import Blueprint, Start, built_copy, final_squash, prepare
+from tfp_cpe.study.intake import Intake, Split
+
+Model: TypeAlias = keras.Model | Callable[[Any, int], keras.Model]
 
 NUM_FOLDS = 4  # For estimating a noise scale.
 
@@ -33,13 +39,16 @@ class Setting:
     blueprint: Blueprint
     prior: Prior
     likelihood: Likelihood
-    augmentation: Augmentation | None = None
+    augmentation: Augmentation | None
+    preprocessing: Preprocessing
+    num_weights: int
     noise_source: str = "given"
 
     def target(self, train: Examples, lam: float) -> Target:
+        target = Target(train, self.prior, self.likelihood, lam, is_centred=self.blueprint.start.centre_prior)
         if self.augmentation is None:
-            return Target(train, self.prior, self.likelihood, lam)
-        return Target(self.augmentation.once(train), self.prior, self.likelihood, lam, (train, self.augmentation))
+            return target
+        return replace(target, train=self.augmentation.once(train), augmented=(train, self.augmentation))
 
     @property
     def lacks_noise_scale(self) -> bool:
@@ -54,57 +63,98 @@ class Setting:
             "gamma": getattr(self.likelihood, "gamma", None),
             "noise_scale": getattr(self.likelihood, "noise_scale", None),
             "augment": self.augmentation.name if self.augmentation else "none",
+            "num_weights": self.num_weights,
         }
+
+
+@dataclass(frozen=True)
+class Choices:
+    """Lists, of which each combination is a setting.
+
+    Attributes:
+        models: Each a Keras model, or a function of an input shape and a number of outputs that makes one.
+        likelihoods: None stands for that which the targets call for.
+    """
+
+    models: list[Any]
+    priors: list[Prior]
+    likelihoods: list[Likelihood | None]
+    augments: list[str]
+    start: Start
+
+    @classmethod
+    def of(cls, model: Any, prior: Any, likelihood: Any, augment: Any, start: Start) -> Self:
+        models, priors = _as_list("model", model), [as_prior(prior) for prior in _as_list("prior", prior)]
+        if bad := [model for model in models if not isinstance(model, keras.Model) and not _is_maker(model)]:
+            raise InputError(f"`model` must be a Keras model, or a function that makes one. Received: {bad[0]!r}.")
+        if start.warm_start and not all(isinstance(model, keras.Model) and model.weights for model in models):
+            raise InputError("`warm_start` needs a model with trained weights, such as one from a .keras file.")
+        likelihoods = [one and as_likelihood(one) for one in _as_list("likelihood", likelihood)]
+        return cls(models, priors, likelihoods, _as_list("augment", augment), start)
 
 
 @random_state_kept()
 def plan_settings(
-    models: Any,
-    priors: Any,
-    likelihoods: Any,
-    augments: Any,
-    method: Method,
-    training: Training,
-    data: dict[str, Examples],
+    choices: Choices, method: Method, training: Training, intake: Intake, split: Split
 ) -> tuple[list[Setting], list[str]]:
-    """Every combination, and notices of what was changed in the models or is left out by the method."""
-    models, priors = _as_list("model", models), [as_prior(prior) for prior in _as_list("prior", priors)]
-    augmentations = [Augmentation.named(name, data["train"]) for name in _as_list("augment", augments)]
+    """Every combination for one split, and notices of what was changed in the models or is left out by the method."""
+    train, start = split.data["train"], choices.start
+    augmentations = [Augmentation.named(name, train) for name in choices.augments]
+    built = [built_copy(_made(model, train, intake.num_outputs), train) for model in choices.models]
     settings, notices = [], []
-    for index, given in enumerate(models):
-        model, output_shape = built_copy(given, data["train"])
-        is_name_shared = sum(getattr(other, "name", None) == given.name for other in models) > 1
-        name = f"{given.name}-{index + 1}" if is_name_shared else given.name
-        chosen = [
-            infer_likelihood(data["train"].y, output_shape) if likelihood is None else as_likelihood(likelihood)
-            for likelihood in _as_list("likelihood", likelihoods)
-        ]
-        if likelihoods is None:
-            if isinstance(chosen[0], Gaussian) and final_squash(model) is not None:
+    for index, (model, output_shape) in enumerate(built):
+        is_name_shared = sum(other.name == model.name for other, _ in built) > 1
+        name = f"{model.name}-{index + 1}" if is_name_shared else model.name
+        inferred = intake.likelihood or infer_likelihood(train.y, output_shape)
+        chosen = [likelihood or inferred for likelihood in choices.likelihoods]
+        if choices.likelihoods == [None]:
+            if isinstance(inferred, Gaussian) and final_squash(model) is not None:
                 raise InputError(
                     f"{name} ends in a softmax or sigmoid, but the targets are not 0s and 1s. Recode the labels, or "
                     "pass `likelihood=Gaussian()` for regression."
                 )
-            notices.append(f"{name}: The likelihood is {type(chosen[0]).__name__}, judging by the targets.")
+            task = f" over {output_shape[-1]} classes" if isinstance(inferred, Categorical) else ""
+            notices.append(f"{name}: The likelihood is {type(inferred).__name__}{task}, judging by the targets.")
+        _check_width(name, output_shape, split.preprocessing.classes)
         prepared = {}
         for logits in {likelihood.takes_logits for likelihood in chosen}:
-            copy, changes = prepare(model, data["train"], logits=logits, keep_dropout=method.keeps_dropout)
-            prepared[logits] = copy, Blueprint.of(copy), changes
-        for prior, likelihood, augmentation in itertools.product(priors, chosen, augmentations):
+            options = {"keep_dropout": method.keeps_dropout, "freeze_batchnorm": start.freeze_batchnorm}
+            copy, changes = prepare(model, train, logits=logits, units=split.units, **options)
+            prepared[logits] = copy, Blueprint.of(copy, start, method.keeps_dropout), changes
+        for prior, likelihood, augmentation in itertools.product(choices.priors, chosen, augmentations):
             copy, blueprint, changes = prepared[likelihood.takes_logits]
-            for part, examples in data.items():
+            for part, examples in split.data.items():
                 likelihood.check_outputs(outputs_of_first(part, copy, examples))
                 likelihood.check_targets(part, examples.y, output_shape)
                 check_indices(part, copy, examples)
-            settings.append(Setting(name, blueprint, prior, likelihood, augmentation))
-            left_out = method.check(copy, settings[-1].target(data["train"], lam=1.0), training)
+            size = sum(math.prod(w.shape) for w in copy.trainable_weights if not w.name.endswith("log_scale"))
+            settings.append(Setting(name, blueprint, prior, likelihood, augmentation, split.preprocessing, size))
+            left_out = method.check(copy, settings[-1].target(train, lam=1.0), training)
             notices += [f"{name}: {notice}" for notice in changes + left_out]
-    if any(setting.lacks_noise_scale for setting in settings) and not _is_noise_estimable(data["train"]):
+    if any(setting.lacks_noise_scale for setting in settings) and not _is_noise_estimable(train):
         raise InputError(
             f"Estimating the noise needs at least {2 * NUM_FOLDS} training examples whose targets vary. "
             "Pass `Gaussian(noise_scale=...)`."
         )
     return settings, list(dict.fromkeys(notices))
+
+
+def _is_maker(model: Any) -> bool:
+    return callable(model) and not isinstance(model, keras.Layer)
+
+
+def _made(model: Any, train: Examples, num_outputs: int) -> Any:
+    if isinstance(model, keras.Model):
+        return model
+    return model(keras.tree.map_structure(lambda part: part.shape[1:], train.at_hand.x), num_outputs)
+
+
+def _check_width(name: str, output_shape: tuple[int, ...], classes: Sequence[Any]) -> None:
+    if classes and output_shape[-1:] not in [(len(classes),), *([(1,), ()] if len(classes) == 2 else [])]:
+        raise InputError(
+            f"{name} has outputs of shape {output_shape}, but the data has {len(classes)} classes: "
+            f"{list(classes[:12])}. Give it an output for each."
+        )
 
 
 def infer_likelihood(targets: Any, output_shape: tuple[int, ...]) -> Likelihood:

@@ -4,21 +4,19 @@ import itertools
 import math
 from typing import Any
 
-from tfp_cpe.core.method import Method
 from tfp_cpe.metrics.decision import find_one, verdict, verdict_stencil
 from tfp_cpe.runs.folder import RunFolder, estimate_to_json
-from tfp_cpe.study import diagnostics
-from tfp_cpe.study.job import Outcome
+from tfp_cpe.study import breakdown, diagnostics
+from tfp_cpe.study.outcome import Outcome
 from tfp_cpe.study.panel import Panel
-from tfp_cpe.study.plan import Setting
 
 
-def table_rows(index: int, setting: Setting, panel: Panel, method: str) -> list[dict[str, Any]]:
+def table_rows(index: int, described: dict[str, Any], panel: Panel, method: str) -> list[dict[str, Any]]:
     """A row for each λ and seed. Its errors cover examples and draws."""
     rows = []
     for lam, single in itertools.product(panel.lams, panel.by_seed()):
         (fit,) = single.fits[lam]
-        row = {"panel": index, "method": method, **setting.describe(), "lam": lam, "seed": fit.seed}
+        row = {"panel": index, "method": method, **described, "lam": lam, "seed": fit.seed}
         row["num_draws"] = fit.num_draws
         for name, estimate in single.estimates(lam).items():
             row |= {name: estimate.value, f"{name}_se": estimate.stderr}
@@ -35,58 +33,72 @@ def table_rows(index: int, setting: Setting, panel: Panel, method: str) -> list[
     return rows
 
 
-def summary_entry(setting: Setting, panel: Panel, method: Method) -> dict[str, Any]:
-    """The verdict, the warnings and the curves, as means over the seeds."""
-    described, one = setting.describe(), find_one(panel.lams)
+def summary_entry(
+    described: dict[str, Any], panel: Panel, is_bayesian: bool, closed_form: bool, noise_source: str = "given"
+) -> dict[str, Any]:
+    """A sweep's panel: `measurements`, and the verdict."""
+    one = find_one(panel.lams)
     judged = verdict(
         panel.lams,
         [panel.slopes(lam) for lam in panel.lams],
         converged=all(diagnostics.is_converged(panel, lam) for lam in verdict_stencil(panel.lams)),
         collapsed=one is not None and diagnostics.is_collapsed(panel, one),
     )
-    explanation = judged._sentence(method.is_bayesian)
-    if len(panel.by_seed()) == 1 and not method.closed_form and judged.reason in (None, "too noisy"):
+    explanation = judged._sentence(is_bayesian)
+    if len(panel.by_seed()) == 1 and not closed_form and judged.reason in (None, "too noisy"):
         explanation += " With one seed, that interval leaves out training noise."
-    if setting.noise_source != "given" and judged.reason is None:
+    if noise_source != "given" and judged.reason is None:
         explanation += " It takes the estimated noise scale as known."
-    if not method.is_bayesian and judged.reason is None:
+    if not is_bayesian and judged.reason is None:
         explanation += " This method samples no tempered posterior, so that says nothing of a cold posterior effect."
-    slope_warnings = diagnostics.slope_warnings(panel) if method.is_bayesian else []
-    return {
-        **described,
+    slope_warnings = diagnostics.slope_warnings(panel) if is_bayesian else []
+    entry = measurements(described, panel, is_bayesian, closed_form, noise_source)
+    entry["warnings"] += [*slope_warnings, *diagnostics.length_warnings(panel), *diagnostics.edge_warnings(panel)]
+    return entry | {
         "verdict": judged.label,
-        "is_bayesian": method.is_bayesian,
         "reason": judged.reason,
         "explanation": explanation,
         "slope_at_one": estimate_to_json(judged.slope),
+        "slopes_disagree": bool(slope_warnings),
+    }
+
+
+def measurements(
+    described: dict[str, Any], panel: Panel, is_bayesian: bool, closed_form: bool, noise_source: str
+) -> dict[str, Any]:
+    """The curves as means over the seeds, and the reasons to distrust them."""
+    noise_scale = described["noise_scale"]
+    return {
+        **described,
+        "is_bayesian": is_bayesian,
         "best_lam": panel.best_lam(),
         "warnings": [
             *diagnostics.convergence_warnings(panel),
             *diagnostics.collapse_warnings(panel),
             *(
-                diagnostics.noise_estimate_warnings(setting)
-                or diagnostics.noise_warnings(panel, described["noise_scale"])
+                diagnostics.noise_estimate_warnings(noise_scale, noise_source)
+                or diagnostics.noise_warnings(panel, noise_scale)
             ),
-            *slope_warnings,
-            *diagnostics.length_warnings(panel),
-            *([] if method.is_bayesian else diagnostics.rate_warnings(panel)),
-            *diagnostics.edge_warnings(panel),
+            *([] if is_bayesian else diagnostics.rate_warnings(panel)),
         ],
-        "slopes_disagree": bool(slope_warnings),
         "stationarity": [
             {"lams": pair, "ratio": panel.stationarity(*pair)}
             for pair in itertools.pairwise(panel.lams)
-            if not method.closed_form and any(math.isfinite(panel.kl(lam)) for lam in panel.lams)
+            if not closed_form and any(math.isfinite(panel.kl(lam)) for lam in panel.lams)
         ],
         "chains": [_chain_entry(fit) for fits in panel.fits.values() for fit in fits if "ess" in fit.figures],
+        "by_class": breakdown.by_class(panel),
         "curves": [
             {
                 "lam": lam,
                 "converged": diagnostics.is_converged(panel, lam),
                 "kl": panel.kl(lam),
                 **{name: estimate_to_json(estimate) for name, estimate in panel.estimates(lam).items()},
+                "steps": fits[0].steps,
+                "history": [float(f"{loss:.5g}") for loss in fits[0].history],
+                "calibration": breakdown.calibration(fits),
             }
-            for lam in panel.lams
+            for lam, fits in panel.fits.items()
         ],
     }
 

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from tfp_cpe.study.diagnostics import better_rivals
-from tfp_cpe.study.job import Job, Outcome
+from tfp_cpe.study.job import Job
+from tfp_cpe.study.outcome import Outcome
 
 
 def refit_beaten(jobs: list[Job], outcomes: list[Outcome], run: Callable[[list[Job]], list[Outcome]]) -> list[Outcome]:

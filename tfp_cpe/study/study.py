@@ -1,14 +1,15 @@
-"""The results of a sweep."""
+"""The results of a sweep, and of a search for λ."""
 
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from matplotlib.figure import Figure
 
 import tfp_cpe
 from tfp_cpe.checks import InputError, known_name, positive_number
 from tfp_cpe.report.curves import draw_curves
+from tfp_cpe.report.page import render
 from tfp_cpe.report.titles import panel_titles, verdict_heading
 from tfp_cpe.runs.folder import RunFolder, matching_rows
 
@@ -16,11 +17,8 @@ if TYPE_CHECKING:
     from tfp_cpe.core.posterior import Posterior
 
 
-class Study:
-    """A finished run folder. `sweep` returns one, and `Study(path)` opens one later, without TensorFlow.
-
-    `verdict`, `best_lam` and `warnings` describe the one panel of a sweep. Where there are several panels, each
-    is a list with an entry for each.
+class _Fits:
+    """A folder of fits at several λ. It opens without TensorFlow.
 
     Attributes:
         path: The folder.
@@ -28,18 +26,12 @@ class Study:
         summary: The content of `summary.json`.
     """
 
+    _kind: ClassVar[str]
+
     def __init__(self, path: str | PathLike[str], *, custom_objects: dict[str, Any] | None = None) -> None:
         run = RunFolder(Path(path).expanduser().absolute())
-        self.path, self.summary, self.table = run.path, run.read_summary("sweep"), run.read_table()
+        self.path, self.summary, self.table = run.path, run.read_summary(self._kind), run.read_table()
         self._custom_objects = custom_objects
-
-    @property
-    def verdict(self) -> Any:
-        """`cold`, `warm`, `flat` or `inconclusive`. Printing the study gives it in a sentence.
-
-        For `sgd`, `swa` and the SWAG family, `cold` only means that weaker weight decay helps.
-        """
-        return self._of_panels("verdict")
 
     @property
     def best_lam(self) -> Any:
@@ -76,7 +68,7 @@ class Study:
             raise InputError("This study had no validation data, so it has no best λ. Pass `lam`.")
         name = matching_rows(rows, "lam", positive_number("lam", lam))["posterior"].iloc[0]
         if not isinstance(name, str):
-            raise InputError(f"The fit at λ = {lam:g} diverged, and left no posterior. See `warnings`.")
+            raise InputError(f"The fit at λ = {lam:g} left no posterior: it diverged, or was made elsewhere.")
         return tfp_cpe.load_posterior(self.path / name, custom_objects=self._custom_objects)
 
     def __repr__(self) -> str:
@@ -86,6 +78,49 @@ class Study:
             for panel, title in zip(panels, panel_titles(panels), strict=True)
         )
 
+    def _repr_html_(self) -> str:
+        return render(self.summary, standalone=False)
+
     def _of_panels(self, key: str) -> Any:
         values = [panel[key] for panel in self.summary["panels"]]
         return values[0] if len(values) == 1 else values
+
+
+class Study(_Fits):
+    """What `sweep` returns. `Study(folder)` opens one later, with its `table` and its `summary`.
+
+    `verdict`, `diagnosis`, `best_lam` and `warnings` describe the one panel of a sweep. Where there are several
+    panels, each is a list with an entry for each.
+    """
+
+    _kind = "sweep"
+
+    @property
+    def verdict(self) -> Any:
+        """`cold`, `warm`, `flat` or `inconclusive`. Printing the study gives it in a sentence.
+
+        For `sgd`, `swa` and the SWAG family, `cold` only means that weaker weight decay helps.
+        """
+        return self._of_panels("verdict")
+
+    @property
+    def diagnosis(self) -> Any:
+        """A sentence on how far Ĝ at λ = 1 is above a point fit's training loss, or None without that fit."""
+        return self._of_panels("diagnosis")
+
+
+class Tuning(_Fits):
+    """What `tune` returns. `Tuning(folder)` opens one later, with its `table` and its `summary`."""
+
+    _kind = "tuning"
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """The values of λ between which the optimum lies, at 95%. None if every fit diverged."""
+        ends = self._of_panels("interval")
+        return ends and (ends[0], ends[1])
+
+    @property
+    def optimum(self) -> Any:
+        """`clear`, `flat` or `at a bound`. Printing the tuning gives it in a sentence."""
+        return self._of_panels("optimum")

@@ -1,37 +1,36 @@
 """`sweep`: fit at each λ, measure, judge, and write the run folder."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from os import PathLike
 from typing import Any
 
 import keras
 import pandas as pd
 
-from tfp_cpe.checks import lambda_grid, whole_number
+from tfp_cpe.checks import InputError, boolean, lambda_grid
 from tfp_cpe.core.likelihoods import Likelihood
 from tfp_cpe.core.priors import Prior
-from tfp_cpe.methods.catalog import MethodChoice, choose_method
-from tfp_cpe.metrics.covariance import MIN_DRAWS
-from tfp_cpe.report.curves import save_curves
-from tfp_cpe.report.progress import Progress
+from tfp_cpe.methods.catalog import MethodChoice
+from tfp_cpe.metrics.decision import find_one
+from tfp_cpe.report.page import write_outputs
 from tfp_cpe.report.terminal import Terminal, print_results
-from tfp_cpe.study import launch, noise_scale, results
+from tfp_cpe.study import advice, diagnosis, launch, results
+from tfp_cpe.study.blueprint import Start
 from tfp_cpe.study.diagnostics import with_cross_checks
-from tfp_cpe.study.job import Job, Outcome, run_job
+from tfp_cpe.study.experiment import Experiment
 from tfp_cpe.study.panel import Panel
-from tfp_cpe.study.plan import plan_seeds, plan_settings, plan_training
-from tfp_cpe.study.second_round import refit_beaten
+from tfp_cpe.study.plan import Choices, Model, plan_training
 from tfp_cpe.study.study import Study
-from tfp_cpe.study.workers import Workers
 
 
 def sweep(
-    model: keras.Model | Sequence[keras.Model],
+    model: Model | Sequence[Model],
     train: Any,
-    test: Any,
+    test: Any = None,
     *,
     validation: Any = None,
+    folds: int | None = None,
+    standardise: bool | tuple[Any, Any] | None = None,
     lams: Sequence[float] = (0.5, 1, 2, 4, 8, 16),
     method: MethodChoice = "mfvi",
     prior: Prior | Sequence[Prior] | None = None,
@@ -43,6 +42,10 @@ def sweep(
     batch_size: int | None = None,
     optimizer: keras.optimizers.Optimizer | str | None = None,
     learning_rate: float | keras.optimizers.schedules.LearningRateSchedule | None = None,
+    warm_start: bool = False,
+    centre_prior: bool = False,
+    freeze_batchnorm: bool = False,
+    point_fit: bool = True,
     workers: int | None = None,
     out: str | PathLike[str] | None = None,
     verbose: bool = True,
@@ -53,10 +56,15 @@ def sweep(
     `model`, `prior`, `likelihood` and `augment` give a panel for each combination. `docs/sweeps.md` has the details.
 
     Args:
-        model: A Sequential or functional Keras model. It is left as it is.
-        train: The data to fit: a pair `(x, y)`, or a batched `tf.data.Dataset`, which is read once.
+        model: A Keras model, which is left as it is. Or a function of the input shape and the number of outputs
+            that makes one, such as `tfp_cpe.models.mlp`.
+        train: The data to fit: a pair `(x, y)` of arrays or of a DataFrame and its targets; a batched
+            `tf.data.Dataset`, which is read once; or a function that makes one, which is streamed.
         test: Held-out data for G, B and the verdict.
         validation: Other held-out data, on which the best λ is chosen.
+        folds: Cross-validate `train` in this many folds, in place of `test` and `validation`.
+        standardise: Whether to standardise the inputs, and a regression's targets, by the training data. By default
+            only for a DataFrame. A pair `(mean, sd)` gives an array's own. The posteriors then do so themselves.
         lams: The powers of the likelihood. A verdict needs 1, and a neighbour within a factor of 2 on each side.
         method: A name, such as `mfvi`, `cyclical-sgld`, `swag` or `laplace-kfac`, or a pair of a name and its options,
             such as `("swag", {"covariance_scale": 0.5})`. `docs/methods.md` lists them.
@@ -71,58 +79,51 @@ def sweep(
         optimizer: In place of the method's own. A Keras optimizer or its name, or for SGLD a `tfp_cpe.SGLD`,
             whose `num_data`, `lam`, `prior` and `seed` the sweep sets.
         learning_rate: The peak rate, or a schedule to follow. By default the method chooses.
+        warm_start: Start every fit from the model's own weights. It must never have seen `validation` or `test`.
+        centre_prior, freeze_batchnorm: With `warm_start`: centre the prior on those weights, and keep BatchNorm fixed.
+        point_fit: Also fit the model with no prior, to measure how far the posterior at λ = 1 underfits.
         workers: How many processes fit at once. By default one for each core, or 1 where there is a GPU.
         out: A new or empty folder for the results. By default a temporary one, which lasts until Python exits.
         verbose: Show progress and results. Without it, notices and warnings come as Python warnings.
     """
-    lams, seeds = sorted(lambda_grid(lams)), plan_seeds(seeds)
-    label, inference = choose_method(method)
-    num_draws = whole_number("num_draws", num_draws, MIN_DRAWS)
-    training = plan_training(epochs, batch_size, optimizer, learning_rate)
-    data = launch.gather_data(model, [inference], train, test, validation)
-    settings, notices = plan_settings(model, prior, likelihood, augment, inference, training, data)
-    workers = 1 if workers is None and inference.closed_form else workers
-    workers = launch.count_workers(workers, data, len(settings) * len(lams) * len(seeds))
+    lams = sorted(lambda_grid(lams))
+    if test is None and folds is None:
+        raise InputError("A verdict needs held-out data. Pass `test`, or `folds` to cross-validate.")
+    experiment = Experiment(
+        Choices.of(model, prior, likelihood, augment, Start(warm_start, centre_prior, freeze_batchnorm)),
+        {"train": train, "test": test, "validation": validation},
+        method,
+        plan_training(epochs, batch_size, optimizer, learning_rate),
+        standardise=standardise,
+        folds=folds,
+        seeds=seeds,
+        num_draws=num_draws,
+    )
+    with_points = boolean("point_fit", point_fit) and experiment.method.is_bayesian and find_one(lams) is not None
+    workers = experiment.count_workers(workers, len(lams))
     run = launch.create_folder(out)
 
     terminal = Terminal() if verbose else None
-    launch.announce(notices, terminal)
-    with Workers(workers) as pool:
+    launch.announce(experiment.notices, terminal)
+    with experiment.running(workers, terminal) as run_jobs:
+        fits, point_losses = experiment.fit(lams, run, run_jobs, with_points=with_points)
+    panels = [with_cross_checks(Panel(own)) for own in fits]
 
-        def run_jobs(title: str, jobs: list[Job]) -> list[Outcome]:
-            names = [f"λ = {job.lam:g}, seed {job.seed}" for job in jobs]
-            return pool.map(run_job, jobs, Progress(None if inference.closed_form else terminal, title, names))
-
-        template = Job(inference, settings[0], 1.0, seeds[0], data, training, num_draws)
-        settings, estimated = noise_scale.with_noise_scales(
-            settings, template, lambda jobs: run_jobs("Noise scale", jobs)
-        )
-        launch.announce(estimated, terminal)
-        jobs = [
-            replace(template, setting=setting, lam=lam, seed=seed, path=run.path / run.posterior_name(i, lam, seed))
-            for i, setting in enumerate(settings)
-            for lam in lams
-            for seed in seeds
-        ]
-        outcomes = iter(refit_beaten(jobs, run_jobs("Fits", jobs), lambda jobs: run_jobs("Longer fits", jobs)))
-    panels = [with_cross_checks(Panel({lam: [next(outcomes) for _ in seeds] for lam in lams})) for _ in settings]
-
-    draws = None if inference.closed_form else num_draws
-    rows, entries = [], []
-    for index, (setting, panel) in enumerate(zip(settings, panels, strict=True)):
-        rows += results.table_rows(index, setting, panel, label)
-        entries.append(results.summary_entry(setting, panel, inference))
-    chosen = {"method": label, "lams": lams, "seeds": seeds, "num_draws": draws, "workers": workers}
-    summary = launch.provenance(chosen, data, training) | {"notices": notices + estimated, "panels": entries}
+    rows, entries, traits = [], [], (experiment.method.is_bayesian, experiment.method.closed_form)
+    for index, (setting, panel) in enumerate(zip(experiment.settings, panels, strict=True)):
+        rows += results.table_rows(index, setting.describe(), panel, experiment.label)
+        entry = results.summary_entry(setting.describe(), panel, *traits, setting.noise_source)
+        entries.append(entry | diagnosis.underfitting(panel, entry["verdict"], point_losses[index]))
+    summary = experiment.provenance(lams, workers) | {"panels": entries}
+    summary |= {"contrasts": diagnosis.contrasts(entries, panels), "next": advice.next_steps(summary)}
     run.write("sweep", pd.DataFrame(rows), summary)
-    save_curves(run)
+    write_outputs(run)
 
-    custom_objects = {name: item for s in settings for name, item in s.blueprint.custom_objects.items()}
-    study = Study(run.path, custom_objects=custom_objects)
+    study = Study(run.path, custom_objects=experiment.custom_objects)
     if terminal is None:
         launch.announce([text for entry in entries for text in entry["warnings"] if not text.startswith("Note")], None)
     else:
         if out is not None:
-            terminal.say(f"Wrote results.csv, summary.json, curves.png and the posteriors to {out}")
+            terminal.say(f"Wrote report.html, results.csv, summary.json, curves.png and the posteriors to {out}")
         print_results(study.summary, terminal)
     return study

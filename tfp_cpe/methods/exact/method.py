@@ -1,6 +1,6 @@
 """Exact linear regression as a method of `sweep`, and its posterior."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
@@ -11,7 +11,7 @@ from tfp_cpe.checks import InputError
 from tfp_cpe.core import noise
 from tfp_cpe.core.archive import Arrays
 from tfp_cpe.core.copying import inputs_of, operations
-from tfp_cpe.core.examples import Examples, as_inputs
+from tfp_cpe.core.examples import Examples
 from tfp_cpe.core.likelihoods import Gaussian
 from tfp_cpe.core.method import Fit, Method, Run, Target, Training
 from tfp_cpe.core.posterior import BATCH_SIZE, Posterior
@@ -28,14 +28,14 @@ class Exact(Method):
     closed_form = True
 
     def check(self, model: keras.Model, target: Target, training: Training) -> list[str]:
-        target.refuse_augmentation("exact")
-        last = model.layers[-1]
+        target.require_whole_data("exact")
+        last, _, _ = _head(model)
         needs = {
             "a Gaussian likelihood": isinstance(target.likelihood, Gaussian),
             "a Normal prior": isinstance(target.prior, Normal),
             "a linear model: one trainable Dense layer with no activation, last, on flat inputs": (
                 type(last) is keras.layers.Dense
-                and last is operations(model)[-1]
+                and last in model.layers
                 and last.activation is keras.activations.linear
                 and len(model.outputs[0].shape) == 2
                 and len(model.trainable_weights) == len(last.weights) == len(last.trainable_weights)
@@ -48,8 +48,12 @@ class Exact(Method):
     def fit(self, model: keras.Model, target: Target, training: Training, run: Run) -> Fit:
         features = _features(model, target.train)
         targets, scale = target.train.y.reshape(len(features), -1), target.prior.scale
-        fit = Regression.fit(features, targets, scale, target.likelihood.variance, target.lam)
-        posterior = LinearGaussian(model, target.likelihood, fit.mean, fit.factor)
+        last, _, offset = _head(model)
+        centre = np.vstack(last.get_weights()) * target.is_centred
+        fit = Regression.fit(
+            features, targets - offset - features @ centre, scale, target.likelihood.variance, target.lam
+        )
+        posterior = LinearGaussian(model, target.likelihood, centre + fit.mean, fit.factor)
         return Fit(posterior, kl=fit.kl(scale), num_weights=fit.mean.size)
 
 
@@ -62,6 +66,7 @@ class LinearGaussian(Posterior):
         super().__init__(model, likelihood)
         self._mean, self._factor = mean, factor
         self._regression = Regression(mean, factor, likelihood.variance)
+        self._last, _, self._offset = _head(model)
 
     def distribution(self) -> Any:
         """The weights as a TFP distribution, with one batch member for each output."""
@@ -72,18 +77,34 @@ class LinearGaussian(Posterior):
         self, x: Any, *, num_draws: int | None = None, seed: int = 0, batch_size: int = BATCH_SIZE
     ) -> Prediction:
         """The predictive mean and variance in closed form, which needs no draws."""
-        return self._predict(_features(self._model, self._checked("x", as_inputs("x", x, self._model)), batch_size))
+        return self._predict(_features(self._model, self._inputs(x), batch_size))
 
     def _predict(self, features: Array) -> Prediction:
-        mean = features @ self._mean
+        mean = features @ self._mean + self._offset
         variance = self._regression.variance(features)
         return Prediction(mean, self.likelihood.spread(mean), variance + np.zeros_like(mean))
+
+    def _mixture(self, x: Any, num_draws: int | None, seed: int) -> tuple[Array, Any]:
+        prediction = self.predict(x)
+        return prediction.mean[None], np.sqrt(prediction.total)
+
+    def _served(self, num_draws: int | None, seed: int) -> Any:
+        features_of = _feature_map(self._model)
+
+        def predict(x: Any) -> tuple[Any, Any, Any]:
+            with keras.StatelessScope(list(zip(self._variables, self._values, strict=True))):
+                features = features_of(x)
+            mean = features @ self._mean + self._offset
+            variance = tf.reduce_sum((features @ self._factor) ** 2, axis=1, keepdims=True)
+            return mean, tf.zeros_like(mean) + self._regression.noise_variance, tf.zeros_like(mean) + variance
+
+        return predict
 
     def _sample(self, index: int, seed: int) -> list[Any]:
         drawn = (
             self._mean + self._factor @ noise.normal(self._mean.shape, noise.key_from(seed), index, "float64").numpy()
         )
-        last = self._model.layers[-1]
+        last = self._last
         rows = {id(last.kernel): drawn[: last.kernel.shape[0]], id(last.bias): drawn[-1]}
         return [
             tf.cast(rows[id(variable)], variable.dtype) if id(variable) in rows else value
@@ -94,7 +115,7 @@ class LinearGaussian(Posterior):
         return {"mean": lambda: self._mean, "factor": lambda: self._factor}
 
     def _scores(self, sets: Sequence[Examples], num_draws: int, seed: int) -> list[Scores]:
-        pairs = [(_features(self._model, s), s.y.reshape(len(s), -1)) for s in sets]
+        pairs = [(_features(self._model, s), s.y.reshape(len(s), -1) - self._offset) for s in sets]
 
         def scores(features: Array, targets: Array) -> Scores:
             gibbs, bayes, d_gibbs, d_bayes = map(Statistic, self._regression.losses(pairs[0], features, targets))
@@ -103,10 +124,26 @@ class LinearGaussian(Posterior):
         return [scores(*pair) for pair in pairs]
 
 
-def _features(model: keras.Model, examples: Examples, batch_size: int = BATCH_SIZE) -> Array:
-    """What the last layer receives, with a column of ones if it has a bias."""
-    last = model.layers[-1]
+def _head(model: keras.Model) -> tuple[Any, float, float]:
+    """The last layer, and the scale and offset of a Rescaling after it, which gives the targets their units."""
+    *before, last = operations(model)
+    if before and isinstance(last, keras.layers.Rescaling) and np.ndim(last.scale) == np.ndim(last.offset) == 0:
+        return before[-1], last.scale, last.offset
+    return last, 1.0, 0.0
+
+
+def _feature_map(model: keras.Model) -> Callable[[Any], Any]:
+    """From a batch of inputs to what the last layer's weights multiply, with ones for a bias."""
+    last, scale, _ = _head(model)
     body = keras.Model(inputs_of(model), keras.layers.Identity()(last.input))
-    batches = [body(batch.x, training=False) for batch in examples.batches(batch_size)]
-    features = np.concatenate(batches, dtype=np.float64)
-    return np.column_stack([features, np.ones(len(features))]) if last.use_bias else features
+
+    def features_of(x: Any) -> Any:
+        features = tf.cast(body(x, training=False), tf.float64)
+        return scale * (tf.pad(features, [(0, 0), (0, 1)], constant_values=1) if last.use_bias else features)
+
+    return features_of
+
+
+def _features(model: keras.Model, examples: Examples, batch_size: int = BATCH_SIZE) -> Array:
+    features_of = _feature_map(model)
+    return examples.map(lambda batch: [features_of(batch.x)], batch_size)[0]

@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 from tfp_cpe.checks import InputError, boolean, positive_number
 from tfp_cpe.core import noise
 from tfp_cpe.core.archive import Arrays
-from tfp_cpe.core.examples import as_examples
 from tfp_cpe.core.likelihoods import Likelihood
 from tfp_cpe.core.posterior import Posterior
 from tfp_cpe.core.priors import Normal, Prior, as_prior
@@ -108,8 +107,8 @@ class LaplaceGaussian(Posterior):
         return tuned
 
     def _tuned(self, validation: Any, scale_prior: bool, num_draws: int = 16, seed: int = 0) -> Self:
-        examples = self._checked("validation", as_examples("validation", validation, self._model))
-        self.predict(examples[:1].x, num_draws=1)  # Compiles once, for all the copies.
+        examples = self._examples("validation", validation)
+        self.predict(examples.at_hand[:1], num_draws=1)  # Compiles once, for all the copies.
         losses: dict[float, float] = {}
 
         def scaled(power: float) -> Any:

@@ -4,10 +4,13 @@ import math
 
 import keras
 
+from tfp_cpe.checks import InputError
 from tfp_cpe.core.batches import BATCH_SIZE, fit_in_blocks
+from tfp_cpe.core.copying import leaf_layers
 from tfp_cpe.core.method import DIVERGED, Fit, Method, Run, Target, Training
-from tfp_cpe.layers.conversion import convert, unconverted_notices
-from tfp_cpe.layers.weight import gaussian_weights, kl_divergence
+from tfp_cpe.core.penalties import turn_off_dropout
+from tfp_cpe.layers.conversion import convert, point_weight_notices
+from tfp_cpe.layers.weight import gaussian_weights, is_variational, kl_divergence
 from tfp_cpe.methods.mfvi.callback import TemperedELBO
 from tfp_cpe.methods.mfvi.estimators import use_local_noise
 from tfp_cpe.methods.mfvi.optimizer import LEARNING_RATE, ScaledAdam
@@ -20,11 +23,10 @@ class MFVI(Method):
 
     def check(self, model: keras.Model, target: Target, training: Training) -> list[str]:
         training.refuse_sampler()
-        convert(model, prior=target.prior)
-        return unconverted_notices(model)
+        return point_weight_notices(_variational(model, target))
 
     def fit(self, model: keras.Model, target: Target, training: Training, run: Run) -> Fit:
-        model = convert(model, prior=target.prior, initial_scale=min(0.01, target.prior.scale / 3))
+        model = _variational(model, target)
         use_local_noise(model, target.train)
         num_data = len(target.train)
         batch_size = min(training.batch_size or BATCH_SIZE, num_data)
@@ -49,9 +51,21 @@ class MFVI(Method):
         if schedule.trouble == DIVERGED:
             return Fit(None, steps=schedule.steps_taken, trouble=DIVERGED)
         return Fit(
-            posterior=MeanField(model, target.likelihood, train=target.train.x),
+            posterior=MeanField(model, target.likelihood, train=target.train),
             kl=float(kl_divergence(model)),
             num_weights=sum(math.prod(gaussian.mean.shape) for gaussian in gaussian_weights(model)),
             steps=schedule.steps_taken,
             trouble=schedule.trouble,
+            history=schedule.free_energy,
         )
+
+
+def _variational(model: keras.Model, target: Target) -> keras.Model:
+    """In a model that has variational layers, the user has chosen which weights are uncertain."""
+    if target.is_centred and is_variational(model):
+        raise InputError("`centre_prior` needs a plain model. Convert this one back with `tfp_cpe.to_plain`.")
+    chosen = [] if is_variational(model) else leaf_layers(model)
+    scale = min(0.01, target.prior.scale / 3)
+    converted = convert(model, chosen, prior=target.prior, initial_scale=scale, centre_prior=target.is_centred)
+    turn_off_dropout(converted)
+    return converted

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from tfp_cpe.core import noise
 from tfp_cpe.core.archive import Arrays
-from tfp_cpe.core.examples import as_inputs
 from tfp_cpe.core.likelihoods import Likelihood
 from tfp_cpe.core.renormalised import Renormalised
 from tfp_cpe.core.tracing import traced
@@ -40,7 +39,7 @@ class MeanField(Renormalised):
 
     def outputs_at_means(self, x: Any) -> NDArray[Any]:
         """The network's outputs for a batch, with every weight at its posterior mean."""
-        return self._compiled_outputs(self._values, as_inputs("x", x, self._model).x).numpy()
+        return self._outputs_for(self._values, x)
 
     def _sample_weights(self, index: int, seed: int) -> list[Any]:
         return self._compiled_sample(tf.constant(noise.key_from(seed), tf.int64), tf.constant(index, tf.int64))

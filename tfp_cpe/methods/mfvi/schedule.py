@@ -31,6 +31,7 @@ class HoldThenAnneal(keras.callbacks.Callback):
 
     Attributes:
         trouble: Why the fit has not converged, and what to try. None once it has.
+        free_energy: F in each block.
     """
 
     def __init__(
@@ -59,12 +60,12 @@ class HoldThenAnneal(keras.callbacks.Callback):
             self._plans = [(math.ceil(blocks / self._stretch), blocks)]
         self.max_blocks = self._plans[-1][1]
         self.trouble: str | None = _UNSETTLED
-        self._free_energy: list[float] = []
+        self.free_energy: list[float] = []
         self._penalty: list[float] = []
 
     @property
     def steps_taken(self) -> int:
-        return len(self._free_energy) * self.block_steps
+        return len(self.free_energy) * self.block_steps
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         hold, total = self._plans[0]
@@ -72,13 +73,13 @@ class HoldThenAnneal(keras.callbacks.Callback):
             self.model.optimizer.learning_rate = self._rate * (total - epoch - 0.5) / (total - hold)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        self._free_energy.append(logs["loss"])
+        self.free_energy.append(logs["loss"])
         self._penalty.append(logs["kl"] * self._kl_weight)
         if not math.isfinite(logs["loss"]):
             self.trouble, self.model.stop_training = DIVERGED, True
             return
         if epoch + 1 == self._plans[0][0]:
-            if has_settled(self._free_energy, self._penalty, self._lam):
+            if has_settled(self.free_energy, self._penalty, self._lam):
                 self.trouble = None
             elif len(self._plans) > 1:
                 self._plans.pop(0)

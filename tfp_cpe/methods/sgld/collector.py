@@ -11,7 +11,7 @@ import numpy as np
 from tfp_cpe.checks import InputError, whole_number
 from tfp_cpe.core.batch_statistics import BatchStatistics, moving_statistics
 from tfp_cpe.core.draw_store import Draw, DrawStore
-from tfp_cpe.core.examples import as_inputs
+from tfp_cpe.core.gathering import as_inputs
 from tfp_cpe.core.keras_internals import all_layers
 from tfp_cpe.core.likelihoods import Likelihood
 from tfp_cpe.core.samples import Samples, Thermometers, changing_weights, describe_target

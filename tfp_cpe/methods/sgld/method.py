@@ -96,7 +96,7 @@ class Langevin(Method):
             thinning=None if self.cyclical else thinning,
             draws_per_cycle=draws if self.cyclical else None,
             directory=run.scratch if is_large else None,
-            train=target.train.x,
+            train=target.train,
         )
         schedule = Cyclical(rate, steps // cycles, idle / (idle + draws)) if self.cyclical else rate
 

@@ -1,5 +1,6 @@
 """The Langevin update, as a Keras optimizer."""
 
+import functools
 import math
 import random
 import warnings
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 
 from tfp_cpe.checks import InputError, fraction, positive_number, whole_number
 from tfp_cpe.core import noise
-from tfp_cpe.core.priors import Prior, as_prior, prior_centre
+from tfp_cpe.core.priors import Prior, as_prior, prior_offset
 from tfp_cpe.core.tempering import penalty_weight
 from tfp_cpe.layers.weight import refuse_variational
 from tfp_cpe.methods.sgld.schedules import Cyclical
@@ -75,7 +76,7 @@ class SGLD(keras.optimizers.Optimizer):
             return
         _check_penalties(variables)
         super().build(variables)
-        self._centres = [prior_centre(variable) for variable in variables]
+        self._offsets = [functools.partial(prior_offset, variable) for variable in variables]
         self._velocities = [self.add_variable_from_reference(variable, "velocity") for variable in variables]
         self._thermometers = [self.add_variable((3,), name="thermometer", dtype=v.dtype) for v in variables]
         if self.preconditioner:
@@ -85,7 +86,7 @@ class SGLD(keras.optimizers.Optimizer):
         index, dtype = self._get_variable_index(variable), variable.dtype
         step, weight = tf.cast(self.iterations, tf.int64), penalty_weight(self.lam, self.num_data)
         rate, beta = tf.cast(learning_rate, dtype), self.momentum
-        offset = variable - self._centres[index] if self._centres[index] else tf.identity(variable)
+        offset = self._offsets[index](variable)
         # Prior and noise move every weight, so a sparse gradient is made dense.
         gradient = self.prior.penalty_gradient(offset, weight) + tf.cast(tf.convert_to_tensor(gradient), dtype)
         gain = self._gain(index, gradient, step) if self.preconditioner else tf.ones((), dtype)

@@ -87,7 +87,7 @@ class StepSizeSearch(keras.callbacks.Callback):
 
     def _gradient_variance(self, position: Any) -> Any:
         """Of each weight's gradient over single examples: near the posterior, the Fisher information's diagonal."""
-        num_data = len(self._target.train)
+        num_data = len(self._target.train.at_hand)
         size = min(self._batch_size, max(num_data // 2, 1))
         mean = squares = np.zeros_like(position)
         for count in range(1, _NUM_NOISE_BATCHES + 1):
@@ -96,7 +96,8 @@ class StepSizeSearch(keras.callbacks.Callback):
         return squares / (_NUM_NOISE_BATCHES - 1) * size / max(1 - size / num_data, 0.5)
 
     def _batch(self, size: int) -> Any:
-        return self._target.train[self._rng.choice(len(self._target.train), size, replace=False)]
+        train = self._target.train.at_hand
+        return train[self._rng.choice(len(train), min(size, len(train)), replace=False)]
 
     def _gradient_on(self, position: Any, batch: Any) -> Any:
         return self._compiled_gradient(position, batch.x, batch.y).numpy()

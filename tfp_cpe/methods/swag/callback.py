@@ -11,7 +11,7 @@ import numpy as np
 
 from tfp_cpe.checks import InputError, known_name, positive_number, whole_number
 from tfp_cpe.core.batch_statistics import moving_statistics
-from tfp_cpe.core.examples import as_inputs
+from tfp_cpe.core.gathering import as_inputs
 from tfp_cpe.core.likelihoods import Likelihood
 from tfp_cpe.core.method import DIVERGED
 from tfp_cpe.core.priors import Prior

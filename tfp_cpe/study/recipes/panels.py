@@ -22,6 +22,7 @@ def run(settings: Any, folder: Path, terminal: Terminal) -> None:
         cpe.sweep,
         tasks.network_for(settings.model, data),
         **data._asdict(),
+        point_fit=False,
         method=(settings.method, settings.options),
         **{name: getattr(settings, name) for name in shared},
     )

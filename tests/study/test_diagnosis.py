@@ -1,0 +1,51 @@
+import shlex
+
+import numpy as np
+import pytest
+
+import tfp_cpe as cpe
+from tests.problems import LINEAR_REFERENCE, sweep_reference
+from tfp_cpe.study.advice import next_steps
+from tfp_cpe.study.invocation import invoked_as
+
+
+@pytest.fixture(scope="module")
+def study():
+    priors, noises = [cpe.priors.Normal(3), cpe.priors.Normal(0.3)], [cpe.likelihoods.Gaussian(s) for s in (1, 2)]
+    return sweep_reference("orthogonal", "exact", prior=priors, likelihood=noises)
+
+
+def test_the_gap_is_measured_from_least_squares_and_only_a_cold_posterior_underfits(study):
+    x, y = (np.array(LINEAR_REFERENCE["orthogonal"][name]) for name in "xy")
+    squares = np.linalg.lstsq(x, y, rcond=None)[1].item() / len(y)
+    assert "cold" in study.verdict
+    assert set(study.verdict) != {"cold"}
+    for panel in study.summary["panels"]:
+        lowest = (np.log(2 * np.pi * panel["noise_scale"] ** 2) + squares / panel["noise_scale"] ** 2) / 2
+        assert panel["gap"]["value"] == pytest.approx(panel["curves"][1]["gibbs_train"]["value"] - lowest, abs=1e-6)
+        assert ("underfits" in panel["diagnosis"]) == (panel["verdict"] == "cold")
+
+
+def test_a_trained_point_fit_finds_that_gap_too(study):
+    panel = sweep_reference("orthogonal", "mfvi", lams=[1], point_fit=True).summary["panels"][0]
+    assert panel["point_loss"] == pytest.approx(study.summary["panels"][0]["point_loss"], abs=0.01)
+
+
+def test_panels_that_differ_in_one_thing_are_contrasted(study):
+    found = {tuple(entry["panels"]): entry for entry in study.summary["contrasts"]}
+    assert set(found) <= {(2, 0), (3, 1), (1, 0), (3, 2)}
+    assert (found[2, 0]["change"], found[2, 0]["effect"]) == ("A wider prior", "shrinks")
+    assert found[1, 0]["change"] == "A sharper likelihood"
+    slopes = [panel["slope_at_one"]["value"] for panel in study.summary["panels"]]
+    assert found[2, 0]["slope_change"]["value"] == pytest.approx(slopes[0] - slopes[2])
+    assert study.summary["next"] == []
+
+
+def test_one_setting_suggests_the_next_command(study):
+    summary = study.summary | {"panels": [study.summary["panels"][2]]}
+    assert "Normal(0.3), tfp_cpe.priors.Normal(0.9)" in next_steps(summary)[0]["command"]
+    with invoked_as(shlex.split("sweep --data 'my file.csv' --prior-scale 0.3 --lambda 0.5 1 2 --out=here --seeds 2")):
+        assert [step["command"] for step in next_steps(summary)] == [
+            "tfp-cpe sweep --data 'my file.csv' --lambda 0.5 1 2 --seeds 2 --prior-scale 0.3 0.9",
+            "tfp-cpe tune --data 'my file.csv' --prior-scale 0.3 --seeds 2",
+        ]

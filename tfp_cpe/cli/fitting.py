@@ -1,0 +1,114 @@
+"""The commands that train: `demo`, `sweep`, `tune` and `compare`."""
+
+import argparse
+import itertools
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import pandas as pd
+
+import tfp_cpe as cpe
+from tfp_cpe.checks import InputError, lambda_grid
+from tfp_cpe.cli.models import find_model
+from tfp_cpe.data.embedded import DEMO_SCALING
+from tfp_cpe.data.sources import augmentation_for, load, load_inputs, text_columns
+from tfp_cpe.data.splits import Splits, hold_out_classes
+from tfp_cpe.report.terminal import Terminal
+from tfp_cpe.study.blueprint import scales_its_inputs
+
+_PASSED_ON = ("seeds", "epochs", "batch_size", "learning_rate", "workers")
+_START = ("warm_start", "centre_prior", "freeze_batchnorm")
+
+
+def sweep(arguments: argparse.Namespace) -> None:
+    lambda_grid(arguments.lams)
+    options = _options(arguments, _load(arguments)) | _training(arguments)
+    cpe.sweep(**options, lams=arguments.lams, point_fit=arguments.point_fit)
+
+
+def tune(arguments: argparse.Namespace) -> None:
+    options = _single(_options(arguments, _load(arguments))) | _training(arguments)
+    cpe.tune(**options, bounds=arguments.bounds, tolerance=arguments.tolerance)
+
+
+def compare(arguments: argparse.Namespace) -> None:
+    data, ood = _load(arguments), None
+    if arguments.ood_classes:
+        data, ood = hold_out_classes(data, arguments.ood_classes)
+    elif arguments.ood_data:
+        x = data.train[0]
+        columns = (list(x), text_columns(x)) if isinstance(x, pd.DataFrame) else ([], [])
+        ood, _ = load_inputs(arguments.ood_data, *columns, arguments.decimal)
+    methods = {"methods": arguments.methods} if arguments.methods else {}
+    cpe.compare(**_single(_options(arguments, data)), **methods, ood=ood, lam=arguments.lam)
+
+
+def _load(arguments: argparse.Namespace) -> Splits:
+    folds = getattr(arguments, "folds", None)
+    if folds and (arguments.test_data or arguments.validation_data or arguments.test_size or arguments.warm_start):
+        raise InputError("--folds makes its own test and validation parts, from fresh weights. Leave it out, or those.")
+    names = ("train_size", "test_size", "target", "ignore", "categorical", "decimal")
+    data = load(
+        arguments.data,
+        arguments.test_data,
+        validation_source=arguments.validation_data,
+        hold_out=not (folds or arguments.warm_start),
+        scale=False,
+        **{name: getattr(arguments, name) for name in names},
+    )
+    if arguments.warm_start and (data.validation is None or (data.test is None and arguments.command != "tune")):
+        raise InputError(
+            "--warm-start needs data that the trained model has never seen, so none can be held out of its training "
+            "data. Pass --validation-data and --test-data."
+        )
+    return data._replace(validation=None, test=None) if folds else data  # type: ignore[arg-type]
+
+
+def _options(arguments: argparse.Namespace, data: Splits) -> dict[str, Any]:
+    x = data.train[0]
+    is_pixels = isinstance(x, np.ndarray) and x.dtype == np.uint8 and x.ndim == 4
+    name = arguments.model or ("small-cnn" if x.ndim == 4 else "mlp")
+    model, standardise = find_model(name, arguments.imports), arguments.standardise
+    if standardise is None and is_pixels and not (arguments.warm_start or scales_its_inputs(model)):
+        standardise = (DEMO_SCALING.mean, DEMO_SCALING.sd) if arguments.data == "demo" else True
+    sizes = ", ".join(f"{len(pair[1]):,} {part}" for part, pair in data._asdict().items() if pair is not None)
+    Terminal().say(f"Model: {name}. Examples: {sizes}.")
+    return {
+        "model": model,
+        **data._asdict(),
+        "standardise": standardise,
+        "prior": [cpe.priors.Normal(scale) for scale in arguments.prior_scale],
+        "likelihood": _likelihoods(arguments, model),
+        "augment": [augmentation_for(arguments.data, name) for name in arguments.augment],
+        "num_draws": arguments.draws,
+        "out": arguments.out or _unused_folder(arguments.command),
+        **{name: getattr(arguments, name) for name in _PASSED_ON + _START},
+    }
+
+
+def _training(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(arguments, name) for name in ("method", "optimizer", "folds")}
+
+
+def _single(options: dict[str, Any]) -> dict[str, Any]:
+    return options | {name: options[name][0] for name in ("prior", "likelihood", "augment")}
+
+
+def _likelihoods(arguments: argparse.Namespace, model: Any) -> list[Any]:
+    implied = "classification" if arguments.gamma else "regression" if arguments.noise_scale else None
+    if implied and arguments.task not in (None, implied):
+        raise InputError(f"{'--gamma' if arguments.gamma else '--noise-scale'} is for {implied}. Leave it out.")
+    if (task := implied or arguments.task) is None:
+        return [None]
+    if task == "regression":
+        return [cpe.likelihoods.Gaussian(scale) for scale in arguments.noise_scale or [None]]
+    has_one_output = isinstance(model, keras.Model) and getattr(model, "output_shape", ())[-1:] == (1,)
+    kind = cpe.likelihoods.Bernoulli if has_one_output else cpe.likelihoods.Categorical
+    return [kind(gamma) for gamma in arguments.gamma or [1.0]]
+
+
+def _unused_folder(name: str) -> Path:
+    candidates = (Path("runs", name if count == 1 else f"{name}-{count}") for count in itertools.count(1))
+    return next(path for path in candidates if not path.exists())

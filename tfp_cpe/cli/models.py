@@ -1,0 +1,68 @@
+"""What `--model` and `--import` name: one of our networks, a `.keras` file, or the user's own code."""
+
+import importlib
+import inspect
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import keras
+
+import tfp_cpe as cpe
+from tfp_cpe.checks import InputError, known_name
+from tfp_cpe.cli.arguments import MODELS
+from tfp_cpe.core.archive import load_model
+
+
+def find_model(text: str, imports: list[str]) -> Any:
+    """A Keras model, or a function of the input shape and the number of outputs that makes one."""
+    if text.lower().endswith((".keras", ".h5")):
+        return _from_file(Path(text).expanduser(), imports)
+    module, colon, name = text.rpartition(":")
+    if not colon:
+        return getattr(cpe.models, known_name("model", text, MODELS).replace("-", "_"))
+    names = {key: value for key, value in vars(_module(module)).items() if callable(value)}
+    maker = names[known_name(f"function of {module}", name, names)]
+    if isinstance(maker, keras.Model):
+        return maker
+    required = [p for p in inspect.signature(maker).parameters.values() if p.default is p.empty and p.kind <= 1]
+    if len(required) not in (0, 2):
+        raise InputError(f"{text} must take no arguments, or two: the input shape and the number of outputs.")
+    return maker if required else maker()
+
+
+def custom_objects(imports: list[str]) -> dict[str, Any]:
+    """The classes and functions in those modules, by the names under which Keras saves them."""
+    items = (item for name in imports for item in vars(_module(name)).values())
+    own = (item for item in items if inspect.isclass(item) or inspect.isfunction(item))
+    return {keras.saving.get_registered_name(item): item for item in own if not item.__module__.startswith("keras.")}
+
+
+def _from_file(path: Path, imports: list[str]) -> keras.Model:
+    if not path.is_file():
+        raise InputError(f"There is no file {str(path)!r}. Check the path.")
+    try:
+        return load_model(path, custom_objects(imports))
+    except InputError:
+        raise
+    except (KeyError, OSError, TypeError, ValueError) as error:
+        if "safe_mode" in str(error):
+            raise InputError(
+                f"{str(path)!r} holds Python code, as a Lambda layer does, which is never run from a file. Build or "
+                "load the model in a function of your own, and pass `--model module:function`."
+            ) from None
+        reason = " ".join(str(error).split())[:200]
+        raise InputError(f"{str(path)!r} is no model that Keras 3 can load ({reason}). Save it again.") from None
+
+
+def _module(name: str) -> ModuleType:
+    """By its name from the working directory, or by the path of its file. Workers inherit the search path."""
+    path = Path(name).expanduser()
+    folder, module = (path.parent, path.stem) if path.suffix == ".py" else (Path(), name)
+    if str(folder.resolve()) not in sys.path:
+        sys.path.insert(0, str(folder.resolve()))
+    try:
+        return importlib.import_module(module)
+    except (ImportError, TypeError, ValueError) as error:
+        raise InputError(f"{name!r} can't be imported ({error}). Give a module, or the path of a .py file.") from None

@@ -1,0 +1,78 @@
+"""From a flag's text to its value."""
+
+import argparse
+import ast
+from collections.abc import Callable
+from typing import Any
+
+from tfp_cpe.checks import InputError, known_name, positive_number, whole_number
+
+METHODS = (
+    "mfvi",
+    "exact",
+    "sgld",
+    "cyclical-sgld",
+    "hmc",
+    "sgd",
+    "sgd-empirical",
+    "swa",
+    "swag-diagonal",
+    "swag-low-rank",
+    "swag-hessian",
+    "swag",
+    "laplace",
+    "laplace-kfac",
+)
+
+
+def setting(text: str) -> tuple[str, Any]:
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not equals:
+        raise argparse.ArgumentTypeError(f"expected KEY=VALUE, as in seeds=3, but got {text!r}")
+    return key.replace("-", "_"), _literal(value)
+
+
+def _literal(text: str) -> Any:
+    """A number, true, false, none, a Python literal, a list of those with commas between, or else the text."""
+    try:
+        return ast.literal_eval(text.capitalize() if text.isalpha() else text)
+    except (ValueError, SyntaxError):
+        return [_literal(part.strip()) for part in text.split(",") if part.strip()] if "," in text else text
+
+
+def method(text: str) -> tuple[str, dict[str, Any]]:
+    """A name and its options, from NAME:OPTION=VALUE,OPTION=VALUE."""
+    name, _, listed = text.partition(":")
+    options = {}
+    for item in listed.split(",") if listed else []:
+        option, _, value = (part.strip() for part in item.partition("="))
+        if isinstance(parsed := _literal(value), str):
+            raise argparse.ArgumentTypeError(
+                f"expected OPTION=VALUE with a number, true or false, as in swag:rank=10, but got {item!r}"
+            )
+        options[option.replace("-", "_")] = parsed
+    return one_of("method", METHODS)(name), options
+
+
+def positive(text: str) -> float:
+    try:
+        return positive_number("value", float(text))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected a finite number above 0, but got {text!r}") from None
+
+
+def count(text: str) -> int:
+    try:
+        return whole_number("value", int(text))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected an integer of at least 1, but got {text!r}") from None
+
+
+def one_of(what: str, choices: tuple[str, ...]) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        try:
+            return known_name(what, text, choices)
+        except InputError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return parse

@@ -1,0 +1,118 @@
+"""A variational twin for any Keras layer."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import keras
+import tensorflow as tf
+
+from tfp_cpe.checks import InputError
+from tfp_cpe.core.keras_internals import all_layers, take_calls_like
+from tfp_cpe.layers.base import VariationalLayer
+from tfp_cpe.layers.weight import is_variational
+
+
+@keras.saving.register_keras_serializable("tfp_cpe")
+class Variational(VariationalLayer):
+    """Gives a layer's trainable weights, at any depth, a mean-field Normal posterior.
+
+    The layer's own weights become the means, and its regularizers are dropped. It is called as before, at one draw
+    for the whole batch and every time step. Normalisation layers inside it keep point weights.
+
+    >>> attention = Variational(keras.layers.MultiHeadAttention(num_heads=2, key_dim=4))
+    >>> tokens = keras.Input((5, 8))
+    >>> attention(tokens, tokens, use_causal_mask=True).shape
+    (None, 5, 8)
+
+    Args:
+        layer: Such as an Embedding, attention, a depthwise convolution, an LSTM, or a layer of your own.
+        positions: Which of `layer.weights` to make uncertain, if not all of those.
+        prior, initial_scale, centre_prior: As for `VariationalDense`.
+    """
+
+    def __init__(self, layer: keras.Layer, *, positions: Sequence[int] | None = None, **kwargs: Any) -> None:
+        if not isinstance(layer, keras.Layer):
+            raise InputError(f"`layer` must be a Keras layer, such as Embedding(100, 8). Received: {layer!r}.")
+        super().__init__(**{"dtype": layer.variable_dtype, **kwargs}, autocast=False)
+        self.layer, self.positions = layer, None if positions is None else list(positions)
+        self.supports_masking = True
+        take_calls_like(self, layer)
+        if all(part.built for part in all_layers(layer)):
+            self._add_gaussians()
+
+    def build(self, input_shape: Any) -> None:
+        if not self.built:
+            self.layer.build(input_shape)
+            self._add_gaussians()
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if not self.built:  # Many layers create weights only when they are first called.
+            symbolic_args, symbolic_kwargs = keras.tree.map_structure(_symbolic, (args, kwargs))
+            self.layer(*symbolic_args, **symbolic_kwargs)
+            self._add_gaussians()
+        return super().__call__(*args, **kwargs)
+
+    def call(self, *args: Any, **kwargs: Any) -> Any:
+        if (state := self._next_noise()) is None:
+            return self.layer(*args, **kwargs)
+        key, count = state
+        # A scope hides the one around it, so it needs every variable's present value.
+        variables = self.layer.variables
+        values = {id(variable): tf.convert_to_tensor(variable.value) for variable in variables}
+        for position in self.positions or ():
+            gaussian = self.layer.weights[position].regularizer
+            values[id(gaussian.mean)] += gaussian.perturbation(key + 2 * position, count)
+        with keras.StatelessScope([(v, values[id(v)]) for v in variables], collect_losses=True) as scope:
+            before = [scope.get_current_value(variable) for variable in variables]
+            outputs = self.layer(*args, **kwargs)
+        for variable, value in zip(variables, before, strict=True):
+            if (updated := scope.get_current_value(variable)) is not value:  # Such as BatchNorm's statistics.
+                variable.assign(updated)
+        for loss in scope.losses:
+            self.add_loss(loss)
+        return outputs
+
+    def compute_output_spec(self, *args: Any, **kwargs: Any) -> Any:
+        return self.layer(*args, **kwargs)
+
+    def compute_output_shape(self, input_shape: Any) -> Any:
+        return self.layer.compute_output_shape(input_shape)
+
+    def compute_mask(self, inputs: Any, previous_mask: Any = None) -> None:
+        """The wrapped layer has put its mask on the outputs."""
+
+    def get_config(self) -> dict[str, Any]:
+        config = {key: value for key, value in super().get_config().items() if key != "autocast"}
+        return config | {"layer": keras.saving.serialize_keras_object(self.layer), "positions": self.positions}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        return cls(**config | {"layer": keras.saving.deserialize_keras_object(config["layer"])})
+
+    def _add_gaussians(self) -> None:
+        if is_variational(self.layer):
+            raise InputError(f"{self.layer.name!r} is variational already. Use it as it is, or share one wrapper.")
+        if self.positions is None:
+            self.positions = uncertain_positions(self.layer)
+        self._add_state()
+        weights = self.layer.weights
+        for weight in weights:
+            weight.regularizer = None
+        for position in self.positions:
+            self._make_gaussian(f"weight{position}", weights[position], stream=2 * position + 1)
+        self.built = True
+
+
+def uncertain_positions(layer: keras.Layer) -> list[int]:
+    """Which of a built layer's weights get a posterior: the trainable ones, outside normalisation layers."""
+    norms = {id(weight) for part in all_layers(layer) if is_normalisation(part) for weight in part.weights}
+    return [i for i, w in enumerate(layer.weights) if w.trainable and id(w) not in norms and "float" in w.dtype]
+
+
+def is_normalisation(layer: keras.Layer) -> bool:
+    return type(layer).__name__.endswith(("Normalization", "Norm")) and len(all_layers(layer)) == 1
+
+
+def _symbolic(value: Any) -> Any:
+    is_array = hasattr(value, "shape") and hasattr(value, "dtype")
+    return keras.KerasTensor(tuple(value.shape), value.dtype) if is_array else value

@@ -1,0 +1,46 @@
+"""Figures by which to judge a panel's fits: their calibration, and the course of their training."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from tfp_cpe.metrics.curve import Curve
+from tfp_cpe.report import measures
+from tfp_cpe.report.tables import featured
+
+
+def draw_calibration(panel: dict[str, Any]) -> Figure | None:
+    """At λ = 1 and at the best λ."""
+    points = [point for index in featured(panel) if (point := panel["curves"][index])["calibration"]]
+    if not points:
+        return None
+    curves = {
+        f"λ = {point['lam']:g}": Curve(own["name"], *(np.array(own[key], float) for key in ("x", "y", "stderr")))
+        for point in points
+        for own in [point["calibration"]]
+    }
+    figure = Figure((4.4, 3.4), layout="constrained")
+    measures.plot(curves, figure.add_subplot())
+    return figure
+
+
+def draw_training(panel: dict[str, Any]) -> Figure | None:
+    """The first seed's loss, on a scale that shows how it ends."""
+    courses = {p["lam"]: np.array(p["history"], float) for p in panel["curves"] if len(p["history"]) > 1}
+    if not (courses := {lam: course for lam, course in courses.items() if np.isfinite(course).all()}):
+        return None
+    figure = Figure((4.4, 3.4), layout="constrained")
+    axes = figure.add_subplot()
+    for index, (lam, course) in enumerate(courses.items()):
+        shares = np.arange(1, len(course) + 1) / len(course)
+        style: dict[str, Any] = measures.line_style(index) | {"marker": ""}
+        axes.plot(shares, course, label=f"λ = {lam:g}", **style)
+    low = min(course.min() for course in courses.values())
+    high = max(np.quantile(course, 0.85) for course in courses.values())
+    if high > low:
+        axes.set_ylim(low - 0.05 * (high - low), high + 0.5 * (high - low))
+    axes.set(xlabel="share of training", ylabel="training objective (nats per example)")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False, fontsize=8, ncols=3, loc="upper right")
+    return figure

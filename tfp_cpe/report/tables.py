@@ -1,0 +1,91 @@
+"""A panel's tables as text, for the terminal and the page alike. The first row holds the headings."""
+
+from typing import Any
+
+Rows = list[list[str]]
+
+# The heading of each column, its key in the summary, and whether to show its error.
+_COLUMNS = (
+    ("Ĝ", "gibbs_train", False),
+    ("G", "gibbs_test", False),
+    ("B", "bayes_test", True),
+    ("dB/dλ", "d_bayes_test", True),
+    ("valid. B", "bayes_validation", False),
+    ("accuracy", "accuracy", False),
+    ("F", "free_energy", False),
+)
+# The same for a chain's diagnostics, with a format in place of the error.
+_CHAIN_COLUMNS = (
+    ("λ", ["lam"], ".4g"),
+    ("seed", ["seed"], "d"),
+    ("step size", ["learning_rate"], ".2g"),
+    ("ESS", ["ess", "ess_predictions"], ".0f"),
+    ("R-hat", ["rhat", "rhat_predictions", "rhat_weights"], ".2f"),
+    ("kinetic T", ["kinetic_temperature"], ".2f"),
+    ("config. T", ["configurational_temperature"], ".2f"),
+)
+LOSS_KEY = "Gibbs loss on training (Ĝ) and test data (G), and Bayes loss (B), in nats."
+CHAIN_KEY = "ESS and R-hat: of the training loss / the predictions / the weights. T should be 1."
+
+
+def loss_rows(panel: dict[str, Any], *, with_validation: bool) -> Rows:
+    points = panel["curves"]
+    columns = [column for column in _COLUMNS if any(point.get(column[1]) for point in points)]
+    columns = [column for column in columns if with_validation or column[1] != "bayes_validation"]
+    states = {True: "yes", False: "no", None: "unknown"}
+    rows = [
+        [f"{point['lam']:.4g}", *(cell(point.get(key), error) for _, key, error in columns), states[point["converged"]]]
+        for point in points
+    ]
+    return [["λ", *(heading for heading, _, _ in columns), "converged"], *rows]
+
+
+def chain_rows(chains: list[dict[str, Any]]) -> Rows:
+    columns = [column for column in _CHAIN_COLUMNS if any(chain.get(column[1][0]) is not None for chain in chains)]
+    rows = [
+        [
+            " / ".join(format(chain[key], spec) for key in keys if chain.get(key) is not None)
+            for _, keys, spec in columns
+        ]
+        for chain in chains
+    ]
+    return [[heading for heading, _, _ in columns], *rows]
+
+
+def class_rows(panel: dict[str, Any], classes: list[Any] | None) -> tuple[Rows, str]:
+    """Each class at λ = 1 and at the best λ, and a sentence that says so."""
+    shown, entries = featured(panel), panel["by_class"]
+    has_slopes = any(entry["slope_at_one"] for entry in entries)
+    rows = [
+        [
+            str(classes[entry["class"]] if classes else entry["class"]),
+            f"{entry['count']:,}",
+            *(" → ".join(cell(entry[key][i], False) for i in shown) for key in ("recall", "bayes_test")),
+            *[cell(entry["slope_at_one"], True)] * has_slopes,
+        ]
+        for entry in entries
+    ]
+    lams = " → ".join(f"{panel['curves'][index]['lam']:g}" for index in shown)
+    headings = ["class", "examples", "recall", "B", *["dB/dλ at 1"] * has_slopes]
+    return [headings, *rows], f"The classes are imbalanced, so here is each by itself, at λ = {lams}."
+
+
+def featured(panel: dict[str, Any]) -> list[int]:
+    """Which points to single out: λ = 1 and the best one, or else the ends of the grid."""
+    lams = [point["lam"] for point in panel["curves"]]
+    chosen = [i for lam in (1, panel["best_lam"] or lams[-1]) for i, own in enumerate(lams) if abs(own - lam) < 1e-9]
+    return list(dict.fromkeys(chosen))
+
+
+def stationarity_line(panel: dict[str, Any]) -> str:
+    listed = ", ".join("n/a" if pair["ratio"] is None else f"{pair['ratio']:.2f}" for pair in panel["stationarity"])
+    return listed and f"Stationarity ratios between successive λ, 1 at the optimum: {listed}."
+
+
+def cell(estimate: dict[str, Any] | None, with_error: bool) -> str:
+    if estimate is None:
+        return ""
+    if with_error and estimate["stderr"]:
+        decimals = 3 if estimate["stderr"] >= 0.01 else 4
+        return f"{estimate['value']:.{decimals}f} ± {estimate['stderr']:.{decimals}f}"
+    return f"{estimate['value']:.3f}"

@@ -1,0 +1,72 @@
+"""The test results in parts: by class, and by confidence."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tfp_cpe.metrics.classes import bin_of, sums_by_bin
+from tfp_cpe.metrics.curve import Curve, mean_curve
+from tfp_cpe.metrics.decision import find_one
+from tfp_cpe.metrics.estimate import UNDEFINED, Estimate, Statistic, pool
+from tfp_cpe.metrics.refit import refit_statistics
+from tfp_cpe.runs.folder import estimate_to_json
+from tfp_cpe.study.outcome import Answers, Outcome
+from tfp_cpe.study.panel import Panel
+
+_IMBALANCE, _MOST_CLASSES = 1.5, 100
+_LEVELS = np.append(np.arange(1, 10) / 10, 0.95)
+
+
+def by_class(panel: Panel) -> list[dict[str, Any]]:
+    """For imbalanced classes: each one's recall and B at every λ, and its dB/dλ at λ = 1.
+
+    The errors cover examples and seeds. Those of draws are not kept for each class.
+    """
+    answers = next((fit.answers for fits in panel.fits.values() for fit in fits if fit.answers), None)
+    if answers is None or answers.labels is None or answers.labels.shape[1] > 1:
+        return []
+    classes, counts = np.unique(answers.labels, return_counts=True)
+    if counts.max() < _IMBALANCE * counts.min() or len(classes) > _MOST_CLASSES:
+        return []
+    one = find_one(panel.lams)
+    slopes = [] if one is None else refit_statistics(panel.lams, panel.curve("bayes_test"), one)
+
+    def within(statistics: Sequence[Statistic | None], rows: Any) -> dict[str, float] | None:
+        parts = [Statistic(s.by_example[rows]) for s in statistics if s and len(s.by_example) == len(rows)]
+        estimate = pool(parts) if parts and len(parts) == len(statistics) else UNDEFINED
+        return estimate_to_json(estimate if rows.sum() > 1 else Estimate(estimate.value, np.nan))
+
+    def curve(name: str, rows: Any) -> list[Any]:
+        return [within([fit.statistics.get(name) for fit in fits], rows) for fits in panel.fits.values()]
+
+    return [
+        {
+            "class": int(label),
+            "count": int(rows.sum()),
+            "recall": curve("accuracy", rows),
+            "bayes_test": curve("bayes_test", rows),
+            "slope_at_one": within(slopes, rows),
+        }
+        for label in classes
+        for rows in [answers.labels[:, 0] == label]
+    ]
+
+
+def calibration(fits: Sequence[Outcome]) -> dict[str, Any] | None:
+    """Accuracy by confidence, or for regression the intervals' coverage by their level, as a mean over the seeds."""
+    curves = [_calibration_curve(fit.answers) for fit in fits if fit.answers]
+    if len(curves) < len(fits):
+        return None
+    curve = mean_curve(curves)
+    return {"name": curve.name, **{part: getattr(curve, part).round(4).tolist() for part in ("x", "y", "stderr")}}
+
+
+def _calibration_curve(answers: Answers) -> Curve:
+    confidence = answers.confidence.ravel()
+    if answers.is_correct is None:
+        hits = (confidence <= _LEVELS[:, None]).sum(axis=1)
+        return Curve.of_shares("coverage_curve", _LEVELS, hits, np.full(len(_LEVELS), len(confidence)))
+    count = min(max(len(confidence) // 20, 2), 10)
+    sums = sums_by_bin(bin_of(confidence, count, "mass"), count, confidence, answers.is_correct.ravel() * 1.0)
+    return Curve.of_shares("reliability_curve", *sums)

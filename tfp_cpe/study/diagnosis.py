@@ -1,0 +1,121 @@
+"""Why there is a cold posterior effect: how far the posterior underfits, and which change of setting shrinks it."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tfp_cpe.metrics.decision import find_one
+from tfp_cpe.metrics.estimate import Estimate, Statistic, combine, pool
+from tfp_cpe.metrics.refit import refit_statistics
+from tfp_cpe.report.titles import panel_titles
+from tfp_cpe.runs.folder import estimate_to_json
+from tfp_cpe.study.panel import Panel
+
+Entry = dict[str, Any]
+
+_FACTORS = ("model", "prior", "gamma", "noise_scale", "augment")
+
+
+def underfitting(panel: Panel, verdict: str, point_loss: float) -> Entry:
+    """The gap between Ĝ at λ = 1 and a point fit's training loss.
+
+    By the CPE paper's Proposition 3 a gap is necessary for the effect, and not sufficient.
+    """
+    one = find_one(panel.lams)
+    if one is None or not math.isfinite(point_loss + panel.mean("gibbs_train", one).value):
+        return {"point_loss": point_loss, "gap": None, "diagnosis": None}
+    # Both are of one training set, so the sampling of examples is no part of the error.
+    fits = panel.statistics("gibbs_train", one)
+    gap = pool([Statistic(np.array([fit.value - point_loss]), fit.without_draw - point_loss) for fit in fits])
+    above = f"Ĝ at λ = 1 is {gap} nats above the training loss of a point fit with no prior ({point_loss:.3g})"
+    if gap.value <= 0:
+        text = "A short point fit with no prior got no lower than Ĝ at λ = 1, so the gap between them is unknown."
+    elif verdict == "cold":
+        text = f"The posterior underfits: {above}, and closing some of that gap improves the predictions."
+    elif verdict == "inconclusive":
+        text = f"{above}. The effect needs such a gap, but without a verdict it is unknown whether closing it helps."
+    else:
+        text = f"{above}. The effect needs such a gap, but here closing it does not improve the predictions."
+    return {"point_loss": point_loss, "gap": estimate_to_json(gap) if gap.value > 0 else None, "diagnosis": text}
+
+
+def contrasts(entries: Sequence[Entry], panels: Sequence[Panel]) -> list[Entry]:
+    """What each single change of setting does to the effect, between panels of which at least one is cold."""
+    found, titles = [], panel_titles(list(entries))
+    for change, before, after in _single_changes(entries):
+        pair = entries[before], entries[after]
+        is_sound = all(entry["is_bayesian"] and entry["reason"] in (None, "too noisy") for entry in pair)
+        if not is_sound or all(entry["verdict"] != "cold" for entry in pair):
+            continue
+        slopes, losses = zip(*(_at_one(panels[index]) for index in (before, after)), strict=True)
+        slope, loss = _difference(*slopes), _difference(*losses)
+        low, high = slope.interval()
+        effect = "shrinks" if low > 0 else "increases" if high < 0 else "does not clearly change"
+        start, end = (entry["slope_at_one"]["value"] for entry in pair)
+        text = (
+            f"{change} {effect} the effect, from [{titles[before]}] to [{titles[after]}]: dB/dλ at λ = 1 goes from "
+            f"{start:.3g} to {end:.3g}, a change of {slope}, and B there changes by {loss}."
+        )
+        measured = {"slope_change": estimate_to_json(slope), "loss_change": estimate_to_json(loss)}
+        found.append({"panels": [before, after], "change": change, "effect": effect, **measured, "text": text})
+    return found
+
+
+def _single_changes(entries: Sequence[Entry]) -> Iterator[tuple[str, int, int]]:
+    """Neighbouring panels that differ in one factor, in the direction in which the paper expects less underfitting."""
+    for factor in _FACTORS:
+        groups: dict[tuple[Any, ...], list[int]] = {}
+        for index, entry in enumerate(entries):
+            # An estimated noise scale belongs to its model.
+            others = (
+                set(_FACTORS)
+                - {factor}
+                - ({"noise_scale"} if factor == "model" and _noise_follows_model(entries) else set())
+            )
+            groups.setdefault(tuple(entry[key] for key in sorted(others)), []).append(index)
+        for group in groups.values():
+            group.sort(key=lambda index: _rank(entries[index], factor))
+            pairs = [(group[0], other) for other in group[1:]] if factor == "augment" else itertools.pairwise(group)
+            for before, after in pairs:
+                if entries[before][factor] != entries[after][factor]:
+                    yield _name(factor, entries[before], entries[after]), before, after
+
+
+def _noise_follows_model(entries: Sequence[Entry]) -> bool:
+    return len({(entry["model"], entry["noise_scale"]) for entry in entries}) == len({e["model"] for e in entries})
+
+
+def _rank(entry: Entry, factor: str) -> float:
+    ranks = {
+        "model": entry["num_weights"],
+        "prior": entry["prior_scale"],
+        "gamma": entry["gamma"] or 0,
+        "noise_scale": -(entry["noise_scale"] or 0),
+        "augment": entry["augment"] != "none",
+    }
+    return float(ranks[factor])
+
+
+def _name(factor: str, before: Entry, after: Entry) -> str:
+    is_greater = _rank(after, factor) > _rank(before, factor)
+    if factor == "model":
+        return "A larger model" if is_greater else "Another model"
+    if factor == "prior":
+        return "A wider prior" if is_greater else "Another prior"
+    if factor == "augment":
+        return "Augmentation" if is_greater else "Other augmentation"
+    return "A sharper likelihood"
+
+
+def _at_one(panel: Panel) -> tuple[list[Statistic], list[Statistic]]:
+    """Each seed's dB/dλ and B."""
+    one = find_one(panel.lams) or 1.0
+    return refit_statistics(panel.lams, panel.curve("bayes_test"), one), panel.statistics("bayes_test", one)
+
+
+def _difference(before: Sequence[Statistic], after: Sequence[Statistic]) -> Estimate:
+    """Paired, since the panels of a sweep share their test examples and their seeds."""
+    return pool([combine([-1, 1], pair) for pair in zip(before, after, strict=True)])

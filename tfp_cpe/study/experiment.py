@@ -1,0 +1,144 @@
+"""What `sweep` and `tune` share: checked settings and data, which can be fitted at any λ."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from tfp_cpe.checks import InputError, whole_number
+from tfp_cpe.core.method import Training
+from tfp_cpe.methods.catalog import MethodChoice, choose_method
+from tfp_cpe.metrics.covariance import MIN_DRAWS
+from tfp_cpe.report.progress import Progress
+from tfp_cpe.report.terminal import Terminal
+from tfp_cpe.runs.folder import RunFolder
+from tfp_cpe.study import launch, noise_scale
+from tfp_cpe.study.job import Job, run_job
+from tfp_cpe.study.outcome import Outcome
+from tfp_cpe.study.plan import Choices, Setting, plan_seeds, plan_settings
+from tfp_cpe.study.point_fit import point_job
+from tfp_cpe.study.second_round import refit_beaten
+from tfp_cpe.study.workers import Workers
+
+Fits = dict[float, list[Outcome]]  # For each λ, an outcome for each seed.
+RunJobs = Callable[[str, list[Job]], list[Outcome]]
+
+
+class Experiment:
+    """Everything is checked here, before any training.
+
+    Attributes:
+        settings: One for each panel.
+        notices: What was changed or decided on the user's behalf.
+    """
+
+    def __init__(
+        self,
+        choices: Choices,
+        parts: dict[str, Any],
+        method: MethodChoice,
+        training: Training,
+        *,
+        standardise: Any,
+        folds: int | None,
+        seeds: Any,
+        num_draws: int,
+    ) -> None:
+        self.label, self.method = choose_method(method)
+        self.seeds, self.num_draws = plan_seeds(seeds), whole_number("num_draws", num_draws, MIN_DRAWS)
+        if folds is not None and (parts["test"] is not None or parts["validation"] is not None):
+            raise InputError("`folds` takes its test and validation parts from `train`. Pass all the data as `train`.")
+        if folds is not None and self.method.needs_validation:
+            raise InputError("`tune_scale` needs validation data, which the last fit of `folds` lacks. Leave one out.")
+        self._intake, self.notices = launch.gather_data(choices, [self.method], parts, standardise, folds)
+        self._choices, self._training = choices, training
+        self._splits = [self._intake.whole, *self._intake.folds]
+        plans = [plan_settings(choices, self.method, training, self._intake, split) for split in self._splits]
+        self._settings = [settings for settings, _ in plans]
+        self.notices += plans[0][1]
+
+    @property
+    def settings(self) -> list[Setting]:
+        return self._settings[0]
+
+    @property
+    def custom_objects(self) -> dict[str, Any]:
+        return {name: item for setting in self.settings for name, item in setting.blueprint.custom_objects.items()}
+
+    def count_workers(self, workers: int | None, num_lams: int) -> int:
+        workers = 1 if workers is None and self.method.closed_form else workers
+        num_jobs = len(self._splits) * len(self.settings) * len(self.seeds) * num_lams
+        return launch.count_workers(workers, self._intake.whole.data, num_jobs)
+
+    @contextmanager
+    def running(self, workers: int, terminal: Terminal | None) -> Iterator[RunJobs]:
+        """Start the workers and estimate any missing noise scale. Yields what `fit` needs."""
+        with Workers(workers) as pool:
+
+            def run_jobs(title: str, jobs: list[Job]) -> list[Outcome]:
+                shown = None if self.method.closed_form else terminal
+                return pool.map(run_job, jobs, Progress(shown, title, [job.name for job in jobs]))
+
+            settings, estimated = noise_scale.with_noise_scales(
+                self.settings, self._job(0, 0, 1.0, self.seeds[0]), lambda jobs: run_jobs("Noise scale", jobs)
+            )
+            self._settings = [
+                [
+                    replace(s, likelihood=t.likelihood, noise_source=t.noise_source)
+                    for s, t in zip(own, settings, strict=True)
+                ]
+                for own in self._settings
+            ]
+            launch.announce(estimated, terminal, stacklevel=5)
+            self.notices += estimated
+            yield run_jobs
+
+    def fit(
+        self, lams: Sequence[float], folder: RunFolder, run_jobs: RunJobs, *, with_points: bool = False
+    ) -> tuple[list[Fits], list[float]]:
+        """Each panel's fits, and the training loss of a point fit of its model, which is NaN unless asked for."""
+        splits, panels = range(len(self._splits)), range(len(self.settings))
+        jobs = {
+            (panel, lam, seed, split): self._job(split, panel, lam, seed, folder)
+            for panel in panels
+            for lam in lams
+            for seed in self.seeds
+            for split in splits
+        }
+        # The prior plays no part in a point fit, so panels that differ only there share one.
+        tasks = [(s.model, repr(s.likelihood), s.augmentation) for s in self.settings]
+        measured = splits[1:] or splits
+        points = {
+            (task, split): point_job(self._job(split, tasks.index(task), 1.0, self.seeds[0]))
+            for task in (tasks if with_points else ())
+            for split in measured
+        }
+        finished = run_jobs("Fits", [*jobs.values(), *points.values()])
+        fits = refit_beaten([*jobs.values()], finished[: len(jobs)], lambda longer: run_jobs("Longer fits", longer))
+        outcomes = dict(zip([*jobs, *points], fits + finished[len(jobs) :], strict=True))
+
+        def merged(*key: Any) -> Outcome:
+            whole, *folds = (outcomes[*key, split] for split in splits)
+            return Outcome.of_folds(folds, [split.rows for split in self._intake.folds], whole) if folds else whole
+
+        def point_loss(task: Any) -> float:
+            return sum(outcomes[task, split].statistics["gibbs_train"].value for split in measured) / len(measured)
+
+        by_panel = [{lam: [merged(panel, lam, seed) for seed in self.seeds] for lam in lams} for panel in panels]
+        return by_panel, [point_loss(task) if with_points else math.nan for task in tasks]
+
+    def provenance(self, lams: Sequence[float], workers: int) -> dict[str, Any]:
+        """What a summary says of how it was made."""
+        draws = None if self.method.closed_form else self.num_draws
+        chosen = {"method": self.label, "lams": lams, "seeds": self.seeds, "num_draws": draws, "workers": workers}
+        chosen |= {"folds": len(self._intake.folds) or None, **vars(self._choices.start)}
+        classes = list(self._intake.whole.preprocessing.classes) or None
+        described = launch.provenance(chosen, self._intake.whole.data, self._training)
+        return described | {"classes": classes, "notices": self.notices}
+
+    def _job(self, split: int, panel: int, lam: float, seed: int, folder: RunFolder | None = None) -> Job:
+        path = folder.path / folder.posterior_name(panel, lam, seed) if folder and split == 0 else None
+        name = f"λ = {lam:g}, seed {seed}" + (f", fold {split}" if split else "")
+        setting, data = self._settings[split][panel], self._splits[split].data
+        return Job(self.method, setting, lam, seed, data, self._training, self.num_draws, path, name)

@@ -1,0 +1,38 @@
+"""How well a model can fit its training data with no prior: the yardstick for underfitting."""
+
+import math
+from dataclasses import replace
+
+import keras
+
+from tfp_cpe.checks import InputError
+from tfp_cpe.core.batches import BATCH_SIZE
+from tfp_cpe.core.method import Fit, Run, Target, Training
+from tfp_cpe.layers.conversion import to_plain
+from tfp_cpe.layers.weight import is_variational
+from tfp_cpe.methods.sgd import SGDPoint
+from tfp_cpe.study.job import Job
+
+_NO_PRIOR = 1e12  # As λ.
+_STEPS, _EPOCHS, _RATE = 1000, 10, 0.003
+
+
+def point_job(job: Job) -> Job:
+    """A fit of the job's model to its training data. Any point's loss is an upper bound on the lowest one."""
+    train = job.data["train"]
+    job = replace(job, lam=_NO_PRIOR, data={"train": train, "test": train.at_hand[:2]}, name="the point fit")
+    if job.method.closed_form:
+        return job
+    batches = math.ceil(len(train) / (job.training.batch_size or BATCH_SIZE))
+    epochs = min(job.training.epochs or math.inf, max(math.ceil(_STEPS / batches), _EPOCHS))
+    training = Training(int(epochs), job.training.batch_size, (keras.optimizers.Adam, {}), _RATE)
+    return replace(job, method=_PlainPoint(), training=training)
+
+
+class _PlainPoint(SGDPoint):
+    def fit(self, model: keras.Model, target: Target, training: Training, run: Run) -> Fit:
+        try:
+            plain = to_plain(model) if is_variational(model) else model
+        except InputError:
+            return Fit(None)
+        return super().fit(plain, target, training, run)

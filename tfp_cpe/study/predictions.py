@@ -1,0 +1,73 @@
+"""A table of predictions for a file, from the best posterior of a run."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tfp_cpe.checks import InputError
+from tfp_cpe.core.likelihoods import Bernoulli, Gaussian
+from tfp_cpe.core.posterior import Posterior
+from tfp_cpe.data.sources import load_inputs
+from tfp_cpe.methods.catalog import load_posterior
+from tfp_cpe.report.titles import panel_titles
+from tfp_cpe.runs.folder import RunFolder, as_cell
+from tfp_cpe.study.comparison import Comparison
+from tfp_cpe.study.study import Study, Tuning
+
+
+def choose_posterior(
+    path: Path, lam: float | None, panel: int | None, method: str | None, custom_objects: dict[str, Any]
+) -> tuple[Posterior, list[str]]:
+    """By default the one with the lowest validation loss. Also sentences on which that is, and on its faults."""
+    if path.is_file():
+        return load_posterior(path, custom_objects=custom_objects), []
+    summary = RunFolder(path).read_summary()
+    if summary["kind"] == "comparison":
+        if method is None:
+            raise InputError(f"Pick one with `--method`: {', '.join(summary['settings']['methods'])}.")
+        return Comparison(path, custom_objects=custom_objects).posterior(method), []
+    panels = summary["panels"]
+    if panel is None:
+        panel = min(range(len(panels)), key=lambda index: _validation_loss(panels[index], lam))
+    run = (Tuning if summary["kind"] == "tuning" else Study)(path, custom_objects=custom_objects)
+    posterior = run.posterior(lam, panel=panel)
+    chosen = lam or panels[panel]["best_lam"]
+    notes = [f"From {panel_titles(panels)[panel]} at λ = {chosen:g}{'' if lam else ', the best on validation data'}."]
+    if any(np.isclose(point["lam"], chosen) and not point["converged"] for point in panels[panel]["curves"]):
+        notes.append("That fit had not converged. See the run's report.")
+    return posterior, notes
+
+
+def predict_file(posterior: Posterior, source: str, level: float, num_draws: int | None, decimal: str | None) -> Any:
+    """A DataFrame with a row for each example, which is safe to open as a spreadsheet."""
+    x, names = load_inputs(source, *posterior._preprocessing.column_names, decimal)
+    prediction = posterior.predict(x, num_draws=num_draws)
+    spreads = {name: getattr(prediction, name) for name in ("total", "aleatoric", "epistemic")}
+    if isinstance(posterior.likelihood, Gaussian):
+        low, high = posterior.interval(x, level, num_draws=num_draws)
+        columns = {"prediction": prediction.mean, "low": low, "high": high}
+        columns |= {f"{name}_sd": np.sqrt(variance) for name, variance in spreads.items()}
+    else:
+        columns = _class_columns(posterior, prediction.mean) | spreads
+    table: dict[str, Any] = {"example": list(names)}
+    for name, values in columns.items():
+        parts = values.reshape(len(values), -1).T
+        table |= {name if len(parts) == 1 else f"{name}_{index}": part for index, part in enumerate(parts)}
+    return pd.DataFrame(table).map(as_cell)
+
+
+def _class_columns(posterior: Posterior, p: Any) -> dict[str, Any]:
+    if isinstance(posterior.likelihood, Bernoulli):
+        if p[0].size > 1:
+            return {"prediction": (p > 0.5).astype(int), "p": p}
+        p = np.column_stack([1 - p, p])
+    classes = posterior.classes or list(range(p.shape[-1]))
+    by_class = {f"p({label})": p[..., index] for index, label in enumerate(classes)}
+    return {"prediction": np.array(classes)[p.argmax(axis=-1)], **by_class}
+
+
+def _validation_loss(panel: dict[str, Any], lam: float | None) -> float:
+    points = (point for point in panel["curves"] if lam is None or np.isclose(point["lam"], lam))
+    return min((point["bayes_validation"]["value"] for point in points if point["bayes_validation"]), default=np.inf)
