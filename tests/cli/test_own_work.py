@@ -112,9 +112,8 @@ def test_images_are_predicted_from_their_files(capsys):
 
 def write_arrays(lam):
     """Problem B's exact posterior, tested at (1, 1), where dB/dλ = −0.077948."""
-    w = (5 * lam + stats.norm.ppf((np.random.default_rng(0).permutation(4000) + 0.5) / 4000) * (1 + 5 * lam) ** 0.5) / (
-        1 + 5 * lam
-    )
+    standard = stats.norm.ppf((np.random.default_rng(0).permutation(4000) + 0.5) / 4000)
+    w = 5 * lam / (1 + 5 * lam) + standard / np.sqrt(1 + 5 * lam)
     log_p = stats.norm.logpdf([1, 2], w[:, None] * [1, 2])
     np.savez(f"{lam}.npz", train=log_p, test=log_p[:, [0, 0]], lam=lam)
     return Path(f"{lam}.npz").absolute()

@@ -99,7 +99,8 @@ def test_an_export_serves_the_same_numbers_without_this_package(prices, kinds, t
         import numpy as np, tensorflow as tf
         area, town = zip(*json.load(open(f"{sys.argv[1]}/table.json"))["data"])
         for name in ("prices", "kinds"):
-            served = tf.saved_model.load(f"{sys.argv[1]}/{name}").serve({"Area (m²)": np.array(area), "town": tf.constant(town)})
+            model = tf.saved_model.load(f"{sys.argv[1]}/{name}")
+            served = model.serve({"Area (m²)": np.array(area), "town": tf.constant(town)})
             np.savez(f"{sys.argv[1]}/{name}.npz", **{key: value.numpy().tolist() for key, value in served.items()})
     """
     run_python(code, tmp_path)
@@ -143,7 +144,7 @@ def test_a_centred_prior_gives_its_closed_form(method):
     with pytest.warns(UserWarning, match="used twice"):
         study = cpe.sweep(model, DATA_B, DATA_B, validation=DATA_B, **options)
     weights = study.posterior().predict_draws(np.ones((1, 1)), num_draws=100).ravel()
-    assert abs(weights.mean() - 1.5) < 4.5 * np.sqrt(1 / 6 / cpe.metrics.effective_sample_size(weights[None]))
+    assert abs(weights.mean() - 1.5) < 4.5 * np.sqrt(1 / 6 / cpe.metrics.effective_sample_size(weights))
     with pytest.raises(ValueError, match="never seen"):
         cpe.sweep(model, DATA_B, DATA_B, **options)
 

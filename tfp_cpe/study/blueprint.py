@@ -195,8 +195,13 @@ def _without_penalties(model: keras.Model, keep_dropout: bool) -> keras.Model:
 
 
 def _composites(model: keras.Model) -> dict[tuple[str, int], list[keras.Layer]]:
-    parts = {layer.name: all_layers(layer) for layer in copying.leaf_layers(model)}
-    return {(name, len(inner)): inner for name, inner in parts.items() if len(inner) > 1}
+    """The parts of each layer that holds others. One whose config has no name gets a new one on loading."""
+    found: dict[tuple[str, int], list[keras.Layer]] = {}
+    for layer in copying.leaf_layers(model):
+        if len(parts := all_layers(layer)) > 1:
+            name = layer.get_config().get("name", type(layer).__name__)
+            found[name, sum(name == other for other, _ in found)] = parts
+    return found
 
 
 def _refuse_what_is_left(model: keras.Model, train: Examples, logits: bool) -> None:

@@ -14,7 +14,7 @@ from tfp_cpe.methods.sgd import SGDPoint
 from tfp_cpe.study.job import Job
 
 _NO_PRIOR = 1e12  # As λ.
-_STEPS, _EPOCHS, _RATE = 1000, 10, 0.003
+_STEPS, _EPOCHS = 1000, 10
 
 
 def point_job(job: Job) -> Job:
@@ -25,7 +25,8 @@ def point_job(job: Job) -> Job:
         return job
     batches = math.ceil(len(train) / (job.training.batch_size or BATCH_SIZE))
     epochs = min(job.training.epochs or math.inf, max(math.ceil(_STEPS / batches), _EPOCHS))
-    training = Training(int(epochs), job.training.batch_size, (keras.optimizers.Adam, {}), _RATE)
+    rate = min(max(job.setting.num_weights**-0.5, 0.001), 0.03)  # A small model's weights have far to go.
+    training = Training(int(epochs), job.training.batch_size, (keras.optimizers.Adam, {}), rate)
     return replace(job, method=_PlainPoint(), training=training)
 
 
