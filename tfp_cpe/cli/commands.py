@@ -35,7 +35,8 @@ def run_predict(arguments: argparse.Namespace) -> None:
     if arguments.out:
         Path(arguments.out).parent.mkdir(parents=True, exist_ok=True)
         notes.append(f"Wrote {len(table):,} predictions to {arguments.out}")
-    table.to_csv(arguments.out or sys.stdout, index=False, float_format="%.8g")
+    table.to_csv(arguments.out or sys.stdout.buffer, index=False, float_format="%.8g")
+    sys.stdout.flush()
     for note in notes:
         Terminal(stderr=True).say(note)
 

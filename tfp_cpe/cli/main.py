@@ -1,5 +1,6 @@
 """The entry point."""
 
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -22,6 +23,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         with invoked_as(sys.argv[1:] if argv is None else argv), warnings.catch_warnings():
             warnings.showwarning = _show_warning
             COMMANDS[arguments.command](arguments)
+    except BrokenPipeError:  # A reader such as `head` has had enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (InputError, OSError) as error:
         print(f"tfp-cpe: error: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1

@@ -2,6 +2,7 @@
 
 import collections
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -19,7 +20,7 @@ _NUMBER = rf"[+-]?(?=[MARK]?\d)({_GROUPED}|\d*)([MARK]\d*)?([eE][+-]?\d+)?"
 _GRAMMARS = {
     mark: re.compile(_NUMBER.replace("MARK", mark).replace("GROUP", _MARKS[mark]), re.ASCII) for mark in _MARKS
 }
-_PLAIN = str.maketrans("−\u00a0\u202f\u2009", "-   ", "$€£¥")
+_PLAIN = str.maketrans("−", "-", "$€£¥")
 
 
 def typed(
@@ -48,7 +49,7 @@ def typed(
 
     columns: dict[str, Any] = {}
     for name, values in cells.items():
-        _check_cells(path, values, is_categorical=name in categorical)
+        _check_cells(path, values, delimiter, is_categorical=name in categorical)
         if name in numeric:
             shown = [mark for mark, _ in evidence[name].most_common(1)]
             mark = known_name("decimal mark", decimal, _MARKS) if decimal else shown[0] if shown else fallback
@@ -62,7 +63,7 @@ def typed(
 
 def _readings(text: str) -> dict[str, float]:
     """The number that the text is under each decimal mark that fits it."""
-    plain = text.translate(_PLAIN).strip()
+    plain = unicodedata.normalize("NFKC", text).translate(_PLAIN).strip()
     plain, divisor = plain.removesuffix("%").strip(), 100 if plain.endswith("%") else 1
     return {
         mark: float(re.sub(f"[{_MARKS[mark]} '’]", "", plain).replace(mark, ".")) / divisor
@@ -97,13 +98,14 @@ def _numbers(
     return numbers.astype(np.int64) if (numbers == numbers.round()).all() and numbers.abs().max() < 2**53 else numbers
 
 
-def _check_cells(path: Path, values: pd.Series, is_categorical: bool) -> None:
+def _check_cells(path: Path, values: pd.Series, delimiter: str, is_categorical: bool) -> None:
     fix = "Fill it in, remove that row, or leave the column out with `--ignore`."
     _refuse(path, values, lambda text: not text, "is a missing value", fix)
     if not is_categorical:
         fix += " If it is a category, name the column in `--categorical`."
         _refuse(path, values, lambda text: text.lower() in _MISSING, "is a missing value", fix)
-    _refuse(path, values, lambda text: "\n" in text, "runs over several lines", "Check its quotes, or `--ignore` it.")
+    fix = "Check its quotes, or `--ignore` it."
+    _refuse(path, values, lambda text: "\n" in text and delimiter in text, "runs over several lines", fix)
 
 
 def _is_boolean(values: pd.Series) -> bool:

@@ -131,7 +131,7 @@ def _decoded(path: Path) -> str:
     except (OSError, EOFError, zlib.error):
         raise InputError(f"{str(path)!r} is cut short or damaged. Compress it again.") from None
     encodings = [encoding for bom, encoding in _BOMS if content.startswith(bom)][:1]
-    if not encodings and b"\0" in (head := content[:1000]):
+    if not encodings and 8 * (head := content[:1000]).count(0) > len(head):
         encodings = ["utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"]
     for encoding in encodings or ["utf-8", "cp1252", "latin-1"]:
         try:

@@ -10,7 +10,18 @@ from tfp_cpe.report import tables
 from tfp_cpe.report.titles import panel_titles, verdict_heading
 
 _IN_ASCII = str.maketrans(
-    {"λ": "lambda", "Ĝ": "G_train", "σ": "sigma", "γ": "gamma", "Δ": "d", "±": "+/-", "−": "-", "√": "sqrt", "→": "->"}
+    {
+        "λ": "lambda",
+        "Ĝ": "G_train",
+        "σ": "sigma",
+        "γ": "gamma",
+        "Δ": "d",
+        "±": "+/-",
+        "−": "-",
+        "√": "sqrt",
+        "→": "->",
+        "…": "...",
+    }
 )
 
 

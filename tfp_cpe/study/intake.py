@@ -162,6 +162,11 @@ def _notices(whole: Split) -> list[str]:
             f"The stream comes sorted, and is shuffled only {train.shuffle_size:,} examples at a time, which can "
             "ruin training. Shuffle it at its source."
         )
+    if learned.columns:
+        names, texts = learned.column_names
+        encoded = f", of which these hold categories: {', '.join(texts)}" if texts else ""
+        listed = ", ".join(names[:8]) + ", …" * (len(names) > 8)
+        notices.append(f"The inputs are {len(names)} columns ({listed}){encoded}.")
     if absent := [label for index, label in enumerate(learned.classes) if index not in train.y]:
         notices.append(f"The training data has no example of the classes {absent}. Check their spelling.")
     for name, labels in [("the targets", learned.classes), *((repr(c.name), c.categories) for c in learned.columns)]:

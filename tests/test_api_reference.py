@@ -1,0 +1,21 @@
+import re
+from pathlib import Path
+from types import ModuleType
+
+import tfp_cpe as cpe
+
+PAGE = (Path(__file__).parents[1] / "docs" / "api.md").read_text(encoding="utf-8")
+
+
+def test_its_examples_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    namespace = {}
+    for example in re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL):
+        exec(example, namespace)
+    assert namespace["study"].verdict == "cold"
+
+
+def test_it_has_every_public_name():
+    modules = [module for name in cpe.__all__ if isinstance(module := getattr(cpe, name), ModuleType)]
+    names = {name for module in (cpe, *modules) for name in module.__all__}
+    assert names - set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", PAGE)))) == set()
