@@ -158,3 +158,12 @@ def test_a_bad_name_is_refused(name, message):
 def test_digits_are_not_flipped():
     sources = ["mnist", "data/MNIST", "fashion-mnist", "cifar10"]
     assert [augmentation_for(source, "standard") for source in sources] == ["crop", "crop", "standard", "standard"]
+
+
+def test_another_source_is_never_misread_as_the_part_that_is_wanted(tmp_path):
+    own, other = write_classes(tmp_path / "own"), write_classes(tmp_path / "other", parts={".": slice(30)})
+    with pytest.raises(ValueError, match="none for validation"):
+        load(own, validation_source=own)
+    next(other.iterdir()).rename(other / "bird")
+    with pytest.raises(ValueError, match="class 'bird' that the training data lacks"):
+        load(own, other)

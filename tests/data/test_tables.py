@@ -83,3 +83,17 @@ def test_splits_and_folds_are_stratified():
     assert np.unique(held[1], return_counts=True)[1].tolist() == [34, 4, 2]
     assert sorted([*rest[0], *held[0]]) == list(range(200))
     assert pd.crosstab(assign_folds(y, 5), y).to_numpy().tolist() == [[34, 4, 2]] * 5
+
+
+def test_a_row_that_holds_the_targets_name_is_no_header(tmp_path):
+    with pytest.warns(UserWarning, match="only numbers the rows"):
+        x, y = read(
+            tmp_path, pd.DataFrame({"a": np.arange(12) / 2, "spam": ["ham", "spam"] * 6}).to_csv(), target="spam"
+        )
+    assert (list(x), len(y)) == (["a"], 12)
+
+
+def test_any_rank_can_be_held_out_and_a_cut_keeps_every_class(tmp_path):
+    assert set(hold_out((np.arange(200), np.arange(200.0)), 40)[1][1] % 5) == {0, 1, 2, 3, 4}
+    _, y = read(tmp_path, "a,price\n" + "1,x\n" * 6 + "1,y\n" * 6, train_size=4)
+    assert sorted(y) == ["x", "x", "y", "y"]

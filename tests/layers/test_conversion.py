@@ -175,3 +175,8 @@ def test_models_that_cannot_convert_are_refused():
         cpe.to_variational(linear_model(1), only="head")
     with pytest.raises(ValueError, match="nothing to make variational"):
         cpe.to_variational(keras.Sequential([keras.Input((2,)), layers.Flatten()]))
+
+
+def test_a_layer_that_rewrites_its_weights_is_refused():
+    with pytest.raises(ValueError, match="rewrites its own weights"):
+        cpe.layers.Variational(layers.SpectralNormalization(layers.Dense(2)))(np.ones((1, 2)), training=True)

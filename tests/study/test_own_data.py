@@ -126,6 +126,7 @@ def test_intervals_are_those_of_the_mixture():
         (TABLE.assign(name=[f"n{i}" for i in range(60)]), PRICE, "'name' has 60 different texts"),
         (TABLE.assign(day=pd.Timestamp(0)), PRICE, "holds times"),
         (TABLE, np.arange(60) % 5 + 1, "could be classes or amounts"),
+        (TABLE, np.arange(60) % 20, "could be classes or amounts"),
         (TABLE, KIND.where(KIND.index != 7), "row 7, column None is missing"),
         (TABLE, PRICE + 1e12, "Subtract an offset"),
     ],
@@ -193,3 +194,9 @@ def test_sample_weights_in_fit_count_as_repeats_of_an_example():
 
     repeated = [part[[0, 1, 1, 1]] for part in DATA_B]
     assert loss(*DATA_B, sample_weight=np.array([1.0, 3.0])) == pytest.approx(loss(*repeated), rel=1e-5)
+
+
+def test_a_constant_column_is_not_blown_up_and_shared_examples_are_noticed():
+    with pytest.warns(UserWarning, match="100% of the test examples are training examples too"):
+        study = cpe.sweep(cpe.models.linear, *[(TABLE.assign(rate=0.1), PRICE)] * 2, **EXACT | {"lams": [1]})
+    assert study.posterior(1)._preprocessing.inputs("x", TABLE.assign(rate=0.2))[0, -1] == pytest.approx(0.1)

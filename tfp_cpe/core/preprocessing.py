@@ -30,7 +30,7 @@ class Column:
             raise InputError(f"The column {name!r} holds times. Turn it into numbers, or leave it out.")
         if (values := values.infer_objects()).dtype.kind in "biuf":
             numbers = _numbers("train", values)
-            return cls(name, float(numbers.mean()), float(numbers.std()) or 1.0) if standardise else cls(name)
+            return cls(name, float(numbers.mean()), spread_of(numbers)) if standardise else cls(name)
         categories = sorted(set(_texts("train", values)), key=natural_order)
         if len(categories) > min(max(len(values) / 2, 10), _MAX_CATEGORIES):
             raise InputError(
@@ -85,7 +85,7 @@ class Preprocessing:
             raise InputError("`standardise` needs a table, or one array with features on its last axis. Leave it out.")
         features = [x[..., index] for index in range(x.shape[-1])]
         if standardise is True:
-            standardise = [f.mean(dtype=float) for f in features], [f.std(dtype=float) or 1 for f in features]
+            standardise = [f.mean(dtype=float) for f in features], [spread_of(f) for f in features]
         try:
             mean, sd = (np.broadcast_to(np.asarray(part, float), len(features)).tolist() for part in standardise)
         except (TypeError, ValueError):
@@ -149,6 +149,12 @@ class Preprocessing:
         if missing := [name for name in names if folded(name) not in found]:
             raise InputError(f"`{part}` lacks the columns {missing}, which the training data had. Add them.")
         return [found[folded(name)] for name in names]
+
+
+def spread_of(values: NDArray[Any]) -> float:
+    """The sd to divide by. That of a constant is rounding error, not 0, and becomes 1."""
+    sd = float(values.std(dtype=float))
+    return sd if sd > 1e-12 * abs(values.mean(dtype=float)) else 1.0
 
 
 def as_labels(part: str, y: Any) -> pd.Series:

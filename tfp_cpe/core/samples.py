@@ -16,7 +16,7 @@ from tfp_cpe.core.keras_internals import all_layers
 from tfp_cpe.core.likelihoods import Likelihood
 from tfp_cpe.core.mixing import Mixing, Temperatures
 from tfp_cpe.core.posterior import Posterior
-from tfp_cpe.core.priors import Prior
+from tfp_cpe.core.priors import Prior, prior_offset
 
 _WATCHED_WEIGHTS = 2000
 
@@ -119,8 +119,9 @@ class Samples(Posterior):
         return self._replaced(self._values, self._positions, self._draws[index]())
 
     def _root_mean_square(self) -> float:
-        """Of the last draw's weights."""
-        return math.sqrt(np.mean(np.square(self._draws[-1]())))
+        """Of the last draw's weights, around their prior's centre."""
+        offsets = map(prior_offset, self._variables, self._sample(len(self) - 1, seed=0))
+        return math.sqrt(np.mean(np.square(self._vector(list(offsets), self._positions))))
 
     def _drawn(self) -> list[keras.Variable]:
         return [self._variables[position] for position in self._positions]

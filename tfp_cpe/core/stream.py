@@ -126,6 +126,13 @@ def _is_endless(dataset: tf.data.Dataset) -> bool:
     return bool(sources) and "Take" not in type(dataset).__name__ and all(map(_is_endless, sources))
 
 
+def fingerprints_of(examples: Examples) -> NDArray[np.uint64]:
+    """A number for each example that depends on its content alone."""
+    if isinstance(examples, Stream):
+        return examples.fingerprints
+    return examples.map(lambda batch: [_fingerprints(batch)], 1000)[0]
+
+
 def _fingerprints(batch: Examples) -> NDArray[np.uint64]:
     parts = [tf.fingerprint(part) for part in keras.tree.flatten((batch.x, batch.y)) if part is not None]
     return tf.fingerprint(tf.concat(parts, axis=1)).numpy().view(np.uint64).ravel()

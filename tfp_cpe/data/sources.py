@@ -76,6 +76,10 @@ def load(
         count = validation_size or min(round(_HELD_OUT_SHARE * len(parts["train"][1])), _MOST_FOR_VALIDATION)
         parts["train"], parts["validation"] = splits.hold_out(parts["train"], count)
 
+    if len(parts) == 1 and train_size:  # Nothing has shuffled it, and it may be sorted.
+        count = _checked_size("train", train_size, len(parts["train"][1]))
+        parts["train"] = splits.rows_of(parts["train"], splits.stratified_rows(parts["train"][1], count))
+
     scaling = None
     if isinstance(own, Images) and scale:
         scaling = DEMO_SCALING if source == "demo" else Scaling.of(parts["train"][0])
@@ -164,6 +168,8 @@ def _other_part(own: Images | dict[str, Pair], part: str, name: Source, decimal:
         return table.drop(columns=train[1].name), table[train[1].name]
     other = _read(name, TableOptions())
     parts = other.parts if isinstance(other, Images) else other
+    if part not in parts and len(parts) > 1:
+        raise InputError(f"{str(name)!r} has the parts {list(parts)}, and none for {part}. Give that data by itself.")
     x, y = parts.get(part) or next(iter(parts.values()))
     if not isinstance(other, Images):
         return x, y
@@ -172,7 +178,9 @@ def _other_part(own: Images | dict[str, Pair], part: str, name: Source, decimal:
     shape = own.parts["train"][0].shape[1:]
     if x.shape[1:] not in (shape, (*shape[:2], 1)):
         raise InputError(f"{str(name)!r} has images of shape {x.shape[1:]}, not {shape}. Resize them.")
-    if other.classes and set(other.classes) < set(own.classes):  # Some of the classes, by name.
+    if other.classes and own.classes:
+        if unknown := [label for label in other.classes if label not in own.classes]:
+            raise InputError(f"{str(name)!r} has a class {unknown[0]!r} that the training data lacks. Rename it.")
         y = np.array([own.classes.index(label) for label in other.classes])[y]
     return np.broadcast_to(x, (len(x), *shape)), y
 

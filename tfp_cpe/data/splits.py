@@ -27,8 +27,14 @@ def hold_out(data: Pair, count: int) -> tuple[Pair, Pair]:
     count, total, rng = max(count, 2), len(data[1]), np.random.default_rng(1)
     if total - count < 2:
         raise InputError(f"{total} examples are too few to hold some out. Add data, or give each part yourself.")
-    order, spaced = _by_target(data[1]), ((np.arange(count) + 0.5) * total / count).astype(int)
-    return rows_of(data, rng.permutation(np.delete(order, spaced))), rows_of(data, rng.permutation(order[spaced]))
+    held = stratified_rows(data[1], count)
+    return rows_of(data, rng.permutation(np.delete(np.arange(total), held))), rows_of(data, rng.permutation(held))
+
+
+def stratified_rows(y: Any, count: int) -> NDArray[Any]:
+    """One random example from each of `count` equal stretches of the examples, in the order of their targets."""
+    edges = np.arange(count + 1) * len(y) // count
+    return _by_target(y)[np.random.default_rng(2).integers(edges[:-1], edges[1:])]
 
 
 def assign_folds(y: Any, count: int) -> NDArray[Any]:
@@ -71,7 +77,7 @@ def hold_out_classes(data: Splits, classes: Sequence[Any]) -> tuple[Splits, Any]
 
 
 def _by_target(y: Any) -> NDArray[Any]:
-    """An order by class or by value, and random among equals. Evenly spaced examples of it are a stratified sample."""
+    """An order by class or by value, and random among equals."""
     shuffled = np.random.default_rng(0).permutation(len(y))
     return shuffled[np.argsort(_labels(y)[shuffled], kind="stable")]
 

@@ -93,7 +93,7 @@ def _read_cells(path: Path, wanted: Sequence[str]) -> tuple[pd.DataFrame, str]:
 
 
 def _find_header(path: Path, text: str, wanted: Sequence[str]) -> tuple[str, int, list[str]]:
-    """The delimiter, the row's number and its cells. A title that names a column too has fewer cells."""
+    """The delimiter, the row's number and its cells. A title that names a column too ends sooner."""
     rows = [
         (delimiter, number, row)
         for delimiter in _DELIMITERS
@@ -103,7 +103,7 @@ def _find_header(path: Path, text: str, wanted: Sequence[str]) -> tuple[str, int
     def merit(candidate: tuple[str, int, list[str]]) -> tuple[int, int, int]:
         _, number, row = candidate
         if named := len({*map(folded, wanted)} & {*map(folded, row)}):
-            return named, sum(map(bool, row)), -number
+            return named, max(index for index, cell in enumerate(row) if cell), -number
         return 0, sum(bool(re.search(r"[^\W\d]", cell)) for cell in row), -number
 
     if not any(any(row) for _, _, row in rows):

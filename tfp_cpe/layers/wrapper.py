@@ -9,7 +9,7 @@ import tensorflow as tf
 from tfp_cpe.checks import InputError
 from tfp_cpe.core.keras_internals import all_layers, take_calls_like
 from tfp_cpe.layers.base import VariationalLayer
-from tfp_cpe.layers.weight import is_variational
+from tfp_cpe.layers.weight import GaussianWeight, is_variational
 
 
 @keras.saving.register_keras_serializable("tfp_cpe")
@@ -67,6 +67,11 @@ class Variational(VariationalLayer):
             outputs = self.layer(*args, **kwargs)
         for variable, value in zip(variables, before, strict=True):
             if (updated := scope.get_current_value(variable)) is not value:  # Such as BatchNorm's statistics.
+                if isinstance(variable.regularizer, GaussianWeight):
+                    raise InputError(
+                        f"{self.layer.name!r} rewrites its own weights, as spectral normalisation does, which would "
+                        "move their means by each draw. Leave it out of the conversion with `only`, or remove it."
+                    )
                 variable.assign(updated)
         for loss in scope.losses:
             self.add_loss(loss)

@@ -141,8 +141,11 @@ def prepare(
     if logits and is_squashed(outputs_of_first("train", copy, train)):
         note(removed, copying.operations(copy)[-1])
         copy = _followed_by(copy, Logits())
-    if units and not logits and _ends_linear(copy):
-        copy = _followed_by(copy, keras.layers.Rescaling(units[1], units[0], dtype="float32"))
+    if units and not logits:
+        if train.y[0].size == 1 and _is_unbounded(copy, train):
+            copy = _followed_by(copy, keras.layers.Rescaling(units[1], units[0], dtype="float32"))
+        else:
+            note("Only a single target with a linear output is standardised. Scale the targets yourself for", copy)
     _refuse_what_is_left(copy, train, logits)
     return copy, [f"{change} {', '.join(names)}." for change, names in changes.items() if names]
 
@@ -163,13 +166,29 @@ def final_squash(model: keras.Model) -> keras.Layer | None:
 
 def scales_its_inputs(model: Any) -> bool:
     """Whether a model rescales or normalises before its first trainable layer, and so expects raw inputs."""
-    steps = copying.operations(model) if isinstance(model, keras.Model) and copying.is_graph(model) else []
-    first = itertools.takewhile(lambda step: not getattr(step, "trainable_weights", None), steps)
-    return any(isinstance(step, keras.layers.Rescaling | keras.layers.Normalization) for step in first)
+    if not isinstance(model, keras.Model):
+        return False
+    steps = copying.operations(model) if copying.is_graph(model) else [model]
+    untrained = list(itertools.takewhile(lambda step: not getattr(step, "trainable_weights", None), steps))
+    inside = [part for step in steps[len(untrained) :][:1] for part in all_layers(step)]
+    return any(isinstance(step, keras.layers.Rescaling | keras.layers.Normalization) for step in untrained + inside)
 
 
-def _ends_linear(model: keras.Model) -> bool:
-    return getattr(copying.operations(model)[-1], "activation", None) is keras.activations.linear
+def _is_unbounded(model: keras.Model, train: Examples) -> bool:
+    if (activation := getattr(copying.operations(model)[-1], "activation", None)) is not None:
+        return activation is keras.activations.linear
+    outputs = _extremes(model, train)
+    return bool(outputs.min() < -2 and outputs.max() > 2)
+
+
+def _extremes(model: keras.Model, train: Examples) -> Any:
+    """Outputs under large random weights. They show a final activation that no config does."""
+    x, outputs = keras.tree.map_structure(keras.ops.convert_to_tensor, train.at_hand[:8].x), []
+    for seed, sign in itertools.product(range(4), (3, -3)):
+        rng = np.random.default_rng(seed)
+        with keras.StatelessScope([(w, sign * rng.normal(size=w.shape)) for w in model.trainable_weights]):
+            outputs.append(np.asarray(model(x, training=False), np.float64))
+    return np.array(outputs)
 
 
 def _followed_by(model: keras.Model, layer: keras.Layer) -> keras.Model:
@@ -218,4 +237,9 @@ def _refuse_what_is_left(model: keras.Model, train: Examples, logits: bool) -> N
         raise InputError(
             "The likelihood takes logits, but the model gives probabilities, from a softmax that is not in its "
             "last layer. Remove that softmax."
+        )
+    if logits and ((outputs > 0) & (outputs < 1)).all() and (np.abs(_extremes(model, train) - 0.5) <= 0.5).all():
+        raise InputError(
+            "The likelihood takes logits, but the model gives probabilities, as from a sigmoid that is not in its "
+            "last layer. Remove that sigmoid."
         )

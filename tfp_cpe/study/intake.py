@@ -9,14 +9,16 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from tfp_cpe.checks import InputError, folded, natural_order, whole_number
+from tfp_cpe.checks import InputError, natural_order, whole_number
 from tfp_cpe.core.examples import Examples
 from tfp_cpe.core.gathering import as_examples, as_pair
 from tfp_cpe.core.likelihoods import Categorical, Gaussian, Likelihood, as_likelihood
-from tfp_cpe.core.preprocessing import Preprocessing, as_labels
+from tfp_cpe.core.preprocessing import Preprocessing, as_labels, spread_of
 from tfp_cpe.core.stream import Stream
 from tfp_cpe.data.splits import assign_folds, rows_of
+from tfp_cpe.study.data_notices import data_notices
 
+_FEW_CLASSES = 10  # In a table, more whole numbers from 0 may as well be ages or counts.
 _MOST_CLASSES = 50  # Whole numbers with gaps and more values than this are measurements.
 _LARGEST_OFFSET = 1e5  # In standard deviations. Beyond it, float32 rounds away a hundredth of one.
 
@@ -26,7 +28,7 @@ class Split:
     """The parts `train`, and perhaps `test` and `validation`, ready for a model.
 
     Attributes:
-        units: The mean and sd of a regression's training targets, if the network is to predict them standardised.
+        units: The mean and sd of the training targets, if a regression is to predict them standardised.
         rows: Under cross-validation, where each part's examples stand in the whole.
     """
 
@@ -75,13 +77,14 @@ def take_in(
         x = None if isinstance(chosen["train"], Examples) else chosen["train"][0]
         learned = Preprocessing.learn(x, standardise, classes)
         data = {name: _examples(name, part, learned, models[0]) for name, part in chosen.items()}
-        is_scaled = standardise is not False and isinstance(likelihood, Gaussian) and num_outputs == 1
+        is_scaled = standardise is not False and not classes
         return Split(data, learned, _units(data["train"].y) if is_scaled else None, rows)
 
     whole = split(parts, {})
     rotation = [] if folds is None else _rotation(whole.data["train"].y, folds)
     splits = [split({name: rows_of(train, own) for name, own in rows.items()}, rows) for rows in rotation]
-    return Intake(whole, splits, likelihood, num_outputs, _notices(whole))
+    notices = data_notices(whole.data, whole.preprocessing, [len(own["train"]) for own in rotation])
+    return Intake(whole, splits, likelihood, num_outputs, notices)
 
 
 def _examples(name: str, part: Any, learned: Preprocessing, model: Any) -> Examples:
@@ -138,9 +141,14 @@ def _are_classes(values: NDArray[Any], count: int, is_table: bool) -> bool:
         return True
     if (values != np.round(values)).any() or not np.isfinite(values).all():
         return False
-    if values[0] == 0 and values[-1] + 1 <= len(values) * (1 if is_table else 2) and count >= 2 * len(values):
+    has_gaps = values[-1] - values[0] >= len(values)
+    if is_table:
+        are_indices = not has_gaps and len(values) <= _FEW_CLASSES
+    else:
+        are_indices = values[-1] < 2 * len(values)
+    if values[0] == 0 and are_indices and count >= 2 * len(values):
         return True
-    if len(values) > _MOST_CLASSES:
+    if has_gaps and len(values) > _MOST_CLASSES:
         return False
     raise InputError(
         f"The targets are {len(values)} different whole numbers from {values[0]:g} to {values[-1]:g}, which could be "
@@ -149,28 +157,7 @@ def _are_classes(values: NDArray[Any], count: int, is_table: bool) -> bool:
 
 
 def _units(y: NDArray[Any]) -> tuple[float, float]:
-    mean, sd = float(y.mean()), float(y.std()) or 1.0
+    mean, sd = float(y.mean()), spread_of(y)
     if abs(mean) > _LARGEST_OFFSET * sd:
         raise InputError(f"The targets vary by {sd:.3g} around {mean:.9g}, too little for float32. Subtract an offset.")
     return mean, sd
-
-
-def _notices(whole: Split) -> list[str]:
-    train, learned, notices = whole.data["train"], whole.preprocessing, []
-    if isinstance(train, Stream) and train.is_badly_mixed():
-        notices.append(
-            f"The stream comes sorted, and is shuffled only {train.shuffle_size:,} examples at a time, which can "
-            "ruin training. Shuffle it at its source."
-        )
-    if learned.columns:
-        names, texts = learned.column_names
-        encoded = f", of which these hold categories: {', '.join(texts)}" if texts else ""
-        listed = ", ".join(names[:8]) + ", …" * (len(names) > 8)
-        notices.append(f"The inputs are {len(names)} columns ({listed}){encoded}.")
-    if absent := [label for index, label in enumerate(learned.classes) if index not in train.y]:
-        notices.append(f"The training data has no example of the classes {absent}. Check their spelling.")
-    for name, labels in [("the targets", learned.classes), *((repr(c.name), c.categories) for c in learned.columns)]:
-        spellings = [folded(label) for label in labels]
-        if alike := [label for label, own in zip(labels, spellings, strict=True) if spellings.count(own) > 1]:
-            notices.append(f"In {name}, {alike} count as different. If they are the same, spell them alike.")
-    return notices

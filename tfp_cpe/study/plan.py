@@ -19,7 +19,7 @@ from tfp_cpe.core.preprocessing import Preprocessing
 from tfp_cpe.core.priors import Prior, as_prior
 from tfp_cpe.core.probing import check_indices, outputs_of_first
 from tfp_cpe.data.augmentation import Augmentation
-from tfp_cpe.study.blueprint import Blueprint, Start, built_copy, final_squash, prepare
+from tfp_cpe.study.blueprint import Blueprint, Start, built_copy, final_squash, prepare, scales_its_inputs
 from tfp_cpe.study.intake import Intake, Split
 
 Model: TypeAlias = keras.Model | Callable[[Any, int], keras.Model]
@@ -115,6 +115,10 @@ def plan_settings(
                 )
             task = f" over {output_shape[-1]} classes" if isinstance(inferred, Categorical) else ""
             notices.append(f"{name}: The likelihood is {type(inferred).__name__}{task}, judging by the targets.")
+        if split.preprocessing.mean and scales_its_inputs(model):
+            notices.append(f"{name}: It scales inputs that are standardised already. Pass `--no-standardise`.")
+        if start.warm_start and split.preprocessing.classes:
+            notices.append(f"{name}: Its outputs are taken for the classes {list(split.preprocessing.classes)}.")
         _check_width(name, output_shape, split.preprocessing.classes)
         prepared = {}
         for logits in {likelihood.takes_logits for likelihood in chosen}:

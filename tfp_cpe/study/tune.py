@@ -77,6 +77,8 @@ def tune(
         seeds=seeds,
         num_draws=num_draws,
     )
+    if test is None and folds is None:
+        experiment.notices.append("With no test data, every held-out figure is from the data that chose λ.")
     lams = bracketing.first_lams(bounds)
     workers = experiment.count_workers(workers, len(lams))
     run = launch.create_folder(out)
