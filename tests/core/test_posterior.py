@@ -10,7 +10,7 @@ from scipy import special, stats
 import tfp_cpe as cpe
 from tests.problems import assert_mean, model_a, run_python
 from tfp_cpe.layers import VariationalDense
-from tfp_cpe.layers.base import ESTIMATORS
+from tfp_cpe.layers.affine import ESTIMATORS
 from tfp_cpe.likelihoods import Bernoulli, Categorical, Gaussian
 
 RNG = np.random.default_rng(0)

@@ -30,7 +30,7 @@ def read(tmp_path, content, **options):
         CLEAN.encode("utf-8-sig"),
         CLEAN.replace("\n", "\r").encode("cp1252"),
         CLEAN.replace("é", "e\u0301"),
-        gzip.compress(CLEAN.encode()),
+        gzip.compress(CLEAN.encode(), mtime=0),
         "Price,,,\nExported 2024, by us\n\n" + CLEAN.replace("\n", ",\n,,,,\n\n"),
         CLEAN.replace(",", " , ").replace("price", "PRICE"),
     ],

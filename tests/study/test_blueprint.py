@@ -61,6 +61,7 @@ class AddsLoss(layers.Layer):
             lambda: [layers.Dense(3), layers.Lambda(lambda x: x**2 / keras.ops.sum(x**2, 1, True))],
             "gives probabilities",
         ),
+        (lambda: [layers.Dense(1), layers.Lambda(lambda x: 1 / (1 + keras.ops.exp(-x)))], "Remove that sigmoid"),
     ],
 )
 def test_what_cannot_be_removed_is_refused(stack, message):

@@ -142,10 +142,7 @@ def _are_classes(values: NDArray[Any], count: int, is_table: bool) -> bool:
     if (values != np.round(values)).any() or not np.isfinite(values).all():
         return False
     has_gaps = values[-1] - values[0] >= len(values)
-    if is_table:
-        are_indices = not has_gaps and len(values) <= _FEW_CLASSES
-    else:
-        are_indices = values[-1] < 2 * len(values)
+    are_indices = (not has_gaps and len(values) <= _FEW_CLASSES) if is_table else values[-1] < 2 * len(values)
     if values[0] == 0 and are_indices and count >= 2 * len(values):
         return True
     if has_gaps and len(values) > _MOST_CLASSES:
