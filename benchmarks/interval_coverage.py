@@ -16,7 +16,7 @@ import numpy as np
 import tfp_cpe as cpe
 
 LAMS = (0.5, 1, 2)
-POPULATION = 1_000_000
+POPULATION = 200_000
 
 
 def make_problem(seed: int) -> dict[str, Any]:
@@ -39,7 +39,7 @@ def make_problem(seed: int) -> dict[str, Any]:
 
 
 def true_loss(problem: dict[str, Any], lam: float, is_mean_field: bool) -> float:
-    """B, in closed form over the targets, and as a mean over a million inputs."""
+    """B, in closed form over the targets, and as a mean over the population of inputs."""
     (x, y), inputs, noise = problem["train"], problem["population"], problem["noise_scale"] ** 2
     precision = lam * x.T @ x / noise + np.eye(x.shape[1]) / problem["prior_scale"] ** 2
     mean = np.linalg.solve(precision, lam * x.T @ y / noise)
