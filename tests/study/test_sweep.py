@@ -10,7 +10,7 @@ import tfp_cpe as cpe
 from tests.problems import assert_mean, linear_model, run_python, sweep_reference
 from tfp_cpe.likelihoods import Bernoulli, Categorical, Gaussian
 from tfp_cpe.priors import Normal
-from tfp_cpe.study import sweep as sweep_module
+from tfp_cpe.study import experiment
 from tfp_cpe.study.plan import infer_likelihood
 
 
@@ -200,7 +200,7 @@ def test_the_likelihood_follows_from_the_targets(targets, outputs, expected):
         ({"model": keras.Sequential([keras.layers.Dense(1, "sigmoid")])}, "Recode the labels"),
         ({"likelihood": "categorical"}, "tfp_cpe.likelihoods"),
         ({"prior": []}, "empty list"),
-        ({"model": "small-cnn"}, "Sequential or functional"),
+        ({"model": "small-cnn"}, "a function that makes one"),
         ({"seeds": [1, 1]}, "different seeds"),
         ({"num_draws": 2}, "at least 3"),
         ({"epochs": 0}, "`epochs`"),
@@ -211,7 +211,7 @@ def test_the_likelihood_follows_from_the_targets(targets, outputs, expected):
     ],
 )
 def test_bad_input_is_refused_before_anything_is_trained_or_written(options, message, tmp_path, monkeypatch):
-    monkeypatch.setattr(sweep_module, "run_job", None)
+    monkeypatch.setattr(experiment, "run_job", None)
     arguments = {"model": keras.Sequential([keras.layers.Dense(3)]), "train": blobs(9, 0), "test": blobs(9, 1)}
     with pytest.raises(ValueError, match=message):
         cpe.sweep(**arguments | options, out=tmp_path / "run")
@@ -219,7 +219,7 @@ def test_bad_input_is_refused_before_anything_is_trained_or_written(options, mes
 
 
 def test_an_index_that_an_embedding_lacks_is_found_before_training(monkeypatch):
-    monkeypatch.setattr(sweep_module, "run_job", None)
+    monkeypatch.setattr(experiment, "run_job", None)
     model = keras.Sequential([keras.layers.Embedding(20, 2), keras.layers.Flatten(), keras.layers.Dense(2)])
     x, y = np.arange(21)[:, None], np.arange(21) % 2
     with pytest.raises(ValueError, match="`test` hold an index"):

@@ -144,7 +144,10 @@ def _penalise(model: keras.Model, target: Target) -> None:
     weight = penalty_weight(target.lam, len(target.train))
 
     def regularizer(variable: keras.Variable) -> Callable[[Any], Any]:
-        return lambda value: weight * target.prior.penalty(prior_offset(variable, value))
+        # Keras adds the penalties in one type, whatever the layers have.
+        return lambda value: tf.cast(
+            weight * target.prior.penalty(prior_offset(variable, value)), keras.config.floatx()
+        )
 
     for variable in model.trainable_weights:
         variable.regularizer = regularizer(variable)

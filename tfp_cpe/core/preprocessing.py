@@ -1,5 +1,6 @@
 """From raw inputs and labels to what a network takes. It is learned on training data, and saved with a posterior."""
 
+import json
 import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -95,6 +96,10 @@ class Preprocessing:
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
         return replace(cls(**stored), columns=[Column(**column) for column in stored.get("columns", ())])
+
+    def __eq__(self, other: object) -> bool:
+        """By content, since saving turns tuples into lists."""
+        return isinstance(other, Preprocessing) and json.dumps(self.to_json()) == json.dumps(other.to_json())
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
