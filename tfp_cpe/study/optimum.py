@@ -60,4 +60,6 @@ def describe_optimum(panel: Panel, bounds: tuple[float, float], tolerance: float
     gain = excesses.get(find_one(panel.lams) or math.nan)
     if gain is not None and math.isfinite(gain.value):
         text += f" There B is {gain} nats lower than at λ = 1."
+        if not gain.interval()[0] > 0:
+            text += " That is within its noise, so this data gives no reason to temper."
     return {"optimum": optimum, "interval": interval, "gain": gain and estimate_to_json(gain), "explanation": text}
