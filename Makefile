@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+PEERS ?= .venv-peers
 BIN := $(VENV)/bin
 
 .PHONY: demo test test-slow lint benchmark
@@ -19,8 +20,8 @@ lint: $(VENV)/.installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-benchmark: $(VENV)/.installed
-	$(BIN)/python benchmarks/training_step.py
+benchmark: $(VENV)/.installed $(PEERS)/.installed
+	$(BIN)/python -m benchmarks.speed --peers $(PEERS)
 	$(BIN)/python benchmarks/swag_collection.py
 
 $(VENV)/.installed: setup.cfg
@@ -28,3 +29,10 @@ $(VENV)/.installed: setup.cfg
 	@$(PYTHON) -m venv $(VENV)
 	@$(BIN)/pip install --quiet --editable ".[dev]"
 	@touch $@
+
+# Without their dependencies: keras-proba runs on our Keras, and bayesian-torch's layers need only these two.
+$(PEERS)/.installed:
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/pip install --quiet torch==2.13.0 numpy
+	$(PEERS)/bin/pip install --quiet --no-deps bayesian-torch keras-proba
+	touch $@

@@ -17,7 +17,9 @@ if TYPE_CHECKING:
     from tfp_cpe.methods.hmc import hmc
     from tfp_cpe.methods.laplace.approximation import laplace
     from tfp_cpe.methods.mfvi.callback import TemperedELBO
+    from tfp_cpe.methods.mfvi.natural_gradient import NaturalGradient
     from tfp_cpe.methods.mfvi.posterior import MeanField
+    from tfp_cpe.methods.mfvi.scaled_adam import ScaledAdam
     from tfp_cpe.methods.sgld.collector import CollectDraws
     from tfp_cpe.methods.sgld.optimizer import SGLD
     from tfp_cpe.methods.swag.callback import SWAG
@@ -37,7 +39,9 @@ __all__ = [
     "CollectDraws",
     "Comparison",
     "MeanField",
+    "NaturalGradient",
     "Posterior",
+    "ScaledAdam",
     "Study",
     "TemperedELBO",
     "Tuning",
@@ -65,9 +69,11 @@ _HOMES = {
     "CollectDraws": "methods.sgld.collector",
     "Comparison": "study.comparison",
     "MeanField": "methods.mfvi.posterior",
+    "NaturalGradient": "methods.mfvi.natural_gradient",
     "Posterior": "core.posterior",
     "SGLD": "methods.sgld.optimizer",
     "SWAG": "methods.swag.callback",
+    "ScaledAdam": "methods.mfvi.scaled_adam",
     "Study": "study.study",
     "TemperedELBO": "methods.mfvi.callback",
     "Tuning": "study.study",

@@ -23,6 +23,8 @@ SERIALIZABLE = {
     "tfp_cpe.likelihoods": ["Bernoulli", "Categorical", "Gaussian"],
     "tfp_cpe.priors": ["Laplace", "Normal", "ScaleMixture", "StudentT"],
     "tfp_cpe.schedules": ["Cyclical", "Polynomial"],
+    "tfp_cpe.methods.mfvi.natural_gradient": ["NaturalGradient"],
+    "tfp_cpe.methods.mfvi.scaled_adam": ["ScaledAdam"],
     "tfp_cpe.methods.sgld.optimizer": ["SGLD"],
 }
 

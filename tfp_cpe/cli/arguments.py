@@ -65,7 +65,11 @@ def build_parser() -> argparse.ArgumentParser:
     for command in (sweep, tune):
         add = command.add_argument
         add("--method", default="mfvi", type=values.method, metavar="NAME", help=f"{_METHOD_HELP} (default: mfvi)")
-        add("--optimizer", metavar="NAME", help="a Keras optimizer, such as adam (default: the method's own)")
+        add(
+            "--optimizer",
+            metavar="NAME",
+            help="natural-gradient, or a Keras optimizer such as adam (default: the method's own)",
+        )
         add(
             "--folds",
             type=values.count,

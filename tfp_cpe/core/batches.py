@@ -35,6 +35,7 @@ def fit_in_blocks(
     # A second handle on the same layers keeps the optimizer's state out of the saved posterior.
     trainer = keras.Model(inputs_of(model), model.outputs[0])
     trainer.compile(optimizer, target.likelihood, steps_per_execution=block_steps)
+    trainer.optimizer.build(trainer.trainable_variables)  # A step that creates variables is traced twice.
     batches = endless_batches(target, batch_size, seed)
     steps = blocks_per_epoch * block_steps
     trainer.fit(batches, epochs=num_epochs, steps_per_epoch=steps, callbacks=callbacks, shuffle=False, verbose=0)

@@ -61,7 +61,7 @@ def linear_layers(model: keras.Model, train: Examples) -> list[keras.Layer]:
                 errors.append(tf.norm(gap) > 0.02 * tf.norm(whole))  # Leaves room for half precision.
         return errors
 
-    is_tied = traced(mismatches, autograph=False).get_concrete_function()()
+    is_tied = traced(mismatches).get_concrete_function()()
     return [layer for layer, tied in zip(found, is_tied, strict=True) if not tied]
 
 
@@ -146,7 +146,7 @@ def _summed_squares(inputs: Any, gradients: Any) -> Any:
 
 
 def _mean(function: Callable[..., list[Any]], arguments: Iterator[tuple[Any, ...]], count: int) -> list[Array]:
-    compiled = traced(function, autograph=False)
+    compiled = traced(function)
     totals = [np.array(part, np.float64) for part in compiled(*next(arguments))]
     for batch in arguments:
         for total, part in zip(totals, compiled(*batch), strict=True):

@@ -76,10 +76,17 @@ class Normal(Prior):
         return distributions().Normal(tf.zeros((), dtype), self.scale)
 
     def kl_from_gaussian(self, mean: Any, log_scale: Any, noise: Callable[[], Any]) -> Any:
-        # Summed term by term, which takes the fewest passes over the weights.
-        half_squares = tf.nn.l2_loss(mean) + tf.nn.l2_loss(ops.exp(log_scale))
-        constant = math.prod(mean.shape) * (math.log(self.scale) - 0.5)
-        return half_squares / self.scale**2 + (constant - ops.sum(log_scale))
+        precision = self.scale**-2
+
+        # By hand, value and gradient take half as many passes over the weights.
+        @tf.custom_gradient
+        def kl(mean: Any, log_scale: Any) -> tuple[Any, Callable[[Any], Any]]:
+            scale = tf.exp(log_scale)
+            constant = math.prod(mean.shape) * (math.log(self.scale) - 0.5)
+            value = precision * (tf.nn.l2_loss(mean) + tf.nn.l2_loss(scale)) + (constant - tf.reduce_sum(log_scale))
+            return value, lambda slope: (precision * slope * mean, precision * slope * tf.square(scale) - slope)
+
+        return kl(tf.convert_to_tensor(mean), tf.convert_to_tensor(log_scale))
 
     def penalty(self, weights: Any) -> Any:
         return tf.nn.l2_loss(weights) / self.scale**2

@@ -100,21 +100,23 @@ class VariationalAffine(VariationalLayer):
         kernel = self.kernel.perturbation(key + _Stream.KERNEL, count)
         bias = self.bias and self.bias.perturbation(key + _Stream.BIAS, count)
         change = self._affine(self._flip(inputs, key + _Stream.INPUTS, count), kernel, bias)
-        return self._mean_outputs(inputs) + self._flip(change, key + _Stream.OUTPUTS, count)
+        return self._mean_outputs(inputs, self._flip(change, key + _Stream.OUTPUTS, count))
 
     def _local_reparameterization(self, inputs: Any, key: Any, count: Any) -> Any:
         # Squares overflow and underflow in half precision.
         squares = ops.square(ops.cast(inputs, self.variable_dtype))
         variance = self._affine(squares, ops.square(self.kernel.scale), self.bias and ops.square(self.bias.scale))
         scale = ops.sqrt(variance + 1e-16)  # The root's slope is infinite at 0.
-        change = scale * noise.normal(tf.shape(scale), key + _Stream.OUTPUTS, count, scale.dtype)
-        return self._mean_outputs(inputs) + ops.cast(change, inputs.dtype)
+        change = scale * noise.quick_normal(tf.shape(scale), key + _Stream.OUTPUTS, count, scale.dtype)
+        return self._mean_outputs(inputs, ops.cast(change, inputs.dtype))
 
-    def _mean_outputs(self, inputs: Any) -> Any:
-        return self._affine(inputs, self.kernel.mean, self.bias and self.bias.mean)
+    def _mean_outputs(self, inputs: Any, change: Any = None) -> Any:
+        return self._affine(inputs, self.kernel.mean, self.bias and self.bias.mean, change)
 
-    def _affine(self, inputs: Any, kernel: Any, bias: Any) -> Any:
+    def _affine(self, inputs: Any, kernel: Any, bias: Any, change: Any = None) -> Any:
         outputs = self.linear(inputs, ops.cast(kernel, inputs.dtype))
+        if change is not None:  # A sum after the bias trips oneDNN's fusion, and the whole graph goes unoptimized.
+            outputs += change
         if bias is None:
             return outputs
         # Fuses with the linear map, and has a faster gradient than a broadcast sum.

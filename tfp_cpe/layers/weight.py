@@ -44,7 +44,7 @@ class GaussianWeight:
 
     def perturbation(self, key: Any, count: Any) -> Any:
         """A draw, less the mean."""
-        return self.scale * noise.normal(self.mean.shape, key, count, self.mean.dtype)
+        return self.scale * noise.quick_normal(self.mean.shape, key, count, self.mean.dtype)
 
     def posterior_distribution(self) -> Any:
         tfd = distributions()
@@ -70,7 +70,7 @@ class GaussianWeight:
         self._require_kl_weight()
         key, count = tf.unstack(self.noise_state.value)
         shape = (1, *self.mean.shape)
-        kl = self._kl(lambda: noise.normal(shape, key + self.stream, count, self.mean.dtype))
+        kl = self._kl(lambda: noise.quick_normal(shape, key + self.stream, count, self.mean.dtype))
         return ops.cast(self.kl_weight, kl.dtype) * kl
 
     def _kl(self, draw_noise: Any) -> Any:

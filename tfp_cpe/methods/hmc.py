@@ -131,7 +131,7 @@ def _sample(
 
     # Here XLA pays on a CPU too: a trajectory is thousands of tiny operations.
     use_xla = all(layer.supports_jit for layer in all_layers(model))
-    compiled = traced(advance, jit_compile=use_xla, autograph=False)
+    compiled = traced(advance, jit_compile=use_xla)
     position, total, store = energy.position(), burn_in + num_draws * thinning, DrawStore()
     state, divergent = kernel.bootstrap_results(position), 0
     draws: list[Draw] = []

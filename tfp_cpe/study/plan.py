@@ -19,6 +19,7 @@ from tfp_cpe.core.preprocessing import Preprocessing
 from tfp_cpe.core.priors import Prior, as_prior
 from tfp_cpe.core.probing import check_indices, outputs_of_first
 from tfp_cpe.data.augmentation import Augmentation
+from tfp_cpe.methods.mfvi.natural_gradient import NaturalGradient
 from tfp_cpe.study.blueprint import Blueprint, Start, built_copy, final_squash, prepare, scales_its_inputs
 from tfp_cpe.study.intake import Intake, Split
 
@@ -183,7 +184,7 @@ def plan_seeds(seeds: Any) -> list[int]:
 def plan_training(epochs: Any, batch_size: Any, optimizer: Any, learning_rate: Any) -> Training:
     if optimizer is not None:
         try:
-            built = keras.optimizers.get(optimizer)
+            built = NaturalGradient() if optimizer == "natural-gradient" else keras.optimizers.get(optimizer)
         except (TypeError, ValueError):
             raise InputError(
                 f"Unknown optimizer {optimizer!r}. Pass a Keras optimizer, or a name such as 'adam'."

@@ -56,7 +56,7 @@ def has_tangent(model: keras.Model, variables: Sequence[keras.Variable], train: 
         return tf.abs(_inner_product([direction], [change]) - expected) <= 0.1 + 0.01 * expected
 
     try:
-        return bool(traced(is_right, autograph=False)())
+        return bool(traced(is_right)())
     except (LookupError, NotImplementedError):
         return False
 

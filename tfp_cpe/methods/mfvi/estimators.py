@@ -29,4 +29,4 @@ def use_local_noise(model: keras.Model, train: Examples) -> None:
             if is_exact and call.layer.estimator == "reparameterization":
                 call.layer.estimator = "local_reparameterization"
 
-    traced(inspect, autograph=False).get_concrete_function()
+    traced(inspect).get_concrete_function()

@@ -13,8 +13,8 @@ from tfp_cpe.layers.conversion import convert, point_weight_notices
 from tfp_cpe.layers.weight import gaussian_weights, is_variational, kl_divergence
 from tfp_cpe.methods.mfvi.callback import TemperedELBO
 from tfp_cpe.methods.mfvi.estimators import use_local_noise
-from tfp_cpe.methods.mfvi.optimizer import LEARNING_RATE, ScaledAdam
 from tfp_cpe.methods.mfvi.posterior import MeanField
+from tfp_cpe.methods.mfvi.scaled_adam import ScaledAdam
 from tfp_cpe.methods.mfvi.schedule import HoldThenAnneal
 
 
@@ -30,7 +30,7 @@ class MFVI(Method):
         use_local_noise(model, target.train)
         num_data = len(target.train)
         batch_size = min(training.batch_size or BATCH_SIZE, num_data)
-        rate = training.learning_rate or LEARNING_RATE
+        rate = training.learning_rate or ScaledAdam.default_rate
         schedule = HoldThenAnneal(
             rate=rate if isinstance(rate, float) else None,
             training=training,

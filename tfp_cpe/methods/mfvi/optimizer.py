@@ -1,55 +1,108 @@
-"""The sweep's default optimizer for variational models."""
+"""What the optimizers for variational models share."""
 
-from typing import Any
+import functools
+from typing import Any, ClassVar
 
 import keras
 import tensorflow as tf
-from keras import ops
 
+from tfp_cpe.checks import InputError, positive_number
+from tfp_cpe.core.fusion import fused
 from tfp_cpe.layers.weight import GaussianWeight
 
-LEARNING_RATE = 0.03
+MOMENTUM = 0.9
+_MEMORY = 0.99  # The gradients change fast while the scales grow, so their squares get a short one.
 _CLIP_FACTOR, _NORM_MEMORY = 1.5, 0.95
 
 
-class ScaledAdam(keras.optimizers.Adam):
-    """Adam whose step for each posterior mean is 2·√scale times its step for the log-scales.
+class GaussianOptimizer(keras.optimizers.Optimizer):
+    """Tells posterior means, log-scales and point weights apart, and guards against rare huge gradients.
 
-    No single rate suits a whole posterior. One that brings the unused weights to a wide prior in time shakes
-    the weights that the data has pinned down. Point weights move as a mean of scale 0.01 would.
-
-    Under a wide prior a rare draw gives a huge gradient, which can silence a network for good. So the gradient's
-    norm is clipped near its running mean. Clipping biases the optimum, so the limit rises as the rate falls.
+    Under a wide prior one bad draw can silence a network for good. So the gradient's norm is clipped near its
+    running mean. Clipping biases the optimum, so the limit rises as the rate falls below `default_rate`.
     """
 
-    def __init__(self, learning_rate: Any = LEARNING_RATE) -> None:
-        # The gradients change fast while the scales grow, so their squares get a short memory.
-        super().__init__(learning_rate, beta_2=0.99, epsilon=1e-8)
+    default_rate: ClassVar[float]
+
+    def __init__(self, learning_rate: Any = None, **kwargs: Any) -> None:
+        if kwargs.get("weight_decay"):
+            raise InputError(f"{type(self).__name__} takes no `weight_decay`: it would act as a second prior.")
+        if not callable(learning_rate):
+            learning_rate = positive_number(
+                "learning_rate", self.default_rate if learning_rate is None else learning_rate
+            )
+        super().__init__(learning_rate, **kwargs)
 
     def build(self, variables: list[keras.Variable]) -> None:
+        """Create the state. Saved models rely on its order."""
         if self.built:
             return
-        super().build(variables)
-        self._usual_norm = self.add_variable((), name="usual_norm")
         gaussians = [v.regularizer for v in variables if isinstance(v.regularizer, GaussianWeight)]
-        self._scale_of_mean = {self._get_variable_index(g.mean): lambda g=g: g.scale for g in gaussians}
-        self._log_scales = frozenset(self._get_variable_index(g.log_scale) for g in gaussians)
+        if not gaussians:
+            raise InputError(f"{type(self).__name__} is for variational layers, and the model trains none. Use Adam.")
+        super().build(variables)
+        self._momenta = [self.add_variable_from_reference(variable, "momentum") for variable in variables]
+        self._squares = [self.add_variable_from_reference(variable, "mean_square") for variable in variables]
+        self._usual_norm = self.add_variable((), name="usual_norm", aggregation="only_first_replica")
+        self._clipping = self.add_variable((), name="clipping", aggregation="only_first_replica")
+        self._updates = {}
+        for gaussian in gaussians:
+            for variable, update in ((gaussian.mean, self.update_mean), (gaussian.log_scale, self.update_log_scale)):
+                if variable.trainable:
+                    self._updates[self._get_variable_index(variable)] = functools.partial(update, gaussian)
 
     def apply(self, grads: list[Any], trainable_variables: list[keras.Variable] | None = None) -> None:
         self.build(trainable_variables or [])
-        norm = tf.linalg.global_norm([tf.cast(grad, self._usual_norm.dtype) for grad in grads if grad is not None])
-        usual = ops.where(self._usual_norm > 0, self._usual_norm, norm)
-        clipped = ops.minimum(
-            norm, _CLIP_FACTOR * usual * ops.maximum(ops.divide_no_nan(LEARNING_RATE, self.learning_rate), 1)
-        )
+        whole = [tf.cast(grad, self._usual_norm.dtype) for grad in grads if grad is not None]
+        if tf.distribute.has_strategy():
+            whole = tf.distribute.get_replica_context().all_reduce("sum", [*map(tf.convert_to_tensor, whole)])
+        norm = tf.linalg.global_norm(whole)
+        usual = tf.where(self._usual_norm.value > 0, self._usual_norm.value, norm)
+        leniency = tf.maximum(tf.math.divide_no_nan(self.default_rate, tf.cast(self.learning_rate, norm.dtype)), 1)
+        clipped = tf.minimum(norm, _CLIP_FACTOR * usual * leniency)
         self._usual_norm.assign(_NORM_MEMORY * usual + (1 - _NORM_MEMORY) * clipped)
-        factor = ops.divide_no_nan(clipped, norm)
-        grads = [None if grad is None else tf.scalar_mul(tf.cast(factor, grad.dtype), grad) for grad in grads]
+        self._clipping.assign(tf.math.divide_no_nan(clipped, norm))
         super().apply(grads, trainable_variables)
 
     def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
+        update = self._updates.get(self._get_variable_index(variable), self.update_point)
+        update(
+            variable, tf.cast(tf.convert_to_tensor(gradient), variable.dtype), tf.cast(learning_rate, variable.dtype)
+        )
+
+    def update_mean(self, gaussian: GaussianWeight, variable: Any, gradient: Any, rate: Any) -> None:
+        raise NotImplementedError
+
+    def update_log_scale(self, gaussian: GaussianWeight, variable: Any, gradient: Any, rate: Any) -> None:
+        raise NotImplementedError
+
+    def update_point(self, variable: Any, gradient: Any, rate: Any) -> None:
+        """Adam, at 0.006 for the default rate."""
+        self.follow(adam, variable, gradient, rate * (0.006 / self.default_rate))
+
+    def follow(self, rule: Any, variable: Any, gradient: Any, *arguments: Any) -> None:
+        """Apply a rule that takes and returns what `adam` does, and takes `arguments` in the place of its rate."""
         index = self._get_variable_index(variable)
-        if index not in self._log_scales:
-            scale = self._scale_of_mean[index]() if index in self._scale_of_mean else 0.01
-            learning_rate = learning_rate * 2 * ops.cast(ops.sqrt(scale), learning_rate.dtype)
-        super().update_step(gradient, variable, learning_rate)
+        state = variable, self._momenta[index].value, self._squares[index].value
+        scalars = (tf.cast(value, variable.dtype) for value in (self._clipping, self.iterations + 1))
+        for target, value in zip(state, rule(*state, gradient, *scalars, *arguments), strict=True):
+            if value is not None:
+                self.assign(target, value)
+
+
+def adam_direction(momentum: Any, square: Any, gradient: Any, step: Any) -> tuple[Any, Any, Any]:
+    """Adam's step at rate 1, and its new state."""
+    momentum += (1 - MOMENTUM) * (gradient - momentum)
+    square, correction = mean_square(square, gradient, step)
+    return tf.sqrt(correction) / (1 - MOMENTUM**step) * momentum / (tf.sqrt(square) + 1e-8), momentum, square
+
+
+def mean_square(square: Any, gradient: Any, step: Any) -> tuple[Any, Any]:
+    """The running mean of the squares, and what to divide it by for its start at 0."""
+    return square + (1 - _MEMORY) * (tf.square(gradient) - square), 1 - _MEMORY**step
+
+
+@fused
+def adam(value: Any, momentum: Any, square: Any, gradient: Any, clipping: Any, step: Any, rate: Any) -> Any:
+    direction, *state = adam_direction(momentum, square, clipping * gradient, step)
+    return value - rate * direction, *state

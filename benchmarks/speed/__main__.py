@@ -1,0 +1,39 @@
+"""Time tfp_cpe beside plain Keras and its peers, in one run. `make benchmark` installs the peers and runs this.
+
+    python -m benchmarks.speed [PART ...] [--peers VENV] [--rounds N] [--seeds N]
+
+Leave the machine idle. Where contenders take turns, a ratio is the median of the rounds' ratios.
+"""
+
+import argparse
+import importlib
+import os
+import platform
+import sys
+import warnings
+from pathlib import Path
+
+from tfp_cpe.study.quiet_start import start_tensorflow
+
+PARTS = ("steps", "evaluation", "convergence", "sweeps", "scaling")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)} (default: all)")
+    parser.add_argument("--peers", type=Path, help="a venv with bayesian-torch and keras-proba (default: skip them)")
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--seeds", type=int, default=3)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(PARTS):
+        parser.error(f"unknown part {min(unknown)!r}")
+    sys.stdout.reconfigure(line_buffering=True)
+    start_tensorflow()
+    warnings.filterwarnings("ignore", module="tensorflow_probability|tf_keras")
+    print(f"{platform.machine()}, {os.cpu_count()} cores, TF_ENABLE_ONEDNN_OPTS={os.environ['TF_ENABLE_ONEDNN_OPTS']}")
+    for part in arguments.parts or PARTS:
+        importlib.import_module(f"{__package__}.{part}").run(arguments)
+
+
+if __name__ == "__main__":
+    main()

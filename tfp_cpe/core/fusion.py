@@ -1,0 +1,28 @@
+"""Elementwise arithmetic on large tensors, in one pass over memory."""
+
+import functools
+import math
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+_WORTH_COMPILING = 2**14
+
+
+def fused(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a function of tensors with XLA, where its first argument is large.
+
+    XLA for a whole step would bypass oneDNN's convolutions. Either form is traced once in a process.
+    """
+    options = {"autograph": False, "reduce_retracing": True}
+    compiled, plain = tf.function(function, jit_compile=True, **options), tf.function(function, **options)
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        tensors = [tf.convert_to_tensor(argument) for argument in arguments]
+        has_xla = sys.platform != "darwin"  # Apple's GPU plug-in lacks it.
+        return (compiled if has_xla and math.prod(tensors[0].shape) >= _WORTH_COMPILING else plain)(*tensors)
+
+    return call

@@ -1,0 +1,60 @@
+"""Variational online Newton, as a Keras optimizer."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfp_cpe.core.fusion import fused
+from tfp_cpe.layers.weight import GaussianWeight
+from tfp_cpe.methods.mfvi.optimizer import MOMENTUM, GaussianOptimizer, mean_square
+
+_LONGEST_STEP = 0.1  # In posterior standard deviations.
+_SHARE_FOR_PRECISION = 1 / 3
+
+
+@keras.saving.register_keras_serializable("tfp_cpe")
+class NaturalGradient(GaussianOptimizer):
+    """Variational online Newton (Khan et al., 2018; Shen et al., 2024), for a model with variational layers.
+
+    The precision s = 1/σ² is a running estimate of the tempered posterior's curvature, and the mean takes Newton
+    steps with it. With n = λN and F the loss, a step at rate α is
+
+        mean ← mean − α·n·σ²·∂F/∂mean,    ln s ← ln s + (α/3)·n·∂F/∂ln σ.
+
+    That is the natural gradient of n·F, under any prior and estimator. The mean's gradient has momentum, and its
+    step is at most σ/10. The precision's is divided by √(1 + its mean square), which slows it where it is noisy.
+    Point weights follow Adam.
+
+    Args:
+        learning_rate: α, or a schedule. 0.3 by default. Lower it to 0 by the end of the fit.
+    """
+
+    default_rate = 0.3
+
+    def update_mean(self, gaussian: GaussianWeight, variable: Any, gradient: Any, rate: Any) -> None:
+        count = 1 / tf.cast(gaussian.kl_weight, rate.dtype)
+        self.follow(_newton_step, variable, gradient, rate * count, gaussian.log_scale.value)
+
+    def update_log_scale(self, gaussian: GaussianWeight, variable: Any, gradient: Any, rate: Any) -> None:
+        count = 1 / tf.cast(gaussian.kl_weight, rate.dtype)
+        self.follow(_curvature_step, variable, gradient, _SHARE_FOR_PRECISION * rate, count)
+
+
+@fused
+def _newton_step(
+    mean: Any, momentum: Any, unused: Any, gradient: Any, clipping: Any, step: Any, rate: Any, log_scale: Any
+) -> Any:
+    momentum += (1 - MOMENTUM) * (clipping * gradient - momentum)
+    scale = tf.exp(log_scale)
+    in_scales = rate / (1 - MOMENTUM**step) * scale * momentum
+    return mean - scale * tf.clip_by_value(in_scales, -_LONGEST_STEP, _LONGEST_STEP), momentum, None
+
+
+@fused
+def _curvature_step(
+    log_scale: Any, unused: Any, square: Any, gradient: Any, clipping: Any, step: Any, rate: Any, count: Any
+) -> Any:
+    shortfall = count * clipping * gradient  # Curvature over precision, less 1.
+    square, correction = mean_square(square, shortfall, step)
+    return log_scale - rate / 2 * shortfall * tf.math.rsqrt(1 + square / correction), None, square
