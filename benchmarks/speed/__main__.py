@@ -30,6 +30,7 @@ def main() -> None:
     sys.stdout.reconfigure(line_buffering=True)
     start_tensorflow()
     warnings.filterwarnings("ignore", module="tensorflow_probability|tf_keras")
+    warnings.filterwarnings("ignore", "These layers keep point weights")
     print(f"{platform.machine()}, {os.cpu_count()} cores, TF_ENABLE_ONEDNN_OPTS={os.environ['TF_ENABLE_ONEDNN_OPTS']}")
     for part in arguments.parts or PARTS:
         importlib.import_module(f"{__package__}.{part}").run(arguments)

@@ -26,7 +26,7 @@ from tfp_cpe.methods.mfvi.method import MFVI
 from tfp_cpe.study.plan import plan_training
 
 _GOAL, _PASSES, _CHECK_STEPS = 1.20, 3, 400
-_TUNED_RATE = 0.02
+_TUNED_RATE = 0.01  # The best of 0.005, 0.01, 0.02 and 0.04 under cosine decay, on another seed.
 
 Result = tuple[float, int, float]  # Seconds, steps and F.
 
@@ -39,7 +39,7 @@ def run(arguments: argparse.Namespace) -> None:
         "ours, ScaledAdam": functools.partial(_shortest, functools.partial(_ours, None), 12),
         "ours, NaturalGradient": functools.partial(_shortest, functools.partial(_ours, "natural-gradient"), 12),
         "tfp.layers, Adam 1e-3": _constant,
-        "tfp.layers, tuned Adam": functools.partial(_shortest, _tuned, 30),
+        "tfp.layers, tuned Adam": functools.partial(_shortest, _tuned, 40),
     }
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
     print()

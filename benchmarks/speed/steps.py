@@ -18,7 +18,7 @@ from tfp_cpe.core.gathering import as_examples
 from tfp_cpe.layers.weight import is_variational
 from tfp_cpe.methods.mfvi.estimators import use_local_noise
 
-_STEPS, _RESNET_STEPS = 30, 3
+_STEPS, _RESNET_STEPS = 20, 2
 
 
 def run(arguments: argparse.Namespace) -> None:

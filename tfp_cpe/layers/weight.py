@@ -44,7 +44,14 @@ class GaussianWeight:
 
     def perturbation(self, key: Any, count: Any) -> Any:
         """A draw, less the mean."""
-        return self.scale * noise.quick_normal(self.mean.shape, key, count, self.mean.dtype)
+        kick = noise.quick_normal(self.mean.shape, key, count, self.mean.dtype)
+
+        @tf.custom_gradient
+        def scaled(log_scale: Any) -> Any:
+            value = tf.exp(log_scale) * kick
+            return value, lambda slope: tf.convert_to_tensor(slope) * value  # It is its own derivative.
+
+        return scaled(tf.convert_to_tensor(self.log_scale))
 
     def posterior_distribution(self) -> Any:
         tfd = distributions()

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from tfp_cpe.checks import InputError, fraction, positive_number, whole_number
 from tfp_cpe.core import noise
+from tfp_cpe.core.fusion import fused
 from tfp_cpe.core.priors import Prior, as_prior, prior_offset
 from tfp_cpe.core.tempering import penalty_weight
 from tfp_cpe.layers.weight import refuse_variational
@@ -94,9 +95,9 @@ class SGLD(keras.optimizers.Optimizer):
         heat = rate * (self.temperature * weight)
         is_sampling = tf.cast(True if self.cycle is None else self.cycle.is_sampling(step), dtype)
         kick = noise.quick_normal(variable.shape, noise.key_from(self.seed, index), step, dtype)
-        velocity = tf.sqrt(2 * (1 - beta) * heat * is_sampling * gain) * kick - (rate * gain) * gradient
+        kept = self._velocities[index].value if beta else tf.zeros((), dtype)
+        velocity = _velocity(gradient, kick, kept, gain, rate, is_sampling * heat, tf.constant(beta, dtype))
         if beta:
-            velocity += beta * self._velocities[index].value
             self.assign(self._velocities[index], velocity)
 
         kinetic = (1 + beta) * tf.nn.l2_loss(velocity * ops.rsqrt(gain) if self.preconditioner else velocity)
@@ -127,6 +128,11 @@ class SGLD(keras.optimizers.Optimizer):
         own = ("num_data", "lam", "temperature", "momentum", "preconditioner", "seed")
         prior = keras.saving.serialize_keras_object(self.prior)
         return {**super().get_config(), **{name: getattr(self, name) for name in own}, "prior": prior}
+
+
+@fused
+def _velocity(gradient: Any, kick: Any, velocity: Any, gain: Any, rate: Any, heat: Any, beta: Any) -> Any:
+    return beta * velocity - rate * gain * gradient + tf.sqrt(2 * (1 - beta) * heat * gain) * kick
 
 
 def _check_penalties(variables: list[keras.Variable]) -> None:
