@@ -9,6 +9,7 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import pandas as pd
 
 import tfp_cpe as cpe
 
@@ -22,6 +23,9 @@ DATA_A = np.zeros((1000, 2), "float32"), np.arange(1000) % 3
 
 # Problem B: y = wx + N(0, 1) under the prior N(0, 1). The posterior has the precision 1 + 5λ.
 DATA_B = np.array([[1.0], [2.0]]), np.array([1.0, 2.0])
+
+# Three overlapping classes in the plane.
+BLOBS = np.random.default_rng(0).normal(size=(60, 2)) + np.eye(3, 2)[np.arange(60) % 3] * 2, np.arange(60) % 3
 
 
 class Network(keras.Model):
@@ -70,6 +74,12 @@ def run_python(code, *arguments):
     result = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[1])
     assert result.returncode == 0, result.stderr
     return result.stdout.strip()
+
+
+def assert_same_results(run, other):
+    """Two runs' tables are equal to the last bit, but for times and Keras's numbering of unnamed models."""
+    tables = (own.table.filter(regex="^(?!seconds|model$)") for own in (run, other))
+    pd.testing.assert_frame_equal(*tables, check_exact=True)
 
 
 def assert_mean(samples, expected):

@@ -16,11 +16,11 @@ SHORTENED = "TRAIN_SIZE, EPOCHS, SWEEP_EPOCHS, NUM_DRAWS, LAMS = 200, 4, 1, 3, [
         pytest.param("methods_compared", "OOD AUROC", marks=pytest.mark.slow),
     ],
 )
-def test_a_shortened_run(name, expected, monkeypatch):
+def test_a_shortened_run(name, expected, monkeypatch, tmp_path):
     monkeypatch.setenv("MPLBACKEND", "agg")
     notebook = json.loads((Path(__file__).parents[1] / "notebooks" / f"{name}.ipynb").read_text(encoding="utf-8"))
     cells = (cell for cell in notebook["cells"] if cell["cell_type"] == "code")
     code = [
         SHORTENED if "parameters" in cell["metadata"].get("tags", []) else "".join(cell["source"]) for cell in cells
     ]
-    assert expected in run_python("\n".join(code))
+    assert expected in run_python("\n".join([f"import os; os.chdir({str(tmp_path)!r})", *code]))

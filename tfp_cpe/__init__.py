@@ -92,6 +92,8 @@ _HOMES = {
 
 # Some processors default to off, where convolutions train three times slower. TensorFlow reads it on import.
 _os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+# Otherwise the first process takes all of a GPU's memory, and leaves none for a worker.
+_os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 _lazy.register_with_keras()
 
 

@@ -22,9 +22,8 @@ def run(_: argparse.Namespace) -> None:
             case = pool.submit(_measure, examples, draws).result()
         first = case if first is None else first
         (seconds, *_), (_, peak, arrays) = case, (case - first) / 1e6
-        print(
-            f"{f'{examples:,} examples, {draws} draws':30}{seconds:8.1f}{seconds / first[0]:9.2f}{peak:10.0f}{arrays:17.0f}"
-        )
+        name = f"{examples:,} examples, {draws} draws"
+        print(f"{name:30}{seconds:8.1f}{seconds / first[0]:9.2f}{peak:10.0f}{arrays:17.0f}")
 
 
 def _measure(examples: int, draws: int) -> np.ndarray:

@@ -15,3 +15,9 @@ def test_quick_noise_is_standard_normal_and_independent(jit_compile):
     assert_mean(np.column_stack([first, first**2, first**4, first * second]), [0, 1, 3, 0])
     sines, cosines = first[:499_999], first[500_000:]
     assert_mean(np.column_stack([sines * cosines, sines**2 * cosines**2]), [0, 1])
+
+
+def test_each_weights_quick_noise_is_normal_and_independent_over_steps():
+    draw = tf.function(lambda count: noise.quick_normal((4096,), 3, count, "float32")[:40], autograph=False)
+    draws = np.array([draw(tf.constant(count, tf.int64)) for count in range(2000)], float)
+    assert_mean(np.hstack([draws, draws**2 - 1, draws * np.roll(draws, 1, 0), draws * np.roll(draws, 16, 1)]), 0)

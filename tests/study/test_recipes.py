@@ -47,10 +47,10 @@ def test_a_second_run_keeps_finished_panels_and_refuses_other_settings(images, t
     assert rows[["prior_scale", "gamma", "augment"]].to_numpy().tolist() == [[0.1, 3, "none"], [1, 1, "shuffle"]]
     assert rows["learning_rate"].tolist() == pytest.approx([1e-6 * 2 * 16] * 2)
 
-    written = (first.path / "summary.json").stat().st_mtime_ns
+    written = [path.stat().st_mtime_ns for path in tmp_path.rglob("*.posterior")]
     (second.path / "summary.json").unlink()
     cpe.reproduce("cpe-fig5", "paper", **options, **settings)
-    assert (first.path / "summary.json").stat().st_mtime_ns == written
+    assert [path.stat().st_mtime_ns for path in tmp_path.rglob("*.posterior")] == written
     assert cpe.Study(second.path).table["bayes_test"].equals(second.table["bayes_test"])
     with pytest.raises(ValueError, match="whose epochs is 2, not 3"):
         cpe.reproduce("cpe-fig5", "paper", **options, **settings | {"epochs": 3})

@@ -211,7 +211,7 @@ def test_the_likelihood_follows_from_the_targets(targets, outputs, expected):
     ],
 )
 def test_bad_input_is_refused_before_anything_is_trained_or_written(options, message, tmp_path, monkeypatch):
-    monkeypatch.setattr(experiment, "run_job", None)
+    monkeypatch.setattr(experiment.Job, "run", None)
     arguments = {"model": keras.Sequential([keras.layers.Dense(3)]), "train": blobs(9, 0), "test": blobs(9, 1)}
     with pytest.raises(ValueError, match=message):
         cpe.sweep(**arguments | options, out=tmp_path / "run")
@@ -219,7 +219,7 @@ def test_bad_input_is_refused_before_anything_is_trained_or_written(options, mes
 
 
 def test_an_index_that_an_embedding_lacks_is_found_before_training(monkeypatch):
-    monkeypatch.setattr(experiment, "run_job", None)
+    monkeypatch.setattr(experiment.Job, "run", None)
     model = keras.Sequential([keras.layers.Embedding(20, 2), keras.layers.Flatten(), keras.layers.Dense(2)])
     x, y = np.arange(21)[:, None], np.arange(21) % 2
     with pytest.raises(ValueError, match="`test` hold an index"):

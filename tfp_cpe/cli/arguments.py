@@ -97,8 +97,7 @@ def build_parser() -> argparse.ArgumentParser:
         add("--seeds", type=values.count, default=1, metavar="N", help="how often to repeat each fit (default: 1)")
         add("--epochs", type=values.count, metavar="N", help="a fixed length of training (default: the method chooses)")
         add("--draws", type=values.count, default=32, metavar="N", help="draws from each posterior (default: 32)")
-        add("--workers", type=values.count, metavar="N", help="processes that fit at once (default: one for each core)")
-        add("--out", metavar="DIR", help=f"a new folder for the results (default: runs/{command.prog.split()[-1]})")
+        _add_workers(command, default_folder=command.prog.split()[-1])
 
     _add_predict(add_command("predict", "Predict with uncertainty, from the best posterior of a run."))
     add = add_command("diagnose", "Give the verdict on log-likelihoods from any framework.").add_argument
@@ -116,6 +115,14 @@ def build_parser() -> argparse.ArgumentParser:
     _add_recipe(add_command("reproduce", "Rerun a figure or a table of the CPE paper or the SWAG paper."))
     demo.set_defaults(**vars(sweep.parse_args(["--data", "demo", "--model", "small-cnn", "--prior-scale", "0.1"])))
     return parser
+
+
+def _add_workers(command: argparse.ArgumentParser, default_folder: str) -> None:
+    add = command.add_mutually_exclusive_group().add_argument
+    add("--workers", type=values.count, metavar="N", help="processes that fit at once (default: one per core or GPU)")
+    add("--scheduler", metavar="ADDRESS", help="fit on the workers of a Dask scheduler, such as tcp://host:8786")
+    folder = f"the folder for the results; a run that stopped there goes on (default: runs/{default_folder})"
+    command.add_argument("--out", metavar="DIR", help=folder)
 
 
 def _add_data(command: argparse.ArgumentParser) -> None:
@@ -154,6 +161,8 @@ def _add_model(command: argparse.ArgumentParser, *, panels: bool) -> None:
     augments = f"{', '.join(AUGMENTATIONS)}{each} (default: none)"
     augment = values.one_of("augmentation", AUGMENTATIONS)
     add("--augment", default=["none"], nargs=numbers["nargs"], type=augment, metavar="A", help=augments)
+    precision = "mixed_float16 for a T4, or mixed_bfloat16 for an A100; a saved model keeps its own (default: float32)"
+    add("--precision", choices=("float32", "mixed_float16", "mixed_bfloat16"), metavar="NAME", help=precision)
     add("--batch-size", type=values.count, metavar="N", help="examples in a training step (default: 100)")
     add("--learning-rate", type=values.positive, metavar="R", help="the peak rate (default: the method chooses)")
 
@@ -186,5 +195,4 @@ def _add_recipe(command: argparse.ArgumentParser) -> None:
     add("--data", metavar="NAME|PATH", help="in place of the recipe's data, such as a local folder")
     setting = "override settings that --dry-run lists, as in seeds=3 lams=0.5,1,2 epochs=none"
     add("--set", default=[], nargs="+", action="extend", type=values.setting, metavar="KEY=VALUE", help=setting)
-    add("--workers", type=values.count, metavar="N", help="processes that fit at once (default: one for each core)")
-    add("--out", metavar="DIR", help="the folder; finished parts in it are kept (default: runs/NAME-SCALE)")
+    _add_workers(command, default_folder="NAME-SCALE")

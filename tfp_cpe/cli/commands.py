@@ -3,10 +3,12 @@
 import argparse
 import sys
 import tempfile
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import tfp_cpe as cpe
 from tfp_cpe.checks import InputError
+from tfp_cpe.cli.cluster import connected
 from tfp_cpe.report.page import write_outputs
 from tfp_cpe.report.terminal import Terminal, print_results
 from tfp_cpe.runs.folder import RunFolder
@@ -15,11 +17,22 @@ from tfp_cpe.study.quiet_start import start_tensorflow
 from tfp_cpe.study.recipes.book import RECIPES
 
 
-def run_fits(arguments: argparse.Namespace) -> None:
-    start_tensorflow()
-    from tfp_cpe.cli import fitting
+def run_fits(arguments: argparse.Namespace) -> int:
+    with connected(arguments.scheduler) as arguments.executor:
+        start_tensorflow()
+        from tfp_cpe.cli import fitting
 
-    getattr(fitting, "sweep" if arguments.command == "demo" else arguments.command)(arguments)
+        return _status(
+            [getattr(fitting, "sweep" if arguments.command == "demo" else arguments.command)(arguments).path]
+        )
+
+
+def _status(folders: Iterable[Path]) -> int:
+    """3 if any fit in the run folders left no posterior."""
+    if not (count := sum(RunFolder(folder).read_table()["posterior"].isna().sum() for folder in folders)):
+        return 0
+    print(f"tfp-cpe: {count} of the fits failed. The column `trouble` of results.csv says why.", file=sys.stderr)
+    return 3
 
 
 def run_predict(arguments: argparse.Namespace) -> None:
@@ -60,20 +73,23 @@ def run_report(arguments: argparse.Namespace) -> None:
     Terminal().say(f"Wrote {run.report}")
 
 
-def run_reproduce(arguments: argparse.Namespace) -> None:
+def run_reproduce(arguments: argparse.Namespace) -> int:
     if arguments.name is None:
         for name, recipe in RECIPES.items():
             Terminal().say(f"{name:18}{recipe.title}")
-        return
-    if clash := {"name", "scale", "out", "dry_run", "workers"} & set(dict(arguments.set)):
+        return 0
+    if clash := {"name", "scale", "out", "dry_run", "workers", "executor"} & set(dict(arguments.set)):
         raise InputError(f"{min(clash)} is no setting of a recipe. See `tfp-cpe reproduce --help` for its flag.")
     start_tensorflow()
     overrides = dict(arguments.set) | ({"data": arguments.data} if arguments.data else {})
     options = {name: getattr(arguments, name) for name in ("out", "dry_run", "workers")}
-    cpe.reproduce(arguments.name, arguments.scale, **options, **overrides)
+    with connected(arguments.scheduler) as executor:
+        folder = cpe.reproduce(arguments.name, arguments.scale, **options, executor=executor, **overrides)
+    return _status(path.parent for path in folder.glob("*/summary.json")) if folder else 0
 
 
-COMMANDS = dict.fromkeys(("demo", "sweep", "tune", "compare"), run_fits) | {
+COMMANDS: dict[str, Callable[[argparse.Namespace], int | None]] = {
+    **dict.fromkeys(("demo", "sweep", "tune", "compare"), run_fits),
     "predict": run_predict,
     "diagnose": run_diagnose,
     "report": run_report,

@@ -16,24 +16,27 @@ from tfp_cpe.data.embedded import DEMO_SCALING
 from tfp_cpe.data.sources import augmentation_for, load, load_inputs, text_columns
 from tfp_cpe.data.splits import Splits, hold_out_classes
 from tfp_cpe.report.terminal import Terminal
+from tfp_cpe.runs.folder import RunFolder
+from tfp_cpe.runs.state import stored_run
 from tfp_cpe.study.blueprint import scales_its_inputs
+from tfp_cpe.study.invocation import command_line
 
-_PASSED_ON = ("seeds", "epochs", "batch_size", "learning_rate", "workers")
+_PASSED_ON = ("seeds", "epochs", "batch_size", "learning_rate", "workers", "executor")
 _START = ("warm_start", "centre_prior", "freeze_batchnorm")
 
 
-def sweep(arguments: argparse.Namespace) -> None:
+def sweep(arguments: argparse.Namespace) -> cpe.Study:
     lambda_grid(arguments.lams)
     options = _options(arguments, _load(arguments)) | _training(arguments)
-    cpe.sweep(**options, lams=arguments.lams, point_fit=arguments.point_fit)
+    return cpe.sweep(**options, lams=arguments.lams, point_fit=arguments.point_fit)
 
 
-def tune(arguments: argparse.Namespace) -> None:
+def tune(arguments: argparse.Namespace) -> cpe.Tuning:
     options = _single(_options(arguments, _load(arguments))) | _training(arguments)
-    cpe.tune(**options, bounds=arguments.bounds, tolerance=arguments.tolerance)
+    return cpe.tune(**options, bounds=arguments.bounds, tolerance=arguments.tolerance)
 
 
-def compare(arguments: argparse.Namespace) -> None:
+def compare(arguments: argparse.Namespace) -> cpe.Comparison:
     data, ood = _load(arguments), None
     if arguments.ood_classes:
         data, ood = hold_out_classes(data, arguments.ood_classes)
@@ -42,7 +45,7 @@ def compare(arguments: argparse.Namespace) -> None:
         columns = (list(x), text_columns(x)) if isinstance(x, pd.DataFrame) else ([], [])
         ood, _ = load_inputs(arguments.ood_data, *columns, arguments.decimal)
     methods = {"methods": arguments.methods} if arguments.methods else {}
-    cpe.compare(**_single(_options(arguments, data)), **methods, ood=ood, lam=arguments.lam)
+    return cpe.compare(**_single(_options(arguments, data)), **methods, ood=ood, lam=arguments.lam)
 
 
 def _load(arguments: argparse.Namespace) -> Splits:
@@ -70,6 +73,8 @@ def _options(arguments: argparse.Namespace, data: Splits) -> dict[str, Any]:
     x = data.train[0]
     is_pixels = isinstance(x, np.ndarray) and x.dtype == np.uint8 and x.ndim == 4
     name = arguments.model or ("small-cnn" if x.ndim == 4 else "mlp")
+    if arguments.precision:
+        keras.config.set_dtype_policy(arguments.precision)
     model, standardise = find_model(name, arguments.imports), arguments.standardise
     if standardise is None and is_pixels and not (arguments.warm_start or scales_its_inputs(model)):
         standardise = (DEMO_SCALING.mean, DEMO_SCALING.sd) if arguments.data == "demo" else True
@@ -83,7 +88,7 @@ def _options(arguments: argparse.Namespace, data: Splits) -> dict[str, Any]:
         "likelihood": _likelihoods(arguments, model),
         "augment": [augmentation_for(arguments.data, name) for name in arguments.augment],
         "num_draws": arguments.draws,
-        "out": arguments.out or _unused_folder(arguments.command),
+        "out": arguments.out or _default_folder(arguments.command),
         **{name: getattr(arguments, name) for name in _PASSED_ON + _START},
     }
 
@@ -109,6 +114,16 @@ def _likelihoods(arguments: argparse.Namespace, model: Any) -> list[Any]:
     return [kind(gamma) for gamma in arguments.gamma or [1.0]]
 
 
-def _unused_folder(name: str) -> Path:
+def _default_folder(name: str) -> Path:
+    """That in which the same command left work undone, or else a new one."""
+
+    def is_to_resume(run: RunFolder) -> bool:
+        if (stored_run(run) or {}).get("command") != command_line():
+            return False
+        try:
+            return not (run.report.exists() and run.read_table()["posterior"].notna().all())
+        except InputError:
+            return True
+
     candidates = (Path("runs", name if count == 1 else f"{name}-{count}") for count in itertools.count(1))
-    return next(path for path in candidates if not path.exists())
+    return next(path for path in candidates if not path.exists() or is_to_resume(RunFolder(path)))

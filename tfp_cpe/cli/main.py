@@ -7,11 +7,12 @@ from collections.abc import Sequence
 
 from tfp_cpe.checks import InputError
 from tfp_cpe.cli.arguments import build_parser
+from tfp_cpe.cli.interrupt import INTERRUPTED, prompt_interrupts
 from tfp_cpe.study.invocation import invoked_as
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run a command. The status is 0 when it ran to its end, 2 for bad input, and 130 after Ctrl-C."""
+    """Run a command. Its status is 0, or 1 for a fault of the system, 2 for bad input, 3 if a fit failed, and 130."""
     parser = build_parser()
     try:
         arguments = parser.parse_args(argv)
@@ -20,17 +21,17 @@ def main(argv: Sequence[str] | None = None) -> int:
             return 2
         from tfp_cpe.cli.commands import COMMANDS  # Late, so that --help answers at once.
 
-        with invoked_as(sys.argv[1:] if argv is None else argv), warnings.catch_warnings():
+        with invoked_as(sys.argv[1:] if argv is None else argv), warnings.catch_warnings(), prompt_interrupts():
             warnings.showwarning = _show_warning
-            COMMANDS[arguments.command](arguments)
+            return COMMANDS[arguments.command](arguments) or 0
     except BrokenPipeError:  # A reader such as `head` has had enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (InputError, OSError) as error:
-        print(f"tfp-cpe: error: {error}", file=sys.stderr)
+        print(f"tfp-cpe: error: {error}", *getattr(error, "__notes__", ()), file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
-    except KeyboardInterrupt:
-        print("tfp-cpe: interrupted.", file=sys.stderr)
-        return 130
+    except KeyboardInterrupt as interrupt:
+        print("tfp-cpe: interrupted.", *getattr(interrupt, "__notes__", ()), file=sys.stderr)
+        return INTERRUPTED
     return 0
 
 

@@ -2,7 +2,6 @@
 
 import functools
 import json
-import os
 import re
 import tempfile
 import zipfile
@@ -18,6 +17,8 @@ from numpy.typing import NDArray
 from tfp_cpe import __version__
 from tfp_cpe.checks import InputError
 from tfp_cpe.core.copying import lenient
+from tfp_cpe.storage.atomic import whole_file
+from tfp_cpe.storage.limits import DAMAGE, MAX_ARRAY_BYTES, MAX_TEXT_BYTES, TooLargeError, read_array, read_member
 
 FORMAT_VERSION = 1
 
@@ -52,18 +53,12 @@ class Archive:
             "likelihood": self.likelihood,
             "preprocessing": self.preprocessing,
         }
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-        try:
-            with zipfile.ZipFile(partial, "w") as file:
-                file.writestr("posterior.json", json.dumps(header, indent=2))
-                file.writestr("model.keras", self.model)
-                for name, fetch in self.arrays.items():
-                    with file.open(f"arrays/{name}.npy", "w", force_zip64=True) as member:
-                        np.save(member, fetch(), allow_pickle=False)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        with whole_file(path) as stream, zipfile.ZipFile(stream, "w") as file:
+            file.writestr("posterior.json", json.dumps(header, indent=2))
+            file.writestr("model.keras", self.model)
+            for name, fetch in self.arrays.items():
+                with file.open(f"arrays/{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, fetch(), allow_pickle=False)
 
     @classmethod
     def read(cls, path: Path) -> "Archive":
@@ -74,13 +69,15 @@ class Archive:
             )
         try:
             file = zipfile.ZipFile(path)  # It stays open for as long as an array may be fetched.
-            header = json.loads(file.read("posterior.json"))
+            header = json.loads(read_member(file, "posterior.json", MAX_TEXT_BYTES))
             if header["format_version"] <= FORMAT_VERSION:
                 names = [name for name in file.namelist() if name.startswith("arrays/")]
                 arrays = {Path(name).stem: functools.partial(_read_array, file, name) for name in names}
-                model = file.read("model.keras")
+                model = read_member(file, "model.keras", MAX_ARRAY_BYTES)
                 return cls(header["kind"], model, header["likelihood"], arrays, header.get("preprocessing", {}))
-        except (zipfile.BadZipFile, KeyError, TypeError, ValueError) as error:
+        except TooLargeError:
+            raise
+        except DAMAGE as error:
             raise InputError(
                 f"{str(path)!r} is not a saved posterior, or is damaged ({error}). Pass a file that "
                 "`posterior.save` wrote. A `.keras` model opens with `keras.saving.load_model`."
@@ -93,9 +90,10 @@ class Archive:
 
 def _read_array(file: zipfile.ZipFile, name: str) -> NDArray[Any]:
     try:
-        with file.open(name) as member:
-            return np.lib.format.read_array(member, allow_pickle=False)
-    except (zipfile.BadZipFile, ValueError, EOFError) as error:
+        return read_array(file, name)
+    except TooLargeError:
+        raise
+    except DAMAGE as error:
         raise InputError(f"{file.filename!r} is damaged: {name} can't be read ({error}). Save it again.") from None
 
 
@@ -118,6 +116,11 @@ def load_model(path: Path, custom_objects: dict[str, Any] | None, safe_mode: boo
     try:
         return keras.saving.load_model(path, known, compile=False, safe_mode=safe_mode)
     except (TypeError, ValueError) as error:
+        if safe_mode and "safe_mode" in str(error):
+            raise InputError(
+                "The model holds Python code, as a Lambda layer does, and code from a file is never run. Replace it "
+                "by a registered layer, and save the model again."
+            ) from None
         if not (unknown := re.search(r"Could not locate \w+ '([^']+)'", str(error))):
             raise
         raise InputError(

@@ -84,6 +84,12 @@ class DescentMethod(Method):
         batch_size = min(training.batch_size or self.default_batch_size(len(target.train)), len(target.train))
         periods, period_steps = _lay_out(training.epochs, math.ceil(len(target.train) / batch_size))
         block = block_length(period_steps)
+        sizes = {
+            "batch_size": batch_size,
+            "block_steps": block,
+            "blocks_per_epoch": period_steps // block,
+            "num_epochs": periods,
+        }
         _penalise(model, target)
         start, start_loss = model.get_weights(), _loss(model, target)
 
@@ -93,8 +99,8 @@ class DescentMethod(Method):
             ceiling = start_loss + max(abs(start_loss), 1) if training.learning_rate is None else math.inf
             schedule, watch = self.schedule(peak, periods, sharers, run), _Watch(ceiling, run.report)
             optimizer = training.build_optimizer() or keras.optimizers.SGD(rate, _MOMENTUM)
-            lengths = {"block_steps": block, "blocks_per_epoch": period_steps // block, "num_epochs": periods}
-            fit_in_blocks(model, optimizer, target, [watch, schedule], batch_size=batch_size, seed=run.seed, **lengths)
+            saved = run.checkpoint(f"rate{peak}")
+            fit_in_blocks(model, optimizer, target, [watch, schedule], seed=run.seed, checkpoint=saved, **sizes)
             figures = {"learning_rate": peak} if peak else {}
             fit = Fit(None, steps=len(watch.losses) * period_steps, figures=figures, history=watch.losses)
             if not watch.blew_up and all(np.isfinite(weight).all() for weight in model.get_weights()):
@@ -119,6 +125,8 @@ def is_falling(losses: Sequence[float]) -> bool:
 
 
 class _Watch(keras.callbacks.Callback):
+    _checkpointed = ("losses", "blew_up")
+
     def __init__(self, ceiling: float, report: Callable[[float], None]) -> None:
         super().__init__()
         self._ceiling, self._report = ceiling, report

@@ -12,6 +12,7 @@ from scipy import special
 from tfp_cpe.checks import InputError, positive_number
 from tfp_cpe.core.keras_internals import is_squashed
 from tfp_cpe.core.probability import distributions
+from tfp_cpe.core.replicas import weighted_by_share
 from tfp_cpe.metrics.estimate import Array
 
 _serializable = keras.saving.register_keras_serializable("tfp_cpe")
@@ -71,7 +72,7 @@ class Likelihood(keras.losses.Loss, ABC):
 
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Any:
         self.check_outputs(y_pred)
-        return super().__call__(y_true, y_pred, sample_weight)
+        return weighted_by_share(super().__call__(y_true, y_pred, sample_weight), y_pred)
 
     def call(self, y_true: Any, y_pred: Any) -> Any:
         self._check_shape("y", tuple(y_true.shape[1:]), tuple(y_pred.shape[1:]))

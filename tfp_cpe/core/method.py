@@ -95,6 +95,7 @@ class Run:
         report: Takes the share of the work that is done.
         scratch: A folder that lasts until the posterior has been measured and saved.
         validation: For a method that `needs_validation`.
+        checkpoints: A folder that outlasts a crash, if there is one.
     """
 
     seed: int
@@ -102,6 +103,11 @@ class Run:
     report: Callable[[float], None]
     scratch: Path
     validation: Examples | None = None
+    checkpoints: Path | None = None
+
+    def checkpoint(self, stage: str) -> Path | None:
+        """Where one of the fit's training runs saves itself."""
+        return self.checkpoints and self.checkpoints / stage
 
 
 @dataclass(frozen=True)

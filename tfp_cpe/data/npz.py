@@ -1,7 +1,6 @@
 """Data sets in `.npz` files."""
 
 import zipfile
-import zlib
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 
 from tfp_cpe.checks import InputError
 from tfp_cpe.data.splits import Pair
+from tfp_cpe.storage.limits import DAMAGE, TooLargeError, read_array
 
 _SUFFIXES = {"train": ("_train", ""), "validation": ("_validation", "_valid", "_val"), "test": ("_test",)}
 
@@ -28,9 +28,12 @@ def _as_rows(x: Any) -> NDArray[Any]:
 
 def read_arrays(path: Path) -> dict[str, Any]:
     try:
-        with path.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as file:
-            return {name.lower(): file[name] for name in file.files}
-    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
+        with zipfile.ZipFile(path) as file:
+            names = [name for name in file.namelist() if name.endswith(".npy") and not name.startswith("__MACOSX")]
+            return {name.removesuffix(".npy").lower(): read_array(file, name) for name in names}
+    except TooLargeError:
+        raise
+    except DAMAGE as error:
         raise InputError(
             f"{str(path)!r} is not an .npz file of numeric arrays ({error}). Write one with `np.savez(path, x=x, y=y)`."
         ) from None

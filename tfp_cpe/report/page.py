@@ -14,6 +14,7 @@ from tfp_cpe.report.curves import draw_curves
 from tfp_cpe.report.fit_figures import draw_calibration, draw_training
 from tfp_cpe.report.titles import panel_titles, verdict_heading
 from tfp_cpe.runs.folder import RunFolder
+from tfp_cpe.storage.atomic import whole_file, write_whole
 
 _TITLES = {
     "sweep": "Does tempering help?",
@@ -34,12 +35,11 @@ _TRAINING = "Convergence. Each line should end level."
 def write_outputs(run: RunFolder) -> None:
     """Draw a finished run's figures and its page."""
     summary = run.read_summary()
-    if summary["kind"] == "comparison":
-        for name, draw in comparison.FIGURES.items():
-            draw(summary, Figure()).savefig(run.path / f"{name}.png", dpi=160)
-    else:
-        draw_curves(summary, Figure()).savefig(run.curves, dpi=200)
-    run.report.write_text(render(summary, standalone=True), encoding="utf-8")
+    figures, dpi = (comparison.FIGURES, 160) if summary["kind"] == "comparison" else ({"curves": draw_curves}, 200)
+    for name, draw in figures.items():
+        with whole_file(run.path / f"{name}.png") as stream:
+            draw(summary, Figure()).savefig(stream, format="png", dpi=dpi)
+    write_whole(run.report, render(summary, standalone=True))
 
 
 def render(summary: dict[str, Any], *, standalone: bool) -> str:

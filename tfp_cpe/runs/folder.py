@@ -1,5 +1,6 @@
 """Reading and writing a run folder. `docs/formats.md` describes its files."""
 
+import io
 import json
 import math
 import re
@@ -12,6 +13,8 @@ import pandas as pd
 
 from tfp_cpe.checks import InputError
 from tfp_cpe.metrics.estimate import Estimate
+from tfp_cpe.storage.atomic import write_whole
+from tfp_cpe.storage.limits import DAMAGE, read_text
 
 FORMAT_VERSION = 1
 
@@ -26,17 +29,8 @@ class RunFolder:
     path: Path
 
     @property
-    def curves(self) -> Path:
-        return self.path / "curves.png"
-
-    @property
     def report(self) -> Path:
         return self.path / "report.html"
-
-    @staticmethod
-    def posterior_name(panel: int, lam: float, seed: int) -> str:
-        """Where a fit's posterior lies, relative to the folder."""
-        return f"posteriors/panel{panel}-lambda{lam!r}-seed{seed}.posterior"
 
     def create(self) -> None:
         """Make the folder. One that holds any file is refused, so nothing is ever overwritten."""
@@ -50,38 +44,51 @@ class RunFolder:
     def write(self, kind: str, table: pd.DataFrame, summary: dict[str, Any]) -> None:
         """Write the summary last, since it marks the run as finished."""
         escaped = {name: table[name].map(as_cell) for name in _TEXT_COLUMNS}
-        table.assign(**escaped).to_csv(self.path / "results.csv", index=False, encoding="utf-8")
         content = _with_nulls({"format_version": FORMAT_VERSION, "kind": kind, **summary})
-        partial = self.path / "summary.json.partial"
-        partial.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
-        partial.replace(self.path / "summary.json")
+        write_whole(self.path / "results.csv", table.assign(**escaped).to_csv(index=False, lineterminator="\r\n"))
+        write_whole(self.path / "summary.json", json.dumps(content, indent=2, ensure_ascii=False) + "\n")
 
     def read_summary(self, kind: str | None = None) -> dict[str, Any]:
         try:
-            summary = json.loads((self.path / "summary.json").read_text(encoding="utf-8-sig"))
-            is_newer = summary["format_version"] > FORMAT_VERSION
-        except (OSError, ValueError, KeyError, TypeError) as error:
+            summary = read_versioned(self.path / "summary.json")
+        except InputError:
+            raise
+        except (*DAMAGE, OSError) as error:
             raise InputError(
-                f"{str(self.path)!r} is not a finished run: its summary.json can't be read ({error}). "
-                "Pass the folder that `sweep`, `tune` or `compare` wrote."
+                f"{str(self.path)!r} is not a finished run: its summary.json can't be read ({error}). {self._repair}"
             ) from None
-        if is_newer:
-            raise InputError(
-                f"{str(self.path)!r} has format version {summary['format_version']}, and this tfp_cpe reads up "
-                f"to {FORMAT_VERSION}. Upgrade tfp_cpe."
-            )
         if kind and (found := summary.get("kind", kind)) != kind:
             raise InputError(f"{str(self.path)!r} holds a {found}. Open it with `tfp_cpe.{_OPENERS.get(found)}`.")
         return summary
 
     def read_table(self) -> pd.DataFrame:
-        table = pd.read_csv(
-            self.path / "results.csv",
-            dtype=dict.fromkeys(_TEXT_COLUMNS, str),
-            keep_default_na=False,
-            na_values=[""],
+        try:
+            if not (text := read_text(self.path / "results.csv")).endswith("\n"):
+                raise EOFError("it is cut short")
+            types = dict.fromkeys(_TEXT_COLUMNS, str)
+            table = pd.read_csv(io.StringIO(text), dtype=types, keep_default_na=False, na_values=[""])
+            return table.assign(**{name: table[name].str.removeprefix("'") for name in _TEXT_COLUMNS})
+        except InputError:
+            raise
+        except (*DAMAGE, OSError) as error:
+            raise InputError(f"The results.csv of {str(self.path)!r} can't be read ({error}). {self._repair}") from None
+
+    @property
+    def _repair(self) -> str:
+        if (self.path / "state").is_dir():
+            return "Run its command again, which keeps the finished fits and writes the rest."
+        return "Pass the folder that `sweep`, `tune` or `compare` wrote."
+
+
+def read_versioned(path: Path) -> dict[str, Any]:
+    """A JSON file of a run folder, unless a later release wrote it."""
+    content = json.loads(read_text(path))
+    if content["format_version"] > FORMAT_VERSION:
+        raise InputError(
+            f"{str(path)!r} has format version {content['format_version']}, and this tfp_cpe reads up to "
+            f"{FORMAT_VERSION}. Upgrade tfp_cpe."
         )
-        return table.assign(**{name: table[name].str.removeprefix("'") for name in _TEXT_COLUMNS})
+    return content
 
 
 def as_cell(value: Any) -> Any:

@@ -1,5 +1,6 @@
 """`compare`: several methods on one task, scored on accuracy, calibration and out-of-distribution data."""
 
+import functools
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
@@ -19,16 +20,16 @@ from tfp_cpe.methods.catalog import MethodChoice, choose_method
 from tfp_cpe.metrics.covariance import MIN_DRAWS
 from tfp_cpe.report.comparison import print_comparison
 from tfp_cpe.report.page import write_outputs
-from tfp_cpe.report.progress import Progress
 from tfp_cpe.report.terminal import Terminal
 from tfp_cpe.study import launch, noise_scale, standings
 from tfp_cpe.study.blueprint import Start
 from tfp_cpe.study.comparison import Comparison
 from tfp_cpe.study.diagnostics import noise_estimate_warnings
-from tfp_cpe.study.heat import Heat, run_heat
-from tfp_cpe.study.job import Job, run_job
-from tfp_cpe.study.plan import Choices, Model, plan_seeds, plan_settings, plan_training
-from tfp_cpe.study.workers import Workers
+from tfp_cpe.study.dispatch import dispatching
+from tfp_cpe.study.heat import Entry, Heat
+from tfp_cpe.study.identity import identify
+from tfp_cpe.study.job import Job, posterior_file
+from tfp_cpe.study.plan import Choices, Model, Setting, plan_seeds, plan_settings, plan_training
 
 
 def compare(
@@ -53,6 +54,7 @@ def compare(
     centre_prior: bool = False,
     freeze_batchnorm: bool = False,
     workers: int | None = None,
+    executor: Any = None,
     out: str | PathLike[str] | None = None,
     verbose: bool = True,
 ) -> Comparison:
@@ -82,64 +84,68 @@ def compare(
     data = intake.whole.data
     plans = {label: plan_settings(choices, method, training, intake, intake.whole) for label, method in chosen.items()}
     jobs = {
-        label: Job(chosen[label], setting, lam, seeds[0], data, training, num_draws)
-        for label, ((setting,), _) in plans.items()
+        label: Job(chosen[label], setting, lam, seeds[0], data, training, num_draws, key=f"method{index}")
+        for index, (label, ((setting,), _)) in enumerate(plans.items())
     }
     first, groups = next(iter(jobs.values())), _sharing_groups(chosen)
     outside = None if ood is None else _checked_ood(ood, first)
     if len(data.get("test", ())) < 2:
         raise InputError("`test` must hold at least 2 examples, for the standard errors. Add more.")
-    workers = launch.count_workers(workers, data, len(groups) * len(seeds))
-    run = launch.create_folder(out)
-
+    pool, workers = launch.choose_pool(workers, executor, data, len(groups) * len(seeds))
     terminal = Terminal() if verbose else None
     notices += _merged_notices({label: own for label, (_, own) in plans.items()})
-    launch.announce(notices, terminal)
-    files = {
-        label: {seed: f"posteriors/method{index}-seed{seed}.posterior" for seed in seeds}
-        for index, label in enumerate(chosen)
-    }
-    with Workers(workers) as pool:
+    files = {label: {seed: posterior_file(f"{job.key}-seed{seed}") for seed in seeds} for label, job in jobs.items()}
 
-        def run_folds(folds: list[Job]) -> list[Any]:
-            return pool.map(run_job, folds, Progress(terminal, "Noise scale", ["a fold"] * len(folds)))
+    def identity() -> dict[str, Any]:
+        named = [choose_method(choice)[0] for choice in (methods.values() if isinstance(methods, Mapping) else methods)]
+        own = {"kind": "comparison", "methods": named, "lam": lam, "num_draws": num_draws}
+        sets = {part: data.get(part) for part in parts} | {"ood": outside}
+        return own | identify([job.setting for job in jobs.values()], sets, training, seeds[0])
 
+    with dispatching(out, identity, pool, terminal) as dispatcher:
+        launch.announce(notices, terminal)
+        run, run_folds = dispatcher.run, functools.partial(dispatcher.results, "Noise scale")
         (setting,), estimated = noise_scale.with_noise_scales([first.setting], replace(first, lam=1.0), run_folds)
         launch.announce(estimated, terminal)
 
         def heat(group: list[str], seed: int) -> Heat:
             job = jobs[group[0]]
             job = replace(job, seed=seed, setting=replace(job.setting, likelihood=setting.likelihood))
-            return Heat(job, {run.path / files[label][seed]: chosen[label] for label in group}, outside)
+            job = replace(job, key=f"{job.key}-seed{seed}", name=f"{', '.join(group)}, seed {seed}")
+            return Heat(job, {files[label][seed]: chosen[label] for label in group}, outside)
 
-        heats = {f"{', '.join(group)}, seed {seed}": heat(group, seed) for group in groups for seed in seeds}
-        finished = pool.map(run_heat, list(heats.values()), Progress(terminal, "Training runs", list(heats)))
-    by_path = {path: entry for results in finished for path, entry in results.items()}
-
-    rows, entries, cautions = [], [], noise_estimate_warnings(setting.describe()["noise_scale"], setting.noise_source)
-    for label, names in files.items():
-        by_seed = {seed: by_path[run.path / name] for seed, name in names.items()}
-        for seed, entry in by_seed.items():
-            saved = names[seed] if (run.path / names[seed]).exists() else None
-            fit = {"method": label, **setting.describe(), "lam": lam, "seed": seed}
-            rows.append(fit | standings.table_row(entry) | {"posterior": saved})
-        entries.append(standings.summary_entry(label, list(by_seed.values())))
-        cautions += standings.convergence_warnings(label, by_seed)
-    options = {"methods": list(chosen), "lam": lam, "seeds": seeds, "num_draws": num_draws, "workers": workers}
-    options |= vars(choices.start)
-    summary = launch.provenance(options, data | ({} if outside is None else {"ood": outside}), training)
-    summary |= {"setting": setting.describe(), "notices": notices + estimated, "warnings": cautions, "methods": entries}
-    run.write("comparison", pd.DataFrame(rows), summary)
-    write_outputs(run)
+        finished = dispatcher.results("Training runs", [heat(group, seed) for group in groups for seed in seeds])
+        table, standing = _tabulate(
+            setting, lam, files, {file: entry for own in finished for file, entry in own.items()}
+        )
+        options = {"methods": list(chosen), "lam": lam, "seeds": seeds, "num_draws": num_draws, "workers": workers}
+        options |= vars(choices.start)
+        summary = launch.provenance(options, data | ({} if outside is None else {"ood": outside}), training)
+        run.write("comparison", table, summary | {"notices": notices + estimated} | standing)
+        write_outputs(run)
 
     comparison = Comparison(run.path, custom_objects=setting.blueprint.custom_objects)
     if terminal is None:
-        launch.announce(cautions, None)
+        launch.announce(comparison.warnings, None)
     else:
         if out is not None:
             terminal.say(f"Wrote report.html, results.csv, summary.json, three figures and the posteriors to {out}")
         print_comparison(comparison.summary, terminal)
     return comparison
+
+
+def _tabulate(
+    setting: Setting, lam: float, files: dict[str, dict[int, str]], by_file: dict[str, Entry]
+) -> tuple[pd.DataFrame, dict[str, Any]]:
+    rows, entries, cautions = [], [], noise_estimate_warnings(setting.describe()["noise_scale"], setting.noise_source)
+    for label, names in files.items():
+        by_seed = {seed: by_file[name] for seed, name in names.items()}
+        for seed, entry in by_seed.items():
+            fit = {"method": label, **setting.describe(), "lam": lam, "seed": seed}
+            rows.append(fit | standings.table_row(entry) | {"posterior": names[seed] if entry.has_posterior else None})
+        entries.append(standings.summary_entry(label, list(by_seed.values())))
+        cautions += standings.convergence_warnings(label, by_seed)
+    return pd.DataFrame(rows), {"setting": setting.describe(), "warnings": cautions, "methods": entries}
 
 
 def _choose_methods(methods: Any) -> dict[str, Method]:

@@ -1,7 +1,8 @@
 """What `sweep` and `tune` share: checked settings and data, which can be fitted at any λ."""
 
+import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -10,19 +11,18 @@ from tfp_cpe.checks import InputError, whole_number
 from tfp_cpe.core.method import Training
 from tfp_cpe.methods.catalog import MethodChoice, choose_method
 from tfp_cpe.metrics.covariance import MIN_DRAWS
-from tfp_cpe.report.progress import Progress
 from tfp_cpe.report.terminal import Terminal
 from tfp_cpe.runs.folder import RunFolder
 from tfp_cpe.study import launch, noise_scale
-from tfp_cpe.study.job import Job, run_job
+from tfp_cpe.study.dispatch import dispatching
+from tfp_cpe.study.identity import identify
+from tfp_cpe.study.job import Job
 from tfp_cpe.study.outcome import Outcome
 from tfp_cpe.study.plan import Choices, Setting, plan_seeds, plan_settings
 from tfp_cpe.study.point_fit import point_job
 from tfp_cpe.study.second_round import refit_beaten
-from tfp_cpe.study.workers import Workers
 
 Fits = dict[float, list[Outcome]]  # For each λ, an outcome for each seed.
-RunJobs = Callable[[str, list[Job]], list[Outcome]]
 
 
 class Experiment:
@@ -66,22 +66,19 @@ class Experiment:
     def custom_objects(self) -> dict[str, Any]:
         return {name: item for setting in self.settings for name, item in setting.blueprint.custom_objects.items()}
 
-    def count_workers(self, workers: int | None, num_lams: int) -> int:
-        workers = 1 if workers is None and self.method.closed_form else workers
-        num_jobs = len(self._splits) * len(self.settings) * len(self.seeds) * num_lams
-        return launch.count_workers(workers, self._intake.whole.data, num_jobs)
-
     @contextmanager
-    def running(self, workers: int, terminal: Terminal | None) -> Iterator[RunJobs]:
-        """Start the workers and estimate any missing noise scale. Yields what `fit` needs."""
-        with Workers(workers) as pool:
-
-            def run_jobs(title: str, jobs: list[Job]) -> list[Outcome]:
-                shown = None if self.method.closed_form else terminal
-                return pool.map(run_job, jobs, Progress(shown, title, [job.name for job in jobs]))
-
+    def running(
+        self, kind: str, out: Any, workers: int | None, executor: Any, num_lams: int, terminal: Terminal | None
+    ) -> Iterator[RunFolder]:
+        """Claim the folder, pick the workers and estimate any missing noise scale. `fit` works inside of this."""
+        workers = 1 if workers is None and executor is None and self.method.closed_form else workers
+        num_jobs = len(self._splits) * len(self.settings) * len(self.seeds) * num_lams
+        pool, self._workers = launch.choose_pool(workers, executor, self._intake.whole.data, num_jobs)
+        with dispatching(out, functools.partial(self._identify, kind), pool, terminal) as dispatcher:
+            launch.announce(self.notices, terminal, stacklevel=5)
+            self._run_jobs = functools.partial(dispatcher.results, show_progress=not self.method.closed_form)
             settings, estimated = noise_scale.with_noise_scales(
-                self.settings, self._job(0, 0, 1.0, self.seeds[0]), lambda jobs: run_jobs("Noise scale", jobs)
+                self.settings, self._job(0, 0, 1.0, self.seeds[0]), functools.partial(self._run_jobs, "Noise scale")
             )
             self._settings = [
                 [
@@ -92,15 +89,13 @@ class Experiment:
             ]
             launch.announce(estimated, terminal, stacklevel=5)
             self.notices += estimated
-            yield run_jobs
+            yield dispatcher.run
 
-    def fit(
-        self, lams: Sequence[float], folder: RunFolder, run_jobs: RunJobs, *, with_points: bool = False
-    ) -> tuple[list[Fits], list[float]]:
+    def fit(self, lams: Sequence[float], *, with_points: bool = False) -> tuple[list[Fits], list[float]]:
         """Each panel's fits, and the training loss of a point fit of its model, which is NaN unless asked for."""
         splits, panels = range(len(self._splits)), range(len(self.settings))
         jobs = {
-            (panel, lam, seed, split): self._job(split, panel, lam, seed, folder)
+            (panel, lam, seed, split): self._job(split, panel, lam, seed)
             for panel in panels
             for lam in lams
             for seed in self.seeds
@@ -114,8 +109,8 @@ class Experiment:
             for task in (tasks if with_points else ())
             for split in measured
         }
-        finished = run_jobs("Fits", [*jobs.values(), *points.values()])
-        fits = refit_beaten([*jobs.values()], finished[: len(jobs)], lambda longer: run_jobs("Longer fits", longer))
+        finished = self._run_jobs("Fits", [*jobs.values(), *points.values()])
+        fits = refit_beaten([*jobs.values()], finished[: len(jobs)], functools.partial(self._run_jobs, "Longer fits"))
         outcomes = dict(zip([*jobs, *points], fits + finished[len(jobs) :], strict=True))
 
         def merged(*key: Any) -> Outcome:
@@ -128,17 +123,22 @@ class Experiment:
         by_panel = [{lam: [merged(panel, lam, seed) for seed in self.seeds] for lam in lams} for panel in panels]
         return by_panel, [point_loss(task) if with_points else math.nan for task in tasks]
 
-    def provenance(self, lams: Sequence[float], workers: int) -> dict[str, Any]:
+    def provenance(self, lams: Sequence[float]) -> dict[str, Any]:
         """What a summary says of how it was made."""
         draws = None if self.method.closed_form else self.num_draws
-        chosen = {"method": self.label, "lams": lams, "seeds": self.seeds, "num_draws": draws, "workers": workers}
+        chosen = {"method": self.label, "lams": lams, "seeds": self.seeds, "num_draws": draws, "workers": self._workers}
         chosen |= {"folds": len(self._intake.folds) or None, **vars(self._choices.start)}
         classes = list(self._intake.whole.preprocessing.classes) or None
         described = launch.provenance(chosen, self._intake.whole.data, self._training)
         return described | {"classes": classes, "notices": self.notices}
 
-    def _job(self, split: int, panel: int, lam: float, seed: int, folder: RunFolder | None = None) -> Job:
-        path = folder.path / folder.posterior_name(panel, lam, seed) if folder and split == 0 else None
+    def _identify(self, kind: str) -> dict[str, Any]:
+        data = {part: self._intake.whole.data.get(part) for part in ("train", "test", "validation")}
+        own = {"kind": kind, "method": self.label, "num_draws": self.num_draws, "folds": len(self._intake.folds)}
+        return own | identify(self.settings, data, self._training, self.seeds[0])
+
+    def _job(self, split: int, panel: int, lam: float, seed: int) -> Job:
+        key = f"panel{panel}-lambda{lam!r}-seed{seed}" + (f"-fold{split}" if split else "")
         name = f"λ = {lam:g}, seed {seed}" + (f", fold {split}" if split else "")
         setting, data = self._settings[split][panel], self._splits[split].data
-        return Job(self.method, setting, lam, seed, data, self._training, self.num_draws, path, name)
+        return Job(self.method, setting, lam, seed, data, self._training, self.num_draws, key, name, split == 0)

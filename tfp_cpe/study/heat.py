@@ -1,9 +1,8 @@
 """One training run of a comparison, and the scores of every method that shares it."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,23 +13,10 @@ from tfp_cpe.core.method import Fit, Method, Run
 from tfp_cpe.core.posterior import BATCH_SIZE, Posterior
 from tfp_cpe.core.samples import Samples
 from tfp_cpe.study.job import Job
+from tfp_cpe.study.pools.task import Report, Workspace
 from tfp_cpe.study.scorecard import Scorecard, score
 
 _NOT_FINITE = "Its predictions are not finite. Lower the covariance's scale, or use a narrower prior."
-
-
-@dataclass(frozen=True)
-class Heat:
-    """A job, and the methods that share its training.
-
-    Attributes:
-        methods: By the path to save each one's posterior at.
-        ood: Inputs from outside the training distribution.
-    """
-
-    job: Job
-    methods: dict[Path, Method]
-    ood: Examples | None
 
 
 @dataclass(frozen=True)
@@ -40,22 +26,51 @@ class Entry:
     card: Scorecard = field(default_factory=Scorecard)
     trouble: str | None = None
     figures: dict[str, float] = field(default_factory=dict)
+    has_posterior: bool = False
 
 
-def run_heat(heat: Heat, report: Callable[[float], None]) -> dict[Path, Entry]:
-    entries = {}
-    with heat.job.running(lambda done: report(done / (1 + len(heat.methods) / 4))) as run:
-        for (path, method), (fit, seconds) in zip(heat.methods.items(), _fits(heat, run), strict=True):
-            start = time.perf_counter()
-            entry = Entry(trouble=fit.trouble)
-            if fit.posterior is not None:
-                entry = _scored(entry, fit.posterior, method, heat)
-            times = {"steps": fit.steps, "seconds": seconds, "seconds_scoring": time.perf_counter() - start}
-            entries[path] = replace(entry, figures=entry.figures | fit.figures | times)
-            if fit.posterior is not None:
-                heat.job.save(fit.posterior, path)
-            report((4 + len(entries)) / (4 + len(heat.methods) + 0.1))
-    return entries
+@dataclass(frozen=True)
+class Heat:
+    """A job, and the methods that share its training.
+
+    Attributes:
+        methods: By the file to save each one's posterior in. The results have the same keys.
+        ood: Inputs from outside the training distribution.
+    """
+
+    job: Job
+    methods: dict[str, Method]
+    ood: Examples | None
+
+    @property
+    def key(self) -> str:
+        return self.job.key
+
+    @property
+    def name(self) -> str:
+        return self.job.name
+
+    @property
+    def files(self) -> list[str]:
+        return list(self.methods)
+
+    def run(self, workspace: Workspace, report: Report) -> dict[str, Entry]:
+        entries = {}
+        with self.job.running(workspace, lambda done: report(done / (1 + len(self.methods) / 4))) as run:
+            for (file, method), (fit, seconds) in zip(self.methods.items(), _fits(self, run), strict=True):
+                start = time.perf_counter()
+                entry = Entry(trouble=fit.trouble)
+                if fit.posterior is not None:
+                    entry = replace(_scored(entry, fit.posterior, method, self), has_posterior=True)
+                times = {"steps": fit.steps, "seconds": seconds, "seconds_scoring": time.perf_counter() - start}
+                entries[file] = replace(entry, figures=entry.figures | fit.figures | times)
+                if fit.posterior is not None:
+                    self.job.save(fit.posterior, workspace.root / file)
+                report((4 + len(entries)) / (4 + len(self.methods) + 0.1))
+        return entries
+
+    def failed(self, cause: str) -> dict[str, Entry]:
+        return dict.fromkeys(self.methods, Entry(trouble=cause))
 
 
 def _fits(heat: Heat, run: Run) -> Iterator[tuple[Fit, float]]:

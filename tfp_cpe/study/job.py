@@ -5,7 +5,7 @@ import math
 import random
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sized
+from collections.abc import Iterator, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -25,6 +25,7 @@ from tfp_cpe.metrics.classes import as_labels, as_probabilities
 from tfp_cpe.metrics.estimate import UNMEASURED, combine
 from tfp_cpe.study.outcome import LOSSES, Answers, Outcome
 from tfp_cpe.study.plan import Setting
+from tfp_cpe.study.pools.task import Report, Workspace
 
 _SHARE_OF_FITTING = 0.85  # Of a job's time, roughly. The rest goes to the draws.
 _KL_NEAR_PRIOR = 0.5  # Nats for each weight.
@@ -46,8 +47,8 @@ class Job:
     Attributes:
         data: The part `train`, and perhaps `test` and `validation`. `validation` stands in for a missing `test`.
             With neither, nothing is measured.
-        path: Where to save the posterior, if anywhere.
-        name: What the progress report calls it.
+        key, name: See `Task`.
+        saves_posterior: Whether the run folder gets it, under its key.
     """
 
     method: Method
@@ -57,19 +58,49 @@ class Job:
     data: dict[str, Examples]
     training: Training
     num_draws: int
-    path: Path | None = None
+    key: str
     name: str = "a fit"
+    saves_posterior: bool = False
+
+    @property
+    def files(self) -> list[str]:
+        return [posterior_file(self.key)] if self.saves_posterior else []
+
+    def run(self, workspace: Workspace, report: Report) -> Outcome:
+        start = time.perf_counter()
+        with self.running(workspace, lambda done: report(_SHARE_OF_FITTING * done)) as run:
+            fit = self.method.fit(self.setting.blueprint.build(), self.target, self.training, run)
+            outcome = replace(
+                self.failed(fit.trouble),
+                kl=fit.kl,
+                is_near_prior=math.isnan(fit.kl) or fit.kl < _KL_NEAR_PRIOR * fit.num_weights,
+                steps=fit.steps,
+                figures=fit.figures,
+                has_posterior=fit.posterior is not None,
+                history=fit.history,
+            )
+            if fit.posterior is not None:
+                if self.data.keys() != {"train"}:
+                    outcome = _measured(outcome, fit.posterior, self)
+                for file in self.files:  # After measuring, which can add to what is saved.
+                    self.save(fit.posterior, workspace.root / file)
+                    outcome = replace(outcome, file=file)
+        return replace(outcome, seconds=time.perf_counter() - start)
+
+    def failed(self, cause: str | None) -> Outcome:
+        return Outcome(self.lam, self.seed, len(self.data["train"]), dict.fromkeys(LOSSES, UNMEASURED), trouble=cause)
 
     @functools.cached_property
     def target(self) -> Target:
         return self.setting.target(self.data["train"], self.lam)
 
     @contextmanager
-    def running(self, report: Callable[[float], None]) -> Iterator[Run]:
+    def running(self, workspace: Workspace, report: Report) -> Iterator[Run]:
         """Seed the fresh weights, and lend a scratch folder."""
         with tempfile.TemporaryDirectory(prefix="tfp-cpe-") as scratch, random_state_kept():
             random.seed(self.seed)
-            yield Run(self.seed, self.num_draws, report, Path(scratch), self.data.get("validation"))
+            checkpoints = workspace.checkpoints and workspace.checkpoints / self.key
+            yield Run(self.seed, self.num_draws, report, Path(scratch), self.data.get("validation"), checkpoints)
 
     def save(self, posterior: Posterior, path: Path) -> None:
         posterior._preprocessing = self.setting.preprocessing
@@ -80,29 +111,8 @@ class Job:
         return min(self.num_draws, len(posterior)) if isinstance(posterior, Sized) else self.num_draws
 
 
-def run_job(job: Job, report: Callable[[float], None]) -> Outcome:
-    start = time.perf_counter()
-    with job.running(lambda done: report(_SHARE_OF_FITTING * done)) as run:
-        fit = job.method.fit(job.setting.blueprint.build(), job.target, job.training, run)
-        outcome = Outcome(
-            job.lam,
-            job.seed,
-            num_data=len(job.target.train),
-            statistics=dict.fromkeys(LOSSES, UNMEASURED),
-            kl=fit.kl,
-            is_near_prior=math.isnan(fit.kl) or fit.kl < _KL_NEAR_PRIOR * fit.num_weights,
-            steps=fit.steps,
-            trouble=fit.trouble,
-            figures=fit.figures,
-            has_posterior=fit.posterior is not None,
-            history=fit.history,
-        )
-        if fit.posterior is not None:
-            if job.data.keys() != {"train"}:
-                outcome = _measured(outcome, fit.posterior, job)
-            if job.path is not None:  # After measuring, which can add to what is saved.
-                job.save(fit.posterior, job.path)
-    return replace(outcome, seconds=time.perf_counter() - start)
+def posterior_file(key: str) -> str:
+    return f"posteriors/{key}.posterior"
 
 
 def _measured(outcome: Outcome, posterior: Posterior, job: Job) -> Outcome:

@@ -1,14 +1,9 @@
-"""What `sweep`, `tune` and `compare` all do around their fits: gather data, pick workers, make a folder, speak."""
+"""What `sweep`, `tune` and `compare` all do around their fits: gather data, pick workers, speak."""
 
-import atexit
 import platform
-import shutil
-import tempfile
 import warnings
 from collections.abc import Iterable
 from importlib import metadata
-from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import keras
@@ -20,12 +15,13 @@ from tfp_cpe.core.examples import Examples
 from tfp_cpe.core.method import Method, Training
 from tfp_cpe.layers.conversion import DATA_USED_TWICE
 from tfp_cpe.report.terminal import Terminal
-from tfp_cpe.runs.folder import RunFolder
 from tfp_cpe.study.blueprint import scales_its_inputs
 from tfp_cpe.study.intake import Intake, take_in
 from tfp_cpe.study.invocation import command_line
 from tfp_cpe.study.plan import Choices
-from tfp_cpe.study.workers import affordable_workers
+from tfp_cpe.study.pools.local import LocalPool, affordable_workers, worker_environments
+from tfp_cpe.study.pools.remote import RemotePool, check_executor
+from tfp_cpe.study.pools.task import Pool
 
 _WARM = (
     "Every fit starts from the given weights. The results hold only if that model has never seen the validation and "
@@ -51,20 +47,24 @@ def gather_data(
     return intake, intake.notices + own
 
 
-def count_workers(workers: int | None, data: dict[str, Examples], num_jobs: int) -> int:
+def choose_pool(
+    workers: int | None, executor: Any, data: dict[str, Examples], num_jobs: int
+) -> tuple[Pool, int | None]:
+    """Where the fits will run, and how many at once, unless an executor decides that."""
+    if tf.distribute.has_strategy():
+        raise InputError("Fits run side by side, one on each device. Call this outside of the strategy's scope.")
+    if executor is not None:
+        check_executor(executor)
+        if workers is not None:
+            raise InputError("The executor or the Dask scheduler brings its own workers. Leave `workers` out.")
+        return RemotePool(executor, shared=Examples), None
+    visible = tf.config.get_visible_devices("GPU")
+    gpus = [index for index, gpu in enumerate(tf.config.list_physical_devices("GPU")) if gpu in visible]
     if workers is None:
         data_bytes = sum(array.nbytes for part in data.values() for array in keras.tree.flatten(part.at_hand.x))
-        workers = 1 if tf.config.get_visible_devices("GPU") else affordable_workers(data_bytes)
-    return min(whole_number("workers", workers), num_jobs)
-
-
-def create_folder(out: str | PathLike[str] | None) -> RunFolder:
-    if out is None:
-        out = tempfile.mkdtemp(prefix="tfp-cpe-")
-        atexit.register(shutil.rmtree, out, ignore_errors=True)
-    run = RunFolder(Path(out).expanduser().absolute())
-    run.create()
-    return run
+        workers = len(gpus) or affordable_workers(data_bytes)
+    count = min(whole_number("workers", workers), num_jobs)
+    return LocalPool(worker_environments(count, gpus)) if count > 1 else Pool(), count
 
 
 def announce(notices: list[str], terminal: Terminal | None, stacklevel: int = 3) -> None:

@@ -25,7 +25,10 @@ def with_noise_scales(
     found: dict[str, Setting] = {}
     for setting in sorted((s for s in settings if s.lacks_noise_scale), key=lambda s: -s.prior.scale):
         if setting.model not in found:
-            found[setting.model] = _estimate(replace(template, setting=setting), run)
+            job = replace(
+                template, setting=setting, key=f"noise-model{len(found)}", name="a fold", saves_posterior=False
+            )
+            found[setting.model] = _estimate(job, run)
     notices = [
         f"{model}: The noise scale is estimated as {setting.likelihood.noise_scale:.3g} from residuals on examples "
         "that were left out of training, and is the same for every fit."
@@ -49,14 +52,15 @@ def _estimate(job: Job, run: Callable[[list[Job]], list[Outcome]]) -> Setting:
     train = job.data["train"]
     splits = _splits(job)
     scale = math.sqrt(train.y.var(axis=0).mean()) / 2
-    for _ in range(_MAX_ROUNDS):
+    for turn in range(_MAX_ROUNDS):
         setting = replace(job.setting, likelihood=Gaussian(scale))
-        outcomes = run([replace(job, setting=setting, data=job.data | split) for split in splits])
+        keyed = {f"{job.key}-round{turn}-fold{fold}": split for fold, split in enumerate(splits)}
+        outcomes = run([replace(job, setting=setting, data=job.data | split, key=key) for key, split in keyed.items()])
         misfit = math.sqrt(np.mean([outcome.standardised_error for outcome in outcomes]))
         if not 0 < misfit < math.inf:
             raise InputError(
-                "The noise can't be estimated, as a fit diverged or left no error. Standardise the data, or pass "
-                "`Gaussian(noise_scale=...)`."
+                "The noise can't be estimated, as a fit failed or left no error. Standardise the data, or pass "
+                f"`Gaussian(noise_scale=...)`. {next((fit.trouble for fit in outcomes if fit.trouble), '')}".strip()
             )
         # Where most of the error is uncertainty about the weights, it says little about the noise.
         is_identified = np.mean([outcome.epistemic_variance for outcome in outcomes]) < scale**2

@@ -52,6 +52,7 @@ class Outcome:
         squared_error: Of the model average on the test part, for each example.
         epistemic_variance: The mean variance of the draws' predictions there. For regression only.
         standardised_error: The mean of the squared errors over their predicted variances. For regression only.
+        file: Where its posterior lies in the run folder.
     """
 
     lam: float
@@ -73,6 +74,7 @@ class Outcome:
     standardised_error: float = math.nan
     answers: Answers | None = None
     history: Sequence[float] = ()
+    file: str | None = None
 
     def free_energy(self, lam: float) -> Statistic:
         """F = Ĝ + KL/(λN) of this posterior, at its own λ or at another."""
@@ -95,6 +97,7 @@ class Outcome:
             steps=sum(fit.steps for fit in fits),
             seconds=sum(fit.seconds for fit in fits),
             has_posterior=all(fit.has_posterior for fit in fits),
+            file=final.file,
             trouble=next((fit.trouble for fit in fits if fit.trouble), None),
             **{name: np.mean([getattr(fit, name) for fit in folds]) for name in _AVERAGED},
         )

@@ -20,7 +20,8 @@ _STEPS, _EPOCHS = 1000, 10
 def point_job(job: Job) -> Job:
     """A fit of the job's model to its training data. Any point's loss is an upper bound on the lowest one."""
     train = job.data["train"]
-    job = replace(job, lam=_NO_PRIOR, data={"train": train, "test": train.at_hand[:2]}, name="the point fit")
+    data = {"train": train, "test": train.at_hand[:2]}
+    job = replace(job, lam=_NO_PRIOR, data=data, key=f"point-{job.key}", name="the point fit", saves_posterior=False)
     if job.method.closed_form:
         return job
     batches = math.ceil(len(train) / (job.training.batch_size or BATCH_SIZE))

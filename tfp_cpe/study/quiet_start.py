@@ -6,7 +6,7 @@ import sys
 
 def start_tensorflow() -> None:
     """Import TensorFlow and find its devices in silence, unless the user has chosen a log level."""
-    if "TF_CPP_MIN_LOG_LEVEL" in os.environ:
+    if "TF_CPP_MIN_LOG_LEVEL" in os.environ or "tensorflow" in sys.modules:
         return
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
     # Its first lines are written from C++ before that level is read, so only the file descriptor stops them.

@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 from tfp_cpe.metrics.decision import find_one, verdict, verdict_stencil
-from tfp_cpe.runs.folder import RunFolder, estimate_to_json
+from tfp_cpe.runs.folder import estimate_to_json
 from tfp_cpe.study import breakdown, diagnostics
 from tfp_cpe.study.outcome import Outcome
 from tfp_cpe.study.panel import Panel
@@ -23,11 +23,12 @@ def table_rows(index: int, described: dict[str, Any], panel: Panel, method: str)
         row |= {
             "kl": fit.kl,
             "converged": fit.trouble is None,
+            "trouble": fit.trouble,
             "collapsed": diagnostics.is_collapsed(single, lam),
             **fit.figures,
             "steps": fit.steps,
             "seconds": round(fit.seconds, 2),
-            "posterior": RunFolder.posterior_name(index, lam, fit.seed) if fit.has_posterior else None,
+            "posterior": fit.file if fit.has_posterior else None,
         }
         rows.append(row)
     return rows

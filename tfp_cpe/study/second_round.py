@@ -18,6 +18,7 @@ def refit_beaten(jobs: list[Job], outcomes: list[Outcome], run: Callable[[list[J
             if other.setting is job.setting and other.seed == job.seed and rival.steps > fit.steps
         )
         if lengths := [rival.steps for rival in better_rivals(fit, rivals)]:
-            longer[index] = replace(job, training=replace(job.training, min_steps=max(lengths)))
+            training = replace(job.training, min_steps=max(lengths))
+            longer[index] = replace(job, training=training, key=f"{job.key}-steps{max(lengths)}")
     redone = dict(zip(longer, run(list(longer.values())), strict=True))
     return [redone.get(index, fit) for index, fit in enumerate(outcomes)]

@@ -17,7 +17,7 @@ from tfp_cpe.report.terminal import Terminal, print_results
 from tfp_cpe.study import advice, diagnosis, launch, results
 from tfp_cpe.study.blueprint import Start
 from tfp_cpe.study.diagnostics import with_cross_checks
-from tfp_cpe.study.experiment import Experiment
+from tfp_cpe.study.experiment import Experiment, Fits
 from tfp_cpe.study.panel import Panel
 from tfp_cpe.study.plan import Choices, Model, plan_training
 from tfp_cpe.study.study import Study
@@ -47,6 +47,7 @@ def sweep(
     freeze_batchnorm: bool = False,
     point_fit: bool = True,
     workers: int | None = None,
+    executor: Any = None,
     out: str | PathLike[str] | None = None,
     verbose: bool = True,
 ) -> Study:
@@ -82,8 +83,10 @@ def sweep(
         warm_start: Start every fit from the model's own weights. It must never have seen `validation` or `test`.
         centre_prior, freeze_batchnorm: With `warm_start`: centre the prior on those weights, and keep BatchNorm fixed.
         point_fit: Also fit the model with no prior, to measure how far the posterior at λ = 1 underfits.
-        workers: How many processes fit at once. By default one for each core, or 1 where there is a GPU.
-        out: A new or empty folder for the results. By default a temporary one, which lasts until Python exits.
+        workers: How many processes fit at once. By default one for each core, or one for each GPU.
+        executor: Fit on a `concurrent.futures` executor or a Dask client, whose workers need no shared files.
+        out: The folder for the results. The same call goes on where it stopped there, and computes only the λ and
+            seeds that are new. By default a temporary one, which lasts until Python exits.
         verbose: Show progress and results. Without it, notices and warnings come as Python warnings.
     """
     lams = sorted(lambda_grid(lams))
@@ -100,13 +103,26 @@ def sweep(
         num_draws=num_draws,
     )
     with_points = boolean("point_fit", point_fit) and experiment.method.is_bayesian and find_one(lams) is not None
-    workers = experiment.count_workers(workers, len(lams))
-    run = launch.create_folder(out)
-
     terminal = Terminal() if verbose else None
-    launch.announce(experiment.notices, terminal)
-    with experiment.running(workers, terminal) as run_jobs:
-        fits, point_losses = experiment.fit(lams, run, run_jobs, with_points=with_points)
+    with experiment.running("sweep", out, workers, executor, len(lams), terminal) as run:
+        table, summary = _tabulate(experiment, lams, *experiment.fit(lams, with_points=with_points))
+        run.write("sweep", table, summary)
+        write_outputs(run)
+
+    study = Study(run.path, custom_objects=experiment.custom_objects)
+    if terminal is None:
+        cautions = [text for entry in summary["panels"] for text in entry["warnings"]]
+        launch.announce([text for text in cautions if not text.startswith("Note")], None)
+    else:
+        if out is not None:
+            terminal.say(f"Wrote report.html, results.csv, summary.json, curves.png and the posteriors to {out}")
+        print_results(study.summary, terminal)
+    return study
+
+
+def _tabulate(
+    experiment: Experiment, lams: list[float], fits: list[Fits], point_losses: list[float]
+) -> tuple[pd.DataFrame, dict[str, Any]]:
     panels = [with_cross_checks(Panel(own)) for own in fits]
 
     rows, entries, traits = [], [], (experiment.method.is_bayesian, experiment.method.closed_form)
@@ -114,16 +130,6 @@ def sweep(
         rows += results.table_rows(index, setting.describe(), panel, experiment.label)
         entry = results.summary_entry(setting.describe(), panel, *traits, setting.noise_source)
         entries.append(entry | diagnosis.underfitting(panel, entry["verdict"], point_losses[index]))
-    summary = experiment.provenance(lams, workers) | {"panels": entries}
+    summary = experiment.provenance(lams) | {"panels": entries}
     summary |= {"contrasts": diagnosis.contrasts(entries, panels), "next": advice.next_steps(summary)}
-    run.write("sweep", pd.DataFrame(rows), summary)
-    write_outputs(run)
-
-    study = Study(run.path, custom_objects=experiment.custom_objects)
-    if terminal is None:
-        launch.announce([text for entry in entries for text in entry["warnings"] if not text.startswith("Note")], None)
-    else:
-        if out is not None:
-            terminal.say(f"Wrote report.html, results.csv, summary.json, curves.png and the posteriors to {out}")
-        print_results(study.summary, terminal)
-    return study
+    return pd.DataFrame(rows), summary

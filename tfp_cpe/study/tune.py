@@ -47,6 +47,7 @@ def tune(
     centre_prior: bool = False,
     freeze_batchnorm: bool = False,
     workers: int | None = None,
+    executor: Any = None,
     out: str | PathLike[str] | None = None,
     verbose: bool = True,
 ) -> Tuning:
@@ -80,21 +81,34 @@ def tune(
     if test is None and folds is None:
         experiment.notices.append("With no test data, every held-out figure is from the data that chose λ.")
     lams = bracketing.first_lams(bounds)
-    workers = experiment.count_workers(workers, len(lams))
-    run = launch.create_folder(out)
-
     terminal = Terminal() if verbose else None
-    launch.announce(experiment.notices, terminal)
     fits: Fits = {}
-    with experiment.running(workers, terminal) as run_jobs:
+    with experiment.running("tuning", out, workers, executor, len(lams), terminal) as run:
         while lams:
-            fits |= experiment.fit(lams, run, run_jobs)[0][0]
+            fits |= experiment.fit(lams)[0][0]
             panel = Panel(dict(sorted(fits.items())))
             losses = {lam: panel.mean("bayes_validation", lam).value for lam in fits}
             losses = {lam: math.inf if math.isnan(loss) else loss for lam, loss in losses.items()}
             collapsed = [lam for lam in fits if diagnostics.is_collapsed(panel, lam)]
             lams = list(filter(None, [bracketing.next_lam(losses, bounds, tolerance, collapsed)]))
+        table, summary = _tabulate(experiment, panel, bounds, tolerance, has_test=test is not None or folds is not None)
+        run.write("tuning", table, summary)
+        write_outputs(run)
 
+    tuning = Tuning(run.path, custom_objects=experiment.custom_objects)
+    if terminal is None:
+        (entry,) = summary["panels"]
+        launch.announce(entry["warnings"] + [entry["explanation"]] * (entry["optimum"] == "at a bound"), None)
+    else:
+        if out is not None:
+            terminal.say(f"Wrote report.html, results.csv, summary.json, curves.png and the posteriors to {out}")
+        print_results(tuning.summary, terminal)
+    return tuning
+
+
+def _tabulate(
+    experiment: Experiment, panel: Panel, bounds: tuple[float, float], tolerance: float, has_test: bool
+) -> tuple[pd.DataFrame, dict[str, Any]]:
     panel, (setting,), inference = diagnostics.with_cross_checks(panel), experiment.settings, experiment.method
     entry = results.measurements(
         setting.describe(), panel, inference.is_bayesian, inference.closed_form, setting.noise_source
@@ -102,20 +116,10 @@ def tune(
     entry |= describe_optimum(panel, bounds, tolerance)
     rows = results.table_rows(0, setting.describe(), panel, experiment.label)
     for record in (*rows, *entry["curves"]):
-        _drop_what_a_search_lacks(record, has_test=test is not None or folds is not None)
-    summary: dict[str, Any] = experiment.provenance(panel.lams, workers) | {"panels": [entry]}
+        _drop_what_a_search_lacks(record, has_test)
+    summary: dict[str, Any] = experiment.provenance(panel.lams) | {"panels": [entry]}
     summary["settings"] |= {"bounds": bounds, "tolerance": tolerance}
-    run.write("tuning", pd.DataFrame(rows), summary)
-    write_outputs(run)
-
-    tuning = Tuning(run.path, custom_objects=experiment.custom_objects)
-    if terminal is None:
-        launch.announce(entry["warnings"] + [entry["explanation"]] * (entry["optimum"] == "at a bound"), None)
-    else:
-        if out is not None:
-            terminal.say(f"Wrote report.html, results.csv, summary.json, curves.png and the posteriors to {out}")
-        print_results(tuning.summary, terminal)
-    return tuning
+    return pd.DataFrame(rows), summary
 
 
 def _drop_what_a_search_lacks(record: dict[str, Any], has_test: bool) -> None:

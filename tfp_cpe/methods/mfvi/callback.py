@@ -6,6 +6,7 @@ from typing import Any
 import keras
 
 from tfp_cpe.checks import positive_number, whole_number
+from tfp_cpe.core.replicas import check_strategy
 from tfp_cpe.core.tempering import penalty_weight
 from tfp_cpe.methods.mfvi.loss_parts import LossParts
 
@@ -31,6 +32,9 @@ class TemperedELBO(keras.callbacks.Callback):
         self.lam = lam if callable(lam) else positive_number("lam", lam)
         self._epoch = 0
         self._logs: dict[str, float] = {}
+
+    def on_train_begin(self, logs: Logs = None) -> None:
+        check_strategy(self.model)
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
         self._epoch, self._logs = epoch, {}

@@ -7,6 +7,7 @@ import keras
 import tensorflow as tf
 
 from tfp_cpe.core.keras_internals import all_layers, compiled_loss
+from tfp_cpe.core.likelihoods import Likelihood
 from tfp_cpe.core.tempering import check_mean_loss
 from tfp_cpe.core.tracing import traced
 from tfp_cpe.layers.weight import GaussianWeight, gaussian_weights, kl_divergence
@@ -63,5 +64,8 @@ class LossParts:
         if (data_term := compiled_loss(self._model)) is not None:
             # Keras divides each replica's loss by their number.
             nll = data_term(y, y_pred, sample_weight) * tf.distribute.get_strategy().num_replicas_in_sync
-            self._nll.update_state(nll, sample_weight=tf.shape(keras.tree.flatten(y_pred)[0])[0])
+            count = tf.cast(tf.shape(keras.tree.flatten(y_pred)[0])[0], tf.float32)
+            if tf.distribute.has_strategy() and isinstance(self._model.loss, Likelihood):  # It holds its share.
+                count = tf.distribute.get_replica_context().all_reduce("mean", count)
+            self._nll.update_state(nll, sample_weight=count)
         return self._compute_loss(x=x, y=y, y_pred=y_pred, sample_weight=sample_weight, **kwargs)

@@ -47,6 +47,7 @@ class MFVI(Method):
             block_steps=schedule.block_steps,
             num_epochs=schedule.max_blocks,
             seed=run.seed,
+            checkpoint=run.checkpoint("training"),
         )
         if schedule.trouble == DIVERGED:
             return Fit(None, steps=schedule.steps_taken, trouble=DIVERGED)

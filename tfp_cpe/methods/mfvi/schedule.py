@@ -34,6 +34,8 @@ class HoldThenAnneal(keras.callbacks.Callback):
         free_energy: F in each block.
     """
 
+    _checkpointed = ("trouble", "free_energy", "_penalty", "_plans")
+
     def __init__(
         self,
         rate: float | None,

@@ -14,6 +14,7 @@ from tfp_cpe.core.draw_store import Draw, DrawStore
 from tfp_cpe.core.gathering import as_inputs
 from tfp_cpe.core.keras_internals import all_layers
 from tfp_cpe.core.likelihoods import Likelihood
+from tfp_cpe.core.replicas import check_strategy
 from tfp_cpe.core.samples import Samples, Thermometers, changing_weights, describe_target
 from tfp_cpe.core.vectors import flatten, unflatten, widest_dtype
 from tfp_cpe.methods.sgld.optimizer import SGLD
@@ -40,6 +41,8 @@ class CollectDraws(keras.callbacks.Callback):
         diverged: Whether the chain was stopped.
         step: The optimizer's count at the last batch.
     """
+
+    _checkpointed = ("diverged", "_draws", "_readings")
 
     def __init__(
         self,
@@ -79,6 +82,7 @@ class CollectDraws(keras.callbacks.Callback):
         super().set_model(model)
 
     def on_train_begin(self, logs: Any = None) -> None:
+        check_strategy(self.model)
         if not isinstance(self.model.loss, Likelihood):
             raise InputError(
                 f"The loss is the likelihood that is sampled, so compile with one of `tfp_cpe.likelihoods`. "
@@ -100,6 +104,7 @@ class CollectDraws(keras.callbacks.Callback):
         if self._draws and not (target == self._target and self._has_same_model()):
             raise InputError("The target or the frozen layers have changed since the last draw. Make a new callback.")
         self._target, self._likelihood = target, self.model.loss
+        self._find_weights()
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         before, self.step = self.step, int(self._sampler.iterations.numpy())
@@ -124,7 +129,7 @@ class CollectDraws(keras.callbacks.Callback):
 
     def _take_draw(self) -> None:
         if not self._draws:  # Only now is the model sure to be built.
-            self._variables, self._tensors = changing_weights(self.model), self.model.trainable_weights
+            self._find_weights()
             self._warn_of_surprises()
         with keras.StatelessScope(self._own_statistics()):
             vector = flatten(self._variables, widest_dtype(self._variables)).numpy()
@@ -133,6 +138,9 @@ class CollectDraws(keras.callbacks.Callback):
             self._readings.append(self._sampler.read_thermometers())
         else:
             self._stop()
+
+    def _find_weights(self) -> None:
+        self._variables, self._tensors = changing_weights(self.model), self.model.trainable_weights
 
     def _has_same_model(self) -> bool:
         same_weights = list(map(id, changing_weights(self.model))) == list(map(id, self._variables))

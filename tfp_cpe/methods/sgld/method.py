@@ -78,7 +78,10 @@ class Langevin(Method):
                 "seed": seed,
             }
             optimizer = SGLD(rate, **chosen | fixed)
-            fit_in_blocks(model, optimizer, target, callbacks, batch_size=batch_size, seed=seed, **lengths)
+            saved = run.checkpoint(f"stream{stream}")
+            fit_in_blocks(
+                model, optimizer, target, callbacks, batch_size=batch_size, seed=seed, checkpoint=saved, **lengths
+            )
 
         rate = training.learning_rate
         if self.summed_rate is not None:
@@ -108,7 +111,7 @@ class Langevin(Method):
             warnings.filterwarnings("ignore", "Stopped at step")  # The sweep reports it.
             callbacks = [collector, keras.callbacks.LambdaCallback(on_train_batch_end=after_block)]
             # Room to spare, since loss scaling skips the steps whose gradients overflow.
-            sample(schedule, 1, callbacks, block_steps=block, blocks_per_epoch=(2 * steps + 100) // block, num_epochs=1)
+            sample(schedule, 1, callbacks, block_steps=block, num_epochs=(2 * steps + 100) // block)
 
         figures = {"learning_rate": rate} if isinstance(rate, float) else {}
         if collector.diverged or collector.step < steps:

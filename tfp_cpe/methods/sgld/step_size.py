@@ -27,6 +27,8 @@ class StepSizeSearch(keras.callbacks.Callback):
     errors are tolerable.
     """
 
+    _checkpointed = ("_rates", "_direction", "_rng.bit_generator.state")
+
     def __init__(self, model: keras.Model, target: Target, batch_size: int, momentum: float, seed: int) -> None:
         super().__init__()
         self._target, self._batch_size, self._momentum = target, batch_size, momentum

@@ -15,6 +15,7 @@ from tfp_cpe.core.gathering import as_inputs
 from tfp_cpe.core.likelihoods import Likelihood
 from tfp_cpe.core.method import DIVERGED
 from tfp_cpe.core.priors import Prior
+from tfp_cpe.core.replicas import check_strategy
 from tfp_cpe.core.vectors import flatten, widest_dtype
 from tfp_cpe.layers.weight import refuse_variational
 from tfp_cpe.methods.swag.moments import Moments
@@ -36,6 +37,8 @@ class SWAG(keras.callbacks.Callback):
         directory: A folder that gets the state after each iterate. A new callback with the same one goes on
             from there: resume `fit` with `initial_epoch`, or with Keras's `BackupAndRestore`.
     """
+
+    _checkpointed = ("_diverged", *(f"_moments.{name}" for name in Moments.STATE))
 
     def __init__(
         self,
@@ -118,6 +121,7 @@ class SWAG(keras.callbacks.Callback):
 
     def on_train_begin(self, logs: Any = None) -> None:
         refuse_variational(self.model.weights)
+        check_strategy(self.model)
         self._is_first_epoch = True
         if self.swa_rate is not None:
             try:

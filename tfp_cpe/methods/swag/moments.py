@@ -28,6 +28,8 @@ class Moments:
         iterates: All of them, if they are kept.
     """
 
+    STATE = ("count", "epoch", "mean", "_squares", "positions", "deviations", "iterates")
+
     def __init__(self, rank: int, keep_iterates: bool, folder: Path | None = None) -> None:
         self._rank, self._keep_iterates, self._folder = rank, keep_iterates, folder
         self.count, self.epoch = 0, -1

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 import tfp_cpe as cpe
 from tfp_cpe._lazy import random_state_kept
 from tfp_cpe.report.terminal import Terminal
-from tfp_cpe.study.recipes import tables, tasks
+from tfp_cpe.study.recipes import tables
 
 _POSTERIORS = ["laplace", "swag-diagonal", "swag-low-rank", "swag-hessian"]
 _HELD_OUT = 200
@@ -20,9 +20,8 @@ def run(settings: Any, folder: Path, terminal: Terminal) -> None:
     inputs = (rng.uniform(-4, 4, (size, 1)) for size in (settings.train_size, settings.train_size, _HELD_OUT))
     train, validation, test = ((x, x**3 + rng.normal(0, settings.noise_scale, x.shape)) for x in inputs)
 
-    @random_state_kept()
-    def compare() -> None:
-        cpe.compare(
+    with random_state_kept():
+        comparison = cpe.compare(
             cpe.models.mlp((1,), 1, hidden=settings.hidden),
             train,
             test,
@@ -34,12 +33,11 @@ def run(settings: Any, folder: Path, terminal: Terminal) -> None:
             out=folder / "comparison",
             **{
                 name: getattr(settings, name)
-                for name in ("num_draws", "epochs", "batch_size", "learning_rate", "workers")
+                for name in ("num_draws", "epochs", "batch_size", "learning_rate", "workers", "executor")
             },
         )
 
-    tasks.once(folder / "comparison", compare)
-    comparison, x = cpe.Comparison(folder / "comparison"), np.linspace(-6, 6, 200)
+    x = np.linspace(-6, 6, 200)
     average = comparison.posterior("swa").predict(x[:, None]).mean
     figure = Figure((13, 3.8), layout="constrained")
     for axes, name in zip(figure.subplots(1, len(_POSTERIORS), sharey=True), _POSTERIORS, strict=True):

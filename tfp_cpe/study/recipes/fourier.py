@@ -1,6 +1,5 @@
 """The CPE paper's toy problem: five points of a sum of Fourier features, and four linear models of them."""
 
-import functools
 import math
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,6 @@ import numpy as np
 import tfp_cpe as cpe
 from tfp_cpe._lazy import random_state_kept
 from tfp_cpe.metrics.estimate import Array
-from tfp_cpe.study.recipes import tasks
 
 
 def basis(x: Array, count: int) -> Array:
@@ -34,7 +32,7 @@ def sweep_models(settings: Any, folder: Path) -> tuple[dict[str, Any], Any, Any]
     studies = {}
     for index, (name, model) in enumerate(settings.models.items()):
         out = folder / f"model{index}"
-        tasks.once(out, functools.partial(_sweep, model, data, settings.lams, out))
+        _sweep(model, data, settings.lams, out)
         studies[name] = cpe.Study(out)
     return studies, *data
 

@@ -17,7 +17,7 @@ from tfp_cpe.study.recipes import tasks
 def run(settings: Any, folder: Path, terminal: Terminal) -> None:
     chosen = _panels(settings)
     data = tasks.load_data(settings)
-    shared = ("lams", "seeds", "num_draws", "epochs", "batch_size", "optimizer", "learning_rate", "workers")
+    shared = ("lams", "seeds", "num_draws", "epochs", "batch_size", "optimizer", "learning_rate", "workers", "executor")
     sweep = functools.partial(
         cpe.sweep,
         tasks.network_for(settings.model, data),
@@ -28,7 +28,7 @@ def run(settings: Any, folder: Path, terminal: Terminal) -> None:
     )
     for name, own in chosen.items():
         terminal.say(f"\nPanel {name}", style="bold")
-        tasks.once(folder / name, functools.partial(sweep, **own, out=folder / name))
+        sweep(**own, out=folder / name)
 
     studies = [cpe.Study(folder / name) for name in chosen]
     panels = [with_spread_of_seeds(study.summary["panels"][0], study.table) for study in studies]

@@ -10,6 +10,9 @@ from typing import Any
 from tfp_cpe import __version__
 from tfp_cpe.checks import InputError, known_name
 from tfp_cpe.report.terminal import Terminal, empty_table
+from tfp_cpe.runs.folder import FORMAT_VERSION, read_versioned
+from tfp_cpe.storage.atomic import PARTIAL, write_whole
+from tfp_cpe.storage.limits import DAMAGE
 from tfp_cpe.study.recipes.book import RECIPES, SCALES, Recipe
 
 
@@ -20,15 +23,16 @@ def reproduce(
     out: str | PathLike[str] | None = None,
     dry_run: bool = False,
     workers: int | None = None,
+    executor: Any = None,
     **overrides: Any,
 ) -> Path | None:
     """Rerun a figure or a table of the CPE paper or the SWAG paper. `docs/reproducing.md` lists them.
 
     Args:
         scale: `paper` has the paper's own settings. `quick` is the same code on less, and says what it shrank.
-        out: The folder, `runs/NAME-SCALE` by default. Parts that a run with the same settings finished there are kept.
+        out: The folder, `runs/NAME-SCALE` by default. The same call resumes there, and may add `lams` or `seeds`.
         dry_run: Only print the settings, and an estimate of the time.
-        workers: As for `sweep`.
+        workers, executor: As for `sweep`.
         overrides: Any of those settings, such as `data="my/folder"` or `seeds=1`.
 
     Returns:
@@ -52,7 +56,7 @@ def reproduce(
     folder = Path(f"runs/{name}-{scale}" if out is None else out).expanduser()
     record = {"recipe": name, "scale": scale, "settings": json.loads(json.dumps(settings, default=str))}
     _claim(folder, record)
-    runner.run(SimpleNamespace(**settings, workers=workers), folder, terminal)
+    runner.run(SimpleNamespace(**settings, workers=workers, executor=executor), folder, terminal)
     terminal.say(f"The figures and results are in {folder}")
     return folder
 
@@ -100,17 +104,20 @@ def _roughly(seconds: float) -> str:
 def _claim(folder: Path, record: dict[str, Any]) -> None:
     """Take a folder that is empty, or that holds this very run, or a start that got no further than its record."""
     path = folder / "recipe.json"
-    if folder.is_file() or any(entry.is_file() and entry != path for entry in folder.rglob("*")):
+    if folder.is_file() or any(
+        entry.is_file() and entry != path and not entry.match(PARTIAL) for entry in folder.rglob("*")
+    ):
         try:
-            stored = json.loads(path.read_text(encoding="utf-8"))
+            stored = read_versioned(path)
             before = {"recipe": stored["recipe"], **stored["settings"]}
-        except (OSError, ValueError, KeyError, TypeError):
+        except InputError:
+            raise
+        except (*DAMAGE, OSError):
             raise InputError(f"{str(folder)!r} is already in use. Choose a new folder, or delete that one.") from None
         for key, value in {"recipe": record["recipe"], **record["settings"]}.items():
-            if before.get(key) != value:
+            if before.get(key) != value and key not in ("lams", "seeds"):
                 raise InputError(
                     f"{str(folder)!r} holds a run whose {key} is {_shown(before.get(key))}, not {_shown(value)}. "
                     "Choose a new folder."
                 )
-    folder.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps({"format_version": 1, "tfp_cpe": __version__, **record}, indent=2) + "\n", "utf-8")
+    write_whole(path, json.dumps({"format_version": FORMAT_VERSION, "tfp_cpe": __version__, **record}, indent=2) + "\n")

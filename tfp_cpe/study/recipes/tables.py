@@ -17,23 +17,19 @@ def run(settings: Any, folder: Path, terminal: Terminal) -> None:
     shifted = tasks.load_data(settings, settings.shifted_data).test if settings.shifted_data else None
     if settings.ood_classes:
         data, ood = hold_out_classes(data, settings.ood_classes)
-    shared = ("augment", "seeds", "num_draws", "epochs", "batch_size", "learning_rate", "workers")
-
-    def compare() -> None:
-        cpe.compare(
-            tasks.network_for(settings.model, data),
-            **data._asdict(),
-            ood=ood,
-            methods=labelled(settings, settings.methods, scale_prior=True),
-            prior=prior_of(settings.weight_decay, len(data.train[1])),
-            likelihood=cpe.likelihoods.Categorical(),
-            out=folder / "comparison",
-            **{name: getattr(settings, name) for name in shared},
-        )
-
-    tasks.once(folder / "comparison", compare)
+    shared = ("augment", "seeds", "num_draws", "epochs", "batch_size", "learning_rate", "workers", "executor")
+    comparison = cpe.compare(
+        tasks.network_for(settings.model, data),
+        **data._asdict(),
+        ood=ood,
+        methods=labelled(settings, settings.methods, scale_prior=True),
+        prior=prior_of(settings.weight_decay, len(data.train[1])),
+        likelihood=cpe.likelihoods.Categorical(),
+        out=folder / "comparison",
+        **{name: getattr(settings, name) for name in shared},
+    )
     if shifted is not None:
-        table = _shifted_accuracy(cpe.Comparison(folder / "comparison"), shifted)
+        table = _shifted_accuracy(comparison, shifted)
         table.to_csv(folder / "shifted.csv", index=False)
         means = table.groupby("method", sort=False)["accuracy"].agg(["mean", "std"])
         terminal.say(f"\nAccuracy on {settings.shifted_data}, over the seeds:\n{means.round(4).to_string()}")

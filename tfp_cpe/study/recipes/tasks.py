@@ -1,10 +1,7 @@
 """What the recipes on images share: their data, their network, and an estimate of their time."""
 
 import math
-import shutil
 import time
-from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import keras
@@ -43,13 +40,6 @@ def network(name: str, shape: tuple[int, ...], classes: int) -> keras.Model:
 
 def network_for(name: str, data: Splits) -> keras.Model:
     return network(name, data.train[0].shape[1:], int(max(data.train[1].max(), data.test[1].max())) + 1)
-
-
-def once(folder: Path, run: Callable[[], Any]) -> None:
-    """Run a part of a recipe into its folder, unless it finished there before."""
-    if not (folder / "summary.json").is_file():
-        shutil.rmtree(folder, ignore_errors=True)
-        run()
 
 
 def estimate_seconds(settings: Any, runs: float, posteriors: float) -> float:

@@ -1,0 +1,66 @@
+import concurrent.futures
+import os
+import signal
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from tests.problems import assert_same_results, sweep_reference
+from tfp_cpe.cli import cluster
+from tfp_cpe.cli.main import main
+from tfp_cpe.study.pools.local import LocalPool, worker_environments
+from tfp_cpe.study.pools.task import KILLED, Failure, Workspace
+
+
+@dataclass
+class Fragile:
+    """A task that kills its own worker on its first tries."""
+
+    name: str
+    deaths: int
+
+    def run(self, workspace, report):
+        with (log := Path(workspace.root, self.name)).open("a") as file:
+            file.write("x")
+        if log.stat().st_size <= self.deaths:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return log.stat().st_size
+
+
+@pytest.mark.slow
+def test_a_killed_workers_task_is_tried_three_times_and_the_others_finish(tmp_path):
+    pool, tasks = LocalPool(worker_environments(2, [])), [Fragile("a", 9), Fragile("b", 1), Fragile("c", 0)]
+    results = dict(pool.run(dict(enumerate(tasks)), Workspace(tmp_path), print))
+    pool.close()
+    assert results == {0: Failure(KILLED), 1: 2, 2: 1}
+    assert (tmp_path / "a").read_text() == "xxx"
+
+
+def test_each_worker_gets_one_of_the_visible_gpus(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,7")
+    assert [own["CUDA_VISIBLE_DEVICES"] for own in worker_environments(3, [0, 2])] == ["4", "7", "4"]
+
+
+def test_an_executor_of_threads_gives_the_results_of_one_process(tmp_path):
+    options = {"lams": [2], "seeds": 2, "epochs": 4, "num_draws": 3}
+    with concurrent.futures.ThreadPoolExecutor(2) as executor:
+        study = sweep_reference("orthogonal", "sgd", **options, workers=None, executor=executor, out=tmp_path)
+        with pytest.raises(ValueError, match="Leave `workers` out"):
+            sweep_reference("orthogonal", "exact", executor=executor)
+    assert_same_results(study, sweep_reference("orthogonal", "sgd", **options))
+    assert study.posterior(2, seed=1).kind == "point"
+
+
+def test_what_is_no_executor_is_refused():
+    with pytest.raises(ValueError, match="`executor` must be"):
+        sweep_reference("orthogonal", "exact", executor="dask")
+
+
+def test_a_scheduler_that_does_not_answer_gets_one_line(monkeypatch, capsys):
+    monkeypatch.setattr(cluster, "_SECONDS_TO_CONNECT", 0.2)
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        assert main(["demo", "--scheduler", f"tcp://127.0.0.1:{silent.getsockname()[1]}"]) == 2
+    assert "No Dask scheduler answers" in capsys.readouterr().err

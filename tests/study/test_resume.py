@@ -1,0 +1,204 @@
+import errno
+import json
+import shutil
+
+import filelock
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+
+import tfp_cpe as cpe
+from tests.problems import BLOBS, assert_same_results, linear_model, sweep_reference
+from tfp_cpe.cli.main import main
+from tfp_cpe.core.checkpoint import Checkpoint
+from tfp_cpe.runs import state
+from tfp_cpe.runs.folder import RunFolder
+from tfp_cpe.study import compare, sweep
+from tfp_cpe.study.heat import Heat
+from tfp_cpe.study.job import Job
+
+
+@pytest.fixture(autouse=True)
+def _without_figures(monkeypatch):
+    for module in (sweep, compare):
+        monkeypatch.setattr(module, "write_outputs", lambda run: None)
+
+
+@pytest.fixture
+def fitted(monkeypatch):
+    """The keys of the tasks that were run."""
+    keys = []
+    for kind in (Job, Heat):
+        monkeypatch.setattr(kind, "run", lambda task, *rest, run=kind.run: keys.append(task.key) or run(task, *rest))
+    return keys
+
+
+def exact(out, **options):
+    return sweep_reference("orthogonal", "exact", out=out, **{"lams": [1, 2], "point_fit": False} | options)
+
+
+@pytest.mark.parametrize(("method", "stop_at"), [("mfvi", 9), ("sgld", 40), ("swag", 64)])
+def test_a_fit_goes_on_from_its_checkpoint_exactly(method, stop_at, tmp_path, monkeypatch):
+    def run(out):
+        hidden = [keras.layers.Dense(4), keras.layers.BatchNormalization(), keras.layers.Dropout(0.2)]
+        model = keras.Sequential([keras.Input((2,)), *hidden, keras.layers.Dense(3)], name="net")
+        options = {"lams": [2], "epochs": 25, "batch_size": 25, "num_draws": 12, "workers": 1}
+        return cpe.sweep(model, BLOBS, BLOBS, method=method, out=out, **options)
+
+    def save(*arguments, save=Checkpoint._save):
+        save(*arguments)
+        if saves.append(None) or len(saves) == stop_at:
+            raise KeyboardInterrupt
+
+    saves, undisturbed = [], run(None)
+    monkeypatch.setenv("TFP_CPE_CHECKPOINT_SECONDS", "0")
+    monkeypatch.setattr(Checkpoint, "_save", save)
+    with pytest.raises(KeyboardInterrupt, match="The same command goes on"):
+        run(tmp_path / "first")
+    resumed = run(shutil.move(tmp_path / "first", tmp_path / "moved"))
+    assert_same_results(resumed, undisturbed)
+    assert len(saves) == {"mfvi": 75 // 2 + 38, "sgld": 32 + 16, "swag": 75}[method]  # No block was trained twice.
+    assert not list(resumed.path.glob("state/checkpoints*"))
+
+
+def test_new_lambdas_and_seeds_are_all_that_is_computed(tmp_path, fitted):
+    exact(tmp_path)
+    grown = exact(tmp_path, lams=[0.5, 1, 2], seeds=2)
+    assert sorted(fitted) == [f"panel0-lambda{lam}-seed{seed}" for lam in (0.5, 1.0, 2.0) for seed in (0, 1)]
+    assert_same_results(grown, exact(None, lams=[0.5, 1, 2], seeds=2))
+
+
+def test_tune_and_compare_with_an_estimated_noise_repeat_no_fit(tmp_path, fitted):
+    x = np.random.default_rng(0).normal(size=(40, 2))
+    train, test = (x[:20], x[:20, 0] + x[20:, 0]), (x[20:], x[20:, 0] + x[:20, 1])
+
+    def run():
+        tuning = cpe.tune(linear_model(2), train, test, method="exact", bounds=(0.5, 2), out=tmp_path / "tuning")
+        return tuning, cpe.compare(linear_model(2), train, test, methods=["exact"], out=tmp_path / "comparison")
+
+    first, count = run(), len(fitted)
+    for again, before in zip(run(), first, strict=True):
+        assert_same_results(again, before)
+    assert len(fitted) == count
+    with pytest.raises(ValueError, match="`kind` is 'sweep', not 'tuning'"):
+        exact(tmp_path / "tuning")
+
+
+class Factor(keras.layers.Layer):
+    factor = 1.0
+
+    def call(self, x):
+        return self.factor * x
+
+
+def test_each_change_is_refused_by_name(tmp_path, monkeypatch):
+    x, y = np.random.default_rng(0).normal(size=(10, 2)), np.arange(10) / 3
+
+    def run(scale=1.0, train=(x, y), mean=0.0, **options):
+        layers = [keras.layers.Normalization(), Factor(), keras.layers.Dense(1, **options)]
+        model = keras.Sequential([keras.Input((2,)), *layers])
+        model.layers[0].adapt(x + mean)
+        fixed = {"method": "exact", "lams": [2], "likelihood": cpe.likelihoods.Gaussian(1), "out": tmp_path}
+        return cpe.sweep(model, train, (x + 1, y), prior=cpe.priors.Normal(scale), **fixed)
+
+    written = run().table
+    for change, message in [
+        ({"scale": 2}, r"`panels\[0\].prior.scale` is 2.0, not 1.0"),
+        ({"train": (x, y + (y == 1))}, "`data.train` holds other examples. Undo"),
+        ({"train": (x[::-1], y[::-1])}, "`data.train` holds its examples in another order"),
+        ({"kernel_initializer": "ones"}, "kernel_initializer.class_name` is 'Ones'"),
+        ({"mean": 1.0}, "starts from other weights"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            run(**change)
+    pd.testing.assert_series_equal(run().table["seconds"], written["seconds"])
+    monkeypatch.setattr(Factor, "factor", 2.0)
+    with pytest.raises(ValueError, match="computes another function"):
+        run()
+
+
+def test_two_runs_cannot_share_a_folder(tmp_path):
+    with state.claim(RunFolder(tmp_path), {}, None), pytest.raises(ValueError, match="Another run is writing"):
+        exact(tmp_path)
+    assert (tmp_path / "state" / "tfp-cpe.lock").exists()
+    assert len(exact(tmp_path).table) == 2
+
+
+def test_a_file_system_without_locks_gets_a_warning(tmp_path, monkeypatch):
+    def refuse(lock):
+        raise OSError(errno.ENOSYS, "no locks")
+
+    monkeypatch.setattr(filelock.FileLock, "acquire", refuse)
+    with pytest.warns(UserWarning, match="has no locks"):
+        exact(tmp_path)
+
+
+def test_only_what_is_damaged_is_done_again(tmp_path, fitted, capsys):
+    whole = exact(tmp_path, lams=[1, 2, 4])
+    names = ["state/run.json", "state/fits/panel0-lambda1.0-seed0.fit", whole.table["posterior"][1], "results.csv"]
+    for path in (tmp_path / name for name in names):
+        path.write_bytes(path.read_bytes()[:-30])
+    with pytest.raises(ValueError, match="Run its command again"):
+        cpe.Study(tmp_path)
+    assert_same_results(exact(tmp_path, lams=[1, 2, 4]), whole)
+    assert fitted[3:] == fitted[:2]
+    assert capsys.readouterr().out.count("so its fit is done again") == 2
+
+
+def test_a_damaged_checkpoint_restarts_its_fit(tmp_path):
+    (tmp_path / "latest").write_bytes(b"PK")
+    (model := linear_model(1)).compile("sgd")
+    with pytest.warns(UserWarning, match="starts again"):
+        assert Checkpoint(tmp_path, model, []).restore(num_epochs=5) == 0
+
+
+def test_a_newer_folder_is_not_resumed(tmp_path):
+    exact(tmp_path)
+    (tmp_path / "state" / "run.json").write_text(json.dumps({"format_version": 2}))
+    with pytest.raises(ValueError, match="Upgrade"):
+        exact(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("fault", "status", "message", "finished"),
+    [
+        (KeyboardInterrupt(), 130, "The same command goes on", 1),
+        (OSError(errno.ENOSPC, "No space left on device"), 1, "is full. Free some space", 1),
+        (MemoryError(), 3, "1 of the fits failed", 2),
+        (tf.errors.ResourceExhaustedError(None, None, "OOM"), 3, "1 of the fits failed", 2),
+    ],
+)
+def test_the_same_command_finishes_after_a_fault(fault, status, message, finished, tmp_path, monkeypatch, capsys):
+    def save(job, *rest, save=Job.save):
+        if job.lam == 2:
+            raise fault
+        save(job, *rest)
+
+    monkeypatch.chdir(tmp_path)
+    np.savez("line.npz", x=BLOBS[0], y=BLOBS[0].sum(axis=1))
+    command = [
+        "sweep",
+        "--data",
+        "line.npz",
+        "--model",
+        "linear",
+        "--method",
+        "exact",
+        "--noise-scale",
+        "1",
+        "--lambda",
+        "0.5",
+        "2",
+        "4",
+    ]
+    with monkeypatch.context() as patch:
+        patch.setattr(Job, "save", save)
+        assert main(command) == status
+    assert message in capsys.readouterr().err
+    if status == 3:
+        assert "out of memory" in cpe.Study("runs/sweep").table["trouble"][1]
+    assert main(command) == 0
+    assert f"{finished} of 3 are in the folder already" in capsys.readouterr().out
+    assert cpe.Study("runs/sweep").table["posterior"].notna().all()

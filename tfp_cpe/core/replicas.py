@@ -1,0 +1,30 @@
+"""One fit on several devices, under `tf.distribute.MirroredStrategy`."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfp_cpe.checks import InputError
+
+
+def check_strategy(model: keras.Model) -> None:
+    """Refuse what crashes deep inside Keras, with no word of the cause."""
+    strategy = model.distribute_strategy
+    if isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy):
+        raise InputError("Keras 3 can't fit under MultiWorkerMirroredStrategy. Use MirroredStrategy on one machine.")
+    if strategy.num_replicas_in_sync == 1:
+        return
+    if model.steps_per_execution > 1:
+        raise InputError("On several devices, Keras 3 fails with `steps_per_execution` above 1. Leave it at 1.")
+    if getattr(getattr(model.optimizer, "inner_optimizer", model.optimizer), "gradient_accumulation_steps", None):
+        raise InputError("On several devices, Keras 3 fails with `gradient_accumulation_steps`. Use a larger batch.")
+
+
+def weighted_by_share(loss: Any, outputs: Any) -> Any:
+    """Keras weighs the replicas' mean losses equally, which is wrong for a batch that splits unevenly."""
+    context = tf.distribute.get_replica_context()
+    if context is None or context.num_replicas_in_sync == 1:
+        return loss
+    count = tf.cast(tf.shape(outputs)[0], loss.dtype)
+    return loss * count / context.all_reduce("mean", count)

@@ -1,0 +1,140 @@
+"""The `state` of a run folder, which lets a run go on where it stopped. `docs/formats.md` describes it."""
+
+import contextlib
+import errno
+import hashlib
+import json
+import shutil
+import tempfile
+import warnings
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from tfp_cpe.checks import InputError
+from tfp_cpe.runs.differences import differences
+from tfp_cpe.runs.folder import FORMAT_VERSION, RunFolder, read_versioned
+from tfp_cpe.storage.atomic import PARTIAL, write_whole
+from tfp_cpe.storage.limits import DAMAGE
+from tfp_cpe.storage.records import DamagedError, read_record, write_record
+
+_COPIES = ("run.json", "run-copy.json")  # No finished fit can be trusted without it.
+
+
+class RunState:
+    """The finished fits and the checkpoints of a folder that this process has claimed.
+
+    Attributes:
+        checkpoints: Its name is random, so a remote worker that finds it knows that it sees this very folder.
+    """
+
+    def __init__(self, run: RunFolder) -> None:
+        self.run, self._path = run, run.path / "state"
+        found = sorted(self._path.glob("checkpoints-*"))
+        self.checkpoints = found[0] if found else Path(tempfile.mkdtemp(prefix="checkpoints-", dir=self._path))
+
+    def finished(self, key: str, classes: Iterable[type]) -> Any:
+        """A fit's result, or None. Raises `DamagedError` if that or one of its posteriors is not as it was written."""
+        if not (path := self._path / "fits" / f"{key}.fit").exists():
+            return None
+        record = read_record(path, classes)
+        for name, digest in record["files"].items():
+            if _digest(self.run.path / name) != digest:
+                raise DamagedError(f"{str(self.run.path / name)!r} is missing or damaged")
+        return record["result"]
+
+    def keep(self, key: str, result: Any, files: Iterable[str]) -> None:
+        """Mark a fit as finished. `files` are those of the run folder that it may have written."""
+        digests = {name: digest for name in files if (digest := _digest(self.run.path / name))}
+        write_record(self._path / "fits" / f"{key}.fit", {"result": result, "files": digests})
+        shutil.rmtree(self.checkpoints / key, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def claim(run: RunFolder, identity: dict[str, Any], command: str | None) -> Iterator[RunState]:
+    """Take a new or empty folder, or one that holds work with this `identity`, and keep other runs out of it."""
+    path = run.path / "state"
+    if not any((path / name).exists() for name in (*_COPIES, "tfp-cpe.lock")):
+        run.create()
+    with _locked(run), _saying_how_to_resume(run):
+        identity = json.loads(json.dumps(identity))
+        for partial in list(run.path.rglob(PARTIAL)):
+            partial.unlink()
+        if any(path.glob("fits/*")) or any(path.glob("checkpoints-*/*/*")) or (run.path / "summary.json").exists():
+            _refuse_another(run, identity)
+        for name in _COPIES:
+            write_whole(
+                path / name, json.dumps({"format_version": FORMAT_VERSION, "command": command, "run": identity})
+            )
+        state = RunState(run)
+        yield state
+        with contextlib.suppress(OSError):  # A fit that failed keeps its checkpoint.
+            state.checkpoints.rmdir()
+
+
+def stored_run(run: RunFolder) -> dict[str, Any] | None:
+    """The `command` and the identity, under `run`, that last claimed the folder."""
+    for name in _COPIES:
+        try:
+            return read_versioned(run.path / "state" / name)
+        except InputError:
+            raise
+        except (*DAMAGE, OSError):
+            continue
+    return None
+
+
+def _refuse_another(run: RunFolder, identity: dict[str, Any]) -> None:
+    if (stored := stored_run(run)) is None:
+        raise InputError(
+            f"{str(run.path)!r} can't be resumed, since state/run.json and its copy are damaged. Its posteriors "
+            "still open. Choose a new folder."
+        )
+    if found := list(differences(stored["run"], identity)):
+        shown = found[:1] if found[0].startswith("`kind`") else found[:3]
+        raise InputError(
+            f"{str(run.path)!r} is already in use by a different run: {'; '.join(shown)}. Undo the change to go on "
+            "with that run, or choose a new folder."
+        )
+
+
+@contextlib.contextmanager
+def _locked(run: RunFolder) -> Iterator[None]:
+    """The system releases this lock when its process ends, so none is ever stale."""
+    lock = filelock.FileLock(run.path / "state" / "tfp-cpe.lock", timeout=0, fallback_to_soft=False)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise InputError(f"Another run is writing to {str(run.path)!r}. Wait for it, or choose a new folder.") from None
+    except (OSError, NotImplementedError) as error:
+        if getattr(error, "errno", errno.ENOSYS) not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+            raise
+        warnings.warn(f"The file system of {str(run.path)!r} has no locks. Start no second run there.", stacklevel=2)
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextlib.contextmanager
+def _saying_how_to_resume(run: RunFolder) -> Iterator[None]:
+    kept = f"The finished fits are kept in {run.path}. The same command goes on from there."
+    try:
+        yield
+    except InputError:
+        raise
+    except BaseException as error:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            places = f"{run.path} or {tempfile.gettempdir()}"
+            raise OSError(error.errno, f"The disk of {places} is full. Free some space. {kept}") from None
+        error.add_note(kept)
+        raise
+
+
+def _digest(path: Path) -> str | None:
+    if not path.is_file():
+        return None
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -1,0 +1,62 @@
+"""Reading within limits, which are checked before any memory is taken."""
+
+import math
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfp_cpe.checks import InputError
+
+MAX_TEXT_BYTES = 2**28
+MAX_ARRAY_BYTES = 2**36
+
+# What reading a damaged zip, array or JSON text can raise.
+DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    LookupError,
+    NotImplementedError,
+    RecursionError,
+    TypeError,
+    ValueError,
+)
+
+
+class TooLargeError(InputError):
+    """A file, or a part of one, is past its limit."""
+
+
+def check_size(name: str, size: int, limit: int) -> None:
+    if size > limit:
+        raise TooLargeError(
+            f"{name} takes {size / 2**30:,.2f} GiB, and the limit is {limit / 2**30:g} GiB. Check that it is the "
+            "right file, and undamaged."
+        )
+
+
+def read_text(path: Path) -> str:
+    check_size(repr(str(path)), path.stat().st_size, MAX_TEXT_BYTES)
+    return path.read_bytes().decode("utf-8-sig")
+
+
+def read_member(file: zipfile.ZipFile, name: str, limit: int) -> bytes:
+    check_size(f"{name} in {file.filename!r}", file.getinfo(name).file_size, limit)
+    return file.read(name)
+
+
+def read_array(file: zipfile.ZipFile, name: str) -> NDArray[Any]:
+    """A `.npy` member. One that holds a pickle is refused."""
+    with file.open(name) as member:
+        is_first_version = np.lib.format.read_magic(member) == (1, 0)
+        read_header = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
+        shape, _, dtype = read_header(member)
+        check_size(f"{name} in {file.filename!r}", size := math.prod(shape) * dtype.itemsize, MAX_ARRAY_BYTES)
+        if size > file.getinfo(name).file_size:
+            raise ValueError(f"{name} is shorter than its header says")
+        member.seek(0)
+        return np.lib.format.read_array(member, allow_pickle=False)

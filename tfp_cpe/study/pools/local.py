@@ -1,0 +1,130 @@
+"""Worker processes on this machine. loky, unlike `multiprocessing`, works from notebooks and unguarded scripts."""
+
+import collections
+import contextlib
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from concurrent import futures
+from typing import Any
+
+import loky
+import psutil
+from loky.backend import get_context
+from loky.process_executor import TerminatedWorkerError
+
+from tfp_cpe.study.pools.task import KILLED, Failure, Pool, Task, Workspace, attempt
+from tfp_cpe.study.quiet_start import start_tensorflow
+
+_BYTES_PER_WORKER = 1.5 * 2**30  # TensorFlow with a small network, before the data.
+_THREAD_LIMITS = ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+_MAX_TRIES = 3
+
+_reports: Any = None  # In a worker, the pipe that takes its progress.
+
+
+def affordable_workers(data_bytes: int) -> int:
+    """One for each core, as far as memory allows. Processes scale far better than TensorFlow's threads."""
+    fitting = psutil.virtual_memory().available // (_BYTES_PER_WORKER + 3 * data_bytes)
+    return max(min(loky.cpu_count(), int(fitting)), 1)
+
+
+def worker_environments(count: int, gpus: list[int]) -> list[dict[str, str]]:
+    """Workers share the cores evenly, unless the user has set threads.
+
+    They take turns at `gpus`, which count among those that this process sees.
+    """
+    shares = dict.fromkeys(_THREAD_LIMITS, str(max(loky.cpu_count() // count, 1))) | {"TF_NUM_INTEROP_THREADS": "1"}
+    shared = {name: os.environ.get(name, share) for name, share in shares.items()}
+    if not gpus:
+        return [shared | {"CUDA_VISIBLE_DEVICES": "-1"}] * count
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    names = [listed.split(",")[gpu] if listed else str(gpu) for gpu in gpus]
+    return [shared | {"CUDA_VISIBLE_DEVICES": names[index % len(names)]} for index in range(count)]
+
+
+class LocalPool(Pool):
+    """A killed worker is replaced, and its task goes on from its checkpoint. The others notice nothing."""
+
+    def __init__(self, environments: list[dict[str, str]]) -> None:
+        self._workers = [_Worker(environment) for environment in environments]
+
+    def run(
+        self, tasks: Mapping[int, Task], workspace: Workspace, report: Callable[[int, float], None]
+    ) -> Iterator[tuple[int, Any]]:
+        waiting, idle, tries = collections.deque(tasks), list(self._workers), collections.Counter[int]()
+        running: dict[futures.Future[Any], tuple[int, _Worker]] = {}
+        while waiting or running:
+            while waiting and idle:
+                index, worker = waiting.popleft(), idle.pop(0)
+                running[worker.submit(tasks[index], workspace)] = index, worker
+                tries[index] += 1
+            done, _ = futures.wait(running, timeout=0.5, return_when=futures.FIRST_COMPLETED)
+            for index, worker in running.values():
+                for share in worker.reports():
+                    report(index, share)
+            for future in sorted(done, key=lambda future: future.exception() is not None):  # Results before errors.
+                index, worker = running.pop(future)
+                idle.append(worker)
+                if not isinstance(future.exception(), TerminatedWorkerError):
+                    yield index, future.result()
+                elif tries[index] < _MAX_TRIES:
+                    waiting.appendleft(index)
+                else:
+                    yield index, Failure(KILLED)
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.stop()
+
+
+class _Worker:
+    """One process, which starts with its first task."""
+
+    def __init__(self, environment: dict[str, str]) -> None:
+        self._environment = environment
+        self._executor: Any = None
+
+    def submit(self, task: Task, workspace: Workspace) -> "futures.Future[Any]":
+        if self._executor is not None:
+            with contextlib.suppress(TerminatedWorkerError):
+                return self._executor.submit(_run, task, workspace)
+            self.stop()
+        self._reports, self._sender = get_context().Pipe(duplex=False)
+        self._executor = loky.ProcessPoolExecutor(
+            1, initializer=_start, initargs=(self._sender, os.getpid()), env=self._environment
+        )
+        return self._executor.submit(_run, task, workspace)
+
+    def reports(self) -> Iterator[float]:
+        while self._reports.poll():
+            yield self._reports.recv()
+
+    def stop(self) -> None:
+        if self._executor is not None:
+            self._executor.shutdown(kill_workers=True)
+            self._executor = None
+            self._reports.close()
+            self._sender.close()
+
+
+def _start(reports: Any, parent: int) -> None:
+    global _reports
+    _reports = reports
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends its workers on Ctrl-C.
+    threading.Thread(target=_end_with, args=[psutil.Process(parent)], daemon=True).start()
+    start_tensorflow()
+
+
+def _end_with(parent: psutil.Process) -> None:
+    """A parent that is killed can't end its workers."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.2)
+    os._exit(1)
+
+
+def _run(task: Task, workspace: Workspace) -> Any:
+    return attempt(task, workspace, _reports.send)

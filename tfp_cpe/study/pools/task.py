@@ -1,0 +1,74 @@
+"""What a pool runs, and the simplest pool."""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+Report = Callable[[float], None]
+
+OUT_OF_MEMORY = "It ran out of memory. Lower `batch_size` or `workers`."
+KILLED = "Its worker was killed again and again, most often for lack of memory. Lower `workers`."
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """Where tasks write.
+
+    Attributes:
+        root: What the names of their files are relative to.
+        checkpoints: Holds a folder for each task's key. None saves no checkpoints.
+    """
+
+    root: Path
+    checkpoints: Path | None = None
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A task's result when the machine was at fault. It is not kept, so the next run tries again."""
+
+    cause: str
+
+
+class Task(Protocol):
+    @property
+    def key(self) -> str:
+        """Names it among the tasks of all runs in one folder."""
+
+    @property
+    def name(self) -> str:
+        """What the progress report calls it."""
+
+    @property
+    def files(self) -> list[str]:
+        """The posteriors that it saves, unless it diverges."""
+
+    def run(self, workspace: Workspace, report: Report) -> Any: ...
+
+    def failed(self, cause: str) -> Any:
+        """What stands in for the result of `run`."""
+
+
+class Pool:
+    """Runs tasks in this process, one after another."""
+
+    def run(
+        self, tasks: Mapping[int, Task], workspace: Workspace, report: Callable[[int, float], None]
+    ) -> Iterator[tuple[int, Any]]:
+        """Yield each task's number and its result or `Failure`, as they finish."""
+        for index, task in tasks.items():
+            yield index, attempt(task, workspace, functools.partial(report, index))
+
+    def close(self) -> None:
+        """End whatever is still running."""
+
+
+def attempt(task: Task, workspace: Workspace, report: Report) -> Any:
+    import tensorflow as tf
+
+    try:
+        return task.run(workspace, report)
+    except (MemoryError, tf.errors.ResourceExhaustedError):
+        return Failure(OUT_OF_MEMORY)
