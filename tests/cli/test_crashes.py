@@ -90,7 +90,8 @@ def test_five_kills_at_random_moments_change_no_loss(method, start):
         time.sleep(rng.uniform(0, 0.02))
         process.kill()
         assert process.wait() == -signal.SIGKILL, process.log.read_text()
-    assert count_checkpoints(last := start(f"{command} killed"), "killed") < total
+    last = start(f"{command} killed")
+    assert count_checkpoints(last, "killed") < total
     finish(last)
     assert_same_results(cpe.Study("killed"), cpe.Study("alone"))
 
@@ -98,7 +99,8 @@ def test_five_kills_at_random_moments_change_no_loss(method, start):
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)])
 def test_no_worker_outlives_its_sweep(number, status, start):
     count_checkpoints(process := start(f"tfp_cpe {SWEEP} --epochs 100000 --workers 2 --out run"), "run", 1)
-    assert len(children := process.children(recursive=True)) >= 2
+    children = process.children(recursive=True)
+    assert len(children) >= 2
     process.send_signal(number)
     assert process.wait(60) == status
     wait_until(lambda: have_ended(children))

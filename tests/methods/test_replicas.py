@@ -16,7 +16,8 @@ CODE = """
         keras.utils.set_random_seed(0)
         likelihood = cpe.likelihoods.Categorical()
         with strategy.scope():
-            model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(6000, "tanh"), keras.layers.Dense(3, use_bias=False)])
+            layers = [keras.layers.Dense(6000, "tanh", use_bias=False), keras.layers.Dense(3, use_bias=False)]
+            model = keras.Sequential([keras.Input((2,)), *layers])
             if method in ("ScaledAdam", "NaturalGradient"):
                 model, optimizer, callback = cpe.to_variational(model), getattr(cpe, method)(), cpe.TemperedELBO(60)
             elif method == "sgld":
@@ -24,8 +25,9 @@ CODE = """
             else:
                 optimizer, callback = keras.optimizers.SGD(0.1), cpe.SWAG(start=0)
             model.compile(optimizer, likelihood, **compiling)
-        # Batches of 59 and 1 split unevenly, and leave one replica with nothing.
-        logs = model.fit(*BLOBS, batch_size=59, epochs=2, shuffle=False, callbacks=[callback], verbose=0).history
+        # The last batch holds one example, which leaves a replica with nothing.
+        x, y = (part[:59] for part in BLOBS)
+        logs = model.fit(x, y, batch_size=58, epochs=2, shuffle=False, callbacks=[callback], verbose=0).history
         for weight in model.trainable_weights:
             copies = strategy.experimental_local_results(weight.value)
             assert np.array_equal(copies[0], copies[-1]), weight.path

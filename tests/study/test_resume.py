@@ -178,21 +178,8 @@ def test_the_same_command_finishes_after_a_fault(fault, status, message, finishe
 
     monkeypatch.chdir(tmp_path)
     np.savez("line.npz", x=BLOBS[0], y=BLOBS[0].sum(axis=1))
-    command = [
-        "sweep",
-        "--data",
-        "line.npz",
-        "--model",
-        "linear",
-        "--method",
-        "exact",
-        "--noise-scale",
-        "1",
-        "--lambda",
-        "0.5",
-        "2",
-        "4",
-    ]
+    flags = "--data line.npz --model linear --method exact --noise-scale 1 --lambda 0.5 2 4"
+    command = ["sweep", *flags.split()]
     with monkeypatch.context() as patch:
         patch.setattr(Job, "save", save)
         assert main(command) == status

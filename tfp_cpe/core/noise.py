@@ -22,7 +22,7 @@ def key_from(seed: int, *stream: int) -> int:
 
 def normal(shape: Any, key: Any, count: Any, dtype: Any) -> Any:
     """Standard normal noise."""
-    return tf.raw_ops.StatelessRandomNormal(shape=_shape(shape), seed=_seed(key, count), dtype=dtype)
+    return tf.raw_ops.StatelessRandomNormalV2(**_philox(shape, key, count), dtype=dtype)
 
 
 def normal_array(shape: Any, key: int, count: int) -> Any:
@@ -51,7 +51,7 @@ def quick_normal(shape: Any, key: Any, count: Any, dtype: Any) -> Any:
 
 def uniform(shape: Any, key: Any, count: Any, dtype: Any) -> Any:
     """Noise from [0, 1)."""
-    return tf.raw_ops.StatelessRandomUniform(shape=_shape(shape), seed=_seed(key, count), dtype=dtype)
+    return tf.raw_ops.StatelessRandomUniformV2(**_philox(shape, key, count), dtype=dtype)
 
 
 def signs(shape: Any, key: Any, count: Any, dtype: Any) -> Any:
@@ -59,12 +59,10 @@ def signs(shape: Any, key: Any, count: Any, dtype: Any) -> Any:
     return tf.cast(uniform(shape, key, count, "float32") < 0.5, dtype) * 2 - 1
 
 
-def _shape(shape: Any) -> Any:
-    return tf.convert_to_tensor(shape, tf.int32)
-
-
-def _seed(key: Any, count: Any) -> Any:
-    return tf.stack([tf.convert_to_tensor(key, tf.int64), tf.convert_to_tensor(count, tf.int64)])
+def _philox(shape: Any, key: Any, count: Any) -> dict[str, Any]:
+    seed = tf.stack([tf.convert_to_tensor(key, tf.int64), tf.convert_to_tensor(count, tf.int64)])
+    state = tf.raw_ops.StatelessRandomGetKeyCounter(seed=seed)._asdict()
+    return {"shape": tf.convert_to_tensor(shape, tf.int32), "alg": tf.random.Algorithm.PHILOX.value, **state}
 
 
 @functools.cache
