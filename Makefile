@@ -1,18 +1,23 @@
 PYTHON ?= python3
 VENV ?= .venv
 PEERS ?= .venv-peers
+PYTHONS ?= python3.11 python3.13
+SLOW ?= slow or long
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow lint benchmark
+.PHONY: demo test test-slow test-install lint benchmark
 
 demo: $(VENV)/.installed
 	@$(BIN)/tfp-cpe demo
 
 test: $(VENV)/.installed
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist loadfile
 
 test-slow: $(VENV)/.installed
-	$(BIN)/pytest -m slow -rP
+	$(BIN)/pytest -n 2 --dist worksteal -m "$(SLOW)" -rfP
+
+test-install: $(VENV)/.installed
+	tests/install.sh $(BIN)/python $(PYTHONS)
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .

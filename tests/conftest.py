@@ -8,6 +8,25 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 import tfp_cpe  # noqa: F401  (Before Keras, so that oneDNN is on.)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _no_pixels_for_temporary_runs():
+    """Their reports are still laid out and written, but rasterising figures that no test opens is most of that time."""
+    from matplotlib.figure import Figure
+
+    from tfp_cpe.report import page
+
+    def write_outputs(run, write_outputs=page.write_outputs):
+        with pytest.MonkeyPatch.context() as patch:
+            if run.path.name.startswith("tfp-cpe-"):
+                patch.setattr(Figure, "savefig", lambda *_, **__: None)
+            write_outputs(run)
+
+    with pytest.MonkeyPatch.context() as patch:
+        for module in ("sweep", "tune", "compare"):
+            patch.setattr(f"tfp_cpe.study.{module}.write_outputs", write_outputs)
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _seeded():
     import keras

@@ -11,9 +11,9 @@ SHORTENED = "TRAIN_SIZE, EPOCHS, SWEEP_EPOCHS, NUM_DRAWS, LAMS = 200, 4, 1, 3, [
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
-        ("exact_linear", "dB/dλ, closed form: -"),
-        pytest.param("bayesian_cnn", "Verdict: inconclusive", marks=pytest.mark.slow),
-        pytest.param("methods_compared", "OOD AUROC", marks=pytest.mark.slow),
+        pytest.param("exact_linear", "dB/dλ, closed form: -", marks=pytest.mark.slow),
+        pytest.param("bayesian_cnn", "Verdict: inconclusive", marks=pytest.mark.long),
+        pytest.param("methods_compared", "OOD AUROC", marks=pytest.mark.long),
     ],
 )
 def test_a_shortened_run(name, expected, monkeypatch, tmp_path):

@@ -21,6 +21,7 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
     np.savez("holes.npz", x=x, y=np.where(x[:, 0] > 0, np.nan, 1))
 
 
+@pytest.mark.slow
 def test_the_demo_cut_to_two_epochs_is_inconclusive_and_free_of_log_noise():
     command = [sys.executable, "-m", "tfp_cpe", "demo", "--epochs", "2", "--draws", "3"]
     result = subprocess.run(command, capture_output=True, encoding="utf-8")
@@ -34,6 +35,7 @@ def test_the_demo_cut_to_two_epochs_is_inconclusive_and_free_of_log_noise():
     assert study.warnings[0].startswith("Not converged at λ = 0.5, 1, 2, 4, 8, 16")
 
 
+@pytest.mark.slow
 def test_compare_is_free_of_log_noise():
     methods = "swag swag-hessian laplace laplace-kfac laplace:last_layer=true laplace-kfac:last_layer=true"
     flags = f"--data line.npz --model mlp --noise-scale 1 --epochs 2 --draws 3 --workers 1 --method {methods}"

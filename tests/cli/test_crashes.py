@@ -16,7 +16,7 @@ import pytest
 import tfp_cpe as cpe
 from tests.problems import BLOBS, assert_same_results
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.long
 
 ONE_THREAD = dict.fromkeys(["TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "OMP_NUM_THREADS"], "1")
 SWEEP = "sweep --data blobs.npz --model mlp --batch-size 10 --draws 12 --no-point-fit"

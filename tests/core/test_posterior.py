@@ -94,6 +94,7 @@ def test_independent_labels_add_their_entropies():
     assert (prediction.total, prediction.epistemic) == (pytest.approx([3 * np.log(2)]), pytest.approx([0]))
 
 
+@pytest.mark.slow
 def test_a_saved_posterior_gives_the_same_draws_in_a_new_process(posterior, tmp_path):
     posterior.save(tmp_path / "new folder" / "p")
     code = "import sys, tfp_cpe; print(tfp_cpe.load_posterior(sys.argv[1]).predict([[1, 2]], seed=3).mean.tolist())"

@@ -54,6 +54,7 @@ def test_a_sorted_stream_is_noticed(monkeypatch):
     assert not as_examples("train", lambda: ordered.shuffle(300, seed=0).batch(50)).is_badly_mixed()
 
 
+@pytest.mark.slow
 def test_a_sweep_over_a_stream_finds_the_closed_form():
     problem = LINEAR_REFERENCE["orthogonal"]
 

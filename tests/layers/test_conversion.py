@@ -90,6 +90,7 @@ def subclassed():
 
 @pytest.mark.filterwarnings("ignore:The prior replaces")
 @pytest.mark.parametrize("make", [transformer, convolutions, subclassed])
+@pytest.mark.slow
 def test_any_model_converts_trains_saves_and_converts_back(make, tmp_path):
     plain, x = make()
     model, y = cpe.to_variational(plain, initial_scale=0.5), np.zeros(plain(x).shape)

@@ -64,7 +64,11 @@ def test_means_and_scales_get_the_kls_gradient(mode):
 
 
 @pytest.mark.parametrize(
-    ("estimator", "mode"), [("reparameterization", "eager"), *((e, m) for e in ESTIMATORS for m in ("graph", "xla"))]
+    ("estimator", "mode"),
+    [
+        pytest.param("reparameterization", "eager", marks=pytest.mark.slow),
+        *((e, m) for e in ESTIMATORS for m in ("graph", "xla")),
+    ],
 )
 def test_each_call_and_each_layer_has_noise_of_its_own(estimator, mode):
     first, second = built(layer_a(estimator=estimator)), built(layer_a(estimator=estimator))
@@ -163,6 +167,7 @@ def test_a_subclassed_model_learns(estimator, dtype, xla):
 
 
 @pytest.mark.parametrize("imports", ["import keras, tfp_cpe", "import tfp_cpe, keras"])
+@pytest.mark.slow
 def test_a_model_loads_in_a_new_process_with_its_lambda_and_its_noise(tmp_path, imports):
     model = model_a()
     model.fit(*DATA_A, callbacks=[cpe.TemperedELBO(1000, lam=4)], verbose=0)

@@ -54,6 +54,7 @@ def test_the_free_energy_is_the_negative_log_evidence(two_outputs):
     assert study.table["free_energy"][0] == pytest.approx(-evidence / 10, rel=1e-6)
 
 
+@pytest.mark.slow
 def test_the_closed_forms_agree_with_draws(two_outputs):
     study, train, test = two_outputs
     posterior, row = study.posterior(1), study.table.iloc[0]

@@ -46,6 +46,7 @@ def test_a_saved_model_trains_on_as_the_original_does(kind, tmp_path):
 
 
 @pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])
+@pytest.mark.slow
 def test_a_sweep_in_mixed_precision_ends_where_float32_does(policy):
     def loss(dtype):
         model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(3, dtype=dtype)])

@@ -137,6 +137,7 @@ def test_frozen_weights_stay_fixed():
     ]
 
 
+@pytest.mark.slow
 def test_the_search_finds_the_scale_that_the_validation_data_wants():
     # The mode is 0, and the validation errors have variance 1 + x²/(c + 1) with c = 100.
     model = linear_model(1, kernel_initializer="zeros")
@@ -163,6 +164,7 @@ def test_a_saved_posterior_gives_the_same_draws(structure, linearised, tmp_path)
 @pytest.mark.parametrize(
     ("name", "method"), [("orthogonal", "laplace"), ("orthogonal", "laplace-kfac"), ("correlated", "laplace-kfac")]
 )
+@pytest.mark.slow
 def test_default_training_matches_the_exact_posterior(name, method):
     study = sweep_reference(name, method, num_draws=1000)
     exact = [[row[loss] for loss in LOSSES] for row in LINEAR_REFERENCE[name]["exact"]]

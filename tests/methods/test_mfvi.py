@@ -98,7 +98,7 @@ def test_a_falling_data_term_is_not_settled():
     assert not has_settled(penalty + np.linspace(2, 1, 24), penalty, lam=1)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_demo_converges_and_is_cold():
     study = cpe.sweep(cpe.models.small_cnn((28, 28, 1), 10), **cpe.data.demo()._asdict(), prior=cpe.priors.Normal(0.1))
     table = study.table

@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pytest
 
 from tests.problems import run_python
 
@@ -49,6 +50,7 @@ CODE = """
 """
 
 
+@pytest.mark.slow
 def test_two_replicas_give_the_posterior_of_one():
     results = json.loads(run_python(CODE))
     assert all("`steps_per_execution`" in message for message in results.pop("refusals"))

@@ -40,7 +40,7 @@ def test_default_settings_match_the_exact_posterior(method):
     check_against_the_reference("correlated", method, [1], num_draws=500)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("method", SAMPLERS)
 @pytest.mark.parametrize("name", LINEAR_REFERENCE)
 def test_a_thousand_effective_draws_match_both_references_at_every_lambda(name, method):
@@ -53,6 +53,7 @@ def test_a_thousand_effective_draws_match_both_references_at_every_lambda(name, 
 
 
 @pytest.mark.parametrize(("magnitude", "size"), [(0.01, 100), (100, 2000)])
+@pytest.mark.slow
 def test_the_step_size_follows_the_problem(magnitude, size):
     rng = np.random.default_rng(0)
     x = magnitude * rng.normal(size=(size, 3))
@@ -68,7 +69,7 @@ def test_the_step_size_follows_the_problem(magnitude, size):
     assert sampled.table["converged"][0]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_sgld_agrees_with_hmc_on_a_small_network():
     rng = np.random.default_rng(0)
     x = rng.uniform(-2, 2, size=(240, 1))
@@ -100,6 +101,7 @@ def test_hmc_samples_problem_b_and_leaves_the_model_alone():
     assert np.array_equal(model.get_weights()[0], before)
 
 
+@pytest.mark.slow
 def test_a_chain_that_diverges_leaves_the_rest_of_the_sweep():
     # This step is stable for the wide prior, and far too large for the narrow one.
     priors = [cpe.priors.Normal(1e-3), cpe.priors.Normal(0.3)]
@@ -115,6 +117,7 @@ def test_a_chain_that_diverges_leaves_the_rest_of_the_sweep():
         study.posterior(1, panel=0)
 
 
+@pytest.mark.slow
 def test_a_sweep_keeps_a_given_sglds_rate_and_momentum_but_sets_its_target():
     optimizer = cpe.SGLD(0.5, num_data=1, lam=99, momentum=0.5)
     study = sweep_reference("orthogonal", "sgld", lams=[1], optimizer=optimizer, epochs=8000, num_draws=200)
@@ -124,6 +127,7 @@ def test_a_sweep_keeps_a_given_sglds_rate_and_momentum_but_sets_its_target():
     assert study.summary["settings"]["optimizer"]["momentum"] == 0.5
 
 
+@pytest.mark.slow
 def test_inputs_of_unequal_scale_give_no_verdict_rather_than_a_wrong_one():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(1200, 8)) * ([30] * 6 + [0.1] * 2)
@@ -169,14 +173,14 @@ def test_what_a_sampler_cannot_do_is_refused(call, message):
         call()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_cyclical_sgld_predicts_well_on_the_demo_task():
     options = {"lams": [1], "method": "cyclical-sgld", "prior": cpe.priors.Normal(0.1)}
     study = cpe.sweep(cpe.models.small_cnn((28, 28, 1), 10), **cpe.data.demo()._asdict(), **options)
     assert study.table["bayes_test"][0] <= 0.43
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("options", "warning"),
     [({"learning_rate": 0.1, "epochs": 50}, "too hot"), ({"epochs": 2}, "for longer"), ({}, None)],

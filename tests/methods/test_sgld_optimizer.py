@@ -96,6 +96,7 @@ def test_a_cycle_has_no_noise_while_it_explores():
     assert moved == [False] * 2 + [True] * 6 + [False] * 2 + [True]
 
 
+@pytest.mark.slow
 def test_a_resumed_chain_equals_an_unbroken_one(tmp_path):
     model = linear_model(1)
     options = {"momentum": 0.9, "preconditioner": True, "prior": cpe.priors.Laplace(2), "lam": 3, "temperature": 0.5}

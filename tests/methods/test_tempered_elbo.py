@@ -78,6 +78,7 @@ def test_later_callbacks_can_monitor_val_nll():
     assert len(fit(model_a(), callbacks=[stop], validation_data=DATA_A, epochs=9)["loss"]) == 2
 
 
+@pytest.mark.slow
 def test_the_result_does_not_depend_on_the_replicas():
     code = """
         import json, tensorflow as tf

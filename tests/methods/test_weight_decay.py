@@ -32,6 +32,7 @@ def test_another_prior_gives_its_own_mode():
 
 
 @pytest.mark.parametrize("method", ["sgd", "swag"])
+@pytest.mark.slow
 def test_the_verdict_is_about_weight_decay(method, capsys):
     study = sweep_reference("orthogonal", method, lams=[0.5, 1, 2])
     printed = capsys.readouterr().out
@@ -42,6 +43,7 @@ def test_the_verdict_is_about_weight_decay(method, capsys):
     assert "weight decay" in study.plot().axes[0].get_title()
 
 
+@pytest.mark.slow
 def test_swa_is_near_the_mode_and_the_scale_is_swags_own():
     exact, swa, iterates = (
         sweep_reference("orthogonal", m, lams=[1]).posterior(1) for m in ("exact", "swa", "sgd-empirical")
@@ -72,6 +74,7 @@ def test_the_rate_falls_back_until_training_is_stable():
     assert study.posterior(1).predict([[1.0]]).mean.item() == pytest.approx(1, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_a_given_rate_that_diverges_leaves_the_other_fits():
     study = sweep_b("sgd", lams=[0.001, 1, 2], learning_rate=0.1, epochs=300)
     assert study.table["converged"].tolist() == [False, True, True]
@@ -85,7 +88,7 @@ def test_a_plateau_is_told_from_a_slow_descent(time_constant, expected):
     assert is_falling(losses) == expected
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_swag_beats_the_sgd_point_under_a_wide_prior():
     model = cpe.models.small_cnn((28, 28, 1), 10)
     comparison = cpe.compare(model, **cpe.data.demo()._asdict(), methods=["sgd", "swag"])

@@ -27,7 +27,7 @@ def test_the_cifar_networks_have_their_published_sizes(name, count):
     assert sum(math.prod(weight.shape) for weight in model.trainable_weights) == count
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("method", ["mfvi", "sgld", "swag"])
 @pytest.mark.parametrize("name", ["resnet18", "resnet20", "resnet50", "vgg16"])
 def test_each_network_trains_and_is_evaluated_under_each_method(name, method):

@@ -70,6 +70,7 @@ def test_regression_shares_an_estimated_noise_scale():
     assert table["coverage"][0] >= table["coverage"][1]
 
 
+@pytest.mark.slow
 def test_several_binary_labels_in_worker_processes():
     train, test = ((x, (x > 1).astype(int)) for x, _ in (TRAIN, TEST))
     table = compare(None, train, test, methods=["sgd", "mfvi"], ood=OOD, workers=2, epochs=50).table

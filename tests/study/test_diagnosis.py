@@ -26,6 +26,7 @@ def test_the_gap_is_measured_from_least_squares_and_only_a_cold_posterior_underf
         assert ("underfits" in panel["diagnosis"]) == (panel["verdict"] == "cold")
 
 
+@pytest.mark.slow
 def test_a_trained_point_fit_finds_that_gap_too(study):
     panel = sweep_reference("orthogonal", "mfvi", lams=[1], point_fit=True).summary["panels"][0]
     assert panel["point_loss"] == pytest.approx(study.summary["panels"][0]["point_loss"], abs=0.01)

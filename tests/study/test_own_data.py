@@ -88,6 +88,7 @@ def test_text_labels_are_kept_and_imbalanced_classes_get_figures_of_their_own(ki
         posterior.log_likelihoods((TABLE, KIND.str.title()[::-1].replace("=Large", "=large")))
 
 
+@pytest.mark.slow
 def test_an_export_serves_the_same_numbers_without_this_package(prices, kinds, tmp_path):
     posteriors = {"prices": prices.posterior(1), "kinds": kinds.posterior(1)}
     for name, posterior in posteriors.items():

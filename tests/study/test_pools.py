@@ -1,4 +1,5 @@
 import concurrent.futures
+import multiprocessing
 import os
 import signal
 import socket
@@ -53,9 +54,14 @@ def test_an_executor_of_threads_gives_the_results_of_one_process(tmp_path):
     assert study.posterior(2, seed=1).kind == "point"
 
 
-def test_what_is_no_executor_is_refused():
+def test_what_is_no_executor_or_would_hang_is_refused():
     with pytest.raises(ValueError, match="`executor` must be"):
         sweep_reference("orthogonal", "exact", executor="dask")
+    with (
+        concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as forking,
+        pytest.raises(ValueError, match="spawn"),
+    ):
+        sweep_reference("orthogonal", "exact", executor=forking)
 
 
 def test_a_scheduler_that_does_not_answer_gets_one_line(monkeypatch, capsys):

@@ -30,7 +30,7 @@ def tiny(name, images):
     return {key: value for key, value in overrides.items() if key in settings}
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("name", RECIPES)
 def test_every_recipe_runs_end_to_end(name, images, tmp_path):
     folder = cpe.reproduce(name, "paper", out=tmp_path, workers=1, **tiny(name, images))
@@ -38,6 +38,7 @@ def test_every_recipe_runs_end_to_end(name, images, tmp_path):
     assert all(pd.read_csv(table)["posterior"].notna().all() for table in folder.rglob("results.csv"))
 
 
+@pytest.mark.slow
 def test_a_second_run_keeps_finished_panels_and_refuses_other_settings(images, tmp_path):
     settings = tiny("cpe-fig5", images) | {"panels": ["tempered-softmax", "fabricated-augmentation"], "lams": [2]}
     options = {"out": tmp_path, "workers": 1}
@@ -56,6 +57,7 @@ def test_a_second_run_keeps_finished_panels_and_refuses_other_settings(images, t
         cpe.reproduce("cpe-fig5", "paper", **options, **settings | {"epochs": 3})
 
 
+@pytest.mark.slow
 def test_the_linear_slopes_match_an_independent_run_and_their_closed_forms(tmp_path):
     cpe.reproduce("cpe-fig4", out=tmp_path, lams=[1], test_size=200)
     means, slopes = (pd.read_csv(tmp_path / f"{name}.csv") for name in ("mean_slopes", "slopes"))

@@ -1,3 +1,4 @@
+import contextlib
 import errno
 import json
 import shutil
@@ -14,10 +15,14 @@ from tests.problems import BLOBS, assert_same_results, linear_model, sweep_refer
 from tfp_cpe.cli.main import main
 from tfp_cpe.core.checkpoint import Checkpoint
 from tfp_cpe.runs import state
+from tfp_cpe.runs.differences import differences
 from tfp_cpe.runs.folder import RunFolder
 from tfp_cpe.study import compare, sweep
+from tfp_cpe.study.blueprint import Start
+from tfp_cpe.study.experiment import Experiment
 from tfp_cpe.study.heat import Heat
 from tfp_cpe.study.job import Job
+from tfp_cpe.study.plan import Choices, plan_training
 
 
 @pytest.fixture(autouse=True)
@@ -59,7 +64,7 @@ def test_a_fit_goes_on_from_its_checkpoint_exactly(method, stop_at, tmp_path, mo
         run(tmp_path / "first")
     resumed = run(shutil.move(tmp_path / "first", tmp_path / "moved"))
     assert_same_results(resumed, undisturbed)
-    assert len(saves) == {"mfvi": 75 // 2 + 38, "sgld": 32 + 16, "swag": 75}[method]  # No block was trained twice.
+    assert len(saves) == {"mfvi": 75, "sgld": 32 + 16, "swag": 75}[method]  # No block was trained twice.
     assert not list(resumed.path.glob("state/checkpoints*"))
 
 
@@ -117,6 +122,42 @@ def test_each_change_is_refused_by_name(tmp_path, monkeypatch):
     monkeypatch.setattr(Factor, "factor", 2.0)
     with pytest.raises(ValueError, match="computes another function"):
         run()
+
+
+def test_a_rebuilt_model_is_the_same_and_an_edited_one_is_not():
+    def identity(dtype="float32", low=-5.0, causal=False, rate=0.1):
+        class Schedule(keras.optimizers.schedules.LearningRateSchedule):
+            def __call__(self, step):
+                return rate
+
+        inputs = keras.Input((2,))
+        x = keras.layers.Reshape((2, 1))(keras.layers.Lambda(lambda v: keras.ops.clip(v, low, 5))(inputs))
+        x = keras.layers.MultiHeadAttention(1, 2)(x, x, **({"use_causal_mask": True} if causal else {}))
+        model = keras.Model(inputs, keras.layers.Dense(3, dtype=dtype)(keras.layers.Flatten()(x)))
+        choices, training = Choices.of(model, None, None, "none", Start()), plan_training(1, None, None, Schedule())
+        parts = {"train": BLOBS, "test": BLOBS, "validation": None}
+        experiment = Experiment(choices, parts, "sgd", training, standardise=None, folds=None, seeds=1, num_draws=3)
+        return json.loads(json.dumps(experiment._identify("sweep")))
+
+    first = identity()
+    assert list(differences(first, identity())) == []
+    edits = {"dtype": "mixed_float16", "low": -4.0, "causal": True, "rate": 0.2}
+    for (name, value), word in zip(edits.items(), ["dtype", "constants", "causal", "learning_rate"], strict=True):
+        assert word in next(differences(first, identity(**{name: value})))
+
+
+def test_a_run_that_replaces_an_empty_one_shares_no_checkpoints_with_it(tmp_path):
+    def start(prior):
+        with contextlib.suppress(KeyboardInterrupt), state.claim(RunFolder(tmp_path), {"prior": prior}, None) as own:
+            raise KeyboardInterrupt
+        return own.checkpoints
+
+    first = start(1)
+    (tmp_path / ".draft.partial").touch()
+    second = start(2)
+    (second / "fit" / "training").mkdir(parents=True)
+    assert first != second == start(2)
+    assert (tmp_path / ".draft.partial").exists()
 
 
 def test_two_runs_cannot_share_a_folder(tmp_path):
@@ -186,6 +227,6 @@ def test_the_same_command_finishes_after_a_fault(fault, status, message, finishe
     assert message in capsys.readouterr().err
     if status == 3:
         assert "out of memory" in cpe.Study("runs/sweep").table["trouble"][1]
-    assert main(command) == 0
+    assert main([*command, "--workers", "1"]) == 0
     assert f"{finished} of 3 are in the folder already" in capsys.readouterr().out
     assert cpe.Study("runs/sweep").table["posterior"].notna().all()

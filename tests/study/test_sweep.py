@@ -101,6 +101,7 @@ def test_a_fit_is_the_same_here_as_in_a_worker_and_leaves_the_user_alone(panels)
     assert study.best_lam is None
 
 
+@pytest.mark.slow
 def test_workers_take_custom_layers_from_a_script_without_a_main_guard():
     code = """
         import keras, numpy as np, tfp_cpe as cpe
@@ -149,6 +150,7 @@ def test_a_noise_scale_that_the_data_cannot_tell_is_called_unreliable():
     assert "is unreliable" in study.warnings[0]
 
 
+@pytest.mark.slow
 def test_a_network_with_batchnorm_and_two_inputs_is_scored_as_it_was_trained():
     inputs = [keras.Input((1,)), keras.Input((2,))]
     hidden = keras.layers.BatchNormalization()(keras.layers.Dense(8)(keras.layers.Concatenate()(inputs)))
@@ -163,6 +165,7 @@ def test_a_network_with_batchnorm_and_two_inputs_is_scored_as_it_was_trained():
     assert_mean(measured - np.mean(in_training, axis=1).reshape(100, 2).mean(axis=1), 0)
 
 
+@pytest.mark.slow
 def test_a_collapsed_posterior_gives_no_verdict():
     study = cpe.sweep(
         cpe.models.mlp((3,), 3, hidden=[4]), blobs(30, 0), blobs(99, 1), lams=[0.5, 1, 2], prior=Normal(0.01), workers=1

@@ -19,7 +19,8 @@ from tfp_cpe.report.terminal import Terminal
 from tfp_cpe.runs.folder import RunFolder
 from tfp_cpe.runs.state import stored_run
 from tfp_cpe.study.blueprint import scales_its_inputs
-from tfp_cpe.study.invocation import command_line
+from tfp_cpe.study.invocation import work_ordered
+from tfp_cpe.study.pools.task import KILLED, OUT_OF_MEMORY
 
 _PASSED_ON = ("seeds", "epochs", "batch_size", "learning_rate", "workers", "executor")
 _START = ("warm_start", "centre_prior", "freeze_batchnorm")
@@ -118,10 +119,10 @@ def _default_folder(name: str) -> Path:
     """That in which the same command left work undone, or else a new one."""
 
     def is_to_resume(run: RunFolder) -> bool:
-        if (stored_run(run) or {}).get("command") != command_line():
+        if (stored_run(run) or {}).get("command") != work_ordered():
             return False
         try:
-            return not (run.report.exists() and run.read_table()["posterior"].notna().all())
+            return not run.report.exists() or run.read_table()["trouble"].isin([KILLED, OUT_OF_MEMORY]).any()
         except InputError:
             return True
 

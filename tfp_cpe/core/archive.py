@@ -108,6 +108,8 @@ def model_from_bytes(saved: bytes, custom_objects: dict[str, Any] | None, safe_m
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.keras")
         path.write_bytes(saved)
+        if not zipfile.is_zipfile(path):
+            raise InputError("The posterior's model is damaged. Save it again, or rerun the sweep that made it.")
         return load_model(path, custom_objects, safe_mode)
 
 

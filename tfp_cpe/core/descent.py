@@ -90,7 +90,8 @@ class DescentMethod(Method):
             "blocks_per_epoch": period_steps // block,
             "num_epochs": periods,
         }
-        _penalise(model, target)
+        for variable in model.trainable_weights:
+            variable.regularizer = _Penalty(variable, target)
         start, start_loss = model.get_weights(), _loss(model, target)
 
         for rate in _RATES if training.learning_rate is None else [training.learning_rate]:
@@ -148,17 +149,14 @@ def _lay_out(epochs: int | None, steps_per_epoch: int) -> tuple[int, int]:
     return round(steps / period_steps), period_steps
 
 
-def _penalise(model: keras.Model, target: Target) -> None:
-    weight = penalty_weight(target.lam, len(target.train))
+class _Penalty(keras.regularizers.Regularizer):
+    def __init__(self, variable: keras.Variable, target: Target) -> None:
+        self._variable, self._prior = variable, target.prior
+        self._weight = penalty_weight(target.lam, len(target.train))
 
-    def regularizer(variable: keras.Variable) -> Callable[[Any], Any]:
-        # Keras adds the penalties in one type, whatever the layers have.
-        return lambda value: tf.cast(
-            weight * target.prior.penalty(prior_offset(variable, value)), keras.config.floatx()
-        )
-
-    for variable in model.trainable_weights:
-        variable.regularizer = regularizer(variable)
+    def __call__(self, value: Any) -> Any:
+        penalty = self._prior.penalty(prior_offset(self._variable, value))
+        return tf.cast(self._weight * penalty, keras.config.floatx())  # Keras adds the penalties in one type.
 
 
 def _loss(model: keras.Model, target: Target) -> float:

@@ -17,7 +17,7 @@ from tfp_cpe.core.probability import bijectors, distributions
 
 
 @dataclass(eq=False)
-class GaussianWeight:
+class GaussianWeight(keras.regularizers.Regularizer):
     """N(mean, exp(log_scale)²), elementwise.
 
     It is the Keras regularizer of its `mean`. Unlike a term from `add_loss`, a regularizer counts once however

@@ -13,7 +13,7 @@ _MEANINGS = {
     "kept_weights": "starts from other weights",
     "probe_outputs": "computes another function",
 }
-_OUTPUT_TOLERANCE = 0.02  # A GPU rounds differently.
+_OUTPUT_TOLERANCE = 0.01  # Of their range. A GPU rounds differently.
 
 
 def differences(stored: Any, current: Any, path: str = "") -> Iterator[str]:
@@ -23,6 +23,8 @@ def differences(stored: Any, current: Any, path: str = "") -> Iterator[str]:
         if not (_are_alike(stored, current) if key == "probe_outputs" else stored == current):
             yield f"`{owner}` {_MEANINGS[key]}"
     elif isinstance(stored, dict) and isinstance(current, dict):
+        if key in ("kwargs", "arguments"):  # What a call leaves out counts as well.
+            stored, current = ({name: own.get(name) or None for name in stored | current} for own in (stored, current))
         shared = (name for name in current if name in stored)
         found = [d for name in shared for d in differences(stored[name], current[name], f"{path}.{name}".lstrip("."))]
         yield from found[:1] if {"content", "probe_outputs"} & current.keys() else found  # The rest follow from it.
@@ -39,5 +41,5 @@ def differences(stored: Any, current: Any, path: str = "") -> Iterator[str]:
 
 
 def _are_alike(stored: list[float], current: list[float]) -> bool:
-    tolerance = _OUTPUT_TOLERANCE * np.abs(stored).max()
+    tolerance = _OUTPUT_TOLERANCE * np.ptp(stored) + 1e-5 * np.abs(stored).max()
     return len(stored) == len(current) and np.allclose(stored, current, rtol=0, atol=tolerance)

@@ -16,7 +16,7 @@ import filelock
 from tfp_cpe.checks import InputError
 from tfp_cpe.runs.differences import differences
 from tfp_cpe.runs.folder import FORMAT_VERSION, RunFolder, read_versioned
-from tfp_cpe.storage.atomic import PARTIAL, write_whole
+from tfp_cpe.storage.atomic import is_partial, is_token, new_token, write_whole
 from tfp_cpe.storage.limits import DAMAGE
 from tfp_cpe.storage.records import DamagedError, read_record, write_record
 
@@ -30,10 +30,9 @@ class RunState:
         checkpoints: Its name is random, so a remote worker that finds it knows that it sees this very folder.
     """
 
-    def __init__(self, run: RunFolder) -> None:
+    def __init__(self, run: RunFolder, token: str) -> None:
         self.run, self._path = run, run.path / "state"
-        found = sorted(self._path.glob("checkpoints-*"))
-        self.checkpoints = found[0] if found else Path(tempfile.mkdtemp(prefix="checkpoints-", dir=self._path))
+        self.checkpoints = self._path / f"checkpoints-{token}"
 
     def finished(self, key: str, classes: Iterable[type]) -> Any:
         """A fit's result, or None. Raises `DamagedError` if that or one of its posteriors is not as it was written."""
@@ -60,15 +59,25 @@ def claim(run: RunFolder, identity: dict[str, Any], command: str | None) -> Iter
         run.create()
     with _locked(run), _saying_how_to_resume(run):
         identity = json.loads(json.dumps(identity))
-        for partial in list(run.path.rglob(PARTIAL)):
-            partial.unlink()
-        if any(path.glob("fits/*")) or any(path.glob("checkpoints-*/*/*")) or (run.path / "summary.json").exists():
-            _refuse_another(run, identity)
+        stored = stored_run(run) or {}
+        token = token if is_token(token := stored.get("token")) else new_token()
+        if (
+            any(path.glob("fits/*"))
+            or any(path.glob(f"checkpoints-{token}/*/*"))
+            or (run.path / "summary.json").exists()
+        ):
+            _refuse_another(run, stored, identity)
+        else:
+            token = new_token()  # An executor may still be running a fit of the run that is replaced.
+        record = {"format_version": FORMAT_VERSION, "command": command, "token": token, "run": identity}
         for name in _COPIES:
-            write_whole(
-                path / name, json.dumps({"format_version": FORMAT_VERSION, "command": command, "run": identity})
-            )
-        state = RunState(run)
+            write_whole(path / name, json.dumps(record))
+        state = RunState(run, token)
+        for stale in set(path.glob("checkpoints-*")) - {state.checkpoints}:
+            shutil.rmtree(stale, ignore_errors=True)
+        for partial in list(filter(is_partial, run.path.rglob(".*"))):
+            partial.unlink(missing_ok=True)
+        state.checkpoints.mkdir(exist_ok=True)
         yield state
         with contextlib.suppress(OSError):  # A fit that failed keeps its checkpoint.
             state.checkpoints.rmdir()
@@ -86,8 +95,8 @@ def stored_run(run: RunFolder) -> dict[str, Any] | None:
     return None
 
 
-def _refuse_another(run: RunFolder, identity: dict[str, Any]) -> None:
-    if (stored := stored_run(run)) is None:
+def _refuse_another(run: RunFolder, stored: dict[str, Any], identity: dict[str, Any]) -> None:
+    if "run" not in stored:
         raise InputError(
             f"{str(run.path)!r} can't be resumed, since state/run.json and its copy are damaged. Its posteriors "
             "still open. Choose a new folder."

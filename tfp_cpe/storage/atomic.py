@@ -1,20 +1,33 @@
 """Writing a file whole or not at all."""
 
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-PARTIAL = ".*.partial"  # What a crash can leave behind.
+
+def new_token() -> str:
+    """A name that no other process picks."""
+    return uuid.uuid4().hex
+
+
+def is_token(name: object) -> bool:
+    return isinstance(name, str) and bool(re.fullmatch("[0-9a-f]{32}", name))
+
+
+def is_partial(path: Path) -> bool:
+    """Whether this is what a crash left of a `whole_file`."""
+    return path.suffix == ".partial" and is_token(path.stem.removeprefix("."))
 
 
 @contextmanager
 def whole_file(path: Path) -> Iterator[BinaryIO]:
     """A stream whose content takes the place of `path` on success. Any failure leaves an older file as it was."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(PARTIAL.replace("*", uuid.uuid4().hex))
+    partial = path.with_name(f".{new_token()}.partial")
     try:
         with partial.open("wb") as stream:
             yield stream

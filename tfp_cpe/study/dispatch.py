@@ -19,7 +19,7 @@ from tfp_cpe.runs.folder import RunFolder
 from tfp_cpe.runs.state import RunState, claim
 from tfp_cpe.storage.records import DamagedError
 from tfp_cpe.study.heat import Entry
-from tfp_cpe.study.invocation import command_line
+from tfp_cpe.study.invocation import work_ordered
 from tfp_cpe.study.launch import announce
 from tfp_cpe.study.outcome import Answers, Outcome
 from tfp_cpe.study.pools.task import Failure, Pool, Task, Workspace
@@ -72,9 +72,8 @@ def dispatching(
     if out is None:
         run = RunFolder(Path(tempfile.mkdtemp(prefix="tfp-cpe-")))
         atexit.register(shutil.rmtree, run.path, ignore_errors=True)
-        (run.path / "state").mkdir()
-        claimed: Any = contextlib.nullcontext(RunState(run))
+        claimed: Any = contextlib.nullcontext(RunState(run, "unused"))
     else:
-        claimed = claim(RunFolder(Path(out).expanduser().absolute()), identify(), command_line())
+        claimed = claim(RunFolder(Path(out).expanduser().absolute()), identify(), work_ordered())
     with claimed as state, contextlib.closing(pool):
         yield Dispatcher(state, pool, terminal, None if out is None else state.checkpoints)

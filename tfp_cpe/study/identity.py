@@ -1,6 +1,8 @@
 """What makes two runs the same, by content: all but their values of λ, their seeds and where they run."""
 
 import hashlib
+import inspect
+import math
 import random
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -18,9 +20,11 @@ from tfp_cpe.layers.base import at_means
 from tfp_cpe.study.plan import Setting
 
 # These differ between two processes that build the same model.
-_INCIDENTAL = ("name", "module", "shared_object_id", "code", "build_config", "compile_config")
+_INCIDENTAL = ("module", "shared_object_id", "code", "build_config", "compile_config")
 _SET_BY_THE_SWEEP = ("name", "seed", "lam", "num_data", "prior")
-_PROBE_SIZE = 64
+_SPECIAL = ("dtype", "keras_history", "input_layers", "output_layers")
+_PROBE_EXAMPLES, _PROBE_VALUES = 16, 200
+_STEPS = (1, 10, 100, 1000, 10_000, 100_000)
 
 
 def identify(
@@ -33,14 +37,17 @@ def identify(
         "epochs": training.epochs,
         "batch_size": training.batch_size,
         "optimizer": optimizer and {"class": optimizer[0].__name__, **_without(optimizer[1], _SET_BY_THE_SWEEP)},
-        "learning_rate": rate if isinstance(rate, float | None) else _described(rate),
+        "learning_rate": rate if isinstance(rate, float | None) else _rates(rate),
         **vars(settings[0].blueprint.start),
         "data": {name: None if data.get(name) is None else _data(data[name]) for name in data},
         "preprocessing": settings[0].preprocessing.to_json(),
         "seed_of_the_noise_estimate": first_seed if any(setting.lacks_noise_scale for setting in settings) else None,
         "panels": [
             {
-                "prior": _described(setting.prior),
+                "prior": {
+                    "class": type(setting.prior).__name__,
+                    **keras.saving.serialize_keras_object(setting.prior.get_config()),
+                },
                 "likelihood": repr(setting.likelihood),
                 "augment": setting.describe()["augment"],
                 "model": models[id(setting.blueprint)],
@@ -69,41 +76,51 @@ def _model(setting: Setting, train: Any) -> dict[str, Any]:
     return {
         "num_weights": setting.num_weights,
         **_without_incidentals(keras.saving.serialize_keras_object(model)["config"], names),
+        "constants": sorted(
+            _constants(own) for own in setting.blueprint.custom_objects.values() if inspect.isfunction(own)
+        ),
         "kept_weights": _digest(weight.numpy() for weight in kept if weight.name != "noise_state"),
-        "probe_outputs": _probe(model, train.at_hand[:1]),
+        "probe_outputs": _probe(model, train.at_hand[:_PROBE_EXAMPLES]),
     }
 
 
-def _probe(model: keras.Model, like: Examples) -> list[float]:
-    """Outputs for fixed weights and inputs, which show a change to a custom layer's code."""
+def _probe(model: keras.Model, sample: Examples) -> list[float]:
+    """Outputs at fixed weights, which show a change to a custom layer's code."""
 
-    def filled(shape: Any, stream: int) -> Any:
-        return noise.normal_array(np.array(shape, np.int32), 0, stream)
+    def fixed(shape: Any, stream: int) -> Any:
+        return noise.normal_array(np.array(shape, np.int32), 0, stream) / np.sqrt(np.prod(shape[:-1]))
 
-    def stand_in(part: Any) -> Any:
-        return keras.ops.convert_to_tensor(filled(part.shape, 0).clip(0, 0.9).astype(part.dtype))  # Also a valid index.
-
-    weights = enumerate(model.trainable_weights, 1)
-    state = [(weight, filled(weight.shape, i) / np.sqrt(np.prod(weight.shape[:-1]))) for i, weight in weights]
+    state = [(weight, fixed(weight.shape, index)) for index, weight in enumerate(model.trainable_weights)]
     with keras.StatelessScope(state), at_means():
-        outputs = model(keras.tree.map_structure(stand_in, like.x), training=False)
-    return np.nan_to_num(np.asarray(outputs, np.float64)).ravel()[:_PROBE_SIZE].tolist()
+        outputs = model(keras.tree.map_structure(keras.ops.convert_to_tensor, sample.x), training=False)
+    values = np.nan_to_num(np.asarray(outputs, np.float64)).ravel()
+    return values[:: math.ceil(len(values) / _PROBE_VALUES)].tolist()
 
 
-def _without_incidentals(config: Any, names: dict[str, str], is_reference: bool = False) -> Any:
+def _constants(function: Any) -> list[str]:
+    """The numbers in a function's code and closure. Its bytecode would differ between Pythons."""
+    held = [*function.__code__.co_consts, *(cell.cell_contents for cell in function.__closure__ or ())]
+    return sorted(repr(value) for value in held if isinstance(value, float))
+
+
+def _without_incidentals(config: Any, names: dict[str, str], within: str = "") -> Any:
     """Keras numbers its layers' names through a whole process, so they are replaced by positions."""
     if isinstance(config, dict):
-        references = ("keras_history", "input_layers", "output_layers")
-        own = _without(config, _INCIDENTAL).items()
-        return {key: _without_incidentals(item, names, is_reference or key in references) for key, item in own}
+        kept = _without(config, _INCIDENTAL if within == "dtype" else ("name", *_INCIDENTAL))
+        return {
+            key: _without_incidentals(item, names, key if key in _SPECIAL else within) for key, item in kept.items()
+        }
     if isinstance(config, list | tuple):
-        return [_without_incidentals(item, names, is_reference) for item in config]
-    return names.get(config, "operation") if is_reference and isinstance(config, str) else config
+        return [_without_incidentals(item, names, within) for item in config]
+    if isinstance(config, str) and within != "dtype":
+        if within:
+            return names.get(config, "operation")
+        return names.get(config.removesuffix("_function"), config) if config.endswith("_function") else config
+    return config
 
 
-def _described(item: Any) -> dict[str, Any]:
-    config = keras.saving.serialize_keras_object(item.get_config())
-    return {"class": type(item).__name__, **_without(config, ["name"])}
+def _rates(schedule: Any) -> list[str]:
+    return [f"{float(schedule(keras.ops.convert_to_tensor(step))):.4g}" for step in _STEPS]
 
 
 def _without(config: Mapping[str, Any], keys: Sequence[str]) -> dict[str, Any]:

@@ -32,3 +32,8 @@ def command_line(changes: Mapping[str, Sequence[Any] | None] | None = None, comm
         given = {"--data": "demo", "--model": "small-cnn", "--prior-scale": "0.1"}
         name, kept = command or "sweep", [*(w for pair in given.items() if pair[0] not in changes for w in pair), *kept]
     return shlex.join(["tfp-cpe", name, *kept, *added])
+
+
+def work_ordered() -> str | None:
+    """The command, without where it runs."""
+    return command_line({"--workers": None, "--scheduler": None})

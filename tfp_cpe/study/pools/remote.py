@@ -26,6 +26,15 @@ def check_executor(executor: Any) -> None:
         raise InputError(
             f"`executor` must be a `concurrent.futures` executor or a Dask client. Received: {executor!r}."
         )
+    if isinstance(executor, futures.ProcessPoolExecutor) and _start_method(executor) == "fork":
+        raise InputError(
+            "TensorFlow hangs in a forked process. Make the executor with "
+            '`mp_context=multiprocessing.get_context("spawn")`, or pass `workers` in its place.'
+        )
+
+
+def _start_method(executor: Any) -> str:
+    return executor._mp_context.get_start_method()
 
 
 class RemotePool(Pool):
@@ -55,7 +64,7 @@ class RemotePool(Pool):
             done, _ = futures.wait(self._running, timeout=0.5, return_when=futures.FIRST_COMPLETED)
             if self._client is not None and self._client.status in ("closing", "closed") and not done:
                 raise ConnectionError("The Dask scheduler is gone. Start it again.")
-            for future in done:
+            for future in sorted(done, key=lambda own: own.cancelled() or own.exception() is not None):  # Errors last.
                 index = self._running.pop(future)
                 if future.cancelled():
                     raise ConnectionError("The executor cancelled a fit, as it does when it is shut down.")

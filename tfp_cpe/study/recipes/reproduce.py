@@ -11,7 +11,7 @@ from tfp_cpe import __version__
 from tfp_cpe.checks import InputError, known_name
 from tfp_cpe.report.terminal import Terminal, empty_table
 from tfp_cpe.runs.folder import FORMAT_VERSION, read_versioned
-from tfp_cpe.storage.atomic import PARTIAL, write_whole
+from tfp_cpe.storage.atomic import is_partial, write_whole
 from tfp_cpe.storage.limits import DAMAGE
 from tfp_cpe.study.recipes.book import RECIPES, SCALES, Recipe
 
@@ -105,7 +105,7 @@ def _claim(folder: Path, record: dict[str, Any]) -> None:
     """Take a folder that is empty, or that holds this very run, or a start that got no further than its record."""
     path = folder / "recipe.json"
     if folder.is_file() or any(
-        entry.is_file() and entry != path and not entry.match(PARTIAL) for entry in folder.rglob("*")
+        entry.is_file() and entry != path and not is_partial(entry) for entry in folder.rglob("*")
     ):
         try:
             stored = read_versioned(path)

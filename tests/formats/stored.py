@@ -1,0 +1,80 @@
+"""What the stored files were made from. `python -m tests.formats.stored FOLDER` writes those of a new version."""
+
+import json
+import sys
+from pathlib import Path
+
+import keras
+import numpy as np
+import pandas as pd
+
+import tfp_cpe as cpe
+
+ROWS = np.arange(24)
+X = np.column_stack([ROWS % 5 - 2, ROWS % 7 - 3]) / 2
+Y = X @ [1.0, -0.5] + (ROWS % 3 - 1) / 2
+TABLE = pd.DataFrame({"area": 90 + 8 * X[:, 0], "town": np.where(X[:, 1] > 0, "Ayr", "Bath")})
+LABELS = np.where(Y > 0, "dear", "cheap")
+LIKELIHOOD = cpe.likelihoods.Gaussian(0.5)
+METHODS = ["mfvi", "sgld", "sgd", "swag", "laplace", "laplace-kfac"]
+
+
+def network(shape, outputs):
+    hidden = [keras.layers.Dense(2, "tanh"), keras.layers.BatchNormalization()]
+    return keras.Sequential([keras.Input(shape), *hidden, keras.layers.Dense(outputs)], name="net")
+
+
+def sweep(out, lams=(0.5, 1, 2)):
+    train, test = (X[:12], Y[:12]), (X[12:], Y[12:])
+    return cpe.sweep(cpe.models.linear, train, test, lams=lams, method="exact", likelihood=LIKELIHOOD, out=out)
+
+
+def compare(out):
+    train, test = (TABLE[:12], LABELS[:12]), (TABLE[12:], LABELS[12:])
+    return cpe.compare(network, train, test, methods=METHODS, epochs=20, num_draws=3, workers=1, out=out)
+
+
+def predict(posterior, x):
+    prediction = posterior.predict(x, num_draws=1 if posterior.kind == "point" else 3)
+    return [prediction.mean.tolist(), prediction.total.tolist()]
+
+
+def train_on(model):
+    """The loss of one more epoch, which depends on the weights, the optimizer's state and the noise's."""
+    callbacks = [] if isinstance(model.optimizer, cpe.SGLD) else [cpe.TemperedELBO(24, lam=2)]
+    return model.fit(X, Y, batch_size=8, shuffle=False, callbacks=callbacks, verbose=0).history["loss"][0]
+
+
+def _models():
+    def layers():
+        convolution = cpe.layers.VariationalConv1D(2, 2, estimator="flipout", prior=cpe.priors.StudentT(0.5))
+        wrapped = cpe.layers.Variational(keras.layers.Dense(2), centre_prior=True)
+        middle = [keras.layers.Reshape((2, 1)), convolution, keras.layers.Flatten(), wrapped]
+        return keras.Sequential([keras.Input((2,)), *middle, cpe.layers.VariationalDense(1)])
+
+    yield "scaled-adam", layers(), cpe.ScaledAdam()
+    yield "natural-gradient", layers(), cpe.NaturalGradient()
+    yield "sgld", cpe.models.linear((2,), 1), cpe.SGLD(cpe.schedules.Cyclical(0.01, 4), num_data=24, momentum=0.5)
+
+
+def write(folder):
+    keras.utils.set_random_seed(0)
+    study, comparison = sweep(folder / "sweep"), compare(folder / "comparison")
+    expected = {method: predict(comparison.posterior(method), TABLE[:3]) for method in METHODS}
+    expected["exact"] = predict(study.posterior(2), X[:3])
+    for name, model, optimizer in _models():
+        model.compile(optimizer, LIKELIHOOD)
+        train_on(model)
+        model.save(folder / f"{name}.keras")
+        expected[f"{name}.keras"] = train_on(model)
+    model, swag = cpe.models.linear((2,), 1), cpe.SWAG(start=0, rank=2, directory=folder / "swag")
+    model.compile("sgd", LIKELIHOOD)
+    model.fit(X, Y, epochs=3, callbacks=[swag], verbose=0)
+    expected["swag directory"] = predict(swag.posterior(), X[:3])
+    (folder / "expected.json").write_text(json.dumps(expected) + "\n")
+    for drawn in [*folder.rglob("*.png"), *folder.rglob("*.html")]:
+        drawn.unlink()
+
+
+if __name__ == "__main__":
+    write(Path(sys.argv[1]))

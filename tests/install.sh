@@ -1,0 +1,45 @@
+#!/usr/bin/env bash
+# Installs the last commit in each way that users do, and runs the main job from outside the checkout.
+# Then runs the tests on the oldest TensorFlow and Keras that setup.cfg allows, under the first Python.
+#
+#     tests/install.sh PYTHON_WITH_BUILD PYTHON...
+set -euo pipefail
+builder=$(realpath -s "$1")
+shift
+root=$(git rev-parse --show-toplevel)
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+
+git clone --quiet "$root" clone
+"$builder" -m build --outdir dist clone > build.log
+git -C clone clean --quiet -dfx
+
+main_job() {
+    rm -rf run predictions.csv
+    "$1/bin/python" -c "import numpy, tfp_cpe; x, y = tfp_cpe.data.demo().test; numpy.savez('new.npz', x=x[:5])"
+    "$1/bin/tfp-cpe" sweep --data demo --train-size 200 --test-size 50 --lambda 1 2 --epochs 2 --draws 3 \
+        --no-point-fit --workers 2 --out run | grep "^Verdict"
+    "$1/bin/tfp-cpe" predict run --data new.npz --draws 3 --out predictions.csv
+    test -s run/report.html
+    test "$(wc -l < predictions.csv)" -eq 6
+}
+
+for python in "$@"; do
+    rm -rf venv
+    "$python" -m venv venv
+    for source in dist/*.whl dist/*.tar.gz "git+file://$work/clone"; do
+        echo "== $(venv/bin/python --version), $source"
+        venv/bin/pip install --quiet "$source"
+        main_job venv
+        venv/bin/pip uninstall --quiet --yes tfp_cpe
+    done
+done
+
+floor() { sed -n "s/^ *$1>=\([0-9.]*\).*/\1/p" clone/setup.cfg; }
+echo "== TensorFlow $(floor tensorflow), Keras $(floor keras)"
+rm -rf venv
+"$1" -m venv venv
+venv/bin/pip install --quiet --editable "clone[dev]" "tensorflow==$(floor tensorflow)" "keras==$(floor keras)"
+cd clone
+../venv/bin/pytest --quiet -n 2 --dist loadfile
