@@ -22,6 +22,11 @@ ONE_THREAD = dict.fromkeys(["TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", 
 SWEEP = "sweep --data blobs.npz --model mlp --batch-size 10 --draws 12 --no-point-fit"
 
 
+def heed_sigint():
+    """A shell's background job ignores it, and so would its children."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 @pytest.fixture
 def start(tmp_path, monkeypatch):
     """Starts `python -m` of a module, and ends what is left after the test."""
@@ -32,7 +37,11 @@ def start(tmp_path, monkeypatch):
     def start(words, cwd=None):
         with (log := tmp_path / f"{len(started)}.log").open("w") as file:
             command = [sys.executable, "-m", *words.split()]
-            started.append(psutil.Popen(command, env=environment, cwd=cwd, stdout=subprocess.DEVNULL, stderr=file))
+            started.append(
+                psutil.Popen(
+                    command, env=environment, cwd=cwd, stdout=subprocess.DEVNULL, stderr=file, preexec_fn=heed_sigint
+                )
+            )
         started[-1].log = log
         return started[-1]
 

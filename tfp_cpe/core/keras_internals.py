@@ -1,10 +1,14 @@
 """Every use of Keras's private names, kept together so that a new Keras breaks one file at most."""
 
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import keras
 from keras.src.backend.common.global_state import get_global_attribute
 from keras.src.backend.common.symbolic_scope import in_symbolic_scope
+from keras.src.random import seed_generator
 from keras.src.saving.serialization_lib import SafeModeScope
 
 
@@ -51,3 +55,18 @@ def is_inferring_shapes() -> bool:
 def trusting_lambdas() -> Any:
     """A context in which Lambda layers can be rebuilt. Only for a model that is in memory, never for a file."""
     return SafeModeScope(False)
+
+
+def seed_source() -> Any:
+    """Where Keras gets a seed for whatever is given none: Python's `random`, except in `seeding_from`."""
+    return seed_generator.python_random
+
+
+@contextmanager
+def seeding_from(seed: int) -> Iterator[None]:
+    """Give Keras a source of its own. Other threads, such as a Dask worker's, draw from Python's at any moment."""
+    shared, seed_generator.python_random = seed_source(), random.Random(seed)
+    try:
+        yield
+    finally:
+        seed_generator.python_random = shared

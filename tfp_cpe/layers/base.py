@@ -1,7 +1,6 @@
 """What all variational layers share: Gaussian weights, their prior, and the state of their noise."""
 
 import math
-import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -11,7 +10,7 @@ import keras
 import tensorflow as tf
 
 from tfp_cpe.checks import boolean, positive_number
-from tfp_cpe.core.keras_internals import is_first_call_of_pass
+from tfp_cpe.core.keras_internals import is_first_call_of_pass, seed_source
 from tfp_cpe.core.priors import Prior, as_prior
 from tfp_cpe.layers.weight import GaussianWeight
 
@@ -61,7 +60,7 @@ class VariationalLayer(keras.layers.Layer):
             name="kl_weight", shape=(), initializer="zeros", trainable=False, autocast=False
         )
         # A weight, since Keras doesn't save a SeedGenerator's state. `keras.utils.set_random_seed` fixes the key.
-        key = random.getrandbits(62)
+        key = seed_source().getrandbits(62)
         self.noise_state = self.add_weight(
             name="noise_state",
             shape=(2,),

@@ -66,7 +66,7 @@ class Blueprint:
         return blueprint
 
     def build(self) -> keras.Model:
-        """A new model. Unless the start is warm, all that is trainable is fresh, seeded by Python's random state."""
+        """A new model. Unless the start is warm, all that is trainable is fresh, from Keras's seeds."""
         model = model_from_bytes(self.saved, self.custom_objects, safe_mode=False)
         for key, parts in _composites(model).items():
             for part, is_trainable in zip(parts, self.trainable.get(key, ()), strict=False):

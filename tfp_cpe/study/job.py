@@ -15,6 +15,7 @@ from scipy import special
 
 from tfp_cpe._lazy import random_state_kept
 from tfp_cpe.core.examples import Examples
+from tfp_cpe.core.keras_internals import seeding_from
 from tfp_cpe.core.likelihoods import Gaussian, Likelihood
 from tfp_cpe.core.method import Method, Run, Target, Training
 from tfp_cpe.core.mixing import Mixing
@@ -97,8 +98,8 @@ class Job:
     @contextmanager
     def running(self, workspace: Workspace, report: Report) -> Iterator[Run]:
         """Seed the fresh weights, and lend a scratch folder."""
-        with tempfile.TemporaryDirectory(prefix="tfp-cpe-") as scratch, random_state_kept():
-            random.seed(self.seed)
+        with tempfile.TemporaryDirectory(prefix="tfp-cpe-") as scratch, random_state_kept(), seeding_from(self.seed):
+            random.seed(self.seed)  # For a custom layer that draws from it.
             checkpoints = workspace.checkpoints and workspace.checkpoints / self.key
             yield Run(self.seed, self.num_draws, report, Path(scratch), self.data.get("validation"), checkpoints)
 

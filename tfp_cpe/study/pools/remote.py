@@ -18,7 +18,7 @@ from tfp_cpe.storage.atomic import write_whole
 from tfp_cpe.study.pools.task import KILLED, Failure, Pool, Task, Workspace, attempt
 from tfp_cpe.study.quiet_start import start_tensorflow
 
-_one_fit = threading.Lock()  # Keras seeds new weights from the process's random state, so threads must take turns.
+_one_fit = threading.Lock()  # Keras has one source of seeds for the process, so threads must take turns.
 
 
 def check_executor(executor: Any) -> None:
