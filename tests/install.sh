@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs the last commit in each way that users do, and runs the main job from outside the checkout.
 # Then runs the tests on the oldest TensorFlow and Keras that setup.cfg allows, under the first Python.
+# OLDEST_TESTS narrows those to some paths.
 #
 #     tests/install.sh PYTHON_WITH_BUILD PYTHON...
 set -euo pipefail
@@ -19,7 +20,7 @@ main_job() {
     rm -rf run predictions.csv
     "$1/bin/python" -c "import numpy, tfp_cpe; x, y = tfp_cpe.data.demo().test; numpy.savez('new.npz', x=x[:5])"
     "$1/bin/tfp-cpe" sweep --data demo --train-size 200 --test-size 50 --lambda 1 2 --epochs 2 --draws 3 \
-        --no-point-fit --workers 2 --out run | grep "^Verdict"
+        --no-point-fit --workers "$2" --out run | grep "^Verdict"
     "$1/bin/tfp-cpe" predict run --data new.npz --draws 3 --out predictions.csv
     test -s run/report.html
     test "$(wc -l < predictions.csv)" -eq 6
@@ -28,10 +29,12 @@ main_job() {
 for python in "$@"; do
     rm -rf venv
     "$python" -m venv venv
+    workers=2
     for source in dist/*.whl dist/*.tar.gz "git+file://$work/clone"; do
         echo "== $(venv/bin/python --version), $source"
         venv/bin/pip install --quiet "$source"
-        main_job venv
+        main_job venv "$workers"
+        workers=1
         venv/bin/pip uninstall --quiet --yes tfp_cpe
     done
 done
@@ -42,4 +45,4 @@ rm -rf venv
 "$1" -m venv venv
 venv/bin/pip install --quiet --editable "clone[dev]" "tensorflow==$(floor tensorflow)" "keras==$(floor keras)"
 cd clone
-../venv/bin/pytest --quiet -n 2 --dist loadfile
+../venv/bin/pytest --quiet -n 2 --dist loadfile ${OLDEST_TESTS:-}

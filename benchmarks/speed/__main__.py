@@ -15,14 +15,14 @@ from pathlib import Path
 
 from tfp_cpe.study.quiet_start import start_tensorflow
 
-PARTS = ("steps", "evaluation", "convergence", "sweeps", "scaling")
+PARTS = ("steps", "evaluation", "convergence", "optimizers", "sweeps", "scaling")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)} (default: all)")
     parser.add_argument("--peers", type=Path, help="a venv with bayesian-torch and keras-proba (default: skip them)")
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(PARTS):

@@ -20,7 +20,6 @@ import tfp_cpe as cpe
 from benchmarks.speed import peers
 from benchmarks.speed.turns import print_table
 from tfp_cpe.core.batches import endless_batches
-from tfp_cpe.core.gathering import as_examples
 from tfp_cpe.core.method import Run, Target
 from tfp_cpe.methods.mfvi.method import MFVI
 from tfp_cpe.study.plan import plan_training
@@ -32,9 +31,7 @@ Result = tuple[float, int, float]  # Seconds, steps and F.
 
 
 def run(arguments: argparse.Namespace) -> None:
-    target = Target(
-        as_examples("train", cpe.data.demo().train), cpe.priors.Normal(0.1), cpe.likelihoods.Categorical(), 1
-    )
+    target = peers.target(lam=1)
     contenders = {
         "ours, ScaledAdam": functools.partial(_shortest, functools.partial(_ours, None), 12),
         "ours, NaturalGradient": functools.partial(_shortest, functools.partial(_ours, "natural-gradient"), 12),

@@ -6,8 +6,15 @@ import keras
 import tensorflow as tf
 
 import tfp_cpe as cpe
+from tfp_cpe.core.gathering import as_examples
+from tfp_cpe.core.method import Target
 
 BATCH_SIZE, NUM_DATA, PRIOR_SCALE = 100, 4000, 0.1
+
+
+def target(lam: float) -> Target:
+    train = as_examples("train", cpe.data.demo().train)
+    return Target(train, cpe.priors.Normal(PRIOR_SCALE), cpe.likelihoods.Categorical(), lam)
 
 
 def batches(data: Any, batch_size: int, steps: int) -> tf.data.Dataset:
