@@ -160,6 +160,14 @@ def test_a_run_that_replaces_an_empty_one_shares_no_checkpoints_with_it(tmp_path
     assert (tmp_path / ".draft.partial").exists()
 
 
+def test_a_folder_that_only_looks_like_ours_is_left_alone(tmp_path):
+    (tmp_path / "state").mkdir()
+    (tmp_path / "state" / "run.json").write_text('{"format_version": 1}')
+    with pytest.raises(ValueError, match="already in use"):
+        exact(tmp_path)
+    assert [path.name for path in tmp_path.rglob("*")] == ["state", "run.json"]
+
+
 def test_two_runs_cannot_share_a_folder(tmp_path):
     with state.claim(RunFolder(tmp_path), {}, None), pytest.raises(ValueError, match="Another run is writing"):
         exact(tmp_path)

@@ -21,6 +21,7 @@ from tfp_cpe.storage.limits import DAMAGE
 from tfp_cpe.storage.records import DamagedError, read_record, write_record
 
 _COPIES = ("run.json", "run-copy.json")  # No finished fit can be trusted without it.
+_LOCK = "tfp-cpe.lock"
 
 
 class RunState:
@@ -55,7 +56,7 @@ class RunState:
 def claim(run: RunFolder, identity: dict[str, Any], command: str | None) -> Iterator[RunState]:
     """Take a new or empty folder, or one that holds work with this `identity`, and keep other runs out of it."""
     path = run.path / "state"
-    if not any((path / name).exists() for name in (*_COPIES, "tfp-cpe.lock")):
+    if not (path / _LOCK).exists() and "token" not in (stored_run(run) or {}):
         run.create()
     with _locked(run), _saying_how_to_resume(run):
         identity = json.loads(json.dumps(identity))
@@ -112,7 +113,7 @@ def _refuse_another(run: RunFolder, stored: dict[str, Any], identity: dict[str, 
 @contextlib.contextmanager
 def _locked(run: RunFolder) -> Iterator[None]:
     """The system releases this lock when its process ends, so none is ever stale."""
-    lock = filelock.FileLock(run.path / "state" / "tfp-cpe.lock", timeout=0, fallback_to_soft=False)
+    lock = filelock.FileLock(run.path / "state" / _LOCK, timeout=0, fallback_to_soft=False)
     try:
         lock.acquire()
     except filelock.Timeout:
