@@ -1,9 +1,9 @@
 """Time and peak memory at ten times the examples or the draws. Each case has a new process."""
 
 import argparse
-import resource
 import time
 import warnings
+from pathlib import Path
 
 import loky
 import numpy as np
@@ -32,5 +32,6 @@ def _measure(examples: int, draws: int) -> np.ndarray:
     options = {"lams": [1], "epochs": 2, "num_draws": draws, "workers": 1, "point_fit": False, "verbose": False}
     with warnings.catch_warnings(action="ignore"):
         cpe.sweep(cpe.models.small_cnn, (x, y), (x[:500] + 1, y[:500]), **options)
-    peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # Linux only. `getrusage` would count the peak of the parent process too.
+    peak = 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
     return np.array([time.perf_counter() - start, peak, x.nbytes + 8 * draws * examples])
