@@ -14,8 +14,9 @@ from tfp_cpe.report.terminal import Terminal, print_results
 
 
 @pytest.fixture(scope="module")
-def study():
-    return sweep_reference("orthogonal", "exact", prior=[cpe.priors.Normal(0.3), cpe.priors.Normal(3)])
+def study(tmp_path_factory):
+    priors = [cpe.priors.Normal(0.3), cpe.priors.Normal(3)]
+    return sweep_reference("orthogonal", "exact", prior=priors, out=tmp_path_factory.mktemp("run"))
 
 
 def test_the_figure_draws_the_tables_numbers_in_a_column_for_each_setting(study):

@@ -46,7 +46,7 @@ def test_unequal_training_around_one_is_noted(steps, flagged):
 
 def test_only_a_fit_that_a_longer_one_beats_is_redone():
     fits = [outcome(1, 1.0, kl=2), outcome(2, 1.0, kl=3), outcome(4, 0.9, kl=4, steps=150)]
-    jobs = [Job(None, "setting", fit.lam, 0, {}, Training(), 3) for fit in fits]
+    jobs = [Job(None, "setting", fit.lam, 0, {}, Training(), 3, "key") for fit in fits]
     result = refit_beaten(
         jobs, fits, lambda jobs: [outcome(job.lam, 0.9, steps=job.training.min_steps) for job in jobs]
     )
