@@ -61,7 +61,7 @@ def claim(run: RunFolder, identity: dict[str, Any], command: str | None) -> Iter
     with _locked(run), _saying_how_to_resume(run):
         identity = json.loads(json.dumps(identity))
         stored = stored_run(run) or {}
-        token = token if is_token(token := stored.get("token")) else new_token()
+        token = stored["token"] if is_token(stored.get("token")) else new_token()
         if (
             any(path.glob("fits/*"))
             or any(path.glob(f"checkpoints-{token}/*/*"))
