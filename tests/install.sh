@@ -13,12 +13,12 @@ trap 'rm -rf "$work"' EXIT
 cd "$work"
 
 git clone --quiet "$root" clone
-"$builder" -m build --outdir dist clone > build.log
+"$builder" -m build --outdir dist clone > build.log 2>&1 || { cat build.log; exit 1; }
 git -C clone clean --quiet -dfx
 
 main_job() {
     rm -rf run predictions.csv
-    "$1/bin/python" -c "import numpy, tfp_cpe; x, y = tfp_cpe.data.demo().test; numpy.savez('new.npz', x=x[:5])"
+    "$1/bin/python" -c "import numpy, tfp_cpe; numpy.savez('new.npz', x=tfp_cpe.data.load('demo', scale=False).test[0][:5])"
     "$1/bin/tfp-cpe" sweep --data demo --train-size 200 --test-size 50 --lambda 1 2 --epochs 2 --draws 3 \
         --no-point-fit --workers "$2" --out run | grep "^Verdict"
     "$1/bin/tfp-cpe" predict run --data new.npz --draws 3 --out predictions.csv
