@@ -3,7 +3,6 @@
 import difflib
 import math
 import numbers
-import unicodedata
 from collections.abc import Collection, Iterable
 from typing import Any
 
@@ -57,13 +56,3 @@ def lambda_grid(lams: Any) -> list[float]:
     if len(set(grid)) < len(grid):
         raise InputError(f"Each λ may appear only once: remove the repeats from {grid}.")
     return grid
-
-
-def folded(name: Any) -> str:
-    """A column's name without what people type differently: letter case, spaces and underscores."""
-    return " ".join(unicodedata.normalize("NFKC", str(name)).replace("_", " ").casefold().split())
-
-
-def natural_order(label: Any) -> tuple[float, str]:
-    """A key that sorts classes and categories: numbers by their value, and then text."""
-    return (float(label), str(label)) if not isinstance(label, str) or label.isdecimal() else (math.inf, label)

@@ -13,7 +13,7 @@ import pytest
 import tfp_cpe as cpe
 from tests.formats import stored
 from tfp_cpe.cli.main import main
-from tfp_cpe.core.archive import model_to_bytes
+from tfp_cpe.core.model_files import model_to_bytes
 from tfp_cpe.methods.catalog import _POSTERIORS
 
 FOLDER = Path(__file__).with_name("version1")

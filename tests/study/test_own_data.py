@@ -10,7 +10,8 @@ import tfp_cpe as cpe
 from tests.problems import DATA_B, Network, linear_model, run_python
 from tfp_cpe.core.gathering import as_examples
 from tfp_cpe.data.splits import assign_folds
-from tfp_cpe.study.blueprint import Blueprint, Start, built_copy, prepare
+from tfp_cpe.study.blueprint import Blueprint, Start
+from tfp_cpe.study.preparation import built_copy, prepare
 
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame({"Area (m²)": RNG.normal(900, 300, 60), "town": RNG.choice(["Ayr", "Bath"], 60)})

@@ -18,9 +18,9 @@ from tfp_cpe.data.splits import Splits, hold_out_classes
 from tfp_cpe.report.terminal import Terminal
 from tfp_cpe.runs.folder import RunFolder
 from tfp_cpe.runs.state import stored_run
-from tfp_cpe.study.blueprint import scales_its_inputs
 from tfp_cpe.study.invocation import work_ordered
 from tfp_cpe.study.pools.task import KILLED, OUT_OF_MEMORY
+from tfp_cpe.study.preparation import scales_its_inputs
 
 _PASSED_ON = ("seeds", "epochs", "batch_size", "learning_rate", "workers", "executor")
 _START = ("warm_start", "centre_prior", "freeze_batchnorm")

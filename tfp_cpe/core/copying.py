@@ -1,5 +1,6 @@
 """Copies of Keras models, made layer by layer."""
 
+import functools
 import inspect
 import types
 from collections.abc import Callable
@@ -103,6 +104,12 @@ def copy_model(
             copies[id(layer)].build_from_config(layer.get_build_config())
         fill(layer, copies[id(layer)])
     return result
+
+
+def plain_copy(model: keras.Model, *, only_fixed: bool = False) -> keras.Model:
+    """With `only_fixed`, only layers with nothing to train keep their weights, such as an adapted Normalization."""
+    fill = functools.partial(copy_weights, only_fixed=only_fixed)
+    return copy_model(model, lambda layer: rebuild(layer, layer.get_config()), fill)
 
 
 def _refuse_tied_weights(model: keras.Model) -> None:

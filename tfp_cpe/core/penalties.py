@@ -48,6 +48,12 @@ def turn_off_dropout(model: keras.Model) -> None:
         setattr(layer, name, 0.0)
 
 
+def remove_from_built(model: keras.Model, keep_dropout: bool) -> None:
+    drop_regularizers(model)
+    if not keep_dropout:
+        turn_off_dropout(model)
+
+
 def _dropout_rates(model: keras.Layer) -> list[tuple[keras.Layer, str]]:
     return [
         (layer, name)

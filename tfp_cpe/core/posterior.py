@@ -14,11 +14,12 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from tfp_cpe.checks import InputError, fraction, whole_number
-from tfp_cpe.core.archive import Archive, Arrays, model_to_bytes
+from tfp_cpe.core.archive import Archive, Arrays
 from tfp_cpe.core.examples import Examples
 from tfp_cpe.core.gathering import as_examples, as_inputs, as_pair, without_targets
 from tfp_cpe.core.keras_internals import all_layers
 from tfp_cpe.core.likelihoods import Gaussian, Likelihood, as_likelihood
+from tfp_cpe.core.model_files import model_to_bytes
 from tfp_cpe.core.prediction import ModelAverage, Prediction, Scores
 from tfp_cpe.core.preprocessing import Preprocessing
 from tfp_cpe.core.probing import outputs_of_first

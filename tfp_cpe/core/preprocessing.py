@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from tfp_cpe.checks import InputError, folded, natural_order
+from tfp_cpe.checks import InputError
+from tfp_cpe.names import folded, natural_order
 
 _MAX_CATEGORIES = 1000
 

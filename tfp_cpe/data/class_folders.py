@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from tfp_cpe.checks import InputError, natural_order
+from tfp_cpe.checks import InputError
 from tfp_cpe.data.images import Images, of_one_size
+from tfp_cpe.names import natural_order
 
 _SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 _PART_NAMES = {

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tfp_cpe.checks import InputError, natural_order
+from tfp_cpe.checks import InputError
+from tfp_cpe.names import natural_order
 
 Pair = tuple[Any, Any]  # Arrays, or a DataFrame and a Series.
 

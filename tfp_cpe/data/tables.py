@@ -16,8 +16,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tfp_cpe.checks import InputError, folded, known_name
+from tfp_cpe.checks import InputError, known_name
 from tfp_cpe.data.cells import typed
+from tfp_cpe.names import folded
 
 _SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".xls", ".xlsx", ".ods")
 _DELIMITERS = ",;\t|"

@@ -9,8 +9,9 @@ import keras
 
 from tfp_cpe._lazy import random_state_kept
 from tfp_cpe.checks import known_name
-from tfp_cpe.core.archive import Archive, model_from_bytes
+from tfp_cpe.core.archive import Archive
 from tfp_cpe.core.method import Method
+from tfp_cpe.core.model_files import model_from_bytes
 from tfp_cpe.core.point import Point
 from tfp_cpe.core.posterior import Posterior
 from tfp_cpe.core.preprocessing import Preprocessing

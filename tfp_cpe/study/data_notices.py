@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tfp_cpe.checks import folded
 from tfp_cpe.core.examples import Examples
 from tfp_cpe.core.preprocessing import Preprocessing
 from tfp_cpe.core.stream import Stream, fingerprints_of
+from tfp_cpe.names import folded
 
 _TOLERATED_OVERLAP = 0.2
 

@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from tfp_cpe.checks import InputError, natural_order, whole_number
+from tfp_cpe.checks import InputError, whole_number
 from tfp_cpe.core.examples import Examples
 from tfp_cpe.core.gathering import as_examples, as_pair
 from tfp_cpe.core.likelihoods import Categorical, Gaussian, Likelihood, as_likelihood
 from tfp_cpe.core.preprocessing import Preprocessing, as_labels, spread_of
 from tfp_cpe.core.stream import Stream
 from tfp_cpe.data.splits import assign_folds, rows_of
+from tfp_cpe.names import natural_order
 from tfp_cpe.study.data_notices import data_notices
 
 _FEW_CLASSES = 10  # In a table, more whole numbers from 0 may as well be ages or counts.

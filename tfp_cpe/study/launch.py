@@ -15,13 +15,13 @@ from tfp_cpe.core.examples import Examples
 from tfp_cpe.core.method import Method, Training
 from tfp_cpe.layers.conversion import DATA_USED_TWICE
 from tfp_cpe.report.terminal import Terminal
-from tfp_cpe.study.blueprint import scales_its_inputs
 from tfp_cpe.study.intake import Intake, take_in
 from tfp_cpe.study.invocation import command_line
 from tfp_cpe.study.plan import Choices
 from tfp_cpe.study.pools.local import LocalPool, affordable_workers, worker_environments
 from tfp_cpe.study.pools.remote import RemotePool, check_executor
 from tfp_cpe.study.pools.task import Pool
+from tfp_cpe.study.preparation import scales_its_inputs
 
 _WARM = (
     "Every fit starts from the given weights. The results hold only if that model has never seen the validation and "

@@ -20,8 +20,9 @@ from tfp_cpe.core.priors import Prior, as_prior
 from tfp_cpe.core.probing import check_indices, outputs_of_first
 from tfp_cpe.data.augmentation import Augmentation
 from tfp_cpe.methods.mfvi.natural_gradient import NaturalGradient
-from tfp_cpe.study.blueprint import Blueprint, Start, built_copy, final_squash, prepare, scales_its_inputs
+from tfp_cpe.study.blueprint import Blueprint, Start
 from tfp_cpe.study.intake import Intake, Split
+from tfp_cpe.study.preparation import built_copy, final_squash, prepare, scales_its_inputs
 
 Model: TypeAlias = keras.Model | Callable[[Any, int], keras.Model]
 

@@ -6,7 +6,8 @@ import pytest
 from keras import layers
 
 from tfp_cpe.core.gathering import as_examples
-from tfp_cpe.study.blueprint import Blueprint, Start, built_copy, prepare
+from tfp_cpe.study.blueprint import Blueprint, Start
+from tfp_cpe.study.preparation import built_copy, prepare
 
 TRAIN = as_examples("train", (np.random.default_rng(0).normal(3, 2, size=(8, 2)), np.zeros(8)))
 

@@ -1,0 +1,46 @@
+"""Keras models to and from `.keras` files and their bytes."""
+
+import re
+import tempfile
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from tfp_cpe.checks import InputError
+from tfp_cpe.core.copying import lenient
+
+
+def model_to_bytes(model: keras.Model) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "model.keras")
+        model.save(path)
+        return path.read_bytes()
+
+
+def model_from_bytes(saved: bytes, custom_objects: dict[str, Any] | None, safe_mode: bool = True) -> keras.Model:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "model.keras")
+        path.write_bytes(saved)
+        if not zipfile.is_zipfile(path):
+            raise InputError("The posterior's model is damaged. Save it again, or rerun the sweep that made it.")
+        return load_model(path, custom_objects, safe_mode)
+
+
+def load_model(path: Path, custom_objects: dict[str, Any] | None, safe_mode: bool = True) -> keras.Model:
+    known = {name: lenient(item) for name, item in (custom_objects or {}).items()}
+    try:
+        return keras.saving.load_model(path, known, compile=False, safe_mode=safe_mode)
+    except (TypeError, ValueError) as error:
+        if safe_mode and "safe_mode" in str(error):
+            raise InputError(
+                "The model holds Python code, as a Lambda layer does, and code from a file is never run. Replace it "
+                "by a registered layer, and save the model again."
+            ) from None
+        if not (unknown := re.search(r"Could not locate \w+ '([^']+)'", str(error))):
+            raise
+        raise InputError(
+            f"The model needs {unknown[1]!r}, which Keras doesn't know. Pass it in `custom_objects`, or name the "
+            "module that defines it with `--import`."
+        ) from None

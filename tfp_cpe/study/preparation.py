@@ -1,0 +1,152 @@
+"""The sweep's own copy of the user's model, on which the prior is the only penalty."""
+
+import itertools
+from typing import Any
+
+import keras
+import numpy as np
+
+from tfp_cpe.checks import InputError
+from tfp_cpe.core import copying, penalties
+from tfp_cpe.core.examples import Examples
+from tfp_cpe.core.keras_internals import all_layers, is_squashed
+from tfp_cpe.core.probing import outputs_of_first
+from tfp_cpe.layers.base import VariationalLayer
+from tfp_cpe.layers.logits import Logits
+
+_RESHAPES = (keras.layers.Flatten, keras.layers.Identity, keras.layers.Permute, keras.layers.Reshape)
+_SQUASHES = ("softmax", "log_softmax", "sigmoid", "log_sigmoid")
+
+
+def built_copy(model: keras.Model, train: Examples) -> tuple[keras.Model, tuple[int, ...]]:
+    """A Sequential or functional copy that is built for the data, and the shape of its outputs for one example."""
+    if isinstance(model, keras.Model) and model.built:
+        outputs_of_first("train", model, train)
+    copy = copying.plain_copy(copying.as_graph(model, train.at_hand.x))
+    if not copy.built:
+        copy.build((None, *keras.tree.flatten(train.at_hand.x)[0].shape[1:]))
+    return copy, tuple(outputs_of_first("train", copy, train).shape[1:])
+
+
+def prepare(
+    model: keras.Model,
+    train: Examples,
+    *,
+    logits: bool,
+    keep_dropout: bool = False,
+    freeze_batchnorm: bool = False,
+    units: tuple[float, float] | None = None,
+) -> tuple[keras.Model, list[str]]:
+    """Copy a built model without weight regularizers and Dropout, and say what was changed.
+
+    Args:
+        logits: Also remove a final softmax or sigmoid.
+        units: The mean and sd of a regression's targets. A linear last layer then predicts them standardised, and
+            a fixed layer after it restores their units.
+    """
+    squash = final_squash(model) if logits else None
+    removed = "The likelihood takes logits, so the final softmax or sigmoid is removed from"
+    changes = {
+        "The prior replaces the weight regularizers of": penalties.regularized_layers(model),
+        "Dropout is turned off in": [] if keep_dropout else penalties.dropout_layers(model),
+    }
+
+    def note(change: str, layer: keras.Layer) -> None:
+        changes.setdefault(change, []).append(layer.name)
+
+    def copy_layer(layer: keras.Layer) -> keras.Layer:
+        config = penalties.without_regularizers(layer.get_config())
+        if isinstance(layer, VariationalLayer):
+            note("The sweep's prior replaces the one given to", layer)
+        is_constrained = config.get("kernel_constraint") or config.get("bias_constraint")
+        if isinstance(layer, keras.layers.GaussianNoise) or is_constrained:
+            note("Beside the prior, noise or a constraint still shapes the posterior in", layer)
+        if layer is squash:
+            note(removed, layer)
+            if isinstance(layer, keras.layers.Softmax):
+                return keras.layers.Identity(name=layer.name, dtype=layer.dtype_policy)
+            config["activation"] = "linear"
+        return copying.rebuild(layer, config)
+
+    copy = copying.copy_model(model, copy_layer, copying.copy_weights)
+    penalties.remove_from_built(copy, keep_dropout)
+    for layer in all_layers(copy) if freeze_batchnorm else ():
+        if isinstance(layer, keras.layers.BatchNormalization):
+            layer.trainable = False
+    if logits and is_squashed(outputs_of_first("train", copy, train)):
+        note(removed, copying.operations(copy)[-1])
+        copy = _followed_by(copy, Logits())
+    if units and not logits:
+        if train.y[0].size == 1 and _is_unbounded(copy, train):
+            copy = _followed_by(copy, keras.layers.Rescaling(units[1], units[0], dtype="float32"))
+        else:
+            note("Only a single target with a linear output is standardised. Scale the targets yourself for", copy)
+    _refuse_what_is_left(copy, train, logits)
+    return copy, [f"{change} {', '.join(names)}." for change, names in changes.items() if names]
+
+
+def final_squash(model: keras.Model) -> keras.Layer | None:
+    """The layer that ends a built model in a softmax or sigmoid, if only reshaping follows it."""
+    for step in reversed(copying.operations(model)):
+        activation = getattr(getattr(step, "activation", None), "__name__", None)
+        if isinstance(step, keras.layers.Softmax) or activation in _SQUASHES:
+            return step
+        is_idle = isinstance(step, keras.layers.Activation) and activation == "linear"
+        if not (
+            is_idle or isinstance(step, _RESHAPES + penalties.DROPOUTS) or type(step).__name__ in ("Reshape", "Squeeze")
+        ):
+            break
+    return None
+
+
+def scales_its_inputs(model: Any) -> bool:
+    """Whether a model rescales or normalises before its first trainable layer, and so expects raw inputs."""
+    if not isinstance(model, keras.Model):
+        return False
+    steps = copying.operations(model) if copying.is_graph(model) else [model]
+    untrained = list(itertools.takewhile(lambda step: not getattr(step, "trainable_weights", None), steps))
+    inside = [part for step in steps[len(untrained) :][:1] for part in all_layers(step)]
+    return any(isinstance(step, keras.layers.Rescaling | keras.layers.Normalization) for step in untrained + inside)
+
+
+def _is_unbounded(model: keras.Model, train: Examples) -> bool:
+    if (activation := getattr(copying.operations(model)[-1], "activation", None)) is not None:
+        return activation is keras.activations.linear
+    outputs = _extremes(model, train)
+    return bool(outputs.min() < -2 and outputs.max() > 2)
+
+
+def _extremes(model: keras.Model, train: Examples) -> Any:
+    """Outputs under large random weights. They show a final activation that no config does."""
+    x, outputs = keras.tree.map_structure(keras.ops.convert_to_tensor, train.at_hand[:8].x), []
+    for seed, sign in itertools.product(range(4), (3, -3)):
+        rng = np.random.default_rng(seed)
+        with keras.StatelessScope([(w, sign * rng.normal(size=w.shape)) for w in model.trainable_weights]):
+            outputs.append(np.asarray(model(x, training=False), np.float64))
+    return np.array(outputs)
+
+
+def _followed_by(model: keras.Model, layer: keras.Layer) -> keras.Model:
+    return keras.Model(copying.inputs_of(model), layer(model.outputs[0]), name=model.name)
+
+
+def _refuse_what_is_left(model: keras.Model, train: Examples, logits: bool) -> None:
+    """Find by running the model what its configs don't show."""
+    x = keras.tree.map_structure(keras.ops.convert_to_tensor, train.at_hand[:8].x)
+    with keras.StatelessScope(collect_losses=True) as scope:
+        outputs = np.asarray(model(x, training=True), np.float64)
+    if scope.losses:
+        raise InputError(
+            "The prior must be the only penalty, but an `activity_regularizer` or `add_loss` adds to the loss of "
+            f"{model.name!r}. Remove it."
+        )
+    if logits and outputs.shape[-1] > 1 and (outputs >= 0).all() and np.allclose(outputs.sum(-1), 1, atol=1e-3):
+        raise InputError(
+            "The likelihood takes logits, but the model gives probabilities, from a softmax that is not in its "
+            "last layer. Remove that softmax."
+        )
+    if logits and ((outputs > 0) & (outputs < 1)).all() and (np.abs(_extremes(model, train) - 0.5) <= 0.5).all():
+        raise InputError(
+            "The likelihood takes logits, but the model gives probabilities, as from a sigmoid that is not in its "
+            "last layer. Remove that sigmoid."
+        )
