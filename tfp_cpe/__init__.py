@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from tfp_cpe.layers.conversion import to_plain, to_variational
     from tfp_cpe.layers.weight import kl_divergence
     from tfp_cpe.methods.catalog import load_posterior
-    from tfp_cpe.methods.hmc import hmc
+    from tfp_cpe.methods.hmc.method import hmc
     from tfp_cpe.methods.laplace.approximation import laplace
     from tfp_cpe.methods.mfvi.callback import TemperedELBO
     from tfp_cpe.methods.mfvi.natural_gradient import NaturalGradient
@@ -79,7 +79,7 @@ _HOMES = {
     "Tuning": "study.study",
     "tune": "study.tune",
     "compare": "study.compare",
-    "hmc": "methods.hmc",
+    "hmc": "methods.hmc.method",
     "kl_divergence": "layers.weight",
     "laplace": "methods.laplace.approximation",
     "load_posterior": "methods.catalog",

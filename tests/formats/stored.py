@@ -29,6 +29,11 @@ def sweep(out, lams=(0.5, 1, 2)):
     return cpe.sweep(cpe.models.linear, train, test, lams=lams, method="exact", likelihood=LIKELIHOOD, out=out)
 
 
+def tune(out):
+    train, validation = (X[:12], Y[:12]), (X[12:], Y[12:])
+    return cpe.tune(cpe.models.linear, train, validation, bounds=(1, 2), method="exact", out=out)
+
+
 def compare(out):
     train, test = (TABLE[:12], LABELS[:12]), (TABLE[12:], LABELS[12:])
     return cpe.compare(network, train, test, methods=METHODS, epochs=20, num_draws=3, workers=1, out=out)
@@ -60,6 +65,7 @@ def _models():
 def write(folder):
     keras.utils.set_random_seed(0)
     study, comparison = sweep(folder / "sweep"), compare(folder / "comparison")
+    tune(folder / "tuning")
     expected = {method: predict(comparison.posterior(method), TABLE[:3]) for method in METHODS}
     expected["exact"] = predict(study.posterior(2), X[:3])
     for name, model, optimizer in _models():

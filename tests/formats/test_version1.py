@@ -47,7 +47,12 @@ def test_a_swag_directory_gives_its_posterior():
 
 
 @pytest.mark.parametrize(
-    ("name", "run", "kind"), [("sweep", stored.sweep, cpe.Study), ("comparison", stored.compare, cpe.Comparison)]
+    ("name", "run", "kind"),
+    [
+        ("sweep", stored.sweep, cpe.Study),
+        ("tuning", stored.tune, cpe.Tuning),
+        ("comparison", stored.compare, cpe.Comparison),
+    ],
 )
 def test_a_run_folder_is_reported_and_resumed_without_a_new_fit(name, run, kind, tmp_path):
     folder = shutil.copytree(FOLDER / name, tmp_path / name)

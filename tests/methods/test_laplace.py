@@ -5,6 +5,7 @@ from keras import layers
 
 import tfp_cpe as cpe
 from tests.problems import DATA_B, LINEAR_REFERENCE, assert_covariance, linear_model, model_a, sweep_reference
+from tfp_cpe.core import curvature
 from tfp_cpe.likelihoods import Categorical, Gaussian
 from tfp_cpe.priors import Normal
 
@@ -203,3 +204,11 @@ def test_weights_short_of_the_mode_are_flagged():
 def test_bad_input_is_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_curvature_that_overflows_fails_its_own_fit_alone(monkeypatch):
+    scales = iter([np.inf, 1.0])
+    monkeypatch.setattr(curvature, "diagonal", lambda *_: np.full(4, next(scales)))
+    table = sweep_reference("orthogonal", "laplace", lams=[1, 2], epochs=2, num_draws=3).table
+    assert "diverged" in table["trouble"][0]
+    assert table["posterior"].notna().tolist() == [False, True]

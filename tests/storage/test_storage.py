@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from tfp_cpe.data import load
+from tfp_cpe.methods.swag.moments import Moments
 from tfp_cpe.metrics.estimate import Estimate
 from tfp_cpe.storage import limits
-from tfp_cpe.storage.atomic import whole_file
+from tfp_cpe.storage.atomic import whole_file, write_array_file
 from tfp_cpe.storage.records import DamagedError, read_record, write_record
 
 
@@ -59,3 +60,12 @@ def test_a_text_past_the_limit_is_not_read(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "MAX_TEXT_BYTES", 100)
     with pytest.raises(ValueError, match="the limit is"):
         limits.read_text(path)
+
+
+def test_a_swag_directory_is_read_within_the_limits(tmp_path, monkeypatch):
+    np.savez(tmp_path / "moments.npz", header=[1, 1, 0, 2, 0], mean=[0.0], squares=[0.0], positions=[0])
+    write_array_file(tmp_path / "deviation-000001.npy", np.zeros(100))
+    assert len(Moments(2, False, tmp_path).deviations) == 1
+    monkeypatch.setattr(limits, "MAX_ARRAY_BYTES", 100)
+    with pytest.raises(ValueError, match=r"deviation-000001.*the limit is"):
+        Moments(2, False, tmp_path)

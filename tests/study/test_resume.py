@@ -14,6 +14,7 @@ import tfp_cpe as cpe
 from tests.problems import BLOBS, assert_same_results, linear_model, sweep_reference
 from tfp_cpe.cli.main import main
 from tfp_cpe.core.checkpoint import Checkpoint
+from tfp_cpe.methods.hmc.chain import Chain
 from tfp_cpe.runs import state
 from tfp_cpe.runs.differences import differences
 from tfp_cpe.runs.folder import RunFolder
@@ -66,6 +67,23 @@ def test_a_fit_goes_on_from_its_checkpoint_exactly(method, stop_at, tmp_path, mo
     assert_same_results(resumed, undisturbed)
     assert len(saves) == {"mfvi": 75, "sgld": 32 + 16, "swag": 75}[method]  # No block was trained twice.
     assert not list(resumed.path.glob("state/checkpoints*"))
+
+
+@pytest.mark.slow
+def test_hmc_goes_on_from_its_checkpoint_exactly(tmp_path, monkeypatch):
+    def save(chain, folder, save=Chain.save):
+        save(chain, folder)
+        if saves.append(chain.steps) or chain.steps == 100:
+            raise KeyboardInterrupt
+
+    options = {"lams": [2], "epochs": 180, "num_draws": 12}
+    saves, undisturbed = [], sweep_reference("correlated", "hmc", **options)
+    monkeypatch.setenv("TFP_CPE_CHECKPOINT_SECONDS", "0")
+    monkeypatch.setattr(Chain, "save", save)
+    with pytest.raises(KeyboardInterrupt):
+        sweep_reference("correlated", "hmc", **options, out=tmp_path)
+    assert_same_results(sweep_reference("correlated", "hmc", **options, out=tmp_path), undisturbed)
+    assert saves == [50, 100, 150, 180]
 
 
 def test_new_lambdas_and_seeds_are_all_that_is_computed(tmp_path, fitted):

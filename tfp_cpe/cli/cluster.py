@@ -19,7 +19,7 @@ def connected(address: str | None) -> Iterator[Any]:
     try:
         from distributed import Client
     except ImportError:
-        raise InputError("--scheduler needs Dask. Install it with `pip install 'tfp_cpe[dask]'`.") from None
+        raise InputError("--scheduler needs Dask. Install it with `pip install distributed`.") from None
     try:
         client = Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
     except (OSError, ValueError) as error:

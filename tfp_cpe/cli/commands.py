@@ -1,6 +1,7 @@
 """Each command. TensorFlow is imported only by those that need it."""
 
 import argparse
+import contextlib
 import sys
 import tempfile
 from collections.abc import Callable, Iterable
@@ -12,6 +13,7 @@ from tfp_cpe.cli.cluster import connected
 from tfp_cpe.report.page import write_outputs
 from tfp_cpe.report.terminal import Terminal, print_results
 from tfp_cpe.runs.folder import RunFolder
+from tfp_cpe.storage.atomic import whole_file
 from tfp_cpe.study.outside import diagnose
 from tfp_cpe.study.quiet_start import start_tensorflow
 from tfp_cpe.study.recipes.book import RECIPES
@@ -36,7 +38,7 @@ def _status(folders: Iterable[Path]) -> int:
 
 
 def run_predict(arguments: argparse.Namespace) -> None:
-    if arguments.out and Path(arguments.out).exists():
+    if (out := arguments.out and Path(arguments.out).expanduser()) and out.exists():
         raise InputError(f"{arguments.out!r} exists already. Choose another name, or delete that file.")
     start_tensorflow()
     from tfp_cpe.cli.models import custom_objects
@@ -45,10 +47,10 @@ def run_predict(arguments: argparse.Namespace) -> None:
     chosen = arguments.lam, arguments.panel, arguments.method
     posterior, notes = choose_posterior(Path(arguments.run).expanduser(), *chosen, custom_objects(arguments.imports))
     table = predict_file(posterior, arguments.data, arguments.level, arguments.draws, arguments.decimal)
-    if arguments.out:
-        Path(arguments.out).parent.mkdir(parents=True, exist_ok=True)
+    with whole_file(out) if out else contextlib.nullcontext(sys.stdout.buffer) as stream:
+        table.to_csv(stream, index=False, float_format="%.8g")
+    if out:
         notes.append(f"Wrote {len(table):,} predictions to {arguments.out}")
-    table.to_csv(arguments.out or sys.stdout.buffer, index=False, float_format="%.8g")
     sys.stdout.flush()
     for note in notes:
         Terminal(stderr=True).say(note)

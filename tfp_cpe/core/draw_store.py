@@ -7,8 +7,10 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
+
+from tfp_cpe.storage.atomic import write_array_file
+from tfp_cpe.storage.limits import read_array_file
 
 # A draw is a function that fetches its vector of weights, so that a posterior needn't hold them all.
 Draw = Callable[[], NDArray[Any]]
@@ -24,13 +26,13 @@ class DrawStore:
     def __init__(self, directory: str | PathLike[str] | None = None) -> None:
         self._folder, self._count = None, 0
         if directory is not None:
-            Path(directory).mkdir(parents=True, exist_ok=True)
-            self._folder = Path(tempfile.mkdtemp(prefix="draws-", dir=Path(directory).absolute()))
+            (parent := Path(directory).expanduser().absolute()).mkdir(parents=True, exist_ok=True)
+            self._folder = Path(tempfile.mkdtemp(prefix="draws-", dir=parent))
 
     def add(self, vector: NDArray[Any]) -> Draw:
         if self._folder is None:
             return lambda: vector
         self._count += 1
         path = self._folder / f"{self._count:06}.npy"
-        np.save(path, vector)
-        return functools.partial(np.load, path, allow_pickle=False)
+        write_array_file(path, vector)
+        return functools.partial(read_array_file, path)

@@ -122,7 +122,8 @@ class Posterior(ABC):
         with self._in_model():
             model = model_to_bytes(self._model)
         likelihood = keras.saving.serialize_keras_object(self.likelihood)
-        Archive(self.kind, model, likelihood, self._arrays(), self._preprocessing.to_json()).write(Path(path))
+        archive = Archive(self.kind, model, likelihood, self._arrays(), self._preprocessing.to_json())
+        archive.write(Path(path).expanduser())
 
     @abstractmethod
     def _sample(self, index: int, seed: int) -> list[Any]:

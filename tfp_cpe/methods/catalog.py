@@ -17,7 +17,7 @@ from tfp_cpe.core.posterior import Posterior
 from tfp_cpe.core.preprocessing import Preprocessing
 from tfp_cpe.core.samples import Samples
 from tfp_cpe.methods.exact.method import Exact, LinearGaussian
-from tfp_cpe.methods.hmc import HMC
+from tfp_cpe.methods.hmc.method import HMC
 from tfp_cpe.methods.laplace.method import Laplace
 from tfp_cpe.methods.laplace.posterior import LaplaceGaussian
 from tfp_cpe.methods.mfvi.method import MFVI
@@ -62,7 +62,7 @@ def load_posterior(path: str | PathLike[str], *, custom_objects: dict[str, Any] 
     Args:
         custom_objects: Your own layers or functions in the model, by name, unless they are registered with Keras.
     """
-    archive = Archive.read(Path(path))
+    archive = Archive.read(Path(path).expanduser())
     posterior_class = _POSTERIORS[known_name("kind of posterior", archive.kind, _POSTERIORS)]
     with random_state_kept():
         model = model_from_bytes(archive.model, custom_objects)

@@ -12,9 +12,10 @@ from matplotlib.figure import Figure
 from tfp_cpe.report import comparison, tables
 from tfp_cpe.report.curves import draw_curves
 from tfp_cpe.report.fit_figures import draw_calibration, draw_training
+from tfp_cpe.report.png import write_png
 from tfp_cpe.report.titles import panel_titles, verdict_heading
 from tfp_cpe.runs.folder import RunFolder
-from tfp_cpe.storage.atomic import whole_file, write_whole
+from tfp_cpe.storage.atomic import write_whole
 
 _TITLES = {
     "sweep": "Does tempering help?",
@@ -37,8 +38,7 @@ def write_outputs(run: RunFolder) -> None:
     summary = run.read_summary()
     figures, dpi = (comparison.FIGURES, 160) if summary["kind"] == "comparison" else ({"curves": draw_curves}, 200)
     for name, draw in figures.items():
-        with whole_file(run.path / f"{name}.png") as stream:
-            draw(summary, Figure()).savefig(stream, format="png", dpi=dpi)
+        write_png(run.path / f"{name}.png", draw(summary, Figure()), dpi)
     write_whole(run.report, render(summary, standalone=True))
 
 

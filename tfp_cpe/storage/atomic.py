@@ -1,12 +1,16 @@
 """Writing a file whole or not at all."""
 
+import io
 import os
 import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
 
 
 def new_token() -> str:
@@ -41,3 +45,9 @@ def whole_file(path: Path) -> Iterator[BinaryIO]:
 def write_whole(path: Path, content: str | bytes) -> None:
     with whole_file(path) as stream:
         stream.write(content.encode() if isinstance(content, str) else content)
+
+
+def write_array_file(path: Path, array: NDArray[Any]) -> None:
+    # Into a real file NumPy writes from C, and then its error for a full disk has no number.
+    np.save(content := io.BytesIO(), array, allow_pickle=False)
+    write_whole(path, content.getvalue())

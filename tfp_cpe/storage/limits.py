@@ -4,7 +4,7 @@ import math
 import zipfile
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,11 +52,20 @@ def read_member(file: zipfile.ZipFile, name: str, limit: int) -> bytes:
 def read_array(file: zipfile.ZipFile, name: str) -> NDArray[Any]:
     """A `.npy` member. One that holds a pickle is refused."""
     with file.open(name) as member:
-        is_first_version = np.lib.format.read_magic(member) == (1, 0)
-        read_header = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
-        shape, _, dtype = read_header(member)
-        check_size(f"{name} in {file.filename!r}", size := math.prod(shape) * dtype.itemsize, MAX_ARRAY_BYTES)
-        if size > file.getinfo(name).file_size:
-            raise ValueError(f"{name} is shorter than its header says")
-        member.seek(0)
-        return np.lib.format.read_array(member, allow_pickle=False)
+        return _read_npy(member, f"{name} in {file.filename!r}", file.getinfo(name).file_size)
+
+
+def read_array_file(path: Path) -> NDArray[Any]:
+    with path.open("rb") as stream:
+        return _read_npy(stream, repr(str(path)), path.stat().st_size)
+
+
+def _read_npy(stream: IO[bytes], name: str, length: int) -> NDArray[Any]:
+    is_first_version = np.lib.format.read_magic(stream) == (1, 0)
+    read_header = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
+    shape, _, dtype = read_header(stream)
+    check_size(name, size := math.prod(shape) * dtype.itemsize, MAX_ARRAY_BYTES)
+    if size > length:
+        raise ValueError(f"{name} is shorter than its header says")
+    stream.seek(0)
+    return np.lib.format.read_array(stream, allow_pickle=False)

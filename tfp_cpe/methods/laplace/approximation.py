@@ -16,6 +16,10 @@ from tfp_cpe.methods.laplace.coverage import Coverage
 from tfp_cpe.methods.laplace.posterior import Block, LaplaceGaussian, normal_prior
 
 
+class CurvatureOverflowError(InputError):
+    """In a sweep, this counts as a fit that diverged."""
+
+
 def laplace(
     model: keras.Model,
     train: Any,
@@ -74,5 +78,7 @@ def approximate(model: keras.Model, target: Target, coverage: Coverage) -> Lapla
 
 def _finite(array: Any) -> Any:
     if not np.isfinite(array).all():
-        raise InputError("The curvature is not finite. Check whether training diverged, and standardise the data.")
+        raise CurvatureOverflowError(
+            "The curvature is not finite. Check whether training diverged, and standardise the data."
+        )
     return array

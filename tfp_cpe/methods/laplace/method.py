@@ -10,10 +10,10 @@ import tensorflow as tf
 from tfp_cpe.checks import InputError, boolean, positive_number
 from tfp_cpe.core.descent import Descent, DescentMethod
 from tfp_cpe.core.energy import Energy
-from tfp_cpe.core.method import Fit, Run, Target, Training
+from tfp_cpe.core.method import DIVERGED, Fit, Run, Target, Training
 from tfp_cpe.core.posterior import BATCH_SIZE
 from tfp_cpe.core.tracing import traced
-from tfp_cpe.methods.laplace.approximation import approximate
+from tfp_cpe.methods.laplace.approximation import CurvatureOverflowError, approximate
 from tfp_cpe.methods.laplace.coverage import Coverage
 from tfp_cpe.methods.laplace.posterior import LaplaceGaussian, normal_prior
 
@@ -54,7 +54,10 @@ class Laplace(DescentMethod):
         return Coverage.plan(model, target.train, self.is_kfac, self.last_layer, self.linearised)
 
     def make_posterior(self, descent: Descent, target: Target, run: Run) -> Fit:
-        posterior = approximate(descent.model, target, self._coverage(descent.model, target))
+        try:
+            posterior = approximate(descent.model, target, self._coverage(descent.model, target))
+        except CurvatureOverflowError:
+            return replace(descent.fit, trouble=DIVERGED)
         trouble = descent.fit.trouble
         if trouble is None and _gain_of_newton_step(posterior, descent.model, target) > _TOLERATED_NATS:
             trouble = _NOT_A_MODE

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 from tfp_cpe.checks import InputError
 from tfp_cpe.core.draw_store import Draw
+from tfp_cpe.storage.atomic import whole_file, write_array_file
+from tfp_cpe.storage.limits import DAMAGE, read_array, read_array_file
 
 FORMAT_VERSION = 1
 
@@ -65,25 +67,27 @@ class Moments:
         return self._folder / f"{name}-{number:06}.npy"
 
     def _loader(self, name: str, number: int) -> Draw:
-        return functools.partial(np.load, self._path(name, number), allow_pickle=False)
+        return functools.partial(read_array_file, self._path(name, number))
 
     def _write(self, folder: Path, iterate: NDArray[Any]) -> None:
         if self._rank:
-            np.save(self._path("deviation", self.count), self.deviations[-1])
+            write_array_file(self._path("deviation", self.count), self.deviations[-1])
         if self._keep_iterates:
-            np.save(self._path("iterate", self.count), iterate)
+            write_array_file(self._path("iterate", self.count), iterate)
         header = np.array([FORMAT_VERSION, self.count, self.epoch, self._rank, self._keep_iterates])
-        np.savez(folder / "partial.npz", header=header, mean=self.mean, squares=self._squares, positions=self.positions)
-        (folder / "partial.npz").replace(folder / "moments.npz")
+        with whole_file(folder / "moments.npz") as stream:
+            np.savez(stream, header=header, mean=self.mean, squares=self._squares, positions=self.positions)
         self._path("deviation", self.count - self._rank).unlink(missing_ok=True)
 
     def _read(self, folder: Path) -> None:
         try:
-            with (folder / "moments.npz").open("rb") as stream, np.load(stream, allow_pickle=False) as file:
-                if (version := file["header"][0]) > FORMAT_VERSION:
+            with zipfile.ZipFile(folder / "moments.npz") as file:
+                version, *header = read_array(file, "header.npy").tolist()
+                if version > FORMAT_VERSION:
                     raise InputError(f"{str(folder)!r} has format version {version}. Upgrade tfp_cpe.")
-                self.count, self.epoch, rank, kept = file["header"][1:].tolist()
-                self.mean, self._squares, self.positions = file["mean"], file["squares"], file["positions"].tolist()
+                self.count, self.epoch, rank, kept = header
+                self.mean, self._squares = read_array(file, "mean.npy"), read_array(file, "squares.npy")
+                self.positions = read_array(file, "positions.npy").tolist()
             if (rank, bool(kept)) != (self._rank, self._keep_iterates):
                 raise InputError(
                     f"{str(folder)!r} was collected with rank={rank} and keep_iterates={bool(kept)}. Pass those, or "
@@ -94,7 +98,7 @@ class Moments:
             self.iterates = [self._loader("iterate", n) for n in numbers if kept]
         except InputError:
             raise
-        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+        except (*DAMAGE, OSError) as error:
             raise InputError(
                 f"The SWAG state in {str(folder)!r} is damaged ({error}). Choose a new `directory`."
             ) from None

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 import tfp_cpe as cpe
 from tfp_cpe._lazy import random_state_kept
+from tfp_cpe.report.png import write_png
 from tfp_cpe.report.terminal import Terminal
 from tfp_cpe.study.recipes import tables
 
@@ -54,7 +55,7 @@ def run(settings: Any, folder: Path, terminal: Terminal) -> None:
         axes.spines[["top", "right"]].set_visible(False)
     figure.axes[0].set_ylabel("y")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False)
-    figure.savefig(folder / "cubic.png", dpi=130)
+    write_png(folder / "cubic.png", figure)
 
 
 def seconds(settings: Any) -> float:

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from tfp_cpe.report.curves import CURVE_STYLES, tidy_lambda_axis
 from tfp_cpe.report.measures import line_style
+from tfp_cpe.report.png import write_png
 from tfp_cpe.report.terminal import Terminal
 from tfp_cpe.study.recipes import fourier
 
@@ -39,7 +40,7 @@ def run(settings: Any, folder: Path, terminal: Terminal) -> None:
     grid[1, 0].set_ylabel("loss (nats per example)")
     handles = [handle for axes in grid[:, 0] for handle in axes.get_legend_handles_labels()[0]]
     figure.legend(handles=handles, loc="outside lower center", ncols=2 * len(studies), frameon=False)
-    figure.savefig(folder / "fits.png", dpi=130)
+    write_png(folder / "fits.png", figure)
 
 
 def seconds(settings: Any) -> float:

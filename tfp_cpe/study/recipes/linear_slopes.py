@@ -13,7 +13,9 @@ from tfp_cpe.methods.exact.closed_form import Regression
 from tfp_cpe.metrics.covariance import bayes_slope_statistic, gibbs_slope_statistic
 from tfp_cpe.metrics.estimate import Estimate, Statistic
 from tfp_cpe.report.curves import CURVE_STYLES, tidy_lambda_axis
+from tfp_cpe.report.png import write_png
 from tfp_cpe.report.terminal import Terminal
+from tfp_cpe.storage.atomic import write_whole
 from tfp_cpe.study.recipes import fourier
 
 _LOSSES = ("gibbs_train", "bayes_test")
@@ -42,12 +44,12 @@ def run(settings: Any, folder: Path, terminal: Terminal) -> None:
     grid[0, 0].set_ylabel("loss (nats per example)")
     grid[1, 0].set_ylabel(r"slope $d\,/\,d\lambda$")
     figure.legend(*grid[1, 0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
-    figure.savefig(folder / "slopes.png", dpi=130)
+    write_png(folder / "slopes.png", figure)
     columns = ["model", "loss", "lam", "closed_form", "sampled", "sampled_se"]
-    pd.DataFrame(rows, columns=columns).to_csv(folder / "slopes.csv", index=False)
+    write_whole(folder / "slopes.csv", pd.DataFrame(rows, columns=columns).to_csv(index=False))
 
     means = pd.DataFrame([{"model": name, **_over_training_sets(settings, name)} for name in settings.models])
-    means.to_csv(folder / "mean_slopes.csv", index=False)
+    write_whole(folder / "mean_slopes.csv", means.to_csv(index=False))
     terminal.say(
         f"\ndB/dλ at λ = 1 over {settings.training_sets:,} training sets:\n{means.round(4).to_string(index=False)}"
     )

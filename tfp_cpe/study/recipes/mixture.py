@@ -16,7 +16,9 @@ from scipy import special, stats
 from tfp_cpe.checks import InputError
 from tfp_cpe.metrics.estimate import Array
 from tfp_cpe.report.measures import line_style
+from tfp_cpe.report.png import write_png
 from tfp_cpe.report.terminal import Terminal
+from tfp_cpe.storage.atomic import write_whole
 
 _GRID = np.linspace(-8, 10, 3601)
 
@@ -48,7 +50,7 @@ def run(settings: Any, folder: Path, terminal: Terminal) -> None:
     true_mean = np.average(_GRID, weights=np.exp(truth))
     moments = {"truth": (true_mean, np.average((_GRID - true_mean) ** 2, weights=np.exp(truth)) ** 0.5), **gaussians}
     table = pd.DataFrame(moments, ["mean", "sd"]).T.rename_axis("method")
-    table.to_csv(folder / "gaussians.csv")
+    write_whole(folder / "gaussians.csv", table.to_csv())
     terminal.say(f"\nThe chosen learning rate is {rate:g}.\n{table.round(3).to_string()}")
 
     figure = Figure((5.5, 4), layout="constrained")
@@ -58,7 +60,7 @@ def run(settings: Any, folder: Path, terminal: Terminal) -> None:
         axes.plot(_GRID, stats.norm.logpdf(_GRID, *parameters), label=name, markevery=300, **line_style(index))
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside lower center", ncols=4, frameon=False)
-    figure.savefig(folder / "mixture.png", dpi=130)
+    write_png(folder / "mixture.png", figure)
 
 
 def seconds(settings: Any) -> float:

@@ -10,6 +10,7 @@ import tfp_cpe as cpe
 from tfp_cpe.checks import known_name
 from tfp_cpe.data.sources import augmentation_for
 from tfp_cpe.report.curves import draw_curves, with_spread_of_seeds
+from tfp_cpe.report.png import write_png
 from tfp_cpe.report.terminal import Terminal
 from tfp_cpe.study.recipes import tasks
 
@@ -33,7 +34,7 @@ def run(settings: Any, folder: Path, terminal: Terminal) -> None:
     studies = [cpe.Study(folder / name) for name in chosen]
     panels = [with_spread_of_seeds(study.summary["panels"][0], study.table) for study in studies]
     summary = {"settings": {"method": settings.method}, "panels": panels}
-    draw_curves(summary, Figure()).savefig(folder / "panels.png", dpi=130)
+    write_png(folder / "panels.png", draw_curves(summary, Figure()))
     terminal.say()
     for study in studies:
         terminal.say(repr(study))

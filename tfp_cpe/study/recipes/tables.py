@@ -9,6 +9,7 @@ import tfp_cpe as cpe
 from tfp_cpe.checks import positive_number
 from tfp_cpe.data.splits import hold_out_classes
 from tfp_cpe.report.terminal import Terminal
+from tfp_cpe.storage.atomic import write_whole
 from tfp_cpe.study.recipes import tasks
 
 
@@ -30,7 +31,7 @@ def run(settings: Any, folder: Path, terminal: Terminal) -> None:
     )
     if shifted is not None:
         table = _shifted_accuracy(comparison, shifted)
-        table.to_csv(folder / "shifted.csv", index=False)
+        write_whole(folder / "shifted.csv", table.to_csv(index=False))
         means = table.groupby("method", sort=False)["accuracy"].agg(["mean", "std"])
         terminal.say(f"\nAccuracy on {settings.shifted_data}, over the seeds:\n{means.round(4).to_string()}")
 

@@ -1,33 +1,24 @@
-"""Full-batch Hamiltonian Monte Carlo from `tfp.mcmc`: the reference for small non-linear models."""
+"""HMC as a function, and as a method of `sweep`."""
 
 import math
 import warnings
-from collections.abc import Callable
 from typing import Any
 
 import keras
-import numpy as np
-import tensorflow as tf
 
 from tfp_cpe.checks import InputError, whole_number
-from tfp_cpe.core import noise
 from tfp_cpe.core.batch_statistics import moving_statistics
-from tfp_cpe.core.draw_store import Draw, DrawStore
-from tfp_cpe.core.energy import Energy
-from tfp_cpe.core.keras_internals import all_layers
+from tfp_cpe.core.checkpoint import Pace
 from tfp_cpe.core.likelihoods import Likelihood
 from tfp_cpe.core.method import Fit, Method, Run, Target, Training
 from tfp_cpe.core.priors import Prior
-from tfp_cpe.core.probability import mcmc
 from tfp_cpe.core.samples import Samples, describe_target
-from tfp_cpe.core.tracing import traced
 from tfp_cpe.layers.weight import refuse_variational
+from tfp_cpe.methods.hmc.chain import Chain
 
 _MAX_WEIGHTS = 20_000
 _MAX_DIVERGENT_SHARE = 0.02
 _BURN_IN, _MIN_TRANSITIONS, _MIN_THINNING = 500, 1000, 3
-_TRANSITIONS_PER_CALL = 50  # Between calls, progress is reported and Ctrl-C is heard.
-
 _DIVERGENT = (
     "Many of HMC's trajectories diverged, so it has missed part of the posterior. Standardise the data, or use a "
     "narrower prior or a smoother activation."
@@ -60,8 +51,17 @@ def hmc(
     target = Target.checked(model, train, prior, likelihood, lam)
     target.require_whole_data("hmc")
     _check_model(model)
-    lengths = whole_number("num_draws", num_draws), whole_number("burn_in", burn_in), whole_number("thinning", thinning)
-    fit = _sample(model, target, *lengths, whole_number("seed", seed, minimum=0), report=lambda share: None)
+    chain = Chain(
+        model,
+        target,
+        num_draws=whole_number("num_draws", num_draws),
+        burn_in=whole_number("burn_in", burn_in),
+        thinning=whole_number("thinning", thinning),
+        seed=whole_number("seed", seed, minimum=0),
+    )
+    while chain.steps < chain.length:
+        chain.advance()
+    fit = _as_fit(model, target, chain)
     if fit.trouble:
         warnings.warn(fit.trouble, stacklevel=2)
     assert isinstance(fit.posterior, Samples)
@@ -87,7 +87,16 @@ class HMC(Method):
         else:
             burn_in = math.ceil(training.epochs / 3)
             thinning = max((training.epochs - burn_in) // run.num_draws, 1)
-        return _sample(model, target, run.num_draws, burn_in, thinning, run.seed, run.report)
+        chain = Chain(model, target, num_draws=run.num_draws, burn_in=burn_in, thinning=thinning, seed=run.seed)
+        if folder := run.checkpoint("chain"):
+            chain.restore(folder)
+        pace = Pace()
+        while chain.steps < chain.length:
+            chain.advance()
+            if folder:
+                pace.save_if_due(lambda: chain.save(folder), is_finished=chain.steps == chain.length)
+            run.report(chain.steps / chain.length)
+        return _as_fit(model, target, chain)
 
 
 def _check_model(model: keras.Model) -> None:
@@ -101,60 +110,12 @@ def _check_model(model: keras.Model) -> None:
         )
 
 
-def _sample(
-    model: keras.Model,
-    target: Target,
-    num_draws: int,
-    burn_in: int,
-    thinning: int,
-    seed: int,
-    report: Callable[[float], None],
-) -> Fit:
-    energy = Energy(model, target, training=False)
-    x, y = tf.nest.map_structure(tf.constant, (target.train.x, target.train.y))
-    sampler = mcmc().NoUTurnSampler(
-        lambda position: -energy(position, x, y) / energy.penalty_weight,
-        step_size=tf.constant(min(target.prior.scale, math.sqrt(energy.penalty_weight)), tf.float64),
-    )
-    kernel = mcmc().DualAveragingStepSizeAdaptation(sampler, int(0.8 * burn_in), target_accept_prob=0.8)
-
-    def advance(position: Any, state: Any, key: Any) -> Any:
-        return mcmc().sample_chain(
-            _TRANSITIONS_PER_CALL,
-            position,
-            previous_kernel_results=state,
-            kernel=kernel,
-            trace_fn=lambda _, results: results.inner_results.has_divergence,
-            return_final_kernel_results=True,
-            seed=key,
-        )
-
-    # Here XLA pays on a CPU too: a trajectory is thousands of tiny operations.
-    use_xla = all(layer.supports_jit for layer in all_layers(model))
-    compiled = traced(advance, jit_compile=use_xla)
-    position, total, store = energy.position(), burn_in + num_draws * thinning, DrawStore()
-    state, divergent = kernel.bootstrap_results(position), 0
-    draws: list[Draw] = []
-    for start in range(0, total, _TRANSITIONS_PER_CALL):
-        key = tf.constant(np.array([noise.key_from(seed, 3, start)]).view(np.int32))
-        positions, has_diverged, state = compiled(position, state, key)
-        position = positions[-1]
-        past_burn_in = np.arange(start, min(start + _TRANSITIONS_PER_CALL, total)) + 1 - burn_in
-        divergent += int(has_diverged.numpy()[np.flatnonzero(past_burn_in > 0)].sum())
-        kept = positions.numpy()[np.flatnonzero((past_burn_in > 0) & (past_burn_in % thinning == 0))]
-        draws += map(store.add, kept)
-        report(min((start + _TRANSITIONS_PER_CALL) / total, 1))
-
-    share = divergent / (total - burn_in)
+def _as_fit(model: keras.Model, target: Target, chain: Chain) -> Fit:
+    described = describe_target(target.lam, len(target.train), target.prior)
+    share = chain.divergent / (chain.length - chain.burn_in)
     return Fit(
-        Samples(
-            model,
-            target.likelihood,
-            energy.variables,
-            [draws],
-            describe_target(target.lam, len(target.train), target.prior),
-        ),
-        steps=total,
+        Samples(model, target.likelihood, model.trainable_weights, [chain.draws], described),
+        steps=chain.length,
         trouble=_DIVERGENT if share > _MAX_DIVERGENT_SHARE else None,
-        figures={"learning_rate": float(state.new_step_size), "divergent_share": share},
+        figures={"learning_rate": chain.step_size, "divergent_share": share},
     )
