@@ -1,7 +1,9 @@
+import io
 import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import tfp_cpe as cpe
@@ -59,6 +61,20 @@ def test_compare_detects_classes_that_were_left_out(capsys):
     assert "Categorical over 2 classes" in printed
     assert "laplace:last_layer=true" in printed
     assert (cpe.Comparison("runs/compare").table["auroc"] > 0.8).all()
+
+    np.savez("new.npz", x=4 * np.eye(3)[[2, 0]])
+    predict = ["predict", "runs/compare", "--method", "sgd", "--data", "new.npz"]
+    assert main(predict) == 0
+    predicted = pd.read_csv(io.StringIO(capsys.readouterr().out))
+    assert (predicted["prediction"].tolist(), list(predicted.filter(like="p("))) == ([2, 0], ["p(0)", "p(2)"])
+    assert main([*predict, "--lambda", "2"]) == 2
+    assert "Leave out --lambda" in capsys.readouterr().err
+
+
+def test_a_repeated_flag_adds_to_its_values():
+    flags = "sweep --data a.csv --ignore id --ignore date --prior-scale 0.1 --prior-scale 3"
+    parsed = arguments.build_parser().parse_args(flags.split())
+    assert (parsed.ignore, parsed.prior_scale, parsed.augment) == (["id", "date"], [0.1, 3], ["none"])
 
 
 def test_compare_reads_outside_inputs_without_targets():

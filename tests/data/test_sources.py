@@ -93,6 +93,31 @@ def test_another_source_gets_the_training_scale_and_class_numbers(tmp_path):
     assert sorted(load(own, other, scale=False).test[1])[0] == "10"
 
 
+def test_class_folders_and_numbered_classes_meet_by_number(tmp_path):
+    def write(folder, *names):
+        for name in names:
+            (folder / name).mkdir(parents=True)
+            Image.new("L", (28, 28), 255).save(folder / name / "white.png")
+        return folder
+
+    assert load("demo", write(tmp_path / "few", "3", "7")).test[1].tolist() == [3, 7]
+    with pytest.raises(ValueError, match="Name each folder by its class's number"):
+        load("demo", write(tmp_path / "words", "bag", "coat"))
+    with pytest.raises(ValueError, match="has a class 0 that the training data lacks"):
+        load(tmp_path / "few", write_idx(tmp_path / "idx"), hold_out=False)
+
+
+def test_float_images_in_another_file_are_scaled_once(tmp_path):
+    def scaled(x):
+        np.savez(tmp_path / "other.npz", x=x, y=LABELS)
+        return load("demo", tmp_path / "other.npz").test[0]
+
+    expected = scaled(GREY)
+    np.testing.assert_array_equal([scaled(GREY.astype(float)), scaled(expected)], [expected, expected])
+    with pytest.raises(ValueError, match="between 0 and 1"):
+        scaled(GREY / 255)
+
+
 @pytest.fixture
 def fashion(tmp_path, monkeypatch):
     """The real builder of tensorflow-datasets, on a cache of its own."""

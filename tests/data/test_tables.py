@@ -49,6 +49,7 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, content):
         (CLEAN.replace("-2", "2O"), "row 3, column 'size': '2O' is no number"),
         (CLEAN.replace("-2", '"2,5"'), "row 3, column 'size': '2,5' doesn't fit the decimal mark"),
         ("a;price\n1.234;1\n2;3\n", "row 2, column 'a': '1.234' could have decimals or thousands"),
+        ("a\tprice\n1.234\t1\n2\t3\n", "could have decimals or thousands"),
         ('a,price\n"1,234",1\n2,3\n', "could have decimals or thousands"),
         (CLEAN.replace("café", "red,ish"), "row 3 has 5 values"),
         ('price,a\n1,x\n2,"y\n3,z\n', "runs over several lines"),

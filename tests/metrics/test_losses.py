@@ -63,6 +63,11 @@ def test_seeds_get_students_t():
     assert estimate.interval() == pytest.approx(stats.t.interval(0.95, 2, 7 / 3, stats.sem([1, 2, 4])))
 
 
+def test_a_level_in_percent_is_refused():
+    with pytest.raises(ValueError, match="below 1"):
+        metrics.Estimate(0, 1).interval(95)
+
+
 def test_an_estimate_prints_the_digits_that_count():
     assert str(metrics.Estimate(0.61234, 0.0171)) == "0.612 ± 0.017"
 

@@ -25,6 +25,17 @@ class _Parser(argparse.ArgumentParser):
         raise InputError(f"{message.rstrip('.')}. See `{self.prog} --help`.")
 
 
+class _Extend(argparse.Action):
+    """A repeated flag adds to its values. argparse's own `extend` would add them to the default too."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
+        present = getattr(namespace, self.dest)
+        setattr(namespace, self.dest, [*([] if present is self.default else present), *values])
+
+
+_SEVERAL: dict[str, Any] = {"nargs": "+", "action": _Extend}
+
+
 def build_parser() -> argparse.ArgumentParser:
     # Abbreviations are off, since a flag added later would break a script that used one.
     parser = _Parser(
@@ -48,7 +59,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     add = sweep.add_argument
     powers = "powers of the likelihood; above 1 is cold (default: 0.5 1 2 4 8 16)"
-    add("--lambda", dest="lams", default=LAMBDAS, nargs="+", type=values.positive, metavar="L", help=powers)
+    add("--lambda", dest="lams", default=LAMBDAS, **_SEVERAL, type=values.positive, metavar="L", help=powers)
     add("--no-point-fit", dest="point_fit", action="store_false", help="skip the fit that measures underfitting")
 
     add = tune.add_argument
@@ -79,7 +90,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     add = compare.add_argument
     methods = f"{_METHOD_HELP} (default: sgd swa swag laplace-kfac mfvi)"
-    add("--method", "--methods", dest="methods", nargs="+", type=values.method, metavar="NAME", help=methods)
+    add("--method", "--methods", dest="methods", **_SEVERAL, type=values.method, metavar="NAME", help=methods)
     add(
         "--lambda",
         dest="lam",
@@ -90,7 +101,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     add = compare.add_mutually_exclusive_group().add_argument
     add("--ood-data", metavar="NAME|PATH", help="out-of-distribution data, which needs no targets")
-    add("--ood-classes", nargs="+", metavar="C", help="classes to leave out of training, and to detect")
+    add("--ood-classes", **_SEVERAL, metavar="C", help="classes to leave out of training, and to detect")
 
     for command in (demo, sweep, tune, compare):
         add = command.add_argument
@@ -105,7 +116,7 @@ def build_parser() -> argparse.ArgumentParser:
     add(
         "--lambda",
         dest="lams",
-        nargs="+",
+        **_SEVERAL,
         type=values.positive,
         metavar="L",
         help="one for each file, in place of its lam",
@@ -130,13 +141,13 @@ def _add_data(command: argparse.ArgumentParser) -> None:
     add("--data", required=True, metavar="NAME|PATH", help=_DATA_HELP)
     add("--target", metavar="COLUMN", help="the column of a table to predict")
     add("--task", choices=("classification", "regression"), help="where the targets leave that open")
-    add("--ignore", default=(), nargs="+", metavar="COLUMN", help="columns to leave out, such as IDs")
-    add("--categorical", default=(), nargs="+", metavar="COLUMN", help="columns whose numbers are categories")
+    add("--ignore", default=(), **_SEVERAL, metavar="COLUMN", help="columns to leave out, such as IDs")
+    add("--categorical", default=(), **_SEVERAL, metavar="COLUMN", help="columns whose numbers are categories")
     add("--decimal", choices=(".", ","), metavar="MARK", help=_DECIMAL_HELP)
     add("--test-data", metavar="NAME|PATH", help="other data to test on (default: the test part, or held out)")
     add("--validation-data", metavar="NAME|PATH", help="other data to choose lambda on (default: the same)")
-    add("--test-size", type=values.count, metavar="N", help="keep only the first N test examples")
-    add("--train-size", type=values.count, metavar="N", help="keep only the first N training examples")
+    add("--test-size", type=values.count, metavar="N", help="keep only N test examples")
+    add("--train-size", type=values.count, metavar="N", help="keep only N training examples")
     scaling = "by the training part (default: tables and images, unless the model scales them or starts warm)"
     add("--standardise", action=argparse.BooleanOptionalAction, help=scaling)
 
@@ -147,11 +158,12 @@ def _add_model(command: argparse.ArgumentParser, *, panels: bool) -> None:
     add = group.add_argument
     models = f"{', '.join(MODELS)}; FILE.keras; or module:function (default: small-cnn for images, or else mlp)"
     add("--model", metavar="MODEL", help=models)
-    add("--import", dest="imports", default=[], nargs="+", metavar="MODULE", help=_IMPORT_HELP)
+    add("--import", dest="imports", default=[], **_SEVERAL, metavar="MODULE", help=_IMPORT_HELP)
     add("--warm-start", action="store_true", help="start from the model's own weights, not from fresh ones")
     add("--centre-prior", action="store_true", help="with --warm-start: centre the prior on those weights")
     add("--freeze-batchnorm", action="store_true", help="with --warm-start: keep BatchNorm as it is")
-    numbers: dict[str, Any] = {"nargs": "+" if panels else 1, "type": values.positive}
+    count = _SEVERAL if panels else {"nargs": 1}
+    numbers: dict[str, Any] = {**count, "type": values.positive}
     each = ", a panel each" if panels else ""
     add("--prior-scale", default=[1.0], metavar="S", help=f"the Normal prior's sd{each} (default: 1)", **numbers)
     task = group.add_mutually_exclusive_group()
@@ -160,7 +172,7 @@ def _add_model(command: argparse.ArgumentParser, *, panels: bool) -> None:
     task.add_argument("--noise-scale", metavar="S", help=noise, **numbers)
     augments = f"{', '.join(AUGMENTATIONS)}{each} (default: none)"
     augment = values.one_of("augmentation", AUGMENTATIONS)
-    add("--augment", default=["none"], nargs=numbers["nargs"], type=augment, metavar="A", help=augments)
+    add("--augment", default=["none"], **count, type=augment, metavar="A", help=augments)
     precision = "mixed_float16 for a T4, or mixed_bfloat16 for an A100; a saved model keeps its own (default: float32)"
     add("--precision", choices=("float32", "mixed_float16", "mixed_bfloat16"), metavar="NAME", help=precision)
     add("--batch-size", type=values.count, metavar="N", help="examples in a training step (default: 100)")
@@ -170,7 +182,12 @@ def _add_model(command: argparse.ArgumentParser, *, panels: bool) -> None:
 def _add_predict(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("run", metavar="RUN", help="the folder of a run, or the file of a posterior")
-    add("--data", required=True, metavar="PATH", help="a table, an .npz file with x, an image, or a folder of them")
+    add(
+        "--data",
+        required=True,
+        metavar="PATH",
+        help="a table, an .npz file with x_test or else x, an image, or a folder of them",
+    )
     add("--out", metavar="FILE", help="a new CSV file (default: print it)")
     add("--lambda", dest="lam", type=values.positive, metavar="L", help="default: the best on validation data")
     add("--panel", type=int, metavar="N", help="counted from 0 (default: the best on validation data)")
@@ -178,7 +195,7 @@ def _add_predict(command: argparse.ArgumentParser) -> None:
     add("--level", default=0.95, type=values.positive, metavar="P", help="of a regression's intervals (default: 0.95)")
     add("--draws", type=values.count, metavar="N", help="draws to average (default: 32, or all that a chain has)")
     add("--decimal", choices=(".", ","), metavar="MARK", help=_DECIMAL_HELP)
-    add("--import", dest="imports", default=[], nargs="+", metavar="MODULE", help=_IMPORT_HELP)
+    add("--import", dest="imports", default=[], **_SEVERAL, metavar="MODULE", help=_IMPORT_HELP)
 
 
 def _add_recipe(command: argparse.ArgumentParser) -> None:
@@ -194,5 +211,5 @@ def _add_recipe(command: argparse.ArgumentParser) -> None:
     add("--dry-run", action="store_true", help="only print the settings, and an estimate of the time")
     add("--data", metavar="NAME|PATH", help="in place of the recipe's data, such as a local folder")
     setting = "override settings that --dry-run lists, as in seeds=3 lams=0.5,1,2 epochs=none"
-    add("--set", default=[], nargs="+", action="extend", type=values.setting, metavar="KEY=VALUE", help=setting)
+    add("--set", default=[], **_SEVERAL, type=values.setting, metavar="KEY=VALUE", help=setting)
     _add_workers(command, default_folder="NAME-SCALE")

@@ -82,11 +82,11 @@ def _numbers(
 ) -> pd.Series:
     fix = "Correct it. If the column holds categories, name it in `--categorical`."
     _refuse(path, values, lambda text: not readings[text], "is no number", fix)
-    if mark is None:  # Then it is a point, unless commas or semicolons suggest otherwise.
+    if mark is None:  # Then it is a point, unless the cell or the delimiter leaves room for commas.
         fix = "State the decimal mark with `--decimal .` or `--decimal ,`."
 
         def is_ambiguous(text: str) -> bool:
-            return len(set(readings[text].values())) > 1 and ("," in text or delimiter == ";")
+            return len(set(readings[text].values())) > 1 and ("," in text or delimiter != ",")
 
         _refuse(path, values, is_ambiguous, "could have decimals or thousands", fix)
         mark = "."

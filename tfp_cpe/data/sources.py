@@ -47,7 +47,8 @@ def load(
             of IDX files, of CIFAR's binary batches or of class folders; an `.npz` file; or a CSV or TSV file, which
             gives pairs of a DataFrame and a Series.
         test_source, validation_source: Another source, whose part of that name, or else whose only part, is taken.
-        train_size, test_size: Keep only this many examples, the first ones.
+        train_size, test_size: Keep only this many examples: the first ones, or a stratified sample where `train`
+            is the only part.
         validation_size: The same, or how many to hold out: by default a fifth, and at most 5,000. With 0 that
             part is None.
         hold_out: Take a part that the source lacks out of its training part, stratified. Otherwise it is None.
@@ -88,7 +89,7 @@ def load(
     ready: dict[str, Any] = {"validation": None, "test": None}
     for part, pair in parts.items():
         x, y = splits.rows_of(pair, slice(_checked_size(part, sizes[part], len(pair[1]))))
-        ready[part] = scaling(x) if scaling and x.dtype.kind != "f" else x, y if names is None else names[y]
+        ready[part] = scaling(x) if scaling and _is_pixels(part, x) else x, y if names is None else names[y]
     return Splits(**ready)
 
 
@@ -178,11 +179,32 @@ def _other_part(own: Images | dict[str, Pair], part: str, name: Source, decimal:
     shape = own.parts["train"][0].shape[1:]
     if x.shape[1:] not in (shape, (*shape[:2], 1)):
         raise InputError(f"{str(name)!r} has images of shape {x.shape[1:]}, not {shape}. Resize them.")
-    if other.classes and own.classes:
-        if unknown := [label for label in other.classes if label not in own.classes]:
-            raise InputError(f"{str(name)!r} has a class {unknown[0]!r} that the training data lacks. Rename it.")
-        y = np.array([own.classes.index(label) for label in other.classes])[y]
-    return np.broadcast_to(x, (len(x), *shape)), y
+    return np.broadcast_to(x, (len(x), *shape)), _renumbered(name, y, other.classes, own.classes)
+
+
+def _renumbered(name: Source, y: Any, theirs: Sequence[str], ours: Sequence[str]) -> Any:
+    """Another source's class indices as those of the training data. A source without names goes by its numbers."""
+    if not theirs and not (ours and all(label.isdecimal() for label in ours)):
+        return y
+    if not ours:
+        if words := [label for label in theirs if not label.isdecimal()]:
+            raise InputError(
+                f"{str(name)!r} has a class {words[0]!r}, but the training data's classes are numbers. Name each "
+                "folder by its class's number."
+            )
+        return np.array(theirs).astype(np.int64)[y]
+    present, y = np.unique(np.array(theirs)[y] if theirs else y, return_inverse=True)
+    known: list[Any] = list(ours if theirs else map(int, ours))
+    if unknown := [label for label in present.tolist() if label not in known]:
+        raise InputError(f"{str(name)!r} has a class {unknown[0]!r} that the training data lacks. Rename it.")
+    return np.array([known.index(label) for label in present.tolist()])[y]
+
+
+def _is_pixels(part: str, x: Any) -> bool:
+    """Floats from an `.npz` file may be standardised already."""
+    if x.dtype.kind == "f" and x.min() >= 0 and 0 < x.max() <= 1:
+        raise InputError(f"The {part} images lie between 0 and 1. Save them as pixels from 0 to 255.")
+    return bool(x.min() >= 0)
 
 
 def text_columns(table: pd.DataFrame) -> list[str]:

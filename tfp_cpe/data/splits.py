@@ -53,7 +53,9 @@ def rows_of(data: Any, rows: Any) -> Any:
 
 
 def hold_out_classes(data: Splits, classes: Sequence[Any]) -> tuple[Splits, Any]:
-    """The data without some classes, and the test inputs of those. An array's class indices are numbered anew.
+    """The data without some classes, and the test inputs of those.
+
+    An array's class indices become text, so that they are numbered anew for the model and still name its predictions.
 
     Args:
         classes: Their labels, or for text labels also their numbers.
@@ -73,7 +75,7 @@ def hold_out_classes(data: Splits, classes: Sequence[Any]) -> tuple[Splits, Any]
     rows = {part: np.isin(y, kept) for part, y in labels.items()}
     parts = {part: rows_of(given[part], keep) for part, keep in rows.items()}
     if not is_text and isinstance(data.train[0], np.ndarray):
-        parts = {part: (x, np.searchsorted(kept, _labels(y))) for part, (x, y) in parts.items()}
+        parts = {part: (x, _labels(y).astype(np.int64).astype(str)) for part, (x, y) in parts.items()}
     return data._replace(**parts), rows_of(data.test[0], ~rows["test"])
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
+from tfp_cpe.checks import fraction
 from tfp_cpe.metrics.autocorrelation import autocorrelation_time
 
 Array = NDArray[np.float64]
@@ -27,7 +28,7 @@ class Estimate:
 
     def interval(self, level: float = 0.95) -> tuple[float, float]:
         """The two-sided confidence interval."""
-        half_width = float(special.stdtrit(self.dof, (1 + level) / 2)) * self.stderr
+        half_width = float(special.stdtrit(self.dof, (1 + fraction("level", level)) / 2)) * self.stderr
         return self.value - half_width, self.value + half_width
 
     def __float__(self) -> float:

@@ -22,12 +22,15 @@ def choose_posterior(
 ) -> tuple[Posterior, list[str]]:
     """By default the one with the lowest validation loss. Also sentences on which that is, and on its faults."""
     if path.is_file():
+        _refuse_unused("one posterior", {"--lambda": lam, "--panel": panel, "--method": method})
         return load_posterior(path, custom_objects=custom_objects), []
     summary = RunFolder(path).read_summary()
     if summary["kind"] == "comparison":
+        _refuse_unused("a comparison, at one λ and one setting", {"--lambda": lam, "--panel": panel})
         if method is None:
             raise InputError(f"Pick one with `--method`: {', '.join(summary['settings']['methods'])}.")
         return Comparison(path, custom_objects=custom_objects).posterior(method), []
+    _refuse_unused("a run of one method", {"--method": method})
     panels = summary["panels"]
     if panel is None:
         panel = min(range(len(panels)), key=lambda index: _validation_loss(panels[index], lam))
@@ -56,6 +59,11 @@ def predict_file(posterior: Posterior, source: str, level: float, num_draws: int
         parts = values.reshape(len(values), -1).T
         table |= {name if len(parts) == 1 else f"{name}_{index}": part for index, part in enumerate(parts)}
     return pd.DataFrame(table).map(as_cell)
+
+
+def _refuse_unused(what: str, flags: dict[str, Any]) -> None:
+    if given := [flag for flag, value in flags.items() if value is not None]:
+        raise InputError(f"This is {what}. Leave out {' and '.join(given)}.")
 
 
 def _class_columns(posterior: Posterior, p: Any) -> dict[str, Any]:

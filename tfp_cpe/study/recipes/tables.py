@@ -6,7 +6,8 @@ from typing import Any
 import pandas as pd
 
 import tfp_cpe as cpe
-from tfp_cpe.checks import positive_number
+from tfp_cpe.checks import InputError, positive_number
+from tfp_cpe.data.sources import augmentation_for
 from tfp_cpe.data.splits import hold_out_classes
 from tfp_cpe.report.terminal import Terminal
 from tfp_cpe.storage.atomic import write_whole
@@ -14,11 +15,13 @@ from tfp_cpe.study.recipes import tasks
 
 
 def run(settings: Any, folder: Path, terminal: Terminal) -> None:
+    if settings.shifted_data and settings.ood_classes:
+        raise InputError("`shifted_data` holds the classes that `ood_classes` leaves out. Set one of them to none.")
     data, ood = tasks.load_data(settings), None
     shifted = tasks.load_data(settings, settings.shifted_data).test if settings.shifted_data else None
     if settings.ood_classes:
         data, ood = hold_out_classes(data, settings.ood_classes)
-    shared = ("augment", "seeds", "num_draws", "epochs", "batch_size", "learning_rate", "workers", "executor")
+    shared = ("seeds", "num_draws", "epochs", "batch_size", "learning_rate", "workers", "executor")
     comparison = cpe.compare(
         tasks.network_for(settings.model, data),
         **data._asdict(),
@@ -26,6 +29,7 @@ def run(settings: Any, folder: Path, terminal: Terminal) -> None:
         methods=labelled(settings, settings.methods, scale_prior=True),
         prior=prior_of(settings.weight_decay, len(data.train[1])),
         likelihood=cpe.likelihoods.Categorical(),
+        augment=augmentation_for(settings.data, settings.augment),
         out=folder / "comparison",
         **{name: getattr(settings, name) for name in shared},
     )

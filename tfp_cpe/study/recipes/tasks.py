@@ -39,7 +39,9 @@ def network(name: str, shape: tuple[int, ...], classes: int) -> keras.Model:
 
 
 def network_for(name: str, data: Splits) -> keras.Model:
-    return network(name, data.train[0].shape[1:], int(max(data.train[1].max(), data.test[1].max())) + 1)
+    labels = np.concatenate([data.train[1], data.test[1]])
+    count = len(np.unique(labels)) if labels.dtype.kind == "U" else int(labels.max()) + 1
+    return network(name, data.train[0].shape[1:], count)
 
 
 def estimate_seconds(settings: Any, runs: float, posteriors: float) -> float:
