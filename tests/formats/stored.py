@@ -2,6 +2,7 @@
 
 import json
 import sys
+import tempfile
 from pathlib import Path
 
 import keras
@@ -9,6 +10,8 @@ import numpy as np
 import pandas as pd
 
 import tfp_cpe as cpe
+from tfp_cpe.runs.folder import RunFolder
+from tfp_cpe.study import outside
 
 ROWS = np.arange(24)
 X = np.column_stack([ROWS % 5 - 2, ROWS % 7 - 3]) / 2
@@ -39,6 +42,15 @@ def compare(out):
     return cpe.compare(network, train, test, methods=METHODS, epochs=20, num_draws=3, workers=1, out=out)
 
 
+def diagnose(out):
+    with tempfile.TemporaryDirectory() as scratch:
+        paths = [Path(scratch, f"{lam}.npz") for lam in (0.5, 1, 2)]
+        for path in paths:
+            log_p = -1 - np.outer([1, 2, 4], Y**2) / float(path.stem)
+            np.savez(path, train=log_p[:, :12], test=log_p[:, 12:], lam=float(path.stem))
+        outside.diagnose(paths, None, RunFolder(out))
+
+
 def predict(posterior, x):
     prediction = posterior.predict(x, num_draws=1 if posterior.kind == "point" else 3)
     return [prediction.mean.tolist(), prediction.total.tolist()]
@@ -66,6 +78,8 @@ def write(folder):
     keras.utils.set_random_seed(0)
     study, comparison = sweep(folder / "sweep"), compare(folder / "comparison")
     tune(folder / "tuning")
+    diagnose(folder / "diagnosis")
+    cpe.reproduce("swag-fig1", out=folder / "recipe")
     expected = {method: predict(comparison.posterior(method), TABLE[:3]) for method in METHODS}
     expected["exact"] = predict(study.posterior(2), X[:3])
     for name, model, optimizer in _models():

@@ -60,6 +60,19 @@ def test_a_run_folder_is_reported_and_resumed_without_a_new_fit(name, run, kind,
     assert run(folder).table["seconds"].equals(kind(FOLDER / name).table["seconds"])
 
 
+def test_a_diagnosis_is_reported(tmp_path):
+    folder = shutil.copytree(FOLDER / "diagnosis", tmp_path / "diagnosis")
+    assert main(["report", str(folder)]) == 0
+    assert cpe.Study(folder).table["lam"].tolist() == [0.5, 1, 2]
+
+
+def test_a_recipes_folder_takes_the_same_run_and_no_other(tmp_path):
+    folder = shutil.copytree(FOLDER / "recipe", tmp_path / "recipe")
+    with pytest.raises(ValueError, match="whose seed is 0"):
+        cpe.reproduce("swag-fig1", out=folder, seed=1)
+    assert (cpe.reproduce("swag-fig1", out=folder) / "mixture.png").exists()
+
+
 def changed_copy(path, members):
     with zipfile.ZipFile(next(FOLDER.glob("sweep/posteriors/*"))) as old, zipfile.ZipFile(path, "w") as new:
         for name in old.namelist():

@@ -6,6 +6,7 @@ from PIL import Image
 import tfp_cpe as cpe
 from tfp_cpe.cli.main import main
 from tfp_cpe.study.recipes.book import RECIPES
+from tfp_cpe.study.recipes.folder import claim
 from tfp_cpe.study.recipes.mixture import _energy
 
 pytestmark = pytest.mark.filterwarnings("ignore:Not converged")
@@ -66,6 +67,24 @@ def test_the_linear_slopes_match_an_independent_run_and_their_closed_forms(tmp_p
     assert (abs(slopes["sampled"] - slopes["closed_form"]) < 4.5 * slopes["sampled_se"]).all()
 
 
+def test_a_recipe_shares_no_folder_and_overwrites_no_strangers_record(tmp_path):
+    (record := tmp_path / "recipe.json").write_text('{"pancakes": 3}')
+    with pytest.raises(ValueError, match="already in use"):
+        cpe.reproduce("swag-fig1", out=tmp_path)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ['{"pancakes": 3}']
+    record.unlink()
+    with claim(tmp_path, "swag-fig1", "quick", {}), pytest.raises(ValueError, match="Another run is writing"):
+        cpe.reproduce("swag-fig1", out=tmp_path)
+
+
+def test_a_run_that_fails_leaves_the_record_of_the_finished_one(tmp_path):
+    with claim(tmp_path, "cpe-fig5", "quick", {"data": "here"}):
+        (tmp_path / "panels.png").touch()
+    with pytest.raises(KeyboardInterrupt), claim(tmp_path, "cpe-fig5", "quick", {"data": "moved"}):
+        raise KeyboardInterrupt
+    assert "here" in (tmp_path / "recipe.json").read_text()
+
+
 def test_the_mixtures_derivatives():
     settings, x = type("Settings", (), RECIPES["swag-fig1"].stated | {"power": 0.5}), np.linspace(-1, 2, 30001)
     energy, slope, curvature = _energy(settings, x)
@@ -100,6 +119,8 @@ def test_the_list_has_every_recipe(capsys):
         ("cpe-fig5 --set epoch=3", "Did you mean 'epochs'"),
         ("cpe-fig5 --set epochs", "KEY=VALUE"),
         ("cpe-fig5 --set epochs=many", "must be a number"),
+        ("cpe-fig4 --set training_sets=2.5", "must be an integer"),
+        ("cpe-fig4 --set lams=-1", "above 0"),
         ("cpe-fig5 --set panels=narrow", "Unknown panel"),
         ("cpe-fig5 --set out=x", "no setting"),
         ("swag-fig1 --out .", "already in use"),

@@ -6,22 +6,19 @@ import hashlib
 import json
 import shutil
 import tempfile
-import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from tfp_cpe.checks import InputError
 from tfp_cpe.runs.differences import differences
 from tfp_cpe.runs.folder import FORMAT_VERSION, RunFolder, read_versioned
-from tfp_cpe.storage.atomic import is_partial, is_token, new_token, write_whole
+from tfp_cpe.storage.atomic import is_token, new_token, remove_partials, write_whole
 from tfp_cpe.storage.limits import DAMAGE
+from tfp_cpe.storage.lock import LOCK, locked
 from tfp_cpe.storage.records import DamagedError, read_record, write_record
 
 _COPIES = ("run.json", "run-copy.json")  # No finished fit can be trusted without it.
-_LOCK = "tfp-cpe.lock"
 
 
 class RunState:
@@ -56,9 +53,9 @@ class RunState:
 def claim(run: RunFolder, identity: dict[str, Any], command: str | None) -> Iterator[RunState]:
     """Take a new or empty folder, or one that holds work with this `identity`, and keep other runs out of it."""
     path = run.path / "state"
-    if not (path / _LOCK).exists() and "token" not in (stored_run(run) or {}):
+    if not (path / LOCK).exists() and "token" not in (stored_run(run) or {}):
         run.create()
-    with _locked(run), _saying_how_to_resume(run):
+    with locked(run.path, path / LOCK), _saying_how_to_resume(run):
         identity = json.loads(json.dumps(identity))
         stored = stored_run(run) or {}
         token = stored["token"] if is_token(stored.get("token")) else new_token()
@@ -76,8 +73,7 @@ def claim(run: RunFolder, identity: dict[str, Any], command: str | None) -> Iter
         state = RunState(run, token)
         for stale in set(path.glob("checkpoints-*")) - {state.checkpoints}:
             shutil.rmtree(stale, ignore_errors=True)
-        for partial in list(filter(is_partial, run.path.rglob(".*"))):
-            partial.unlink(missing_ok=True)
+        remove_partials(run.path.rglob(".*"))
         state.checkpoints.mkdir(exist_ok=True)
         yield state
         with contextlib.suppress(OSError):  # A fit that failed keeps its checkpoint.
@@ -108,24 +104,6 @@ def _refuse_another(run: RunFolder, stored: dict[str, Any], identity: dict[str, 
             f"{str(run.path)!r} is already in use by a different run: {'; '.join(shown)}. Undo the change to go on "
             "with that run, or choose a new folder."
         )
-
-
-@contextlib.contextmanager
-def _locked(run: RunFolder) -> Iterator[None]:
-    """The system releases this lock when its process ends, so none is ever stale."""
-    lock = filelock.FileLock(run.path / "state" / _LOCK, timeout=0, fallback_to_soft=False)
-    try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise InputError(f"Another run is writing to {str(run.path)!r}. Wait for it, or choose a new folder.") from None
-    except (OSError, NotImplementedError) as error:
-        if getattr(error, "errno", errno.ENOSYS) not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
-            raise
-        warnings.warn(f"The file system of {str(run.path)!r} has no locks. Start no second run there.", stacklevel=2)
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 @contextlib.contextmanager

@@ -4,7 +4,7 @@ import io
 import os
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -25,6 +25,12 @@ def is_token(name: object) -> bool:
 def is_partial(path: Path) -> bool:
     """Whether this is what a crash left of a `whole_file`."""
     return path.suffix == ".partial" and is_token(path.stem.removeprefix("."))
+
+
+def remove_partials(paths: Iterable[Path]) -> None:
+    """Only while no other process may be writing there."""
+    for path in list(filter(is_partial, paths)):
+        path.unlink(missing_ok=True)
 
 
 @contextmanager

@@ -1,19 +1,17 @@
 """`reproduce`: run a recipe at a scale, with any setting overridden."""
 
 import importlib
-import json
 from os import PathLike
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from tfp_cpe import __version__
-from tfp_cpe.checks import InputError, known_name
+import numpy as np
+
+from tfp_cpe.checks import InputError, known_name, lambda_grid, whole_number
 from tfp_cpe.report.terminal import Terminal, empty_table
-from tfp_cpe.runs.folder import FORMAT_VERSION, read_versioned
-from tfp_cpe.storage.atomic import is_partial, write_whole
-from tfp_cpe.storage.limits import DAMAGE
 from tfp_cpe.study.recipes.book import RECIPES, SCALES, Recipe
+from tfp_cpe.study.recipes.folder import claim
 
 
 def reproduce(
@@ -54,22 +52,24 @@ def reproduce(
         terminal.say(f"On this machine it would take {_roughly(seconds)}.")
         return None
     folder = Path(f"runs/{name}-{scale}" if out is None else out).expanduser()
-    record = {"recipe": name, "scale": scale, "settings": json.loads(json.dumps(settings, default=str))}
-    _claim(folder, record)
-    runner.run(SimpleNamespace(**settings, workers=workers, executor=executor), folder, terminal)
+    with claim(folder, name, scale, settings):
+        runner.run(SimpleNamespace(**settings, workers=workers, executor=executor), folder, terminal)
     terminal.say(f"The figures and results are in {folder}")
     return folder
 
 
 def _like(default: Any, key: str, value: Any) -> Any:
     """An override in the form of the setting that it replaces. One value stands for a list of one."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
     if isinstance(default, list) and key != "seeds":
-        return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
+        listed = list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
+        return lambda_grid(listed) if key == "lams" else listed
     if isinstance(default, dict) and not isinstance(value, dict):
         raise InputError(f"`{key}` must be a dict, such as {default!r}. Received: {value!r}.")
     if isinstance(default, int | float) and isinstance(value, str | dict):
         raise InputError(f"`{key}` must be a number, such as {default:g}. Received: {value!r}.")
-    return value
+    return whole_number(key, value, minimum=0) if isinstance(default, int) and isinstance(value, float) else value
 
 
 def _print_settings(recipe: Recipe, settings: dict[str, Any], overrides: dict[str, Any], terminal: Terminal) -> None:
@@ -99,25 +99,3 @@ def _roughly(seconds: float) -> str:
         if seconds >= 2 * length:
             return f"roughly {float(f'{seconds / length:.2g}'):,.0f} {unit}"
     return "a minute or two"
-
-
-def _claim(folder: Path, record: dict[str, Any]) -> None:
-    """Take a folder that is empty, or that holds this very run, or a start that got no further than its record."""
-    path = folder / "recipe.json"
-    if folder.is_file() or any(
-        entry.is_file() and entry != path and not is_partial(entry) for entry in folder.rglob("*")
-    ):
-        try:
-            stored = read_versioned(path)
-            before = {"recipe": stored["recipe"], **stored["settings"]}
-        except InputError:
-            raise
-        except (*DAMAGE, OSError):
-            raise InputError(f"{str(folder)!r} is already in use. Choose a new folder, or delete that one.") from None
-        for key, value in {"recipe": record["recipe"], **record["settings"]}.items():
-            if before.get(key) != value and key not in ("lams", "seeds"):
-                raise InputError(
-                    f"{str(folder)!r} holds a run whose {key} is {_shown(before.get(key))}, not {_shown(value)}. "
-                    "Choose a new folder."
-                )
-    write_whole(path, json.dumps({"format_version": FORMAT_VERSION, "tfp_cpe": __version__, **record}, indent=2) + "\n")
