@@ -68,11 +68,11 @@ class VariationalAffine(VariationalLayer):
         self.bias_constraint = keras.constraints.get(bias_constraint)
         self.estimator = known_name("estimator", estimator, ESTIMATORS)
 
-    def linear(self, inputs: Any, kernel: Any) -> Any:
+    def _linear(self, inputs: Any, kernel: Any) -> Any:
         """The layer's linear map."""
         raise NotImplementedError
 
-    def add_gaussian_weights(self, kernel_shape: tuple[int, ...]) -> None:
+    def _add_kernel_and_bias(self, kernel_shape: tuple[int, ...]) -> None:
         self._add_state()
         self.kernel = self._add_gaussian("kernel", kernel_shape, _Stream.KERNEL_KL)
         self.bias = self._add_gaussian("bias", kernel_shape[-1:], _Stream.BIAS_KL) if self.use_bias else None
@@ -114,7 +114,7 @@ class VariationalAffine(VariationalLayer):
         return self._affine(inputs, self.kernel.mean, self.bias and self.bias.mean, change)
 
     def _affine(self, inputs: Any, kernel: Any, bias: Any, change: Any = None) -> Any:
-        outputs = self.linear(inputs, ops.cast(kernel, inputs.dtype))
+        outputs = self._linear(inputs, ops.cast(kernel, inputs.dtype))
         if change is not None:  # A sum after the bias trips oneDNN's fusion, and the whole graph goes unoptimized.
             outputs += change
         if bias is None:

@@ -47,10 +47,10 @@ class VariationalConv(VariationalAffine):
         channels = input_shape[self.channel_axis]
         if channels % self.groups:
             raise InputError(f"`groups` must divide the {channels} input channels. Received: {self.groups}.")
-        self.add_gaussian_weights((*self.kernel_size, channels // self.groups, self.filters))
+        self._add_kernel_and_bias((*self.kernel_size, channels // self.groups, self.filters))
         self.input_spec = keras.InputSpec(min_ndim=len(self.kernel_size) + 2, axes={self.channel_axis: channels})
 
-    def linear(self, inputs: Any, kernel: Any) -> Any:
+    def _linear(self, inputs: Any, kernel: Any) -> Any:
         padding = self.padding
         if padding == "causal":
             steps = (self.dilation_rate[0] * (self.kernel_size[0] - 1), 0)

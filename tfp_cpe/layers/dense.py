@@ -29,10 +29,10 @@ class VariationalDense(VariationalAffine):
         self.supports_masking = True
 
     def build(self, input_shape: tuple[int, ...]) -> None:
-        self.add_gaussian_weights((input_shape[-1], self.units))
+        self._add_kernel_and_bias((input_shape[-1], self.units))
         self.input_spec = keras.InputSpec(min_ndim=2, axes={-1: input_shape[-1]})
 
-    def linear(self, inputs: Any, kernel: Any) -> Any:
+    def _linear(self, inputs: Any, kernel: Any) -> Any:
         return ops.matmul(inputs, kernel)
 
     def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
