@@ -1,8 +1,11 @@
 """Keras models to and from `.keras` files and their bytes."""
 
+import errno
 import re
 import tempfile
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +16,13 @@ from tfp_cpe.core.copying import lenient
 
 
 def model_to_bytes(model: keras.Model) -> bytes:
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "model.keras")
+    with _scratch_file() as path:
         model.save(path)
         return path.read_bytes()
 
 
 def model_from_bytes(saved: bytes, custom_objects: dict[str, Any] | None, safe_mode: bool = True) -> keras.Model:
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "model.keras")
+    with _scratch_file() as path:
         path.write_bytes(saved)
         if not zipfile.is_zipfile(path):
             raise InputError("The posterior's model is damaged. Save it again, or rerun the sweep that made it.")
@@ -44,3 +45,15 @@ def load_model(path: Path, custom_objects: dict[str, Any] | None, safe_mode: boo
             f"The model needs {unknown[1]!r}, which Keras doesn't know. Pass it in `custom_objects`, or name the "
             "module that defines it with `--import`."
         ) from None
+
+
+@contextmanager
+def _scratch_file() -> Iterator[Path]:
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            yield Path(folder, "model.keras")
+    except OSError as error:
+        if error.errno == errno.ENOSPC:
+            message = f"The disk of {tempfile.gettempdir()} is full. Free some space, or set TMPDIR."
+            raise OSError(error.errno, message) from None
+        raise
