@@ -28,12 +28,12 @@ def table() -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("task", choices=("demo", "table"))
-    parser.add_argument("--out", type=Path, default=Path("runs"), help="keeps finished runs, so that it resumes")
+    parser.add_argument("--out", type=Path, default=Path("runs"), help="keeps finished fits, so that it resumes")
     arguments = parser.parse_args()
     task = demo() if arguments.task == "demo" else table()
     tuned, grid = (arguments.out / f"{name}-{arguments.task}" for name in ("tuned", "grid"))
-    tuning = cpe.Tuning(tuned) if tuned.exists() else cpe.tune(**task, out=tuned)
-    study = cpe.Study(grid) if grid.exists() else cpe.sweep(**task, lams=GRID, point_fit=False, out=grid)
+    tuning = cpe.tune(**task, out=tuned)
+    study = cpe.sweep(**task, lams=GRID, point_fit=False, out=grid)
 
     for name, run in {"tune": tuning, "grid": study}.items():
         best = run.table.loc[run.table["bayes_validation"].idxmin()]
