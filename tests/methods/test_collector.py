@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 import tfp_cpe as cpe
-from tests.problems import DATA_B, linear_model
+from tests.problems import DATA_B, assert_covariance, linear_model
 from tfp_cpe.likelihoods import Gaussian
 from tfp_cpe.schedules import Cyclical
 
@@ -163,3 +163,28 @@ def test_a_chain_that_diverges_stops_at_once():
 def test_misuse_is_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize(("midpoints", "inflation"), [(False, 2.5), (True, 1)])
+def test_midpoints_have_the_posteriors_variance_even_at_a_large_step(midpoints, inflation):
+    # Problem B for 4,000 outputs at once. Its mean loss has the curvature 3, so ηH/(2 + 2β) = 0.6.
+    model, draws = linear_model(1, 4000), cpe.CollectDraws(burn_in=39, midpoints=midpoints)
+    model.compile(cpe.SGLD(0.6, num_data=2, momentum=0.5), cpe.likelihoods.Gaussian(1.0))
+    model.fit(DATA_B[0], np.tile(DATA_B[1][:, None], 4000), epochs=40, callbacks=[draws], verbose=0)
+    assert_covariance(draws.posterior().draw(0)(np.ones((1, 1))).T, 5 / 6, inflation / 6)
+
+
+def test_midpoints_need_momentum():
+    (model := linear_model(1)).compile(cpe.SGLD(0.1, num_data=2), cpe.likelihoods.Gaussian(1.0))
+    with pytest.raises(ValueError, match="only with `momentum`"):
+        model.fit(*DATA_B, callbacks=[cpe.CollectDraws(midpoints=True)], verbose=0)
+
+
+def test_batchnorm_is_measured_at_the_midpoint():
+    x = np.random.default_rng(0).normal(2, 1, size=(16, 1)).astype("float32")
+    model, draws = linear_model(1), cpe.CollectDraws(train=x, midpoints=True)
+    model.add(keras.layers.BatchNormalization(center=False, scale=False, epsilon=1e-9))
+    model.compile(cpe.SGLD(0.5, num_data=16, momentum=0.5), cpe.likelihoods.Gaussian(1.0))
+    model.fit(x, x, callbacks=[draws], verbose=0)
+    outputs = draws.posterior().draw(0)(x)
+    np.testing.assert_allclose([outputs.mean(), outputs.std()], [0, 1], atol=1e-3)

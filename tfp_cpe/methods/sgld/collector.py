@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from tfp_cpe.checks import InputError, whole_number
+from tfp_cpe.checks import InputError, boolean, whole_number
 from tfp_cpe.core.batch_statistics import BatchStatistics, moving_statistics
 from tfp_cpe.core.draw_store import Draw, DrawStore
 from tfp_cpe.core.gathering import as_inputs
@@ -36,6 +36,8 @@ class CollectDraws(keras.callbacks.Callback):
             are done with the posterior, or have saved it.
         train: For a model with BatchNorm: the training inputs, on which each draw's statistics are then measured.
             Otherwise a draw takes the moving statistics, which lag behind the weights.
+        midpoints: Keep the middle of the last step, not its end. The ends are spread too widely, by as much as the
+            step is large, and on a Gaussian posterior the middles are not. It needs `momentum` above 0.
 
     Attributes:
         diverged: Whether the chain was stopped.
@@ -52,13 +54,14 @@ class CollectDraws(keras.callbacks.Callback):
         draws_per_cycle: int | None = None,
         directory: str | PathLike[str] | None = None,
         train: Any = None,
+        midpoints: bool = False,
     ) -> None:
         super().__init__()
         self.burn_in = whole_number("burn_in", burn_in, minimum=0)
         self.thinning = None if thinning is None else whole_number("thinning", thinning)
         self.draws_per_cycle = None if draws_per_cycle is None else whole_number("draws_per_cycle", draws_per_cycle)
         self.diverged, self.step = False, 0
-        self._train = train
+        self._train, self._takes_midpoints = train, boolean("midpoints", midpoints)
         self._store = DrawStore(directory)
         self._draws: list[Draw] = []
         self._readings: list[Any] = []
@@ -95,6 +98,8 @@ class CollectDraws(keras.callbacks.Callback):
             raise InputError("`draws_per_cycle` needs a `tfp_cpe.schedules.Cyclical` rate. Otherwise use `thinning`.")
         if self._sampler.cycle is not None and self.thinning:
             raise InputError("With a Cyclical rate, use `draws_per_cycle`: `thinning` would draw while noise is off.")
+        if self._takes_midpoints and not self._sampler.momentum:
+            raise InputError("SGLD remembers its last step only with `momentum` above 0. Set that, or no `midpoints`.")
         self.step = int(self._sampler.iterations.numpy())
         self._measure: BatchStatistics | None = None
         self._inputs = None if self._train is None else as_inputs("train", self._train, self.model)
@@ -131,7 +136,8 @@ class CollectDraws(keras.callbacks.Callback):
         if not self._draws:  # Only now is the model sure to be built.
             self._find_weights()
             self._warn_of_surprises()
-        with keras.StatelessScope(self._own_statistics()):
+        moved = [(weight, self._sampler._midpoint(weight)) for weight in self._tensors if self._takes_midpoints]
+        with keras.StatelessScope(moved + self._own_statistics(moved)):
             vector = flatten(self._variables, widest_dtype(self._variables)).numpy()
         if np.isfinite(vector).all():
             self._draws.append(self._store.add(vector))
@@ -160,11 +166,13 @@ class CollectDraws(keras.callbacks.Callback):
         for surprise in filter(surprises.get, surprises):
             warnings.warn(surprise, stacklevel=2)
 
-    def _own_statistics(self) -> list[tuple[keras.Variable, Any]]:
+    def _own_statistics(self, moved: list[tuple[keras.Variable, Any]]) -> list[tuple[keras.Variable, Any]]:
         if self._inputs is None or not (statistics := moving_statistics(self.model)):
             return []
         self._measure = self._measure or BatchStatistics(self.model, self._inputs)
-        measured = self._measure([keras.ops.convert_to_tensor(weight) for weight in self.model.weights])
+        with keras.StatelessScope(moved):
+            weights = [keras.ops.convert_to_tensor(weight.value) for weight in self.model.weights]
+        measured = self._measure(weights)
         return list(zip(statistics, unflatten(measured, statistics), strict=True))
 
     def _stop(self) -> None:

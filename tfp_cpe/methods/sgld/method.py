@@ -65,11 +65,9 @@ class Langevin(Method):
         idle = math.ceil(draws / 3)
         thinning = _thinning(cycles * (idle + draws), training.epochs, math.ceil(len(target.train) / batch_size))
         steps, block = cycles * (idle + draws) * thinning, block_length(thinning)
+        chosen: dict[str, Any] = {"momentum": self.momentum} if training.optimizer is None else training.optimizer[1]
 
         def sample(rate: Any, stream: int, callbacks: list[Any], **lengths: int) -> None:
-            chosen: dict[str, Any] = (
-                {"momentum": self.momentum} if training.optimizer is None else training.optimizer[1]
-            )
             seed = noise.key_from(run.seed, stream)
             fixed: dict[str, Any] = {
                 "num_data": len(target.train),
@@ -100,6 +98,7 @@ class Langevin(Method):
             draws_per_cycle=draws if self.cyclical else None,
             directory=run.scratch if is_large else None,
             train=target.train,
+            midpoints=chosen["momentum"] > 0,
         )
         schedule = Cyclical(rate, steps // cycles, idle / (idle + draws)) if self.cyclical else rate
 

@@ -115,6 +115,10 @@ class SGLD(keras.optimizers.Optimizer):
             thermometer.assign(np.zeros(3))
         return sums
 
+    def _midpoint(self, variable: keras.Variable) -> Any:
+        """θ − v/2, whose variance is exact at any curvature H, where θ's is 1/(1 − ηGH/(2 + 2β)) times that."""
+        return variable.value - self._velocities[self._get_variable_index(variable)].value / 2
+
     def _gain(self, index: int, gradient: Any, step: Any) -> Any:
         # The memory grows with the chain. A fixed one would tie G to θ, and bias the draws for good.
         forgetting = 10 / (tf.cast(step, gradient.dtype) + 10)
