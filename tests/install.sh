@@ -43,6 +43,8 @@ floor() { sed -n "s/^ *$1>=\([0-9.]*\).*/\1/p" clone/setup.cfg; }
 echo "== TensorFlow $(floor tensorflow), Keras $(floor keras)"
 rm -rf venv
 "$1" -m venv venv
-venv/bin/pip install --quiet --editable "clone[dev]" "tensorflow==$(floor tensorflow)" "keras==$(floor keras)"
+# A newer tensorflow-metadata needs a newer protobuf than that TensorFlow allows, and doesn't say so.
+venv/bin/pip install --quiet --editable "clone[dev]" "tensorflow==$(floor tensorflow)" "keras==$(floor keras)" \
+    "tensorflow-metadata<1.18"
 cd clone
 ../venv/bin/pytest --quiet -n 2 --dist loadfile ${OLDEST_TESTS:-}

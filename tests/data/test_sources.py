@@ -192,3 +192,9 @@ def test_another_source_is_never_misread_as_the_part_that_is_wanted(tmp_path):
     next(other.iterdir()).rename(other / "bird")
     with pytest.raises(ValueError, match="class 'bird' that the training data lacks"):
         load(own, other)
+
+
+def test_a_broken_tensorflow_datasets_gets_its_fix(monkeypatch):
+    monkeypatch.delattr(tfds, "builder")
+    with pytest.raises(ValueError, match="tensorflow-metadata"):
+        load("mnist")

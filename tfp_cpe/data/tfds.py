@@ -20,6 +20,11 @@ _PARTS = ("train", "validation", "test")
 def read_tfds(name: str) -> Images:
     """Download a data set, unless `TFDS_DATA_DIR` or `~/tensorflow_datasets` has it, and read its parts."""
     tfds = import_quietly("tensorflow_datasets")
+    if not hasattr(tfds, "builder"):  # It only logs the failures of its own imports.
+        raise InputError(
+            f"{name!r} is no file, and tensorflow-datasets failed to import. With protobuf 5, as TensorFlow 2.18 has, "
+            "run `pip install 'tensorflow-metadata<1.18'`."
+        )
     base, slash, config = name.partition("/")
     base = base.lower().replace("-", "_").replace(".", "_")
     base, names = _ALIASES.get(base, base), tfds.list_builders(with_community_datasets=False)
