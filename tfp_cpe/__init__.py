@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from tfp_cpe.study.sweep import sweep
     from tfp_cpe.study.tune import tune
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "SGLD",

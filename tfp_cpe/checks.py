@@ -6,6 +6,8 @@ import numbers
 from collections.abc import Collection, Iterable
 from typing import Any
 
+import numpy as np
+
 
 class InputError(ValueError):
     """The caller's input is at fault. The command line shows the message without a traceback."""
@@ -56,3 +58,14 @@ def lambda_grid(lams: Any) -> list[float]:
     if len(set(grid)) < len(grid):
         raise InputError(f"Each λ may appear only once: remove the repeats from {grid}.")
     return grid
+
+
+def unmasked(what: str, values: Any) -> Any:
+    """Return `values`, unless NumPy has masked some of them: `np.asarray` would use what lies beneath."""
+    parts = values.values() if isinstance(values, dict) else values if isinstance(values, list | tuple) else [values]
+    if any(isinstance(part, np.ma.MaskedArray) and np.ma.is_masked(part) for part in parts):
+        raise InputError(
+            f"{what} is a masked array, whose hidden values would be used. Remove those examples, or call "
+            "`.filled(...)` and give padded positions a weight of 0."
+        )
+    return values

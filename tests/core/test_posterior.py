@@ -123,7 +123,7 @@ def test_files_that_cannot_be_read_get_a_clear_error(posterior, tmp_path):
         (lambda p: cpe.MeanField(cpe.models.mlp((2,), 3), Categorical()), "to_variational"),
         (lambda p: cpe.MeanField(network(), "mse"), "tfp_cpe.likelihoods"),
         (lambda p: cpe.MeanField(network(), Gaussian()).predict(X), "noise_scale"),
-        (lambda p: cpe.MeanField(model_a(activation="softmax"), Categorical()).predict(X), "takes logits"),
+        (lambda p: cpe.MeanField(model_a(activation="sigmoid"), Categorical()).predict(X), "takes logits"),
     ],
 )
 def test_bad_input_is_refused(posterior, call, message):

@@ -157,7 +157,7 @@ def test_a_warm_start_keeps_the_weights_and_can_freeze_batch_norm():
     model(DATA_B[0], training=True)
     train = as_examples("train", DATA_B)
     copy, _ = prepare(built_copy(model, train)[0], train, logits=False, freeze_batchnorm=True)
-    built = Blueprint.of(copy, Start(warm_start=True), keeps_dropout=False).build()
+    built = Blueprint.of(copy, train, Start(warm_start=True), keeps_dropout=False).build()
     assert len(built.trainable_weights) == 2
     np.testing.assert_allclose(built(DATA_B[0], training=True), model(DATA_B[0]))
 
@@ -179,7 +179,7 @@ def test_what_a_subclassed_model_froze_stays_frozen_and_the_rest_is_fresh():
     model(train.x)
     model.hidden.trainable = False
     copy, _ = prepare(built_copy(model, train)[0], train, logits=True)
-    built = Blueprint.of(copy, Start(), keeps_dropout=False).build()
+    built = Blueprint.of(copy, train, Start(), keeps_dropout=False).build()
     same = [np.array_equal(*pair) for pair in zip(built.get_weights()[::2], model.get_weights()[::2], strict=True)]
     assert (same, len(built.trainable_weights), built.losses) == ([True, False], 2, [])
     assert np.array_equal(built(train.x, training=True), built(train.x))

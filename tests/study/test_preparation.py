@@ -74,7 +74,7 @@ def test_trainable_weights_are_fresh_and_the_rest_are_kept():
     scaler = layers.Normalization()
     scaler.adapt(TRAIN.x)
     model = keras.Sequential([keras.Input((2,)), scaler, layers.Dense(2, trainable=False), layers.Dense(3)])
-    blueprint = Blueprint.of(built_copy(model, TRAIN)[0], Start(), keeps_dropout=False)
+    blueprint = Blueprint.of(built_copy(model, TRAIN)[0], TRAIN, Start(), keeps_dropout=False)
 
     def build(seed):
         random.seed(seed)

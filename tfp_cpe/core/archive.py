@@ -32,6 +32,7 @@ class Archive:
         likelihood: The likelihood, serialized by Keras.
         arrays: Whatever else that kind needs.
         preprocessing: From `Preprocessing.to_json`.
+        layer_state: From `unsaved_state`. Files of version 0.1 have none.
     """
 
     kind: str
@@ -39,6 +40,7 @@ class Archive:
     likelihood: dict[str, Any]
     arrays: Arrays
     preprocessing: dict[str, Any]
+    layer_state: Mapping[str, NDArray[Any]]
 
     def write(self, path: Path) -> None:
         """Write the file whole or not at all, so that a failure leaves an older one as it was."""
@@ -52,8 +54,10 @@ class Archive:
         with whole_file(path) as stream, zipfile.ZipFile(stream, "w") as file:
             file.writestr("posterior.json", json.dumps(header, indent=2))
             file.writestr("model.keras", self.model)
-            for name, fetch in self.arrays.items():
-                with file.open(f"arrays/{name}.npy", "w", force_zip64=True) as member:
+            members = {f"arrays/{name}": fetch for name, fetch in self.arrays.items()}
+            members |= {f"layers/{name}": array.view for name, array in self.layer_state.items()}
+            for name, fetch in members.items():
+                with file.open(f"{name}.npy", "w", force_zip64=True) as member:
                     np.save(member, fetch(), allow_pickle=False)
 
     @classmethod
@@ -70,7 +74,8 @@ class Archive:
                 names = [name for name in file.namelist() if name.startswith("arrays/")]
                 arrays = {Path(name).stem: functools.partial(_read_array, file, name) for name in names}
                 model = read_member(file, "model.keras", MAX_ARRAY_BYTES)
-                return cls(header["kind"], model, header["likelihood"], arrays, header.get("preprocessing", {}))
+                state = {Path(n).stem: read_array(file, n) for n in file.namelist() if n.startswith("layers/")}
+                return cls(header["kind"], model, header["likelihood"], arrays, header.get("preprocessing", {}), state)
         except TooLargeError:
             raise
         except DAMAGE as error:

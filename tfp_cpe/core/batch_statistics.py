@@ -15,6 +15,7 @@ from tfp_cpe.core.examples import Examples
 from tfp_cpe.core.keras_internals import all_layers
 from tfp_cpe.core.tracing import traced
 from tfp_cpe.core.vectors import unflatten
+from tfp_cpe.random_streams import RandomStream
 
 _MAX_EXAMPLES, _BATCH_SIZE = 2000, 250
 
@@ -31,7 +32,7 @@ class BatchStatistics:
     def __init__(self, model: keras.Model, train: Examples) -> None:
         self._model, self._statistics = model, moving_statistics(model)
         train = train.at_hand
-        rows = np.random.default_rng(0).permutation(len(train))[:_MAX_EXAMPLES]
+        rows = RandomStream.BATCH_STATISTICS.generator().permutation(len(train))[:_MAX_EXAMPLES]
         self._batches = [train[part].x for part in np.array_split(rows, max(len(rows) // _BATCH_SIZE, 1))]
         self._compiled_update = traced(self._update, reduce_retracing=True)
         self._zeros = tf.zeros(sum(variable.shape[0] for variable in self._statistics), tf.float64)

@@ -12,6 +12,7 @@ from tfp_cpe.core.copying import inputs_of
 from tfp_cpe.core.keras_internals import all_layers
 from tfp_cpe.core.method import Target
 from tfp_cpe.core.stream import Stream
+from tfp_cpe.random_streams import RandomStream
 
 BATCH_SIZE = 100
 BLOCK_STEPS = 50
@@ -63,28 +64,25 @@ def fit_in_blocks(
 
 
 def endless_batches(target: Target, batch_size: int, seed: int, first_step: int = 0) -> tf.data.Dataset:
-    """Batches of (x, y), reshuffled for every pass, in an order that depends on `seed` alone.
+    """Batches of (x, y) and any weights, reshuffled for every pass, in an order that depends on `seed` alone.
 
     They run on across passes, so all have one shape, and no short batch weighs as much as a full one.
     """
-    options = tf.data.Options()
+    key, options = RandomStream.BATCH_ORDER.key(seed), tf.data.Options()
     options.autotune.enabled = False  # Its thread keeps `fit` waiting after the last batch.
     if isinstance(target.train, Stream):
-        return (
-            target.train.endless(batch_size, noise.key_from(seed, 1)).skip(first_step).prefetch(2).with_options(options)
-        )
+        return target.train.endless(batch_size, key).skip(first_step).prefetch(2).with_options(options)
     examples, augment = target.augmented or (target.train, None)
     with tf.device("CPU"):  # Where the pipeline runs.
-        data = tf.nest.map_structure(tf.constant, (examples.x, examples.y))
-    key = noise.key_from(seed, 1)
+        data = tf.nest.map_structure(tf.constant, [part for part in examples.parts if part is not None])
 
     def shuffled_rows(epoch: Any) -> tf.data.Dataset:
         order = tf.argsort(noise.uniform([len(examples)], key, epoch, "float64"))
         return tf.data.Dataset.from_tensor_slices(order)
 
     def take_rows(step: Any, rows: Any) -> Any:
-        x, y = tf.nest.map_structure(lambda part: tf.gather(part, rows), data)
-        return x if augment is None else augment(x, noise.key_from(seed, 3), step), y
+        x, *targets = tf.nest.map_structure(lambda part: tf.gather(part, rows), data)
+        return x if augment is None else augment(x, RandomStream.AUGMENTATION.key(seed), step), *targets
 
     passes, offset = divmod(first_step * batch_size, len(examples))
     rows = tf.data.Dataset.counter(passes).flat_map(shuffled_rows).skip(offset).batch(batch_size, drop_remainder=True)

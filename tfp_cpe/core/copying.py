@@ -1,16 +1,17 @@
 """Copies of Keras models, made layer by layer."""
 
-import functools
 import inspect
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
-import numpy as np
+import tensorflow as tf
 
 from tfp_cpe.checks import InputError
+from tfp_cpe.core.arrays import TEXT_LAYERS
 from tfp_cpe.core.keras_internals import all_layers, trusting_lambdas
+from tfp_cpe.core.layer_state import copy_state, is_users, with_vocabulary
 
 
 def is_graph(layer: Any) -> bool:
@@ -49,7 +50,7 @@ def as_graph(model: Any, x: Any = None) -> keras.Model:
     inputs = symbolic_inputs(model, x)
     graph = keras.Model(inputs, twin(inputs), name=model.name)
     if model.built:
-        copy_weights(model, twin)
+        copy_state(model, twin)
     return graph
 
 
@@ -58,14 +59,29 @@ def symbolic_inputs(model: keras.Model, x: Any = None) -> Any:
     if x is None:
         if (shapes := (model.get_build_config() or {}).get("input_shape")) is None:
             raise InputError(f"The inputs of {model.name!r} are unknown. Call it on a batch first.")
-        x = keras.tree.map_shape_structure(keras.KerasTensor, shapes)
+        dtype = _input_dtype(model, shapes)
+        x = keras.tree.map_shape_structure(lambda shape: keras.KerasTensor(shape, dtype), shapes)
 
     def like(array: Any, name: str | None = None) -> Any:
-        return keras.Input(array.shape[1:], dtype=None if "float" in str(array.dtype) else array.dtype, name=name)
+        dtype = "string" if array.dtype == object else None if "float" in str(array.dtype) else array.dtype
+        return keras.Input(array.shape[1:], dtype=dtype, name=name)
 
     if isinstance(x, dict):
         return {name: like(array, name) for name, array in x.items()}
     return list(map(like, x)) if isinstance(x, tuple | list) else like(x)
+
+
+def _input_dtype(model: keras.Model, shapes: Any) -> str:
+    """Keras records only the shapes that a subclassed model was built for. A lookup layer shows the type."""
+    lookups = {"string": TEXT_LAYERS, "int64": keras.layers.IntegerLookup}
+    found = [dtype for dtype, kinds in lookups.items() if any(isinstance(part, kinds) for part in all_layers(model))]
+    has_one_input = not isinstance(shapes, dict) and not any(isinstance(item, list | tuple) for item in shapes)
+    if "string" in found and not has_one_input:
+        raise InputError(
+            f"Which inputs of {model.name!r} are text is unknown. Call it on `keras.Input`s with their `dtype`, and "
+            "pass `keras.Model(inputs, outputs)`."
+        )
+    return found[0] if found and has_one_input else "float32"
 
 
 def copy_model(
@@ -78,7 +94,7 @@ def copy_model(
     It descends into nested Sequential and functional models, and shared layers stay shared.
 
     Args:
-        fill: Gets each layer that has weights, and its copy once that is built.
+        fill: Gets each layer that may hold something, and its copy once that is built.
     """
     _refuse_tied_weights(model)
     copies: dict[int, keras.Layer] = {}
@@ -99,16 +115,26 @@ def copy_model(
         return keras.Sequential([*inputs, *map(copy, graph.layers)], name=graph.name)
 
     result = copy(model)
-    for layer in (layer for layer in leaf_layers(model) if layer.weights):
-        if not copies[id(layer)].built:
-            copies[id(layer)].build_from_config(layer.get_build_config())
-        fill(layer, copies[id(layer)])
+    for layer in leaf_layers(model):
+        twin = copies[id(layer)]
+        if layer.weights and not twin.built:
+            twin.build_from_config(layer.get_build_config())
+        if layer.weights or (type(twin) is type(layer) and not twin.weights):
+            fill(layer, twin)
     return result
 
 
-def plain_copy(model: keras.Model, *, only_fixed: bool = False) -> keras.Model:
-    """With `only_fixed`, only layers with nothing to train keep their weights, such as an adapted Normalization."""
-    fill = functools.partial(copy_weights, only_fixed=only_fixed)
+def plain_copy(model: keras.Model, *, fresh: Sequence[keras.Variable] = ()) -> keras.Model:
+    """A copy that holds all that the model does, except that the weights in `fresh` are initialised anew."""
+    renewed = set(map(id, fresh))
+
+    def fill(layer: keras.Layer, twin: keras.Layer) -> None:
+        pairs = zip(layer.weights, twin.weights, strict=False)
+        initial = [(own, tf.identity(own.value)) for weight, own in pairs if id(weight) in renewed]
+        copy_state(layer, twin)
+        for weight, value in initial:
+            weight.assign(value)
+
     return copy_model(model, lambda layer: rebuild(layer, layer.get_config()), fill)
 
 
@@ -125,7 +151,7 @@ def _refuse_tied_weights(model: keras.Model) -> None:
 
 def rebuild(layer: keras.Layer, config: dict[str, Any], layer_class: Any = None) -> keras.Layer:
     """A new layer from an edited config of `layer`, which may name the custom classes and functions in it."""
-    known = custom_objects(layer)
+    known, config = custom_objects(layer), with_vocabulary(layer, config)
     if isinstance(layer, keras.layers.Lambda) and getattr(layer.function, "__name__", None) == "<lambda>":
         # Its config holds only bytecode, which has lost the global names that it uses.
         name = f"{layer.name}_function"
@@ -165,28 +191,22 @@ def leaf_layers(model: keras.Model) -> list[keras.Layer]:
     return [layer for layer in unique.values() if not isinstance(layer, keras.layers.InputLayer)]
 
 
-def copy_weights(source: keras.Layer, copy: keras.Layer, *, only_fixed: bool = False) -> None:
-    """Copy weights as saving and loading would: `set_weights` leaves an adapted Normalization layer stale.
-
-    Args:
-        only_fixed: Only those of layers with nothing to train.
-    """
-    for original, twin in zip(all_layers(source), all_layers(copy), strict=True):
-        if twin.trainable != original.trainable:  # A config says nothing of the layers that a layer makes itself.
-            twin.trainable = original.trainable
-        if not (only_fixed and original.trainable_weights):
-            store: dict[str, Any] = {}
-            original.save_own_variables(store)
-            twin.load_own_variables({key: np.asarray(value) for key, value in store.items()})
-
-
 def custom_objects(model: keras.Layer) -> dict[str, Any]:
-    """The user's own layers, activations, initializers and constraints in a model, by the names Keras saves."""
+    """The user's own layers, operations, activations, initializers and constraints, by the names that Keras saves."""
+    steps = [step for graph in filter(is_graph, all_layers(model)) if graph.built for step in operations(graph)]
     found = {}
-    for layer in all_layers(model):
-        for part in (layer, *vars(layer).values()):
+    for step in [*all_layers(model), *steps]:
+        # Keras wraps methods such as `build` for each instance, in functions that hold the whole layer.
+        held = [part for name, part in vars(step).items() if not callable(getattr(type(step), name, None))]
+        listed = [item for own in held if isinstance(own, list | tuple) for item in own]
+        for part in (step, *held, *listed):
             named = part if inspect.isfunction(part) else type(part)
-            is_saved = inspect.isfunction(part) or hasattr(part, "get_config")
-            if is_saved and not str(named.__module__).startswith(("keras.", "tensorflow.", "tfp_cpe.")):
+            if (inspect.isfunction(part) or hasattr(part, "get_config")) and is_users(named):
                 found[keras.saving.get_registered_name(named)] = named
     return found
+
+
+def overridden_steps(model: keras.Model) -> list[str]:
+    """The methods of training that the user's class of model overrides, and that a copy of it lacks."""
+    names = "train_step", "test_step", "predict_step", "compute_loss"
+    return [name for name in names if is_users(getattr(type(model), name))]

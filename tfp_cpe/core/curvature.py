@@ -15,12 +15,16 @@ import tensorflow as tf
 from keras import ops
 
 from tfp_cpe.core.examples import Examples
-from tfp_cpe.core.keras_internals import all_layers
+from tfp_cpe.core.keras_internals import all_layers, mask_of
 from tfp_cpe.core.likelihoods import Likelihood
+from tfp_cpe.core.masks import zeroed
 from tfp_cpe.core.probing import outputs_of_first
+from tfp_cpe.core.random_layers import as_seen_by
 from tfp_cpe.core.taps import Call, has_row_per_example, probe_batch, tapped
 from tfp_cpe.core.tracing import traced
 from tfp_cpe.metrics.estimate import Array
+from tfp_cpe.metrics.positions import spread_over
+from tfp_cpe.random_streams import RandomStream
 
 _BATCH_SIZE = 64
 _MAX_DIRECTIONS = 16  # More outputs than this get random directions, which are exact on average.
@@ -48,7 +52,7 @@ def linear_layers(model: keras.Model, train: Examples) -> list[keras.Layer]:
             keras.StatelessScope(),
         ):
             outputs = model(probe_batch(train), training=False)
-        direction = tf.cast(np.random.default_rng(0).normal(size=outputs.shape), outputs.dtype)
+        direction = tf.cast(RandomStream.PROBES.generator().normal(size=outputs.shape), outputs.dtype)
         errors = []
         for layer in {id(call.layer): call.layer for call in calls}.values():
             own = [call for call in calls if call.layer is layer]
@@ -72,9 +76,13 @@ def diagonal(model: keras.Model, likelihood: Likelihood, train: Examples, variab
     quick = [variable for layer in layers for variable in layer.weights]
     slow = [variable for variable in variables if not any(variable is other for other in quick)]
 
+    network = as_seen_by(train, model)
+
     def by_layer(x: Any, direction: Any) -> list[Any]:
         sums = []
-        for layer, (inputs, gradients) in zip(layers, _backward(model, likelihood, layers, x, direction), strict=True):
+        for layer, (inputs, gradients) in zip(
+            layers, _backward(network, likelihood, layers, x, direction), strict=True
+        ):
             squares = _summed_squares(inputs, gradients)
             sums += [squares[:-1], squares[-1]] if layer.use_bias else [squares]
         return sums
@@ -83,9 +91,10 @@ def diagonal(model: keras.Model, likelihood: Likelihood, train: Examples, variab
         def add(row: Any, sums: list[Any]) -> tuple[Any, list[Any]]:
             one_x, one_direction = keras.tree.map_structure(lambda part: part[row][None], (x, direction))
             with tf.GradientTape() as tape, keras.StatelessScope():
-                outputs = model(one_x, training=False)
-            root = _root(likelihood, outputs, one_direction)
-            gradients = tape.gradient(outputs, [variable.value for variable in slow], root, _ZERO)
+                outputs = network(one_x, training=False)
+                parameters = likelihood.parameters(outputs)
+            root = _root(likelihood, parameters, one_direction)
+            gradients = tape.gradient(parameters, [variable.value for variable in slow], root, _ZERO)
             dense = [tf.reshape(tf.convert_to_tensor(g), s.shape) for g, s in zip(gradients, sums, strict=True)]
             return row + 1, [total + tf.square(g) for total, g in zip(sums, dense, strict=True)]
 
@@ -107,11 +116,12 @@ def kronecker_factors(
     The layer's weights are a matrix [inputs, outputs] with the bias as its last row. A is the mean product of its
     inputs, and G that of the gradients at its outputs, summed over a convolution's positions.
     """
+    model = as_seen_by(train, model)
 
     def of_inputs(x: Any) -> list[Any]:
         with tapped(layers) as calls, keras.StatelessScope():
             model(x, training=False)
-        patches = (_patches([call for call in calls if call.layer is layer]) for layer in layers)
+        patches = (_patches([call for call in calls if call.layer is layer], masked=True) for layer in layers)
         return [_gram(inputs) / tf.cast(tf.shape(inputs)[1], inputs.dtype) for inputs in patches]
 
     def of_gradients(x: Any, direction: Any) -> list[Any]:
@@ -129,7 +139,7 @@ def rotated_diagonals(
     In the factors' eigenbases these are the best eigenvalues (George et al., 2018). The factors' own take a
     convolution's positions for independent, and before global pooling are too small by about their number.
     """
-    bases = keras.tree.map_structure(tf.constant, list(bases))
+    model, bases = as_seen_by(train, model), keras.tree.map_structure(tf.constant, list(bases))
 
     def by_layer(x: Any, direction: Any) -> list[Any]:
         passes = zip(_backward(model, likelihood, layers, x, direction), bases, strict=True)
@@ -155,15 +165,16 @@ def _mean(function: Callable[..., list[Any]], arguments: Iterator[tuple[Any, ...
 
 
 def _directions(model: keras.Model, train: Examples) -> Iterator[tuple[Any, Any]]:
-    """Each batch of inputs with each direction z, such that Σ z·zᵀ is the identity."""
+    """Each batch of inputs with each direction z, such that Σ z·zᵀ holds the positions' weights on its diagonal."""
     shape = tuple(outputs_of_first("train", model, train).shape[1:])
-    size, rng = math.prod(shape), np.random.default_rng(0)
+    size, rng = math.prod(shape), RandomStream.CURVATURE.generator()
     for batch in train.batches(_BATCH_SIZE):
         if size <= _MAX_DIRECTIONS:
             directions = np.repeat(np.eye(size)[:, None], len(batch), axis=1)
         else:
             directions = rng.choice([-1, 1], (_MAX_DIRECTIONS, len(batch), size)) / math.sqrt(_MAX_DIRECTIONS)
-        yield from ((batch.x, direction.reshape(len(batch), *shape)) for direction in directions)
+        roots = 1 if batch.weights is None else np.sqrt(spread_over(batch.weights, (len(batch), *shape)))
+        yield from ((batch.x, roots * direction.reshape(len(batch), *shape)) for direction in directions)
 
 
 def _backward(
@@ -171,25 +182,28 @@ def _backward(
 ) -> list[tuple[Any, Any]]:
     """Each layer's inputs and the gradients at its outputs, as [examples, positions, features]."""
     with tf.GradientTape() as tape, tapped(layers, before_activation=True) as calls, keras.StatelessScope():
-        outputs = model(x, training=False)
+        parameters = likelihood.parameters(model(x, training=False))
     grouped = [[call for call in calls if call.layer is layer] for layer in layers]
     sources = [[call.outputs for call in own] for own in grouped]
-    gradients = tape.gradient(outputs, sources, _root(likelihood, outputs, direction), _ZERO)
+    gradients = tape.gradient(parameters, sources, _root(likelihood, parameters, direction), _ZERO)
     return [(_patches(own), _by_position(own[0].layer, parts)) for own, parts in zip(grouped, gradients, strict=True)]
 
 
-def _root(likelihood: Likelihood, outputs: Any, direction: Any) -> Any:
-    return tf.cast(likelihood.fisher_root(tf.cast(outputs, tf.float64), direction), outputs.dtype)
+def _root(likelihood: Likelihood, parameters: Any, direction: Any) -> Any:
+    return zeroed(likelihood.fisher_root(parameters, direction), mask_of(parameters))
 
 
-def _patches(calls: Sequence[Call]) -> Any:
-    """What one layer's weights multiply, with a 1 for the bias."""
+def _patches(calls: Sequence[Call], *, masked: bool = False) -> Any:
+    """What one layer's weights multiply, with a 1 for the bias. With `masked`, padded positions are all 0."""
     layer, inputs = calls[0].layer, [call.inputs for call in calls]
     if isinstance(layer, keras.layers.Conv2D):
         geometry = layer.kernel_size, layer.strides, layer.dilation_rate, layer.padding, layer.data_format
         inputs = [ops.image.extract_patches(images, *geometry) for images in inputs]
     patches = _by_position(layer, inputs)
-    return tf.concat([patches, tf.ones_like(patches[..., :1])], axis=-1) if layer.use_bias else patches
+    patches = tf.concat([patches, tf.ones_like(patches[..., :1])], axis=-1) if layer.use_bias else patches
+    if not masked or isinstance(layer, keras.layers.Conv2D):
+        return patches
+    return patches * _by_position(layer, [zeroed(tf.ones_like(part[..., :1]), mask_of(part)) for part in inputs])
 
 
 def _by_position(layer: keras.Layer, tensors: Sequence[Any]) -> Any:

@@ -18,6 +18,7 @@ from tfp_cpe.core.method import DIVERGED, Fit, Method, Run, Target, Training
 from tfp_cpe.core.priors import prior_offset
 from tfp_cpe.core.tempering import penalty_weight
 from tfp_cpe.core.vectors import unflatten
+from tfp_cpe.random_streams import RandomStream
 
 _STILL_FALLING = "The loss was still falling. Raise `epochs`, standardise the data, or try another learning rate."
 
@@ -46,6 +47,8 @@ class DescentMethod(Method):
 
     A Keras epoch here is a period: one pass over the data, or less where that would give under 75 of them.
     """
+
+    revision = 2
 
     @property
     def training_key(self) -> Hashable:
@@ -161,10 +164,11 @@ class _Penalty(keras.regularizers.Regularizer):
 
 def _loss(model: keras.Model, target: Target) -> float:
     train = target.train.at_hand
-    sample = train[np.random.default_rng(0).permutation(len(train))[:BATCH_SIZE]]
+    sample = train[RandomStream.PROBES.generator().permutation(len(train))[:BATCH_SIZE]]
     with keras.StatelessScope():
-        outputs = tf.cast(model(keras.tree.map_structure(tf.convert_to_tensor, sample.x), training=True), tf.float64)
-    return float(-tf.reduce_mean(target.likelihood.log_prob(sample.y, outputs))) + sum(map(float, model.losses))
+        outputs = model(keras.tree.map_structure(tf.convert_to_tensor, sample.x), training=True)
+    log_p = target.likelihood.log_prob_of_model(sample.y, outputs, sample.weights)
+    return float(-tf.reduce_mean(log_p)) + sum(map(float, model.losses))
 
 
 def _measure_statistics(model: keras.Model, target: Target) -> None:

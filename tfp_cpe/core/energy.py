@@ -27,10 +27,11 @@ class Energy:
         """The model's weights as they are now, as a float64 vector."""
         return flatten(self.variables, "float64")
 
-    def __call__(self, position: Any, x: Any, y: Any) -> Any:
+    def __call__(self, position: Any, x: Any, y: Any, position_weights: Any) -> Any:
         weights = list(zip(self.variables, unflatten(position, self.variables), strict=True))
         with keras.StatelessScope(weights):
-            outputs = tf.cast(self._model(x, training=self._training), tf.float64)
+            outputs = self._model(x, training=self._training)
         prior = self._target.prior.distribution("float64")
         log_prior = sum(tf.reduce_sum(prior.log_prob(prior_offset(v, tf.cast(w, tf.float64)))) for v, w in weights)
-        return -tf.reduce_mean(self._target.likelihood.log_prob(y, outputs)) - self.penalty_weight * log_prior
+        log_p = self._target.likelihood.log_prob_of_model(y, outputs, position_weights)
+        return -tf.reduce_mean(log_p) - self.penalty_weight * log_prior

@@ -16,17 +16,25 @@ class Examples:
     Attributes:
         x: An array, or a dict or tuple of arrays for a model with several inputs.
         y: The targets, or None for data that is only to be predicted.
+        weights: One for each position of each example's targets, or None.
+        has_training_noise: Whether a model's random layers, such as RandomFlip, act on these as they do in training.
     """
 
     x: Any
     y: Any = None
+    weights: Any = None
+    has_training_noise: bool = False
 
     def __len__(self) -> int:
         return len(keras.tree.flatten(self.x)[0])
 
     def __getitem__(self, rows: slice | NDArray[Any]) -> "Examples":
-        x = keras.tree.map_structure(lambda array: array[rows], self.x)
-        return Examples(x, None if self.y is None else self.y[rows])
+        return Examples(*keras.tree.map_structure(lambda array: None if array is None else array[rows], self.parts))
+
+    @property
+    def parts(self) -> tuple[Any, Any, Any]:
+        """The inputs, the targets and the weights."""
+        return self.x, self.y, self.weights
 
     @property
     def at_hand(self) -> "Examples":

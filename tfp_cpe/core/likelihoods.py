@@ -10,9 +10,11 @@ from numpy.typing import NDArray
 from scipy import special
 
 from tfp_cpe.checks import InputError, positive_number
-from tfp_cpe.core.keras_internals import is_squashed
+from tfp_cpe.core.keras_internals import is_squashed, logits_of, mask_of, with_mask
+from tfp_cpe.core.logit_metrics import warn_of_metrics
+from tfp_cpe.core.masks import is_by_position, leading, position_weights, zeroed
 from tfp_cpe.core.probability import distributions
-from tfp_cpe.core.replicas import weighted_by_share
+from tfp_cpe.core.replicas import share_of_mean
 from tfp_cpe.metrics.estimate import Array
 
 _serializable = keras.saving.register_keras_serializable("tfp_cpe")
@@ -23,7 +25,8 @@ Shape = tuple[int, ...]
 class Likelihood(keras.losses.Loss, ABC):
     """p(y|outputs). As a Keras loss it is the negative log-likelihood, averaged over examples.
 
-    An example with several targets counts once, with the sum of their log-likelihoods.
+    An example with several targets, such as tokens or pixels, counts once, with the sum of their log-likelihoods.
+    A Keras mask leaves some of them out, and a `sample_weight` for each of them multiplies its term.
     """
 
     takes_logits = True
@@ -36,11 +39,45 @@ class Likelihood(keras.losses.Loss, ABC):
     def distribution(self, outputs: Any) -> Any:
         """The distribution of the targets, as a TFP distribution."""
 
-    def log_prob(self, targets: Any, outputs: Any) -> Any:
-        """ln p(y|outputs) for each example, in the precision of `outputs`."""
-        targets, outputs = tf.convert_to_tensor(targets), tf.convert_to_tensor(outputs)
-        log_p = self.distribution(outputs).log_prob(self._align(tf.cast(targets, outputs.dtype), outputs))
+    def log_prob(self, targets: Any, outputs: Any, weights: Any = None) -> Any:
+        """ln p(y|outputs) for each example, in the precision of `outputs`.
+
+        It is the sum over the example's positions, without those that a Keras mask on `outputs` hides.
+
+        Args:
+            targets: Those at positions that are masked or have the weight 0 may hold anything.
+            outputs: The network's outputs for a batch.
+            weights: Multiply the positions' terms. They are for the leading axes of the positions.
+        """
+        outputs = tf.convert_to_tensor(outputs)
+        targets = self._align(tf.cast(tf.convert_to_tensor(targets), outputs.dtype), outputs)
+        weights = self.position_weights(outputs, weights)
+        log_p = self.distribution(zeroed(outputs, weights)).log_prob(zeroed(targets, weights))
+        if weights is not None:
+            log_p = zeroed(log_p, weights) * leading(weights, log_p)
         return tf.reduce_sum(log_p, axis=list(range(1, log_p.shape.rank)))
+
+    def log_prob_of_model(self, targets: Any, outputs: Any, weights: Any) -> Any:
+        """`log_prob` in float64, of outputs as they come from a model."""
+        return self.log_prob(targets, self.parameters(outputs), *[weights] * (weights is not None))
+
+    def position_weights(self, outputs: Any, weights: Any = None) -> Any:
+        """The Keras mask of `outputs` times `weights`, or None if there is neither."""
+        return position_weights(outputs, weights, self.positions(tuple(outputs.shape)))
+
+    def positions(self, output_shape: Shape) -> Shape:
+        """The axes of the outputs along which the targets are independent, starting with that of the examples."""
+        return output_shape
+
+    def parameters(self, outputs: Any, dtype: Any = "float64") -> Any:
+        """A model's outputs as `distribution` takes them: in `dtype`, with their mask, and before any `squash`."""
+        if self.takes_logits and is_squashed(outputs):
+            outputs = logits_of(outputs)
+        return with_mask(tf.cast(outputs, dtype), mask_of(outputs))
+
+    def squash(self, logits: Any) -> Any:
+        """The Keras activation that a trained model may end in, if this likelihood takes logits."""
+        return logits
 
     def mean(self, outputs: Any) -> Any:
         """The expected target: class probabilities, or the value to predict."""
@@ -63,24 +100,40 @@ class Likelihood(keras.losses.Loss, ABC):
         self._check_shape(name, targets.shape[1:], output_shape)
 
     def check_outputs(self, outputs: Any) -> None:
-        """Refuse probabilities where logits are due: a second softmax would go unnoticed."""
+        """Refuse outputs from a softmax or sigmoid that is not this likelihood's own."""
         if self.takes_logits and is_squashed(outputs):
-            raise InputError(
-                f"{type(self).__name__} takes logits, but the model ends in a softmax or sigmoid. "
-                "Remove that activation from its last layer."
-            )
+            own, given = (np.asarray(part, np.float64) for part in (self.squash(logits_of(outputs)), outputs))
+            if not np.allclose(own, given, atol=1e-2, equal_nan=True):
+                raise InputError(
+                    f"{type(self).__name__} takes logits, but the model ends in a softmax or sigmoid that is not this "
+                    "likelihood's. Use Categorical() for a softmax over the last axis and Bernoulli() for a sigmoid, "
+                    "or remove that activation."
+                )
 
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Any:
-        self.check_outputs(y_pred)
-        return weighted_by_share(super().__call__(y_true, y_pred, sample_weight), y_pred)
+        if self.takes_logits:
+            if is_squashed(y_pred):
+                raise InputError(
+                    f"{type(self).__name__} takes logits, but the model ends in a softmax or sigmoid. "
+                    "Remove that activation from its last layer."
+                )
+            warn_of_metrics(self, are_thresholded=len(self.positions((0, 0))) == 2)
+        # Keras's own reduction would average over the positions, and so divide λ by their number.
+        targets, outputs = tf.cast(y_true, self.dtype), self.parameters(y_pred, self.dtype)
+        weights = None if sample_weight is None else tf.cast(sample_weight, self.dtype)
+        if is_by_position(weights):
+            return share_of_mean(self.call(targets, outputs, weights))
+        losses = self.call(targets, outputs)
+        return share_of_mean(losses if weights is None else losses * tf.reshape(weights, [-1]))
 
-    def call(self, y_true: Any, y_pred: Any) -> Any:
+    def call(self, y_true: Any, y_pred: Any, *weights: Any) -> Any:
         self._check_shape("y", tuple(y_true.shape[1:]), tuple(y_pred.shape[1:]))
         # `fit` shows a loss its targets only batch by batch. XLA skips this check.
         is_valid, expected = self._are_valid(y_true, y_pred)
+        is_bad = zeroed(~is_valid, self.position_weights(y_pred, *weights))
         message = f"{type(self).__name__} needs {expected}, but a batch holds other targets. Correct them."
-        with tf.control_dependencies([tf.raw_ops.Assert(condition=tf.reduce_all(is_valid), data=[message])]):
-            return -self.log_prob(y_true, y_pred)
+        with tf.control_dependencies([tf.raw_ops.Assert(condition=~tf.reduce_any(is_bad), data=[message])]):
+            return -self.log_prob(y_true, y_pred, *weights)
 
     def get_config(self) -> dict[str, Any]:
         return {key: value for key, value in super().get_config().items() if key != "reduction"}
@@ -135,6 +188,12 @@ class Categorical(_OnLogits):
 
     def mean(self, outputs: Any) -> Any:
         return self.distribution(outputs).probs_parameter()
+
+    def positions(self, output_shape: Shape) -> Shape:
+        return output_shape[:-1]
+
+    def squash(self, logits: Any) -> Any:
+        return keras.activations.softmax(logits)
 
     def fisher_root(self, outputs: Any, direction: Any) -> Any:
         p = self.mean(outputs)
@@ -193,6 +252,9 @@ class Bernoulli(_OnLogits):
     def distribution(self, outputs: Any) -> Any:
         outputs = tf.convert_to_tensor(outputs)
         return distributions().Bernoulli(logits=self.gamma * outputs, dtype=outputs.dtype)
+
+    def squash(self, logits: Any) -> Any:
+        return keras.activations.sigmoid(logits)
 
     def fisher_root(self, outputs: Any, direction: Any) -> Any:
         return self.gamma * self.distribution(outputs).stddev() * direction

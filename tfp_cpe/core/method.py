@@ -1,6 +1,7 @@
 """What a sweep needs from an inference method."""
 
 import math
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,7 +16,7 @@ from tfp_cpe.core.gathering import as_examples
 from tfp_cpe.core.likelihoods import Likelihood, as_likelihood
 from tfp_cpe.core.posterior import Posterior
 from tfp_cpe.core.priors import Prior, as_prior
-from tfp_cpe.core.probing import outputs_of_first
+from tfp_cpe.core.probing import check_examples, check_model, outputs_of_first
 from tfp_cpe.core.stream import Stream
 
 DIVERGED = "Training diverged. Lower `learning_rate`, or standardise the data."
@@ -78,10 +79,10 @@ class Target:
         if not isinstance(model, keras.Model):
             raise InputError(f"`model` must be a Keras model. Received: {model!r}.")
         examples, likelihood = as_examples("train", train, model), as_likelihood(likelihood)
-        outputs = outputs_of_first("train", model, examples)
-        likelihood.check_outputs(outputs)
-        likelihood.check_targets("train", examples.y, tuple(outputs.shape[1:]))
-        likelihood.distribution(keras.ops.cast(outputs, "float64"))  # Fails here, not in a trace, if it is unset.
+        check_examples("train", model, likelihood, examples)
+        likelihood.distribution(likelihood.parameters(outputs_of_first("train", model, examples)))  # It may be unset.
+        for notice in check_model(model, likelihood, examples):
+            warnings.warn(notice, stacklevel=3)
         return cls(examples, as_prior(prior), likelihood, positive_number("lam", lam))
 
 
@@ -136,11 +137,15 @@ class Method(ABC):
     """A way to find a tempered posterior.
 
     Attributes:
+        revision: Rises with each release in which the same arguments can give another fit. Every fit records it.
+        is_full_batch: Whether it calls the model as in inference, on all the data, so that no layer augments.
         closed_form: Whether it needs neither training nor draws.
         is_bayesian: Whether it aims at that posterior at all. If not, λ only weakens its weight decay.
         keeps_dropout: Whether the model's Dropout stays on in training.
     """
 
+    revision: ClassVar[int] = 1
+    is_full_batch: ClassVar[bool] = False
     closed_form: ClassVar[bool] = False
     is_bayesian: ClassVar[bool] = True
     keeps_dropout: ClassVar[bool] = False

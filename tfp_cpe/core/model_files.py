@@ -13,20 +13,28 @@ import keras
 
 from tfp_cpe.checks import InputError
 from tfp_cpe.core.copying import lenient
+from tfp_cpe.core.layer_state import State, check_vocabularies, restore_state
 
 
 def model_to_bytes(model: keras.Model) -> bytes:
+    check_vocabularies(model)
     with _scratch_file() as path:
         model.save(path)
         return path.read_bytes()
 
 
-def model_from_bytes(saved: bytes, custom_objects: dict[str, Any] | None, safe_mode: bool = True) -> keras.Model:
+def model_from_bytes(
+    saved: bytes, custom_objects: dict[str, Any] | None, state: State, safe_mode: bool = True
+) -> keras.Model:
+    """Load a `.keras` file, and restore the `state` that such a file loses, if that is known."""
     with _scratch_file() as path:
         path.write_bytes(saved)
         if not zipfile.is_zipfile(path):
             raise InputError("The posterior's model is damaged. Save it again, or rerun the sweep that made it.")
-        return load_model(path, custom_objects, safe_mode)
+        model = load_model(path, custom_objects, safe_mode)
+    if state:
+        restore_state(model, state)
+    return model
 
 
 def load_model(path: Path, custom_objects: dict[str, Any] | None, safe_mode: bool = True) -> keras.Model:

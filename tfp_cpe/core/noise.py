@@ -11,13 +11,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfp_cpe.random_streams import RandomStream
+
 _FEW = 4096  # For fewer numbers, the count of operations matters more than their cost.
 _WINDOW = 2**20
-
-
-def key_from(seed: int, *stream: int) -> int:
-    """A key for `seed`'s stream of that number, unrelated to the key of any other seed or stream."""
-    return int(np.random.SeedSequence(seed, spawn_key=stream).generate_state(1, np.uint64)[0] >> 2)
 
 
 def normal(shape: Any, key: Any, count: Any, dtype: Any) -> Any:
@@ -68,4 +65,5 @@ def _philox(shape: Any, key: Any, count: Any) -> dict[str, Any]:
 @functools.cache
 def _tables() -> tuple[Any, Any]:
     with tf.init_scope():
-        return normal([2 * _WINDOW], 0, 0, "float32"), signs([2 * _WINDOW], 0, 1, "float32")
+        key = RandomStream.NOISE_TABLES.key()
+        return normal([2 * _WINDOW], key, 0, "float32"), signs([2 * _WINDOW], key, 1, "float32")

@@ -4,7 +4,8 @@ Editing a layer's config lasts through saving. What a layer of the user's create
 and is changed on the built model.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import keras
@@ -46,6 +47,17 @@ def dropout_layers(model: keras.Model) -> list[str]:
 def turn_off_dropout(model: keras.Model) -> None:
     for layer, name in _dropout_rates(model):
         setattr(layer, name, 0.0)
+
+
+@contextmanager
+def dropout_suspended(model: keras.Model) -> Iterator[None]:
+    rates = [(layer, name, getattr(layer, name)) for layer, name in _dropout_rates(model)]
+    turn_off_dropout(model)
+    try:
+        yield
+    finally:
+        for layer, name, rate in rates:
+            setattr(layer, name, rate)
 
 
 def remove_from_built(model: keras.Model, keep_dropout: bool) -> None:

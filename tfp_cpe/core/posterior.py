@@ -1,7 +1,9 @@
 """`Posterior`, the one interface to the result of every inference method."""
 
 import contextlib
+import copy
 import functools
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from os import PathLike
@@ -13,16 +15,21 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from tfp_cpe._lazy import random_state_kept
 from tfp_cpe.checks import InputError, fraction, whole_number
 from tfp_cpe.core.archive import Archive, Arrays
+from tfp_cpe.core.behaviour import check_copy, refuse_stateful
+from tfp_cpe.core.copying import custom_objects
 from tfp_cpe.core.examples import Examples
-from tfp_cpe.core.gathering import as_examples, as_inputs, as_pair, without_targets
-from tfp_cpe.core.keras_internals import all_layers
+from tfp_cpe.core.gathering import as_examples, as_inputs, as_parts, without_targets
+from tfp_cpe.core.keras_internals import all_layers, mask_of
+from tfp_cpe.core.layer_state import State, unsaved_state
 from tfp_cpe.core.likelihoods import Gaussian, Likelihood, as_likelihood
-from tfp_cpe.core.model_files import model_to_bytes
+from tfp_cpe.core.model_files import model_from_bytes, model_to_bytes
 from tfp_cpe.core.prediction import ModelAverage, Prediction, Scores
 from tfp_cpe.core.preprocessing import Preprocessing
-from tfp_cpe.core.probing import outputs_of_first
+from tfp_cpe.core.probing import check_examples, check_model, outputs_of_first
+from tfp_cpe.core.random_layers import WithTrainingNoise
 from tfp_cpe.core.serving import Ensemble, write_saved_model
 from tfp_cpe.core.tracing import traced
 from tfp_cpe.core.vectors import unflatten
@@ -49,7 +56,8 @@ class Posterior(ABC):
     def __init__(self, model: keras.Model, likelihood: Likelihood) -> None:
         if not isinstance(model, keras.Model) or not model.weights:
             raise InputError(f"`model` must be a Keras model that has been built or trained. Received: {model!r}.")
-        self.likelihood = as_likelihood(likelihood)
+        refuse_stateful(model)
+        self.likelihood, self._is_model_checked = as_likelihood(likelihood), False
         self._model, self._preprocessing = model, Preprocessing()
         self._variables = list(model.weights)
         self._values = [tf.identity(variable.value) for variable in self._variables]
@@ -71,6 +79,7 @@ class Posterior(ABC):
 
         Args:
             data: Each a pair `(x, y)`, a batched `tf.data.Dataset` of such pairs, or a function that makes one.
+                A third part holds a weight for each position of the targets.
             num_draws: 32 by default, or all that a chain has.
 
         Returns:
@@ -93,7 +102,7 @@ class Posterior(ABC):
     ) -> Array:
         """What each draw predicts, [draws, examples, ...]: class probabilities, or values without their noise."""
         inputs = self._inputs(x)
-        return np.array([mean for ((_, mean),) in self._by_draw([inputs], num_draws, seed, batch_size)])
+        return np.array([mean for ((_, mean, _),) in self._by_draw([inputs], num_draws, seed, batch_size)])
 
     def interval(
         self, x: Any, level: float = 0.95, *, num_draws: int | None = None, seed: int = 0
@@ -109,7 +118,7 @@ class Posterior(ABC):
         """Write a TensorFlow SavedModel that gives what `predict` does with these draws, and needs no `tfp_cpe`.
 
         Its `serve` takes raw inputs, a table as a dict of columns, and returns a dict of `mean`, `aleatoric`,
-        `epistemic` and `total`.
+        `epistemic` and `total`, and the `mask` of outputs that have one.
 
         Args:
             path: A new or empty folder.
@@ -120,9 +129,10 @@ class Posterior(ABC):
     def save(self, path: str | PathLike[str]) -> None:
         """Write one file, which `tfp_cpe.load_posterior` opens."""
         with self._in_model():
-            model = model_to_bytes(self._model)
+            model, state = model_to_bytes(self._model), unsaved_state(self._model)
+            _warn_of_losses(self._model, model, state)
         likelihood = keras.saving.serialize_keras_object(self.likelihood)
-        archive = Archive(self.kind, model, likelihood, self._arrays(), self._preprocessing.to_json())
+        archive = Archive(self.kind, model, likelihood, self._arrays(), self._preprocessing.to_json(), state)
         archive.write(Path(path).expanduser())
 
     @abstractmethod
@@ -144,7 +154,7 @@ class Posterior(ABC):
         return self.predict_draws(x, num_draws=num_draws, seed=seed), self.likelihood.variance**0.5
 
     def _served(self, num_draws: int | None, seed: int) -> Any:
-        """A function of TensorFlow from the model's inputs to the mean, the aleatoric and the epistemic uncertainty."""
+        """A function of TensorFlow from the model's inputs to the fields of a `Prediction`."""
         return Ensemble([self._sample(i, seed) for i in self._indices(num_draws)], self._outputs, self.likelihood)
 
     def _arrays(self) -> Arrays:
@@ -169,22 +179,34 @@ class Posterior(ABC):
         log_ps = [np.empty((count, 0 if examples.y is None else len(examples))) for examples in sets]
         averages = [ModelAverage(self.likelihood) for _ in sets]
         for row, results in enumerate(self._by_draw(sets, num_draws, seed, batch_size)):
-            for (terms, mean), log_p, average in zip(results, log_ps, averages, strict=True):
+            for (terms, *predicted), log_p, average in zip(results, log_ps, averages, strict=True):
                 log_p[row] = terms
-                average.add(mean)
+                average.add(*predicted)
         return [(log_p, average.result()) for log_p, average in zip(log_ps, averages, strict=True)]
 
     def _by_draw(
         self, sets: Sequence[Examples], num_draws: int | None, seed: int, batch_size: int
     ) -> Iterator[list[list[Array]]]:
-        """Each draw's log-likelihoods and predictions on each data set, with one draw in memory at a time."""
+        """Each draw's log-likelihoods, predictions and mask on each data set, with one draw in memory at a time."""
         batch_size = whole_number("batch_size", batch_size)
+        steps = [(self._with_training_noise() if own.has_training_noise else self)._step for own in sets]
         for index in self._indices(num_draws):
             weights = self._sample(index, whole_number("seed", seed, 0))
-            yield [examples.map(functools.partial(self._step, weights), batch_size) for examples in sets]
+            yield [own.map(functools.partial(step, weights), batch_size) for own, step in zip(sets, steps, strict=True)]
 
     def _step(self, weights: Sequence[Any], batch: Examples) -> Any:
-        return self._compiled_step(weights, batch.x, batch.y)
+        return self._compiled_step(weights, *batch.parts)
+
+    def _with_training_noise(self) -> Self:
+        other = copy.copy(self)
+        other._model = WithTrainingNoise(self._model)
+        other._forget_traces()
+        return other
+
+    def _forget_traces(self) -> None:
+        """For a copy whose `_outputs` have changed."""
+        for name in ("_compiled_outputs", "_compiled_step"):
+            vars(self).pop(name, None)
 
     def _outputs_for(self, weights: Sequence[Any], x: Any) -> NDArray[Any]:
         return self._compiled_outputs(weights, self._unchecked_inputs(x).x).numpy()
@@ -192,8 +214,8 @@ class Posterior(ABC):
     def _examples(self, name: str, data: Any) -> Examples:
         """A user's data set, preprocessed and checked."""
         if self._needs_preprocessing(data):
-            x, y = as_pair(name, data)
-            data = self._preprocessing.inputs(name, x), self._preprocessing.targets(name, y)
+            x, y, *weights = as_parts(name, data)
+            data = self._preprocessing.inputs(name, x), self._preprocessing.targets(name, y), *weights
         return self._checked(name, as_examples(name, data, self._model))
 
     def _inputs(self, x: Any) -> Examples:
@@ -211,11 +233,13 @@ class Posterior(ABC):
         return is_needed
 
     def _checked(self, name: str, examples: Examples) -> Examples:
-        outputs = outputs_of_first(name, self._model, examples)
-        self.likelihood.check_outputs(outputs)
-        self.likelihood.distribution(tf.cast(outputs, tf.float64))  # Fails here, not in a trace, if it is unset.
-        if examples.y is not None:
-            self.likelihood.check_targets(name, examples.y, tuple(outputs.shape[1:]))
+        check_examples(name, self._model, self.likelihood, examples)
+        if not self._is_model_checked:
+            outputs = self.likelihood.parameters(outputs_of_first(name, self._model, examples))
+            self.likelihood.distribution(outputs)  # Fails here, not in a trace, if it is unset.
+            for notice in check_model(self._model, self.likelihood, examples):
+                warnings.warn(notice, stacklevel=4)
+            self._is_model_checked = True
         return examples
 
     def _locate(self, variables: Sequence[keras.Variable]) -> list[int]:
@@ -252,10 +276,11 @@ class Posterior(ABC):
 
     @functools.cached_property
     def _compiled_step(self) -> Callable[..., Any]:
-        def step(weights: Sequence[Any], x: Any, y: Any) -> tuple[Any, Any]:
-            outputs = tf.cast(self._outputs(weights, x), tf.float64)
-            log_p = tf.zeros(0, tf.float64) if y is None else self.likelihood.log_prob(y, outputs)
-            return log_p, self.likelihood.mean(outputs)
+        def step(weights: Sequence[Any], x: Any, y: Any, position_weights: Any) -> tuple[Any, Any, Any]:
+            outputs, likelihood, nothing = self._outputs(weights, x), self.likelihood, tf.zeros(0, tf.float64)
+            log_p = nothing if y is None else likelihood.log_prob_of_model(y, outputs, position_weights)
+            mask = mask_of(outputs)
+            return log_p, likelihood.mean(likelihood.parameters(outputs)), nothing if mask is None else mask
 
         return self._compile(step)
 
@@ -265,3 +290,13 @@ class Posterior(ABC):
             layer.supports_jit for layer in all_layers(self._model)
         )
         return traced(function, jit_compile=use_xla, reduce_retracing=True)
+
+
+@random_state_kept()
+def _warn_of_losses(model: keras.Model, saved: bytes, state: State) -> None:
+    """A user's layer may not come back from a file as it was. The posterior in memory is still right."""
+    if own := custom_objects(model):
+        try:
+            check_copy(model, model_from_bytes(saved, own, state, safe_mode=False))
+        except (NotImplementedError, TypeError, ValueError) as error:
+            warnings.warn(f"This file won't load as the posterior that it was saved from. {error!s:.400}", stacklevel=4)

@@ -4,29 +4,34 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tfp_cpe.core.likelihoods import Categorical, Likelihood
 from tfp_cpe.metrics.covariance import bayes_slope_statistic, gibbs_slope_statistic
 from tfp_cpe.metrics.estimate import Array, Statistic
 from tfp_cpe.metrics.losses import bayes_statistic, gibbs_statistic
+from tfp_cpe.metrics.positions import spread_over
 
 
 @dataclass(frozen=True)
 class Prediction:
     """The model average and its uncertainty.
 
-    For classes the uncertainties are entropies in nats, one for each example. For regression they are
-    variances, in the shape of `mean`.
+    For classes the uncertainties are entropies in nats, one for each example, summed over its positions that are not
+    masked. For regression they are variances, in the shape of `mean`.
 
     Attributes:
         mean: Class probabilities, or the predicted values.
         aleatoric: What a single draw is unsure of, on average: the noise in the data.
         epistemic: How much the draws disagree: what more data would remove.
+        mask: The Keras mask of the model's outputs, which is False at padding. None if they have none. Pass it to
+            `tfp_cpe.metrics` as `weights`.
     """
 
     mean: Array
     aleatoric: Array
     epistemic: Array
+    mask: NDArray[np.bool_] | None = None
 
     @property
     def total(self) -> Array:
@@ -43,18 +48,24 @@ class ModelAverage:
         self._mean: Any = 0.0
         self._variance: Any = 0.0
         self._spread: Any = 0.0
+        self._mask: Any = None
 
     @np.errstate(invalid="ignore")
-    def add(self, mean: Array) -> None:
-        self._count += 1
+    def add(self, mean: Array, mask: Any = ()) -> None:
+        """Take in what one draw predicts, and the mask of its outputs, which is empty if they have none."""
+        self._count, self._mask = self._count + 1, mask if len(mask) else None
         surprise = mean - self._mean
         self._mean += surprise / self._count
         self._variance += (surprise * (mean - self._mean) - self._variance) / self._count
-        self._spread += (self._likelihood.spread(mean) - self._spread) / self._count
+        self._spread += (self._likelihood.spread(self._unpadded(mean)) - self._spread) / self._count
 
     def result(self) -> Prediction:
-        epistemic = self._likelihood.disagreement(self._mean, self._variance, self._spread)
-        return Prediction(self._mean, self._spread, epistemic)
+        epistemic = self._likelihood.disagreement(self._unpadded(self._mean), self._variance, self._spread)
+        return Prediction(self._mean, self._spread, epistemic, self._mask)
+
+    def _unpadded(self, mean: Array) -> Array:
+        """Probabilities of 0 add nothing to an entropy."""
+        return mean if self._mask is None else np.where(spread_over(self._mask, mean.shape), mean, 0)
 
 
 @dataclass(frozen=True)
@@ -86,7 +97,6 @@ def targets_like(mean: Array, y: Any) -> Array:
     return (y.reshape(*mean.shape[:-1], 1) == np.arange(mean.shape[-1])).astype(np.float64)
 
 
-def label_rows(likelihood: Likelihood, mean: Array, y: Any) -> tuple[Array, Array]:
-    """Probabilities and labels as the metrics take them, with a row for each label of each example."""
-    width = mean.shape[-1] if isinstance(likelihood, Categorical) else 1
-    return mean.reshape(-1, width), targets_like(mean, y).reshape(-1, width)
+def class_probabilities(likelihood: Likelihood, mean: Array) -> Array:
+    """Predicted means with a last axis of classes, which independent labels lack."""
+    return mean if isinstance(likelihood, Categorical) else np.stack([1 - mean, mean], axis=-1)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from tfp_cpe.checks import InputError
+from tfp_cpe.checks import InputError, unmasked
 from tfp_cpe.names import folded, natural_order
 
 _MAX_CATEGORIES = 1000
@@ -117,10 +117,10 @@ class Preprocessing:
     def inputs(self, part: str, x: Any) -> Any:
         if self.columns:
             pairs = zip(self.columns, self._find_columns(part, x), strict=True)
-            return np.concatenate([column.encode(part, values) for column, values in pairs], axis=1, dtype=np.float32)
+            return np.concatenate([_in_float32(part, column.encode(part, values)) for column, values in pairs], axis=1)
         if not self.mean:
             return x
-        x = np.asarray(x)
+        x = np.asarray(unmasked(f"`{part}`", x))
         if self.is_pixels and x.shape[-1:] == (1,):  # Grey images among colour ones.
             x = np.broadcast_to(x, (*x.shape[:-1], len(self.mean)))
         if x.dtype.kind not in "biuf" or x.shape[-1:] != (len(self.mean),):
@@ -131,7 +131,7 @@ class Preprocessing:
                 "0 to 255, as `tfp_cpe.data.load(..., scale=False)` gives."
             )
         precision = np.result_type(x.dtype, np.float32).type
-        return ((x - precision(self.mean)) / precision(self.sd)).astype(np.float32, copy=False)
+        return _in_float32(part, (x - precision(self.mean)) / precision(self.sd))
 
     def targets(self, part: str, y: Any) -> Any:
         if not self.classes:
@@ -173,6 +173,14 @@ def as_labels(part: str, y: Any) -> pd.Series:
     _refuse(part, y, y.isna(), "is missing")
     y = pd.Series(y.tolist(), y.index, name=y.name)
     return y if y.dtype.kind in "biuf" else pd.Series(_texts(part, y), y.index, name=y.name)
+
+
+def _in_float32(part: str, values: NDArray[Any]) -> NDArray[np.float32]:
+    with np.errstate(over="ignore"):
+        narrow = values.astype(np.float32, copy=False)
+    if narrow is not values and (rows := np.argwhere(np.isinf(narrow) & np.isfinite(values))).size:
+        raise InputError(f"Example {rows[0, 0]} of `{part}` has an input that is too large for float32. Correct it.")
+    return narrow
 
 
 def _numbers(part: str, values: pd.Series) -> NDArray[np.float64]:

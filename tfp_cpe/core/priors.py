@@ -12,6 +12,7 @@ from keras import ops
 
 from tfp_cpe.checks import InputError, positive_number
 from tfp_cpe.core.probability import distributions
+from tfp_cpe.core.roles import is_gain
 
 _serializable = keras.saving.register_keras_serializable("tfp_cpe")
 
@@ -169,7 +170,7 @@ def centre_prior_on_weights(model: keras.Model) -> None:
 def prior_offset(variable: keras.Variable, value: Any = None) -> Any:
     """A plain weight, or a value for it, less its prior's centre: by default 0, or 1 for a normalisation's gain."""
     value = tf.convert_to_tensor(variable if value is None else value)
-    centre = getattr(variable, "prior_centre", 1.0 if variable.name == "gamma" else None)
+    centre = getattr(variable, "prior_centre", 1.0 if is_gain(variable) else None)
     return value if centre is None else value - tf.cast(centre, value.dtype)
 
 

@@ -21,10 +21,12 @@ def check_strategy(model: keras.Model) -> None:
         raise InputError("On several devices, Keras 3 fails with `gradient_accumulation_steps`. Use a larger batch.")
 
 
-def weighted_by_share(loss: Any, outputs: Any) -> Any:
-    """Keras weighs the replicas' mean losses equally, which is wrong for a batch that splits unevenly."""
-    context = tf.distribute.get_replica_context()
-    if context is None or context.num_replicas_in_sync == 1:
-        return loss
-    count = tf.cast(tf.shape(outputs)[0], loss.dtype)
-    return loss * count / context.all_reduce("mean", count)
+def share_of_mean(losses: Any) -> Any:
+    """This replica's part of the mean loss over the whole batch.
+
+    Keras weighs the replicas' own means equally, which is wrong for a batch that splits unevenly.
+    """
+    context, count = tf.distribute.get_replica_context(), tf.cast(tf.size(losses), losses.dtype)
+    if context is not None and context.num_replicas_in_sync > 1:
+        count = context.all_reduce("sum", count)
+    return tf.math.divide_no_nan(tf.reduce_sum(losses), count)

@@ -11,13 +11,14 @@ import tensorflow as tf
 
 from tfp_cpe.checks import InputError
 from tfp_cpe.core import copying
-from tfp_cpe.core.keras_internals import all_layers
+from tfp_cpe.core.keras_internals import all_layers, mask_of
 from tfp_cpe.core.likelihoods import Bernoulli, Gaussian, Likelihood
+from tfp_cpe.core.masks import zeroed
 from tfp_cpe.core.preprocessing import Column, Preprocessing
 
 
 class Ensemble(tf.Module):
-    """From a model's inputs to the mean, the aleatoric and the epistemic uncertainty over some draws.
+    """From a model's inputs to the fields of a `Prediction` over some draws.
 
     The graph holds the network once, in a loop, and a weight that is the same in every draw is stored once.
     """
@@ -29,20 +30,27 @@ class Ensemble(tf.Module):
             tf.Variable(tf.stack(values[:1] if all(value is values[0] for value in values) else values), False)
             for values in zip(*draws, strict=True)
         ]
-        self._mean_of = lambda weights, x: likelihood.mean(tf.cast(outputs(weights, x), tf.float64))
+        self._parameters = lambda weights, x: likelihood.parameters(outputs(weights, x))
+        self._mean_of = lambda parameters: likelihood.mean(parameters)
         self._noise_variance = likelihood.variance if isinstance(likelihood, Gaussian) else None
         self._is_binary = isinstance(likelihood, Bernoulli)
 
-    def __call__(self, x: Any) -> tuple[Any, Any, Any]:
-        def predict(index: Any) -> Any:
-            return self._mean_of([stack.sparse_read(index % stack.shape[0]) for stack in self._stacks], x)
+    def __call__(self, x: Any) -> tuple[Any, ...]:
+        def parameters(index: Any) -> Any:
+            return self._parameters([stack.sparse_read(index % stack.shape[0]) for stack in self._stacks], x)
 
-        draws = tf.map_fn(predict, tf.range(self._count), fn_output_signature=tf.float64, parallel_iterations=1)
-        mean = tf.reduce_mean(draws, axis=0)
+        indices, is_masked = tf.range(self._count), []
+
+        def predict(index: Any) -> Any:
+            is_masked.append(mask_of(own := parameters(index)) is not None)
+            return self._mean_of(own)
+
+        draws = tf.map_fn(predict, indices, fn_output_signature=tf.float64, parallel_iterations=1)
+        mean, mask = tf.reduce_mean(draws, axis=0), mask_of(parameters(indices[0])) if any(is_masked) else None
         if self._noise_variance is not None:
-            return mean, tf.zeros_like(mean) + self._noise_variance, tf.math.reduce_variance(draws, axis=0)
-        aleatoric = tf.reduce_mean(self._entropy(draws, first_axis=2), axis=0)
-        return mean, aleatoric, tf.nn.relu(self._entropy(mean, first_axis=1) - aleatoric)
+            return mean, tf.zeros_like(mean) + self._noise_variance, tf.math.reduce_variance(draws, axis=0), mask
+        aleatoric = tf.reduce_mean(self._entropy(zeroed(draws, None if mask is None else mask[None]), 2), axis=0)
+        return mean, aleatoric, tf.nn.relu(self._entropy(zeroed(mean, mask), first_axis=1) - aleatoric), mask
 
     def _entropy(self, p: Any, first_axis: int) -> Any:
         terms = tf.math.xlogy(p, p) + (tf.math.xlogy(1 - p, 1 - p) if self._is_binary else 0)
@@ -54,8 +62,10 @@ def write_saved_model(path: Path, model: keras.Model, preprocessing: Preprocessi
         raise InputError(f"{str(path)!r} is already in use. Choose a new folder, or delete that one.")
 
     def serve(inputs: Any) -> dict[str, Any]:
-        mean, aleatoric, epistemic = predict(_preprocessed(preprocessing, inputs))
+        mean, aleatoric, epistemic, mask = predict(_preprocessed(preprocessing, inputs))
         results = {"mean": mean, "aleatoric": aleatoric, "epistemic": epistemic, "total": aleatoric + epistemic}
+        if mask is not None:
+            results["mask"] = mask
         if preprocessing.classes:
             best = tf.argmax(mean, axis=-1) if mean.shape[-1] > 1 else tf.cast(mean[:, 0] > 0.5, tf.int64)
             results["label"] = tf.gather(list(preprocessing.classes), best)
@@ -63,7 +73,8 @@ def write_saved_model(path: Path, model: keras.Model, preprocessing: Preprocessi
 
     root = tf.Module()
     root.predictor = predict
-    root.tables = [layer.lookup_table for layer in all_layers(model) if hasattr(layer, "lookup_table")]
+    resources = tf.saved_model.experimental.TrackableResource, tf.Variable
+    root.resources = [own for layer in all_layers(model) for own in vars(layer).values() if isinstance(own, resources)]
     root.serve = tf.function(serve, input_signature=[_signature(model, preprocessing)])
     tf.saved_model.save(root, str(path), signatures=root.serve)
 

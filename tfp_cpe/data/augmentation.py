@@ -1,6 +1,6 @@
 """Random changes to batches of training images."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +9,7 @@ import tensorflow as tf
 from tfp_cpe.checks import InputError, known_name
 from tfp_cpe.core import noise
 from tfp_cpe.core.examples import Examples
+from tfp_cpe.random_streams import FixedSeed, RandomStream
 
 AUGMENTATIONS = ("none", "standard", "crop", "shuffle")
 _PADDING, _BATCH_SIZE = 4, 1000
@@ -38,12 +39,17 @@ class Augmentation:
                 f"The augmentation {name!r} needs one input of images, [examples, height, width, channels]. Reshape "
                 "the inputs, or leave `augment` out."
             )
+        if train.y.shape[1:3] == train.x.shape[1:3]:
+            raise InputError(
+                f"The augmentation {name!r} moves the pixels, and would leave a label for each pixel where it was. "
+                "Leave `augment` out."
+            )
         return cls(name, tuple(train.x.min(axis=(0, 1, 2)).tolist()))
 
     def __call__(self, images: Any, key: Any, count: Any) -> Any:
         _, height, width, channels = images.shape
         if self.name == "shuffle":
-            order = tf.argsort(noise.uniform([height * width], 0, 0, "float64"))
+            order = tf.argsort(noise.uniform([height * width], int(FixedSeed.PIXEL_SHUFFLE), 0, "float64"))
             pixels = tf.gather(tf.reshape(images, [-1, height * width, channels]), order, axis=1)
             return tf.reshape(pixels, tf.shape(images))
 
@@ -62,4 +68,5 @@ class Augmentation:
     def once(self, train: Examples) -> Examples:
         """One augmented copy of each example, the same for every fit."""
         batches = enumerate(train.batches(_BATCH_SIZE))
-        return Examples(np.concatenate([self(tf.constant(b.x), noise.key_from(0, 4), i) for i, b in batches]), train.y)
+        key = RandomStream.AUGMENTED_COPY.key()
+        return replace(train, x=np.concatenate([self(tf.constant(batch.x), key, index) for index, batch in batches]))

@@ -11,6 +11,7 @@ from PIL import Image, ImageOps
 from tfp_cpe.checks import InputError
 from tfp_cpe.data.images import Images, of_one_size
 from tfp_cpe.names import natural_order
+from tfp_cpe.random_streams import FixedSeed
 
 _SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 _PART_NAMES = {
@@ -37,7 +38,8 @@ def read_class_folders(folder: Path) -> Images | None:
             )
         rows += [(part, classes.index(name), path) for name, paths in by_class.items() for path in paths]
     # Shuffled, so that the first examples are a fair sample.
-    parts, labels, paths = zip(*(rows[i] for i in np.random.default_rng(0).permutation(len(rows))), strict=True)
+    order = np.random.default_rng(FixedSeed.ORDER_OF_FILES).permutation(len(rows))
+    parts, labels, paths = zip(*(rows[i] for i in order), strict=True)
     x, y = read_images(folder, paths), np.array(labels)
     return Images({part: (x[np.equal(parts, part)], y[np.equal(parts, part)]) for part in files}, classes)
 

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from tfp_cpe.checks import InputError
 from tfp_cpe.names import natural_order
+from tfp_cpe.random_streams import FixedSeed
 
 Pair = tuple[Any, Any]  # Arrays, or a DataFrame and a Series.
 
@@ -25,7 +26,7 @@ def hold_out(data: Pair, count: int) -> tuple[Pair, Pair]:
 
     Both parts are shuffled, so the first examples of either are a fair sample even of a sorted file.
     """
-    count, total, rng = max(count, 2), len(data[1]), np.random.default_rng(1)
+    count, total, rng = max(count, 2), len(data[1]), np.random.default_rng(FixedSeed.ORDER_OF_PARTS)
     if total - count < 2:
         raise InputError(f"{total} examples are too few to hold some out. Add data, or give each part yourself.")
     held = stratified_rows(data[1], count)
@@ -35,7 +36,7 @@ def hold_out(data: Pair, count: int) -> tuple[Pair, Pair]:
 def stratified_rows(y: Any, count: int) -> NDArray[Any]:
     """One random example from each of `count` equal stretches of the examples, in the order of their targets."""
     edges = np.arange(count + 1) * len(y) // count
-    return _by_target(y)[np.random.default_rng(2).integers(edges[:-1], edges[1:])]
+    return _by_target(y)[np.random.default_rng(FixedSeed.HELD_OUT_ROWS).integers(edges[:-1], edges[1:])]
 
 
 def assign_folds(y: Any, count: int) -> NDArray[Any]:
@@ -81,7 +82,7 @@ def hold_out_classes(data: Splits, classes: Sequence[Any]) -> tuple[Splits, Any]
 
 def _by_target(y: Any) -> NDArray[Any]:
     """An order by class or by value, and random among equals."""
-    shuffled = np.random.default_rng(0).permutation(len(y))
+    shuffled = np.random.default_rng(FixedSeed.TIES_BETWEEN_TARGETS).permutation(len(y))
     return shuffled[np.argsort(_labels(y)[shuffled], kind="stable")]
 
 

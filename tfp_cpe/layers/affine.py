@@ -1,6 +1,5 @@
 """What Dense and convolutional layers share: a kernel, a bias, and three ways to sample the outputs."""
 
-from enum import IntEnum
 from typing import Any
 
 import keras
@@ -11,6 +10,7 @@ from tfp_cpe.checks import InputError, known_name
 from tfp_cpe.core import noise
 from tfp_cpe.layers.base import VariationalLayer
 from tfp_cpe.layers.weight import GaussianWeight
+from tfp_cpe.random_streams import LayerStream
 
 ESTIMATORS = ("reparameterization", "flipout", "local_reparameterization")
 
@@ -22,12 +22,6 @@ _UNSUPPORTED = {
     "lora_alpha": "it has no low-rank form",
     "quantization_config": "it can't be quantized",
 }
-
-
-class _Stream(IntEnum):
-    """Offsets to a layer's key, one for each use of noise."""
-
-    KERNEL, BIAS, KERNEL_KL, BIAS_KL, INPUTS, OUTPUTS = range(6)
 
 
 class VariationalAffine(VariationalLayer):
@@ -74,8 +68,8 @@ class VariationalAffine(VariationalLayer):
 
     def _add_kernel_and_bias(self, kernel_shape: tuple[int, ...]) -> None:
         self._add_state()
-        self.kernel = self._add_gaussian("kernel", kernel_shape, _Stream.KERNEL_KL)
-        self.bias = self._add_gaussian("bias", kernel_shape[-1:], _Stream.BIAS_KL) if self.use_bias else None
+        self.kernel = self._add_gaussian("kernel", kernel_shape, LayerStream.KERNEL_KL)
+        self.bias = self._add_gaussian("bias", kernel_shape[-1:], LayerStream.BIAS_KL) if self.use_bias else None
 
     def posterior_distribution(self, weight: str = "kernel") -> Any:
         """The posterior of the `kernel` or the `bias` as it is now, as a TFP distribution."""
@@ -92,22 +86,22 @@ class VariationalAffine(VariationalLayer):
         return self.activation(getattr(self, f"_{self.estimator}")(inputs, *state))
 
     def _reparameterization(self, inputs: Any, key: Any, count: Any) -> Any:
-        kernel = self.kernel.mean + self.kernel.perturbation(key + _Stream.KERNEL, count)
-        bias = self.bias and self.bias.mean + self.bias.perturbation(key + _Stream.BIAS, count)
+        kernel = self.kernel.mean + self.kernel.perturbation(key + LayerStream.KERNEL, count)
+        bias = self.bias and self.bias.mean + self.bias.perturbation(key + LayerStream.BIAS, count)
         return self._affine(inputs, kernel, bias)
 
     def _flipout(self, inputs: Any, key: Any, count: Any) -> Any:
-        kernel = self.kernel.perturbation(key + _Stream.KERNEL, count)
-        bias = self.bias and self.bias.perturbation(key + _Stream.BIAS, count)
-        change = self._affine(self._flip(inputs, key + _Stream.INPUTS, count), kernel, bias)
-        return self._mean_outputs(inputs, self._flip(change, key + _Stream.OUTPUTS, count))
+        kernel = self.kernel.perturbation(key + LayerStream.KERNEL, count)
+        bias = self.bias and self.bias.perturbation(key + LayerStream.BIAS, count)
+        change = self._affine(self._flip(inputs, key + LayerStream.INPUTS, count), kernel, bias)
+        return self._mean_outputs(inputs, self._flip(change, key + LayerStream.OUTPUTS, count))
 
     def _local_reparameterization(self, inputs: Any, key: Any, count: Any) -> Any:
         # Squares overflow and underflow in half precision.
         squares = ops.square(ops.cast(inputs, self.variable_dtype))
         variance = self._affine(squares, ops.square(self.kernel.scale), self.bias and ops.square(self.bias.scale))
         scale = ops.sqrt(variance + 1e-16)  # The root's slope is infinite at 0.
-        change = scale * noise.quick_normal(tf.shape(scale), key + _Stream.OUTPUTS, count, scale.dtype)
+        change = scale * noise.quick_normal(tf.shape(scale), key + LayerStream.OUTPUTS, count, scale.dtype)
         return self._mean_outputs(inputs, ops.cast(change, inputs.dtype))
 
     def _mean_outputs(self, inputs: Any, change: Any = None) -> Any:

@@ -1,9 +1,6 @@
 """What all variational layers share: Gaussian weights, their prior, and the state of their noise."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import Any
 
 import keras
@@ -12,19 +9,8 @@ import tensorflow as tf
 from tfp_cpe.checks import boolean, positive_number
 from tfp_cpe.core.keras_internals import is_first_call_of_pass, seed_source
 from tfp_cpe.core.priors import Prior, as_prior
-from tfp_cpe.layers.weight import GaussianWeight
-
-_sampling = ContextVar("sampling", default=True)
-
-
-@contextmanager
-def at_means() -> Iterator[None]:
-    """Make variational layers that are called or traced inside act as plain ones, with their means as weights."""
-    token = _sampling.set(False)
-    try:
-        yield
-    finally:
-        _sampling.reset(token)
+from tfp_cpe.core.random_layers import is_sampling
+from tfp_cpe.layers.weight import GaussianWeight, gaussian_weights, is_variational
 
 
 class VariationalLayer(keras.layers.Layer):
@@ -54,6 +40,12 @@ class VariationalLayer(keras.layers.Layer):
             "centre_prior": self.centre_prior,
         }
 
+    @property
+    def _bookkeeping(self) -> list[keras.Variable]:
+        """A built layer's own weights that are no part of the posterior: of its noise, its KL and its prior."""
+        centres = [own.centre for own in gaussian_weights(self)] if is_variational(self) else []
+        return [self.kl_weight, self.noise_state, *(centre for centre in centres if centre is not None)]
+
     def _add_state(self) -> None:
         """Saved models rely on the order in which a layer creates its variables."""
         self.kl_weight = self.add_weight(
@@ -81,7 +73,7 @@ class VariationalLayer(keras.layers.Layer):
 
     def _next_noise(self) -> tuple[Any, Any] | None:
         """The key and the count for this forward pass. None at the means."""
-        if not _sampling.get():
+        if not is_sampling():
             return None
         key, count = tf.unstack(self.noise_state.value)
         if not is_first_call_of_pass(self):

@@ -8,14 +8,18 @@ import keras
 
 from tfp_cpe.checks import InputError, known_name
 from tfp_cpe.core import copying, penalties
+from tfp_cpe.core.arrays import TEXT_LAYERS
+from tfp_cpe.core.behaviour import check_copy, learned_in_passing, made_up_inputs, posterior_obstacles
 from tfp_cpe.core.keras_internals import all_layers
+from tfp_cpe.core.layer_state import copy_state, is_users, own_weights
 from tfp_cpe.core.priors import Prior, as_prior
+from tfp_cpe.core.roles import is_normalisation
 from tfp_cpe.layers.affine import VariationalAffine
 from tfp_cpe.layers.base import VariationalLayer
 from tfp_cpe.layers.convolution import VariationalConv1D, VariationalConv2D, VariationalConv3D
 from tfp_cpe.layers.dense import VariationalDense
 from tfp_cpe.layers.weight import gaussian_weights, is_variational
-from tfp_cpe.layers.wrapper import Variational, is_normalisation, uncertain_positions
+from tfp_cpe.layers.wrapper import Variational, rewriting_error, uncertain_positions
 
 # By exact class: a subclass may compute anything.
 _TWINS = {
@@ -39,7 +43,7 @@ def to_variational(
     """Copy a model, with a mean-field Normal posterior over its weights. `model` itself is left as it is.
 
     The copy is not compiled, and its posterior means are the given weights. It has no weight regularizers,
-    since the prior takes their place. Frozen layers and normalisation layers keep point weights. Warnings name them.
+    since the prior takes their place. Frozen weights and normalisation layers keep point values. Warnings name them.
 
     Args:
         prior, initial_scale: As for each of `tfp_cpe.layers`.
@@ -47,10 +51,16 @@ def to_variational(
         centre_prior: Centre the prior on the given weights, and not on 0.
         only: The names of the layers or nested models to convert, or "last" for the last layer with weights.
     """
-    model = copying.as_graph(model)
+    given, model = model, copying.as_graph(model)
     options: dict[str, Any] = {"initial_scale": initial_scale, "estimator": estimator, "centre_prior": centre_prior}
     converted = convert(model, _chosen(model, only), prior=as_prior(prior), **options)
     notices = point_weight_notices(converted)
+    if converted.built and (x := made_up_inputs(converted)) is not None:
+        refuse_rewriting(converted, x)
+        check_copy(given, converted, x)
+        notices += posterior_obstacles(converted, x)
+    if steps := copying.overridden_steps(given):
+        notices.append(f"The copy trains as a stock Keras model does, without your own {' and '.join(steps)}.")
     if names := penalties.regularized_layers(model):
         notices.insert(0, f"The prior replaces the weight regularizers of {', '.join(names)}.")
     if centre_prior:
@@ -103,7 +113,8 @@ def convert(
             return copying.rebuild(layer, {**config, "prior": prior})
         if layer not in chosen or not _is_convertible(layer):
             return copying.rebuild(layer, config)
-        if type(layer) in _TWINS:
+        # A twin makes all its weights uncertain, which LoRA or a frozen kernel rules out.
+        if type(layer) in _TWINS and not layer.lora_rank and all(weight.trainable for weight in layer.weights):
             config = {key: value for key, value in config.items() if not key.startswith("lora_")}
             options = {"prior": prior, "estimator": estimator, **own}
             return copying.rebuild(layer, config | options, _TWINS[type(layer)])
@@ -119,6 +130,16 @@ def convert(
     return converted
 
 
+def refuse_rewriting(converted: keras.Model, x: Any) -> None:
+    """Refuse now what `Variational` would at the first training step, given a batch of inputs."""
+    rewritten = set(map(id, learned_in_passing(converted, x)))
+    for layer in all_layers(converted):
+        if isinstance(layer, Variational) and any(
+            id(layer.layer.weights[i]) in rewritten for i in layer.positions or ()
+        ):
+            raise rewriting_error(layer.layer)
+
+
 def point_weight_notices(converted: keras.Model) -> list[str]:
     """A notice that names every layer with weights that have no posterior, if there are any."""
     gaussians = gaussian_weights(converted) if is_variational(converted) else []
@@ -127,11 +148,13 @@ def point_weight_notices(converted: keras.Model) -> list[str]:
     def has_point_weights(layer: keras.Layer) -> bool:
         if not layer.built:
             return is_normalisation(layer)
-        inner = {id(weight) for part in all_layers(layer)[1:] for weight in part.weights}
-        return any(id(weight) not in inner | uncertain for weight in layer.weights)
+        return any(id(weight) not in uncertain for weight in own_weights(layer))
+
+    def state_of(layer: keras.Layer) -> str:
+        return ", frozen" if not layer.trainable else ", in part" * any(id(w) in uncertain for w in own_weights(layer))
 
     names = [
-        f"{layer.name} ({type(layer).__name__}{'' if layer.trainable else ', frozen'})"
+        f"{layer.name} ({type(layer).__name__}{state_of(layer)})"
         for leaf in copying.leaf_layers(converted)
         for layer in all_layers(leaf)
         if not isinstance(layer, VariationalLayer) and has_point_weights(layer)
@@ -158,20 +181,21 @@ def _is_convertible(layer: keras.Layer) -> bool:
         return False
     if layer.built:
         return bool(uncertain_positions(layer))
-    return not is_normalisation(layer) and ("_initializer" in str(layer.get_config()) or len(all_layers(layer)) > 1)
+    may_have_weights = is_users(layer) or "_initializer" in str(layer.get_config()) or len(all_layers(layer)) > 1
+    return may_have_weights and not is_normalisation(layer) and not isinstance(layer, TEXT_LAYERS)
 
 
 def _transfer(source: keras.Layer, copy: keras.Layer) -> None:
     """Give a copy the source's weights, whether either is plain or variational."""
     if type(copy) is type(source):
-        copying.copy_weights(source, copy)
+        copy_state(source, copy)
         return
     if isinstance(source, VariationalAffine):
         copy.set_weights([gaussian.mean for gaussian in gaussian_weights(source)])
     elif isinstance(source, Variational):
-        copying.copy_weights(source.layer, copy)
+        copy_state(source.layer, copy)
     elif isinstance(copy, Variational):
-        copying.copy_weights(source, copy.layer)
+        copy_state(source, copy.layer)
     else:
         for gaussian, weight in zip(gaussian_weights(copy), (source.kernel, source.bias), strict=False):
             gaussian.mean.assign(weight)

@@ -14,6 +14,7 @@ from tfp_cpe.core import noise
 from tfp_cpe.core.keras_internals import is_inferring_shapes
 from tfp_cpe.core.priors import Prior
 from tfp_cpe.core.probability import bijectors, distributions
+from tfp_cpe.random_streams import RandomStream
 
 
 @dataclass(eq=False)
@@ -28,6 +29,7 @@ class GaussianWeight(keras.regularizers.Regularizer):
         kl_weight: The layer's variable for 1/(λN). It is 0 until `TemperedELBO` sets it.
         noise_state: The layer's variable for its noise: a key, and the number of calls so far.
         stream: Added to that key for the noise of a sampled KL.
+        is_in_loss: Whether its KL has been asked for, as a training step must.
     """
 
     mean: keras.Variable
@@ -37,6 +39,7 @@ class GaussianWeight(keras.regularizers.Regularizer):
     kl_weight: keras.Variable
     noise_state: keras.Variable
     stream: int
+    is_in_loss: bool = False
 
     @property
     def scale(self) -> Any:
@@ -66,7 +69,7 @@ class GaussianWeight(keras.regularizers.Regularizer):
 
         def stratified_noise() -> Any:
             strata = min(max(2**17 // math.prod(self.mean.shape), 8), 4096)
-            jitter = noise.uniform((*self.mean.shape, strata), self.stream, 0, "float64")
+            jitter = noise.uniform((*self.mean.shape, strata), RandomStream.STRATIFIED_KL.key(), self.stream, "float64")
             quantiles = (tf.range(strata, dtype="float64") + jitter) / strata
             return ops.moveaxis(tf.cast(tf.math.ndtri(quantiles), self.mean.dtype), -1, 0)
 
@@ -81,6 +84,7 @@ class GaussianWeight(keras.regularizers.Regularizer):
         return ops.cast(self.kl_weight, kl.dtype) * kl
 
     def _kl(self, draw_noise: Any) -> Any:
+        self.is_in_loss |= not is_inferring_shapes()
         mean, log_scale = ops.convert_to_tensor(self.mean), ops.convert_to_tensor(self.log_scale)
         offset = mean if self.centre is None else mean - self.centre
         return ops.cast(self.prior.kl_from_gaussian(offset, log_scale, draw_noise), keras.config.floatx())

@@ -7,9 +7,12 @@ import keras
 import tensorflow as tf
 
 from tfp_cpe.checks import InputError
+from tfp_cpe.core.behaviour import refuse_stateful
 from tfp_cpe.core.keras_internals import all_layers, take_calls_like
+from tfp_cpe.core.roles import is_normalisation
 from tfp_cpe.layers.base import VariationalLayer
 from tfp_cpe.layers.weight import GaussianWeight, is_variational
+from tfp_cpe.random_streams import wrapper_streams
 
 
 @keras.saving.register_keras_serializable("tfp_cpe")
@@ -33,9 +36,10 @@ class Variational(VariationalLayer):
     def __init__(self, layer: keras.Layer, *, positions: Sequence[int] | None = None, **kwargs: Any) -> None:
         if not isinstance(layer, keras.Layer):
             raise InputError(f"`layer` must be a Keras layer, such as Embedding(100, 8). Received: {layer!r}.")
+        refuse_stateful(layer)
         super().__init__(**{"dtype": layer.variable_dtype, **kwargs}, autocast=False)
         self.layer, self.positions = layer, None if positions is None else list(positions)
-        self.supports_masking = True
+        self.supports_masking, self._frozen = True, frozenset[int]()
         take_calls_like(self, layer)
         if all(part.built for part in all_layers(layer)):
             self._add_gaussians()
@@ -61,17 +65,14 @@ class Variational(VariationalLayer):
         values = {id(variable): tf.convert_to_tensor(variable.value) for variable in variables}
         for position in self.positions or ():
             gaussian = self.layer.weights[position].regularizer
-            values[id(gaussian.mean)] += gaussian.perturbation(key + 2 * position, count)
+            values[id(gaussian.mean)] += gaussian.perturbation(key + wrapper_streams(position)[0], count)
         with keras.StatelessScope([(v, values[id(v)]) for v in variables], collect_losses=True) as scope:
             before = [scope.get_current_value(variable) for variable in variables]
             outputs = self.layer(*args, **kwargs)
         for variable, value in zip(variables, before, strict=True):
             if (updated := scope.get_current_value(variable)) is not value:  # Such as BatchNorm's statistics.
                 if isinstance(variable.regularizer, GaussianWeight):
-                    raise InputError(
-                        f"{self.layer.name!r} rewrites its own weights, as spectral normalisation does, which would "
-                        "move their means by each draw. Leave it out of the conversion with `only`, or remove it."
-                    )
+                    raise rewriting_error(self.layer)
                 variable.assign(updated)
         for loss in scope.losses:
             self.add_loss(loss)
@@ -88,11 +89,24 @@ class Variational(VariationalLayer):
 
     def get_config(self) -> dict[str, Any]:
         config = {key: value for key, value in super().get_config().items() if key != "autocast"}
-        return config | {"layer": keras.saving.serialize_keras_object(self.layer), "positions": self.positions}
+        config |= {"layer": keras.saving.serialize_keras_object(self.layer), "positions": self.positions}
+        # Keras's files forget which weights of a layer were frozen.
+        frozen = [index for index, weight in enumerate(self.layer.weights) if not weight.trainable]
+        return config | ({"frozen": frozen} if frozen and self.trainable else {})
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        return cls(**config | {"layer": keras.saving.deserialize_keras_object(config["layer"])})
+        config = config | {"layer": keras.saving.deserialize_keras_object(config["layer"])}
+        frozen = config.pop("frozen", ())
+        wrapper = cls(**config)
+        wrapper._frozen = frozenset(frozen)
+        wrapper._freeze()
+        return wrapper
+
+    def _freeze(self) -> None:
+        for index, weight in enumerate(self.layer.weights if self.built else ()):
+            if index in self._frozen:
+                weight.trainable = False
 
     def _add_gaussians(self) -> None:
         if is_variational(self.layer):
@@ -104,8 +118,12 @@ class Variational(VariationalLayer):
         for weight in weights:
             weight.regularizer = None
         for position in self.positions:
-            self._make_gaussian(f"weight{position}", weights[position], stream=2 * position + 1)
+            self._make_gaussian(f"weight{position}", weights[position], stream=wrapper_streams(position)[1])
+        for part in all_layers(self.layer):
+            if getattr(part, "lora_enabled", False):
+                _save_unmerged(part)
         self.built = True
+        self._freeze()
 
 
 def uncertain_positions(layer: keras.Layer) -> list[int]:
@@ -114,8 +132,28 @@ def uncertain_positions(layer: keras.Layer) -> list[int]:
     return [i for i, w in enumerate(layer.weights) if w.trainable and id(w) not in norms and "float" in w.dtype]
 
 
-def is_normalisation(layer: keras.Layer) -> bool:
-    return type(layer).__name__.endswith(("Normalization", "Norm")) and len(all_layers(layer)) == 1
+def rewriting_error(layer: keras.Layer) -> InputError:
+    return InputError(
+        f"{layer.name!r} rewrites its own weights, as spectral normalisation does, which would move their means by "
+        "each draw. Leave it out of the conversion with `only`, or remove it."
+    )
+
+
+def _save_unmerged(layer: keras.Layer) -> None:
+    """Keras saves LoRA's factors merged into the kernel, and loads them as 0. Here they are posterior means."""
+
+    def save(store: Any) -> None:
+        for index, weight in enumerate(layer.weights):
+            store[str(index)] = weight
+
+    def load(store: Any) -> None:
+        if len(store.keys()) < len(layer.weights):  # The files of version 0.1 hold them merged.
+            type(layer).load_own_variables(layer, store)
+            return
+        for index, weight in enumerate(layer.weights):
+            weight.assign(store[str(index)])
+
+    vars(layer).update(save_own_variables=save, load_own_variables=load)
 
 
 def _symbolic(value: Any) -> Any:

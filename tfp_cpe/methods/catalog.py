@@ -65,7 +65,7 @@ def load_posterior(path: str | PathLike[str], *, custom_objects: dict[str, Any] 
     archive = Archive.read(Path(path).expanduser())
     posterior_class = _POSTERIORS[known_name("kind of posterior", archive.kind, _POSTERIORS)]
     with random_state_kept():
-        model = model_from_bytes(archive.model, custom_objects)
+        model = model_from_bytes(archive.model, custom_objects, archive.layer_state)
     likelihood = keras.saving.deserialize_keras_object(archive.likelihood, custom_objects)
     posterior = posterior_class._restore(model, likelihood, archive.arrays)
     posterior._preprocessing = Preprocessing.from_json(archive.preprocessing)

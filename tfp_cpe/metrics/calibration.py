@@ -3,68 +3,80 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tfp_cpe.metrics.classes import as_labels, as_probabilities, bin_of, is_correct, sums_by_bin
+from tfp_cpe.metrics.classes import Labelled, bin_of, binned_accuracy
 from tfp_cpe.metrics.curve import Curve
 from tfp_cpe.metrics.estimate import Array, Estimate, Statistic
+from tfp_cpe.metrics.positions import Positions
 
 
-def accuracy(probabilities: ArrayLike, labels: ArrayLike) -> Estimate:
-    """The share of examples whose most probable class is the true one. The error covers the examples.
+def accuracy(probabilities: ArrayLike, labels: ArrayLike, *, weights: ArrayLike | None = None) -> Estimate:
+    """The share of labels that are the most probable class. The error covers the examples.
+
+    >>> accuracy([[[0.8, 0.2], [0.8, 0.2]]], [[0, -1]], weights=[[1, 0]]).value
+    1.0
 
     Args:
-        probabilities: [examples, classes], such as `posterior.predict(x).mean`. For two classes, the
-            probability of class 1 will do: [examples] or [examples, 1].
-        labels: Class indices, [examples] or [examples, 1], or one-hot rows.
+        probabilities: [examples, classes], such as `posterior.predict(x).mean`, or [examples, ..., classes] with a
+            label for each token or pixel. For labels of 0 or 1, the probabilities of 1 will do, in their shape.
+        labels: Class indices, or one-hot rows.
+        weights: For each label, or for the labels' leading axes. Those of weight 0, such as padding, are left out.
+            Pass `prediction.mask` for a model that masks its outputs.
     """
-    return accuracy_statistic(probabilities, labels).estimate()
+    rows = Labelled.of(probabilities, labels, weights)
+    return rows.positions.mean(rows.is_correct).estimate()
 
 
-def ece(probabilities: ArrayLike, labels: ArrayLike, num_bins: int = 15, *, binning: str = "width") -> Estimate:
+def ece(
+    probabilities: ArrayLike,
+    labels: ArrayLike,
+    num_bins: int = 15,
+    *,
+    binning: str = "width",
+    weights: ArrayLike | None = None,
+) -> Estimate:
     """The expected calibration error: the mean gap between confidence and accuracy, over bins of confidence.
 
-    Takes the arrays that `accuracy` takes. The error covers the examples. Noise only ever adds to the gaps,
-    so a perfectly calibrated model scores above 0, the more so on few examples.
+    The error covers the examples. Noise only ever adds to the gaps, so a perfectly calibrated model scores above 0,
+    the more so on few examples.
 
     Args:
-        binning: Bins of equal `width`, or of equal `mass`, which hold equally many examples.
+        probabilities, labels, weights: As for `accuracy`.
+        num_bins: How many bins to use.
+        binning: Bins of equal `width`, or of equal `mass`, which hold equally many labels.
     """
-    return ece_statistic(probabilities, labels, num_bins, binning).estimate()
+    rows = Labelled.of(probabilities, labels, weights)
+    return ece_statistic(rows.positions, rows.confidence, rows.is_correct, num_bins, binning).estimate()
 
 
 def reliability_curve(
-    probabilities: ArrayLike, labels: ArrayLike, num_bins: int = 15, *, binning: str = "width"
+    probabilities: ArrayLike,
+    labels: ArrayLike,
+    num_bins: int = 15,
+    *,
+    binning: str = "width",
+    weights: ArrayLike | None = None,
 ) -> Curve:
-    """Accuracy against mean confidence, in the bins of `ece`. Below the diagonal is overconfident."""
-    p = as_probabilities(probabilities)
-    confidence = p.max(axis=1)
-    bins = bin_of(confidence, num_bins, binning)
-    return Curve.of_shares("reliability_curve", *sums_by_bin(bins, num_bins, confidence, is_correct(p, labels)))
+    """Accuracy against mean confidence, with the arguments of `ece`. Below the diagonal is overconfident."""
+    rows = Labelled.of(probabilities, labels, weights)
+    return binned_accuracy("reliability_curve", rows.positions, rows.confidence, rows.is_correct, num_bins, binning)
 
 
-def brier_score(probabilities: ArrayLike, labels: ArrayLike) -> Estimate:
+def brier_score(probabilities: ArrayLike, labels: ArrayLike, *, weights: ArrayLike | None = None) -> Estimate:
     """The squared distance from the one-hot label, summed over the classes: from 0 to 2, also for two classes.
+
+    It takes the arguments of `accuracy`.
 
     >>> round(brier_score([[0.8, 0.2]], [0]).value, 6)
     0.08
     """
-    return brier_statistic(probabilities, labels).estimate()
+    rows = Labelled.of(probabilities, labels, weights)
+    one_hot = rows.labels[:, None] == np.arange(rows.probabilities.shape[1])
+    return rows.positions.mean(np.square(rows.probabilities - one_hot).sum(axis=1)).estimate()
 
 
-def accuracy_statistic(probabilities: ArrayLike, labels: ArrayLike) -> Statistic:
-    return Statistic(is_correct(as_probabilities(probabilities), labels))
-
-
-def ece_statistic(probabilities: ArrayLike, labels: ArrayLike, num_bins: int = 15, binning: str = "width") -> Statistic:
-    p = as_probabilities(probabilities)
-    return Statistic(calibration_gaps(p.max(axis=1), is_correct(p, labels), num_bins, binning))
-
-
-def calibration_gaps(confidence: Array, correct: Array, num_bins: int = 15, binning: str = "width") -> Array:
-    """Each answer's term of the ECE."""
-    bins, gap = bin_of(confidence, num_bins, binning), correct - confidence
-    return gap * np.sign(np.bincount(bins, gap))[bins]
-
-
-def brier_statistic(probabilities: ArrayLike, labels: ArrayLike) -> Statistic:
-    p = as_probabilities(probabilities)
-    return Statistic(np.square(p - (as_labels(labels, p)[:, None] == np.arange(p.shape[1]))).sum(axis=1))
+def ece_statistic(
+    positions: Positions, confidence: Array, is_correct: Array, num_bins: int = 15, binning: str = "width"
+) -> Statistic:
+    """The ECE, from the confidence and the correctness of each position that counts."""
+    bins, gaps = bin_of(confidence, num_bins, binning), is_correct - confidence
+    return positions.mean(gaps * np.sign(positions.sums_by_bin(bins, gaps))[bins])

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tfp_cpe.checks import InputError, whole_number
+from tfp_cpe.checks import InputError, unmasked, whole_number
 from tfp_cpe.metrics.autocorrelation import autocorrelation_time
 from tfp_cpe.metrics.estimate import Array
 
@@ -35,7 +35,7 @@ def split_rhat(values: ArrayLike, chains: int = 1) -> Array:
 
 
 def _by_chain(values: ArrayLike, chains: int) -> Array:
-    array, chains = np.atleast_1d(np.asarray(values, np.float64)), whole_number("chains", chains)
+    array, chains = np.atleast_1d(np.asarray(unmasked("`values`", values), np.float64)), whole_number("chains", chains)
     if len(array) % chains or len(array) < MIN_CHAIN_LENGTH * chains:
         raise InputError(
             f"Each of the {chains} chains needs the same number of draws, and at least {MIN_CHAIN_LENGTH}. "

@@ -1,48 +1,88 @@
 """Arrays of class probabilities and labels: their checks, and bins over them."""
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tfp_cpe.checks import InputError, known_name, whole_number
+from tfp_cpe.checks import InputError, known_name, unmasked, whole_number
+from tfp_cpe.metrics.curve import Curve
 from tfp_cpe.metrics.estimate import Array
+from tfp_cpe.metrics.positions import Positions, without_trailing_ones
+
+_INDEPENDENT = "For independent labels, as from a sigmoid, add an axis: `probabilities[..., None]`."
 
 
-def as_probabilities(probabilities: ArrayLike, *, draws: bool = False) -> Array:
-    """[examples, classes], or with `draws` [draws, examples, classes]. One column stands for class 1 of two."""
-    p, rank = np.asarray(probabilities, dtype=np.float64), 3 if draws else 2
-    if not draws and p.ndim == 1:
-        p = p[:, None]
-    if p.ndim == rank and p.shape[-1] == 1:
+@dataclass(frozen=True)
+class Labelled:
+    """Probabilities [rows, classes] and class indices [rows], with a row for each of the `positions` that counts."""
+
+    probabilities: Array
+    labels: NDArray[Any]
+    positions: Positions
+
+    @classmethod
+    def of(cls, probabilities: ArrayLike, labels: ArrayLike, weights: ArrayLike | None) -> Self:
+        """From the arguments of `accuracy`."""
+        p = as_probabilities(probabilities, label_shape=np.shape(labels))
+        positions = Positions(p.shape[:-1], weights)
+        return cls(positions.select(p), as_labels(labels, p.shape, positions), positions)
+
+    @property
+    def confidence(self) -> Array:
+        return self.probabilities.max(axis=1)
+
+    @property
+    def is_correct(self) -> Array:
+        return (self.probabilities.argmax(axis=1) == self.labels).astype(np.float64)
+
+
+def as_probabilities(
+    probabilities: ArrayLike, *, draws: bool = False, label_shape: tuple[int, ...] | None = None
+) -> Array:
+    """[examples, ..., classes], after an axis of `draws` if there is one. One column stands for class 1 of two.
+
+    Args:
+        label_shape: Where it is their own shape, probabilities that don't sum to 1 are those of independent labels.
+    """
+    p = np.asarray(unmasked("`probabilities`", probabilities), dtype=np.float64)
+
+    def sum_to_one() -> bool:
+        return bool(np.allclose(p.sum(axis=-1), 1, atol=1e-2))
+
+    is_independent = p.ndim > 1 and p.shape[-1] > 1 and p.shape[draws:] == label_shape and not sum_to_one()
+    if (p.ndim == 1 and not draws) or is_independent:
+        p = p[..., None]
+    if p.ndim > 1 + draws and p.shape[-1] == 1:
         p = np.concatenate([1 - p, p], axis=-1)
-    if p.ndim != rank or not p.size or not (p >= 0).all() or not np.allclose(p.sum(axis=-1), 1, atol=1e-2):
-        shape, source = (
-            ("[draws, examples, classes]", "predict_draws(x)") if draws else ("[examples, classes]", "predict(x).mean")
-        )
+    if p.ndim < 2 + draws or not p.size or not (p >= 0).all() or not sum_to_one():
+        shape, source = ("[draws, examples", "predict_draws(x)") if draws else ("[examples", "predict(x).mean")
+        advice = _INDEPENDENT if ((p >= 0) & (p <= 1)).all() else "Apply a softmax or a sigmoid to logits."
         raise InputError(
-            f"`probabilities` must have the shape {shape}, with rows that are not negative and sum to 1, as "
-            f"`posterior.{source}` has. Apply a softmax to logits."
+            f"`probabilities` must have the shape {shape}, ..., classes], with rows that are not negative and sum to "
+            f"1, as `posterior.{source}` has. {advice}"
         )
     return p
 
 
-def as_labels(labels: ArrayLike, p: Array) -> NDArray[Any]:
-    """Class indices for the probabilities `p`, from indices or one-hot rows."""
-    y, (count, classes) = np.asarray(labels), p.shape[-2:]
-    if y.shape == (count, classes) and np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all():
-        y = y.argmax(axis=1)
-    if y.shape not in ((count,), (count, 1)) or not np.isin(y, np.arange(classes)).all():
-        raise InputError(
-            f"`labels` must be {count} class indices from 0 to {classes - 1}, or one-hot rows. "
-            f"Received the shape {y.shape}, with the values {np.unique(y)[:12].tolist()}."
-        )
-    return y.ravel().astype(np.int64)
-
-
-def is_correct(p: Array, labels: ArrayLike) -> Array:
-    """1 where the most probable class is the true one, and otherwise 0."""
-    return (p.argmax(axis=-1) == as_labels(labels, p)).astype(np.float64)
+def as_labels(labels: ArrayLike, shape: tuple[int, ...], positions: Positions) -> NDArray[Any]:
+    """A class index for each position that counts, from indices or one-hot rows for probabilities of that shape."""
+    given, classes = np.asarray(unmasked("`labels`", labels)), shape[-1]
+    if given.shape == shape:
+        rows = positions.select(given)
+        if np.isin(rows, (0, 1)).all() and (rows.sum(axis=1) == 1).all():
+            return rows.argmax(axis=1)
+    elif without_trailing_ones(given.shape) == without_trailing_ones(shape[:-1]):
+        indices = positions.select(given.reshape(shape[:-1]))
+        if np.isin(indices, np.arange(classes)).all():
+            return indices.astype(np.int64)
+    raise InputError(
+        f"`labels` must be {' × '.join(map(str, shape[:-1]))} class indices from 0 to {classes - 1}, or one-hot rows. "
+        f"Received the shape {given.shape}, with the values {np.unique(given)[:12].tolist()}."
+        + " Give padding the weight 0 in `weights`." * (len(shape) > 2)
+        + f" {_INDEPENDENT}" * (given.shape == shape)
+    )
 
 
 def bin_of(values: Array, num_bins: int, binning: str, top: float = 1.0) -> NDArray[Any]:
@@ -52,7 +92,9 @@ def bin_of(values: Array, num_bins: int, binning: str, top: float = 1.0) -> NDAr
     return np.digitize(values, np.quantile(values, shares) if is_by_mass else top * shares, right=True)
 
 
-def sums_by_bin(bins: NDArray[Any], num_bins: int, values: Array, correct: Array) -> tuple[Array, Array, Array]:
-    """Each bin's mean value, its number of right answers, and its number of examples."""
-    total, hits, counts = (np.bincount(bins, terms, num_bins) for terms in (values, correct, np.ones(len(bins))))
-    return total / np.where(counts > 0, counts, np.nan), hits.astype(np.float64), counts.astype(np.float64)
+def binned_accuracy(
+    name: str, positions: Positions, values: Array, is_correct: Array, num_bins: int, binning: str, top: float = 1.0
+) -> Curve:
+    """The accuracy in each bin of `values`, against their mean there."""
+    bins = bin_of(values, num_bins, binning, top)
+    return positions.share_curve(name, ((values, bins == index, is_correct) for index in range(num_bins)))

@@ -40,13 +40,28 @@ class Verdict:
         reason: Why it is inconclusive: `grid`, `collapsed to the prior`, `not converged` or `too noisy`.
             Otherwise None.
         slope: The refit dB/dλ at λ = 1.
-        margin: The largest slope that counts as flat.
+        margin: The largest slope that counts as flat, or as negligible.
     """
 
     label: str
     reason: str | None
     slope: Estimate
     margin: float
+
+    @property
+    def effect(self) -> Estimate:
+        """How far B falls when λ doubles, in nats per example, going by its slope at λ = 1."""
+        return Estimate(-math.log(2) * self.slope.value, math.log(2) * self.slope.stderr, self.slope.dof)
+
+    @property
+    def is_negligible(self) -> bool:
+        """Whether the slope's whole 95% interval lies within `margin` of 0, whatever its sign."""
+        return is_within_margin(*self.slope.interval(), self.margin)
+
+    @property
+    def may_be_negligible(self) -> bool:
+        """Whether the slope's estimate lies within `margin` of 0."""
+        return abs(self.slope.value) <= self.margin
 
     def __str__(self) -> str:
         return self._sentence(is_bayesian=True)
@@ -55,10 +70,25 @@ class Verdict:
         low, high = self.slope.interval()
         evidence = f"dB/dλ at λ = 1 is {self.slope.value:.3g}, with a 95% interval of {low:.3g} to {high:.3g}"
         if self.reason is None:
-            within = f", all within ±{self.margin:g}" if self.label == "flat" else ""
-            return f"{(_FINDINGS if is_bayesian else _DECAY_FINDINGS)[self.label]} ({evidence}{within})."
+            return f"{self._finding(is_bayesian)} ({evidence}{f', all within ±{self.margin:g}' * self.is_negligible})."
         measured = f" ({evidence})" if self.reason == "too noisy" else ""
         return f"{_OBSTACLES[self.reason]}{measured}."
+
+    def _finding(self, is_bayesian: bool) -> str:
+        finding = (_FINDINGS if is_bayesian else _DECAY_FINDINGS)[self.label]
+        if self.label == "flat":
+            most = math.log(2) * max(map(abs, self.slope.interval()))
+            return f"{finding}, as doubling or halving it moves B by at most {most:.2g} nats per example"
+        change = "doubling" if self.label == "cold" else "halving"
+        size = f"{abs(self.effect.value):.2g} nats per example"
+        if self.is_negligible:
+            return f"The effect of λ near 1 is negligible: {change} it lowers B, but only by about {size}"
+        return f"{finding}, by about {size} for a {change} of λ" + ", which may be negligible" * self.may_be_negligible
+
+
+def is_within_margin(low: float, high: float, margin: float = FLAT_MARGIN) -> bool:
+    """Whether every slope from `low` to `high` is too small to matter."""
+    return -margin <= low and high <= margin
 
 
 def verdict(
@@ -96,7 +126,7 @@ def verdict(
         reason = "not converged"
     elif high < 0 or low > 0:
         return Verdict("cold" if high < 0 else "warm", None, slope, margin)
-    elif -margin <= low and high <= margin:
+    elif is_within_margin(low, high, margin):
         return Verdict("flat", None, slope, margin)
     else:
         reason = "too noisy"

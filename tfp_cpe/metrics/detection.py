@@ -9,7 +9,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tfp_cpe.checks import InputError
+from tfp_cpe.checks import InputError, unmasked
 from tfp_cpe.metrics.curve import Curve
 from tfp_cpe.metrics.entropy import NUM_THRESHOLDS
 from tfp_cpe.metrics.estimate import Array, Estimate
@@ -63,7 +63,7 @@ def detection_accuracy(inside: ArrayLike, outside: ArrayLike, thresholds: ArrayL
 
 def _as_scores(name: str, values: ArrayLike) -> Array:
     """Checked, and sorted."""
-    scores = np.asarray(values, dtype=np.float64)
+    scores = np.asarray(unmasked(f"`{name}`", values), dtype=np.float64)
     if scores.size < 2 or scores.size != len(scores) or not np.isfinite(scores).all():
         raise InputError(
             f"`{name}` must hold one finite score for each of at least 2 examples, such as their predictive "

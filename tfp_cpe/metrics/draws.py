@@ -3,13 +3,13 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tfp_cpe.checks import InputError
+from tfp_cpe.checks import InputError, unmasked
 from tfp_cpe.metrics.estimate import Array
 
 
 def as_log_likelihoods(name: str, values: ArrayLike, *, seeds: bool = False) -> Array:
     """Check an array, and return it in float64. With `seeds`, as [seeds, draws, examples]."""
-    array = np.asarray(values, dtype=np.float64)
+    array = np.asarray(unmasked(f"`{name}`", values), dtype=np.float64)
     if array.ndim not in ((2, 3) if seeds else (2,)) or array.size == 0:
         raise InputError(
             f"`{name}` must hold log-likelihoods in the shape [draws, examples]"

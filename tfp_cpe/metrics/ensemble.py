@@ -9,16 +9,24 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from tfp_cpe.metrics.classes import as_probabilities, is_correct
+from tfp_cpe.metrics.classes import Labelled, as_probabilities
 from tfp_cpe.metrics.curve import Curve
 from tfp_cpe.metrics.draws import as_log_likelihoods
 from tfp_cpe.metrics.estimate import Array
 
 
-def accuracy_by_draws(probabilities: ArrayLike, labels: ArrayLike) -> Curve:
-    """The accuracy of averages of 1, 2, 4, … draws, from probabilities [draws, examples, classes]."""
-    p = as_probabilities(probabilities, draws=True)
-    return _by_draws("accuracy_by_draws", p, lambda group: is_correct(group.mean(axis=0), labels))
+def accuracy_by_draws(probabilities: ArrayLike, labels: ArrayLike, *, weights: ArrayLike | None = None) -> Curve:
+    """The accuracy of averages of 1, 2, 4, … draws.
+
+    It takes the arguments of `accuracy`, with a first axis of draws in `probabilities`.
+    """
+
+    def by_example(group: Array) -> Array:
+        rows = Labelled.of(group.mean(axis=0), labels, weights)
+        return rows.positions.mean(rows.is_correct).by_example
+
+    p = as_probabilities(probabilities, draws=True, label_shape=np.shape(labels))
+    return _by_draws("accuracy_by_draws", p, by_example)
 
 
 def nll_by_draws(log_likelihoods: ArrayLike) -> Curve:

@@ -13,7 +13,7 @@ from tfp_cpe.report import comparison, tables
 from tfp_cpe.report.curves import draw_curves
 from tfp_cpe.report.fit_figures import draw_calibration, draw_training
 from tfp_cpe.report.png import write_png
-from tfp_cpe.report.titles import panel_titles, verdict_heading
+from tfp_cpe.report.titles import is_negligible, panel_titles, verdict_heading
 from tfp_cpe.runs.folder import RunFolder
 from tfp_cpe.storage.atomic import write_whole
 
@@ -73,7 +73,7 @@ def _panel_sections(summary: dict[str, Any]) -> Iterator[dict[str, Any]]:
         yield {
             "title": f"{title}, by {summary['settings']['method']}",
             "heading": ("Verdict: " if "verdict" in panel else "The ") + verdict_heading(panel),
-            "tone": panel.get("verdict", "tuned"),
+            "tone": "flat" if is_negligible(panel) else panel.get("verdict", "tuned"),
             "findings": list(filter(None, findings)),
             "warnings": panel["warnings"],
             "figures": [(_embedded(figure), caption) for figure, caption in figures if figure],

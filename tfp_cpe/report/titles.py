@@ -2,14 +2,38 @@
 
 from typing import Any
 
+from tfp_cpe.metrics.decision import is_within_margin
+
 _DECAY_VERDICTS = {"cold": "weaker weight decay helps", "warm": "stronger weight decay helps"}
+
+
+_IN_MODEL = "in-model"
+
+
+def augment_label(augment: str, *, in_model: bool) -> str:
+    """What the results call an `augment` option, where the model may have random layers of its own as well."""
+    return augment if not in_model else _IN_MODEL if augment == "none" else f"{augment}+{_IN_MODEL}"
+
+
+def augment_option(label: str) -> str:
+    """Undo `augment_label`."""
+    return label.removesuffix(_IN_MODEL).removesuffix("+") or "none"
+
+
+def is_negligible(panel: dict[str, Any]) -> bool:
+    """Whether a panel has a sign, cold or warm, but a slope too small to matter."""
+    slope = panel.get("slope_at_one")
+    return (
+        panel.get("verdict") in ("cold", "warm") and slope is not None and is_within_margin(slope["low"], slope["high"])
+    )
 
 
 def verdict_heading(panel: dict[str, Any]) -> str:
     """The verdict in a few words. Where λ acts through weight decay alone, nothing is called cold or warm."""
     if "optimum" in panel:
         return "no best λ" if panel["best_lam"] is None else f"best λ = {panel['best_lam']:g}"
-    return panel["verdict"] if panel["is_bayesian"] else _DECAY_VERDICTS.get(panel["verdict"], panel["verdict"])
+    words = panel["verdict"] if panel["is_bayesian"] else _DECAY_VERDICTS.get(panel["verdict"], panel["verdict"])
+    return f"{words}, but negligibly" if is_negligible(panel) else words
 
 
 def panel_titles(panels: list[dict[str, Any]]) -> list[str]:

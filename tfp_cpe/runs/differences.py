@@ -29,6 +29,8 @@ def differences(stored: Any, current: Any, path: str = "") -> Iterator[str]:
         found = [d for name in shared for d in differences(stored[name], current[name], f"{path}.{name}".lstrip("."))]
         yield from found[:1] if {"content", "probe_outputs"} & current.keys() else found  # The rest follow from it.
     elif isinstance(stored, list) and isinstance(current, list):
+        if key == "constants":  # Version 0.1 listed Keras's own wrappers too, which have none.
+            stored, current = (list(filter(None, own)) for own in (stored, current))
         if len(stored) != len(current):
             yield f"`{path}` has {len(current)} entries, not {len(stored)}"
         else:

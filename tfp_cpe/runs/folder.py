@@ -65,7 +65,7 @@ class RunFolder:
         try:
             if not (text := read_text(self.path / "results.csv")).endswith("\n"):
                 raise EOFError("it is cut short")
-            types = dict.fromkeys(_TEXT_COLUMNS, str)
+            types = dict.fromkeys((*_TEXT_COLUMNS, "version"), str)
             table = pd.read_csv(io.StringIO(text), dtype=types, keep_default_na=False, na_values=[""])
             return table.assign(**{name: table[name].str.removeprefix("'") for name in _TEXT_COLUMNS})
         except InputError:

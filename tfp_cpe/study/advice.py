@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from tfp_cpe.core.batches import BATCH_SIZE
+from tfp_cpe.report.titles import is_negligible
 from tfp_cpe.study.invocation import command_line
 
 _SMALL_DATA = 1000
@@ -30,7 +31,7 @@ def next_steps(summary: dict[str, Any]) -> list[dict[str, str]]:
         if settings["num_draws"] is None:  # A closed form has no noise but that of the test examples.
             return []
         return [_step("For less noise", seeds=3 * len(settings["seeds"]), num_draws=2 * settings["num_draws"])]
-    if panel["verdict"] == "flat":
+    if panel["verdict"] == "flat" or is_negligible(panel) or panel.get("outliers"):
         return []
     other, word = (3 * scale, "wider") if panel["verdict"] == "cold" else (scale / 3, "narrower")
     tune = command_line({"--lambda": None, "--no-point-fit": None, "--out": None}, command="tune")

@@ -8,9 +8,14 @@ import keras
 from tfp_cpe._lazy import random_state_kept
 from tfp_cpe.checks import InputError, boolean
 from tfp_cpe.core import copying, penalties
+from tfp_cpe.core.behaviour import check_copy, learned_in_passing
+from tfp_cpe.core.examples import Examples
 from tfp_cpe.core.keras_internals import all_layers
+from tfp_cpe.core.layer_state import State, unsaved_state
 from tfp_cpe.core.model_files import model_from_bytes, model_to_bytes
 from tfp_cpe.core.priors import centre_prior_on_weights
+from tfp_cpe.core.roles import assign_roles
+from tfp_cpe.layers.base import VariationalLayer
 
 
 @dataclass(frozen=True)
@@ -33,53 +38,64 @@ class Blueprint:
 
     Attributes:
         saved: The bytes of a `.keras` file.
-        trainable: For each layer that holds others, whether each of those is. The file forgets that.
+        state: What that file loses.
+        learned: The positions of the weights that training changes, which a fit starts anew.
     """
 
     saved: bytes
+    state: State
     custom_objects: dict[str, Any]
-    trainable: dict[tuple[str, int], list[bool]]
+    learned: list[int]
     start: Start
     keeps_dropout: bool
 
     @classmethod
-    def of(cls, model: keras.Model, start: Start, keeps_dropout: bool) -> "Blueprint":
-        trainable = {key: [part.trainable for part in parts] for key, parts in _composites(model).items()}
+    def of(cls, model: keras.Model, train: Examples, start: Start, keeps_dropout: bool) -> "Blueprint":
+        """From a built model, if it comes back from a file as it was."""
+        x, own = train.at_hand[:8].x, copying.custom_objects(model)
+        layers = [layer for layer in all_layers(model) if isinstance(layer, VariationalLayer) and layer.trainable]
+        learned = [
+            *model.trainable_weights,
+            *learned_in_passing(model, x),
+            *(w for v in layers for w in v._bookkeeping),
+        ]
+        positions = [index for index, weight in enumerate(model.weights) if any(weight is other for other in learned)]
         try:
-            blueprint = cls(model_to_bytes(model), copying.custom_objects(model), trainable, start, keeps_dropout)
-            blueprint.build()
+            blueprint = cls(model_to_bytes(model), unsaved_state(model), own, positions, start, keeps_dropout)
+            loaded = blueprint._load()
+            blueprint._started(loaded)
+        except InputError:
+            raise
         except (NotImplementedError, TypeError, ValueError) as error:
             raise InputError(
                 f"Keras can't save and reload the model {model.name!r}, which a sweep needs. Give each custom "
                 f"layer a `get_config`, and register it with Keras. The error was: {str(error)[:300]}"
             ) from error
+        check_copy(model, loaded, x)
         return blueprint
 
     def build(self) -> keras.Model:
-        """A new model. Unless the start is warm, all that is trainable is fresh, from Keras's seeds."""
-        model = model_from_bytes(self.saved, self.custom_objects, safe_mode=False)
-        for key, parts in _composites(model).items():
-            for part, is_trainable in zip(parts, self.trainable.get(key, ()), strict=False):
-                if part.trainable != is_trainable:
-                    part.trainable = is_trainable
-        if not self.start.warm_start:
-            model = copying.plain_copy(model, only_fixed=True)
-        if self.start.centre_prior:
-            centre_prior_on_weights(model)
-        penalties.remove_from_built(model, self.keeps_dropout)
-        return model
+        """A new model. Unless the start is warm, all that training changes is fresh, from Keras's seeds."""
+        return self._started(self._load())
 
     @random_state_kept()
     def specimen(self) -> keras.Model:
         """A model to check data against."""
         return self.build()
 
+    def _load(self) -> keras.Model:
+        for name, item in self.custom_objects.items():
+            # A class that reaches a worker by value has lost its registration, and would be saved by another name.
+            if ">" in name and keras.saving.get_registered_name(item) != name:
+                keras.saving.register_keras_serializable(*name.split(">", 1))(item)
+        return model_from_bytes(self.saved, self.custom_objects, self.state, safe_mode=False)
 
-def _composites(model: keras.Model) -> dict[tuple[str, int], list[keras.Layer]]:
-    """The parts of each layer that holds others. One whose config has no name gets a new one on loading."""
-    found: dict[tuple[str, int], list[keras.Layer]] = {}
-    for layer in copying.leaf_layers(model):
-        if len(parts := all_layers(layer)) > 1:
-            name = layer.get_config().get("name", type(layer).__name__)
-            found[name, sum(name == other for other, _ in found)] = parts
-    return found
+    def _started(self, model: keras.Model) -> keras.Model:
+        if not self.start.warm_start:
+            weights = model.weights
+            model = copying.plain_copy(model, fresh=[weights[position] for position in self.learned])
+        if self.start.centre_prior:
+            centre_prior_on_weights(model)
+        penalties.remove_from_built(model, self.keeps_dropout)
+        assign_roles(model)
+        return model

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy import stats
 
-from tfp_cpe.metrics.classes import bin_of, sums_by_bin
+from tfp_cpe.metrics.classes import binned_accuracy
 from tfp_cpe.metrics.curve import Curve, mean_curve
 from tfp_cpe.metrics.decision import find_one
 from tfp_cpe.metrics.estimate import UNDEFINED, Estimate, Statistic, pool
@@ -15,6 +16,7 @@ from tfp_cpe.study.outcome import Answers, Outcome
 from tfp_cpe.study.panel import Panel
 
 _IMBALANCE, _MOST_CLASSES = 1.5, 100
+_FALSE_ALARMS = 0.001
 _LEVELS = np.append(np.arange(1, 10) / 10, 0.95)
 
 
@@ -24,10 +26,10 @@ def by_class(panel: Panel) -> list[dict[str, Any]]:
     The errors cover examples and seeds. Those of draws are not kept for each class.
     """
     answers = next((fit.answers for fits in panel.fits.values() for fit in fits if fit.answers), None)
-    if answers is None or answers.labels is None or answers.labels.shape[1] > 1:
+    if answers is None or answers.labels is None or answers.labels.shape[1] > 1 or answers.weights is not None:
         return []
     classes, counts = np.unique(answers.labels, return_counts=True)
-    if counts.max() < _IMBALANCE * counts.min() or len(classes) > _MOST_CLASSES:
+    if len(classes) > _MOST_CLASSES or not is_imbalanced(counts):
         return []
     one = find_one(panel.lams)
     slopes = [] if one is None else refit_statistics(panel.lams, panel.curve("bayes_test"), one)
@@ -53,6 +55,11 @@ def by_class(panel: Panel) -> list[dict[str, Any]]:
     ]
 
 
+def is_imbalanced(counts: Any) -> bool:
+    """Whether the classes' counts differ by much, and by more than sampling from equal classes would give."""
+    return bool(counts.max() >= _IMBALANCE * counts.min() and stats.chisquare(counts).pvalue < _FALSE_ALARMS)
+
+
 def calibration(fits: Sequence[Outcome]) -> dict[str, Any] | None:
     """Accuracy by confidence, or for regression the intervals' coverage by their level, as a mean over the seeds."""
     curves = [_calibration_curve(fit.answers) for fit in fits if fit.answers]
@@ -63,10 +70,10 @@ def calibration(fits: Sequence[Outcome]) -> dict[str, Any] | None:
 
 
 def _calibration_curve(answers: Answers) -> Curve:
-    confidence = answers.confidence.ravel()
+    positions = answers.positions
+    confidence = positions.select(answers.confidence)
     if answers.is_correct is None:
-        hits = (confidence <= _LEVELS[:, None]).sum(axis=1)
-        return Curve.of_shares("coverage_curve", _LEVELS, hits, np.full(len(_LEVELS), len(confidence)))
-    count = min(max(len(confidence) // 20, 2), 10)
-    sums = sums_by_bin(bin_of(confidence, count, "mass"), count, confidence, answers.is_correct.ravel() * 1.0)
-    return Curve.of_shares("reliability_curve", *sums)
+        shares = ((level, True, confidence <= level) for level in _LEVELS)
+        return positions.share_curve("coverage_curve", shares)
+    count, is_correct = min(max(len(confidence) // 20, 2), 10), positions.select(answers.is_correct)
+    return binned_accuracy("reliability_curve", positions, confidence, is_correct, count, "mass")

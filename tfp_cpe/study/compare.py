@@ -6,13 +6,14 @@ from dataclasses import replace
 from os import PathLike
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from tfp_cpe.checks import InputError, positive_number, whole_number
 from tfp_cpe.core.descent import DescentMethod
 from tfp_cpe.core.examples import Examples
 from tfp_cpe.core.gathering import as_inputs, without_targets
-from tfp_cpe.core.likelihoods import Likelihood
+from tfp_cpe.core.likelihoods import Gaussian, Likelihood
 from tfp_cpe.core.method import Method
 from tfp_cpe.core.priors import Prior
 from tfp_cpe.core.probing import check_indices, outputs_of_first
@@ -29,7 +30,9 @@ from tfp_cpe.study.dispatch import dispatching
 from tfp_cpe.study.heat import Entry, Heat
 from tfp_cpe.study.identity import identify
 from tfp_cpe.study.job import Job, posterior_file
+from tfp_cpe.study.outliers import Rows, outlier_warning, outliers_among
 from tfp_cpe.study.plan import Choices, Model, Setting, plan_seeds, plan_settings, plan_training
+from tfp_cpe.study.revisions import revision_warnings
 
 
 def compare(
@@ -116,7 +119,7 @@ def compare(
 
         finished = dispatcher.results("Training runs", [heat(group, seed) for group in groups for seed in seeds])
         table, standing = _tabulate(
-            setting, lam, files, {file: entry for own in finished for file, entry in own.items()}
+            setting, lam, files, {file: entry for own in finished for file, entry in own.items()}, intake.rows["test"]
         )
         options = {"methods": list(chosen), "lam": lam, "seeds": seeds, "num_draws": num_draws, "workers": workers}
         options |= vars(choices.start)
@@ -135,7 +138,7 @@ def compare(
 
 
 def _tabulate(
-    setting: Setting, lam: float, files: dict[str, dict[int, str]], by_file: dict[str, Entry]
+    setting: Setting, lam: float, files: dict[str, dict[int, str]], by_file: dict[str, Entry], test: Rows
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
     rows, entries, cautions = [], [], noise_estimate_warnings(setting.describe()["noise_scale"], setting.noise_source)
     for label, names in files.items():
@@ -145,6 +148,13 @@ def _tabulate(
             rows.append(fit | standings.table_row(entry) | {"posterior": names[seed] if entry.has_posterior else None})
         entries.append(standings.summary_entry(label, list(by_seed.values())))
         cautions += standings.convergence_warnings(label, by_seed)
+        fits = {f"{label}, seed {seed}": entry for seed, entry in by_seed.items()}
+        cautions += revision_warnings(fits, max(entry.revision for entry in fits.values()))
+    is_regression = isinstance(setting.likelihood, Gaussian)
+    losses = [entry.card.losses for entry in by_file.values() if entry.card.losses is not None]
+    # The median over the fits, since one poor method says nothing of the data.
+    if losses and (found := outliers_among(np.median(losses, axis=0), test, is_regression)):
+        cautions.append(outlier_warning(found, is_regression))
     return pd.DataFrame(rows), {"setting": setting.describe(), "warnings": cautions, "methods": entries}
 
 

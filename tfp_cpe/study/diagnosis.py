@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tfp_cpe.metrics.decision import find_one
+from tfp_cpe.metrics.decision import FLAT_MARGIN, find_one
 from tfp_cpe.metrics.estimate import Estimate, Statistic, combine, pool
 from tfp_cpe.metrics.refit import refit_statistics
-from tfp_cpe.report.titles import panel_titles
+from tfp_cpe.report.titles import augment_option, is_negligible, panel_titles
 from tfp_cpe.runs.folder import estimate_to_json
 from tfp_cpe.study.panel import Panel
 
@@ -19,7 +19,7 @@ Entry = dict[str, Any]
 _FACTORS = ("model", "prior", "gamma", "noise_scale", "augment")
 
 
-def underfitting(panel: Panel, verdict: str, point_loss: float) -> Entry:
+def underfitting(panel: Panel, entry: Entry, point_loss: float) -> Entry:
     """The gap between Ĝ at λ = 1 and a point fit's training loss.
 
     By the CPE paper's Proposition 3 a gap is necessary for the effect, and not sufficient.
@@ -31,24 +31,32 @@ def underfitting(panel: Panel, verdict: str, point_loss: float) -> Entry:
     fits = panel.statistics("gibbs_train", one)
     gap = pool([Statistic(np.array([fit.value - point_loss]), fit.without_draw - point_loss) for fit in fits])
     above = f"Ĝ at λ = 1 is {gap} nats above the training loss of a point fit with no prior ({point_loss:.3g})"
+    verdict = entry["verdict"]
     if gap.value <= 0:
         text = "A short point fit with no prior got no lower than Ĝ at λ = 1, so the gap between them is unknown."
+    elif verdict == "cold" and abs(entry["slope_at_one"]["value"]) <= FLAT_MARGIN:
+        size = "a negligible amount" if is_negligible(entry) else "an amount that may be negligible"
+        text = f"{above}. Closing some of that gap improves the predictions, but by {size}."
+    elif verdict == "cold" and entry["outliers"]:
+        text = f"{above}. A few rows rule the losses, so look at those before you blame the model or the prior."
     elif verdict == "cold":
         text = f"The posterior underfits: {above}, and closing some of that gap improves the predictions."
     elif verdict == "inconclusive":
-        text = f"{above}. The effect needs such a gap, but without a verdict it is unknown whether closing it helps."
+        text = f"{above}. Without a verdict, it is unknown whether that hurts the predictions."
     else:
-        text = f"{above}. The effect needs such a gap, but here closing it does not improve the predictions."
+        text = f"{above}. Closing that gap does not improve the predictions."
     return {"point_loss": point_loss, "gap": estimate_to_json(gap) if gap.value > 0 else None, "diagnosis": text}
 
 
 def contrasts(entries: Sequence[Entry], panels: Sequence[Panel]) -> list[Entry]:
     """What each single change of setting does to the effect, between panels of which at least one is cold."""
     found, titles = [], panel_titles(list(entries))
-    for change, before, after in _single_changes(entries):
+    # A model's own augmentation is part of that model.
+    chosen = [entry | {"augment": augment_option(entry["augment"])} for entry in entries]
+    for change, before, after in _single_changes(chosen):
         pair = entries[before], entries[after]
         is_sound = all(entry["is_bayesian"] and entry["reason"] in (None, "too noisy") for entry in pair)
-        if not is_sound or all(entry["verdict"] != "cold" for entry in pair):
+        if not is_sound or all(entry["verdict"] != "cold" or is_negligible(entry) for entry in pair):
             continue
         slopes, losses = zip(*(_at_one(panels[index]) for index in (before, after)), strict=True)
         slope, loss = _difference(*slopes), _difference(*losses)

@@ -97,7 +97,7 @@ def noise_estimate_warnings(noise_scale: float | None, source: str) -> list[str]
     ]
 
 
-def noise_warnings(panel: Panel, noise_scale: float | None) -> list[str]:
+def noise_warnings(panel: Panel, noise_scale: float | None, source: str = "given") -> list[str]:
     """Whether the held-out errors of the most accurate fit contradict the noise scale."""
     fits = [fit for fits in panel.fits.values() for fit in fits if np.isfinite(fit.squared_error).all()]
     if noise_scale is None or not fits:
@@ -112,10 +112,13 @@ def noise_warnings(panel: Panel, noise_scale: float | None) -> list[str]:
         size, verdict = "large", "cold"
     else:
         return []
+    advice = {"given": "Correct `noise_scale`, or leave it out to have it estimated."}.get(
+        source, "It was estimated at λ = 1 from the training data, so pass `noise_scale` to try another."
+    )
     return [
         f"The residuals contradict the noise scale: it is {noise_scale:.3g}, but the test error is "
         f"{math.sqrt(error.value):.3g} (root mean square). One that is too {size} can give a {verdict} verdict by "
-        "itself. Correct `noise_scale`, or leave it out to have it estimated."
+        f"itself. {advice}"
     ]
 
 

@@ -18,6 +18,7 @@ from tfp_cpe.study.dispatch import dispatching
 from tfp_cpe.study.identity import identify
 from tfp_cpe.study.job import Job
 from tfp_cpe.study.outcome import Outcome
+from tfp_cpe.study.outliers import Rows
 from tfp_cpe.study.plan import Choices, Setting, plan_seeds, plan_settings
 from tfp_cpe.study.point_fit import point_job
 from tfp_cpe.study.second_round import refit_beaten
@@ -63,6 +64,10 @@ class Experiment:
         return self._settings[0]
 
     @property
+    def rows(self) -> dict[str, Rows]:
+        return self._intake.rows
+
+    @property
     def custom_objects(self) -> dict[str, Any]:
         return {name: item for setting in self.settings for name, item in setting.blueprint.custom_objects.items()}
 
@@ -77,19 +82,28 @@ class Experiment:
         with dispatching(out, functools.partial(self._identify, kind), pool, terminal) as dispatcher:
             launch.announce(self.notices, terminal, stacklevel=5)
             self._run_jobs = functools.partial(dispatcher.results, show_progress=not self.method.closed_form)
-            settings, estimated = noise_scale.with_noise_scales(
-                self.settings, self._job(0, 0, 1.0, self.seeds[0]), functools.partial(self._run_jobs, "Noise scale")
-            )
-            self._settings = [
-                [
-                    replace(s, likelihood=t.likelihood, noise_source=t.noise_source)
-                    for s, t in zip(own, settings, strict=True)
-                ]
-                for own in self._settings
-            ]
+            estimated = self._estimate_noise()
             launch.announce(estimated, terminal, stacklevel=5)
             self.notices += estimated
             yield dispatcher.run
+
+    def _estimate_noise(self) -> list[str]:
+        """Each fold gets an estimate from its own training part, so that no test example has a say in its fit."""
+        run, notices = functools.partial(self._run_jobs, "Noise scale"), []
+        for split, settings in enumerate(self._settings):
+            job = self._job(split, 0, 1.0, self.seeds[0])
+            self._settings[split], own = noise_scale.with_noise_scales(
+                settings, job, run, f"-of-fold{split}" * (split > 0)
+            )
+            notices += own if split == 0 else []
+        if not self._intake.folds or not notices:
+            return notices
+        for panel, folds in enumerate(zip(*self._settings[1:], strict=True)):
+            if any(setting.noise_source == "unreliable" for setting in folds):
+                self.settings[panel] = replace(self.settings[panel], noise_source="unreliable")
+        scales = [s.describe()["noise_scale"] for own in self._settings[1:] for s in own if s.noise_source != "given"]
+        by_fold = f"Each fold has an estimate from its own training part, from {min(scales):.3g} to {max(scales):.3g}."
+        return [*notices, by_fold]
 
     def fit(self, lams: Sequence[float], *, with_points: bool = False) -> tuple[list[Fits], list[float]]:
         """Each panel's fits, and the training loss of a point fit of its model, which is NaN unless asked for."""
@@ -141,4 +155,6 @@ class Experiment:
         key = f"panel{panel}-lambda{lam!r}-seed{seed}" + (f"-fold{split}" if split else "")
         name = f"λ = {lam:g}, seed {seed}" + (f", fold {split}" if split else "")
         setting, data = self._settings[split][panel], self._splits[split].data
+        if split and setting.noise_source != "given":  # The first release's fits had a scale from all the rows.
+            key += "-own-noise"
         return Job(self.method, setting, lam, seed, data, self._training, self.num_draws, key, name, split == 0)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tfp_cpe import __version__
 from tfp_cpe.core.descent import DescentMethod
 from tfp_cpe.core.examples import Examples
 from tfp_cpe.core.method import Fit, Method, Run
@@ -21,12 +22,17 @@ _NOT_FINITE = "Its predictions are not finite. Lower the covariance's scale, or 
 
 @dataclass(frozen=True)
 class Entry:
-    """One method's result for one seed. `figures` are its other columns of the results table."""
+    """One method's result for one seed. `figures` are its other columns of the results table.
+
+    `version` and `revision` are those of the library and the method. The first release recorded neither.
+    """
 
     card: Scorecard = field(default_factory=Scorecard)
     trouble: str | None = None
     figures: dict[str, float] = field(default_factory=dict)
     has_posterior: bool = False
+    version: str = "0.1.0"
+    revision: int = 1
 
 
 @dataclass(frozen=True)
@@ -63,14 +69,18 @@ class Heat:
                 if fit.posterior is not None:
                     entry = replace(_scored(entry, fit.posterior, method, self), has_posterior=True)
                 times = {"steps": fit.steps, "seconds": seconds, "seconds_scoring": time.perf_counter() - start}
-                entries[file] = replace(entry, figures=entry.figures | fit.figures | times)
+                entries[file] = _stamped(replace(entry, figures=entry.figures | fit.figures | times), method)
                 if fit.posterior is not None:
                     self.job.save(fit.posterior, workspace.root / file)
                 report((4 + len(entries)) / (4 + len(self.methods) + 0.1))
         return entries
 
     def failed(self, cause: str) -> dict[str, Entry]:
-        return dict.fromkeys(self.methods, Entry(trouble=cause))
+        return {file: _stamped(Entry(trouble=cause), method) for file, method in self.methods.items()}
+
+
+def _stamped(entry: Entry, method: Method) -> Entry:
+    return replace(entry, version=__version__, revision=method.revision)
 
 
 def _fits(heat: Heat, run: Run) -> Iterator[tuple[Fit, float]]:
@@ -91,7 +101,7 @@ def _scored(entry: Entry, posterior: Posterior, method: Method, heat: Heat) -> E
     job, test = heat.job, heat.job.data["test"]
     options = {"num_draws": job.draws_from(posterior), "seed": job.seed}
     by_draw = (results[0] for results in posterior._by_draw([test], batch_size=BATCH_SIZE, **options))
-    log_p, draws = map(np.array, zip(*by_draw, strict=True))
+    log_p, draws, masks = map(np.array, zip(*by_draw, strict=True))
     ood = None if heat.ood is None else posterior.predict(heat.ood, **options)
     if not np.isfinite(draws).all() or (ood is not None and not np.isfinite(ood.total).all()):
         return replace(entry, trouble=_NOT_FINITE)
@@ -99,4 +109,4 @@ def _scored(entry: Entry, posterior: Posterior, method: Method, heat: Heat) -> E
     if method.is_bayesian and isinstance(posterior, Samples):
         mixing = posterior._mixing(posterior.log_likelihoods(job.target.train, **options), log_p)
         trouble = trouble or next(iter(mixing.warnings), None)
-    return Entry(score(posterior.likelihood, test, log_p, draws, ood), trouble, {"num_draws": len(draws)})
+    return Entry(score(posterior.likelihood, test, log_p, draws, masks[0], ood), trouble, {"num_draws": len(draws)})

@@ -15,12 +15,14 @@ from tfp_cpe.core import noise
 from tfp_cpe.core.examples import Examples
 from tfp_cpe.core.keras_internals import all_layers
 from tfp_cpe.core.method import Training
+from tfp_cpe.core.random_layers import at_means
 from tfp_cpe.core.stream import fingerprints_of
-from tfp_cpe.layers.base import at_means
+from tfp_cpe.layers.base import VariationalLayer
+from tfp_cpe.random_streams import FixedSeed
 from tfp_cpe.study.plan import Setting
 
 # These differ between two processes that build the same model.
-_INCIDENTAL = ("module", "shared_object_id", "code", "build_config", "compile_config")
+_INCIDENTAL = ("module", "shared_object_id", "code", "build_config", "compile_config", "seed")
 _SET_BY_THE_SWEEP = ("name", "seed", "lam", "num_data", "prior")
 _SPECIAL = ("dtype", "keras_history", "input_layers", "output_layers")
 _PROBE_EXAMPLES, _PROBE_VALUES = 16, 200
@@ -49,7 +51,7 @@ def identify(
                     **keras.saving.serialize_keras_object(setting.prior.get_config()),
                 },
                 "likelihood": repr(setting.likelihood),
-                "augment": setting.describe()["augment"],
+                "augment": setting.augment,
                 "model": models[id(setting.blueprint)],
             }
             for setting in settings
@@ -72,6 +74,7 @@ def _model(setting: Setting, train: Any) -> dict[str, Any]:
     random.seed(0)
     model = setting.blueprint.build()
     kept = model.weights if setting.blueprint.start.warm_start else model.non_trainable_weights
+    noise_states = {id(layer.noise_state) for layer in all_layers(model) if isinstance(layer, VariationalLayer)}
     names = {layer.name: f"layer {index}" for index, layer in enumerate(all_layers(model))}
     return {
         "num_weights": setting.num_weights,
@@ -79,7 +82,7 @@ def _model(setting: Setting, train: Any) -> dict[str, Any]:
         "constants": sorted(
             _constants(own) for own in setting.blueprint.custom_objects.values() if inspect.isfunction(own)
         ),
-        "kept_weights": _digest(weight.numpy() for weight in kept if weight.name != "noise_state"),
+        "kept_weights": _digest(weight.numpy() for weight in kept if id(weight) not in noise_states),
         "probe_outputs": _probe(model, train.at_hand[:_PROBE_EXAMPLES]),
     }
 
@@ -88,7 +91,8 @@ def _probe(model: keras.Model, sample: Examples) -> list[float]:
     """Outputs at fixed weights, which show a change to a custom layer's code."""
 
     def fixed(shape: Any, stream: int) -> Any:
-        return noise.normal_array(np.array(shape, np.int32), 0, stream) / np.sqrt(np.prod(shape[:-1]))
+        standard = noise.normal_array(np.array(shape, np.int32), FixedSeed.WEIGHTS_OF_THE_IDENTITY, stream)
+        return standard / np.sqrt(np.prod(shape[:-1]))
 
     state = [(weight, fixed(weight.shape, index)) for index, weight in enumerate(model.trainable_weights)]
     with keras.StatelessScope(state), at_means():

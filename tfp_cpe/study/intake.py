@@ -11,13 +11,14 @@ from numpy.typing import NDArray
 
 from tfp_cpe.checks import InputError, whole_number
 from tfp_cpe.core.examples import Examples
-from tfp_cpe.core.gathering import as_examples, as_pair
+from tfp_cpe.core.gathering import as_examples, as_parts
 from tfp_cpe.core.likelihoods import Categorical, Gaussian, Likelihood, as_likelihood
 from tfp_cpe.core.preprocessing import Preprocessing, as_labels, spread_of
 from tfp_cpe.core.stream import Stream
 from tfp_cpe.data.splits import assign_folds, rows_of
 from tfp_cpe.names import natural_order
 from tfp_cpe.study.data_notices import data_notices
+from tfp_cpe.study.outliers import Rows
 
 _FEW_CLASSES = 10  # In a table, more whole numbers from 0 may as well be ages or counts.
 _MOST_CLASSES = 50  # Whole numbers with gaps and more values than this are measurements.
@@ -46,6 +47,7 @@ class Intake:
     Attributes:
         likelihood: That which the targets call for, if they show it whatever the model is.
         num_outputs: For a model that is still to be made.
+        rows: For each part that losses are measured on, how the user knows its examples.
     """
 
     whole: Split
@@ -53,13 +55,14 @@ class Intake:
     likelihood: Likelihood | None
     num_outputs: int
     notices: list[str]
+    rows: dict[str, Rows]
 
 
 def take_in(
     given: dict[str, Any], models: Sequence[Any], likelihoods: Sequence[Any], standardise: Any, folds: int | None
 ) -> Intake:
     parts = {
-        name: as_examples(name, part) if callable(part) else as_pair(name, part)
+        name: as_examples(name, part, models[0]) if callable(part) else as_parts(name, part)
         for name, part in given.items()
         if part is not None
     }
@@ -85,12 +88,20 @@ def take_in(
     rotation = [] if folds is None else _rotation(whole.data["train"].y, folds)
     splits = [split({name: rows_of(train, own) for name, own in rows.items()}, rows) for rows in rotation]
     notices = data_notices(whole.data, whole.preprocessing, [len(own["train"]) for own in rotation])
-    return Intake(whole, splits, likelihood, num_outputs, notices)
+    named = {name: _rows(name, part) for name, part in parts.items()}
+    named |= dict.fromkeys(("test", "validation") if rotation else (), named["train"])
+    return Intake(whole, splits, likelihood, num_outputs, notices, named)
+
+
+def _rows(name: str, part: Any) -> Rows:
+    x, y = (None, part.y) if isinstance(part, Examples) else part[:2]
+    indices = [own.index for own in (x, y) if isinstance(own, pd.DataFrame | pd.Series)]
+    return Rows(name, indices[0] if indices else range(len(y)), np.asarray(y))
 
 
 def _examples(name: str, part: Any, learned: Preprocessing, model: Any) -> Examples:
     if not isinstance(part, Examples):
-        part = learned.inputs(name, part[0]), learned.targets(name, part[1])
+        part = learned.inputs(name, part[0]), learned.targets(name, part[1]), *part[2:]
     return as_examples(name, part, model)
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 from scipy import special
 
+from tfp_cpe import __version__
 from tfp_cpe._lazy import random_state_kept
 from tfp_cpe.core.examples import Examples
 from tfp_cpe.core.keras_internals import seeding_from
@@ -20,10 +21,12 @@ from tfp_cpe.core.likelihoods import Gaussian, Likelihood
 from tfp_cpe.core.method import Method, Run, Target, Training
 from tfp_cpe.core.mixing import Mixing
 from tfp_cpe.core.posterior import Posterior
-from tfp_cpe.core.prediction import Prediction, label_rows, targets_like
+from tfp_cpe.core.prediction import Prediction, class_probabilities, targets_like
 from tfp_cpe.core.samples import Samples
-from tfp_cpe.metrics.classes import as_labels, as_probabilities
+from tfp_cpe.metrics.classes import as_labels
 from tfp_cpe.metrics.estimate import UNMEASURED, combine
+from tfp_cpe.metrics.positions import Positions, product_of, weighted_variance
+from tfp_cpe.random_streams import RandomStream
 from tfp_cpe.study.outcome import LOSSES, Answers, Outcome
 from tfp_cpe.study.plan import Setting
 from tfp_cpe.study.pools.task import Report, Workspace
@@ -89,7 +92,8 @@ class Job:
         return replace(outcome, seconds=time.perf_counter() - start)
 
     def failed(self, cause: str | None) -> Outcome:
-        return Outcome(self.lam, self.seed, len(self.data["train"]), dict.fromkeys(LOSSES, UNMEASURED), trouble=cause)
+        fit = self.lam, self.seed, len(self.data["train"]), dict.fromkeys(LOSSES, UNMEASURED)
+        return Outcome(*fit, trouble=cause, version=__version__, revision=self.method.revision)
 
     @functools.cached_property
     def target(self) -> Target:
@@ -99,8 +103,9 @@ class Job:
     def running(self, workspace: Workspace, report: Report) -> Iterator[Run]:
         """Seed the fresh weights, and lend a scratch folder."""
         with tempfile.TemporaryDirectory(prefix="tfp-cpe-") as scratch, random_state_kept(), seeding_from(self.seed):
-            random.seed(self.seed)  # For a custom layer that draws from it.
-            checkpoints = workspace.checkpoints and workspace.checkpoints / self.key
+            random.seed(RandomStream.PYTHON.key(self.seed))  # For a custom layer that draws from it.
+            # A fit that another revision began starts again.
+            checkpoints = workspace.checkpoints and workspace.checkpoints / self.key / f"revision{self.method.revision}"
             yield Run(self.seed, self.num_draws, report, Path(scratch), self.data.get("validation"), checkpoints)
 
     def save(self, posterior: Posterior, path: Path) -> None:
@@ -141,19 +146,23 @@ def _measured(outcome: Outcome, posterior: Posterior, job: Job) -> Outcome:
         is_near_prior = outcome.trouble is None and 0.5 < posterior._root_mean_square() / job.setting.prior.scale < 2
         outcome = replace(outcome, is_near_prior=is_near_prior)
 
-    targets = targets_like(train.prediction.mean, job.data["train"].y)
-    squares = (targets_like(test.prediction.mean, parts[held_out].y) - test.prediction.mean) ** 2
+    explained = _explained(train.prediction, job.data["train"])
+    mean, positions = test.prediction.mean, _positions(test.prediction, parts[held_out], test.prediction.mean.shape)
+    squares = positions.select((targets_like(mean, parts[held_out].y) - mean) ** 2)
+    epistemic, standardised = test.prediction.epistemic.mean(), math.nan
     with np.errstate(divide="ignore", invalid="ignore"):
-        explained = 1 - (targets - train.prediction.mean).var(axis=0).sum() / targets.var(axis=0).sum()
-        standardised = np.mean(squares / test.prediction.total) if isinstance(likelihood, Gaussian) else math.nan
+        squared_error = positions.mean(squares).by_example
+        if isinstance(likelihood, Gaussian):
+            epistemic = positions.mean(positions.select(test.prediction.epistemic)).value
+            standardised = positions.mean(squares / positions.select(test.prediction.total)).value
     return replace(
         outcome,
         answers=answers,
         num_draws=None if job.method.closed_form else num_draws,
         statistics=statistics,
-        explained=float(explained),
-        squared_error=squares.reshape(len(squares), -1).mean(axis=1),
-        epistemic_variance=float(test.prediction.epistemic.mean()),
+        explained=explained,
+        squared_error=squared_error,
+        epistemic_variance=float(epistemic),
         standardised_error=float(standardised),
     )
 
@@ -167,13 +176,30 @@ def _with_mixing(outcome: Outcome, mixing: Mixing) -> Outcome:
     )
 
 
+def _positions(prediction: Prediction, examples: Examples, shape: tuple[int, ...]) -> Positions:
+    return Positions(shape, product_of(prediction.mask, examples.weights))
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def _explained(prediction: Prediction, train: Examples) -> float:
+    """The share of the targets' variance, around the mean of each output, that the model average explains."""
+    targets = targets_like(prediction.mean, train.y)
+    weights = _positions(prediction, train, targets.shape).weights
+    residual, total = (weighted_variance(values, weights) for values in (targets - prediction.mean, targets))
+    return float(1 - np.divide(residual, total))
+
+
 def _answers(likelihood: Likelihood, prediction: Prediction, test: Examples) -> Answers | None:
     if not np.isfinite(prediction.mean).all():
         return None
     if isinstance(likelihood, Gaussian):
         distance = np.abs(targets_like(prediction.mean, test.y) - prediction.mean) / np.sqrt(prediction.total)
-        return Answers(2 * special.ndtr(distance).reshape(len(test), -1) - 1)
-    rows, targets = label_rows(likelihood, prediction.mean, test.y)
-    p = as_probabilities(rows)
-    labels = as_labels(targets, p)
-    return Answers(*(part.reshape(len(test), -1) for part in (p.max(axis=1), p.argmax(axis=1) == labels, labels)))
+        positions, parts = _positions(prediction, test, distance.shape), [2 * special.ndtr(distance) - 1]
+    else:
+        p = class_probabilities(likelihood, prediction.mean)
+        positions, labels = _positions(prediction, test, p.shape[:-1]), np.zeros(p.shape[:-1], np.int64)
+        labels[positions.weights > 0] = as_labels(test.y, p.shape, positions)
+        parts = [p.max(axis=-1), p.argmax(axis=-1) == labels, labels]
+    is_weighted = prediction.mask is not None or test.weights is not None
+    weights = positions.weights.reshape(len(test), -1) if is_weighted else None
+    return replace(Answers(*(part.reshape(len(test), -1) for part in parts)), weights=weights)

@@ -9,7 +9,10 @@ import numpy as np
 from tfp_cpe.checks import InputError
 from tfp_cpe.core.examples import Examples
 from tfp_cpe.core.likelihoods import Gaussian
+from tfp_cpe.core.probing import outputs_of_first, weights_of
 from tfp_cpe.core.stream import Stream
+from tfp_cpe.metrics.positions import weighted_variance
+from tfp_cpe.random_streams import FixedSeed
 from tfp_cpe.study.job import Job
 from tfp_cpe.study.outcome import Outcome
 from tfp_cpe.study.plan import NUM_FOLDS, Setting
@@ -19,19 +22,23 @@ _SETTLED_FACTOR = 1.1
 
 
 def with_noise_scales(
-    settings: list[Setting], template: Job, run: Callable[[list[Job]], list[Outcome]]
+    settings: list[Setting], template: Job, run: Callable[[list[Job]], list[Outcome]], suffix: str = ""
 ) -> tuple[list[Setting], list[str]]:
-    """Estimate each model's missing noise scale once, under its widest prior, which underfits least."""
+    """Estimate each model's missing noise scale once, under its widest prior, which underfits least.
+
+    Args:
+        suffix: Tells the keys of these jobs from those for other data.
+    """
     found: dict[str, Setting] = {}
     for setting in sorted((s for s in settings if s.lacks_noise_scale), key=lambda s: -s.prior.scale):
         if setting.model not in found:
             job = replace(
-                template, setting=setting, key=f"noise-model{len(found)}", name="a fold", saves_posterior=False
+                template, setting=setting, key=f"noise-model{len(found)}{suffix}", name="a fold", saves_posterior=False
             )
             found[setting.model] = _estimate(job, run)
     notices = [
         f"{model}: The noise scale is estimated as {setting.likelihood.noise_scale:.3g} from residuals on examples "
-        "that were left out of training, and is the same for every fit."
+        "that were left out of training, and is the same at every λ."
         for model, setting in found.items()
     ]
     return [
@@ -51,7 +58,9 @@ def _estimate(job: Job, run: Callable[[list[Job]], list[Outcome]]) -> Setting:
     """
     train = job.data["train"]
     splits = _splits(job)
-    scale = math.sqrt(train.y.var(axis=0).mean()) / 2
+    model = job.setting.blueprint.specimen()
+    weights = weights_of("train", model, train, outputs_of_first("train", model, train))
+    scale = math.sqrt(weighted_variance(train.y, weights)) / 2
     for turn in range(_MAX_ROUNDS):
         setting = replace(job.setting, likelihood=Gaussian(scale))
         keyed = {f"{job.key}-round{turn}-fold{fold}": split for fold, split in enumerate(splits)}
@@ -77,5 +86,5 @@ def _splits(job: Job) -> list[dict[str, Examples]]:
         if "validation" not in job.data:
             raise InputError("Estimating the noise of streamed data needs `validation`. Or pass a `noise_scale`.")
         return [{"train": train, "test": job.data["validation"]}]
-    folds = np.array_split(np.random.default_rng(0).permutation(len(train)), NUM_FOLDS)
+    folds = np.array_split(np.random.default_rng(FixedSeed.FOLDS_OF_THE_NOISE).permutation(len(train)), NUM_FOLDS)
     return [{"train": train[np.setdiff1d(np.arange(len(train)), rows)], "test": train[rows]} for rows in folds]

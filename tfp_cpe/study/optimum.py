@@ -62,4 +62,6 @@ def describe_optimum(panel: Panel, bounds: tuple[float, float], tolerance: float
         text += f" There B is {gain} nats lower than at λ = 1."
         if not gain.interval()[0] > 0:
             text += " That is within its noise, so this data gives no reason to temper."
+        elif gain.interval()[1] <= tolerance:
+            text += " That is negligible."
     return {"optimum": optimum, "interval": interval, "gain": gain and estimate_to_json(gain), "explanation": text}

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from tfp_cpe.core.mixing import Temperatures
 from tfp_cpe.core.tempering import penalty_weight
-from tfp_cpe.metrics.calibration import calibration_gaps
+from tfp_cpe.metrics.calibration import ece_statistic
 from tfp_cpe.metrics.estimate import UNMEASURED, Array, Statistic
+from tfp_cpe.metrics.positions import Positions
 
 LOSSES = ("gibbs_train", "gibbs_test", "bayes_test")
 
@@ -24,18 +25,25 @@ class Answers:
         confidence: The probability of the most probable class. For regression, the level of the narrowest central
             interval that holds the target, in a Gaussian with the predicted mean and variance.
         is_correct, labels: For classification.
+        weights: Of each answer, where the model has a mask or the data has weights.
     """
 
     confidence: NDArray[Any]
     is_correct: NDArray[Any] | None = None
     labels: NDArray[Any] | None = None
+    weights: NDArray[Any] | None = None
+
+    @property
+    def positions(self) -> Positions:
+        return Positions(self.confidence.shape, self.weights)
 
     def statistics(self) -> dict[str, Statistic]:
         """Accuracy and ECE over every label, with the labels of one example kept together for the error."""
         if self.is_correct is None:
             return {}
-        gaps = calibration_gaps(self.confidence.ravel(), self.is_correct.ravel()).reshape(self.confidence.shape)
-        return {"accuracy": Statistic(self.is_correct.mean(axis=1)), "ece": Statistic(gaps.mean(axis=1))}
+        positions = self.positions
+        confidence, is_correct = positions.select(self.confidence), positions.select(self.is_correct)
+        return {"accuracy": positions.mean(is_correct), "ece": ece_statistic(positions, confidence, is_correct)}
 
 
 @dataclass(frozen=True)
@@ -53,6 +61,7 @@ class Outcome:
         epistemic_variance: The mean variance of the draws' predictions there. For regression only.
         standardised_error: The mean of the squared errors over their predicted variances. For regression only.
         file: Where its posterior lies in the run folder.
+        version, revision: Of the library and of the method that made it. The first release recorded neither.
     """
 
     lam: float
@@ -75,6 +84,8 @@ class Outcome:
     answers: Answers | None = None
     history: Sequence[float] = ()
     file: str | None = None
+    version: str = "0.1.0"
+    revision: int = 1
 
     def free_energy(self, lam: float) -> Statistic:
         """F = Ĝ + KL/(λN) of this posterior, at its own λ or at another."""
@@ -90,6 +101,7 @@ class Outcome:
             final: The fit to all the data, whose posterior is kept.
         """
         fits = [*folds, final]
+        oldest = min(fits, key=lambda fit: fit.revision)
         merged = replace(
             folds[0],
             num_data=round(np.mean([fit.num_data for fit in folds])),
@@ -98,6 +110,8 @@ class Outcome:
             seconds=sum(fit.seconds for fit in fits),
             has_posterior=all(fit.has_posterior for fit in fits),
             file=final.file,
+            version=oldest.version,
+            revision=oldest.revision,
             trouble=next((fit.trouble for fit in fits if fit.trouble), None),
             **{name: np.mean([getattr(fit, name) for fit in folds]) for name in _AVERAGED},
         )

@@ -11,7 +11,7 @@ from tfp_cpe import __version__
 from tfp_cpe.checks import InputError, positive_number
 from tfp_cpe.data.npz import read_arrays
 from tfp_cpe.metrics.covariance import MIN_DRAWS, bayes_slope_statistic, gibbs_slope_statistic
-from tfp_cpe.metrics.decision import find_one
+from tfp_cpe.metrics.decision import find_one, is_within_margin
 from tfp_cpe.metrics.draws import as_log_likelihoods
 from tfp_cpe.metrics.estimate import Array
 from tfp_cpe.metrics.losses import bayes_statistic, gibbs_statistic
@@ -19,6 +19,7 @@ from tfp_cpe.runs.folder import RunFolder
 from tfp_cpe.study import results
 from tfp_cpe.study.invocation import command_line
 from tfp_cpe.study.outcome import Outcome
+from tfp_cpe.study.outliers import Rows
 from tfp_cpe.study.panel import Panel
 
 _PARTS = ("train", "test", "validation")
@@ -52,7 +53,8 @@ def diagnose(paths: Sequence[Path], lams: Sequence[float] | None, run: RunFolder
         raise InputError(f"Each λ needs equally many seeds, but they have {sorted(counts)}. Add or leave out files.")
 
     panel, described = Panel(dict(sorted(fits.items()))), {"model": "log-likelihoods", **_UNKNOWN, "augment": "none"}
-    entry = results.summary_entry(described, panel, is_bayesian=True, closed_form=False)
+    named = {part: Rows(part, range(shape[1])) for part, shape in shapes[paths[0]].items()}
+    entry = results.summary_entry(described, panel, named, is_bayesian=True, closed_form=False)
     entry |= {
         "point_loss": None,
         "gap": None,
@@ -66,7 +68,9 @@ def diagnose(paths: Sequence[Path], lams: Sequence[float] | None, run: RunFolder
     summary: dict[str, Any] = {"command": command_line(), "settings": settings, "versions": {"tfp_cpe": __version__}}
     summary |= {"notices": [_ASSUMED], "panels": [entry], "contrasts": [], "next": []}
     run.create()
-    run.write("sweep", rows.assign(posterior=None, converged=None, collapsed=None), summary)
+    run.write(
+        "sweep", rows.assign(**dict.fromkeys(("posterior", "converged", "collapsed", "version", "revision"))), summary
+    )
 
 
 def _read(path: Path, lam: Any, is_alone: bool) -> tuple[float, dict[str, Array]]:
@@ -114,6 +118,7 @@ def _by_covariance(panel: Panel) -> str:
         return f"There is no covariance slope either: it needs {MIN_DRAWS} draws, and finite log-likelihoods."
     low, high = slopes[-1].interval()
     reading = "raising λ helps" if high < 0 else "lowering λ helps" if low > 0 else "the sign is still open"
+    reading = "λ has a negligible effect there" if is_within_margin(low, high) else reading
     return (
         f"The covariance slopes at λ = {lam:g} are {slopes[0]} for Ĝ, {slopes[1]} for G and {slopes[2]} for B. They "
         "assume that the draws come from the exact tempered posterior, and that `train` holds the whole training set. "

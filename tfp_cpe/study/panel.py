@@ -25,6 +25,10 @@ class Panel:
     def lams(self) -> list[float]:
         return list(self.fits)
 
+    @property
+    def outcomes(self) -> list[Outcome]:
+        return [fit for fits in self.fits.values() for fit in fits]
+
     def by_seed(self) -> list["Panel"]:
         return [Panel({fit.lam: [fit] for fit in fits}) for fits in zip(*self.fits.values(), strict=True)]
 

@@ -1,5 +1,6 @@
 """A sweep's arguments, checked and spelled out before any training."""
 
+import contextlib
 import itertools
 import math
 import numbers
@@ -12,14 +13,19 @@ import numpy as np
 
 from tfp_cpe._lazy import random_state_kept
 from tfp_cpe.checks import InputError, positive_number, whole_number
+from tfp_cpe.core.behaviour import check_repeatable, random_in_training
+from tfp_cpe.core.copying import overridden_steps
 from tfp_cpe.core.examples import Examples
 from tfp_cpe.core.likelihoods import Bernoulli, Categorical, Gaussian, Likelihood, as_likelihood
 from tfp_cpe.core.method import Method, Target, Training
+from tfp_cpe.core.penalties import dropout_suspended
 from tfp_cpe.core.preprocessing import Preprocessing
 from tfp_cpe.core.priors import Prior, as_prior
-from tfp_cpe.core.probing import check_indices, outputs_of_first
+from tfp_cpe.core.probing import check_examples, check_indices, counted_targets, outputs_of_first
 from tfp_cpe.data.augmentation import Augmentation
+from tfp_cpe.layers.weight import gaussian_weights, is_variational
 from tfp_cpe.methods.mfvi.natural_gradient import NaturalGradient
+from tfp_cpe.report.titles import augment_label
 from tfp_cpe.study.blueprint import Blueprint, Start
 from tfp_cpe.study.intake import Intake, Split
 from tfp_cpe.study.preparation import built_copy, final_squash, prepare, scales_its_inputs
@@ -34,6 +40,7 @@ class Setting:
     """One combination of model, prior, likelihood and augmentation: a panel of the figure.
 
     Attributes:
+        random_layers: The model's own layers that augment or add noise in training.
         noise_source: For a Gaussian's noise scale: `given`, `estimated`, or `unreliable` for a doubtful estimate.
     """
 
@@ -44,13 +51,20 @@ class Setting:
     augmentation: Augmentation | None
     preprocessing: Preprocessing
     num_weights: int
+    random_layers: tuple[str, ...] = ()
     noise_source: str = "given"
 
     def target(self, train: Examples, lam: float) -> Target:
+        train = replace(train, has_training_noise=bool(self.random_layers))
         target = Target(train, self.prior, self.likelihood, lam, is_centred=self.blueprint.start.centre_prior)
         if self.augmentation is None:
             return target
         return replace(target, train=self.augmentation.once(train), augmented=(train, self.augmentation))
+
+    @property
+    def augment(self) -> str:
+        """The augmentation that the user asked for, beside any in the model."""
+        return self.augmentation.name if self.augmentation else "none"
 
     @property
     def lacks_noise_scale(self) -> bool:
@@ -64,7 +78,7 @@ class Setting:
             "likelihood": type(self.likelihood).__name__,
             "gamma": getattr(self.likelihood, "gamma", None),
             "noise_scale": getattr(self.likelihood, "noise_scale", None),
-            "augment": self.augmentation.name if self.augmentation else "none",
+            "augment": augment_label(self.augment, in_model=bool(self.random_layers)),
             "num_weights": self.num_weights,
         }
 
@@ -102,12 +116,16 @@ def plan_settings(
     """Every combination for one split, and notices of what was changed in the models or is left out by the method."""
     train, start = split.data["train"], choices.start
     augmentations = [Augmentation.named(name, train) for name in choices.augments]
-    built = [built_copy(_made(model, train, intake.num_outputs), train) for model in choices.models]
+    given = [_made(model, train, intake.num_outputs) for model in choices.models]
+    built = [built_copy(model, train) for model in given]
     settings, notices = [], []
     for index, (model, output_shape) in enumerate(built):
         is_name_shared = sum(other.name == model.name for other, _ in built) > 1
         name = f"{model.name}-{index + 1}" if is_name_shared else model.name
-        inferred = intake.likelihood or infer_likelihood(train.y, output_shape)
+        targets = counted_targets("train", model, train, outputs_of_first("train", model, train))
+        inferred = intake.likelihood or infer_likelihood(targets, output_shape)
+        random_layers, about_behaviour = _behaviour(given[index], model, train, method)
+        notices += [f"{name}: {notice}" for notice in about_behaviour]
         chosen = [likelihood or inferred for likelihood in choices.likelihoods]
         if choices.likelihoods == [None]:
             if isinstance(inferred, Gaussian) and final_squash(model) is not None:
@@ -126,15 +144,14 @@ def plan_settings(
         for logits in {likelihood.takes_logits for likelihood in chosen}:
             options = {"keep_dropout": method.keeps_dropout, "freeze_batchnorm": start.freeze_batchnorm}
             copy, changes = prepare(model, train, logits=logits, units=split.units, **options)
-            prepared[logits] = copy, Blueprint.of(copy, start, method.keeps_dropout), changes
+            prepared[logits] = copy, Blueprint.of(copy, train, start, method.keeps_dropout), changes
         for prior, likelihood, augmentation in itertools.product(choices.priors, chosen, augmentations):
             copy, blueprint, changes = prepared[likelihood.takes_logits]
             for part, examples in split.data.items():
-                likelihood.check_outputs(outputs_of_first(part, copy, examples))
-                likelihood.check_targets(part, examples.y, output_shape)
+                check_examples(part, copy, likelihood, examples)
                 check_indices(part, copy, examples)
-            size = sum(math.prod(w.shape) for w in copy.trainable_weights if not w.name.endswith("log_scale"))
-            settings.append(Setting(name, blueprint, prior, likelihood, augmentation, split.preprocessing, size))
+            made = name, blueprint, prior, likelihood, augmentation, split.preprocessing
+            settings.append(Setting(*made, _num_weights(copy), random_layers))
             left_out = method.check(copy, settings[-1].target(train, lam=1.0), training)
             notices += [f"{name}: {notice}" for notice in changes + left_out]
     if any(setting.lacks_noise_scale for setting in settings) and not _is_noise_estimable(train):
@@ -143,6 +160,28 @@ def plan_settings(
             "Pass `Gaussian(noise_scale=...)`."
         )
     return settings, list(dict.fromkeys(notices))
+
+
+def _behaviour(
+    given: keras.Model, built: keras.Model, train: Examples, method: Method
+) -> tuple[tuple[str, ...], list[str]]:
+    """The layers that will add noise to the training data, and notices of what the model does beside its function."""
+    x = train.at_hand[:8].x
+    with dropout_suspended(built) if not method.keeps_dropout else contextlib.nullcontext():
+        notices = check_repeatable(built, x)
+    if steps := overridden_steps(given):
+        notices.append(f"It trains as a stock Keras model does, without your own {' and '.join(steps)}.")
+    if not (names := tuple(random_in_training(built, x))):
+        return (), notices
+    if method.is_full_batch:
+        return (), [*notices, f"This method calls it as in inference, where {', '.join(names)} adds no noise."]
+    return names, [*notices, f"Training is random through {', '.join(names)}, so Ĝ is measured with that noise too."]
+
+
+def _num_weights(model: keras.Model) -> int:
+    """Of the network: a variational layer holds a scale beside each."""
+    scales = {id(gaussian.log_scale) for gaussian in gaussian_weights(model)} if is_variational(model) else set()
+    return sum(math.prod(weight.shape) for weight in model.trainable_weights if id(weight) not in scales)
 
 
 def _is_maker(model: Any) -> bool:

@@ -4,13 +4,14 @@ import itertools
 from typing import Any
 
 import keras
-import numpy as np
 
 from tfp_cpe.checks import InputError
 from tfp_cpe.core import copying, penalties
+from tfp_cpe.core.behaviour import check_copy
 from tfp_cpe.core.examples import Examples
 from tfp_cpe.core.keras_internals import all_layers, is_squashed
-from tfp_cpe.core.probing import outputs_of_first
+from tfp_cpe.core.layer_state import copy_state
+from tfp_cpe.core.probing import extreme_outputs, outputs_of_first, refuse_hidden_probabilities
 from tfp_cpe.layers.base import VariationalLayer
 from tfp_cpe.layers.logits import Logits
 
@@ -25,7 +26,9 @@ def built_copy(model: keras.Model, train: Examples) -> tuple[keras.Model, tuple[
     copy = copying.plain_copy(copying.as_graph(model, train.at_hand.x))
     if not copy.built:
         copy.build((None, *keras.tree.flatten(train.at_hand.x)[0].shape[1:]))
-    return copy, tuple(outputs_of_first("train", copy, train).shape[1:])
+    output_shape = tuple(outputs_of_first("train", copy, train).shape[1:])
+    check_copy(model, copy, train.at_hand[:8].x)
+    return copy, output_shape
 
 
 def prepare(
@@ -59,8 +62,8 @@ def prepare(
         if isinstance(layer, VariationalLayer):
             note("The sweep's prior replaces the one given to", layer)
         is_constrained = config.get("kernel_constraint") or config.get("bias_constraint")
-        if isinstance(layer, keras.layers.GaussianNoise) or is_constrained:
-            note("Beside the prior, noise or a constraint still shapes the posterior in", layer)
+        if isinstance(layer, keras.layers.SpectralNormalization) or is_constrained:
+            note("Beside the prior, a constraint still shapes the posterior in", layer)
         if layer is squash:
             note(removed, layer)
             if isinstance(layer, keras.layers.Softmax):
@@ -68,7 +71,7 @@ def prepare(
             config["activation"] = "linear"
         return copying.rebuild(layer, config)
 
-    copy = copying.copy_model(model, copy_layer, copying.copy_weights)
+    copy = copying.copy_model(model, copy_layer, copy_state)
     penalties.remove_from_built(copy, keep_dropout)
     for layer in all_layers(copy) if freeze_batchnorm else ():
         if isinstance(layer, keras.layers.BatchNormalization):
@@ -81,7 +84,9 @@ def prepare(
             copy = _followed_by(copy, keras.layers.Rescaling(units[1], units[0], dtype="float32"))
         else:
             note("Only a single target with a linear output is standardised. Scale the targets yourself for", copy)
-    _refuse_what_is_left(copy, train, logits)
+    _refuse_other_penalties(copy, train)
+    if logits:
+        refuse_hidden_probabilities(copy, train)
     return copy, [f"{change} {', '.join(names)}." for change, names in changes.items() if names]
 
 
@@ -112,41 +117,20 @@ def scales_its_inputs(model: Any) -> bool:
 def _is_unbounded(model: keras.Model, train: Examples) -> bool:
     if (activation := getattr(copying.operations(model)[-1], "activation", None)) is not None:
         return activation is keras.activations.linear
-    outputs = _extremes(model, train)
+    outputs = extreme_outputs(model, train)
     return bool(outputs.min() < -2 and outputs.max() > 2)
-
-
-def _extremes(model: keras.Model, train: Examples) -> Any:
-    """Outputs under large random weights. They show a final activation that no config does."""
-    x, outputs = keras.tree.map_structure(keras.ops.convert_to_tensor, train.at_hand[:8].x), []
-    for seed, sign in itertools.product(range(4), (3, -3)):
-        rng = np.random.default_rng(seed)
-        with keras.StatelessScope([(w, sign * rng.normal(size=w.shape)) for w in model.trainable_weights]):
-            outputs.append(np.asarray(model(x, training=False), np.float64))
-    return np.array(outputs)
 
 
 def _followed_by(model: keras.Model, layer: keras.Layer) -> keras.Model:
     return keras.Model(copying.inputs_of(model), layer(model.outputs[0]), name=model.name)
 
 
-def _refuse_what_is_left(model: keras.Model, train: Examples, logits: bool) -> None:
+def _refuse_other_penalties(model: keras.Model, train: Examples) -> None:
     """Find by running the model what its configs don't show."""
-    x = keras.tree.map_structure(keras.ops.convert_to_tensor, train.at_hand[:8].x)
     with keras.StatelessScope(collect_losses=True) as scope:
-        outputs = np.asarray(model(x, training=True), np.float64)
+        model(keras.tree.map_structure(keras.ops.convert_to_tensor, train.at_hand[:8].x), training=True)
     if scope.losses:
         raise InputError(
             "The prior must be the only penalty, but an `activity_regularizer` or `add_loss` adds to the loss of "
             f"{model.name!r}. Remove it."
-        )
-    if logits and outputs.shape[-1] > 1 and (outputs >= 0).all() and np.allclose(outputs.sum(-1), 1, atol=1e-3):
-        raise InputError(
-            "The likelihood takes logits, but the model gives probabilities, from a softmax that is not in its "
-            "last layer. Remove that softmax."
-        )
-    if logits and ((outputs > 0) & (outputs < 1)).all() and (np.abs(_extremes(model, train) - 0.5) <= 0.5).all():
-        raise InputError(
-            "The likelihood takes logits, but the model gives probabilities, as from a sigmoid that is not in its "
-            "last layer. Remove that sigmoid."
         )

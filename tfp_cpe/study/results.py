@@ -2,13 +2,16 @@
 
 import itertools
 import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tfp_cpe.metrics.decision import find_one, verdict, verdict_stencil
 from tfp_cpe.runs.folder import estimate_to_json
 from tfp_cpe.study import breakdown, diagnostics
 from tfp_cpe.study.outcome import Outcome
+from tfp_cpe.study.outliers import Rows, find_outliers, outlier_warning
 from tfp_cpe.study.panel import Panel
+from tfp_cpe.study.revisions import revision_warnings
 
 
 def table_rows(index: int, described: dict[str, Any], panel: Panel, method: str) -> list[dict[str, Any]]:
@@ -28,6 +31,8 @@ def table_rows(index: int, described: dict[str, Any], panel: Panel, method: str)
             **fit.figures,
             "steps": fit.steps,
             "seconds": round(fit.seconds, 2),
+            "version": fit.version,
+            "revision": fit.revision,
             "posterior": fit.file if fit.has_posterior else None,
         }
         rows.append(row)
@@ -35,7 +40,12 @@ def table_rows(index: int, described: dict[str, Any], panel: Panel, method: str)
 
 
 def summary_entry(
-    described: dict[str, Any], panel: Panel, is_bayesian: bool, closed_form: bool, noise_source: str = "given"
+    described: dict[str, Any],
+    panel: Panel,
+    rows: Mapping[str, Rows],
+    is_bayesian: bool,
+    closed_form: bool,
+    noise_source: str = "given",
 ) -> dict[str, Any]:
     """A sweep's panel: `measurements`, and the verdict."""
     one = find_one(panel.lams)
@@ -53,22 +63,32 @@ def summary_entry(
     if not is_bayesian and judged.reason is None:
         explanation += " This method samples no tempered posterior, so that says nothing of a cold posterior effect."
     slope_warnings = diagnostics.slope_warnings(panel) if is_bayesian else []
-    entry = measurements(described, panel, is_bayesian, closed_form, noise_source)
+    entry = measurements(described, panel, rows, is_bayesian, closed_form, noise_source)
+    if entry["outliers"] and judged.reason in (None, "too noisy"):
+        explanation += " A few rows may decide this, and the warnings name them."
     entry["warnings"] += [*slope_warnings, *diagnostics.length_warnings(panel), *diagnostics.edge_warnings(panel)]
     return entry | {
         "verdict": judged.label,
         "reason": judged.reason,
         "explanation": explanation,
         "slope_at_one": estimate_to_json(judged.slope),
+        "effect": estimate_to_json(judged.effect),
+        "is_negligible": judged.reason is None and judged.is_negligible,
         "slopes_disagree": bool(slope_warnings),
     }
 
 
 def measurements(
-    described: dict[str, Any], panel: Panel, is_bayesian: bool, closed_form: bool, noise_source: str
+    described: dict[str, Any],
+    panel: Panel,
+    rows: Mapping[str, Rows],
+    is_bayesian: bool,
+    closed_form: bool,
+    noise_source: str,
 ) -> dict[str, Any]:
     """The curves as means over the seeds, and the reasons to distrust them."""
     noise_scale = described["noise_scale"]
+    outliers = find_outliers(panel, rows, is_regression := noise_scale is not None)
     return {
         **described,
         "is_bayesian": is_bayesian,
@@ -77,11 +97,13 @@ def measurements(
             *diagnostics.convergence_warnings(panel),
             *diagnostics.collapse_warnings(panel),
             *(
-                diagnostics.noise_estimate_warnings(noise_scale, noise_source)
-                or diagnostics.noise_warnings(panel, noise_scale)
+                [outlier_warning(entry, is_regression) for entry in outliers]
+                or diagnostics.noise_estimate_warnings(noise_scale, noise_source)
+                or diagnostics.noise_warnings(panel, noise_scale, noise_source)
             ),
             *([] if is_bayesian else diagnostics.rate_warnings(panel)),
         ],
+        "outliers": outliers,
         "stationarity": [
             {"lams": pair, "ratio": panel.stationarity(*pair)}
             for pair in itertools.pairwise(panel.lams)
@@ -102,6 +124,13 @@ def measurements(
             for lam, fits in panel.fits.items()
         ],
     }
+
+
+def mixed_revisions(panel: Panel, panels: Sequence[Panel]) -> list[str]:
+    """A warning if any of the panel's fits is from an older revision than another fit of the run."""
+    newest = max((fit.revision for own in panels for fit in own.outcomes if fit.has_posterior), default=0)
+    has_seeds = len(panel.by_seed()) > 1
+    return revision_warnings({f"λ = {f.lam:g}" + f", seed {f.seed}" * has_seeds: f for f in panel.outcomes}, newest)
 
 
 def _chain_entry(fit: Outcome) -> dict[str, Any]:

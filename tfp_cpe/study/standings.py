@@ -17,7 +17,8 @@ def table_row(entry: Entry) -> dict[str, Any]:
     row: dict[str, Any] = {}
     for name, estimate in entry.card.scores.items():
         row |= {name: estimate.value, f"{name}_se": estimate.stderr}
-    return row | {"converged": entry.trouble is None, "trouble": entry.trouble, **entry.figures}
+    row |= {"converged": entry.trouble is None, "trouble": entry.trouble, **entry.figures}
+    return row | {"version": entry.version, "revision": entry.revision}
 
 
 def summary_entry(label: str, seeds: Sequence[Entry]) -> dict[str, Any]:

@@ -60,7 +60,8 @@ def sweep(
         model: A Keras model, which is left as it is. Or a function of the input shape and the number of outputs
             that makes one, such as `tfp_cpe.models.mlp`.
         train: The data to fit: a pair `(x, y)` of arrays or of a DataFrame and its targets; a batched
-            `tf.data.Dataset`, which is read once; or a function that makes one, which is streamed.
+            `tf.data.Dataset`, which is read once; or a function that makes one, which is streamed. A third part,
+            `(x, y, weights)`, gives each position of the targets a weight, such as 0 for padding.
         test: Held-out data for G, B and the verdict.
         validation: Other held-out data, on which the best λ is chosen.
         folds: Cross-validate `train` in this many folds, in place of `test` and `validation`.
@@ -128,8 +129,9 @@ def _tabulate(
     rows, entries, traits = [], [], (experiment.method.is_bayesian, experiment.method.closed_form)
     for index, (setting, panel) in enumerate(zip(experiment.settings, panels, strict=True)):
         rows += results.table_rows(index, setting.describe(), panel, experiment.label)
-        entry = results.summary_entry(setting.describe(), panel, *traits, setting.noise_source)
-        entries.append(entry | diagnosis.underfitting(panel, entry["verdict"], point_losses[index]))
+        entry = results.summary_entry(setting.describe(), panel, experiment.rows, *traits, setting.noise_source)
+        entry["warnings"][:0] = results.mixed_revisions(panel, panels)
+        entries.append(entry | diagnosis.underfitting(panel, entry, point_losses[index]))
     summary = experiment.provenance(lams) | {"panels": entries}
     summary |= {"contrasts": diagnosis.contrasts(entries, panels), "next": advice.next_steps(summary)}
     return pd.DataFrame(rows), summary

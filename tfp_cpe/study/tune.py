@@ -111,8 +111,9 @@ def _tabulate(
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
     panel, (setting,), inference = diagnostics.with_cross_checks(panel), experiment.settings, experiment.method
     entry = results.measurements(
-        setting.describe(), panel, inference.is_bayesian, inference.closed_form, setting.noise_source
+        setting.describe(), panel, experiment.rows, inference.is_bayesian, inference.closed_form, setting.noise_source
     )
+    entry["warnings"][:0] = results.mixed_revisions(panel, [panel])
     entry |= describe_optimum(panel, bounds, tolerance)
     rows = results.table_rows(0, setting.describe(), panel, experiment.label)
     for record in (*rows, *entry["curves"]):

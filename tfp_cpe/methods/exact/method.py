@@ -12,26 +12,32 @@ from tfp_cpe.core import noise
 from tfp_cpe.core.archive import Arrays
 from tfp_cpe.core.copying import inputs_of, operations
 from tfp_cpe.core.examples import Examples
+from tfp_cpe.core.keras_internals import mask_of
 from tfp_cpe.core.likelihoods import Gaussian
 from tfp_cpe.core.method import Fit, Method, Run, Target, Training
 from tfp_cpe.core.posterior import BATCH_SIZE, Posterior
 from tfp_cpe.core.prediction import Prediction, Scores
 from tfp_cpe.core.priors import Normal
 from tfp_cpe.core.probability import distributions
+from tfp_cpe.core.probing import outputs_of_first
 from tfp_cpe.methods.exact.closed_form import Regression
 from tfp_cpe.metrics.estimate import Array, Statistic
+from tfp_cpe.random_streams import RandomStream
 
 
 class Exact(Method):
     """Φ holds the inputs of the model's last layer, and a column of ones for a bias."""
 
-    closed_form = True
+    is_full_batch = closed_form = True
 
     def check(self, model: keras.Model, target: Target, training: Training) -> list[str]:
         target.require_whole_data("exact")
         last, _, _ = _head(model)
         needs = {
             "a Gaussian likelihood": isinstance(target.likelihood, Gaussian),
+            "targets with no mask and no weights": all(
+                part is None for part in (target.train.weights, mask_of(outputs_of_first("train", model, target.train)))
+            ),
             "a Normal prior": isinstance(target.prior, Normal),
             "a linear model: one trainable Dense layer with no activation, last, on flat inputs": (
                 type(last) is keras.layers.Dense
@@ -91,19 +97,18 @@ class LinearGaussian(Posterior):
     def _served(self, num_draws: int | None, seed: int) -> Any:
         features_of = _feature_map(self._model)
 
-        def predict(x: Any) -> tuple[Any, Any, Any]:
+        def predict(x: Any) -> tuple[Any, ...]:
             with keras.StatelessScope(list(zip(self._variables, self._values, strict=True))):
                 features = features_of(x)
             mean = features @ self._mean + self._offset
             variance = tf.reduce_sum((features @ self._factor) ** 2, axis=1, keepdims=True)
-            return mean, tf.zeros_like(mean) + self._regression.noise_variance, tf.zeros_like(mean) + variance
+            return mean, tf.zeros_like(mean) + self._regression.noise_variance, tf.zeros_like(mean) + variance, None
 
         return predict
 
     def _sample(self, index: int, seed: int) -> list[Any]:
-        drawn = (
-            self._mean + self._factor @ noise.normal(self._mean.shape, noise.key_from(seed), index, "float64").numpy()
-        )
+        standard = noise.normal(self._mean.shape, RandomStream.WEIGHT_NOISE.key(seed), index, "float64").numpy()
+        drawn = self._mean + self._factor @ standard
         last = self._last
         rows = {id(last.kernel): drawn[: last.kernel.shape[0]], id(last.bias): drawn[-1]}
         return [
@@ -115,6 +120,8 @@ class LinearGaussian(Posterior):
         return {"mean": lambda: self._mean, "factor": lambda: self._factor}
 
     def _scores(self, sets: Sequence[Examples], num_draws: int, seed: int) -> list[Scores]:
+        if any(examples.weights is not None for examples in sets):
+            raise InputError("The method 'exact' needs targets with no weights. Otherwise use 'mfvi'.")
         pairs = [(_features(self._model, s), s.y.reshape(len(s), -1) - self._offset) for s in sets]
 
         def scores(features: Array, targets: Array) -> Scores:

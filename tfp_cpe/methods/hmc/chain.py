@@ -8,7 +8,6 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfp_cpe.core import noise
 from tfp_cpe.core.checkpoint import read_latest, store_draws, stored_draws
 from tfp_cpe.core.draw_store import Draw, DrawStore
 from tfp_cpe.core.energy import Energy
@@ -16,6 +15,7 @@ from tfp_cpe.core.keras_internals import all_layers
 from tfp_cpe.core.method import Target
 from tfp_cpe.core.probability import mcmc
 from tfp_cpe.core.tracing import traced
+from tfp_cpe.random_streams import RandomStream
 from tfp_cpe.storage.records import write_record
 
 _BLOCK = 50  # Transitions. Between blocks, progress is reported and Ctrl-C is heard.
@@ -36,9 +36,9 @@ class Chain:
         self.steps = self.divergent = self._num_stored = 0
         self.draws: list[Draw] = []
         energy = Energy(model, target, training=False)
-        x, y = tf.nest.map_structure(tf.constant, (target.train.x, target.train.y))
+        parts = tf.nest.map_structure(lambda part: None if part is None else tf.constant(part), target.train.parts)
         sampler = mcmc().NoUTurnSampler(
-            lambda position: -energy(position, x, y) / energy.penalty_weight,
+            lambda position: -energy(position, *parts) / energy.penalty_weight,
             step_size=tf.constant(min(target.prior.scale, math.sqrt(energy.penalty_weight)), tf.float64),
         )
         self._kernel = mcmc().DualAveragingStepSizeAdaptation(sampler, int(0.8 * burn_in), target_accept_prob=0.8)
@@ -51,7 +51,7 @@ class Chain:
         return float(self._state[1].new_step_size)
 
     def advance(self) -> None:
-        key = tf.constant(np.array([noise.key_from(self._seed, 3, self.steps)]).view(np.int32))
+        key = tf.constant(np.array([RandomStream.HMC.key(self._seed, self.steps)]).view(np.int32))
         positions, has_diverged, results = self._compiled_block(*self._state, key)
         past_burn_in = np.arange(self.steps, min(self.steps + _BLOCK, self.length)) + 1 - self.burn_in
         self.divergent += int(has_diverged.numpy()[np.flatnonzero(past_burn_in > 0)].sum())

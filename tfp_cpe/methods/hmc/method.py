@@ -71,6 +71,9 @@ def hmc(
 class HMC(Method):
     """`hmc` as a method of `sweep`. An epoch is one transition."""
 
+    revision = 2
+    is_full_batch = True
+
     def check(self, model: keras.Model, target: Target, training: Training) -> list[str]:
         target.require_whole_data("hmc")
         if training.batch_size or training.optimizer or training.learning_rate:

@@ -12,6 +12,7 @@ from tfp_cpe.core.descent import Descent, DescentMethod
 from tfp_cpe.core.energy import Energy
 from tfp_cpe.core.method import DIVERGED, Fit, Run, Target, Training
 from tfp_cpe.core.posterior import BATCH_SIZE
+from tfp_cpe.core.random_layers import as_seen_by
 from tfp_cpe.core.tracing import traced
 from tfp_cpe.methods.laplace.approximation import CurvatureOverflowError, approximate
 from tfp_cpe.methods.laplace.coverage import Coverage
@@ -70,19 +71,19 @@ class Laplace(DescentMethod):
 
 def _gain_of_newton_step(posterior: LaplaceGaussian, model: keras.Model, target: Target) -> float:
     """How far a step by the posterior's own curvature lowers the loss. SGD can stall where this doesn't."""
-    energy = Energy(model, target, training=False)
+    energy = Energy(as_seen_by(target.train, model), target, training=False)
 
     @traced
-    def on_batch(position: Any, x: Any, y: Any) -> tuple[Any, Any]:
+    def on_batch(position: Any, parts: Any) -> tuple[Any, Any]:
         with tf.GradientTape() as tape:
             tape.watch(position)
-            loss = energy(position, x, y)
+            loss = energy(position, *parts)
         return loss, tape.gradient(loss, position)
 
     def on_all(position: Any) -> Sequence[Any]:
         loss = gradient = 0.0
         for batch in target.train.batches(BATCH_SIZE):
-            share, parts = len(batch) / len(target.train), on_batch(position, batch.x, batch.y)
+            share, parts = len(batch) / len(target.train), on_batch(position, batch.parts)
             loss, gradient = loss + share * parts[0], gradient + share * parts[1]
         return loss, gradient
 

@@ -15,12 +15,14 @@ from numpy.typing import NDArray
 from tfp_cpe.checks import InputError, boolean, positive_number
 from tfp_cpe.core import noise
 from tfp_cpe.core.archive import Arrays
+from tfp_cpe.core.keras_internals import is_squashed, mask_of, with_mask
 from tfp_cpe.core.likelihoods import Likelihood
 from tfp_cpe.core.posterior import Posterior
 from tfp_cpe.core.priors import Normal, Prior, as_prior
 from tfp_cpe.core.tempering import penalty_weight
 from tfp_cpe.methods.laplace.tangent import NO_TANGENT, linearise
 from tfp_cpe.metrics.losses import bayes_statistic
+from tfp_cpe.random_streams import RandomStream
 
 _POWERS_OF_TEN = range(-2, 9)
 
@@ -85,8 +87,7 @@ class LaplaceGaussian(Posterior):
             if linearised and not self._has_tangent:
                 raise InputError(NO_TANGENT)
             other.linearised = linearised
-            for traced in ("_compiled_outputs", "_compiled_step"):
-                vars(other).pop(traced, None)
+            other._forget_traces()
         return other
 
     def tune_scale(self, validation: Any, *, scale_prior: bool = False, num_draws: int = 16, seed: int = 0) -> Self:
@@ -131,7 +132,7 @@ class LaplaceGaussian(Posterior):
     def _sample(self, index: int, seed: int) -> list[Any]:
         weights = self._values
         for stream, block in enumerate(self._blocks):
-            standard = noise.normal_array(block.eigenvalues.shape, noise.key_from(seed, stream), index)
+            standard = noise.normal_array(block.eigenvalues.shape, RandomStream.WEIGHT_NOISE.key(seed, stream), index)
             offset = block.from_eigenbasis(standard / np.sqrt(self._precision(block)))
             weights = self._replaced(weights, block.positions, self._vector(self._values, block.positions) + offset)
         return weights
@@ -149,7 +150,10 @@ class LaplaceGaussian(Posterior):
         if not self.linearised:
             return super()._outputs(weights, x)
         offsets = {int(i): weights[i] - self._values[i] for block in self._blocks for i in block.positions}
-        return tf.add(*linearise(self._model, self._values, offsets, x))
+        in_logits = self.likelihood.takes_logits
+        at_mode, *terms = linearise(self._model, self._values, offsets, x, in_logits=in_logits)
+        outputs = self.likelihood.squash(tf.add(*terms)) if in_logits and is_squashed(at_mode) else tf.add(*terms)
+        return with_mask(outputs, mask_of(at_mode))
 
     def _arrays(self) -> Arrays:
         settings = [

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from tfp_cpe.core.examples import Examples
+from tfp_cpe.core.keras_internals import is_squashed, logits_of
 from tfp_cpe.core.taps import probe_batch
 from tfp_cpe.core.tracing import traced
+from tfp_cpe.random_streams import RandomStream
 
 NO_TANGENT = (
     "TensorFlow can't differentiate this model's backward pass, as with bilinear resizing, so its tangent would be "
@@ -18,10 +19,15 @@ NO_TANGENT = (
 _ZERO = tf.UnconnectedGradients.ZERO
 
 
-def linearise(model: keras.Model, mode: Sequence[Any], offsets: dict[int, Any], x: Any) -> tuple[Any, Any]:
-    """f(θ*) and J·offset, given a tensor for each of the model's weights, and offsets for some by their position.
+def linearise(
+    model: keras.Model, mode: Sequence[Any], offsets: dict[int, Any], x: Any, *, in_logits: bool = False
+) -> tuple[Any, Any, Any]:
+    """The outputs, f(θ*) and J·offset, given all of the model's weights, and offsets for some by their position.
 
     Jᵀu is linear in u, so its gradient in u gives J. TensorFlow's own forward mode fails on recurrent layers.
+
+    Args:
+        in_logits: For a model that ends in a softmax or sigmoid: take f to be what goes into that.
     """
     mode = [tf.identity(value) for value in mode]
     moved = [mode[position] for position in offsets]
@@ -29,11 +35,12 @@ def linearise(model: keras.Model, mode: Sequence[Any], offsets: dict[int, Any], 
         with tf.GradientTape(watch_accessed_variables=False) as inner:
             inner.watch(moved)
             with keras.StatelessScope(list(zip(model.weights, mode, strict=True))):
-                outputs = model(x, training=False)
+                given = model(x, training=False)
+            outputs = logits_of(given) if in_logits and is_squashed(given) else given
         direction = tf.zeros_like(outputs)
         outer.watch(direction)
         product = _inner_product(inner.gradient(outputs, moved, direction, _ZERO), list(offsets.values()))
-    return outputs, outer.gradient(product, direction, unconnected_gradients=_ZERO)
+    return given, outputs, outer.gradient(product, direction, unconnected_gradients=_ZERO)
 
 
 def has_tangent(model: keras.Model, variables: Sequence[keras.Variable], train: Examples) -> bool:
@@ -44,14 +51,14 @@ def has_tangent(model: keras.Model, variables: Sequence[keras.Variable], train: 
         x = probe_batch(train)
         with tf.GradientTape() as tape, keras.StatelessScope():
             outputs = model(x, training=False)
-        direction = tf.cast(np.random.default_rng(0).normal(size=outputs.shape), outputs.dtype)
+        direction = tf.cast(RandomStream.PROBES.generator().normal(size=outputs.shape), outputs.dtype)
         gradients = list(
             map(tf.convert_to_tensor, tape.gradient(outputs, [v.value for v in variables], direction, _ZERO))
         )
         # Each tensor adds the same to the product, so that none can go missing unseen.
         offsets = [tf.math.divide_no_nan(g, tf.reduce_sum(g * g)) for g in gradients]
         by_position = {position[id(v)]: offset for v, offset in zip(variables, offsets, strict=True)}
-        change = linearise(model, [v.value for v in model.weights], by_position, x)[1]
+        change = linearise(model, [v.value for v in model.weights], by_position, x)[-1]
         expected = _inner_product(gradients, offsets)
         return tf.abs(_inner_product([direction], [change]) - expected) <= 0.1 + 0.01 * expected
 

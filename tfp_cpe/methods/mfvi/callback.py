@@ -1,16 +1,24 @@
 """The callback that turns stock `model.fit` into tempered variational inference."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import keras
 
-from tfp_cpe.checks import positive_number, whole_number
+from tfp_cpe.checks import InputError, positive_number, whole_number
+from tfp_cpe.core.behaviour import refuse_stateful
 from tfp_cpe.core.replicas import check_strategy
 from tfp_cpe.core.tempering import penalty_weight
 from tfp_cpe.methods.mfvi.loss_parts import LossParts
 
 Logs = dict[str, Any] | None
+
+_NO_KL = (
+    "The training loss lacks the KL, so this is no variational inference. Add `sum(self.losses)` to the loss in your "
+    "`train_step` or `compute_loss`."
+)
+_NO_NLL = "`nll` is NaN, since training calls neither `self.compute_loss` nor `self.loss`. Use one of them to log it."
 
 
 class TemperedELBO(keras.callbacks.Callback):
@@ -35,6 +43,10 @@ class TemperedELBO(keras.callbacks.Callback):
 
     def on_train_begin(self, logs: Logs = None) -> None:
         check_strategy(self.model)
+        try:
+            refuse_stateful(self.model)
+        except InputError as error:
+            warnings.warn(f"This model will train, but `MeanField` will refuse it. {error}", stacklevel=2)
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
         self._epoch, self._logs = epoch, {}
@@ -47,11 +59,18 @@ class TemperedELBO(keras.callbacks.Callback):
 
     def on_test_end(self, logs: Logs = None) -> None:
         self._logs["val_nll"] = LossParts.of(self.model).take_nll()
+        LossParts.of(self.model).release_loss()
 
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
         parts = LossParts.of(self.model)
+        parts.release_loss()
+        if not parts.has_used_kl() and self.model.trainable:
+            warnings.warn(_NO_KL, stacklevel=2)
+        own = {"nll": parts.take_nll(), "kl": float(parts.kl()), "lam": self._current_lam()} | self._logs
+        if not parts.has_seen_nll:
+            warnings.warn(_NO_NLL, stacklevel=2)
         if logs is not None:
-            logs.update({"nll": parts.take_nll(), "kl": float(parts.kl()), "lam": self._current_lam()} | self._logs)
+            logs.update(own)
 
     def _current_lam(self) -> float:
         if callable(self.lam):
@@ -60,3 +79,4 @@ class TemperedELBO(keras.callbacks.Callback):
 
     def _temper(self) -> None:
         LossParts.of(self.model).set_kl_weight(penalty_weight(self._current_lam(), self.num_data))
+        LossParts.of(self.model).watch_loss()

@@ -1,14 +1,18 @@
 """The two terms of a variational model's loss, which Keras only reports as a sum."""
 
+import copy
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import keras
 import tensorflow as tf
+import wrapt
 
+from tfp_cpe.core.copying import overridden_steps
 from tfp_cpe.core.keras_internals import all_layers, compiled_loss
 from tfp_cpe.core.likelihoods import Likelihood
-from tfp_cpe.core.tempering import check_mean_loss
+from tfp_cpe.core.tempering import check_mean_loss, warn_of_averaging
 from tfp_cpe.core.tracing import traced
 from tfp_cpe.layers.weight import GaussianWeight, gaussian_weights, kl_divergence
 
@@ -23,6 +27,7 @@ class LossParts:
     def __init__(self, model: keras.Model) -> None:
         self._model, self._compute_loss = model, model.compute_loss
         self._pending_weight: float | None = None
+        self.has_seen_nll = False
         self.kl = traced(functools.partial(kl_divergence, model))
         with model.distribute_strategy.scope():
             self._nll = keras.metrics.Mean(name="nll")
@@ -43,6 +48,26 @@ class LossParts:
         if self._pending_weight is None or any(isinstance(v.regularizer, GaussianWeight) for v in self._model.weights):
             self._assign(weight)
 
+    def watch_loss(self) -> None:
+        """Until `release_loss`, see the calls of `self.loss` in a user's own `train_step` or `test_step`."""
+        loss = self._model.loss
+        if overridden_steps(self._model) and callable(loss) and type(loss) is not _WatchedLoss:
+            self._model.loss = _WatchedLoss(loss, self._record)
+
+    def release_loss(self) -> None:
+        if type(self._model.loss) is _WatchedLoss:
+            self._model.loss = self._model.loss.__wrapped__
+
+    def has_used_kl(self) -> bool:
+        """Whether any loss so far has held the KL."""
+        return any(gaussian.is_in_loss for gaussian in gaussian_weights(self._model))
+
+    def _assign_pending(self) -> None:
+        if self._pending_weight is not None:
+            with tf.init_scope():
+                self._assign(self._pending_weight)
+            self._pending_weight = None
+
     def _assign(self, weight: float) -> None:
         # Variables, because a traced step would not see a change to a Python attribute.
         for gaussian in gaussian_weights(self._model):
@@ -57,15 +82,34 @@ class LossParts:
     def __call__(
         self, x: Any = None, y: Any = None, y_pred: Any = None, sample_weight: Any = None, **kwargs: Any
     ) -> Any:
-        if self._pending_weight is not None:
-            with tf.init_scope():
-                self._assign(self._pending_weight)
-            self._pending_weight = None
+        self._assign_pending()
         if (data_term := compiled_loss(self._model)) is not None:
-            # Keras divides each replica's loss by their number.
-            nll = data_term(y, y_pred, sample_weight) * tf.distribute.get_strategy().num_replicas_in_sync
-            count = tf.cast(tf.shape(keras.tree.flatten(y_pred)[0])[0], tf.float32)
-            if tf.distribute.has_strategy() and isinstance(self._model.loss, Likelihood):  # It holds its share.
-                count = tf.distribute.get_replica_context().all_reduce("mean", count)
-            self._nll.update_state(nll, sample_weight=count)
+            self._record(data_term(y, y_pred, sample_weight), y_pred)
         return self._compute_loss(x=x, y=y, y_pred=y_pred, sample_weight=sample_weight, **kwargs)
+
+    def _record(self, nll: Any, outputs: Any) -> None:
+        """Take in a batch's data term. One that is seen twice leaves the mean as it is."""
+        self._assign_pending()
+        self.has_seen_nll, outputs = True, keras.tree.flatten(outputs)[0]
+        warn_of_averaging(self._model.loss, tuple(outputs.shape))
+        count = tf.cast(tf.shape(outputs)[0], tf.float32)
+        if tf.distribute.has_strategy() and isinstance(self._model.loss, Likelihood):  # It holds its share.
+            count = tf.distribute.get_replica_context().all_reduce("mean", count)
+        # Keras divides each replica's loss by their number.
+        nll = tf.reduce_mean(nll) * tf.distribute.get_strategy().num_replicas_in_sync
+        self._nll.update_state(nll, sample_weight=count)
+
+
+class _WatchedLoss(wrapt.ObjectProxy):
+    """Is the model's `loss` in all but identity, and reports each call."""
+
+    def __init__(self, loss: Any, record: Callable[[Any, Any], None]) -> None:
+        super().__init__(loss)
+        self._self_record = record
+
+    def __call__(self, y_true: Any, y_pred: Any, *arguments: Any, **options: Any) -> Any:
+        self._self_record(value := self.__wrapped__(y_true, y_pred, *arguments, **options), y_pred)
+        return value
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return copy.copy, (self.__wrapped__,)

@@ -9,7 +9,7 @@ from tfp_cpe.core.batches import BATCH_SIZE, fit_in_blocks
 from tfp_cpe.core.copying import leaf_layers
 from tfp_cpe.core.method import DIVERGED, Fit, Method, Run, Target, Training
 from tfp_cpe.core.penalties import turn_off_dropout
-from tfp_cpe.layers.conversion import convert, point_weight_notices
+from tfp_cpe.layers.conversion import convert, point_weight_notices, refuse_rewriting
 from tfp_cpe.layers.weight import gaussian_weights, is_variational, kl_divergence
 from tfp_cpe.methods.mfvi.callback import TemperedELBO
 from tfp_cpe.methods.mfvi.estimators import use_local_noise
@@ -21,9 +21,13 @@ from tfp_cpe.methods.mfvi.schedule import HoldThenAnneal
 class MFVI(Method):
     """The factorised Gaussian q that minimises F = E_q[mean NLL] + KL(q ‖ prior)/(λN)."""
 
+    revision = 2
+
     def check(self, model: keras.Model, target: Target, training: Training) -> list[str]:
         training.refuse_sampler()
-        return point_weight_notices(_variational(model, target))
+        converted = _variational(model, target)
+        refuse_rewriting(converted, target.train.at_hand[:8].x)
+        return point_weight_notices(converted)
 
     def fit(self, model: keras.Model, target: Target, training: Training, run: Run) -> Fit:
         model = _variational(model, target)

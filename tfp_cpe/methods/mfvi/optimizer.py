@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tfp_cpe.checks import InputError, positive_number
 from tfp_cpe.core.fusion import fused
+from tfp_cpe.core.keras_internals import variable_index
 from tfp_cpe.layers.weight import GaussianWeight
 
 MOMENTUM = 0.9
@@ -49,7 +50,7 @@ class GaussianOptimizer(keras.optimizers.Optimizer):
         for gaussian in gaussians:
             for variable, update in ((gaussian.mean, self.update_mean), (gaussian.log_scale, self.update_log_scale)):
                 if variable.trainable:
-                    self._updates[self._get_variable_index(variable)] = functools.partial(update, gaussian)
+                    self._updates[variable_index(self, variable)] = functools.partial(update, gaussian)
 
     def apply(self, grads: list[Any], trainable_variables: list[keras.Variable] | None = None) -> None:
         self.build(trainable_variables or [])
@@ -65,7 +66,7 @@ class GaussianOptimizer(keras.optimizers.Optimizer):
         super().apply(grads, trainable_variables)
 
     def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
-        update = self._updates.get(self._get_variable_index(variable), self.update_point)
+        update = self._updates.get(variable_index(self, variable), self.update_point)
         update(
             variable, tf.cast(tf.convert_to_tensor(gradient), variable.dtype), tf.cast(learning_rate, variable.dtype)
         )
@@ -82,7 +83,7 @@ class GaussianOptimizer(keras.optimizers.Optimizer):
 
     def follow(self, rule: Any, variable: Any, gradient: Any, *arguments: Any) -> None:
         """Apply a rule that takes and returns what `adam` does, and takes `arguments` in the place of its rate."""
-        index = self._get_variable_index(variable)
+        index = variable_index(self, variable)
         state = variable, self._momenta[index].value, self._squares[index].value
         scalars = (tf.cast(value, variable.dtype) for value in (self._clipping, self.iterations + 1))
         for target, value in zip(state, rule(*state, gradient, *scalars, *arguments), strict=True):

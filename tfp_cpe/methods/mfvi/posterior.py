@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 from tfp_cpe.core import noise
 from tfp_cpe.core.archive import Arrays
 from tfp_cpe.core.likelihoods import Likelihood
+from tfp_cpe.core.random_layers import at_means
 from tfp_cpe.core.renormalised import Renormalised
 from tfp_cpe.core.tracing import traced
-from tfp_cpe.layers.base import at_means
 from tfp_cpe.layers.weight import gaussian_weights
+from tfp_cpe.random_streams import RandomStream
 
 
 class MeanField(Renormalised):
@@ -42,7 +43,8 @@ class MeanField(Renormalised):
         return self._outputs_for(self._values, x)
 
     def _sample_weights(self, index: int, seed: int) -> list[Any]:
-        return self._compiled_sample(tf.constant(noise.key_from(seed), tf.int64), tf.constant(index, tf.int64))
+        key = RandomStream.WEIGHT_NOISE.key(seed)
+        return self._compiled_sample(tf.constant(key, tf.int64), tf.constant(index, tf.int64))
 
     def _sample(self, index: int, seed: int) -> list[Any]:
         with at_means():  # For the pass that measures BatchNorm's statistics.

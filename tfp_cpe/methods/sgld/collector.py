@@ -10,6 +10,7 @@ import numpy as np
 
 from tfp_cpe.checks import InputError, boolean, whole_number
 from tfp_cpe.core.batch_statistics import BatchStatistics, moving_statistics
+from tfp_cpe.core.behaviour import refuse_stateful
 from tfp_cpe.core.draw_store import Draw, DrawStore
 from tfp_cpe.core.gathering import as_inputs
 from tfp_cpe.core.keras_internals import all_layers
@@ -86,6 +87,7 @@ class CollectDraws(keras.callbacks.Callback):
 
     def on_train_begin(self, logs: Any = None) -> None:
         check_strategy(self.model)
+        refuse_stateful(self.model)
         if not isinstance(self.model.loss, Likelihood):
             raise InputError(
                 f"The loss is the likelihood that is sampled, so compile with one of `tfp_cpe.likelihoods`. "

@@ -8,7 +8,6 @@ from typing import Any
 import keras
 
 from tfp_cpe.checks import InputError, fraction, positive_number, whole_number
-from tfp_cpe.core import noise
 from tfp_cpe.core.batches import BATCH_SIZE, block_length, fit_in_blocks
 from tfp_cpe.core.method import Fit, Method, Run, Target, Training
 from tfp_cpe.core.tempering import penalty_weight
@@ -17,6 +16,7 @@ from tfp_cpe.methods.sgld import step_size
 from tfp_cpe.methods.sgld.collector import DIVERGED, CollectDraws
 from tfp_cpe.methods.sgld.optimizer import SGLD
 from tfp_cpe.methods.sgld.schedules import Cyclical
+from tfp_cpe.random_streams import RandomStream
 
 _MIN_STEPS, _MIN_EPOCHS, _MIN_THINNING = 6000, 50, 50
 _BYTES_IN_MEMORY = 2**28
@@ -34,6 +34,8 @@ class Langevin(Method):
     momentum: float = 0.9
     summed_rate: float | None = None
     cycles: int = 4
+
+    revision = 2
 
     def __post_init__(self) -> None:
         fraction("momentum", self.momentum)
@@ -67,8 +69,8 @@ class Langevin(Method):
         steps, block = cycles * (idle + draws) * thinning, block_length(thinning)
         chosen: dict[str, Any] = {"momentum": self.momentum} if training.optimizer is None else training.optimizer[1]
 
-        def sample(rate: Any, stream: int, callbacks: list[Any], **lengths: int) -> None:
-            seed = noise.key_from(run.seed, stream)
+        def sample(rate: Any, stage: int, callbacks: list[Any], **lengths: int) -> None:
+            seed = RandomStream.SGLD_STAGE.key(run.seed, stage)
             fixed: dict[str, Any] = {
                 "num_data": len(target.train),
                 "lam": target.lam,
@@ -76,7 +78,7 @@ class Langevin(Method):
                 "seed": seed,
             }
             optimizer = SGLD(rate, **chosen | fixed)
-            saved = run.checkpoint(f"stream{stream}")
+            saved = run.checkpoint(f"stage{stage}")
             fit_in_blocks(
                 model, optimizer, target, callbacks, batch_size=batch_size, seed=seed, checkpoint=saved, **lengths
             )

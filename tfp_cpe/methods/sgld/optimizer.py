@@ -15,10 +15,12 @@ from numpy.typing import NDArray
 from tfp_cpe.checks import InputError, fraction, positive_number, whole_number
 from tfp_cpe.core import noise
 from tfp_cpe.core.fusion import fused
+from tfp_cpe.core.keras_internals import variable_index
 from tfp_cpe.core.priors import Prior, as_prior, prior_offset
 from tfp_cpe.core.tempering import penalty_weight
 from tfp_cpe.layers.weight import refuse_variational
 from tfp_cpe.methods.sgld.schedules import Cyclical
+from tfp_cpe.random_streams import RandomStream
 
 
 @keras.saving.register_keras_serializable("tfp_cpe")
@@ -84,7 +86,7 @@ class SGLD(keras.optimizers.Optimizer):
             self._squares = [self.add_variable_from_reference(variable, "mean_square") for variable in variables]
 
     def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
-        index, dtype = self._get_variable_index(variable), variable.dtype
+        index, dtype = variable_index(self, variable), variable.dtype
         step, weight = tf.cast(self.iterations, tf.int64), penalty_weight(self.lam, self.num_data)
         rate, beta = tf.cast(learning_rate, dtype), self.momentum
         offset = self._offsets[index](variable)
@@ -94,7 +96,7 @@ class SGLD(keras.optimizers.Optimizer):
 
         heat = rate * (self.temperature * weight)
         is_sampling = tf.cast(True if self.cycle is None else self.cycle.is_sampling(step), dtype)
-        kick = noise.quick_normal(variable.shape, noise.key_from(self.seed, index), step, dtype)
+        kick = noise.quick_normal(variable.shape, RandomStream.WEIGHT_NOISE.key(self.seed, index), step, dtype)
         kept = self._velocities[index].value if beta else tf.zeros((), dtype)
         velocity = _velocity(gradient, kick, kept, gain, rate, is_sampling * heat, tf.constant(beta, dtype))
         if beta:
@@ -117,7 +119,7 @@ class SGLD(keras.optimizers.Optimizer):
 
     def _midpoint(self, variable: keras.Variable) -> Any:
         """θ − v/2, whose variance is exact at any curvature H, where θ's is 1/(1 − ηGH/(2 + 2β)) times that."""
-        return variable.value - self._velocities[self._get_variable_index(variable)].value / 2
+        return variable.value - self._velocities[variable_index(self, variable)].value / 2
 
     def _gain(self, index: int, gradient: Any, step: Any) -> Any:
         # The memory grows with the chain. A fixed one would tie G to θ, and bias the draws for good.

@@ -7,10 +7,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfp_cpe.core import noise
 from tfp_cpe.core.energy import Energy
 from tfp_cpe.core.method import Target
 from tfp_cpe.core.tracing import traced
+from tfp_cpe.random_streams import RandomStream
 
 BLOCK_STEPS, NUM_BLOCKS = 25, 32
 # The blocks before which to measure: often at first, while the curvature changes fast.
@@ -33,7 +33,7 @@ class StepSizeSearch(keras.callbacks.Callback):
         super().__init__()
         self._target, self._batch_size, self._momentum = target, batch_size, momentum
         self._energy = Energy(model, target, training=True)
-        self._rng = np.random.default_rng(noise.key_from(seed, 2))
+        self._rng = RandomStream.STEP_SIZE_SEARCH.generator(seed)
         self._direction = self._rng.normal(size=self._energy.position().shape)
         self._compiled_gradient = traced(self._gradient, reduce_retracing=True)
         self._rates: list[float] = []
@@ -102,10 +102,10 @@ class StepSizeSearch(keras.callbacks.Callback):
         return train[self._rng.choice(len(train), min(size, len(train)), replace=False)]
 
     def _gradient_on(self, position: Any, batch: Any) -> Any:
-        return self._compiled_gradient(position, batch.x, batch.y).numpy()
+        return self._compiled_gradient(position, batch.parts).numpy()
 
-    def _gradient(self, position: Any, x: Any, y: Any) -> Any:
+    def _gradient(self, position: Any, parts: Any) -> Any:
         with tf.GradientTape() as tape:
             tape.watch(position)
-            energy = self._energy(position, x, y)
+            energy = self._energy(position, *parts)
         return tape.gradient(energy, position)

@@ -11,6 +11,7 @@ import numpy as np
 
 from tfp_cpe.checks import InputError, known_name, positive_number, whole_number
 from tfp_cpe.core.batch_statistics import moving_statistics
+from tfp_cpe.core.behaviour import refuse_stateful
 from tfp_cpe.core.gathering import as_inputs
 from tfp_cpe.core.likelihoods import Likelihood
 from tfp_cpe.core.method import DIVERGED
@@ -122,6 +123,7 @@ class SWAG(keras.callbacks.Callback):
     def on_train_begin(self, logs: Any = None) -> None:
         refuse_variational(self.model.weights)
         check_strategy(self.model)
+        refuse_stateful(self.model)
         self._is_first_epoch = True
         if self.swa_rate is not None:
             try:

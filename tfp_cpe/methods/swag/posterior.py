@@ -12,6 +12,7 @@ from tfp_cpe.core.archive import Arrays
 from tfp_cpe.core.likelihoods import Likelihood
 from tfp_cpe.core.probability import distributions
 from tfp_cpe.core.renormalised import Renormalised
+from tfp_cpe.random_streams import RandomStream
 
 
 class LowRankGaussian(Renormalised):
@@ -53,7 +54,7 @@ class LowRankGaussian(Renormalised):
 
     def _sample_weights(self, index: int, seed: int) -> list[Any]:
         def standard(stream: int, part: NDArray[Any]) -> NDArray[Any]:
-            return noise.normal_array([len(part)], noise.key_from(seed, stream), index)
+            return noise.normal_array([len(part)], RandomStream.WEIGHT_NOISE.key(seed, stream), index)
 
         vector = self._mean
         if self._scale is not None:

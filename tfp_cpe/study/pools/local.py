@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import os
+import pickle
 import signal
 import threading
 import time
@@ -13,8 +14,9 @@ from typing import Any
 import loky
 import psutil
 from loky.backend import get_context
-from loky.process_executor import TerminatedWorkerError
+from loky.process_executor import BrokenProcessPool, TerminatedWorkerError
 
+from tfp_cpe.checks import InputError
 from tfp_cpe.study.pools.task import KILLED, Failure, Pool, Task, Workspace, attempt
 from tfp_cpe.study.quiet_start import start_tensorflow
 
@@ -68,7 +70,12 @@ class LocalPool(Pool):
             for future in sorted(done, key=lambda future: future.exception() is not None):  # Results before errors.
                 index, worker = running.pop(future)
                 idle.append(worker)
-                if not isinstance(future.exception(), TerminatedWorkerError):
+                if type(error := future.exception()) in (BrokenProcessPool, pickle.PicklingError):
+                    raise InputError(
+                        "The model or the data can't be sent to a worker process. Define your own layers and functions "
+                        f"in a module that it can import, or set `workers=1`. The cause was: {_last_line(error)}"
+                    ) from error
+                if not isinstance(error, TerminatedWorkerError):
                     yield index, future.result()
                 elif tries[index] < _MAX_TRIES:
                     waiting.appendleft(index)
@@ -108,6 +115,10 @@ class _Worker:
             self._executor = None
             self._reports.close()
             self._sender.close()
+
+
+def _last_line(error: Any) -> str:
+    return str(error.__cause__ or error).strip("\n\"'").splitlines()[-1]
 
 
 def _start(reports: Any, parent: int) -> None:

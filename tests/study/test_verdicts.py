@@ -1,0 +1,169 @@
+"""What a sweep says, beside what it measures."""
+
+import shutil
+from pathlib import Path
+
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+
+import tfp_cpe as cpe
+from tests.formats import stored
+from tests.problems import linear_model
+from tfp_cpe.likelihoods import Gaussian
+from tfp_cpe.methods.exact.method import Exact
+from tfp_cpe.methods.sgld.method import Langevin
+from tfp_cpe.metrics import Estimate, Slopes
+from tfp_cpe.metrics.outliers import ruling_examples
+from tfp_cpe.study.breakdown import is_imbalanced
+from tfp_cpe.study.job import Job
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def problem(count, seed=0):
+    """Well specified, with targets of sd 2."""
+    rng = np.random.default_rng(seed)
+    return (x := rng.normal(size=(count, 3))), x.sum(axis=1) + rng.normal(size=count)
+
+
+def with_wild(data, row, value=99.0):
+    return data[0], np.where(np.arange(len(data[1])) == row, value, data[1])
+
+
+def sweep(train, test=None, **options):
+    return cpe.sweep(
+        linear_model(3), train, test, **{"method": "exact", "lams": [0.5, 1, 2], "verbose": False} | options
+    )
+
+
+@pytest.mark.parametrize(
+    ("slope", "error", "label", "words"),
+    [
+        (-0.001, 0.0002, "cold", "is negligible: doubling it lowers B, but only by about 0.00069 nats"),
+        (0.001, 0.0002, "warm", "is negligible: halving it lowers B, but only by about 0.00069 nats"),
+        (-0.009, 0.002, "cold", "by about 0.0062 nats per example for a doubling of λ, which may be negligible"),
+        (-0.2, 0.01, "cold", "improves the predictions, by about 0.14 nats per example for a doubling of λ ("),
+        (0.0, 0.001, "flat", "moves B by at most 0.0014 nats"),
+    ],
+)
+def test_a_verdict_keeps_its_rule_and_its_words_give_the_size(slope, error, label, words):
+    verdict = cpe.metrics.verdict([0.5, 1, 2], [Slopes(*[Estimate(slope, error)] * 3)] * 3)
+    assert verdict.label == label
+    assert words in str(verdict)
+
+
+def test_a_negligible_effect_is_not_called_underfitting(capsys):
+    study = sweep(problem(400), problem(100_000, 1), likelihood=Gaussian(2.0), verbose=True)
+    (panel,), printed = study.summary["panels"], capsys.readouterr().out
+    assert (study.verdict, panel["is_negligible"], study.summary["next"]) == ("cold", True, [])
+    assert panel["effect"]["value"] == pytest.approx(-np.log(2) * panel["slope_at_one"]["value"])
+    assert "Verdict: cold, but negligibly" in printed
+    assert "underfit" not in printed + study._repr_html_()
+
+
+def test_a_wild_training_row_is_named_and_a_heavy_tailed_likelihood_advised():
+    assert sweep(problem(200), problem(200, 1)).summary["panels"][0]["outliers"] == []
+    study = sweep(with_wild(problem(200), 17), problem(200, 1))
+    (warning,) = (text for text in study.warnings if not text.startswith("Note"))
+    assert warning.startswith("Row 17 (target 99) of `train`")
+    assert "heavy-tailed likelihood" in warning
+    assert "underfits" not in study.diagnosis
+
+
+def test_wild_rows_go_by_a_tables_own_index_in_any_part_and_command():
+    x, y = with_wild(with_wild(problem(200, 1), 3), 150, -70)
+    wild = pd.DataFrame(x, index=np.arange(200) + 1000), y
+    clean, options = (pd.DataFrame(problem(200)[0]), problem(200)[1]), {"verbose": False}
+    results = {
+        "test": sweep(clean, wild),
+        "train": sweep(wild, folds=4),
+        "validation": cpe.tune(cpe.models.linear, clean, wild, method="exact", **options),
+    }
+    for part, result in [
+        *results.items(),
+        ("test", cpe.compare(cpe.models.linear, clean, wild, methods=["exact"], **options)),
+    ]:
+        assert sum(f"Rows 1003 (target 99), 1150 (target -70) of `{part}`" in text for text in result.warnings) == 1
+
+
+@pytest.mark.parametrize("count", [10, 30, 200, 5000])
+def test_rows_are_seldom_named_where_the_model_is_right(count):
+    rng = np.random.default_rng(0)
+    squares, surprises = rng.normal(size=(500, count)) ** 2 / 2, rng.exponential(size=(500, count))
+    alarms = [len(ruling_examples(own, has_free_scale=True)[0]) > 0 for own in squares]
+    alarms += [len(ruling_examples(own, has_free_scale=False)[0]) > 0 for own in surprises]
+    assert np.mean(alarms) < 0.005
+
+
+def test_a_folds_noise_scale_owes_nothing_to_its_test_rows(monkeypatch):
+    def scales(x, y):
+        found, run = {}, Job.run
+
+        def recording(job, *arguments):
+            if job.key.startswith("panel0") and "test" in job.data:
+                found[job.key] = job.setting.likelihood.noise_scale, job.data["test"].y
+            return run(job, *arguments)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(Job, "run", recording)
+            sweep((x, y), folds=4, lams=[1])
+        return list(found.values())
+
+    x, y = problem(80)
+    # The largest target stays the largest, so the folds stay as they are.
+    pairs = list(zip(scales(x, y), scales(*with_wild((x, y), y.argmax())), strict=True))
+    (clean, wild), *_ = ((before[0], after[0]) for before, after in pairs if 99 in after[1])
+    assert clean == wild
+    assert max(after[0] for _, after in pairs) > 5 * clean
+
+
+def test_each_fit_records_its_version_and_revision_and_a_mixture_gets_a_warning(tmp_path, monkeypatch):
+    folder = shutil.copytree(Path(stored.__file__).with_name("version1") / "sweep", tmp_path / "sweep")
+    same = stored.sweep(folder, lams=(0.5, 1, 2, 4))
+    assert same.table["version"].tolist() == ["0.1.0"] * 3 + [cpe.__version__]
+    assert not any("revision" in text for text in same.warnings)
+
+    monkeypatch.setattr(Exact, "revision", 2)
+    mixed = stored.sweep(folder, lams=(1, 2, 8))
+    assert mixed.table["revision"].tolist() == [1, 1, 2]
+    assert mixed.warnings[0].startswith("The fits at λ = 1; λ = 2 are from an older version of the method, revision 1")
+
+
+@pytest.mark.slow
+def test_a_released_comparison_with_one_more_seed_names_the_older_samplers_fit(tmp_path):
+    folder = shutil.copytree(Path(stored.__file__).with_name("version1") / "comparison", tmp_path / "comparison")
+    train, test = (stored.TABLE[:12], stored.LABELS[:12]), (stored.TABLE[12:], stored.LABELS[12:])
+    options = {"methods": stored.METHODS, "epochs": 20, "num_draws": 3, "workers": 1, "verbose": False}
+    resumed = cpe.compare(stored.network, train, test, seeds=2, out=folder, **options)
+    assert any(text.startswith("The fits at sgld, seed 0 are from an older version") for text in resumed.warnings)
+
+
+def test_a_checkpoint_of_another_revision_is_not_resumed(tmp_path, monkeypatch):
+    def interrupted(job, *arguments, run=Job.run):
+        run(job, *arguments)
+        raise KeyboardInterrupt
+
+    options = {"method": "sgld", "lams": [1], "likelihood": Gaussian(1.0), "epochs": 8, "learning_rate": 0.01}
+    with monkeypatch.context() as patch:
+        patch.setattr(Job, "run", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            sweep(problem(20), problem(20, 1), out=tmp_path, point_fit=False, **options)
+    first_epochs, fit = [], keras.Model.fit
+    monkeypatch.setattr(
+        keras.Model, "fit", lambda *given, **own: first_epochs.append(own["initial_epoch"]) or fit(*given, **own)
+    )
+    monkeypatch.setattr(Langevin, "revision", Langevin.revision + 1)
+    assert list(tmp_path.glob("state/checkpoints-*/*/*/*/latest"))
+    sweep(problem(20), problem(20, 1), out=tmp_path, point_fit=False, **options)
+    assert first_epochs == [0]
+
+
+def test_classes_are_imbalanced_only_beyond_chance():
+    labels = np.asarray(cpe.data.demo().test[1])
+    counts = [np.bincount(part) for part in np.split(labels, len(labels) // 200)]
+    assert any(own.max() >= 1.5 * own.min() for own in counts)
+    assert not any(map(is_imbalanced, counts))
+    assert is_imbalanced(np.array([150, 50]))
+    assert not is_imbalanced(np.array([5500, 4500]))
