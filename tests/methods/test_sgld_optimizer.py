@@ -69,7 +69,8 @@ def test_the_kinetic_temperature_is_the_inflation_of_the_variance():
 
 @pytest.mark.parametrize("prior", [cpe.priors.Normal(0.5), cpe.priors.Laplace(0.5), cpe.priors.StudentT(0.5, 9)])
 def test_without_data_the_chains_sample_the_prior_and_a_gain_centres_on_one(prior):
-    variables = [keras.Variable(np.zeros(5000, "float32"), name=name) for name in ("kernel", "gamma")]
+    (norm := keras.layers.LayerNormalization(gamma_initializer="zeros")).build((1, 5000))
+    variables = [keras.Variable(np.zeros(5000, "float32")), norm.gamma]
     optimizer = cpe.SGLD(0.002, num_data=1, prior=prior, momentum=0.9)
     step = tf.function(lambda: optimizer.apply([tf.zeros(5000)] * 2, variables))
     for _ in range(500):

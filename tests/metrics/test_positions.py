@@ -81,6 +81,7 @@ def test_each_position_has_its_entropy():
         (lambda: metrics.accuracy(P, LABELS, weights=WEIGHTS.T), r"weights have the shape \(5, 40\)"),
         (lambda: metrics.accuracy(P, LABELS, weights=0 * WEIGHTS), "at least one must be above 0"),
         (lambda: metrics.accuracy([[0.5, 0.5]], [[1, 1]]), r"probabilities\[..., None\]"),
+        (lambda: metrics.accuracy([[0.9, 0.6]], [[1, 0]]), "sum to 1"),
         (lambda: metrics.predictive_entropy(np.full((4, 3), 0.7)), r"probabilities\[..., None\]"),
     ],
 )

@@ -92,9 +92,15 @@ def test_wild_rows_go_by_a_tables_own_index_in_any_part_and_command():
 def test_rows_are_seldom_named_where_the_model_is_right(count):
     rng = np.random.default_rng(0)
     squares, surprises = rng.normal(size=(500, count)) ** 2 / 2, rng.exponential(size=(500, count))
-    alarms = [len(ruling_examples(own, has_free_scale=True)[0]) > 0 for own in squares]
-    alarms += [len(ruling_examples(own, has_free_scale=False)[0]) > 0 for own in surprises]
+    alarms = [len(ruling_examples(own, 1)[0]) > 0 for own in squares]
+    alarms += [len(ruling_examples(own, None)[0]) > 0 for own in surprises]
     assert np.mean(alarms) < 0.005
+
+
+def test_one_wild_target_among_many_outputs_is_found():
+    losses = np.random.default_rng(0).chisquare(20, 200) / 2
+    assert not len(ruling_examples(losses, 20)[0])
+    assert ruling_examples(losses + 450 * (np.arange(200) == 7), 20)[0].tolist() == [7]
 
 
 def test_a_folds_noise_scale_owes_nothing_to_its_test_rows(monkeypatch):

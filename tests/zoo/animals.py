@@ -141,6 +141,7 @@ def convolutional_recurrent():
 @animal
 def tagger():
     recurrent = layers.Bidirectional(layers.GRU(2, return_sequences=True))
+    recurrent.supports_masking = True
     return moved(*chain(tokens(), layers.Embedding(5, 2, mask_zero=True), recurrent, flatten=False))
 
 
@@ -180,9 +181,13 @@ def integer_lookups():
     return side_by_side(x, looked_up, layers.Hashing(4))
 
 
+def shout(texts):
+    return tf.strings.upper(texts)
+
+
 @animal
 def text():
-    sequence = adapted(layers.TextVectorization(output_sequence_length=4), TEXTS)
+    sequence = adapted(layers.TextVectorization(standardize=shout, output_sequence_length=4), TEXTS)
     pooled = [layers.Embedding(14, 2, mask_zero=True), layers.GlobalAveragePooling1D()]
     return chain(TEXTS, sequence, *pooled, flatten=False)
 

@@ -10,6 +10,7 @@ from keras import layers
 from scipy import special, stats
 
 import tfp_cpe as cpe
+from tests.zoo import animals
 from tfp_cpe.core import curvature
 from tfp_cpe.core.examples import Examples
 from tfp_cpe.likelihoods import Bernoulli, Categorical, Gaussian
@@ -162,3 +163,29 @@ def test_what_cannot_honour_positions_refuses_them():
     pixels = RNG.normal(size=(4, 5, 5, 1)), np.zeros((4, 5, 5))
     with pytest.raises(ValueError, match="label for each pixel"):
         cpe.sweep(keras.Sequential([layers.Conv2D(2, 1)]), pixels, pixels, augment="standard")
+
+
+class DropsMask(layers.Layer):
+    def call(self, x):
+        return 2 * x
+
+
+def test_a_mask_that_a_layer_drops_gets_a_warning_unless_there_are_weights(recwarn):
+    stack = [layers.Embedding(5, 2, mask_zero=True), DropsMask(name="dropper"), layers.Dense(3)]
+    model, data = keras.Sequential([keras.Input((3,), dtype="int32"), *stack]), (TOKENS, TAGS.clip(0))
+    options = {"lams": [1], "method": "sgd", "epochs": 1, "workers": 1, "verbose": False}
+    for call in (
+        lambda: cpe.to_variational(model),
+        lambda: cpe.laplace(model, data, Categorical()),
+        lambda: cpe.sweep(model, data, data, **options),
+    ):
+        with pytest.warns(UserWarning, match="no further than 'dropper'"):
+            call()
+    recwarn.clear()
+    cpe.laplace(model, (*data, TOKENS > 0), Categorical())
+    assert not any("no further" in str(warning.message) for warning in recwarn)
+
+
+def test_attention_can_be_linearised_although_its_key_bias_has_no_gradient():
+    model, x = animals.masked_transformer()
+    assert cpe.laplace(model, (x, x % 3), Categorical()).linearised

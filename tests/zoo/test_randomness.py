@@ -7,6 +7,7 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from keras import layers
 
 import tfp_cpe as cpe
@@ -118,3 +119,12 @@ def test_every_seed_in_the_package_is_named_in_one_place():
     sources = [path for path in Path(cpe.__file__).parent.rglob("*.py") if path.name != "random_streams.py"]
     assert len(sources) > 100
     assert [path.name for path in sources if re.search(r"default_rng\(\d|SeedSequence", path.read_text("utf-8"))] == []
+
+
+def test_noise_that_cannot_be_repeated_gets_a_warning():
+    class Unseeded(layers.Layer):
+        def call(self, x, training=False):
+            return x + tf.random.normal(tf.shape(x)) if training else x
+
+    with pytest.warns(UserWarning, match="SeedGenerator"):
+        sweep(first_pixel(Unseeded()), method="sgd")

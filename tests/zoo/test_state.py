@@ -2,6 +2,7 @@
 
 import keras
 import numpy as np
+import pandas as pd
 import pytest
 import tensorflow as tf
 from keras import layers, ops
@@ -217,3 +218,10 @@ def test_where_the_data_says_nothing_a_gain_stays_near_1_and_a_weight_called_gam
         options = QUICK | {"method": "sgd", "epochs": 150, "prior": prior, "likelihood": Gaussian(1.0)}
         gain, gamma = cpe.sweep(model, data, data, **options).posterior(1)._model.trainable_weights[:2]
         np.testing.assert_allclose([gain, gamma], [np.ones(200), np.zeros(200)], atol=0.01)
+
+
+def test_a_model_that_takes_text_gets_a_tables_columns_as_they_are():
+    model, x = animals.text_beside_numbers()
+    table = pd.DataFrame({name: values[:, 0] for name, values in x.items()})
+    study = cpe.sweep(model, (table, Y), (table, Y), **QUICK | {"method": "sgd"})
+    np.testing.assert_allclose(*(study.posterior(1).predict(own).mean for own in (table, x)), rtol=1e-6)

@@ -24,7 +24,7 @@ def as_input_array(what: str, values: Any, model: Any) -> NDArray[Any]:
         raise
     except (TypeError, ValueError):
         return as_number_array(what, values, model)
-    if not _is_text(array) or not (_takes_text(model) or (_is_to_be_made(model) and not _are_numerals(array))):
+    if not _is_text(array) or not (takes_text(model) or (_is_to_be_made(model) and not _are_numerals(array))):
         return as_number_array(what, array, model)
     array = array.astype(object)
     if (others := np.argwhere(~np.vectorize(lambda value: isinstance(value, str | bytes))(array))).size:
@@ -68,7 +68,8 @@ def _is_text(array: NDArray[Any]) -> bool:
     return bool(array.ndim and array.size) and (array.dtype.kind in "SUT" or has_strings)
 
 
-def _takes_text(model: Any) -> bool:
+def takes_text(model: Any) -> bool:
+    """Whether `model` is a Keras model with an input of strings."""
     if not isinstance(model, keras.Layer):
         return False
     if inputs := getattr(model, "inputs", None):

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from tfp_cpe.checks import InputError
 from tfp_cpe.core.copying import custom_objects, inputs_of, is_graph, leaf_layers, symbolic_inputs
-from tfp_cpe.core.keras_internals import all_layers, seed_states
+from tfp_cpe.core.keras_internals import all_layers, mask_of, seed_states
 from tfp_cpe.core.layer_state import is_users, own_weights
-from tfp_cpe.core.random_layers import at_means, only_noise_training
+from tfp_cpe.core.random_layers import WithTrainingNoise, at_means, only_noise_training
 from tfp_cpe.core.taps import tapped
 from tfp_cpe.random_streams import RandomStream
 
@@ -46,10 +46,39 @@ def check_repeatable(model: keras.Model, x: Any) -> list[str]:
     ]
 
 
+def lost_mask_notices(model: keras.Model, x: Any) -> list[str]:
+    """A notice if the outputs have a position for each token, but a layer has dropped the mask of their padding."""
+    with keras.StatelessScope(), at_means(), tapped(all_layers(model)[1:]) as calls:
+        outputs = model(keras.tree.map_structure(tf.convert_to_tensor, x), training=False)
+    if keras.tree.is_nested(outputs) or mask_of(outputs) is not None or outputs.shape.rank < 3:
+        return []
+    masks = [(call.layer, mask_of(keras.tree.flatten(call.inputs)[0])) for call in calls]
+    if not (takers := [layer for layer, mask in masks if mask is not None and mask.shape == outputs.shape[:-1]]):
+        return []
+    return [
+        f"The mask of the padding gets no further than {takers[-1].name!r}, so padded positions count in the losses. "
+        "Set that layer's `supports_masking = True` before you call it, or give each position a weight, with 0 for "
+        "padding: as `sample_weight` in `fit`, and elsewhere as `(x, y, weights)`."
+    ]
+
+
+def unseeded_noise_notices(model: keras.Model, x: Any) -> list[str]:
+    """A notice if the noise of a model that is `random_in_training` can't be repeated."""
+    outputs = []
+    for _ in range(2):
+        with keras.StatelessScope():
+            outputs += _passes(WithTrainingNoise(model), x, training=False, count=1)
+    notice = (
+        "That noise comes from no `keras.random.SeedGenerator`, so each draw sees other training data. The covariance "
+        "slopes and a chain's diagnostics are then unreliable, and no fit can be repeated. Give the layer a generator."
+    )
+    return [] if _are_alike(model, *outputs) else [notice]
+
+
 def posterior_obstacles(model: keras.Model, x: Any) -> list[str]:
     """What `check_repeatable` would say after training, as notices for a model that can be trained all the same."""
     try:
-        return check_repeatable(model, x)
+        return check_repeatable(model, x) + lost_mask_notices(model, x)
     except InputError as error:
         return [f"This model will train, but `MeanField` will refuse it. {error}"]
 

@@ -156,6 +156,11 @@ def rebuild(layer: keras.Layer, config: dict[str, Any], layer_class: Any = None)
         # Its config holds only bytecode, which has lost the global names that it uses.
         name = f"{layer.name}_function"
         known[name], config = _renamed(layer.function, name), {**config, "function": name}
+    for key in ("standardize", "split") if isinstance(layer, keras.layers.TextVectorization) else ():
+        if inspect.isfunction(function := config[key]):  # Its `from_config` can't take what its `get_config` gives.
+            function = _renamed(function, f"{layer.name}_{key}") if function.__name__ == "<lambda>" else function
+            known[keras.saving.get_registered_name(function)] = function
+            config = config | {key: keras.saving.serialize_keras_object(function)}
     with keras.saving.custom_object_scope({name: lenient(item) for name, item in known.items()}), trusting_lambdas():
         return lenient(layer_class or type(layer)).from_config(config)
 

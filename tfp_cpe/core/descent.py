@@ -95,12 +95,12 @@ class DescentMethod(Method):
         }
         for variable in model.trainable_weights:
             variable.regularizer = _Penalty(variable, target)
-        start, start_loss = model.get_weights(), _loss(model, target)
+        start, highest = model.get_weights(), _highest_sound_loss(model, target, batch_size * period_steps)
 
         for rate in _RATES if training.learning_rate is None else [training.learning_rate]:
             model.set_weights(start)
             peak = rate if isinstance(rate, float) else None
-            ceiling = start_loss + max(abs(start_loss), 1) if training.learning_rate is None else math.inf
+            ceiling = highest if training.learning_rate is None else math.inf
             schedule, watch = self.schedule(peak, periods, sharers, run), _Watch(ceiling, run.report)
             optimizer = training.build_optimizer() or keras.optimizers.SGD(rate, _MOMENTUM)
             saved = run.checkpoint(f"rate{peak}")
@@ -162,13 +162,15 @@ class _Penalty(keras.regularizers.Regularizer):
         return tf.cast(self._weight * penalty, keras.config.floatx())  # Keras adds the penalties in one type.
 
 
-def _loss(model: keras.Model, target: Target) -> float:
+def _highest_sound_loss(model: keras.Model, target: Target, num_examples: int) -> float:
+    """The mean loss over that many examples beyond which training has blown up: well above that at the start."""
     train = target.train.at_hand
-    sample = train[RandomStream.PROBES.generator().permutation(len(train))[:BATCH_SIZE]]
+    sample = train[np.resize(RandomStream.PROBES.generator().permutation(len(train)), BATCH_SIZE)]
     with keras.StatelessScope():
         outputs = model(keras.tree.map_structure(tf.convert_to_tensor, sample.x), training=True)
     log_p = target.likelihood.log_prob_of_model(sample.y, outputs, sample.weights)
-    return float(-tf.reduce_mean(log_p)) + sum(map(float, model.losses))
+    start = float(-tf.reduce_mean(log_p)) + sum(map(float, model.losses))
+    return start + max(abs(start), 1, 5 * float(np.std(log_p)) / math.sqrt(num_examples))
 
 
 def _measure_statistics(model: keras.Model, target: Target) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import keras
 import numpy as np
+import pandas as pd
 import psutil
 import tensorflow as tf
 from numpy.typing import NDArray
@@ -102,6 +103,8 @@ def _inputs_of_batch(name: str, batch: Any, model: Any) -> Examples:
 def _as_inputs(name: str, x: Any, model: Any) -> Examples:
     if isinstance(x, list) and len(getattr(model, "inputs", None) or ()) > 1:
         x = tuple(x)
+    if isinstance(x, pd.DataFrame) and isinstance(getattr(model, "input", None), dict):
+        x = {key: x[key] for key in model.input if key in x}
     as_array = functools.partial(as_input_array, f"the inputs of `{name}`", model=model)
     if isinstance(x, dict):
         x = {key: as_array(part) for key, part in x.items()}

@@ -39,6 +39,7 @@ def unsaved_state(model: keras.Layer) -> dict[str, NDArray[Any]]:
     state = {
         "trainable_layers": np.array([layer.trainable for layer in layers], bool),
         "trainable_weights": np.array([weight.trainable for weight in model.weights], bool),
+        "masking": np.array([layer.supports_masking for layer in layers], bool),
         "numbers": np.array(json.dumps(numbers)),
     }
     for index, layer in enumerate(layers):
@@ -61,7 +62,8 @@ def restore_state(model: keras.Layer, state: State) -> None:
     for part, flag in zip([*layers, *weights], [*state["trainable_layers"], *state["trainable_weights"]], strict=True):
         if part.trainable != flag:
             part.trainable = bool(flag)
-    for layer, numbers in zip(layers, json.loads(str(state["numbers"])), strict=True):
+    for layer, numbers, flag in zip(layers, json.loads(str(state["numbers"])), state["masking"], strict=True):
+        layer.supports_masking = bool(flag)
         vars(layer).update({name: value for name, value in numbers.items() if _holds_data(layer, name)})
     for key, array in state.items():
         place, _, name = key.partition(".")

@@ -5,7 +5,6 @@ import warnings
 from typing import Any
 
 import keras
-import tensorflow as tf
 
 from tfp_cpe.core.keras_internals import compiled_metrics
 
@@ -42,14 +41,14 @@ def _model_using(loss: keras.losses.Loss) -> keras.Model | None:
 def _fix_for(metric: Any, are_thresholded: bool) -> str | None:
     if isinstance(metric, str) and metric.lower() in ("accuracy", "acc"):
         return "`keras.metrics.BinaryAccuracy(threshold=0.0)`" if are_thresholded else None
-    with tf.init_scope():  # A metric makes variables, which a traced step may not.
-        metric = keras.metrics.get(metric)
+    if isinstance(metric, str):  # Making the metric would make variables, which a traced step may not.
+        metric = {name.lower(): item for name, item in vars(keras.metrics).items()}.get(metric.lower())
     if not str(getattr(metric, "__module__", "")).startswith("keras."):
         return None
-    if inspect.isfunction(metric):
-        settings = {name: own.default for name, own in inspect.signature(metric).parameters.items()}
-    else:
+    if isinstance(metric, keras.metrics.Metric):
         settings = metric.get_config()
+    else:
+        settings = {name: own.default for name, own in inspect.signature(metric).parameters.items()}
     if "from_logits" in settings:
         return None if settings["from_logits"] else f"`{_FIXES['from_logits']}` in it"
     for name in ("threshold", "thresholds") if are_thresholded else ():

@@ -57,7 +57,7 @@ class Posterior(ABC):
         if not isinstance(model, keras.Model) or not model.weights:
             raise InputError(f"`model` must be a Keras model that has been built or trained. Received: {model!r}.")
         refuse_stateful(model)
-        self.likelihood, self._is_model_checked = as_likelihood(likelihood), False
+        self.likelihood, self._checked_for = as_likelihood(likelihood), set[bool]()
         self._model, self._preprocessing = model, Preprocessing()
         self._variables = list(model.weights)
         self._values = [tf.identity(variable.value) for variable in self._variables]
@@ -234,12 +234,12 @@ class Posterior(ABC):
 
     def _checked(self, name: str, examples: Examples) -> Examples:
         check_examples(name, self._model, self.likelihood, examples)
-        if not self._is_model_checked:
+        if (has_targets := examples.y is not None) not in self._checked_for:
             outputs = self.likelihood.parameters(outputs_of_first(name, self._model, examples))
             self.likelihood.distribution(outputs)  # Fails here, not in a trace, if it is unset.
             for notice in check_model(self._model, self.likelihood, examples):
                 warnings.warn(notice, stacklevel=4)
-            self._is_model_checked = True
+            self._checked_for.add(has_targets)
         return examples
 
     def _locate(self, variables: Sequence[keras.Variable]) -> list[int]:

@@ -9,7 +9,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from tfp_cpe.checks import InputError
-from tfp_cpe.core.behaviour import check_repeatable, refuse_stateful
+from tfp_cpe.core.behaviour import check_repeatable, lost_mask_notices, refuse_stateful
 from tfp_cpe.core.examples import Examples
 from tfp_cpe.core.keras_internals import all_layers, is_squashed, mask_of
 from tfp_cpe.core.likelihoods import Likelihood
@@ -121,4 +121,5 @@ def check_model(model: keras.Model, likelihood: Likelihood, examples: Examples) 
     """Refuse what would make a posterior over this model wrong, and return notices of what makes it doubtful."""
     if likelihood.takes_logits:
         refuse_hidden_probabilities(model, examples)
-    return check_repeatable(model, examples.at_hand[:8].x)
+    x, has_padding_counted = examples.at_hand[:8].x, examples.y is not None and examples.weights is None
+    return check_repeatable(model, x) + (lost_mask_notices(model, x) if has_padding_counted else [])

@@ -25,7 +25,7 @@ class Labelled:
     @classmethod
     def of(cls, probabilities: ArrayLike, labels: ArrayLike, weights: ArrayLike | None) -> Self:
         """From the arguments of `accuracy`."""
-        p = as_probabilities(probabilities, label_shape=np.shape(labels))
+        p = as_probabilities(probabilities, labels=labels)
         positions = Positions(p.shape[:-1], weights)
         return cls(positions.select(p), as_labels(labels, p.shape, positions), positions)
 
@@ -38,20 +38,19 @@ class Labelled:
         return (self.probabilities.argmax(axis=1) == self.labels).astype(np.float64)
 
 
-def as_probabilities(
-    probabilities: ArrayLike, *, draws: bool = False, label_shape: tuple[int, ...] | None = None
-) -> Array:
+def as_probabilities(probabilities: ArrayLike, *, draws: bool = False, labels: ArrayLike | None = None) -> Array:
     """[examples, ..., classes], after an axis of `draws` if there is one. One column stands for class 1 of two.
 
     Args:
-        label_shape: Where it is their own shape, probabilities that don't sum to 1 are those of independent labels.
+        labels: Where they have the same shape and are not one-hot, probabilities that don't sum to 1 are independent.
     """
     p = np.asarray(unmasked("`probabilities`", probabilities), dtype=np.float64)
 
     def sum_to_one() -> bool:
         return bool(np.allclose(p.sum(axis=-1), 1, atol=1e-2))
 
-    is_independent = p.ndim > 1 and p.shape[-1] > 1 and p.shape[draws:] == label_shape and not sum_to_one()
+    has_label_each = p.ndim > 1 and p.shape[-1] > 1 and p.shape[draws:] == np.shape(labels)  # type: ignore[arg-type]
+    is_independent = has_label_each and not sum_to_one() and (np.asarray(labels).sum(axis=-1) != 1).any()
     if (p.ndim == 1 and not draws) or is_independent:
         p = p[..., None]
     if p.ndim > 1 + draws and p.shape[-1] == 1:

@@ -25,7 +25,7 @@ def accuracy_by_draws(probabilities: ArrayLike, labels: ArrayLike, *, weights: A
         rows = Labelled.of(group.mean(axis=0), labels, weights)
         return rows.positions.mean(rows.is_correct).by_example
 
-    p = as_probabilities(probabilities, draws=True, label_shape=np.shape(labels))
+    p = as_probabilities(probabilities, draws=True, labels=labels)
     return _by_draws("accuracy_by_draws", p, by_example)
 
 

@@ -1,6 +1,7 @@
 """The test results in parts: by class, and by confidence."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from tfp_cpe.metrics.estimate import UNDEFINED, Estimate, Statistic, pool
 from tfp_cpe.metrics.refit import refit_statistics
 from tfp_cpe.runs.folder import estimate_to_json
 from tfp_cpe.study.outcome import Answers, Outcome
+from tfp_cpe.study.outliers import Rows
 from tfp_cpe.study.panel import Panel
 
 _IMBALANCE, _MOST_CLASSES = 1.5, 100
@@ -20,7 +22,7 @@ _FALSE_ALARMS = 0.001
 _LEVELS = np.append(np.arange(1, 10) / 10, 0.95)
 
 
-def by_class(panel: Panel) -> list[dict[str, Any]]:
+def by_class(panel: Panel, rows: Mapping[str, Rows]) -> list[dict[str, Any]]:
     """For imbalanced classes: each one's recall and B at every λ, and its dB/dλ at λ = 1.
 
     The errors cover examples and seeds. Those of draws are not kept for each class.
@@ -29,7 +31,9 @@ def by_class(panel: Panel) -> list[dict[str, Any]]:
     if answers is None or answers.labels is None or answers.labels.shape[1] > 1 or answers.weights is not None:
         return []
     classes, counts = np.unique(answers.labels, return_counts=True)
-    if len(classes) > _MOST_CLASSES or not is_imbalanced(counts):
+    parts = {own.part: own.targets for own in rows.values() if own.targets is not None}.values()
+    everywhere = np.array([*Counter(tuple(np.ravel(target)) for part in parts for target in part).values()])
+    if len(classes) > _MOST_CLASSES or not (is_imbalanced(counts) or is_imbalanced(everywhere)):
         return []
     one = find_one(panel.lams)
     slopes = [] if one is None else refit_statistics(panel.lams, panel.curve("bayes_test"), one)

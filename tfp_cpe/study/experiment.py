@@ -157,4 +157,5 @@ class Experiment:
         setting, data = self._settings[split][panel], self._splits[split].data
         if split and setting.noise_source != "given":  # The first release's fits had a scale from all the rows.
             key += "-own-noise"
+        key += "-augmented" * bool(setting.random_layers)  # And they measured Ĝ without these layers.
         return Job(self.method, setting, lam, seed, data, self._training, self.num_draws, key, name, split == 0)

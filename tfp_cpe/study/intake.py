@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from tfp_cpe.checks import InputError, whole_number
+from tfp_cpe.core.arrays import takes_text
 from tfp_cpe.core.examples import Examples
 from tfp_cpe.core.gathering import as_examples, as_parts
 from tfp_cpe.core.likelihoods import Categorical, Gaussian, Likelihood, as_likelihood
@@ -67,7 +68,7 @@ def take_in(
         if part is not None
     }
     train = parts["train"]
-    is_table = not isinstance(train, Examples) and isinstance(train[0], pd.DataFrame)
+    is_table = not isinstance(train, Examples) and isinstance(train[0], pd.DataFrame) and not takes_text(models[0])
     standardise = is_table if standardise is None else standardise
     is_streamed = any(isinstance(part, Stream) for part in parts.values())
     if is_streamed and (standardise is not False or folds is not None or is_table):
@@ -79,7 +80,7 @@ def take_in(
 
     def split(chosen: dict[str, Any], rows: dict[str, NDArray[Any]]) -> Split:
         x = None if isinstance(chosen["train"], Examples) else chosen["train"][0]
-        learned = Preprocessing.learn(x, standardise, classes)
+        learned = Preprocessing.learn(None if takes_text(models[0]) else x, standardise, classes)
         data = {name: _examples(name, part, learned, models[0]) for name, part in chosen.items()}
         is_scaled = standardise is not False and not classes
         return Split(data, learned, _units(data["train"].y) if is_scaled else None, rows)

@@ -46,7 +46,7 @@ def find_outliers(panel: Panel, rows: Mapping[str, Rows], is_regression: bool) -
 
 def outliers_among(losses: Array, rows: Rows, is_regression: bool) -> dict[str, Any] | None:
     """The entry of a summary for the rows that rule these losses, if any do."""
-    indices, share = ruling_examples(losses, has_free_scale=is_regression)
+    indices, share = ruling_examples(losses, int(np.size(rows.targets)) // len(losses) if is_regression else None)
     if not len(indices):
         return None
     targets = [None if rows.targets is None or np.size(rows.targets[i]) > 1 else rows.targets[i] for i in indices]

@@ -13,7 +13,7 @@ import numpy as np
 
 from tfp_cpe._lazy import random_state_kept
 from tfp_cpe.checks import InputError, positive_number, whole_number
-from tfp_cpe.core.behaviour import check_repeatable, random_in_training
+from tfp_cpe.core.behaviour import check_repeatable, lost_mask_notices, random_in_training, unseeded_noise_notices
 from tfp_cpe.core.copying import overridden_steps
 from tfp_cpe.core.examples import Examples
 from tfp_cpe.core.likelihoods import Bernoulli, Categorical, Gaussian, Likelihood, as_likelihood
@@ -169,13 +169,15 @@ def _behaviour(
     x = train.at_hand[:8].x
     with dropout_suspended(built) if not method.keeps_dropout else contextlib.nullcontext():
         notices = check_repeatable(built, x)
+    notices += lost_mask_notices(built, x) if train.weights is None else []
     if steps := overridden_steps(given):
         notices.append(f"It trains as a stock Keras model does, without your own {' and '.join(steps)}.")
     if not (names := tuple(random_in_training(built, x))):
         return (), notices
     if method.is_full_batch:
         return (), [*notices, f"This method calls it as in inference, where {', '.join(names)} adds no noise."]
-    return names, [*notices, f"Training is random through {', '.join(names)}, so Ĝ is measured with that noise too."]
+    notices.append(f"Training is random through {', '.join(names)}, so Ĝ is measured with that noise too.")
+    return names, notices + unseeded_noise_notices(built, x)
 
 
 def _num_weights(model: keras.Model) -> int:

@@ -110,7 +110,7 @@ def measurements(
             if not closed_form and any(math.isfinite(panel.kl(lam)) for lam in panel.lams)
         ],
         "chains": [_chain_entry(fit) for fits in panel.fits.values() for fit in fits if "ess" in fit.figures],
-        "by_class": breakdown.by_class(panel),
+        "by_class": breakdown.by_class(panel, rows),
         "curves": [
             {
                 "lam": lam,

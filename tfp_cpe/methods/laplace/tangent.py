@@ -56,7 +56,14 @@ def has_tangent(model: keras.Model, variables: Sequence[keras.Variable], train: 
             map(tf.convert_to_tensor, tape.gradient(outputs, [v.value for v in variables], direction, _ZERO))
         )
         # Each tensor adds the same to the product, so that none can go missing unseen.
-        offsets = [tf.math.divide_no_nan(g, tf.reduce_sum(g * g)) for g in gradients]
+        squares = [tf.reduce_sum(g * g) for g in gradients]
+        rounding = 1e-9 * tf.reduce_max(
+            [tf.cast(square, tf.float64) for square in squares]
+        )  # As of attention's key bias.
+        offsets = [
+            tf.where(tf.cast(s, tf.float64) > rounding, tf.math.divide_no_nan(g, s), 0)
+            for g, s in zip(gradients, squares, strict=True)
+        ]
         by_position = {position[id(v)]: offset for v, offset in zip(variables, offsets, strict=True)}
         change = linearise(model, [v.value for v in model.weights], by_position, x)[-1]
         expected = _inner_product(gradients, offsets)
