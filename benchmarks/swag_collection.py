@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 import tfp_cpe as cpe
-from tfp_cpe.study.quiet_start import start_tensorflow
+from tfp_cpe.study.pools.quiet_start import start_tensorflow
 
 
 def shares_of_epochs(model: Any, epochs: int, directory: str | None) -> Any:

@@ -22,8 +22,7 @@ def _no_pixels_for_temporary_runs():
             write_outputs(run)
 
     with pytest.MonkeyPatch.context() as patch:
-        for module in ("sweep", "tune", "compare"):
-            patch.setattr(f"tfp_cpe.study.{module}.write_outputs", write_outputs)
+        patch.setattr("tfp_cpe.study.experiment.write_outputs", write_outputs)
         yield
 
 

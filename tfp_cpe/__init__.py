@@ -10,12 +10,14 @@ from tfp_cpe import _lazy
 
 if TYPE_CHECKING:
     from tfp_cpe import data, layers, likelihoods, metrics, models, priors, schedules
-    from tfp_cpe.core.posterior import Posterior
+    from tfp_cpe.checks import InputError
     from tfp_cpe.layers.conversion import to_plain, to_variational
     from tfp_cpe.layers.weight import kl_divergence
     from tfp_cpe.methods.catalog import load_posterior
+    from tfp_cpe.methods.exact.method import LinearGaussian
     from tfp_cpe.methods.hmc.method import hmc
     from tfp_cpe.methods.laplace.approximation import laplace
+    from tfp_cpe.methods.laplace.posterior import LaplaceGaussian
     from tfp_cpe.methods.mfvi.callback import TemperedELBO
     from tfp_cpe.methods.mfvi.natural_gradient import NaturalGradient
     from tfp_cpe.methods.mfvi.posterior import MeanField
@@ -23,72 +25,56 @@ if TYPE_CHECKING:
     from tfp_cpe.methods.sgld.collector import CollectDraws
     from tfp_cpe.methods.sgld.optimizer import SGLD
     from tfp_cpe.methods.swag.callback import SWAG
+    from tfp_cpe.methods.swag.posterior import LowRankGaussian
+    from tfp_cpe.metrics.prediction import Prediction
+    from tfp_cpe.posteriors.base import Posterior
+    from tfp_cpe.posteriors.mixing import Mixing
+    from tfp_cpe.posteriors.samples import Samples
+    from tfp_cpe.recipes.reproduce import reproduce
     from tfp_cpe.report.measures import plot
+    from tfp_cpe.report.notices import Notice
     from tfp_cpe.study.compare import compare
-    from tfp_cpe.study.comparison import Comparison
-    from tfp_cpe.study.recipes.reproduce import reproduce
-    from tfp_cpe.study.study import Study, Tuning
+    from tfp_cpe.study.results import Comparison, Study, Tuning
     from tfp_cpe.study.sweep import sweep
     from tfp_cpe.study.tune import tune
+    from tfp_cpe.training.method import Fit, Method, Run, Target, Training
 
 __version__ = "0.2.0"
 
-__all__ = [
-    "SGLD",
-    "SWAG",
-    "CollectDraws",
-    "Comparison",
-    "MeanField",
-    "NaturalGradient",
-    "Posterior",
-    "ScaledAdam",
-    "Study",
-    "TemperedELBO",
-    "Tuning",
-    "compare",
-    "data",
-    "hmc",
-    "kl_divergence",
-    "laplace",
-    "layers",
-    "likelihoods",
-    "load_posterior",
-    "metrics",
-    "models",
-    "plot",
-    "priors",
-    "reproduce",
-    "schedules",
-    "sweep",
-    "to_plain",
-    "to_variational",
-    "tune",
-]
-
-_HOMES = {
-    "CollectDraws": "methods.sgld.collector",
-    "Comparison": "study.comparison",
-    "MeanField": "methods.mfvi.posterior",
-    "NaturalGradient": "methods.mfvi.natural_gradient",
-    "Posterior": "core.posterior",
-    "SGLD": "methods.sgld.optimizer",
-    "SWAG": "methods.swag.callback",
-    "ScaledAdam": "methods.mfvi.scaled_adam",
-    "Study": "study.study",
-    "TemperedELBO": "methods.mfvi.callback",
-    "Tuning": "study.study",
-    "tune": "study.tune",
-    "compare": "study.compare",
-    "hmc": "methods.hmc.method",
-    "kl_divergence": "layers.weight",
-    "laplace": "methods.laplace.approximation",
-    "load_posterior": "methods.catalog",
-    "plot": "report.measures",
-    "reproduce": "study.recipes.reproduce",
-    "sweep": "study.sweep",
-    "to_plain": "layers.conversion",
-    "to_variational": "layers.conversion",
+_PACKAGES = "data", "layers", "likelihoods", "metrics", "models", "priors", "schedules"
+_NAMES_BY_MODULE = {
+    "checks": "InputError",
+    "layers.conversion": "to_plain to_variational",
+    "layers.weight": "kl_divergence",
+    "methods.catalog": "load_posterior",
+    "methods.exact.method": "LinearGaussian",
+    "methods.hmc.method": "hmc",
+    "methods.laplace.approximation": "laplace",
+    "methods.laplace.posterior": "LaplaceGaussian",
+    "methods.mfvi.callback": "TemperedELBO",
+    "methods.mfvi.natural_gradient": "NaturalGradient",
+    "methods.mfvi.posterior": "MeanField",
+    "methods.mfvi.scaled_adam": "ScaledAdam",
+    "methods.sgld.collector": "CollectDraws",
+    "methods.sgld.optimizer": "SGLD",
+    "methods.swag.callback": "SWAG",
+    "methods.swag.posterior": "LowRankGaussian",
+    "metrics.prediction": "Prediction",
+    "posteriors.base": "Posterior",
+    "posteriors.mixing": "Mixing",
+    "posteriors.samples": "Samples",
+    "recipes.reproduce": "reproduce",
+    "report.measures": "plot",
+    "report.notices": "Notice",
+    "study.compare": "compare",
+    "study.results": "Comparison Study Tuning",
+    "study.sweep": "sweep",
+    "study.tune": "tune",
+    "training.method": "Fit Method Run Target Training",
 }
+_HOMES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}
+
+__all__ = [*_HOMES, *_PACKAGES]
 
 # Some processors default to off, where convolutions train three times slower. TensorFlow reads it on import.
 _os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")

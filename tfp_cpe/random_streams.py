@@ -30,6 +30,7 @@ class RandomStream(Enum):
     BATCH_STATISTICS = (10, 0)
     CURVATURE = (11, 0)
     PROBES = (12, 0)
+    FISHER = (13, 0)
 
     def key(self, seed: int = 0, *indices: int) -> int:
         """A Philox key that is unrelated to that of any other stream, seed or indices."""

@@ -13,7 +13,7 @@ import sys
 import warnings
 from pathlib import Path
 
-from tfp_cpe.study.quiet_start import start_tensorflow
+from tfp_cpe.study.pools.quiet_start import start_tensorflow
 
 PARTS = ("steps", "evaluation", "convergence", "optimizers", "sweeps", "scaling")
 

@@ -19,10 +19,10 @@ import tf_keras
 import tfp_cpe as cpe
 from benchmarks.speed import peers
 from benchmarks.speed.turns import print_table
-from tfp_cpe.core.batches import endless_batches
-from tfp_cpe.core.method import Run, Target
 from tfp_cpe.methods.mfvi.method import MFVI
-from tfp_cpe.study.plan import plan_training
+from tfp_cpe.study.planning.request import plan_training
+from tfp_cpe.training.batches import endless_batches
+from tfp_cpe.training.method import Run, Target
 
 _GOAL, _PASSES, _CHECK_STEPS = 1.20, 3, 400
 _TUNED_RATE = 0.01  # The best of 0.005, 0.01, 0.02 and 0.04 under cosine decay, on another seed.

@@ -6,7 +6,7 @@ import keras
 
 import tfp_cpe as cpe
 from benchmarks.speed.turns import take_turns
-from tfp_cpe.core.posterior import BATCH_SIZE
+from tfp_cpe.posteriors.base import BATCH_SIZE
 
 _DRAWS = 3
 

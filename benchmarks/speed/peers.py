@@ -6,8 +6,8 @@ import keras
 import tensorflow as tf
 
 import tfp_cpe as cpe
-from tfp_cpe.core.gathering import as_examples
-from tfp_cpe.core.method import Target
+from tfp_cpe.inputs.gathering import as_examples
+from tfp_cpe.training.method import Target
 
 BATCH_SIZE, NUM_DATA, PRIOR_SCALE = 100, 4000, 0.1
 

@@ -9,7 +9,7 @@ import loky
 import numpy as np
 
 import tfp_cpe as cpe
-from tfp_cpe.study.quiet_start import start_tensorflow
+from tfp_cpe.study.pools.quiet_start import start_tensorflow
 
 _EXAMPLES, _DRAWS = 4000, 8
 

@@ -14,7 +14,7 @@ import numpy as np
 import tfp_cpe as cpe
 from benchmarks.speed import peers
 from benchmarks.speed.turns import Contender, in_own_process, take_turns
-from tfp_cpe.core.gathering import as_examples
+from tfp_cpe.inputs.gathering import as_examples
 from tfp_cpe.layers.weight import is_variational
 from tfp_cpe.methods.mfvi.estimators import use_local_noise
 

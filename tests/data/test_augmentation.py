@@ -7,10 +7,10 @@ from scipy import stats
 
 import tfp_cpe as cpe
 from tests.problems import sweep_reference
-from tfp_cpe.core.batches import endless_batches
-from tfp_cpe.core.examples import Examples
-from tfp_cpe.core.method import Target
 from tfp_cpe.data.augmentation import Augmentation
+from tfp_cpe.inputs.examples import Examples
+from tfp_cpe.training.batches import endless_batches
+from tfp_cpe.training.method import Target
 
 IMAGE = np.arange(6 * 7 * 2, dtype="float32").reshape(6, 7, 2)
 COPIES = Examples(np.tile(IMAGE, (3000, 1, 1, 1)), np.zeros(3000))

@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 
 import tfp_cpe as cpe
+from tfp_cpe.report.frontend import Frontend
 from tfp_cpe.runs.folder import RunFolder
-from tfp_cpe.study import outside
+from tfp_cpe.study import diagnose as outside
 
 ROWS = np.arange(24)
 X = np.column_stack([ROWS % 5 - 2, ROWS % 7 - 3]) / 2
@@ -48,7 +49,7 @@ def diagnose(out):
         for path in paths:
             log_p = -1 - np.outer([1, 2, 4], Y**2) / float(path.stem)
             np.savez(path, train=log_p[:, :12], test=log_p[:, 12:], lam=float(path.stem))
-        outside.diagnose(paths, None, RunFolder(out))
+        outside.diagnose(paths, None, RunFolder(out), Frontend(verbose=False))
 
 
 def predict(posterior, x):

@@ -9,16 +9,10 @@ from types import ModuleType
 
 import tfp_cpe as cpe
 from tfp_cpe.cli.arguments import build_parser
-from tfp_cpe.core.mixing import Mixing
-from tfp_cpe.core.prediction import Prediction
-from tfp_cpe.core.samples import Samples
 from tfp_cpe.methods.catalog import METHODS
-from tfp_cpe.methods.laplace.posterior import LaplaceGaussian
-from tfp_cpe.methods.swag.posterior import LowRankGaussian
-from tfp_cpe.study.recipes.book import RECIPES
+from tfp_cpe.recipes.catalog import RECIPES
 
 RELEASED = Path(__file__).with_name("released.json")
-RETURNED = [Prediction, Samples, Mixing, LaplaceGaussian, LowRankGaussian]
 _API = (Path(__file__).parents[2] / "docs" / "api.md").read_text(encoding="utf-8")
 _DOCUMENTED = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", _API))))
 
@@ -31,20 +25,25 @@ def parameters(function):
     return [*written[:positional], "*", *written[positional:]]
 
 
-def python_surface():
+def public_objects():
     public = {name: getattr(cpe, name) for name in cpe.__all__}
     for name, module in list(public.items()):
         if isinstance(module, ModuleType):
             del public[name]
             public |= {f"{name}.{inner}": getattr(module, inner) for inner in module.__all__}
+    return public
+
+
+def python_surface():
+    public = public_objects()
     surface = {
         name: parameters(item.__init__ if inspect.isclass(item) and not issubclass(item, tuple) else item)
         for name, item in public.items()
         if not inspect.isabstract(item)
     }
-    for name, kind in (public | {kind.__name__: kind for kind in RETURNED}).items():
+    for name, kind in public.items():
         if inspect.isclass(kind):
-            own = {key: item for base in kind.__mro__[::-1] if _is_ours(base) for key, item in vars(base).items()}
+            own = {key: item for base in kind.__mro__[::-1] if is_ours(base) for key, item in vars(base).items()}
             for key in (own.keys() | getattr(kind, "__dataclass_fields__", {}).keys()) & _DOCUMENTED:
                 surface[f"{name}.{key}"] = parameters(own[key]) if inspect.isfunction(own.get(key)) else ["*"]
     return surface
@@ -64,21 +63,27 @@ def whole_surface():
     return python_surface() | command_surface() | methods | recipes
 
 
+def without_new_defaults(released, current):
+    """A default for what was required changes no call."""
+    return [bare if (bare := name.partition("=")[0]) in released else name for name in current]
+
+
 def breaks(released, current):
     """What would stop a call of the `released` parameters from meaning the same with the `current` ones."""
-    count = released.index("*")
+    count, current = released.index("*"), without_new_defaults(released, current)
     moved = [name for name, now in zip(released[:count], current, strict=False) if name != now]
     gone = [name for name in released if name not in current]
     required = [name for name in current if name not in released and "=" not in name and not name.startswith("*")]
     return sorted({*moved, *gone, *required})
 
 
-def _is_ours(kind):
+def is_ours(kind):
     return kind.__module__.startswith("tfp_cpe")
 
 
 if __name__ == "__main__":
     before, now = json.loads(RELEASED.read_text()) if RELEASED.exists() else {}, whole_surface()
+    now = {name: without_new_defaults(before.get(name, []), own) for name, own in now.items()}
     kept = {name: old for name, old in before.items() if name not in now or breaks(old, now[name])}
     lines = (f"{json.dumps(name)}: {json.dumps(own)}" for name, own in sorted((now | kept).items()))
     RELEASED.write_text("{\n" + ",\n".join(lines) + "\n}\n")

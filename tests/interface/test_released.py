@@ -20,6 +20,8 @@ def test_what_was_released_is_still_called_the_same_way():
     [
         ("x lam=1 new=0 * seed=0 other=0", ""),
         ("x lam=1 seed=0 *", ""),
+        ("x=None lam=1 * seed=0", ""),
+        ("x lam * seed=0", "lam lam=1"),
         ("x * lam=1 seed=0", "lam=1"),
         ("x lam=1 * seed=1", "seed=0"),
         ("x lam=1 * seed=0 new", "new"),

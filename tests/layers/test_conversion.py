@@ -6,9 +6,9 @@ from keras import layers
 
 import tfp_cpe as cpe
 from tests.problems import DATA_B, Network, assert_covariance, linear_model
-from tfp_cpe.core.model_files import load_model
 from tfp_cpe.layers import VariationalConv2D, VariationalDense
 from tfp_cpe.layers.weight import gaussian_weights
+from tfp_cpe.networks.model_files import load_model
 
 
 class Block(layers.Layer):

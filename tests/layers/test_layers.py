@@ -6,8 +6,8 @@ import tensorflow as tf
 import tfp_cpe as cpe
 from tests.problems import DATA_A, KL_A, assert_mean, layer_a, model_a, run_python
 from tfp_cpe import layers
-from tfp_cpe.core.random_layers import at_means
 from tfp_cpe.layers.affine import ESTIMATORS
+from tfp_cpe.networks.random_layers import at_means
 
 MODES = {"eager": lambda f: f, "graph": tf.function, "xla": lambda f: tf.function(f, jit_compile=True)}
 GEOMETRIES = [

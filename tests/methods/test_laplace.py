@@ -5,9 +5,9 @@ from keras import layers
 
 import tfp_cpe as cpe
 from tests.problems import DATA_B, LINEAR_REFERENCE, assert_covariance, linear_model, model_a, sweep_reference
-from tfp_cpe.core import curvature
 from tfp_cpe.likelihoods import Categorical, Gaussian
 from tfp_cpe.priors import Normal
+from tfp_cpe.training import curvature
 
 LOSSES = ["gibbs_train", "gibbs_test", "bayes_test"]
 STRUCTURES = ["diagonal", "kfac"]
@@ -29,14 +29,14 @@ def cnn():
 
 
 def moved(posterior):
-    pairs = zip(posterior._variables, posterior._sample(0, 0), posterior._values, strict=True)
+    pairs = zip(posterior._variables, posterior.sample(0, 0), posterior.weights, strict=True)
     return [variable for variable, drawn, mode in pairs if not np.array_equal(drawn, mode)]
 
 
 @pytest.mark.parametrize("structure", STRUCTURES)
 @pytest.mark.parametrize(("shape", "batch_size"), [((2,), 1), ((2, 1), 2), ((2,), 2), ((2, 1), 1)])
 def test_problem_b_has_precision_6_whatever_the_targets_shape_and_the_batch(structure, shape, batch_size, monkeypatch):
-    monkeypatch.setattr("tfp_cpe.core.curvature._BATCH_SIZE", batch_size)
+    monkeypatch.setattr("tfp_cpe.training.curvature._BATCH_SIZE", batch_size)
     posterior = cpe.laplace(linear_model(1), (DATA_B[0], DATA_B[1].reshape(shape)), Gaussian(1.0), structure=structure)
     assert precision(posterior) == pytest.approx(6)
 
@@ -63,7 +63,7 @@ def test_kronecker_draws_follow_both_factors():
     posterior = cpe.laplace(model, (x, [0]), Categorical(), structure="kfac", lam=5)
     p = Categorical().mean(model(x)).numpy()[0]
     covariance = np.linalg.inv(5 * np.kron([[4, 2], [2, 1]], np.diag(p) - np.outer(p, p)) + np.eye(6))
-    draws = [posterior._vector(posterior._sample(k, 0), [0, 1]) for k in range(1500)]
+    draws = [posterior._vector(posterior.sample(k, 0), [0, 1]) for k in range(1500)]
     assert_covariance(draws, posterior._vector(model.get_weights(), [0, 1]), covariance)
 
 

@@ -86,9 +86,9 @@ def test_every_draw_has_its_own_batch_statistics_also_after_loading(variant, tmp
     posterior.save(tmp_path / "saved")
     for index in (0, 1):
         weight, _, _, mean, variance = (
-            w.numpy().item() for w in cpe.load_posterior(tmp_path / "saved")._sample(index, 0)
+            w.numpy().item() for w in cpe.load_posterior(tmp_path / "saved").sample(index, 0)
         )
-        assert weight == posterior._sample(index, 0)[0].numpy().item()
+        assert weight == posterior.sample(index, 0)[0].numpy().item()
         assert (mean, variance) == pytest.approx((4, 4) if variant == "swa" else (2 * weight, weight**2), rel=1e-3)
     assert model.layers[1].moving_mean.numpy() == 0
     with pytest.raises(ValueError, match="train=x"):
@@ -106,8 +106,8 @@ def test_fit_follows_the_schedule_and_leaves_frozen_weights():
     fit(model, swag, 15, callbacks=[keras.callbacks.LambdaCallback(on_epoch_end=record)])
     assert rates == pytest.approx([0.05] * 6 + [0.04, 0.03, 0.02] + [0.01] * 6)
     assert (swag.num_iterates, len(swag._moments.deviations)) == (3, 2)
-    np.testing.assert_allclose(swag.posterior("swa")._values[2], np.mean(kernels[10::2], axis=0), rtol=1e-6)
-    np.testing.assert_array_equal(swag.posterior()._sample(0, 0)[0], model.get_weights()[0])
+    np.testing.assert_allclose(swag.posterior("swa").weights[2], np.mean(kernels[10::2], axis=0), rtol=1e-6)
+    np.testing.assert_array_equal(swag.posterior().sample(0, 0)[0], model.get_weights()[0])
 
 
 @pytest.mark.parametrize("stop", [7, 14])

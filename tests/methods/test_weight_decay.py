@@ -6,8 +6,8 @@ import pytest
 
 import tfp_cpe as cpe
 from tests.problems import DATA_B, LINEAR_REFERENCE, assert_mean, linear_model, sweep_reference
-from tfp_cpe.core.descent import is_falling
 from tfp_cpe.likelihoods import Gaussian
+from tfp_cpe.training.descent import is_falling
 
 pytestmark = pytest.mark.filterwarnings("ignore:Not converged")
 

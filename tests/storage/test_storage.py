@@ -29,7 +29,7 @@ def test_a_failed_write_leaves_the_older_file_and_nothing_else(tmp_path):
 def test_a_record_keeps_its_values_and_makes_only_the_listed_classes(tmp_path):
     value = {"array": [np.float32([[1, 2]]), None], "class": Estimate(0.1 + 0.2, np.inf), "items": 2**100}
     write_record(path := tmp_path / "record", value)
-    np.testing.assert_equal(read_record(path, [Estimate]), value)
+    np.testing.assert_equal(read_record(path, {"Estimate": Estimate}), value)
     with pytest.raises(DamagedError, match="Estimate"):
         read_record(path)
 

@@ -5,7 +5,7 @@ import pytest
 import tfp_cpe as cpe
 from tests.problems import LINEAR_REFERENCE, linear_model
 from tfp_cpe import metrics
-from tfp_cpe.core.descent import DescentMethod
+from tfp_cpe.training.descent import DescentMethod
 
 RNG = np.random.default_rng(0)
 LABELS = np.arange(240) % 3

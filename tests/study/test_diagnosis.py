@@ -5,8 +5,10 @@ import pytest
 
 import tfp_cpe as cpe
 from tests.problems import LINEAR_REFERENCE, sweep_reference
-from tfp_cpe.study.advice import next_steps
-from tfp_cpe.study.invocation import invoked_as
+from tfp_cpe.cli.arguments import build_parser
+from tfp_cpe.cli.invocation import CommandLine
+from tfp_cpe.report.frontend import Frontend
+from tfp_cpe.study.analysis.next_steps import next_steps
 
 
 @pytest.fixture(scope="module")
@@ -43,10 +45,15 @@ def test_panels_that_differ_in_one_thing_are_contrasted(study):
 
 
 def test_one_setting_suggests_the_next_command(study):
-    summary = study.summary | {"panels": [study.summary["panels"][2]]}
-    assert "Normal(0.3), tfp_cpe.priors.Normal(0.9)" in next_steps(summary)[0]["command"]
-    with invoked_as(shlex.split("sweep --data 'my file.csv' --prior-scale 0.3 --lambda 0.5 1 2 --out=here --seeds 2")):
-        assert [step["command"] for step in next_steps(summary)] == [
-            "tfp-cpe sweep --data 'my file.csv' --lambda 0.5 1 2 --seeds 2 --prior-scale 0.3 0.9",
-            "tfp-cpe tune --data 'my file.csv' --prior-scale 0.3 --seeds 2",
+    def commands(frontend):
+        return [
+            step["command"]
+            for step in next_steps(study.summary["panels"][2], study.summary["settings"], False, frontend)
         ]
+
+    assert "Normal(0.3), tfp_cpe.priors.Normal(0.9)" in commands(Frontend(verbose=False))[0]
+    words = shlex.split("sweep --data 'my file.csv' --prior-scale 0.3 --lambda 0.5 1 2 --out=here --seeds 2")
+    assert commands(CommandLine(words, build_parser().parse_args(words).parser)) == [
+        "tfp-cpe sweep --data 'my file.csv' --lambda 0.5 1 2 --seeds 2 --prior-scale 0.3 0.9",
+        "tfp-cpe tune --data 'my file.csv' --prior-scale 0.3 --seeds 2",
+    ]

@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
-from tfp_cpe.core.method import Training
 from tfp_cpe.metrics.estimate import Statistic
-from tfp_cpe.study import diagnostics
-from tfp_cpe.study.job import Job
-from tfp_cpe.study.outcome import Outcome
-from tfp_cpe.study.panel import Panel
-from tfp_cpe.study.second_round import refit_beaten
+from tfp_cpe.study.analysis import reliability as diagnostics
+from tfp_cpe.study.analysis.panel import Panel
+from tfp_cpe.study.fitting.job import Job
+from tfp_cpe.study.fitting.longer_fits import longer_jobs
+from tfp_cpe.study.fitting.outcome import Outcome
+from tfp_cpe.training.method import Training
 
 
 def outcome(lam, gibbs, kl=1.0, slope=-0.1, slope_error=0.0, steps=100):
@@ -25,7 +25,7 @@ def panel_of(*outcomes):
 def test_a_fit_that_another_beats_at_its_own_lambda_has_not_converged():
     panel = diagnostics.with_cross_checks(panel_of(outcome(1, 1.0, kl=2), outcome(2, 1.0, kl=3), outcome(4, 0.9, kl=4)))
     assert [diagnostics.is_converged(panel, lam) for lam in panel.lams] == [True, False, True]
-    assert diagnostics.convergence_warnings(panel)[0].startswith(
+    assert str(diagnostics.convergence_warnings(panel)[0]).startswith(
         "Not converged at λ = 2, so the curves are unreliable there. A fit"
     )
 
@@ -46,8 +46,6 @@ def test_unequal_training_around_one_is_noted(steps, flagged):
 
 def test_only_a_fit_that_a_longer_one_beats_is_redone():
     fits = [outcome(1, 1.0, kl=2), outcome(2, 1.0, kl=3), outcome(4, 0.9, kl=4, steps=150)]
-    jobs = [Job(None, "setting", fit.lam, 0, {}, Training(), 3, "key") for fit in fits]
-    result = refit_beaten(
-        jobs, fits, lambda jobs: [outcome(job.lam, 0.9, steps=job.training.min_steps) for job in jobs]
-    )
-    assert [fit.steps for fit in result] == [100, 150, 150]
+    jobs = [Job({f"at {fit.lam}": "setting"}, fit.lam, 0, {}, Training(), 3) for fit in fits]
+    longer = longer_jobs(jobs, {job.key: fit for job, fit in zip(jobs, fits, strict=True)})
+    assert {key: job.training.min_steps for key, job in longer.items()} == {"at 2": 150}

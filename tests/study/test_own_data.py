@@ -8,10 +8,10 @@ from scipy import stats
 
 import tfp_cpe as cpe
 from tests.problems import DATA_B, Network, linear_model, run_python
-from tfp_cpe.core.gathering import as_examples
 from tfp_cpe.data.splits import assign_folds
-from tfp_cpe.study.blueprint import Blueprint, Start
-from tfp_cpe.study.preparation import built_copy, prepare
+from tfp_cpe.inputs.gathering import as_examples
+from tfp_cpe.study.planning.model_template import ModelTemplate, Start
+from tfp_cpe.study.planning.preparation import built_copy, prepare
 
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame({"Area (m²)": RNG.normal(900, 300, 60), "town": RNG.choice(["Ayr", "Bath"], 60)})
@@ -157,7 +157,7 @@ def test_a_warm_start_keeps_the_weights_and_can_freeze_batch_norm():
     model(DATA_B[0], training=True)
     train = as_examples("train", DATA_B)
     copy, _ = prepare(built_copy(model, train)[0], train, logits=False, freeze_batchnorm=True)
-    built = Blueprint.of(copy, train, Start(warm_start=True), keeps_dropout=False).build()
+    built = ModelTemplate.of(copy, train, Start(warm_start=True), keeps_dropout=False).build()
     assert len(built.trainable_weights) == 2
     np.testing.assert_allclose(built(DATA_B[0], training=True), model(DATA_B[0]))
 
@@ -179,7 +179,7 @@ def test_what_a_subclassed_model_froze_stays_frozen_and_the_rest_is_fresh():
     model(train.x)
     model.hidden.trainable = False
     copy, _ = prepare(built_copy(model, train)[0], train, logits=True)
-    built = Blueprint.of(copy, train, Start(), keeps_dropout=False).build()
+    built = ModelTemplate.of(copy, train, Start(), keeps_dropout=False).build()
     same = [np.array_equal(*pair) for pair in zip(built.get_weights()[::2], model.get_weights()[::2], strict=True)]
     assert (same, len(built.trainable_weights), built.losses) == ([True, False], 2, [])
     assert np.array_equal(built(train.x, training=True), built(train.x))
@@ -201,4 +201,4 @@ def test_sample_weights_in_fit_count_as_repeats_of_an_example():
 def test_a_constant_column_is_not_blown_up_and_shared_examples_are_noticed():
     with pytest.warns(UserWarning, match="100% of the test examples are training examples too"):
         study = cpe.sweep(cpe.models.linear, *[(TABLE.assign(rate=0.1), PRICE)] * 2, **EXACT | {"lams": [1]})
-    assert study.posterior(1)._preprocessing.inputs("x", TABLE.assign(rate=0.2))[0, -1] == pytest.approx(0.1)
+    assert study.posterior(1).preprocessing.inputs("x", TABLE.assign(rate=0.2))[0, -1] == pytest.approx(0.1)

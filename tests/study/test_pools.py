@@ -12,7 +12,7 @@ import pytest
 from tests.problems import assert_same_results, sweep_reference
 from tfp_cpe.cli import cluster
 from tfp_cpe.cli.main import main
-from tfp_cpe.study.blueprint import Blueprint
+from tfp_cpe.study.planning.model_template import ModelTemplate
 from tfp_cpe.study.pools.local import LocalPool, worker_environments
 from tfp_cpe.study.pools.task import KILLED, Failure, Workspace
 
@@ -59,7 +59,7 @@ def test_an_executor_of_threads_gives_the_results_of_one_process(tmp_path):
 def test_other_users_of_pythons_random_state_change_no_fit(monkeypatch):
     options = {"lams": [2], "epochs": 2, "num_draws": 3}
     alone = sweep_reference("orthogonal", "mfvi", **options)
-    monkeypatch.setattr(Blueprint, "build", lambda self, build=Blueprint.build: random.random() and build(self))
+    monkeypatch.setattr(ModelTemplate, "build", lambda self, build=ModelTemplate.build: random.random() and build(self))
     assert_same_results(sweep_reference("orthogonal", "mfvi", **options), alone)
 
 

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from keras import layers
 
-from tfp_cpe.core.gathering import as_examples
-from tfp_cpe.study.blueprint import Blueprint, Start
-from tfp_cpe.study.preparation import built_copy, prepare
+from tfp_cpe.inputs.gathering import as_examples
+from tfp_cpe.study.planning.model_template import ModelTemplate, Start
+from tfp_cpe.study.planning.preparation import built_copy, prepare
 
 TRAIN = as_examples("train", (np.random.default_rng(0).normal(3, 2, size=(8, 2)), np.zeros(8)))
 
@@ -74,11 +74,11 @@ def test_trainable_weights_are_fresh_and_the_rest_are_kept():
     scaler = layers.Normalization()
     scaler.adapt(TRAIN.x)
     model = keras.Sequential([keras.Input((2,)), scaler, layers.Dense(2, trainable=False), layers.Dense(3)])
-    blueprint = Blueprint.of(built_copy(model, TRAIN)[0], TRAIN, Start(), keeps_dropout=False)
+    template = ModelTemplate.of(built_copy(model, TRAIN)[0], TRAIN, Start(), keeps_dropout=False)
 
     def build(seed):
         random.seed(seed)
-        return blueprint.build()
+        return template.build()
 
     copy = build(1)
     np.testing.assert_allclose(copy.layers[1](copy.layers[0](TRAIN.x)), model.layers[1](scaler(TRAIN.x)))

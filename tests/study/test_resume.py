@@ -1,5 +1,6 @@
 import contextlib
 import errno
+import inspect
 import json
 import shutil
 
@@ -13,31 +14,28 @@ import tensorflow as tf
 import tfp_cpe as cpe
 from tests.problems import BLOBS, assert_same_results, linear_model, sweep_reference
 from tfp_cpe.cli.main import main
-from tfp_cpe.core.checkpoint import Checkpoint
 from tfp_cpe.methods.hmc.chain import Chain
 from tfp_cpe.runs import state
 from tfp_cpe.runs.differences import differences
 from tfp_cpe.runs.folder import RunFolder
-from tfp_cpe.study import compare, sweep
-from tfp_cpe.study.blueprint import Start
-from tfp_cpe.study.experiment import Experiment
-from tfp_cpe.study.heat import Heat
-from tfp_cpe.study.job import Job
-from tfp_cpe.study.plan import Choices, plan_training
+from tfp_cpe.study import experiment
+from tfp_cpe.study.fitting.job import Job
+from tfp_cpe.study.planning.identity import identify
+from tfp_cpe.study.planning.plan import Plan
+from tfp_cpe.study.planning.request import Request
+from tfp_cpe.training.checkpoint import Checkpoint
 
 
 @pytest.fixture(autouse=True)
 def _without_figures(monkeypatch):
-    for module in (sweep, compare):
-        monkeypatch.setattr(module, "write_outputs", lambda run: None)
+    monkeypatch.setattr(experiment, "write_outputs", lambda run: None)
 
 
 @pytest.fixture
 def fitted(monkeypatch):
     """The keys of the tasks that were run."""
     keys = []
-    for kind in (Job, Heat):
-        monkeypatch.setattr(kind, "run", lambda task, *rest, run=kind.run: keys.append(task.key) or run(task, *rest))
+    monkeypatch.setattr(Job, "run", lambda task, *rest, run=Job.run: keys.append(task.key) or run(task, *rest))
     return keys
 
 
@@ -152,10 +150,9 @@ def test_a_rebuilt_model_is_the_same_and_an_edited_one_is_not():
         x = keras.layers.Reshape((2, 1))(keras.layers.Lambda(lambda v: keras.ops.clip(v, low, 5))(inputs))
         x = keras.layers.MultiHeadAttention(1, 2)(x, x, **({"use_causal_mask": True} if causal else {}))
         model = keras.Model(inputs, keras.layers.Dense(3, dtype=dtype)(keras.layers.Flatten()(x)))
-        choices, training = Choices.of(model, None, None, "none", Start()), plan_training(1, None, None, Schedule())
-        parts = {"train": BLOBS, "test": BLOBS, "validation": None}
-        experiment = Experiment(choices, parts, "sgd", training, standardise=None, folds=None, seeds=1, num_draws=3)
-        return json.loads(json.dumps(experiment._identify("sweep")))
+        call = inspect.signature(cpe.sweep).bind(model, BLOBS, BLOBS, method="sgd", learning_rate=Schedule())
+        call.apply_defaults()
+        return json.loads(json.dumps(identify(Plan.of("sweep", Request.of(call.arguments)))))
 
     first = identity()
     assert list(differences(first, identity())) == []

@@ -9,9 +9,9 @@ import tensorflow as tf
 import tfp_cpe as cpe
 from tests.problems import assert_mean, linear_model, run_python, sweep_reference
 from tfp_cpe.likelihoods import Bernoulli, Categorical, Gaussian
+from tfp_cpe.likelihoods.inference import Task
 from tfp_cpe.priors import Normal
-from tfp_cpe.study import experiment
-from tfp_cpe.study.plan import infer_likelihood
+from tfp_cpe.study.fitting.job import Job
 
 
 def regression(size, seed, noise=0.3):
@@ -186,7 +186,7 @@ def test_a_collapsed_posterior_gives_no_verdict():
     ],
 )
 def test_the_likelihood_follows_from_the_targets(targets, outputs, expected):
-    assert type(infer_likelihood(np.array(targets), (outputs,))) is expected
+    assert type(Task().likelihood_for(np.array(targets), (outputs,))) is expected
 
 
 @pytest.mark.parametrize(
@@ -214,7 +214,7 @@ def test_the_likelihood_follows_from_the_targets(targets, outputs, expected):
     ],
 )
 def test_bad_input_is_refused_before_anything_is_trained_or_written(options, message, tmp_path, monkeypatch):
-    monkeypatch.setattr(experiment.Job, "run", None)
+    monkeypatch.setattr(Job, "run", None)
     arguments = {"model": keras.Sequential([keras.layers.Dense(3)]), "train": blobs(9, 0), "test": blobs(9, 1)}
     with pytest.raises(ValueError, match=message):
         cpe.sweep(**arguments | options, out=tmp_path / "run")
@@ -222,7 +222,7 @@ def test_bad_input_is_refused_before_anything_is_trained_or_written(options, mes
 
 
 def test_an_index_that_an_embedding_lacks_is_found_before_training(monkeypatch):
-    monkeypatch.setattr(experiment.Job, "run", None)
+    monkeypatch.setattr(Job, "run", None)
     model = keras.Sequential([keras.layers.Embedding(20, 2), keras.layers.Flatten(), keras.layers.Dense(2)])
     x, y = np.arange(21)[:, None], np.arange(21) % 2
     with pytest.raises(ValueError, match="`test` hold an index"):

@@ -5,7 +5,7 @@ import pytest
 
 import tfp_cpe as cpe
 from tests.problems import linear_model
-from tfp_cpe.study.bracketing import first_lams, next_lam
+from tfp_cpe.study.analysis.bracketing import first_lams, next_lam
 
 BOUNDS = (1 / 16, 256)
 

@@ -16,8 +16,8 @@ from tfp_cpe.methods.exact.method import Exact
 from tfp_cpe.methods.sgld.method import Langevin
 from tfp_cpe.metrics import Estimate, Slopes
 from tfp_cpe.metrics.outliers import ruling_examples
-from tfp_cpe.study.breakdown import is_imbalanced
-from tfp_cpe.study.job import Job
+from tfp_cpe.study.analysis.breakdown import is_imbalanced
+from tfp_cpe.study.fitting.job import Job
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

@@ -11,9 +11,9 @@ from scipy import special, stats
 
 import tfp_cpe as cpe
 from tests.zoo import animals
-from tfp_cpe.core import curvature
-from tfp_cpe.core.examples import Examples
+from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.likelihoods import Bernoulli, Categorical, Gaussian
+from tfp_cpe.training import curvature
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

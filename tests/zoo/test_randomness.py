@@ -11,7 +11,7 @@ import tensorflow as tf
 from keras import layers
 
 import tfp_cpe as cpe
-from tfp_cpe.core import noise
+from tfp_cpe._backend import noise
 from tfp_cpe.likelihoods import Gaussian
 from tfp_cpe.random_streams import RandomStream
 

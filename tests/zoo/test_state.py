@@ -10,9 +10,9 @@ from keras import layers, ops
 import tfp_cpe as cpe
 from tests.problems import assert_mean, run_python
 from tests.zoo import animals
-from tfp_cpe.core.priors import prior_offset
 from tfp_cpe.layers.weight import gaussian_weights
 from tfp_cpe.likelihoods import Categorical, Gaussian
+from tfp_cpe.priors.term import PriorTerm
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -198,7 +198,9 @@ class WeightNorm(layers.Layer):
 )
 def test_a_weights_role_comes_from_its_layer(make, centres, is_point):
     model = keras.Sequential([keras.Input((2,)), layer := make(), layers.Dense(1)])
-    assert [-float(prior_offset(weight, tf.zeros(()))) for weight in layer.trainable_weights] == centres
+    assert [
+        -float(PriorTerm(cpe.priors.Normal(), weight).offset(tf.zeros(()))) for weight in layer.trainable_weights
+    ] == centres
     assert isinstance(cpe.to_variational(model).layers[0], cpe.layers.Variational) != is_point
 
 

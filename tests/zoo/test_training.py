@@ -98,7 +98,7 @@ def test_a_step_that_hides_a_term_gets_a_warning(kind, message):
 
 def test_a_copy_says_that_it_lacks_a_users_steps():
     model = OwnStep(inputs := keras.Input((2,)), layers.Dense(3)(inputs))
-    with pytest.warns(UserWarning, match="without your own train_step and test_step"):
+    with pytest.warns(UserWarning, match="without your own train_step, test_step"):
         cpe.to_variational(model)
 
 

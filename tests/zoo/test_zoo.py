@@ -12,14 +12,14 @@ from scipy import special
 import tfp_cpe as cpe
 from tests.zoo import animals
 from tests.zoo.animals import ANIMALS, REFUSED, ROWS
-from tfp_cpe.core.copying import custom_objects
-from tfp_cpe.core.gathering import as_examples
-from tfp_cpe.core.keras_internals import all_layers, mask_of
-from tfp_cpe.core.model_files import load_model
-from tfp_cpe.core.roles import is_normalisation
+from tfp_cpe._backend.keras_internals import all_layers, mask_of
+from tfp_cpe.inputs.gathering import as_examples
 from tfp_cpe.layers.weight import gaussian_weights
-from tfp_cpe.study.blueprint import Blueprint, Start
-from tfp_cpe.study.preparation import built_copy
+from tfp_cpe.networks.copying import custom_objects
+from tfp_cpe.networks.model_files import load_model
+from tfp_cpe.networks.roles import is_normalisation
+from tfp_cpe.study.planning.model_template import ModelTemplate, Start
+from tfp_cpe.study.planning.preparation import built_copy
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -88,7 +88,7 @@ def test_a_conversion_is_the_same_network_with_its_trainable_weights_uncertain(n
     assert [weight.trainable for weight in loaded.weights] == [weight.trainable for weight in model.weights]
     for own, other in zip(gaussian_weights(model), gaussian_weights(loaded), strict=True):
         np.testing.assert_array_equal(own.mean, other.mean)
-    if name != "own_layers":  # Keras's own files drop a layer's plain attributes, from the plain model as well.
+    if name not in ("own_layers", "tagger"):  # Keras's own files drop plain attributes, from any model.
         plain.assert_same_network(loaded)
     plain.assert_same_network(cpe.to_plain(model))
 
@@ -140,7 +140,7 @@ def test_a_fresh_start_renews_what_training_changes_and_nothing_else(name):
     plain = Specimen(name)
     train = as_examples("train", (plain.x, plain.y), plain.model)
     copy = built_copy(plain.model, train)[0]
-    fresh = Blueprint.of(copy, train, Start(), keeps_dropout=False).build()
+    fresh = ModelTemplate.of(copy, train, Start(), keeps_dropout=False).build()
     assert not np.allclose(fresh(plain.tensors, training=False), plain.outputs, atol=1e-3)
     assert size(fresh.trainable_weights) == size(plain.model.trainable_weights)
     norms = [

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 from tfp_cpe import __version__
 from tfp_cpe.checks import InputError
 from tfp_cpe.cli import values
-from tfp_cpe.study.recipes.book import RECIPES, SCALES
+from tfp_cpe.recipes.catalog import RECIPES, SCALES
 
 MODELS = ("small-cnn", "large-cnn", "resnet18", "resnet20", "resnet50", "vgg16", "mlp", "linear")
 AUGMENTATIONS = ("none", "standard", "crop", "shuffle")
@@ -16,8 +16,8 @@ _DATA_HELP = (
     "demo; or a tensorflow-datasets name, such as mnist, fashion-mnist, cifar10 or cifar100"
 )
 _DECIMAL_HELP = "a point or a comma, where a table doesn't show which"
-_IMPORT_HELP = "modules or .py files that define a saved model's own layers"
-_METHOD_HELP = f"{', '.join(values.METHODS)}; options follow a colon, as in swag:rank=10,covariance_scale=0.5"
+_IMPORT_HELP = "modules or .py files that define your own layers, likelihoods, priors or methods"
+_METHOD_HELP = f"{', '.join(values.METHODS)}, or a class from --import; options follow a colon, as in swag:rank=10"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -47,7 +47,9 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
 
     def add_command(name: str, text: str) -> argparse.ArgumentParser:
-        return commands.add_parser(name, help=text, description=text, allow_abbrev=False)
+        command = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
+        command.set_defaults(parser=command)
+        return command
 
     demo = add_command("demo", "Sweep the small CNN over 4,000 Fashion-MNIST images, with no download.")
     sweep = add_command("sweep", "Fit at each lambda, draw the curves, and give a verdict.")
@@ -73,14 +75,13 @@ def build_parser() -> argparse.ArgumentParser:
         help="the least gain worth a fit (default: 0.01)",
     )
 
-    for command in (sweep, tune):
+    method: dict[str, Any] = {"default": "mfvi", "type": values.method, "metavar": "NAME"}
+    sweep.add_argument("--method", **method, **_SEVERAL, help=f"{_METHOD_HELP}; a panel each (default: mfvi)")
+    tune.add_argument("--method", **method, help=f"{_METHOD_HELP} (default: mfvi)")
+    for command in (sweep, tune, compare):
         add = command.add_argument
-        add("--method", default="mfvi", type=values.method, metavar="NAME", help=f"{_METHOD_HELP} (default: mfvi)")
-        add(
-            "--optimizer",
-            metavar="NAME",
-            help="natural-gradient, or a Keras optimizer such as adam (default: the method's own)",
-        )
+        optimizers = "natural-gradient, or a Keras optimizer such as adam (default: the method's own)"
+        add("--optimizer", metavar="NAME", help=optimizers)
         add(
             "--folds",
             type=values.count,
@@ -191,7 +192,7 @@ def _add_predict(command: argparse.ArgumentParser) -> None:
     add("--out", metavar="FILE", help="a new CSV file (default: print it)")
     add("--lambda", dest="lam", type=values.positive, metavar="L", help="default: the best on validation data")
     add("--panel", type=int, metavar="N", help="counted from 0 (default: the best on validation data)")
-    add("--method", metavar="NAME", help="which of a comparison's methods")
+    add("--method", metavar="NAME", help="which of the run's methods")
     add("--level", default=0.95, type=values.positive, metavar="P", help="of a regression's intervals (default: 0.95)")
     add("--draws", type=values.count, metavar="N", help="draws to average (default: 32, or all that a chain has)")
     add("--decimal", choices=(".", ","), metavar="MARK", help=_DECIMAL_HELP)

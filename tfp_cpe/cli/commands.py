@@ -10,13 +10,13 @@ from pathlib import Path
 import tfp_cpe as cpe
 from tfp_cpe.checks import InputError
 from tfp_cpe.cli.cluster import connected
+from tfp_cpe.recipes.catalog import RECIPES
 from tfp_cpe.report.page import write_outputs
 from tfp_cpe.report.terminal import Terminal, print_results
 from tfp_cpe.runs.folder import RunFolder
 from tfp_cpe.storage.atomic import whole_file
-from tfp_cpe.study.outside import diagnose
-from tfp_cpe.study.quiet_start import start_tensorflow
-from tfp_cpe.study.recipes.book import RECIPES
+from tfp_cpe.study.diagnose import diagnose
+from tfp_cpe.study.pools.quiet_start import start_tensorflow
 
 
 def run_fits(arguments: argparse.Namespace) -> int:
@@ -42,7 +42,7 @@ def run_predict(arguments: argparse.Namespace) -> None:
         raise InputError(f"{arguments.out!r} exists already. Choose another name, or delete that file.")
     start_tensorflow()
     from tfp_cpe.cli.models import custom_objects
-    from tfp_cpe.study.predictions import choose_posterior, predict_file
+    from tfp_cpe.cli.predictions import choose_posterior, predict_file
 
     chosen = arguments.lam, arguments.panel, arguments.method
     posterior, notes = choose_posterior(Path(arguments.run).expanduser(), *chosen, custom_objects(arguments.imports))
@@ -60,7 +60,7 @@ def run_diagnose(arguments: argparse.Namespace) -> None:
     terminal = Terminal()
     with tempfile.TemporaryDirectory() as scratch:
         run = RunFolder(Path(arguments.out or scratch).expanduser())
-        diagnose([Path(name).expanduser() for name in arguments.files], arguments.lams, run)
+        diagnose([Path(name).expanduser() for name in arguments.files], arguments.lams, run, arguments.frontend)
         summary = run.read_summary()
     terminal.say(*summary["notices"])
     if arguments.out:

@@ -10,31 +10,40 @@ import numpy as np
 import pandas as pd
 
 import tfp_cpe as cpe
-from tfp_cpe.checks import InputError, lambda_grid
-from tfp_cpe.cli.models import find_model
+from tfp_cpe.checks import InputError, known_name, lambda_grid
+from tfp_cpe.cli.models import custom_objects, find_model
 from tfp_cpe.data.embedded import DEMO_SCALING
 from tfp_cpe.data.sources import augmentation_for, load, load_inputs, text_columns
 from tfp_cpe.data.splits import Splits, hold_out_classes
+from tfp_cpe.likelihoods.inference import likelihood_of_task
+from tfp_cpe.methods.catalog import METHODS, MethodChoice
 from tfp_cpe.report.terminal import Terminal
 from tfp_cpe.runs.folder import RunFolder
 from tfp_cpe.runs.state import stored_run
-from tfp_cpe.study.invocation import work_ordered
+from tfp_cpe.study.compare import DEFAULT_METHODS, run_compare
+from tfp_cpe.study.planning.preparation import scales_its_inputs
 from tfp_cpe.study.pools.task import KILLED, OUT_OF_MEMORY
-from tfp_cpe.study.preparation import scales_its_inputs
+from tfp_cpe.study.sweep import run_sweep
+from tfp_cpe.study.tune import run_tune
 
-_PASSED_ON = ("seeds", "epochs", "batch_size", "learning_rate", "workers", "executor")
-_START = ("warm_start", "centre_prior", "freeze_batchnorm")
+_PASSED_ON = (
+    *("seeds", "epochs", "batch_size", "optimizer", "learning_rate", "folds", "workers", "executor"),
+    *("warm_start", "centre_prior", "freeze_batchnorm"),
+)
 
 
 def sweep(arguments: argparse.Namespace) -> cpe.Study:
-    lambda_grid(arguments.lams)
-    options = _options(arguments, _load(arguments)) | _training(arguments)
-    return cpe.sweep(**options, lams=arguments.lams, point_fit=arguments.point_fit)
+    own = {
+        "lams": lambda_grid(arguments.lams),
+        "point_fit": arguments.point_fit,
+        "method": _methods(arguments, "method"),
+    }
+    return run_sweep(_options(arguments, _load(arguments)) | own, arguments.frontend)
 
 
 def tune(arguments: argparse.Namespace) -> cpe.Tuning:
-    options = _single(_options(arguments, _load(arguments))) | _training(arguments)
-    return cpe.tune(**options, bounds=arguments.bounds, tolerance=arguments.tolerance)
+    own = {"bounds": arguments.bounds, "tolerance": arguments.tolerance, "method": _methods(arguments, "method")[0]}
+    return run_tune(_single(_options(arguments, _load(arguments))) | own, arguments.frontend)
 
 
 def compare(arguments: argparse.Namespace) -> cpe.Comparison:
@@ -45,12 +54,24 @@ def compare(arguments: argparse.Namespace) -> cpe.Comparison:
         x = data.train[0]
         columns = (list(x), text_columns(x)) if isinstance(x, pd.DataFrame) else ([], [])
         ood, _ = load_inputs(arguments.ood_data, *columns, arguments.decimal)
-    methods = {"methods": arguments.methods} if arguments.methods else {}
-    return cpe.compare(**_single(_options(arguments, data)), **methods, ood=ood, lam=arguments.lam)
+    own = {"methods": _methods(arguments, "methods") or DEFAULT_METHODS, "ood": ood, "lam": arguments.lam}
+    return run_compare(_single(_options(arguments, data)) | own, arguments.frontend)
+
+
+def _methods(arguments: argparse.Namespace, flag: str) -> list[MethodChoice]:
+    """Ours by their names, and the user's own as instances of the classes that `--import` finds."""
+    given = getattr(arguments, flag) or []
+    items = custom_objects(arguments.imports).values()
+    own = {kind.__name__: kind for kind in items if isinstance(kind, type) and issubclass(kind, cpe.Method)}
+    chosen = [given] if isinstance(given, tuple) else given
+    return [
+        (own[name]() if known_name("method", name, [*METHODS, *own]) in own else name, options)
+        for name, options in chosen
+    ]
 
 
 def _load(arguments: argparse.Namespace) -> Splits:
-    folds = getattr(arguments, "folds", None)
+    folds = arguments.folds
     if folds and (arguments.test_data or arguments.validation_data or arguments.test_size or arguments.warm_start):
         raise InputError("--folds makes its own test and validation parts, from fresh weights. Leave it out, or those.")
     names = ("train_size", "test_size", "target", "ignore", "categorical", "decimal")
@@ -89,13 +110,9 @@ def _options(arguments: argparse.Namespace, data: Splits) -> dict[str, Any]:
         "likelihood": _likelihoods(arguments, model),
         "augment": [augmentation_for(arguments.data, name) for name in arguments.augment],
         "num_draws": arguments.draws,
-        "out": arguments.out or _default_folder(arguments.command),
-        **{name: getattr(arguments, name) for name in _PASSED_ON + _START},
+        "out": arguments.out or _default_folder(arguments.command, arguments.frontend.work),
+        **{name: getattr(arguments, name) for name in _PASSED_ON},
     }
-
-
-def _training(arguments: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(arguments, name) for name in ("method", "optimizer", "folds")}
 
 
 def _single(options: dict[str, Any]) -> dict[str, Any]:
@@ -108,21 +125,18 @@ def _likelihoods(arguments: argparse.Namespace, model: Any) -> list[Any]:
         raise InputError(f"{'--gamma' if arguments.gamma else '--noise-scale'} is for {implied}. Leave it out.")
     if (task := implied or arguments.task) is None:
         return [None]
-    if task == "regression":
-        return [cpe.likelihoods.Gaussian(scale) for scale in arguments.noise_scale or [None]]
-    has_one_output = isinstance(model, keras.Model) and getattr(model, "output_shape", ())[-1:] == (1,)
-    kind = cpe.likelihoods.Bernoulli if has_one_output else cpe.likelihoods.Categorical
-    return [kind(gamma) for gamma in arguments.gamma or [1.0]]
+    width = getattr(model, "output_shape", (None,))[-1] if isinstance(model, keras.Model) else None
+    return [likelihood_of_task(task, value, width) for value in arguments.gamma or arguments.noise_scale or [None]]
 
 
-def _default_folder(name: str) -> Path:
+def _default_folder(name: str, work: str) -> Path:
     """That in which the same command left work undone, or else a new one."""
 
     def is_to_resume(run: RunFolder) -> bool:
-        if (stored_run(run) or {}).get("command") != work_ordered():
+        if (stored_run(run) or {}).get("command") != work:
             return False
         try:
-            return not run.report.exists() or run.read_table()["trouble"].isin([KILLED, OUT_OF_MEMORY]).any()
+            return not run.report.exists() or run.read_table()["status"].isin([KILLED, OUT_OF_MEMORY]).any()
         except InputError:
             return True
 

@@ -12,7 +12,7 @@ import keras
 import tfp_cpe as cpe
 from tfp_cpe.checks import InputError, known_name
 from tfp_cpe.cli.arguments import MODELS
-from tfp_cpe.core.model_files import load_model
+from tfp_cpe.networks.model_files import load_model
 
 
 def find_model(text: str, imports: list[str]) -> Any:

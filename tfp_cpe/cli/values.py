@@ -51,7 +51,8 @@ def method(text: str) -> tuple[str, dict[str, Any]]:
                 f"expected OPTION=VALUE with a number, true or false, as in swag:rank=10, but got {item!r}"
             )
         options[option.replace("-", "_")] = parsed
-    return one_of("method", METHODS)(name), options
+    is_class = name[:1].isupper() and name.lower() not in METHODS  # Of the user's, which only `--import` can find.
+    return name if is_class else one_of("method", METHODS)(name), options
 
 
 def positive(text: str) -> float:

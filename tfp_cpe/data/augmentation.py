@@ -6,9 +6,10 @@ from typing import Any, Self
 import numpy as np
 import tensorflow as tf
 
+from tfp_cpe._backend import noise
+from tfp_cpe.aliases import Tensor
 from tfp_cpe.checks import InputError, known_name
-from tfp_cpe.core import noise
-from tfp_cpe.core.examples import Examples
+from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.random_streams import FixedSeed, RandomStream
 
 AUGMENTATIONS = ("none", "standard", "crop", "shuffle")
@@ -46,7 +47,7 @@ class Augmentation:
             )
         return cls(name, tuple(train.x.min(axis=(0, 1, 2)).tolist()))
 
-    def __call__(self, images: Any, key: Any, count: Any) -> Any:
+    def __call__(self, images: Any, key: Tensor, count: Tensor) -> Tensor:
         _, height, width, channels = images.shape
         if self.name == "shuffle":
             order = tf.argsort(noise.uniform([height * width], int(FixedSeed.PIXEL_SHUFFLE), 0, "float64"))

@@ -80,10 +80,10 @@ def _evidence(values: pd.Series, readings: dict[str, dict[str, float]]) -> colle
 def _numbers(
     path: Path, values: pd.Series, readings: dict[str, dict[str, float]], mark: str | None, delimiter: str
 ) -> pd.Series:
-    fix = "Correct it. If the column holds categories, name it in `--categorical`."
+    fix = "Correct it. If the column holds categories, name it in `categorical`."
     _refuse(path, values, lambda text: not readings[text], "is no number", fix)
     if mark is None:  # Then it is a point, unless the cell or the delimiter leaves room for commas.
-        fix = "State the decimal mark with `--decimal .` or `--decimal ,`."
+        fix = "State the decimal mark with `decimal='.'` or `decimal=','`."
 
         def is_ambiguous(text: str) -> bool:
             return len(set(readings[text].values())) > 1 and ("," in text or delimiter != ",")
@@ -99,12 +99,12 @@ def _numbers(
 
 
 def _check_cells(path: Path, values: pd.Series, delimiter: str, is_categorical: bool) -> None:
-    fix = "Fill it in, remove that row, or leave the column out with `--ignore`."
+    fix = "Fill it in, remove that row, or leave the column out with `ignore`."
     _refuse(path, values, lambda text: not text, "is a missing value", fix)
     if not is_categorical:
-        fix += " If it is a category, name the column in `--categorical`."
+        fix += " If it is a category, name the column in `categorical`."
         _refuse(path, values, lambda text: text.lower() in _MISSING, "is a missing value", fix)
-    fix = "Check its quotes, or `--ignore` it."
+    fix = "Check its quotes, or `ignore` it."
     _refuse(path, values, lambda text: "\n" in text and delimiter in text, "runs over several lines", fix)
 
 

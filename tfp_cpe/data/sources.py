@@ -40,7 +40,7 @@ def load(
     categorical: Sequence[str] = (),
     decimal: str | None = None,
 ) -> Splits:
-    """Training, validation and test parts. `docs/data.md` has the formats.
+    """Read a data set, and return its training, validation and test parts.
 
     Args:
         source: `demo`; the name of an image classification set in tensorflow-datasets, such as `cifar10`; a folder

@@ -14,7 +14,11 @@ Pair = tuple[Any, Any]  # Arrays, or a DataFrame and a Series.
 
 
 class Splits(NamedTuple):
-    """Three pairs (x, y) that share no example. A part that was not asked for is None."""
+    """Three pairs (x, y) that share no example. A part that was not asked for is None.
+
+    Attributes:
+        train, validation, test: The data to fit, to choose λ on, and to report on.
+    """
 
     train: Pair
     validation: Pair
@@ -54,7 +58,7 @@ def rows_of(data: Any, rows: Any) -> Any:
 
 
 def hold_out_classes(data: Splits, classes: Sequence[Any]) -> tuple[Splits, Any]:
-    """The data without some classes, and the test inputs of those.
+    """The data without some classes, and their test inputs, or their training inputs if there is no test part.
 
     An array's class indices become text, so that they are numbered anew for the model and still name its predictions.
 
@@ -77,7 +81,8 @@ def hold_out_classes(data: Splits, classes: Sequence[Any]) -> tuple[Splits, Any]
     parts = {part: rows_of(given[part], keep) for part, keep in rows.items()}
     if not is_text and isinstance(data.train[0], np.ndarray):
         parts = {part: (x, _labels(y).astype(np.int64).astype(str)) for part, (x, y) in parts.items()}
-    return data._replace(**parts), rows_of(data.test[0], ~rows["test"])
+    source = "test" if "test" in given else "train"
+    return data._replace(**parts), rows_of(given[source][0], ~rows[source])
 
 
 def _by_target(y: Any) -> NDArray[Any]:

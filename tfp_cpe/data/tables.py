@@ -49,7 +49,7 @@ def is_table(path: Path) -> bool:
 def read_training_table(path: Path, options: TableOptions) -> tuple[pd.DataFrame, pd.Series]:
     """The features and the target."""
     if options.target is None:
-        raise InputError(f"Which column of {str(path)!r} is to be predicted? Name it with `--target`, or `target=`.")
+        raise InputError(f"Which column of {str(path)!r} is to be predicted? Name it with `target`.")
     cells, delimiter = _read_cells(path, [options.target])
     target = _column_named(options.target, cells)
     cells = cells.drop(
@@ -159,5 +159,5 @@ def _without_row_numbers(cells: pd.DataFrame, name: str) -> pd.DataFrame:
     if folded(name).startswith("unnamed"):
         warnings.warn(f"The column {name!r} only numbers the rows, and is left out.", stacklevel=2)
         return cells.drop(columns=name)
-    warnings.warn(f"The column {name!r} counts the rows. If it is an ID, leave it out with `--ignore`.", stacklevel=2)
+    warnings.warn(f"The column {name!r} counts the rows. If it is an ID, leave it out with `ignore`.", stacklevel=2)
     return cells

@@ -1,15 +1,18 @@
 """What Dense and convolutional layers share: a kernel, a bias, and three ways to sample the outputs."""
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
 import tensorflow as tf
 from keras import ops
 
+from tfp_cpe._backend import noise
+from tfp_cpe.aliases import Distribution, Tensor
 from tfp_cpe.checks import InputError, known_name
-from tfp_cpe.core import noise
 from tfp_cpe.layers.base import VariationalLayer
 from tfp_cpe.layers.weight import GaussianWeight
+from tfp_cpe.networks.roles import Role
 from tfp_cpe.random_streams import LayerStream
 
 ESTIMATORS = ("reparameterization", "flipout", "local_reparameterization")
@@ -25,23 +28,14 @@ _UNSUPPORTED = {
 
 
 class VariationalAffine(VariationalLayer):
-    """activation(linear(inputs, kernel) + bias), with a Normal posterior over kernel and bias.
-
-    Args:
-        prior, initial_scale, centre_prior: See `VariationalLayer`.
-        estimator: How a call samples. `reparameterization` draws one set of weights for the batch. `flipout`
-            (Wen et al., 2018) and `local_reparameterization` (Kingma et al., 2015) give each example noise of
-            its own, and so steadier gradients, for a second pass through the linear map.
-
-    The other arguments are those of the Keras twin. Initializers and constraints apply to the means.
-    """
+    """activation(linear(inputs, kernel) + bias), with a Normal posterior. `VariationalDense` has the arguments."""
 
     channel_axis = -1
 
     def __init__(
         self,
         *,
-        activation: Any = None,
+        activation: str | Callable[[Tensor], Tensor] | None = None,
         use_bias: bool = True,
         kernel_initializer: Any = "glorot_uniform",
         bias_initializer: Any = "zeros",
@@ -62,7 +56,7 @@ class VariationalAffine(VariationalLayer):
         self.bias_constraint = keras.constraints.get(bias_constraint)
         self.estimator = known_name("estimator", estimator, ESTIMATORS)
 
-    def _linear(self, inputs: Any, kernel: Any) -> Any:
+    def _linear(self, inputs: Tensor, kernel: Tensor) -> Tensor:
         """The layer's linear map."""
         raise NotImplementedError
 
@@ -71,32 +65,32 @@ class VariationalAffine(VariationalLayer):
         self.kernel = self._add_gaussian("kernel", kernel_shape, LayerStream.KERNEL_KL)
         self.bias = self._add_gaussian("bias", kernel_shape[-1:], LayerStream.BIAS_KL) if self.use_bias else None
 
-    def posterior_distribution(self, weight: str = "kernel") -> Any:
-        """The posterior of the `kernel` or the `bias` as it is now, as a TFP distribution."""
+    def posterior_distribution(self, weight: str = "kernel") -> Distribution:
+        """The present posterior of a `weight`, which is `kernel` or `bias`, as a TFP distribution."""
         return self._gaussian(weight).posterior_distribution()
 
-    def prior_distribution(self, weight: str = "kernel") -> Any:
-        """The prior of the `kernel` or the `bias`, as a TFP distribution."""
+    def prior_distribution(self, weight: str = "kernel") -> Distribution:
+        """The prior of a `weight`, which is `kernel` or `bias`, as a TFP distribution."""
         return self._gaussian(weight).prior_distribution()
 
-    def call(self, inputs: Any) -> Any:
+    def call(self, inputs: Tensor) -> Tensor:
         inputs = ops.cast(inputs, self.compute_dtype)
         if (state := self._next_noise()) is None:
             return self.activation(self._mean_outputs(inputs))
         return self.activation(getattr(self, f"_{self.estimator}")(inputs, *state))
 
-    def _reparameterization(self, inputs: Any, key: Any, count: Any) -> Any:
+    def _reparameterization(self, inputs: Tensor, key: Tensor, count: Tensor) -> Tensor:
         kernel = self.kernel.mean + self.kernel.perturbation(key + LayerStream.KERNEL, count)
         bias = self.bias and self.bias.mean + self.bias.perturbation(key + LayerStream.BIAS, count)
         return self._affine(inputs, kernel, bias)
 
-    def _flipout(self, inputs: Any, key: Any, count: Any) -> Any:
+    def _flipout(self, inputs: Tensor, key: Tensor, count: Tensor) -> Tensor:
         kernel = self.kernel.perturbation(key + LayerStream.KERNEL, count)
         bias = self.bias and self.bias.perturbation(key + LayerStream.BIAS, count)
         change = self._affine(self._flip(inputs, key + LayerStream.INPUTS, count), kernel, bias)
         return self._mean_outputs(inputs, self._flip(change, key + LayerStream.OUTPUTS, count))
 
-    def _local_reparameterization(self, inputs: Any, key: Any, count: Any) -> Any:
+    def _local_reparameterization(self, inputs: Tensor, key: Tensor, count: Tensor) -> Tensor:
         # Squares overflow and underflow in half precision.
         squares = ops.square(ops.cast(inputs, self.variable_dtype))
         variance = self._affine(squares, ops.square(self.kernel.scale), self.bias and ops.square(self.bias.scale))
@@ -104,10 +98,10 @@ class VariationalAffine(VariationalLayer):
         change = scale * noise.quick_normal(tf.shape(scale), key + LayerStream.OUTPUTS, count, scale.dtype)
         return self._mean_outputs(inputs, ops.cast(change, inputs.dtype))
 
-    def _mean_outputs(self, inputs: Any, change: Any = None) -> Any:
+    def _mean_outputs(self, inputs: Tensor, change: Tensor = None) -> Tensor:
         return self._affine(inputs, self.kernel.mean, self.bias and self.bias.mean, change)
 
-    def _affine(self, inputs: Any, kernel: Any, bias: Any, change: Any = None) -> Any:
+    def _affine(self, inputs: Tensor, kernel: Tensor, bias: Any, change: Tensor = None) -> Tensor:
         outputs = self._linear(inputs, ops.cast(kernel, inputs.dtype))
         if change is not None:  # A sum after the bias trips oneDNN's fusion, and the whole graph goes unoptimized.
             outputs += change
@@ -116,13 +110,13 @@ class VariationalAffine(VariationalLayer):
         # Fuses with the linear map, and has a faster gradient than a broadcast sum.
         return tf.nn.bias_add(outputs, ops.cast(bias, inputs.dtype), "N...C" if self.channel_axis < 0 else "NC...")
 
-    def _flip(self, values: Any, key: Any, count: Any) -> Any:
+    def _flip(self, values: Tensor, key: Tensor, count: Tensor) -> Tensor:
         """Multiply by a random sign for each example and channel. Positions share weights, so they share signs."""
         shape = [tf.shape(values)[0], *[1] * (len(values.shape) - 1)]
         shape[self.channel_axis] = values.shape[self.channel_axis]
         return values * noise.signs(shape, key, count, values.dtype)
 
-    def _add_gaussian(self, name: str, shape: tuple[int, ...], stream: int) -> GaussianWeight:
+    def _add_gaussian(self, name: Role, shape: tuple[int, ...], stream: int) -> GaussianWeight:
         mean = self.add_weight(
             name=f"{name}_mean",
             shape=shape,
@@ -130,7 +124,7 @@ class VariationalAffine(VariationalLayer):
             constraint=getattr(self, f"{name}_constraint"),
             autocast=False,
         )
-        return self._make_gaussian(name, mean, stream)
+        return self._make_gaussian(name, mean, stream, role=name)
 
     def _gaussian(self, weight: str) -> GaussianWeight:
         if not self.built:

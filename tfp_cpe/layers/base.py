@@ -6,11 +6,13 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfp_cpe._backend.keras_internals import is_first_call_of_pass, seed_source
 from tfp_cpe.checks import boolean, positive_number
-from tfp_cpe.core.keras_internals import is_first_call_of_pass, seed_source
-from tfp_cpe.core.priors import Prior, as_prior
-from tfp_cpe.core.random_layers import is_sampling
 from tfp_cpe.layers.weight import GaussianWeight, gaussian_weights, is_variational
+from tfp_cpe.networks.random_layers import is_sampling
+from tfp_cpe.networks.roles import Role
+from tfp_cpe.priors import Prior
+from tfp_cpe.priors.term import as_prior
 
 
 class VariationalLayer(keras.layers.Layer):
@@ -61,14 +63,16 @@ class VariationalLayer(keras.layers.Layer):
             trainable=False,
         )
 
-    def _make_gaussian(self, name: str, mean: keras.Variable, stream: int) -> GaussianWeight:
-        def like_mean(role: str, initializer: Any, trainable: bool) -> keras.Variable:
+    def _make_gaussian(self, name: str, mean: keras.Variable, stream: int, role: Role) -> GaussianWeight:
+        def like_mean(part: str, initializer: Any, trainable: bool) -> keras.Variable:
             options = {"dtype": mean.dtype, "trainable": trainable, "autocast": False}
-            return self.add_weight(name=f"{name}_{role}", shape=mean.shape, initializer=initializer, **options)
+            return self.add_weight(name=f"{name}_{part}", shape=mean.shape, initializer=initializer, **options)
 
         log_scale = like_mean("log_scale", keras.initializers.Constant(math.log(self.initial_scale)), True)
         centre = like_mean("centre", lambda shape, dtype: tf.identity(mean.value), False) if self.centre_prior else None
-        mean.regularizer = GaussianWeight(mean, log_scale, centre, self.prior, self.kl_weight, self.noise_state, stream)
+        mean.regularizer = GaussianWeight(
+            mean, log_scale, centre, self.prior, self.kl_weight, self.noise_state, stream, role
+        )
         return mean.regularizer
 
     def _next_noise(self) -> tuple[Any, Any] | None:

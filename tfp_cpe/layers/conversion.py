@@ -6,20 +6,22 @@ from typing import Any
 
 import keras
 
+from tfp_cpe._backend.keras_internals import all_layers
 from tfp_cpe.checks import InputError, known_name
-from tfp_cpe.core import copying, penalties
-from tfp_cpe.core.arrays import TEXT_LAYERS
-from tfp_cpe.core.behaviour import check_copy, learned_in_passing, made_up_inputs, posterior_obstacles
-from tfp_cpe.core.keras_internals import all_layers
-from tfp_cpe.core.layer_state import copy_state, is_users, own_weights
-from tfp_cpe.core.priors import Prior, as_prior
-from tfp_cpe.core.roles import is_normalisation
+from tfp_cpe.inputs.arrays import TEXT_LAYERS
 from tfp_cpe.layers.affine import VariationalAffine
 from tfp_cpe.layers.base import VariationalLayer
 from tfp_cpe.layers.convolution import VariationalConv1D, VariationalConv2D, VariationalConv3D
 from tfp_cpe.layers.dense import VariationalDense
 from tfp_cpe.layers.weight import gaussian_weights, is_variational
 from tfp_cpe.layers.wrapper import Variational, rewriting_error, uncertain_positions
+from tfp_cpe.networks import copying, penalties
+from tfp_cpe.networks.behaviour import check_copy, learned_in_passing, made_up_inputs, posterior_obstacles
+from tfp_cpe.networks.layer_state import copy_state, is_users, own_weights
+from tfp_cpe.networks.roles import is_normalisation
+from tfp_cpe.priors import Prior
+from tfp_cpe.priors.term import as_prior
+from tfp_cpe.report.notices import Notice, notice
 
 # By exact class: a subclass may compute anything.
 _TWINS = {
@@ -60,24 +62,18 @@ def to_variational(
         check_copy(given, converted, x)
         notices += posterior_obstacles(converted, x)
     if steps := copying.overridden_steps(given):
-        notices.append(f"The copy trains as a stock Keras model does, without your own {' and '.join(steps)}.")
+        notices.append(notice("own-steps", steps=steps))
     if names := penalties.regularized_layers(model):
-        notices.insert(0, f"The prior replaces the weight regularizers of {', '.join(names)}.")
+        notices.insert(0, notice("regularizers-dropped", layers=names))
     if centre_prior:
-        notices.append(DATA_USED_TWICE)
-    for notice in notices:
-        warnings.warn(notice, stacklevel=2)
+        notices.append(notice("data-used-twice"))
+    for own in notices:
+        warnings.warn(str(own), stacklevel=2)
     return converted
 
 
-DATA_USED_TWICE = (
-    "The prior is centred on the given weights. If they were trained on this data, it is used twice: the posterior "
-    "is too sure, and a verdict says nothing of a prior that was chosen beforehand."
-)
-
-
 def to_plain(model: keras.Model) -> keras.Model:
-    """A copy of a variational model in Keras's own layers, with the posterior means as its weights."""
+    """A copy of a variational `model` in Keras's own layers, with the posterior means as its weights."""
     gaussian_weights(model)
     plain_classes = {twin: plain for plain, twin in _TWINS.items()}
 
@@ -140,7 +136,7 @@ def refuse_rewriting(converted: keras.Model, x: Any) -> None:
             raise rewriting_error(layer.layer)
 
 
-def point_weight_notices(converted: keras.Model) -> list[str]:
+def point_weight_notices(converted: keras.Model) -> list[Notice]:
     """A notice that names every layer with weights that have no posterior, if there are any."""
     gaussians = gaussian_weights(converted) if is_variational(converted) else []
     uncertain = {id(gaussian.mean) for gaussian in gaussians}
@@ -159,8 +155,7 @@ def point_weight_notices(converted: keras.Model) -> list[str]:
         for layer in all_layers(leaf)
         if not isinstance(layer, VariationalLayer) and has_point_weights(layer)
     ]
-    notice = f"These layers keep point weights, with no prior and the same in every draw: {', '.join(names)}."
-    return [notice] if names else []
+    return [notice("point-weights", layers=names)] if names else []
 
 
 def _chosen(model: keras.Model, only: Any) -> list[keras.Layer]:

@@ -1,24 +1,21 @@
 """The variational twins of Keras's convolutions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import keras
 from keras import ops
 
+from tfp_cpe.aliases import Tensor
 from tfp_cpe.checks import InputError
 from tfp_cpe.layers.affine import VariationalAffine
+from tfp_cpe.priors import Prior
 
 _GEOMETRY = ("filters", "kernel_size", "strides", "padding", "data_format", "dilation_rate", "groups")
 
 
 class VariationalConv(VariationalAffine):
-    """A convolution with a mean-field Normal posterior over kernel and bias.
-
-    It takes the arguments of its Keras twin, and `prior`, `initial_scale`, `centre_prior` and `estimator`,
-    which `docs/layers.md` describes. Local reparameterization gives each position noise of its own,
-    although positions share weights, so here it only approximates the ELBO. The other two estimators are unbiased.
-    """
+    """A convolution of any rank with a mean-field Normal posterior over kernel and bias."""
 
     twin: ClassVar[type]
 
@@ -31,10 +28,16 @@ class VariationalConv(VariationalAffine):
         data_format: str | None = None,
         dilation_rate: int | Sequence[int] = 1,
         groups: int = 1,
-        activation: Any = None,
+        activation: str | Callable[[Tensor], Tensor] | None = None,
         use_bias: bool = True,
+        *,
+        prior: Prior | None = None,
+        estimator: str = "reparameterization",
+        initial_scale: float = 0.01,
+        centre_prior: bool = False,
         **kwargs: Any,
     ) -> None:
+        kwargs |= {"prior": prior, "estimator": estimator, "initial_scale": initial_scale, "centre_prior": centre_prior}
         super().__init__(activation=activation, use_bias=use_bias, **kwargs)
         # The twin checks and normalizes these, so that both accept the same.
         twin = self.twin(filters, kernel_size, strides, padding, data_format, dilation_rate, groups, name="twin")
@@ -50,7 +53,7 @@ class VariationalConv(VariationalAffine):
         self._add_kernel_and_bias((*self.kernel_size, channels // self.groups, self.filters))
         self.input_spec = keras.InputSpec(min_ndim=len(self.kernel_size) + 2, axes={self.channel_axis: channels})
 
-    def _linear(self, inputs: Any, kernel: Any) -> Any:
+    def _linear(self, inputs: Tensor, kernel: Tensor) -> Tensor:
         padding = self.padding
         if padding == "causal":
             steps = (self.dilation_rate[0] * (self.kernel_size[0] - 1), 0)
@@ -70,20 +73,47 @@ class VariationalConv(VariationalAffine):
 
 @keras.saving.register_keras_serializable("tfp_cpe")
 class VariationalConv1D(VariationalConv):
-    """The variational `keras.layers.Conv1D`. See `VariationalConv`."""
+    """`keras.layers.Conv1D` with a mean-field Normal posterior over kernel and bias.
+
+    Local reparameterization gives each position noise of its own, although positions share weights, so here it only
+    approximates the ELBO. The other two estimators are unbiased.
+
+    Args:
+        filters, kernel_size, strides, padding, data_format, dilation_rate, groups, activation, use_bias: As in
+            Keras.
+        prior, estimator, initial_scale, centre_prior, kwargs: As for `VariationalDense`.
+    """
 
     twin = keras.layers.Conv1D
 
 
 @keras.saving.register_keras_serializable("tfp_cpe")
 class VariationalConv2D(VariationalConv):
-    """The variational `keras.layers.Conv2D`. See `VariationalConv`."""
+    """`keras.layers.Conv2D` with a mean-field Normal posterior over kernel and bias.
+
+    Local reparameterization gives each position noise of its own, although positions share weights, so here it only
+    approximates the ELBO. The other two estimators are unbiased.
+
+    Args:
+        filters, kernel_size, strides, padding, data_format, dilation_rate, groups, activation, use_bias: As in
+            Keras.
+        prior, estimator, initial_scale, centre_prior, kwargs: As for `VariationalDense`.
+    """
 
     twin = keras.layers.Conv2D
 
 
 @keras.saving.register_keras_serializable("tfp_cpe")
 class VariationalConv3D(VariationalConv):
-    """The variational `keras.layers.Conv3D`. See `VariationalConv`."""
+    """`keras.layers.Conv3D` with a mean-field Normal posterior over kernel and bias.
+
+    Local reparameterization gives each position noise of its own, although positions share weights, so here it only
+    approximates the ELBO. The other two estimators are unbiased.
+
+    Args:
+        filters, kernel_size, strides, padding, data_format, dilation_rate, groups, activation, use_bias: As in
+            Keras.
+        prior, estimator, initial_scale, centre_prior, kwargs: As for `VariationalDense`.
+    """
 
     twin = keras.layers.Conv3D

@@ -1,28 +1,54 @@
 """The variational twin of `keras.layers.Dense`."""
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
 from keras import ops
 
+from tfp_cpe.aliases import Tensor
 from tfp_cpe.checks import whole_number
 from tfp_cpe.layers.affine import VariationalAffine
+from tfp_cpe.priors import Prior
 
 
 @keras.saving.register_keras_serializable("tfp_cpe")
 class VariationalDense(VariationalAffine):
     """A dense layer with a mean-field Normal posterior over kernel and bias.
 
-    It takes the arguments of `keras.layers.Dense`, and `prior`, `initial_scale`, `centre_prior` and `estimator`,
-    which `docs/layers.md` describes.
+    Each weight is w = mean + scale·ε with ε ~ N(0, 1), drawn anew for every forward pass (Blundell et al., 2015).
+    Train the model with the `TemperedELBO` callback, which adds KL(posterior ‖ prior)/(λN) to its loss.
 
     >>> layer = VariationalDense(3, activation="relu", estimator="flipout")
     >>> layer.build((None, 2))
     >>> layer.posterior_distribution("kernel").event_shape
     TensorShape([2, 3])
+
+    Args:
+        units, activation, use_bias: As for `keras.layers.Dense`.
+        prior: One of `tfp_cpe.priors`, for the kernel and the bias. N(0, 1) by default.
+        estimator: How a call samples. `reparameterization` draws one set of weights for the batch. `flipout` (Wen
+            et al., 2018) and `local_reparameterization` (Kingma et al., 2015) give each example noise of its own,
+            and so steadier gradients, for a second pass through the linear map.
+        initial_scale: The posterior's standard deviation before training.
+        centre_prior: Centre the prior on the initial means, and not on 0.
+        kwargs: The Keras layer's other arguments, except for regularizers of the weights. Initializers and
+            constraints apply to the means.
     """
 
-    def __init__(self, units: int, activation: Any = None, use_bias: bool = True, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        units: int,
+        activation: str | Callable[[Tensor], Tensor] | None = None,
+        use_bias: bool = True,
+        *,
+        prior: Prior | None = None,
+        estimator: str = "reparameterization",
+        initial_scale: float = 0.01,
+        centre_prior: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        kwargs |= {"prior": prior, "estimator": estimator, "initial_scale": initial_scale, "centre_prior": centre_prior}
         super().__init__(activation=activation, use_bias=use_bias, **kwargs)
         self.units = whole_number("units", units)
         self.input_spec = keras.InputSpec(min_ndim=2)
@@ -32,7 +58,7 @@ class VariationalDense(VariationalAffine):
         self._add_kernel_and_bias((input_shape[-1], self.units))
         self.input_spec = keras.InputSpec(min_ndim=2, axes={-1: input_shape[-1]})
 
-    def _linear(self, inputs: Any, kernel: Any) -> Any:
+    def _linear(self, inputs: Tensor, kernel: Tensor) -> Tensor:
         return ops.matmul(inputs, kernel)
 
     def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -4,7 +4,8 @@ from typing import Any
 
 import keras
 
-from tfp_cpe.core.keras_internals import logits_of
+from tfp_cpe._backend.keras_internals import logits_of
+from tfp_cpe.aliases import Tensor
 
 
 @keras.saving.register_keras_serializable("tfp_cpe")
@@ -15,7 +16,7 @@ class Logits(keras.layers.Layer):
         super().__init__(**kwargs | {"autocast": False})
         self.supports_masking = True
 
-    def call(self, inputs: Any) -> Any:
+    def call(self, inputs: Tensor) -> Tensor:
         return logits_of(inputs)
 
     def compute_output_shape(self, input_shape: Any) -> Any:

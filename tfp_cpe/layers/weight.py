@@ -9,11 +9,13 @@ import keras
 import tensorflow as tf
 from keras import ops
 
+from tfp_cpe._backend import noise
+from tfp_cpe._backend.keras_internals import is_inferring_shapes
+from tfp_cpe._backend.probability import bijectors, distributions
+from tfp_cpe.aliases import Distribution, Tensor
 from tfp_cpe.checks import InputError
-from tfp_cpe.core import noise
-from tfp_cpe.core.keras_internals import is_inferring_shapes
-from tfp_cpe.core.priors import Prior
-from tfp_cpe.core.probability import bijectors, distributions
+from tfp_cpe.networks.roles import Role
+from tfp_cpe.priors import Prior, WeightInfo
 from tfp_cpe.random_streams import RandomStream
 
 
@@ -29,6 +31,7 @@ class GaussianWeight(keras.regularizers.Regularizer):
         kl_weight: The layer's variable for 1/(λN). It is 0 until `TemperedELBO` sets it.
         noise_state: The layer's variable for its noise: a key, and the number of calls so far.
         stream: Added to that key for the noise of a sampled KL.
+        role: What the tensor does in its layer, which its prior may depend on.
         is_in_loss: Whether its KL has been asked for, as a training step must.
     """
 
@@ -39,35 +42,40 @@ class GaussianWeight(keras.regularizers.Regularizer):
     kl_weight: keras.Variable
     noise_state: keras.Variable
     stream: int
+    role: Role
     is_in_loss: bool = False
 
     @property
-    def scale(self) -> Any:
+    def scale(self) -> Tensor:
         return ops.exp(self.log_scale)
 
-    def perturbation(self, key: Any, count: Any) -> Any:
+    @property
+    def own_prior(self) -> Prior:
+        return self.prior.for_weight(WeightInfo(tuple(self.mean.shape), self.role))
+
+    def perturbation(self, key: Tensor, count: Tensor) -> Tensor:
         """A draw, less the mean."""
         kick = noise.quick_normal(self.mean.shape, key, count, self.mean.dtype)
 
         @tf.custom_gradient
-        def scaled(log_scale: Any) -> Any:
+        def scaled(log_scale: Tensor) -> Tensor:
             value = tf.exp(log_scale) * kick
             return value, lambda slope: tf.convert_to_tensor(slope) * value  # It is its own derivative.
 
         return scaled(tf.convert_to_tensor(self.log_scale))
 
-    def posterior_distribution(self) -> Any:
+    def posterior_distribution(self) -> Distribution:
         tfd = distributions()
         return tfd.Independent(tfd.Normal(tf.identity(self.mean.value), self.scale), self.mean.ndim)
 
-    def prior_distribution(self) -> Any:
-        around_zero = distributions().Sample(self.prior.distribution(self.mean.dtype), self.mean.shape)
+    def prior_distribution(self) -> Distribution:
+        around_zero = distributions().Sample(self.own_prior.distribution(self.mean.dtype), self.mean.shape)
         return around_zero if self.centre is None else bijectors().Shift(tf.identity(self.centre.value))(around_zero)
 
-    def kl(self) -> Any:
+    def kl(self) -> Tensor:
         """The KL for reports. Where it must be sampled, many stratified draws make its error negligible."""
 
-        def stratified_noise() -> Any:
+        def stratified_noise() -> Tensor:
             strata = min(max(2**17 // math.prod(self.mean.shape), 8), 4096)
             jitter = noise.uniform((*self.mean.shape, strata), RandomStream.STRATIFIED_KL.key(), self.stream, "float64")
             quantiles = (tf.range(strata, dtype="float64") + jitter) / strata
@@ -75,7 +83,7 @@ class GaussianWeight(keras.regularizers.Regularizer):
 
         return self._kl(stratified_noise)
 
-    def __call__(self, _mean: Any) -> Any:
+    def __call__(self, _mean: Any) -> Tensor:
         """This tensor's term in the training loss: KL/(λN)."""
         self._require_kl_weight()
         key, count = tf.unstack(self.noise_state.value)
@@ -83,11 +91,11 @@ class GaussianWeight(keras.regularizers.Regularizer):
         kl = self._kl(lambda: noise.quick_normal(shape, key + self.stream, count, self.mean.dtype))
         return ops.cast(self.kl_weight, kl.dtype) * kl
 
-    def _kl(self, draw_noise: Any) -> Any:
+    def _kl(self, draw_noise: Any) -> Tensor:
         self.is_in_loss |= not is_inferring_shapes()
         mean, log_scale = ops.convert_to_tensor(self.mean), ops.convert_to_tensor(self.log_scale)
         offset = mean if self.centre is None else mean - self.centre
-        return ops.cast(self.prior.kl_from_gaussian(offset, log_scale, draw_noise), keras.config.floatx())
+        return ops.cast(self.own_prior.kl_from_gaussian(offset, log_scale, draw_noise), keras.config.floatx())
 
     def _require_kl_weight(self) -> None:
         if is_inferring_shapes():
@@ -122,8 +130,8 @@ def refuse_variational(variables: Iterable[keras.Variable]) -> None:
         raise InputError("This method needs a plain model, but was given variational layers. Use Keras's own layers.")
 
 
-def kl_divergence(model: keras.Layer) -> Any:
-    """KL(posterior ‖ prior) in nats, summed over every variational weight of a model or layer.
+def kl_divergence(model: keras.Layer) -> Tensor:
+    """KL(posterior ‖ prior) in nats, summed over every variational weight of a `model` or layer.
 
     Returns:
         A differentiable scalar tensor, without the factor 1/(λN). For a prior other than `Normal` it is an

@@ -6,12 +6,14 @@ from typing import Any, Self
 import keras
 import tensorflow as tf
 
+from tfp_cpe._backend.keras_internals import all_layers, take_calls_like
+from tfp_cpe.aliases import Tensor
 from tfp_cpe.checks import InputError
-from tfp_cpe.core.behaviour import refuse_stateful
-from tfp_cpe.core.keras_internals import all_layers, take_calls_like
-from tfp_cpe.core.roles import is_normalisation
 from tfp_cpe.layers.base import VariationalLayer
 from tfp_cpe.layers.weight import GaussianWeight, is_variational
+from tfp_cpe.networks.behaviour import refuse_stateful
+from tfp_cpe.networks.roles import assign_roles, is_normalisation, role_of
+from tfp_cpe.priors import Prior
 from tfp_cpe.random_streams import wrapper_streams
 
 
@@ -31,13 +33,24 @@ class Variational(VariationalLayer):
         layer: Such as an Embedding, attention, a depthwise convolution, an LSTM, or a layer of your own.
         positions: Which of `layer.weights` to make uncertain, if not all of those.
         prior, initial_scale, centre_prior: As for `VariationalDense`.
+        kwargs: As for any Keras layer.
     """
 
-    def __init__(self, layer: keras.Layer, *, positions: Sequence[int] | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        layer: keras.Layer,
+        *,
+        positions: Sequence[int] | None = None,
+        prior: Prior | None = None,
+        initial_scale: float = 0.01,
+        centre_prior: bool = False,
+        **kwargs: Any,
+    ) -> None:
         if not isinstance(layer, keras.Layer):
             raise InputError(f"`layer` must be a Keras layer, such as Embedding(100, 8). Received: {layer!r}.")
         refuse_stateful(layer)
-        super().__init__(**{"dtype": layer.variable_dtype, **kwargs}, autocast=False)
+        kwargs = {"dtype": layer.variable_dtype, "autocast": False, **kwargs}
+        super().__init__(prior=prior, initial_scale=initial_scale, centre_prior=centre_prior, **kwargs)
         self.layer, self.positions = layer, None if positions is None else list(positions)
         self.supports_masking, self._frozen = True, frozenset[int]()
         take_calls_like(self, layer)
@@ -84,7 +97,7 @@ class Variational(VariationalLayer):
     def compute_output_shape(self, input_shape: Any) -> Any:
         return self.layer.compute_output_shape(input_shape)
 
-    def compute_mask(self, inputs: Any, previous_mask: Any = None) -> None:
+    def compute_mask(self, inputs: Tensor, previous_mask: Tensor = None) -> None:
         """The wrapped layer has put its mask on the outputs."""
 
     def get_config(self) -> dict[str, Any]:
@@ -117,8 +130,10 @@ class Variational(VariationalLayer):
         weights = self.layer.weights
         for weight in weights:
             weight.regularizer = None
+        assign_roles(self.layer)
         for position in self.positions:
-            self._make_gaussian(f"weight{position}", weights[position], stream=wrapper_streams(position)[1])
+            mean = weights[position]
+            self._make_gaussian(f"weight{position}", mean, wrapper_streams(position)[1], role_of(mean))
         for part in all_layers(self.layer):
             if getattr(part, "lora_enabled", False):
                 _save_unmerged(part)

@@ -1,21 +1,16 @@
 """Every method and every kind of posterior, by name."""
 
+import inspect
 from collections.abc import Mapping
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import keras
 
 from tfp_cpe._lazy import random_state_kept
+from tfp_cpe.aliases import FilePath
 from tfp_cpe.checks import known_name
-from tfp_cpe.core.archive import Archive
-from tfp_cpe.core.method import Method
-from tfp_cpe.core.model_files import model_from_bytes
-from tfp_cpe.core.point import Point
-from tfp_cpe.core.posterior import Posterior
-from tfp_cpe.core.preprocessing import Preprocessing
-from tfp_cpe.core.samples import Samples
+from tfp_cpe.inputs.preprocessing import Preprocessing
 from tfp_cpe.methods.exact.method import Exact, LinearGaussian
 from tfp_cpe.methods.hmc.method import HMC
 from tfp_cpe.methods.laplace.method import Laplace
@@ -27,6 +22,12 @@ from tfp_cpe.methods.sgld.method import Langevin
 from tfp_cpe.methods.swag.method import Averaging
 from tfp_cpe.methods.swag.posterior import LowRankGaussian
 from tfp_cpe.methods.swag.variants import VARIANTS
+from tfp_cpe.networks.model_files import model_from_bytes, naming_unknown_objects
+from tfp_cpe.posteriors.archive import Archive
+from tfp_cpe.posteriors.base import Posterior
+from tfp_cpe.posteriors.point import Point
+from tfp_cpe.posteriors.samples import Samples
+from tfp_cpe.training.method import Method
 
 METHODS: dict[str, Method] = {
     "mfvi": MFVI(),
@@ -40,33 +41,47 @@ METHODS: dict[str, Method] = {
     "laplace-kfac": Laplace(is_kfac=True),
 }
 
-_POSTERIORS: dict[str, type[Posterior]] = {
-    cls.kind: cls for cls in (MeanField, LinearGaussian, Samples, Point, LowRankGaussian, LaplaceGaussian)
-}
+POSTERIORS: tuple[type[Posterior], ...] = MeanField, LinearGaussian, Samples, Point, LowRankGaussian, LaplaceGaussian
 
-MethodChoice = str | tuple[str, Mapping[str, Any]]
+MethodChoice = str | Method | tuple[str | Method, Mapping[str, Any]]
+
+
+def is_one_choice(choice: object) -> bool:
+    """Whether this stands for one method, and is no list of them."""
+    return not isinstance(choice, tuple | list) or (len(choice) == 2 and isinstance(choice[1], Mapping))
 
 
 def choose_method(choice: Any) -> tuple[str, Method]:
-    """A label and the method, from its name or from a pair of its name and its options."""
-    is_pair = isinstance(choice, tuple | list) and len(choice) == 2 and isinstance(choice[1], Mapping)
-    name, options = choice if is_pair else (choice, {})
+    """A label and the method, from its name or an instance, or from a pair of that and its options."""
+    name, options = choice if isinstance(choice, tuple | list) and is_one_choice(choice) else (choice, {})
+    if isinstance(name, Method):
+        return (method := name.with_options(type(name).__name__, options)).label, method
     method = METHODS[known_name("method", name, METHODS)].with_options(name, options)
     listed = ",".join(f"{option}={str(value).lower()}" for option, value in options.items())
     return f"{name}:{listed}" if options else name, method
 
 
-def load_posterior(path: str | PathLike[str], *, custom_objects: dict[str, Any] | None = None) -> Posterior:
+def load_posterior(path: FilePath, *, custom_objects: dict[str, Any] | None = None) -> Posterior:
     """Open a file that `Posterior.save` wrote. It gives the same draws, and needs no training data.
 
+    No code is run from the file. A subclass of `Posterior` that is your own must have been imported.
+
     Args:
-        custom_objects: Your own layers or functions in the model, by name, unless they are registered with Keras.
+        path: The file.
+        custom_objects: Your own layers, functions, priors and likelihood by name, unless Keras has them registered.
     """
     archive = Archive.read(Path(path).expanduser())
-    posterior_class = _POSTERIORS[known_name("kind of posterior", archive.kind, _POSTERIORS)]
+    kinds = {kind.kind: kind for kind in (*_subclasses(Posterior), *POSTERIORS) if not inspect.isabstract(kind)}
     with random_state_kept():
         model = model_from_bytes(archive.model, custom_objects, archive.layer_state)
-    likelihood = keras.saving.deserialize_keras_object(archive.likelihood, custom_objects)
-    posterior = posterior_class._restore(model, likelihood, archive.arrays)
-    posterior._preprocessing = Preprocessing.from_json(archive.preprocessing)
+    with naming_unknown_objects():
+        likelihood = keras.saving.deserialize_keras_object(archive.likelihood, custom_objects)
+    posterior = kinds[known_name("kind of posterior", archive.kind, kinds)].from_arrays(
+        model, likelihood, archive.arrays
+    )
+    posterior.preprocessing = Preprocessing.from_json(archive.preprocessing)
     return posterior
+
+
+def _subclasses(kind: Any) -> list[type[Posterior]]:
+    return [found for own in kind.__subclasses__() for found in (own, *_subclasses(own))]

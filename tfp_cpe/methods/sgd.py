@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from tfp_cpe.core.descent import Descent, DescentMethod
-from tfp_cpe.core.method import Fit, Run, Target
-from tfp_cpe.core.point import Point
+from tfp_cpe.posteriors.point import Point
+from tfp_cpe.training.descent import Descent, DescentMethod
+from tfp_cpe.training.method import Fit, Run, Target
 
 
 class SGDPoint(DescentMethod):

@@ -2,7 +2,7 @@
 
 An array of log-likelihoods has the shape [draws, examples], and holds ln p(yᵢ|xᵢ,θₖ). Keep a chain's draws
 in order, so that the errors can allow for their autocorrelation. Results are per example and in nats, computed in
-float64 and in log space. `docs/conventions.md` has the formulas.
+float64 and in log space.
 """
 
 from tfp_cpe.metrics.calibration import accuracy, brier_score, ece, reliability_curve

@@ -56,7 +56,12 @@ def reliability_curve(
     binning: str = "width",
     weights: ArrayLike | None = None,
 ) -> Curve:
-    """Accuracy against mean confidence, with the arguments of `ece`. Below the diagonal is overconfident."""
+    """Accuracy against mean confidence, in bins of confidence. Below the diagonal is overconfident.
+
+    Args:
+        probabilities, labels, weights: As for `accuracy`.
+        num_bins, binning: As for `ece`.
+    """
     rows = Labelled.of(probabilities, labels, weights)
     return binned_accuracy("reliability_curve", rows.positions, rows.confidence, rows.is_correct, num_bins, binning)
 
@@ -64,10 +69,11 @@ def reliability_curve(
 def brier_score(probabilities: ArrayLike, labels: ArrayLike, *, weights: ArrayLike | None = None) -> Estimate:
     """The squared distance from the one-hot label, summed over the classes: from 0 to 2, also for two classes.
 
-    It takes the arguments of `accuracy`.
-
     >>> round(brier_score([[0.8, 0.2]], [0]).value, 6)
     0.08
+
+    Args:
+        probabilities, labels, weights: As for `accuracy`.
     """
     rows = Labelled.of(probabilities, labels, weights)
     one_hot = rows.labels[:, None] == np.arange(rows.probabilities.shape[1])

@@ -24,7 +24,10 @@ def effective_sample_size(values: ArrayLike, chains: int = 1) -> Array:
 def split_rhat(values: ArrayLike, chains: int = 1) -> Array:
     """Gelman and Rubin's R-hat over the halves of each chain: near 1 if they agree, and above it if not.
 
-    Takes the arguments of `effective_sample_size`. It is NaN for a quantity that never varies.
+    It is NaN for a quantity that never varies.
+
+    Args:
+        values, chains: As for `effective_sample_size`.
     """
     by_chain = _by_chain(values, chains)
     length = by_chain.shape[1] // 2

@@ -19,7 +19,12 @@ MIN_DRAWS = 3
 
 @dataclass(frozen=True)
 class Slopes:
-    """dĜ/dλ, dG/dλ and dB/dλ at one λ."""
+    """dĜ/dλ, dG/dλ and dB/dλ at one λ.
+
+    Attributes:
+        gibbs_train, gibbs_test: The slopes of the Gibbs loss on training and on held-out data.
+        bayes_test: That of the Bayes loss on held-out data, which is negative under a cold posterior effect.
+    """
 
     gibbs_train: Estimate
     gibbs_test: Estimate
@@ -50,6 +55,10 @@ def bayes_slope_by_update(train: ArrayLike, test: ArrayLike) -> Estimate:
 
     The updated posterior has seen one more example, drawn from the held-out data. So cooling helps exactly
     when more data would make the posterior fit its training set better. Equal to the covariance slope.
+
+    Args:
+        train, test: The log-likelihoods [draws, examples] of the same draws, on all the training data and on held-
+            out data.
     """
     train, test = as_train_and_test(train, test)
     num_data = train.shape[1]
@@ -65,6 +74,10 @@ def bayes_slope_by_score(train: ArrayLike, test: ArrayLike) -> Estimate:
 
     So cooling helps when the draws that fit the training set better also predict better than the model
     average. Equal to the covariance slope.
+
+    Args:
+        train, test: The log-likelihoods [draws, examples] of the same draws, on all the training data and on held-
+            out data.
     """
     train, test = as_train_and_test(train, test)
     train_loss = -train.sum(axis=1)

@@ -16,7 +16,8 @@ class Curve:
 
     Attributes:
         name: That of the function that made it.
-        y: NaN where no example falls.
+        x, y: The points. `y` is NaN where no example falls.
+        stderr: The standard error of each `y`.
     """
 
     name: str
@@ -26,17 +27,18 @@ class Curve:
 
     @classmethod
     def of_estimates(cls, name: str, x: ArrayLike, estimates: Sequence[Estimate]) -> Self:
+        """The curve called `name` that has one of the `estimates` at each `x`."""
         y, stderr = np.array([(estimate.value, estimate.stderr) for estimate in estimates]).T
         return cls(name, np.asarray(x, np.float64), y, stderr)
 
     @classmethod
     def of_means(cls, name: str, x: ArrayLike, terms: Sequence[Array]) -> Self:
-        """From each point's terms for every example."""
+        """The curve called `name` whose point at each `x` is the mean of its `terms`, one for each example."""
         return cls.of_estimates(name, x, [Statistic(by_example).estimate() for by_example in terms])
 
     @classmethod
     def of_shares(cls, name: str, x: ArrayLike, hits: Array, counts: Array) -> Self:
-        """The error is Agresti and Coull's, which stays above 0 when a few examples all agree."""
+        """The curve `name` of `hits` over `counts` at each `x`, with Agresti and Coull's error, which is never 0."""
         counts = np.where(counts > 0, counts, np.nan)
         shrunk = (hits + 2) / (counts + 4)
         return cls(name, np.asarray(x, np.float64), hits / counts, np.sqrt(shrunk * (1 - shrunk) / (counts + 4)))
@@ -48,3 +50,9 @@ def mean_curve(seeds: Sequence[Curve]) -> Curve:
     count = y.count(axis=0)
     variance = stderr.mean(axis=0) ** 2 + y.var(axis=0) / np.maximum(count - 1, 1)
     return Curve(seeds[0].name, *(part.filled(np.nan) for part in (x.mean(axis=0), y.mean(axis=0), variance**0.5)))
+
+
+def mean_of_folds(folds: Sequence[Curve]) -> Curve:
+    """The mean over folds, each of which has examples of its own."""
+    y, stderr = np.mean([curve.y for curve in folds], axis=0), np.linalg.norm([curve.stderr for curve in folds], axis=0)
+    return Curve(folds[0].name, folds[0].x, y, stderr / len(folds))

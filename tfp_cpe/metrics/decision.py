@@ -64,9 +64,10 @@ class Verdict:
         return abs(self.slope.value) <= self.margin
 
     def __str__(self) -> str:
-        return self._sentence(is_bayesian=True)
+        return self.sentence()
 
-    def _sentence(self, is_bayesian: bool) -> str:
+    def sentence(self, is_bayesian: bool = True) -> str:
+        """Return the verdict in words. Unless the method `is_bayesian`, they speak of weight decay."""
         low, high = self.slope.interval()
         evidence = f"dB/dλ at λ = 1 is {self.slope.value:.3g}, with a 95% interval of {low:.3g} to {high:.3g}"
         if self.reason is None:

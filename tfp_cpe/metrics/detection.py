@@ -20,6 +20,10 @@ def auroc(inside: ArrayLike, outside: ArrayLike) -> Estimate:
 
     >>> auroc([0.1, 0.4], [0.4, 0.9]).value
     0.875
+
+    Args:
+        inside, outside: A score for each example from the training distribution, and for each from another, such as
+            the predictive entropy. Higher means more likely outside.
     """
     inside, outside = _as_scores("inside", inside), _as_scores("outside", outside)
     wins, losses = _share_below(inside, outside), _share_below(outside, inside)
@@ -28,13 +32,24 @@ def auroc(inside: ArrayLike, outside: ArrayLike) -> Estimate:
 
 
 def fpr95(inside: ArrayLike, outside: ArrayLike) -> Estimate:
-    """The share of outside examples that pass for inside, at the lowest threshold that passes 95% of the inside."""
+    """The share of outside examples that pass for inside, at the lowest threshold that passes 95% of the inside.
+
+    Args:
+        inside, outside: A score for each example from the training distribution, and for each from another, such as
+            the predictive entropy. Higher means more likely outside.
+    """
     passed = roc_curve(inside, outside, [0.05])
     return Estimate(1 - float(passed.y[0]), float(passed.stderr[0]))
 
 
 def roc_curve(inside: ArrayLike, outside: ArrayLike, false_alarms: ArrayLike | None = None) -> Curve:
-    """The share of outside examples that are flagged, against the largest share of inside ones that may be."""
+    """The share of outside examples that are flagged, against the largest share of inside ones that may be.
+
+    Args:
+        inside, outside: A score for each example from the training distribution, and for each from another, such as
+            the predictive entropy. Higher means more likely outside.
+        false_alarms: Those shares of the inside examples. By default 0, 0.01, …, 1.
+    """
     inside, outside = _as_scores("inside", inside), _as_scores("outside", outside)
     alarms = np.linspace(0, 1, 101) if false_alarms is None else np.atleast_1d(np.asarray(false_alarms, np.float64))
     if not ((alarms >= 0) & (alarms <= 1)).all():
@@ -51,7 +66,13 @@ def roc_curve(inside: ArrayLike, outside: ArrayLike, false_alarms: ArrayLike | N
 
 
 def detection_accuracy(inside: ArrayLike, outside: ArrayLike, thresholds: ArrayLike | None = None) -> Curve:
-    """The accuracy of calling an example outside when it scores above a threshold, with both kinds weighted alike."""
+    """The accuracy of calling an example outside when it scores above a threshold, with both kinds weighted alike.
+
+    Args:
+        inside, outside: A score for each example from the training distribution, and for each from another, such as
+            the predictive entropy. Higher means more likely outside.
+        thresholds: By default they are spread evenly over the scores.
+    """
     inside, outside = _as_scores("inside", inside), _as_scores("outside", outside)
     if thresholds is None:
         thresholds = np.linspace(min(inside[0], outside[0]), max(inside[-1], outside[-1]), NUM_THRESHOLDS)

@@ -18,7 +18,9 @@ from tfp_cpe.metrics.estimate import Array
 def accuracy_by_draws(probabilities: ArrayLike, labels: ArrayLike, *, weights: ArrayLike | None = None) -> Curve:
     """The accuracy of averages of 1, 2, 4, … draws.
 
-    It takes the arguments of `accuracy`, with a first axis of draws in `probabilities`.
+    Args:
+        probabilities: [draws, examples, ..., classes], such as `posterior.predict_draws(x)`.
+        labels, weights: As for `accuracy`.
     """
 
     def by_example(group: Array) -> Array:
@@ -30,7 +32,11 @@ def accuracy_by_draws(probabilities: ArrayLike, labels: ArrayLike, *, weights: A
 
 
 def nll_by_draws(log_likelihoods: ArrayLike) -> Curve:
-    """The NLL of averages of 1, 2, 4, … draws. It runs from the Gibbs loss to the Bayes loss."""
+    """The NLL of averages of 1, 2, 4, … draws. It runs from the Gibbs loss to the Bayes loss.
+
+    Args:
+        log_likelihoods: [draws, examples] of ln p(yᵢ|xᵢ, θ), such as `posterior.log_likelihoods(data)`.
+    """
     log_p = as_log_likelihoods("log_likelihoods", log_likelihoods)
     return _by_draws("nll_by_draws", log_p, lambda group: np.log(len(group)) - special.logsumexp(group, axis=0))
 

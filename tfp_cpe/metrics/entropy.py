@@ -9,6 +9,7 @@ from scipy import special
 from tfp_cpe.metrics.classes import Labelled, as_probabilities, binned_accuracy
 from tfp_cpe.metrics.curve import Curve
 from tfp_cpe.metrics.estimate import Array
+from tfp_cpe.metrics.positions import Positions
 
 NUM_THRESHOLDS = 51
 
@@ -41,7 +42,12 @@ def accuracy_by_entropy(
     binning: str = "width",
     weights: ArrayLike | None = None,
 ) -> Curve:
-    """Accuracy against mean predictive entropy, in bins of that entropy. Takes the arguments of `ece`."""
+    """Accuracy against mean predictive entropy, in bins of that entropy.
+
+    Args:
+        probabilities, labels, weights: As for `accuracy`.
+        num_bins, binning: As for `ece`.
+    """
     rows = Labelled.of(probabilities, labels, weights)
     entropy, top = predictive_entropy(rows.probabilities), math.log(rows.probabilities.shape[1])
     return binned_accuracy("accuracy_by_entropy", rows.positions, entropy, rows.is_correct, num_bins, binning, top)
@@ -50,10 +56,16 @@ def accuracy_by_entropy(
 def accuracy_below_entropy(probabilities: ArrayLike, labels: ArrayLike, *, weights: ArrayLike | None = None) -> Curve:
     """The accuracy of a model that answers only where its entropy is at most a threshold, by that threshold.
 
-    It takes the arguments of `accuracy`.
+    Args:
+        probabilities, labels, weights: As for `accuracy`.
     """
     rows = Labelled.of(probabilities, labels, weights)
-    thresholds = np.linspace(0, math.log(rows.probabilities.shape[1]), NUM_THRESHOLDS)
-    entropy = np.minimum(predictive_entropy(rows.probabilities), thresholds[-1])
-    is_correct = rows.is_correct
-    return rows.positions.share_curve("accuracy_below_entropy", ((t, entropy <= t, is_correct) for t in thresholds))
+    entropy = predictive_entropy(rows.probabilities)
+    return accuracy_below(rows.positions, entropy, rows.is_correct, rows.probabilities.shape[1])
+
+
+def accuracy_below(positions: Positions, entropy: Array, is_correct: Array, num_classes: int) -> Curve:
+    """That curve, from the entropy and the correctness of each position that counts."""
+    thresholds = np.linspace(0, math.log(num_classes), NUM_THRESHOLDS)
+    entropy = np.minimum(entropy, thresholds[-1])
+    return positions.share_curve("accuracy_below_entropy", ((t, entropy <= t, is_correct) for t in thresholds))

@@ -19,6 +19,7 @@ class Estimate:
     """A value with its standard error. A value that is not defined, such as a slope at an end, is NaN.
 
     Attributes:
+        value, stderr: The estimate, and its standard error.
         dof: The degrees of freedom of `stderr`, for Student's t.
     """
 
@@ -27,7 +28,7 @@ class Estimate:
     dof: float = field(default=math.inf, repr=False)
 
     def interval(self, level: float = 0.95) -> tuple[float, float]:
-        """The two-sided confidence interval."""
+        """The two-sided confidence interval that covers the truth with the probability `level`."""
         half_width = float(special.stdtrit(self.dof, (1 + fraction("level", level)) / 2)) * self.stderr
         return self.value - half_width, self.value + half_width
 

@@ -13,6 +13,9 @@ def gibbs_loss(log_likelihoods: ArrayLike) -> Estimate:
 
     >>> round(gibbs_loss(np.log([[0.9], [0.1]])).value, 6)
     1.203973
+
+    Args:
+        log_likelihoods: [draws, examples] of ln p(yᵢ|xᵢ, θ), such as `posterior.log_likelihoods(data)`.
     """
     return gibbs_statistic(as_log_likelihoods("log_likelihoods", log_likelihoods)).estimate()
 
@@ -24,6 +27,9 @@ def bayes_loss(log_likelihoods: ArrayLike) -> Estimate:
 
     >>> round(bayes_loss(np.log([[0.9], [0.1]])).value, 6)
     0.693147
+
+    Args:
+        log_likelihoods: [draws, examples] of ln p(yᵢ|xᵢ, θ), such as `posterior.log_likelihoods(data)`.
     """
     return bayes_statistic(as_log_likelihoods("log_likelihoods", log_likelihoods)).estimate()
 

@@ -1,6 +1,7 @@
 """The accuracy and calibration of predicted values."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,7 +9,7 @@ from scipy import special
 
 from tfp_cpe.checks import InputError, fraction, positive_number, unmasked
 from tfp_cpe.metrics.curve import Curve
-from tfp_cpe.metrics.estimate import Array, Estimate
+from tfp_cpe.metrics.estimate import Array, Estimate, Statistic
 from tfp_cpe.metrics.positions import Positions
 
 
@@ -16,12 +17,11 @@ def rmse(predictions: ArrayLike, targets: ArrayLike, *, weights: ArrayLike | Non
     """The root mean squared error of `predictions`, such as `posterior.predict(x).mean`, over every target.
 
     Args:
+        targets: The true values, in the shape of the predictions.
         weights: For each target, or for the targets' leading axes. Those of weight 0, such as padding, are left out.
     """
     positions, residuals = _residuals(np.asarray(unmasked("`predictions`", predictions))[None], targets, weights)
-    squares = positions.mean(np.square(residuals[0])).estimate()
-    root = math.sqrt(squares.value)
-    return Estimate(root, squares.stderr / (2 * root) if root else 0.0, squares.dof)
+    return root_of_mean(positions.mean(np.square(residuals[0]))).estimate()
 
 
 def coverage(
@@ -38,6 +38,7 @@ def coverage(
 
     Args:
         predictions: [draws, examples, ...], such as `posterior.predict_draws(x)`.
+        targets: The true values, in the shape of one draw.
         noise_scale: That of the Gaussian likelihood.
         weights: As for `rmse`.
     """
@@ -48,21 +49,37 @@ def coverage(
 def coverage_curve(
     predictions: ArrayLike, targets: ArrayLike, noise_scale: float, *, weights: ArrayLike | None = None
 ) -> Curve:
-    """`coverage` against its level. Below the diagonal is overconfident."""
-    positions, needed = _levels_needed(predictions, targets, noise_scale, weights)
+    """`coverage` against its level. Below the diagonal is overconfident.
+
+    Args:
+        predictions, targets, noise_scale, weights: As for `coverage`.
+    """
+    return coverage_by_level(*_levels_needed(predictions, targets, noise_scale, weights))
+
+
+def coverage_by_level(positions: Positions, needed: Array) -> Curve:
+    """That curve, from the level of the narrowest central interval that holds each target."""
     levels = np.append(np.arange(1, 20) / 20, 0.99)
     return Curve.of_means("coverage_curve", levels, [positions.mean(needed <= level).by_example for level in levels])
 
 
-def mixture_quantile(means: Array, scale: ArrayLike, share: float) -> Array:
-    """The value below which that share of an equal mixture of Gaussians lies. `means` is [draws, ...]."""
-    own = means + np.asarray(scale) * special.ndtri(share)
-    low, high = own.min(axis=0), own.max(axis=0)  # The components' own quantiles bracket it.
-    for _ in range(40):
+def root_of_mean(squares: Statistic) -> Statistic:
+    """The square root of a mean, with each example's influence on it to first order."""
+    root = math.sqrt(squares.value)
+    return Statistic(root + (squares.by_example - root**2) / (2 * root)) if root else squares
+
+
+def mixture_quantile(cdf: Callable[[Array], Array], share: float, start: Array) -> Array:
+    """The lowest values at which a distribution function reaches `share`, by bisection from a guess for each."""
+    width = np.ones_like(start)
+    while (is_outside := (cdf(start - width) >= share) | (cdf(start + width) < share)).any() and width.max() < 1e100:
+        width = np.where(is_outside, 16 * width, width)
+    low, high = start - width, start + width
+    for _ in range(64):
         middle = (low + high) / 2
-        is_below = special.ndtr((middle - means) / scale).mean(axis=0) < share
+        is_below = cdf(middle) < share
         low, high = np.where(is_below, middle, low), np.where(is_below, high, middle)
-    return (low + high) / 2
+    return high
 
 
 def _levels_needed(

@@ -9,12 +9,28 @@ from tfp_cpe.checks import InputError
 
 
 def small_cnn(input_shape: Sequence[int], num_outputs: int) -> keras.Model:
-    """Two pooled convolutions, then dense layers of 120 and 84: 107,786 parameters on MNIST."""
+    """Two pooled convolutions, then dense layers of 120 and 84: 107,786 parameters on MNIST.
+
+    Args:
+        input_shape: (height, width, channels).
+        num_outputs: How many classes or targets there are.
+
+    Returns:
+        A plain Keras model with fresh weights and no activation at its end.
+    """
     return _lenet("small-cnn", input_shape, num_outputs, [layers.Flatten(), layers.Dense(120, "relu")])
 
 
 def large_cnn(input_shape: Sequence[int], num_outputs: int) -> keras.Model:
-    """Two pooled convolutions, one of 120 channels, then a dense layer of 84: 545,546 parameters on MNIST."""
+    """Two pooled convolutions, one of 120 channels, then a dense layer of 84: 545,546 parameters on MNIST.
+
+    Args:
+        input_shape: (height, width, channels).
+        num_outputs: How many classes or targets there are.
+
+    Returns:
+        A plain Keras model with fresh weights and no activation at its end.
+    """
     return _lenet("large-cnn", input_shape, num_outputs, [_convolution(120), layers.Flatten()])
 
 

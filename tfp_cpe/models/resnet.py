@@ -1,26 +1,56 @@
 """Residual networks (He et al., 2016) in their forms for small images: a 3×3 stem, and no pooling after it."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import keras
 from keras import layers
 
+from tfp_cpe.aliases import Tensor
 from tfp_cpe.models.cnn import check_images
 
 
 def resnet18(input_shape: Sequence[int], num_outputs: int) -> keras.Model:
-    """11,173,962 trainable parameters on CIFAR-10."""
+    """ResNet-18 (He et al., 2016), with a stem for small images.
+
+    It has 11,173,962 trainable parameters on CIFAR-10.
+
+    Args:
+        input_shape: (height, width, channels).
+        num_outputs: How many classes or targets there are.
+
+    Returns:
+        A plain Keras model with fresh weights and no activation at its end.
+    """
     return _resnet("resnet18", input_shape, num_outputs, {64: 2, 128: 2, 256: 2, 512: 2})
 
 
 def resnet20(input_shape: Sequence[int], num_outputs: int) -> keras.Model:
-    """272,474 trainable parameters on CIFAR-10, for small budgets."""
+    """ResNet-20 (He et al., 2016), with a stem for small images.
+
+    It has 272,474 trainable parameters on CIFAR-10, for small budgets.
+
+    Args:
+        input_shape: (height, width, channels).
+        num_outputs: How many classes or targets there are.
+
+    Returns:
+        A plain Keras model with fresh weights and no activation at its end.
+    """
     return _resnet("resnet20", input_shape, num_outputs, {16: 3, 32: 3, 64: 3})
 
 
 def resnet50(input_shape: Sequence[int], num_outputs: int) -> keras.Model:
-    """23,520,842 trainable parameters on CIFAR-10."""
+    """ResNet-50 (He et al., 2016), with a stem for small images.
+
+    It has 23,520,842 trainable parameters on CIFAR-10.
+
+    Args:
+        input_shape: (height, width, channels).
+        num_outputs: How many classes or targets there are.
+
+    Returns:
+        A plain Keras model with fresh weights and no activation at its end.
+    """
     return _resnet("resnet50", input_shape, num_outputs, {64: 3, 128: 4, 256: 6, 512: 3}, bottleneck=True)
 
 
@@ -36,7 +66,7 @@ def _resnet(
     return keras.Model(inputs, layers.Dense(num_outputs)(layers.GlobalAveragePooling2D()(x)), name=name)
 
 
-def _block(x: Any, width: int, stride: int, bottleneck: bool) -> Any:
+def _block(x: Tensor, width: int, stride: int, bottleneck: bool) -> Tensor:
     shapes = (
         [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)] if bottleneck else [(width, 3, stride), (width, 3, 1)]
     )
@@ -48,6 +78,6 @@ def _block(x: Any, width: int, stride: int, bottleneck: bool) -> Any:
     return layers.ReLU()(layers.Add()([x, branch]))
 
 
-def _normalised_convolution(x: Any, channels: int, size: int, stride: int = 1) -> Any:
+def _normalised_convolution(x: Tensor, channels: int, size: int, stride: int = 1) -> Tensor:
     x = layers.Conv2D(channels, size, stride, "same", use_bias=False, kernel_initializer="he_normal")(x)
     return layers.BatchNormalization(momentum=0.9, epsilon=1e-5)(x)  # PyTorch's defaults, which both papers use.

@@ -11,7 +11,15 @@ _STAGES = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))
 
 
 def vgg16(input_shape: Sequence[int], num_outputs: int) -> keras.Model:
-    """13 convolutions with no BatchNorm, then two dense layers with Dropout: 15,245,130 parameters on CIFAR-10."""
+    """13 convolutions with no BatchNorm, then two dense layers with Dropout: 15,245,130 parameters on CIFAR-10.
+
+    Args:
+        input_shape: (height, width, channels).
+        num_outputs: How many classes or targets there are.
+
+    Returns:
+        A plain Keras model with fresh weights and no activation at its end.
+    """
     check_images("vgg16", input_shape, smallest=32)
     stack = [keras.Input(input_shape)]
     for channels, count in _STAGES:

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
+from tfp_cpe.report.measures import as_text, line_style
 from tfp_cpe.report.titles import panel_titles, verdict_heading
 
 # Okabe and Ito's colours, with a marker and a dash pattern each for print in grey.
@@ -22,6 +23,7 @@ CURVE_STYLES: dict[str, dict[str, Any]] = {
 _VALIDATION: dict[str, Any] = {"label": r"$B$: Bayes, validation", "color": "#CC79A7", "marker": "D", "ls": "-"}
 _BEST: dict[str, Any] = {"marker": "*", "markersize": 12, "color": "black", "mfc": "#F0E442", "mew": 0.7, "ls": ""}
 _UNCONVERGED: dict[str, Any] = {"marker": "x", "markersize": 8, "color": "black", "ls": ""}
+_OVERLAID = "bayes_test", "gibbs_train"
 _MAX_COLUMNS = 5
 
 
@@ -36,16 +38,15 @@ def draw_curves(summary: dict[str, Any], figure: Figure) -> Figure:
     figure.set_layout_engine("constrained")
     grid = figure.add_gridspec(2 * bands, columns, height_ratios=[3, 2] * bands)
 
-    for index, (panel, title) in enumerate(zip(panels, panel_titles(panels), strict=True)):
+    for index, (panel, title) in enumerate(zip(panels, panel_titles(panels, method=False), strict=True)):
         band, column = divmod(index, columns)
         losses = figure.add_subplot(grid[2 * band, column])
         slopes = figure.add_subplot(grid[2 * band + 1, column], sharex=losses)
-        _draw_panel(panel, losses, slopes)
-        heading = f"{textwrap.fill(title, 40)}\n{summary['settings']['method']}: {verdict_heading(panel)}"
+        _draw_panels([panel], losses, slopes)
+        heading = f"{textwrap.fill(title, 40)}\n{panel['method']}: {verdict_heading(panel)}"
         losses.set_title(heading, fontsize=10, parse_math=False)
-        if column == 0:
-            losses.set_ylabel("loss (nats per example)")
-            slopes.set_ylabel(r"refit slope $d\,/\,d\lambda$")
+        for axes in (losses, slopes) if column else ():
+            axes.set_ylabel("")
 
     handles: list[Any] = [Line2D([], [], markersize=4, **style) for style in CURVE_STYLES.values()]
     if any(panel["best_lam"] is not None for panel in panels):
@@ -56,6 +57,20 @@ def draw_curves(summary: dict[str, Any], figure: Figure) -> Figure:
     legend_columns = 2 if columns == 1 else 3 if columns == 2 else len(handles)
     figure.legend(handles=handles, loc="outside lower center", ncols=legend_columns, frameon=False, fontsize=9)
     return figure
+
+
+def draw_overlay(summary: dict[str, Any], figure: Figure) -> Figure:
+    """Fill `figure` with all the panels on the same axes."""
+    figure.set_size_inches(6.0, 6.0)
+    figure.set_layout_engine("constrained")
+    return draw_on(summary, *figure.subplots(2, sharex=True, height_ratios=[3, 2]))
+
+
+def draw_on(summary: dict[str, Any], losses: Axes, slopes: Axes | None = None) -> Figure:
+    """Draw all the panels on the given axes, with a legend, and return their figure."""
+    _draw_panels(summary["panels"], losses, slopes)
+    losses.legend(frameon=False, fontsize=8)
+    return losses.figure  # type: ignore[return-value]
 
 
 def _draw_search(summary: dict[str, Any], figure: Figure) -> Figure:
@@ -76,35 +91,48 @@ def _draw_search(summary: dict[str, Any], figure: Figure) -> Figure:
         axes.axvspan(*panel["interval"], color="0.92", zorder=0, label=r"its 95% interval")
     tidy_lambda_axis(axes, np.union1d(lams, panel["interval"] or []))
     axes.set_ylabel("loss (nats per example)")
-    heading = f"{textwrap.fill(title, 50)}\n{summary['settings']['method']}: {verdict_heading(panel)}"
+    heading = f"{textwrap.fill(title, 50)}\n{panel['method']}: {verdict_heading(panel)}"
     axes.set_title(heading, fontsize=10, parse_math=False)
     by_label = {label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
     figure.legend(by_label.values(), by_label, loc="outside lower center", ncols=2, frameon=False, fontsize=9)
     return figure
 
 
-def _draw_panel(panel: dict[str, Any], losses: Axes, slopes: Axes) -> None:
-    points = panel["curves"]
-    lams = np.array([point["lam"] for point in points])
-    for name, style in CURVE_STYLES.items():
-        _draw_curve(losses, lams, [point[name] for point in points], style)
-        _draw_curve(slopes, lams, [point[f"d_{name}"] for point in points], style)
-    for point in points:
-        if point["bayes_test"] is not None and point["lam"] == panel["best_lam"]:
-            losses.plot(point["lam"], point["bayes_test"]["value"], **_BEST)
-        if point["bayes_test"] is not None and point["converged"] is False:
-            losses.plot(point["lam"], point["bayes_test"]["value"], **_UNCONVERGED)
+def _draw_panels(panels: list[dict[str, Any]], losses: Axes, slopes: Axes | None) -> None:
+    """One panel's losses differ in colour. Several panels do, and then each shows only Ĝ and B."""
+    differ_in_method_alone = len(set(panel_titles(panels, method=False))) == 1
+    names = [panel["method"] for panel in panels] if differ_in_method_alone else panel_titles(panels)
+    for index, (panel, name) in enumerate(zip(panels, names, strict=True)):
+        points, styles = panel["curves"], CURVE_STYLES
+        if len(panels) > 1:
+            own = {"color": line_style(index)["color"], "marker": line_style(index)["marker"]}
+            styles = {
+                key: styles[key] | own | {"label": f"{styles[key]['label']} ({as_text(name)})"} for key in _OVERLAID
+            }
+        lams = np.array([point["lam"] for point in points])
+        for key, style in styles.items():
+            _draw_curve(losses, lams, [point.get(key) for point in points], style)
+            if slopes:
+                _draw_curve(slopes, lams, [point.get(f"d_{key}") for point in points], style)
+        for point in (point for point in points if point.get("bayes_test")):
+            marks = [_BEST] * (point["lam"] == panel["best_lam"]) + [_UNCONVERGED] * (point["converged"] is False)
+            for mark in marks:
+                losses.plot(point["lam"], point["bayes_test"]["value"], **mark)
 
-    if len(lams) < 3:
-        slopes.text(0.5, 0.75, "slopes need three values of λ", ha="center", transform=slopes.transAxes)
-    slopes.axhline(0, color="0.2", linewidth=0.7)
-    for axes in (losses, slopes):
-        tidy_lambda_axis(axes, lams)
-    losses.set_xlabel("")
-    losses.tick_params(labelbottom=False)
+    tidy_lambda_axis(losses, lams)
+    losses.set_ylabel("loss (nats per example)")
     losses.text(1, 0.99, r" $\lambda = 1$", transform=losses.get_xaxis_transform(), va="top", fontsize=9, color="0.3")
-    if not panel["is_bayesian"]:
-        slopes.set_xlabel(r"$\lambda$ (weaker weight decay →)")
+    if slopes:
+        tidy_lambda_axis(slopes, lams)
+        slopes.set_ylabel(r"refit slope $d\,/\,d\lambda$")
+        slopes.axhline(0, color="0.2", linewidth=0.7)
+        if losses.get_shared_x_axes().joined(losses, slopes):
+            losses.set_xlabel("")
+            losses.tick_params(labelbottom=False)
+        if len(lams) < 3:
+            slopes.text(0.5, 0.75, "slopes need three values of λ", ha="center", transform=slopes.transAxes)
+    if not any(panel["is_bayesian"] for panel in panels):
+        (slopes or losses).set_xlabel(r"$\lambda$ (weaker weight decay →)")
 
 
 def tidy_lambda_axis(axes: Axes, lams: Any) -> None:

@@ -36,6 +36,7 @@ def plot(results: Any, axes: Axes | None = None) -> Axes:
     such as entropies, become histograms.
 
     Args:
+        results: A `Curve`, an `Estimate` or an array of scores, or a dict of one of those kinds.
         axes: Where to draw. By default a new pyplot figure.
     """
     labelled = {str(label): item for label, item in results.items()} if isinstance(results, Mapping) else {"": results}

@@ -10,10 +10,10 @@ import jinja2
 from matplotlib.figure import Figure
 
 from tfp_cpe.report import comparison, tables
-from tfp_cpe.report.curves import draw_curves
+from tfp_cpe.report.curves import draw_curves, draw_overlay
 from tfp_cpe.report.fit_figures import draw_calibration, draw_training
 from tfp_cpe.report.png import write_png
-from tfp_cpe.report.titles import is_negligible, panel_titles, verdict_heading
+from tfp_cpe.report.titles import is_negligible, panel_titles, verdict_heading, with_levels
 from tfp_cpe.runs.folder import RunFolder
 from tfp_cpe.storage.atomic import write_whole
 
@@ -37,7 +37,7 @@ def write_outputs(run: RunFolder) -> None:
     """Draw a finished run's figures and its page."""
     summary = run.read_summary()
     figures, dpi = (comparison.FIGURES, 160) if summary["kind"] == "comparison" else ({"curves": draw_curves}, 200)
-    for name, draw in figures.items():
+    for name, draw in (figures | ({"overlay": draw_overlay} if _has_methods(summary) else {})).items():
         write_png(run.path / f"{name}.png", draw(summary, Figure()), dpi)
     write_whole(run.report, render(summary, standalone=True))
 
@@ -52,12 +52,17 @@ def render(summary: dict[str, Any], *, standalone: bool) -> str:
         title=_TITLES[summary["kind"]],
         sections=list(sections),
         settings=_settings(summary),
+        overlay=_embedded(draw_overlay(summary, Figure())) if _has_methods(summary) else None,
         standalone=standalone,
     )
 
 
+def _has_methods(summary: dict[str, Any]) -> bool:
+    return len({panel["method"] for panel in summary.get("panels", ())}) > 1
+
+
 def _panel_sections(summary: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    for panel, title in zip(summary["panels"], panel_titles(summary["panels"]), strict=True):
+    for panel, title in zip(summary["panels"], panel_titles(summary["panels"], method=True), strict=True):
         findings = [panel["explanation"], panel.get("diagnosis")]
         if summary["kind"] == "sweep" and panel["best_lam"] is not None:
             findings.append(f"The best λ on validation data is {panel['best_lam']:g}.")
@@ -71,11 +76,11 @@ def _panel_sections(summary: dict[str, Any]) -> Iterator[dict[str, Any]]:
             (draw_training(panel), _TRAINING),
         ]
         yield {
-            "title": f"{title}, by {summary['settings']['method']}",
+            "title": title,
             "heading": ("Verdict: " if "verdict" in panel else "The ") + verdict_heading(panel),
             "tone": "flat" if is_negligible(panel) else panel.get("verdict", "tuned"),
             "findings": list(filter(None, findings)),
-            "warnings": panel["warnings"],
+            "warnings": with_levels(panel),
             "figures": [(_embedded(figure), caption) for figure, caption in figures if figure],
             "tables": listed,
         }
@@ -84,7 +89,7 @@ def _panel_sections(summary: dict[str, Any]) -> Iterator[dict[str, Any]]:
 def _comparison_sections(summary: dict[str, Any]) -> Iterator[dict[str, Any]]:
     yield {
         "title": panel_titles([summary["setting"]])[0],
-        "warnings": summary["warnings"],
+        "warnings": with_levels(summary),
         "is_wide": True,
         "figures": [(_embedded(draw(summary, Figure())), _CAPTIONS[name]) for name, draw in comparison.FIGURES.items()],
         "tables": [(comparison.table_rows(summary), "Means ± sd over the seeds. Lower NLL is better.")],

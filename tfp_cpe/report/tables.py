@@ -12,6 +12,8 @@ _COLUMNS = (
     ("dB/dλ", "d_bayes_test", True),
     ("valid. B", "bayes_validation", False),
     ("accuracy", "accuracy", False),
+    ("RMSE", "rmse", False),
+    ("coverage", "coverage", False),
     ("F", "free_energy", False),
 )
 # The same for a chain's diagnostics, with a format in place of the error.

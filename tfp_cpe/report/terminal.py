@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Table
 
 from tfp_cpe.report import tables
-from tfp_cpe.report.titles import panel_titles, verdict_heading
+from tfp_cpe.report.titles import panel_titles, verdict_heading, with_levels
 
 _IN_ASCII = str.maketrans(
     {
@@ -46,9 +46,9 @@ class Terminal(Console):
 def print_results(summary: dict[str, Any], terminal: Terminal) -> None:
     """For each panel: its tables, its warnings, and what it found. With one panel the verdict is the last line."""
     is_tuning = summary["kind"] == "tuning"
-    for panel, title in zip(summary["panels"], panel_titles(summary["panels"]), strict=True):
+    for panel, title in zip(summary["panels"], panel_titles(summary["panels"], method=True), strict=True):
         terminal.say()
-        terminal.say(f"{title}, by {summary['settings']['method']}", style="bold")
+        terminal.say(title, style="bold")
         _print_table(tables.loss_rows(panel, with_validation=is_tuning), tables.LOSS_KEY, terminal)
         if line := tables.stationarity_line(panel):
             terminal.say(line, style="dim")
@@ -61,8 +61,8 @@ def print_results(summary: dict[str, Any], terminal: Terminal) -> None:
         if panel["by_class"]:
             rows, key = tables.class_rows(panel, summary["classes"])
             _print_table(rows, key + "\n", terminal)
-        for warning in panel["warnings"]:
-            terminal.say(warning, style=None if warning.startswith("Note") else "yellow")
+        for warning, is_note in with_levels(panel):
+            terminal.say(warning, style=None if is_note else "yellow")
         if is_tuning:
             terminal.say(panel["explanation"], style="bold")
             continue

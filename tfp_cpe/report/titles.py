@@ -3,6 +3,7 @@
 from typing import Any
 
 from tfp_cpe.metrics.decision import is_within_margin
+from tfp_cpe.report.notices import Notice
 
 _DECAY_VERDICTS = {"cold": "weaker weight decay helps", "warm": "stronger weight decay helps"}
 
@@ -36,17 +37,22 @@ def verdict_heading(panel: dict[str, Any]) -> str:
     return f"{words}, but negligibly" if is_negligible(panel) else words
 
 
-def panel_titles(panels: list[dict[str, Any]]) -> list[str]:
-    """The model and prior scale of each panel, and whatever else tells it from the others."""
+def panel_titles(panels: list[dict[str, Any]], *, method: bool | None = None) -> list[str]:
+    """The model and prior scale of each panel, and whatever else tells it from the others.
+
+    Args:
+        method: Whether to name the method. By default only if the panels differ in it.
+    """
 
     def varies(key: str) -> bool:
-        return len({panel[key] for panel in panels}) > 1
+        return len({panel.get(key) for panel in panels}) > 1
 
     def title(panel: dict[str, Any]) -> str:
         if panel["prior"] is None:
             return str(panel["model"])
         is_family_plain = panel["prior"].startswith("Normal(")
         parts = [panel["model"], f"σ = {panel['prior_scale']:.3g}" if is_family_plain else panel["prior"]]
+        parts += [panel["likelihood"]] * varies("likelihood")
         if panel["gamma"] is not None and (panel["gamma"] != 1 or varies("gamma")):
             parts.append(f"γ = {panel['gamma']:g}")
         if panel["noise_scale"] is not None:
@@ -55,4 +61,12 @@ def panel_titles(panels: list[dict[str, Any]]) -> list[str]:
             parts.append(f"{panel['augment']} augmentation")
         return ", ".join(parts)
 
-    return [title(panel) for panel in panels]
+    method = varies("method") if method is None else method
+    return [f"{title(panel)}, by {panel['method']}" if method else title(panel) for panel in panels]
+
+
+def with_levels(entry: dict[str, Any]) -> list[tuple[str, bool]]:
+    """The warnings of a summary or a panel, each with whether it is only a note."""
+    return [
+        (text, Notice(own["code"]).is_note) for text, own in zip(entry["warnings"], entry["warning_codes"], strict=True)
+    ]

@@ -13,6 +13,7 @@ import pandas as pd
 
 from tfp_cpe.checks import InputError
 from tfp_cpe.metrics.estimate import Estimate
+from tfp_cpe.runs.released import code_of
 from tfp_cpe.storage.atomic import write_whole
 from tfp_cpe.storage.limits import DAMAGE, read_text
 
@@ -57,6 +58,11 @@ class RunFolder:
             raise InputError(
                 f"{str(self.path)!r} is not a finished run: its summary.json can't be read ({error}). {self._repair}"
             ) from None
+        for entry in (summary, *summary.get("panels", ())):  # What version 0.1 didn't write.
+            if entry is not summary:
+                entry.setdefault("method", summary["settings"]["method"])
+            if "warnings" in entry:
+                entry.setdefault("warning_codes", [{"code": code_of(text)} for text in entry["warnings"]])
         if kind and (found := summary.get("kind", kind)) != kind:
             raise InputError(f"{str(self.path)!r} holds a {found}. Open it with `tfp_cpe.{_OPENERS.get(found)}`.")
         return summary
@@ -67,6 +73,8 @@ class RunFolder:
                 raise EOFError("it is cut short")
             types = dict.fromkeys((*_TEXT_COLUMNS, "version"), str)
             table = pd.read_csv(io.StringIO(text), dtype=types, keep_default_na=False, na_values=[""])
+            if "trouble" in table and "status" not in table:
+                table["status"] = table["trouble"].map(code_of)
             return table.assign(**{name: table[name].str.removeprefix("'") for name in _TEXT_COLUMNS})
         except InputError:
             raise
@@ -117,4 +125,5 @@ def _with_nulls(content: Any) -> Any:
         return {key: _with_nulls(value) for key, value in content.items()}
     if isinstance(content, list | tuple):
         return [_with_nulls(value) for value in content]
+    content = content.item() if isinstance(content, np.generic) else content
     return None if isinstance(content, float) and not math.isfinite(content) else content

@@ -6,7 +6,7 @@ import hashlib
 import json
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +32,7 @@ class RunState:
         self.run, self._path = run, run.path / "state"
         self.checkpoints = self._path / f"checkpoints-{token}"
 
-    def finished(self, key: str, classes: Iterable[type]) -> Any:
+    def finished(self, key: str, classes: Mapping[str, Callable[..., Any]]) -> Any:
         """A fit's result, or None. Raises `DamagedError` if that or one of its posteriors is not as it was written."""
         if not (path := self._path / "fits" / f"{key}.fit").exists():
             return None

@@ -4,7 +4,7 @@ import dataclasses
 import json
 import zipfile
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -38,9 +38,8 @@ def write_record(path: Path, value: Any) -> None:
         file.writestr("record.json", json.dumps(encode(value)))
 
 
-def read_record(path: Path, classes: Iterable[type] = ()) -> Any:
-    """Undo `write_record`. Of dataclasses, only `classes` are made."""
-    known = {kind.__name__: kind for kind in classes}
+def read_record(path: Path, classes: Mapping[str, Callable[..., Any]] | None = None) -> Any:
+    """Undo `write_record`. A dataclass is made by what `classes` has under its name, and by nothing else."""
 
     def decode(part: Any) -> Any:
         if isinstance(part, list):
@@ -50,7 +49,7 @@ def read_record(path: Path, classes: Iterable[type] = ()) -> Any:
         if "array" in part:
             return read_array(file, part["array"])
         items = {key: decode(item) for key, item in part["items"].items()}
-        return known[part["class"]](**items) if "class" in part else items
+        return (classes or {})[part["class"]](**items) if "class" in part else items
 
     try:
         with zipfile.ZipFile(path) as file:

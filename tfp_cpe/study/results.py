@@ -1,146 +1,189 @@
-"""From a panel to what the run folder holds: rows of the table, and an entry of the summary."""
+"""What `sweep`, `tune` and `compare` return: a finished run folder, which opens without TensorFlow."""
 
-import itertools
-import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from tfp_cpe.metrics.decision import find_one, verdict, verdict_stencil
-from tfp_cpe.runs.folder import estimate_to_json
-from tfp_cpe.study import breakdown, diagnostics
-from tfp_cpe.study.outcome import Outcome
-from tfp_cpe.study.outliers import Rows, find_outliers, outlier_warning
-from tfp_cpe.study.panel import Panel
-from tfp_cpe.study.revisions import revision_warnings
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
+import tfp_cpe
+from tfp_cpe.aliases import FilePath
+from tfp_cpe.checks import InputError, known_name, positive_number
+from tfp_cpe.report import comparison
+from tfp_cpe.report.curves import draw_curves, draw_on, draw_overlay
+from tfp_cpe.report.page import render
+from tfp_cpe.report.titles import panel_titles, verdict_heading
+from tfp_cpe.runs.folder import RunFolder, matching_rows
 
-def table_rows(index: int, described: dict[str, Any], panel: Panel, method: str) -> list[dict[str, Any]]:
-    """A row for each λ and seed. Its errors cover examples and draws."""
-    rows = []
-    for lam, single in itertools.product(panel.lams, panel.by_seed()):
-        (fit,) = single.fits[lam]
-        row = {"panel": index, "method": method, **described, "lam": lam, "seed": fit.seed}
-        row["num_draws"] = fit.num_draws
-        for name, estimate in single.estimates(lam).items():
-            row |= {name: estimate.value, f"{name}_se": estimate.stderr}
-        row |= {
-            "kl": fit.kl,
-            "converged": fit.trouble is None,
-            "trouble": fit.trouble,
-            "collapsed": diagnostics.is_collapsed(single, lam),
-            **fit.figures,
-            "steps": fit.steps,
-            "seconds": round(fit.seconds, 2),
-            "version": fit.version,
-            "revision": fit.revision,
-            "posterior": fit.file if fit.has_posterior else None,
-        }
-        rows.append(row)
-    return rows
+if TYPE_CHECKING:
+    from tfp_cpe.posteriors.base import Posterior
 
 
-def summary_entry(
-    described: dict[str, Any],
-    panel: Panel,
-    rows: Mapping[str, Rows],
-    is_bayesian: bool,
-    closed_form: bool,
-    noise_source: str = "given",
-) -> dict[str, Any]:
-    """A sweep's panel: `measurements`, and the verdict."""
-    one = find_one(panel.lams)
-    judged = verdict(
-        panel.lams,
-        [panel.slopes(lam) for lam in panel.lams],
-        converged=all(diagnostics.is_converged(panel, lam) for lam in verdict_stencil(panel.lams)),
-        collapsed=one is not None and diagnostics.is_collapsed(panel, one),
-    )
-    explanation = judged._sentence(is_bayesian)
-    if len(panel.by_seed()) == 1 and not closed_form and judged.reason in (None, "too noisy"):
-        explanation += " With one seed, that interval leaves out training noise."
-    if noise_source != "given" and judged.reason is None:
-        explanation += " It takes the estimated noise scale as known."
-    if not is_bayesian and judged.reason is None:
-        explanation += " This method samples no tempered posterior, so that says nothing of a cold posterior effect."
-    slope_warnings = diagnostics.slope_warnings(panel) if is_bayesian else []
-    entry = measurements(described, panel, rows, is_bayesian, closed_form, noise_source)
-    if entry["outliers"] and judged.reason in (None, "too noisy"):
-        explanation += " A few rows may decide this, and the warnings name them."
-    entry["warnings"] += [*slope_warnings, *diagnostics.length_warnings(panel), *diagnostics.edge_warnings(panel)]
-    return entry | {
-        "verdict": judged.label,
-        "reason": judged.reason,
-        "explanation": explanation,
-        "slope_at_one": estimate_to_json(judged.slope),
-        "effect": estimate_to_json(judged.effect),
-        "is_negligible": judged.reason is None and judged.is_negligible,
-        "slopes_disagree": bool(slope_warnings),
-    }
+class _Run:
+    _kind: ClassVar[str]
+
+    def __init__(self, path: FilePath, *, custom_objects: dict[str, Any] | None = None) -> None:
+        run = RunFolder(Path(path).expanduser().absolute())
+        self.path, self.summary, self.table = run.path, run.read_summary(self._kind), run.read_table()
+        self._custom_objects = custom_objects
+
+    def _repr_html_(self) -> str:
+        return render(self.summary, standalone=False)
+
+    def _load(self, rows: pd.DataFrame) -> "Posterior":
+        if not isinstance(name := (fit := rows.iloc[0])["posterior"], str):
+            raise InputError(f"The fit by {fit['method']} at λ = {fit['lam']:g} left no posterior. See `warnings`.")
+        return tfp_cpe.load_posterior(self.path / name, custom_objects=self._custom_objects)
 
 
-def measurements(
-    described: dict[str, Any],
-    panel: Panel,
-    rows: Mapping[str, Rows],
-    is_bayesian: bool,
-    closed_form: bool,
-    noise_source: str,
-) -> dict[str, Any]:
-    """The curves as means over the seeds, and the reasons to distrust them."""
-    noise_scale = described["noise_scale"]
-    outliers = find_outliers(panel, rows, is_regression := noise_scale is not None)
-    return {
-        **described,
-        "is_bayesian": is_bayesian,
-        "best_lam": panel.best_lam(),
-        "warnings": [
-            *diagnostics.convergence_warnings(panel),
-            *diagnostics.collapse_warnings(panel),
-            *(
-                [outlier_warning(entry, is_regression) for entry in outliers]
-                or diagnostics.noise_estimate_warnings(noise_scale, noise_source)
-                or diagnostics.noise_warnings(panel, noise_scale, noise_source)
-            ),
-            *([] if is_bayesian else diagnostics.rate_warnings(panel)),
-        ],
-        "outliers": outliers,
-        "stationarity": [
-            {"lams": pair, "ratio": panel.stationarity(*pair)}
-            for pair in itertools.pairwise(panel.lams)
-            if not closed_form and any(math.isfinite(panel.kl(lam)) for lam in panel.lams)
-        ],
-        "chains": [_chain_entry(fit) for fits in panel.fits.values() for fit in fits if "ess" in fit.figures],
-        "by_class": breakdown.by_class(panel, rows),
-        "curves": [
-            {
-                "lam": lam,
-                "converged": diagnostics.is_converged(panel, lam),
-                "kl": panel.kl(lam),
-                **{name: estimate_to_json(estimate) for name, estimate in panel.estimates(lam).items()},
-                "steps": fits[0].steps,
-                "history": [float(f"{loss:.5g}") for loss in fits[0].history],
-                "calibration": breakdown.calibration(fits),
-            }
-            for lam, fits in panel.fits.items()
-        ],
-    }
+class _Fits(_Run):
+    @property
+    def best_lam(self) -> Any:
+        """The λ with the lowest Bayes loss on validation data, or None if there was none."""
+        return self._of_panels("best_lam")
+
+    @property
+    def warnings(self) -> Any:
+        """Sentences on what to distrust, and what to try."""
+        return self._of_panels("warnings")
+
+    def plot(self, axes: Axes | Sequence[Axes] | None = None, *, overlay: bool = False) -> Figure:
+        """Draw the losses against λ and their slopes, and return the figure, to show, restyle or save as a PDF.
+
+        Args:
+            axes: One matplotlib `Axes` to draw the losses on, or two, for the losses and the slopes. Several panels are
+                then overlaid. By default a new pyplot figure is made.
+            overlay: In a new figure, draw all the panels on the same axes, and not side by side.
+        """
+        if axes is not None:
+            return draw_on(self.summary, *([axes] if isinstance(axes, Axes) else axes))
+        from matplotlib import pyplot  # Only here, since it picks a display backend.
+
+        return (draw_overlay if overlay else draw_curves)(self.summary, pyplot.figure())
+
+    def posterior(self, lam: float | None = None, **where: Any) -> "Posterior":
+        """Load the posterior of one fit.
+
+        Args:
+            lam: Its λ. By default the best one on validation data.
+            where: Values in `table` that pick the panel, such as `prior_scale=0.1` or `method="sgld"`, and the
+                `seed`, which is the first by default.
+        """
+        rows = self.table
+        for column, value in where.items():
+            rows = matching_rows(rows, known_name("column", column, list(rows.columns)), value)
+        if rows["panel"].nunique() > 1:
+            titles = panel_titles(self.summary["panels"])
+            choices = "; ".join(f"panel={index} for {titles[index]}" for index in rows["panel"].unique())
+            raise InputError(f"This study has several panels. Pick one: {choices}.")
+        if lam is None and (lam := self.summary["panels"][rows["panel"].iloc[0]]["best_lam"]) is None:
+            raise InputError("This study had no validation data, so it has no best λ. Pass `lam`.")
+        return self._load(matching_rows(rows, "lam", positive_number("lam", lam)))
+
+    def __repr__(self) -> str:
+        panels = self.summary["panels"]
+        return "\n".join(
+            f"{title}: {verdict_heading(panel)}. {panel['explanation']}"
+            for panel, title in zip(panels, panel_titles(panels), strict=True)
+        )
+
+    def _of_panels(self, key: str) -> Any:
+        values = [panel[key] for panel in self.summary["panels"]]
+        return values[0] if len(values) == 1 else values
 
 
-def mixed_revisions(panel: Panel, panels: Sequence[Panel]) -> list[str]:
-    """A warning if any of the panel's fits is from an older revision than another fit of the run."""
-    newest = max((fit.revision for own in panels for fit in own.outcomes if fit.has_posterior), default=0)
-    has_seeds = len(panel.by_seed()) > 1
-    return revision_warnings({f"λ = {f.lam:g}" + f", seed {f.seed}" * has_seeds: f for f in panel.outcomes}, newest)
+class Study(_Fits):
+    """What `sweep` returns. `Study(folder)` opens one later, with its `table` and its `summary`.
+
+    `verdict`, `diagnosis`, `best_lam` and `warnings` describe the one panel of a sweep. Where there are several
+    panels, each is a list with an entry for each.
+
+    Args:
+        path: The folder of a finished run.
+        custom_objects: Your own layers, priors and likelihood by name, for loading its posteriors.
+
+    Attributes:
+        path: The folder.
+        table: Its `results.csv` as a DataFrame, with a row for each fit.
+        summary: The content of its `summary.json`.
+    """
+
+    _kind = "sweep"
+
+    @property
+    def verdict(self) -> Any:
+        """`cold`, `warm`, `flat` or `inconclusive`. Printing the study gives it in a sentence.
+
+        For `sgd`, `swa` and the SWAG family, `cold` only means that weaker weight decay helps.
+        """
+        return self._of_panels("verdict")
+
+    @property
+    def diagnosis(self) -> Any:
+        """A sentence on how far Ĝ at λ = 1 is above a point fit's training loss, or None without that fit."""
+        return self._of_panels("diagnosis")
 
 
-def _chain_entry(fit: Outcome) -> dict[str, Any]:
-    tensors = [
-        {
-            "name": name,
-            "size": t.size,
-            "kinetic": estimate_to_json(t.kinetic),
-            "configurational": estimate_to_json(t.configurational),
-        }
-        for name, t in fit.temperatures.items()
-    ]
-    return {"lam": fit.lam, "seed": fit.seed, **fit.figures, "tensors": tensors}
+class Tuning(_Fits):
+    """What `tune` returns. `Tuning(folder)` opens one later, with its `table` and its `summary`.
+
+    Args:
+        path: The folder of a finished run.
+        custom_objects: Your own layers, priors and likelihood by name, for loading its posteriors.
+
+    Attributes:
+        path: The folder.
+        table: Its `results.csv` as a DataFrame, with a row for each fit.
+        summary: The content of its `summary.json`.
+    """
+
+    _kind = "tuning"
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """The values of λ between which the optimum lies, at 95%. None if every fit diverged."""
+        ends = self._of_panels("interval")
+        return ends and (ends[0], ends[1])
+
+    @property
+    def optimum(self) -> Any:
+        """`clear`, `flat` or `at a bound`. Printing the tuning gives it in a sentence."""
+        return self._of_panels("optimum")
+
+
+class Comparison(_Run):
+    """What `compare` returns. `Comparison(folder)` opens one later. Printing it gives the means ± sd over the seeds.
+
+    Args:
+        path: The folder of a finished run.
+        custom_objects: Your own layers, priors and likelihood by name, for loading its posteriors.
+
+    Attributes:
+        path: The folder.
+        table: Its `results.csv` as a DataFrame, with a row for each fit.
+        summary: The content of its `summary.json`.
+    """
+
+    _kind = "comparison"
+
+    @property
+    def warnings(self) -> list[str]:
+        """Sentences on what to distrust, and what to try."""
+        return self.summary["warnings"]
+
+    def plot(self, figure: str = "curves") -> Figure:
+        """Draw the `figure` called `scores`, `curves` or `uncertainty` anew, and return it as a pyplot figure."""
+        from matplotlib import pyplot  # Only here, since it picks a display backend.
+
+        return comparison.FIGURES[known_name("figure", figure, comparison.FIGURES)](self.summary, pyplot.figure())
+
+    def posterior(self, method: str, seed: int | None = None) -> "Posterior":
+        """Load the posterior of a `method`, as `table` names it, for a `seed`, which is the first by default."""
+        rows = matching_rows(self.table, "method", method)
+        return self._load(rows if seed is None else matching_rows(rows, "seed", seed))
+
+    def __repr__(self) -> str:
+        headings, *rows = comparison.table_rows(self.summary)
+        return str(pd.DataFrame(rows, columns=headings).to_string(index=False))

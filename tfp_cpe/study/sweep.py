@@ -1,38 +1,43 @@
-"""`sweep`: fit at each λ, measure, judge, and write the run folder."""
+"""`sweep`: fit at each λ, and judge whether tempering helps."""
 
 from collections.abc import Sequence
-from os import PathLike
-from typing import Any
+from concurrent.futures import Executor
+from typing import TYPE_CHECKING
 
 import keras
-import pandas as pd
+from numpy.typing import ArrayLike
 
+from tfp_cpe.aliases import Data, FilePath, Json
 from tfp_cpe.checks import InputError, boolean, lambda_grid
-from tfp_cpe.core.likelihoods import Likelihood
-from tfp_cpe.core.priors import Prior
+from tfp_cpe.likelihoods.base import Likelihood
 from tfp_cpe.methods.catalog import MethodChoice
 from tfp_cpe.metrics.decision import find_one
-from tfp_cpe.report.page import write_outputs
-from tfp_cpe.report.terminal import Terminal, print_results
-from tfp_cpe.study import advice, diagnosis, launch, results
-from tfp_cpe.study.blueprint import Start
-from tfp_cpe.study.diagnostics import with_cross_checks
-from tfp_cpe.study.experiment import Experiment, Fits
-from tfp_cpe.study.panel import Panel
-from tfp_cpe.study.plan import Choices, Model, plan_training
-from tfp_cpe.study.study import Study
+from tfp_cpe.priors import Prior
+from tfp_cpe.report.frontend import Frontend
+from tfp_cpe.study.analysis import causes, reliability
+from tfp_cpe.study.analysis.next_steps import next_steps
+from tfp_cpe.study.analysis.sweep_summary import Subject, table_rows, with_verdict
+from tfp_cpe.study.experiment import run_experiment
+from tfp_cpe.study.fitting.dispatch import Dispatcher
+from tfp_cpe.study.fitting.grid import fit_panels
+from tfp_cpe.study.planning.plan import Plan
+from tfp_cpe.study.planning.request import Model, Request
+from tfp_cpe.study.results import Study
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 
 def sweep(
     model: Model | Sequence[Model],
-    train: Any,
-    test: Any = None,
+    train: Data,
+    test: Data | None = None,
     *,
-    validation: Any = None,
+    validation: Data | None = None,
     folds: int | None = None,
-    standardise: bool | tuple[Any, Any] | None = None,
+    standardise: bool | tuple[ArrayLike, ArrayLike] | None = None,
     lams: Sequence[float] = (0.5, 1, 2, 4, 8, 16),
-    method: MethodChoice = "mfvi",
+    method: MethodChoice | Sequence[MethodChoice] = "mfvi",
     prior: Prior | Sequence[Prior] | None = None,
     likelihood: Likelihood | Sequence[Likelihood] | None = None,
     augment: str | Sequence[str] = "none",
@@ -47,14 +52,29 @@ def sweep(
     freeze_batchnorm: bool = False,
     point_fit: bool = True,
     workers: int | None = None,
-    executor: Any = None,
-    out: str | PathLike[str] | None = None,
+    executor: "Executor | Client | None" = None,
+    out: FilePath | None = None,
     verbose: bool = True,
 ) -> Study:
     """Find out whether tempering helps a model, and at which λ.
 
+    At each λ it fits the tempered posterior p(θ|D) ∝ p(D|θ)^λ · p(θ). It measures the Gibbs loss, which is that of a
+    single draw, and the Bayes loss B, which is that of the model average. The verdict is `cold` if dB/dλ < 0 at λ = 1
+    (Zhang, Wu, Ortega and Masegosa, "The Cold Posterior Effect Indicates Underfitting").
+
     Each fit works on a copy of the model with fresh weights, on which the prior is the only penalty. Lists for
-    `model`, `prior`, `likelihood` and `augment` give a panel for each combination. `docs/sweeps.md` has the details.
+    `method`, `model`, `prior`, `likelihood` and `augment` give a panel for each combination, and panels that differ in
+    one of them are contrasted.
+
+    >>> import numpy as np
+    >>> import tfp_cpe as cpe
+    >>> rng = np.random.default_rng(0)
+    >>> x = rng.normal(size=(240, 3))
+    >>> y = x @ [1.0, -2.0, 0.5] + rng.normal(size=240)
+    >>> data = (x[:40], y[:40]), (x[40:], y[40:])
+    >>> options = dict(prior=cpe.priors.Normal(0.2), likelihood=cpe.likelihoods.Gaussian(1.0), verbose=False)
+    >>> cpe.sweep(cpe.models.linear, *data, lams=[0.5, 1, 2], method="exact", **options).verdict
+    'cold'
 
     Args:
         model: A Keras model, which is left as it is. Or a function of the input shape and the number of outputs
@@ -62,76 +82,65 @@ def sweep(
         train: The data to fit: a pair `(x, y)` of arrays or of a DataFrame and its targets; a batched
             `tf.data.Dataset`, which is read once; or a function that makes one, which is streamed. A third part,
             `(x, y, weights)`, gives each position of the targets a weight, such as 0 for padding.
-        test: Held-out data for G, B and the verdict.
+        test: Held-out data for the losses and the verdict.
         validation: Other held-out data, on which the best λ is chosen.
+        lams: The powers of the likelihood. A verdict needs 1, and a neighbour within a factor of 2 on each side.
+        method: A name, a pair of a name and its options, such as `("swag", {"rank": 10})`, or a `Method` of
+            your own. The names are `mfvi`, `sgld`, `cyclical-sgld`, `hmc`, `exact`,
+            `sgd`, `sgd-empirical`, `swa`, `swag`, `swag-diagonal`, `swag-low-rank`, `swag-hessian`, `laplace` and
+            `laplace-kfac`.
+        point_fit: Also fit the model with no prior, to measure how far the posterior at λ = 1 underfits.
         folds: Cross-validate `train` in this many folds, in place of `test` and `validation`.
         standardise: Whether to standardise the inputs, and a regression's targets, by the training data. By default
             only for a DataFrame. A pair `(mean, sd)` gives an array's own. The posteriors then do so themselves.
-        lams: The powers of the likelihood. A verdict needs 1, and a neighbour within a factor of 2 on each side.
-        method: A name, such as `mfvi`, `cyclical-sgld`, `swag` or `laplace-kfac`, or a pair of a name and its options,
-            such as `("swag", {"covariance_scale": 0.5})`. `docs/methods.md` lists them.
         prior: One of `tfp_cpe.priors`. N(0, 1) by default.
         likelihood: One of `tfp_cpe.likelihoods`. By default it follows from the targets.
-        augment: For images: `none`, `standard` (crop and flip), `crop` (for digits) or `shuffle` (fabricated).
-            Ĝ is then measured on augmented data.
-        seeds: A count or a list. With one seed, the errors leave out training noise.
-        num_draws: How many draws from each posterior measure its losses.
-        epochs: A fixed length of training. By default the method chooses: MFVI runs until F has settled.
-        batch_size: 100 by default.
+        augment: For images: `none`, `standard` (crop and flip), `crop` (for digits) or `shuffle` (one fixed
+            permutation of the pixels). The training loss is then measured on augmented data.
+        seeds: How often to repeat each fit, or a list of seeds. With one, the errors leave out training noise.
+        num_draws: How many draws from each posterior measure it.
+        epochs: A fixed length of training. By default the method chooses.
+        batch_size: The examples in a training step, 100 by default.
         optimizer: In place of the method's own. A Keras optimizer or its name, or for SGLD a `tfp_cpe.SGLD`,
-            whose `num_data`, `lam`, `prior` and `seed` the sweep sets.
+            whose `num_data`, `lam`, `prior` and `seed` are set for each fit.
         learning_rate: The peak rate, or a schedule to follow. By default the method chooses.
         warm_start: Start every fit from the model's own weights. It must never have seen `validation` or `test`.
         centre_prior, freeze_batchnorm: With `warm_start`: centre the prior on those weights, and keep BatchNorm fixed.
-        point_fit: Also fit the model with no prior, to measure how far the posterior at λ = 1 underfits.
         workers: How many processes fit at once. By default one for each core, or one for each GPU.
         executor: Fit on a `concurrent.futures` executor or a Dask client, whose workers need no shared files.
-        out: The folder for the results. The same call goes on where it stopped there, and computes only the λ and
-            seeds that are new. By default a temporary one, which lasts until Python exits.
+        out: The folder for the results. The same call goes on where it stopped there, and computes only what is
+            new. By default a temporary one, which lasts until Python exits.
         verbose: Show progress and results. Without it, notices and warnings come as Python warnings.
+
+    Returns:
+        The verdict, the table of results, the figure and the posteriors.
     """
-    lams = sorted(lambda_grid(lams))
-    if test is None and folds is None:
+    return run_sweep(locals(), Frontend(verbose))
+
+
+def run_sweep(given: Json, frontend: Frontend) -> Study:
+    """`sweep`, from its arguments by name."""
+    lams = sorted(lambda_grid(given["lams"]))
+    if given["test"] is None and given["folds"] is None:
         raise InputError("A verdict needs held-out data. Pass `test`, or `folds` to cross-validate.")
-    experiment = Experiment(
-        Choices.of(model, prior, likelihood, augment, Start(warm_start, centre_prior, freeze_batchnorm)),
-        {"train": train, "test": test, "validation": validation},
-        method,
-        plan_training(epochs, batch_size, optimizer, learning_rate),
-        standardise=standardise,
-        folds=folds,
-        seeds=seeds,
-        num_draws=num_draws,
-    )
-    with_points = boolean("point_fit", point_fit) and experiment.method.is_bayesian and find_one(lams) is not None
-    terminal = Terminal() if verbose else None
-    with experiment.running("sweep", out, workers, executor, len(lams), terminal) as run:
-        table, summary = _tabulate(experiment, lams, *experiment.fit(lams, with_points=with_points))
-        run.write("sweep", table, summary)
-        write_outputs(run)
+    with_points = boolean("point_fit", given["point_fit"]) and find_one(lams) is not None
 
-    study = Study(run.path, custom_objects=experiment.custom_objects)
-    if terminal is None:
-        cautions = [text for entry in summary["panels"] for text in entry["warnings"]]
-        launch.announce([text for text in cautions if not text.startswith("Note")], None)
-    else:
-        if out is not None:
-            terminal.say(f"Wrote report.html, results.csv, summary.json, curves.png and the posteriors to {out}")
-        print_results(study.summary, terminal)
-    return study
+    def analyse(plan: Plan, dispatcher: Dispatcher) -> tuple[list[Json], Json]:
+        panels = list(map(reliability.with_cross_checks, fit_panels(plan, dispatcher, lams, with_points=with_points)))
+        rows, entries, labels = [], [], [own.label for own in plan.request.methods]
+        for index, panel in enumerate(panels):
+            subject = Subject.of(plan, panels, index)
+            rows += table_rows(index, subject, panel)
+            entries.append((entry := with_verdict(subject, panel)) | causes.underfitting(panel, entry))
+        settings = {"method": labels if labels[1:] else labels[0], "lams": lams}
+        known, is_full_batch = settings | plan.provenance()["settings"], plan.settings[0].method.is_full_batch
+        steps = [] if entries[1:] else next_steps(entries[0], known, is_full_batch, frontend)
+        return rows, {
+            "settings": settings,
+            "panels": entries,
+            "contrasts": causes.contrasts(entries, panels),
+            "next": steps,
+        }
 
-
-def _tabulate(
-    experiment: Experiment, lams: list[float], fits: list[Fits], point_losses: list[float]
-) -> tuple[pd.DataFrame, dict[str, Any]]:
-    panels = [with_cross_checks(Panel(own)) for own in fits]
-
-    rows, entries, traits = [], [], (experiment.method.is_bayesian, experiment.method.closed_form)
-    for index, (setting, panel) in enumerate(zip(experiment.settings, panels, strict=True)):
-        rows += results.table_rows(index, setting.describe(), panel, experiment.label)
-        entry = results.summary_entry(setting.describe(), panel, experiment.rows, *traits, setting.noise_source)
-        entry["warnings"][:0] = results.mixed_revisions(panel, panels)
-        entries.append(entry | diagnosis.underfitting(panel, entry, point_losses[index]))
-    summary = experiment.provenance(lams) | {"panels": entries}
-    summary |= {"contrasts": diagnosis.contrasts(entries, panels), "next": advice.next_steps(summary)}
-    return pd.DataFrame(rows), summary
+    plan = Plan.of("sweep", Request.of(given))
+    return Study(run_experiment(plan, analyse, frontend, len(lams)), custom_objects=plan.custom_objects)

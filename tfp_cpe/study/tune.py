@@ -2,35 +2,43 @@
 
 import math
 from collections.abc import Sequence
-from os import PathLike
-from typing import Any
+from concurrent.futures import Executor
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import keras
-import pandas as pd
+from numpy.typing import ArrayLike
 
+from tfp_cpe.aliases import Data, FilePath, Json
 from tfp_cpe.checks import InputError, lambda_grid, positive_number
-from tfp_cpe.core.likelihoods import Likelihood
-from tfp_cpe.core.priors import Prior
+from tfp_cpe.likelihoods.base import Likelihood
 from tfp_cpe.methods.catalog import MethodChoice
-from tfp_cpe.report.page import write_outputs
-from tfp_cpe.report.terminal import Terminal, print_results
-from tfp_cpe.study import bracketing, diagnostics, launch, results
-from tfp_cpe.study.blueprint import Start
-from tfp_cpe.study.experiment import Experiment, Fits
-from tfp_cpe.study.optimum import describe_optimum
-from tfp_cpe.study.panel import Panel
-from tfp_cpe.study.plan import Choices, Model, plan_training
-from tfp_cpe.study.study import Tuning
+from tfp_cpe.priors import Prior
+from tfp_cpe.report.frontend import Frontend
+from tfp_cpe.report.notices import notice
+from tfp_cpe.study.analysis import bracketing, reliability
+from tfp_cpe.study.analysis.optimum import describe_optimum
+from tfp_cpe.study.analysis.panel import Panel
+from tfp_cpe.study.analysis.sweep_summary import Subject, measurements, table_rows
+from tfp_cpe.study.experiment import run_experiment
+from tfp_cpe.study.fitting.dispatch import Dispatcher
+from tfp_cpe.study.fitting.grid import fit_panels
+from tfp_cpe.study.planning.plan import Plan
+from tfp_cpe.study.planning.request import Model, Request, refuse_lists
+from tfp_cpe.study.results import Tuning
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 
 def tune(
     model: Model,
-    train: Any,
-    validation: Any = None,
+    train: Data,
+    validation: Data | None = None,
     *,
-    test: Any = None,
+    test: Data | None = None,
     folds: int | None = None,
-    standardise: bool | tuple[Any, Any] | None = None,
+    standardise: bool | tuple[ArrayLike, ArrayLike] | None = None,
     bounds: tuple[float, float] = (1 / 16, 256),
     tolerance: float = 0.01,
     method: MethodChoice = "mfvi",
@@ -47,83 +55,109 @@ def tune(
     centre_prior: bool = False,
     freeze_batchnorm: bool = False,
     workers: int | None = None,
-    executor: Any = None,
-    out: str | PathLike[str] | None = None,
+    executor: "Executor | Client | None" = None,
+    out: FilePath | None = None,
     verbose: bool = True,
 ) -> Tuning:
-    """Find the λ with the lowest Bayes loss on validation data, by a bracketing search in ln λ.
+    """Find the λ whose posterior p(θ|D) ∝ p(D|θ)^λ · p(θ) has the lowest Bayes loss on validation data.
+
+    The search starts at λ = 1, steps by factors of 4 until the loss rises again, and then halves that bracket in ln λ.
+
+    >>> import numpy as np
+    >>> import tfp_cpe as cpe
+    >>> rng = np.random.default_rng(0)
+    >>> x = rng.normal(size=(240, 3))
+    >>> y = x @ [1.0, -2.0, 0.5] + rng.normal(size=240)
+    >>> data = (x[:40], y[:40]), (x[40:], y[40:])
+    >>> options = dict(prior=cpe.priors.Normal(0.2), likelihood=cpe.likelihoods.Gaussian(1.0), verbose=False)
+    >>> cpe.tune(cpe.models.linear, *data, method="exact", **options).best_lam > 1
+    True
 
     Args:
-        validation: Held-out data to choose on. `folds` cross-validates `train` instead.
+        model: A Keras model, which is left as it is. Or a function of the input shape and the number of outputs
+            that makes one, such as `tfp_cpe.models.mlp`.
+        train: The data to fit: a pair `(x, y)` of arrays or of a DataFrame and its targets; a batched
+            `tf.data.Dataset`, which is read once; or a function that makes one, which is streamed. A third part,
+            `(x, y, weights)`, gives each position of the targets a weight, such as 0 for padding.
+        validation: Held-out data to choose on.
         test: Other held-out data, which is only reported.
         bounds: The lowest and the highest λ to try.
         tolerance: In nats. The search ends when another fit promises less than this.
+        method: A name, a pair of a name and its options, such as `("swag", {"rank": 10})`, or a `Method` of
+            your own. The names are `mfvi`, `sgld`, `cyclical-sgld`, `hmc`, `exact`,
+            `sgd`, `sgd-empirical`, `swa`, `swag`, `swag-diagonal`, `swag-low-rank`, `swag-hessian`, `laplace` and
+            `laplace-kfac`.
+        folds: Cross-validate `train` in this many folds, in place of `test` and `validation`.
+        standardise: Whether to standardise the inputs, and a regression's targets, by the training data. By default
+            only for a DataFrame. A pair `(mean, sd)` gives an array's own. The posteriors then do so themselves.
+        prior: One of `tfp_cpe.priors`. N(0, 1) by default.
+        likelihood: One of `tfp_cpe.likelihoods`. By default it follows from the targets.
+        augment: For images: `none`, `standard` (crop and flip), `crop` (for digits) or `shuffle` (one fixed
+            permutation of the pixels). The training loss is then measured on augmented data.
+        seeds: How often to repeat each fit, or a list of seeds. With one, the errors leave out training noise.
+        num_draws: How many draws from each posterior measure it.
+        epochs: A fixed length of training. By default the method chooses.
+        batch_size: The examples in a training step, 100 by default.
+        optimizer: In place of the method's own. A Keras optimizer or its name, or for SGLD a `tfp_cpe.SGLD`,
+            whose `num_data`, `lam`, `prior` and `seed` are set for each fit.
+        learning_rate: The peak rate, or a schedule to follow. By default the method chooses.
+        warm_start: Start every fit from the model's own weights. It must never have seen `validation` or `test`.
+        centre_prior, freeze_batchnorm: With `warm_start`: centre the prior on those weights, and keep BatchNorm fixed.
+        workers: How many processes fit at once. By default one for each core, or one for each GPU.
+        executor: Fit on a `concurrent.futures` executor or a Dask client, whose workers need no shared files.
+        out: The folder for the results. The same call goes on where it stopped there, and computes only what is
+            new. By default a temporary one, which lasts until Python exits.
+        verbose: Show progress and results. Without it, notices and warnings come as Python warnings.
 
-    The other arguments are those of `sweep`, with one value each.
+    Returns:
+        The best λ with its interval, the table of results, and the posteriors.
     """
-    if any(isinstance(value, list | tuple) for value in (model, prior, likelihood, augment)):
-        raise InputError("`tune` takes one model, one prior, one likelihood and one `augment`. Call it once for each.")
-    if validation is None and folds is None:
-        raise InputError("λ is chosen on held-out data. Pass `validation`, or `folds` to cross-validate.")
-    if len(ends := lambda_grid(bounds)) != 2 or ends[0] > ends[1]:
-        raise InputError(f"`bounds` must be the lowest and the highest λ, such as (0.1, 100). Received: {bounds!r}.")
-    bounds, tolerance = (ends[0], ends[1]), positive_number("tolerance", tolerance)
-    experiment = Experiment(
-        Choices.of(model, prior, likelihood, augment, Start(warm_start, centre_prior, freeze_batchnorm)),
-        {"train": train, "test": test, "validation": validation},
-        method,
-        plan_training(epochs, batch_size, optimizer, learning_rate),
-        standardise=standardise,
-        folds=folds,
-        seeds=seeds,
-        num_draws=num_draws,
-    )
-    if test is None and folds is None:
-        experiment.notices.append("With no test data, every held-out figure is from the data that chose λ.")
-    lams = bracketing.first_lams(bounds)
-    terminal = Terminal() if verbose else None
-    fits: Fits = {}
-    with experiment.running("tuning", out, workers, executor, len(lams), terminal) as run:
-        while lams:
-            fits |= experiment.fit(lams)[0][0]
-            panel = Panel(dict(sorted(fits.items())))
-            losses = {lam: panel.mean("bayes_validation", lam).value for lam in fits}
-            losses = {lam: math.inf if math.isnan(loss) else loss for lam, loss in losses.items()}
-            collapsed = [lam for lam in fits if diagnostics.is_collapsed(panel, lam)]
-            lams = list(filter(None, [bracketing.next_lam(losses, bounds, tolerance, collapsed)]))
-        table, summary = _tabulate(experiment, panel, bounds, tolerance, has_test=test is not None or folds is not None)
-        run.write("tuning", table, summary)
-        write_outputs(run)
+    return run_tune(locals(), Frontend(verbose))
 
-    tuning = Tuning(run.path, custom_objects=experiment.custom_objects)
-    if terminal is None:
-        (entry,) = summary["panels"]
-        launch.announce(entry["warnings"] + [entry["explanation"]] * (entry["optimum"] == "at a bound"), None)
-    else:
-        if out is not None:
-            terminal.say(f"Wrote report.html, results.csv, summary.json, curves.png and the posteriors to {out}")
-        print_results(tuning.summary, terminal)
+
+def run_tune(given: Json, frontend: Frontend) -> Tuning:
+    """`tune`, from its arguments by name."""
+    refuse_lists("`tune`", given)
+    if given["validation"] is None and given["folds"] is None:
+        raise InputError("λ is chosen on held-out data. Pass `validation`, or `folds` to cross-validate.")
+    if len(ends := lambda_grid(given["bounds"])) != 2 or ends[0] > ends[1]:
+        raise InputError(f"`bounds` must be the lowest and the highest λ, such as (0.1, 100). Received: {ends}.")
+    bounds, tolerance = (ends[0], ends[1]), positive_number("tolerance", given["tolerance"])
+    has_test = given["test"] is not None or given["folds"] is not None
+
+    def analyse(plan: Plan, dispatcher: Dispatcher) -> tuple[list[Json], Json]:
+        panel = reliability.with_cross_checks(_search(plan, dispatcher, bounds, tolerance))
+        subject = Subject.of(plan, [panel], 0)
+        entry, rows = (
+            measurements(subject, panel) | describe_optimum(panel, bounds, tolerance),
+            table_rows(0, subject, panel),
+        )
+        for record in (*rows, *entry["curves"]):
+            _drop_what_a_search_lacks(record, has_test)
+        settings = {"method": entry["method"], "lams": panel.lams, "bounds": bounds, "tolerance": tolerance}
+        return rows, {"settings": settings, "panels": [entry]}
+
+    plan = Plan.of("tuning", Request.of(given))
+    plan = replace(plan, notices=plan.notices + [notice("no-test-data")] * (not has_test))
+    folder = run_experiment(plan, analyse, frontend, len(bracketing.first_lams(bounds)))
+    tuning = Tuning(folder, custom_objects=plan.custom_objects)
+    if frontend.terminal is None and tuning.optimum == "at a bound":
+        frontend.announce([notice("falling-at-bound")])
     return tuning
 
 
-def _tabulate(
-    experiment: Experiment, panel: Panel, bounds: tuple[float, float], tolerance: float, has_test: bool
-) -> tuple[pd.DataFrame, dict[str, Any]]:
-    panel, (setting,), inference = diagnostics.with_cross_checks(panel), experiment.settings, experiment.method
-    entry = results.measurements(
-        setting.describe(), panel, experiment.rows, inference.is_bayesian, inference.closed_form, setting.noise_source
-    )
-    entry["warnings"][:0] = results.mixed_revisions(panel, [panel])
-    entry |= describe_optimum(panel, bounds, tolerance)
-    rows = results.table_rows(0, setting.describe(), panel, experiment.label)
-    for record in (*rows, *entry["curves"]):
-        _drop_what_a_search_lacks(record, has_test)
-    summary: dict[str, Any] = experiment.provenance(panel.lams) | {"panels": [entry]}
-    summary["settings"] |= {"bounds": bounds, "tolerance": tolerance}
-    return pd.DataFrame(rows), summary
+def _search(plan: Plan, dispatcher: Dispatcher, bounds: tuple[float, float], tolerance: float) -> Panel:
+    panel, lams = Panel({}), bracketing.first_lams(bounds)
+    while lams:
+        panel = Panel(dict(sorted((panel.fits | fit_panels(plan, dispatcher, lams)[0].fits).items())))
+        losses = {lam: panel.mean("bayes_validation", lam).value for lam in panel.lams}
+        losses = {lam: math.inf if math.isnan(loss) else loss for lam, loss in losses.items()}
+        collapsed = [lam for lam in panel.lams if reliability.is_collapsed(panel, lam)]
+        lams = list(filter(None, [bracketing.next_lam(losses, bounds, tolerance, collapsed)]))
+    return panel
 
 
-def _drop_what_a_search_lacks(record: dict[str, Any], has_test: bool) -> None:
+def _drop_what_a_search_lacks(record: Json, has_test: bool) -> None:
     """Its fits are too far apart for slopes. Without test data, validation data stood in for it."""
     for key in list(record):
         if key.startswith("d_") or (not has_test and ("_test" in key or key.startswith("loss_covariance"))):

@@ -24,18 +24,20 @@ class Regression:
     noise_variance: float
 
     @classmethod
-    def fit(cls, features: Array, targets: Array, prior_scale: float, noise_variance: float, lam: float) -> Self:
-        """The precision is λΦᵀΦ/s² + I/σ², and the mean is the covariance times λΦᵀy/s²."""
+    def fit(
+        cls, features: Array, targets: Array, prior_scale: float | Array, noise_variance: float, lam: float
+    ) -> Self:
+        """The precision is λΦᵀΦ/s² + I/σ², and the mean is the covariance times λΦᵀy/s². σ may vary by feature."""
         data_weight, identity = lam / noise_variance, np.eye(features.shape[1])
         # The triangle of a QR factorisation, since ΦᵀΦ would square the condition number.
         upper = np.linalg.qr(np.vstack([math.sqrt(data_weight) * features, identity / prior_scale]), "r")
         factor = linalg.solve_triangular(upper, identity)
         return cls(factor @ (factor.T @ (data_weight * features.T @ targets)), factor, noise_variance)
 
-    def kl(self, prior_scale: float) -> float:
+    def kl(self, prior_scale: Array) -> float:
         log_det = 2 * np.log(np.abs(np.diag(self.factor)) / prior_scale).sum()
-        of_spread = (np.sum(self.factor**2) / prior_scale**2 - len(self.factor) - log_det) / 2
-        return float(self.mean.shape[1] * of_spread + np.sum(self.mean**2) / prior_scale**2 / 2)
+        of_spread = (np.sum((self.factor.T / prior_scale) ** 2) - len(self.factor) - log_det) / 2
+        return float(self.mean.shape[1] * of_spread + np.sum((self.mean.T / prior_scale) ** 2) / 2)
 
     def variance(self, features: Array) -> Array:
         """Of each example's prediction, without the noise: [examples, 1]."""

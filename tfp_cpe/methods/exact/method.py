@@ -1,28 +1,32 @@
 """Exact linear regression as a method of `sweep`, and its posterior."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
+from scipy import special
 
-from tfp_cpe.checks import InputError
-from tfp_cpe.core import noise
-from tfp_cpe.core.archive import Arrays
-from tfp_cpe.core.copying import inputs_of, operations
-from tfp_cpe.core.examples import Examples
-from tfp_cpe.core.keras_internals import mask_of
-from tfp_cpe.core.likelihoods import Gaussian
-from tfp_cpe.core.method import Fit, Method, Run, Target, Training
-from tfp_cpe.core.posterior import BATCH_SIZE, Posterior
-from tfp_cpe.core.prediction import Prediction, Scores
-from tfp_cpe.core.priors import Normal
-from tfp_cpe.core.probability import distributions
-from tfp_cpe.core.probing import outputs_of_first
+from tfp_cpe._backend import noise
+from tfp_cpe._backend.keras_internals import mask_of
+from tfp_cpe._backend.probability import distributions
+from tfp_cpe.aliases import Distribution, Inputs, Tensor
+from tfp_cpe.checks import InputError, fraction
+from tfp_cpe.inputs.examples import Examples
+from tfp_cpe.likelihoods import Gaussian
 from tfp_cpe.methods.exact.closed_form import Regression
 from tfp_cpe.metrics.estimate import Array, Statistic
+from tfp_cpe.metrics.prediction import Prediction
+from tfp_cpe.networks.copying import inputs_of, operations
+from tfp_cpe.networks.probing import outputs_of_first
+from tfp_cpe.posteriors.archive import Arrays
+from tfp_cpe.posteriors.base import BATCH_SIZE, Posterior
+from tfp_cpe.posteriors.evaluation import Evaluation
+from tfp_cpe.priors.term import require_normal, weight_scales
 from tfp_cpe.random_streams import RandomStream
+from tfp_cpe.report.notices import Notice
+from tfp_cpe.training.method import Fit, Method, Run, Target, Training
 
 
 class Exact(Method):
@@ -30,7 +34,7 @@ class Exact(Method):
 
     is_full_batch = closed_form = True
 
-    def check(self, model: keras.Model, target: Target, training: Training) -> list[str]:
+    def check(self, model: keras.Model, target: Target, training: Training) -> list[Notice]:
         target.require_whole_data("exact")
         last, _, _ = _head(model)
         needs = {
@@ -38,7 +42,6 @@ class Exact(Method):
             "targets with no mask and no weights": all(
                 part is None for part in (target.train.weights, mask_of(outputs_of_first("train", model, target.train)))
             ),
-            "a Normal prior": isinstance(target.prior, Normal),
             "a linear model: one trainable Dense layer with no activation, last, on flat inputs": (
                 type(last) is keras.layers.Dense
                 and last in model.layers
@@ -49,12 +52,14 @@ class Exact(Method):
         }
         if missing := [need for need, is_met in needs.items() if not is_met]:
             raise InputError(f"The method 'exact' needs {' and '.join(missing)}. Otherwise use 'mfvi'.")
+        require_normal(target.prior, last.weights, "The method 'exact'")
         return []
 
     def fit(self, model: keras.Model, target: Target, training: Training, run: Run) -> Fit:
         features = _features(model, target.train)
-        targets, scale = target.train.y.reshape(len(features), -1), target.prior.scale
-        last, _, offset = _head(model)
+        assert isinstance(target.likelihood, Gaussian)
+        targets, (last, _, offset) = target.train.y.reshape(len(features), -1), _head(model)
+        scale = weight_scales(target.prior, last.weights)[:: last.units]
         centre = np.vstack(last.get_weights()) * target.is_centred
         fit = Regression.fit(
             features, targets - offset - features @ centre, scale, target.likelihood.variance, target.lam
@@ -64,7 +69,13 @@ class Exact(Method):
 
 
 class LinearGaussian(Posterior):
-    """A Gaussian over the last Dense layer's weights, with the bias as their last row."""
+    """The exact Gaussian posterior over a last Dense layer's weights, which the method `exact` returns.
+
+    Args:
+        model, likelihood: As for `Posterior`.
+        mean: [features, outputs], with the bias as the last row.
+        factor: A square root of the covariance, which all outputs share: factor·factorᵀ.
+    """
 
     kind = "linear-gaussian"
 
@@ -74,61 +85,74 @@ class LinearGaussian(Posterior):
         self._regression = Regression(mean, factor, likelihood.variance)
         self._last, _, self._offset = _head(model)
 
-    def distribution(self) -> Any:
+    def distribution(self) -> Distribution:
         """The weights as a TFP distribution, with one batch member for each output."""
         lower = np.linalg.cholesky(self._factor @ self._factor.T)
         return distributions().MultivariateNormalTriL(self._mean.T, lower)
 
     def predict(
-        self, x: Any, *, num_draws: int | None = None, seed: int = 0, batch_size: int = BATCH_SIZE
+        self, x: Inputs, *, num_draws: int | None = None, seed: int = 0, batch_size: int = BATCH_SIZE
     ) -> Prediction:
-        """The predictive mean and variance in closed form, which needs no draws."""
         return self._predict(_features(self._model, self._inputs(x), batch_size))
 
     def _predict(self, features: Array) -> Prediction:
         mean = features @ self._mean + self._offset
         variance = self._regression.variance(features)
-        return Prediction(mean, self.likelihood.spread(mean), variance + np.zeros_like(mean))
+        return Prediction(mean, np.full_like(mean, self._regression.noise_variance), variance + np.zeros_like(mean))
 
-    def _mixture(self, x: Any, num_draws: int | None, seed: int) -> tuple[Array, Any]:
+    def interval(
+        self, x: Inputs, level: float = 0.95, *, num_draws: int | None = None, seed: int = 0
+    ) -> tuple[Array, Array]:
         prediction = self.predict(x)
-        return prediction.mean[None], np.sqrt(prediction.total)
+        half_width = special.ndtri((1 + fraction("level", level)) / 2) * np.sqrt(prediction.total)
+        return prediction.mean - half_width, prediction.mean + half_width
 
     def _served(self, num_draws: int | None, seed: int) -> Any:
         features_of = _feature_map(self._model)
 
-        def predict(x: Any) -> tuple[Any, ...]:
-            with keras.StatelessScope(list(zip(self._variables, self._values, strict=True))):
+        def predict(x: Inputs) -> dict[str, Tensor]:
+            with keras.StatelessScope(list(zip(self._variables, self.weights, strict=True))):
                 features = features_of(x)
             mean = features @ self._mean + self._offset
             variance = tf.reduce_sum((features @ self._factor) ** 2, axis=1, keepdims=True)
-            return mean, tf.zeros_like(mean) + self._regression.noise_variance, tf.zeros_like(mean) + variance, None
+            zeros = tf.zeros_like(mean)
+            return {"mean": mean, "aleatoric": zeros + self._regression.noise_variance, "epistemic": zeros + variance}
 
         return predict
 
-    def _sample(self, index: int, seed: int) -> list[Any]:
+    def sample(self, index: int, seed: int) -> list[Any]:
         standard = noise.normal(self._mean.shape, RandomStream.WEIGHT_NOISE.key(seed), index, "float64").numpy()
         drawn = self._mean + self._factor @ standard
         last = self._last
         rows = {id(last.kernel): drawn[: last.kernel.shape[0]], id(last.bias): drawn[-1]}
         return [
             tf.cast(rows[id(variable)], variable.dtype) if id(variable) in rows else value
-            for variable, value in zip(self._variables, self._values, strict=True)
+            for variable, value in zip(self._variables, self.weights, strict=True)
         ]
 
-    def _arrays(self) -> Arrays:
+    def arrays(self) -> Arrays:
         return {"mean": lambda: self._mean, "factor": lambda: self._factor}
 
-    def _scores(self, sets: Sequence[Examples], num_draws: int, seed: int) -> list[Scores]:
-        if any(examples.weights is not None for examples in sets):
+    def evaluate(
+        self, parts: Mapping[str, Examples], num_draws: int, seed: int, *, keep_means: bool = False
+    ) -> dict[str, Evaluation]:
+        if any(examples.weights is not None for examples in parts.values()):
             raise InputError("The method 'exact' needs targets with no weights. Otherwise use 'mfvi'.")
-        pairs = [(_features(self._model, s), s.y.reshape(len(s), -1) - self._offset) for s in sets]
+        features = {name: _features(self._model, own) for name, own in parts.items()}
+        targets = {name: own.y.reshape(len(own), -1) for name, own in parts.items() if own.y is not None}
+        # Only the slopes depend on the training set, and they are not read without it.
+        train = "train" if "train" in parts else next(iter(targets))
 
-        def scores(features: Array, targets: Array) -> Scores:
-            gibbs, bayes, d_gibbs, d_bayes = map(Statistic, self._regression.losses(pairs[0], features, targets))
-            return Scores(gibbs, bayes, d_gibbs, d_bayes, self._predict(features))
+        def closed_form(name: str) -> Evaluation:
+            prediction = self._predict(features[name])
+            if name not in targets:
+                return Evaluation(prediction, None)
+            below = special.ndtr((targets[name] - prediction.mean) / np.sqrt(prediction.total))
+            fitted, own = ((features[part], targets[part] - self._offset) for part in (train, name))
+            losses = tuple(map(Statistic, self._regression.losses(fitted, *own)))
+            return Evaluation(prediction, np.stack([below, 1 - below], axis=-1), closed_form=losses)
 
-        return [scores(*pair) for pair in pairs]
+        return {name: closed_form(name) for name in parts}
 
 
 def _head(model: keras.Model) -> tuple[Any, float, float]:

@@ -8,15 +8,16 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfp_cpe.core.checkpoint import read_latest, store_draws, stored_draws
-from tfp_cpe.core.draw_store import Draw, DrawStore
-from tfp_cpe.core.energy import Energy
-from tfp_cpe.core.keras_internals import all_layers
-from tfp_cpe.core.method import Target
-from tfp_cpe.core.probability import mcmc
-from tfp_cpe.core.tracing import traced
+from tfp_cpe._backend.keras_internals import all_layers
+from tfp_cpe._backend.probability import mcmc
+from tfp_cpe._backend.tracing import traced
+from tfp_cpe.aliases import Tensor
+from tfp_cpe.posteriors.draw_store import Draw, DrawStore
 from tfp_cpe.random_streams import RandomStream
 from tfp_cpe.storage.records import write_record
+from tfp_cpe.training.checkpoint import read_latest, store_draws, stored_draws
+from tfp_cpe.training.energy import Energy
+from tfp_cpe.training.method import Target
 
 _BLOCK = 50  # Transitions. Between blocks, progress is reported and Ctrl-C is heard.
 
@@ -38,8 +39,8 @@ class Chain:
         energy = Energy(model, target, training=False)
         parts = tf.nest.map_structure(lambda part: None if part is None else tf.constant(part), target.train.parts)
         sampler = mcmc().NoUTurnSampler(
-            lambda position: -energy(position, *parts) / energy.penalty_weight,
-            step_size=tf.constant(min(target.prior.scale, math.sqrt(energy.penalty_weight)), tf.float64),
+            lambda position: -energy(position, *parts) / target.penalty_weight,
+            step_size=tf.constant(min(math.sqrt(target.penalty_weight), *(t.scale for t in energy.terms)), tf.float64),
         )
         self._kernel = mcmc().DualAveragingStepSizeAdaptation(sampler, int(0.8 * burn_in), target_accept_prob=0.8)
         self._state = energy.position(), self._kernel.bootstrap_results(energy.position())
@@ -72,7 +73,7 @@ class Chain:
             self.steps, self.divergent, self._num_stored = saved["steps"], saved["divergent"], saved["draws"]["chain"]
             self.draws = stored_draws(folder, "chain", self._num_stored)
 
-    def _block(self, position: Any, results: Any, key: Any) -> Any:
+    def _block(self, position: Tensor, results: Any, key: Tensor) -> Any:
         return mcmc().sample_chain(
             _BLOCK,
             position,

@@ -2,32 +2,30 @@
 
 import math
 import warnings
-from typing import Any
 
 import keras
 
+from tfp_cpe.aliases import Data
 from tfp_cpe.checks import InputError, whole_number
-from tfp_cpe.core.batch_statistics import moving_statistics
-from tfp_cpe.core.checkpoint import Pace
-from tfp_cpe.core.likelihoods import Likelihood
-from tfp_cpe.core.method import Fit, Method, Run, Target, Training
-from tfp_cpe.core.priors import Prior
-from tfp_cpe.core.samples import Samples, describe_target
 from tfp_cpe.layers.weight import refuse_variational
+from tfp_cpe.likelihoods.base import Likelihood
 from tfp_cpe.methods.hmc.chain import Chain
+from tfp_cpe.networks.batch_statistics import moving_statistics
+from tfp_cpe.posteriors.samples import Samples, describe_target
+from tfp_cpe.priors import Prior
+from tfp_cpe.report.notices import Notice, notice
+from tfp_cpe.training.chains import ChainMethod
+from tfp_cpe.training.checkpoint import Pace
+from tfp_cpe.training.method import Fit, Run, Target, Training
 
 _MAX_WEIGHTS = 20_000
 _MAX_DIVERGENT_SHARE = 0.02
 _BURN_IN, _MIN_TRANSITIONS, _MIN_THINNING = 500, 1000, 3
-_DIVERGENT = (
-    "Many of HMC's trajectories diverged, so it has missed part of the posterior. Standardise the data, or use a "
-    "narrower prior or a smoother activation."
-)
 
 
 def hmc(
     model: keras.Model,
-    train: Any,
+    train: Data,
     likelihood: Likelihood,
     *,
     prior: Prior | None = None,
@@ -43,10 +41,18 @@ def hmc(
     and its regularizers are ignored: `prior` takes their place. For several chains, `merge` those of several seeds.
 
     Args:
+        model: A built Keras model.
         train: A pair `(x, y)`, or a batched `tf.data.Dataset`. Every step uses all of it.
+        likelihood: One of `tfp_cpe.likelihoods`.
         prior: One of `tfp_cpe.priors`, for every trainable weight. N(0, 1) by default.
+        lam: λ, the power of the likelihood.
+        num_draws: How many draws to keep.
         burn_in: The transitions before the first draw, over which the step size adapts.
         thinning: The transitions from one draw to the next.
+        seed: Fixes the chain.
+
+    Returns:
+        The draws, whose `mixing` says whether to trust them.
     """
     target = Target.checked(model, train, prior, likelihood, lam)
     target.require_whole_data("hmc")
@@ -63,18 +69,18 @@ def hmc(
         chain.advance()
     fit = _as_fit(model, target, chain)
     if fit.trouble:
-        warnings.warn(fit.trouble, stacklevel=2)
+        warnings.warn(str(fit.trouble), stacklevel=2)
     assert isinstance(fit.posterior, Samples)
     return fit.posterior
 
 
-class HMC(Method):
+class HMC(ChainMethod):
     """`hmc` as a method of `sweep`. An epoch is one transition."""
 
     revision = 2
     is_full_batch = True
 
-    def check(self, model: keras.Model, target: Target, training: Training) -> list[str]:
+    def check(self, model: keras.Model, target: Target, training: Training) -> list[Notice]:
         target.require_whole_data("hmc")
         if training.batch_size or training.optimizer or training.learning_rate:
             raise InputError(
@@ -119,6 +125,6 @@ def _as_fit(model: keras.Model, target: Target, chain: Chain) -> Fit:
     return Fit(
         Samples(model, target.likelihood, model.trainable_weights, [chain.draws], described),
         steps=chain.length,
-        trouble=_DIVERGENT if share > _MAX_DIVERGENT_SHARE else None,
+        trouble=notice("divergent-trajectories") if share > _MAX_DIVERGENT_SHARE else None,
         figures={"learning_rate": chain.step_size, "divergent_share": share},
     )

@@ -7,13 +7,15 @@ import keras
 import numpy as np
 from scipy import linalg
 
+from tfp_cpe.aliases import Data
 from tfp_cpe.checks import InputError, boolean, known_name
-from tfp_cpe.core import curvature
-from tfp_cpe.core.likelihoods import Likelihood
-from tfp_cpe.core.method import Target
-from tfp_cpe.core.priors import Prior
+from tfp_cpe.likelihoods.base import Likelihood
 from tfp_cpe.methods.laplace.coverage import Coverage
-from tfp_cpe.methods.laplace.posterior import Block, LaplaceGaussian, normal_prior
+from tfp_cpe.methods.laplace.posterior import Block, LaplaceGaussian
+from tfp_cpe.priors import Prior
+from tfp_cpe.priors.term import require_normal
+from tfp_cpe.training import curvature
+from tfp_cpe.training.method import Target
 
 
 class CurvatureOverflowError(InputError):
@@ -22,7 +24,7 @@ class CurvatureOverflowError(InputError):
 
 def laplace(
     model: keras.Model,
-    train: Any,
+    train: Data,
     likelihood: Likelihood,
     *,
     prior: Prior | None = None,
@@ -37,8 +39,11 @@ def laplace(
     train them on mean NLL + ‖θ‖²/(2λNσ²). The model is called as in inference, and is left as it is.
 
     Args:
+        model: A trained Keras model.
         train: The data that it was trained on: a pair `(x, y)`, or a batched `tf.data.Dataset`.
+        likelihood: One of `tfp_cpe.likelihoods`.
         prior: A `tfp_cpe.priors.Normal`. N(0, 1) by default.
+        lam: λ, the power of the likelihood.
         structure: `diagonal`, over any trainable weights, or `kfac`, a Kronecker product for each Dense and Conv2D
             layer. There a warning names the other layers, which stay fixed.
         last_layer: Cover only the last layer that has trainable weights.
@@ -48,11 +53,12 @@ def laplace(
     Returns:
         A posterior that also has `replace`, for another prior or λ, and `tune_scale`.
     """
-    target = Target.checked(model, train, normal_prior(prior), likelihood, lam)
+    target = Target.checked(model, train, prior, likelihood, lam)
+    require_normal(target.prior, model.trainable_weights, "The Laplace approximation")
     is_kfac = known_name("structure", structure, ("diagonal", "kfac")) == "kfac"
     coverage = Coverage.plan(model, target.train, is_kfac, boolean("last_layer", last_layer), linearised)
     for notice in coverage.notices:
-        warnings.warn(notice, stacklevel=2)
+        warnings.warn(str(notice), stacklevel=2)
     return approximate(model, target, coverage).replace(linearised=linearised)
 
 

@@ -7,14 +7,15 @@ from typing import Self
 import keras
 import numpy as np
 
+from tfp_cpe._backend.keras_internals import all_layers
 from tfp_cpe.checks import InputError
-from tfp_cpe.core.copying import leaf_layers
-from tfp_cpe.core.curvature import linear_layers
-from tfp_cpe.core.examples import Examples
-from tfp_cpe.core.keras_internals import all_layers
-from tfp_cpe.core.taps import probe_batch, tapped
+from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.layers.weight import refuse_variational
 from tfp_cpe.methods.laplace.tangent import NO_TANGENT, has_tangent
+from tfp_cpe.networks.copying import leaf_layers
+from tfp_cpe.networks.layer_calls import probe_batch, recording_calls
+from tfp_cpe.report.notices import Notice, notice
+from tfp_cpe.training.curvature import linear_layers
 
 _MAX_FACTOR_SIZE = 16_384
 
@@ -31,7 +32,7 @@ class Coverage:
     variables: list[keras.Variable]
     kronecker_layers: list[keras.Layer]
     has_tangent: bool
-    notices: list[str]
+    notices: list[Notice]
 
     @classmethod
     def plan(cls, model: keras.Model, train: Examples, is_kfac: bool, last_layer: bool, linearised: bool) -> Self:
@@ -44,12 +45,15 @@ class Coverage:
         if not (is_linearisable := has_tangent(model, variables, train)) and linearised:
             raise InputError(NO_TANGENT)
         names = _owners(scope, layers) if is_kfac else []
-        notices = [f"KFAC can't treat these layers, which stay fixed: {', '.join(names)}."] if names else []
+        notices = [notice("outside-kfac", layers=names)] if names else []
         return cls(variables, layers, is_linearisable, notices)
 
 
 def _last_layer(model: keras.Model, train: Examples) -> keras.Layer:
-    with tapped([layer for layer in leaf_layers(model) if layer.trainable_weights]) as calls, keras.StatelessScope():
+    with (
+        recording_calls([layer for layer in leaf_layers(model) if layer.trainable_weights]) as calls,
+        keras.StatelessScope(),
+    ):
         model(probe_batch(train), training=False)
     return calls[-1].layer if calls else model
 

@@ -7,18 +7,21 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfp_cpe._backend.tracing import traced
+from tfp_cpe.aliases import Tensor
 from tfp_cpe.checks import InputError, boolean, positive_number
-from tfp_cpe.core.descent import Descent, DescentMethod
-from tfp_cpe.core.energy import Energy
-from tfp_cpe.core.method import DIVERGED, Fit, Run, Target, Training
-from tfp_cpe.core.posterior import BATCH_SIZE
-from tfp_cpe.core.random_layers import as_seen_by
-from tfp_cpe.core.tracing import traced
 from tfp_cpe.methods.laplace.approximation import CurvatureOverflowError, approximate
 from tfp_cpe.methods.laplace.coverage import Coverage
-from tfp_cpe.methods.laplace.posterior import LaplaceGaussian, normal_prior
+from tfp_cpe.methods.laplace.posterior import LaplaceGaussian
+from tfp_cpe.networks.random_layers import as_seen_by
+from tfp_cpe.posteriors.base import BATCH_SIZE
+from tfp_cpe.priors.term import require_normal
+from tfp_cpe.report.notices import Notice, notice
+from tfp_cpe.training.curvature import require_curvature
+from tfp_cpe.training.descent import Descent, DescentMethod
+from tfp_cpe.training.energy import Energy
+from tfp_cpe.training.method import DIVERGED, Fit, Run, Target, Training
 
-_NOT_A_MODE = "The weights are not at a mode yet. Raise `epochs`, standardise the data, or try `optimizer='adam'`."
 _TOLERATED_NATS = 0.02
 
 
@@ -47,8 +50,9 @@ class Laplace(DescentMethod):
     def needs_validation(self) -> bool:
         return self.tune_scale
 
-    def check(self, model: keras.Model, target: Target, training: Training) -> list[str]:
-        normal_prior(target.prior)
+    def check(self, model: keras.Model, target: Target, training: Training) -> list[Notice]:
+        require_normal(target.prior, model.trainable_weights, "The Laplace approximation")
+        require_curvature(model, target.likelihood, target.train)
         return super().check(model, target, training) + self._coverage(model, target).notices
 
     def _coverage(self, model: keras.Model, target: Target) -> Coverage:
@@ -61,7 +65,7 @@ class Laplace(DescentMethod):
             return replace(descent.fit, trouble=DIVERGED)
         trouble = descent.fit.trouble
         if trouble is None and _gain_of_newton_step(posterior, descent.model, target) > _TOLERATED_NATS:
-            trouble = _NOT_A_MODE
+            trouble = notice("not-a-mode")
         posterior = posterior.replace(linearised=self.linearised, curvature_scale=self.curvature_scale)
         if self.tune_scale:
             posterior = posterior._tuned(run.validation, self.scale_prior, seed=run.seed)
@@ -74,13 +78,13 @@ def _gain_of_newton_step(posterior: LaplaceGaussian, model: keras.Model, target:
     energy = Energy(as_seen_by(target.train, model), target, training=False)
 
     @traced
-    def on_batch(position: Any, parts: Any) -> tuple[Any, Any]:
+    def on_batch(position: Tensor, parts: Any) -> tuple[Any, Any]:
         with tf.GradientTape() as tape:
             tape.watch(position)
             loss = energy(position, *parts)
         return loss, tape.gradient(loss, position)
 
-    def on_all(position: Any) -> Sequence[Any]:
+    def on_all(position: Tensor) -> Sequence[Any]:
         loss = gradient = 0.0
         for batch in target.train.batches(BATCH_SIZE):
             share, parts = len(batch) / len(target.train), on_batch(position, batch.parts)
@@ -89,5 +93,5 @@ def _gain_of_newton_step(posterior: LaplaceGaussian, model: keras.Model, target:
 
     start, trainable = energy.position(), posterior._locate(energy.variables)
     loss, gradient = on_all(start)
-    step = posterior._newton_step(posterior._replaced(posterior._values, trainable, gradient))
+    step = posterior._newton_step(posterior._replaced(posterior.weights, trainable, gradient))
     return max(float(loss - on_all(start + size * posterior._vector(step, trainable))[0]) for size in (1, 0.1, 0.01))

@@ -12,17 +12,18 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from tfp_cpe._backend import noise
+from tfp_cpe.aliases import Data, Tensor
 from tfp_cpe.checks import InputError, boolean, positive_number
-from tfp_cpe.core import noise
-from tfp_cpe.core.archive import Arrays
-from tfp_cpe.core.keras_internals import is_squashed, mask_of, with_mask
-from tfp_cpe.core.likelihoods import Likelihood
-from tfp_cpe.core.posterior import Posterior
-from tfp_cpe.core.priors import Normal, Prior, as_prior
-from tfp_cpe.core.tempering import penalty_weight
+from tfp_cpe.likelihoods.base import Likelihood
 from tfp_cpe.methods.laplace.tangent import NO_TANGENT, linearise
 from tfp_cpe.metrics.losses import bayes_statistic
+from tfp_cpe.posteriors.archive import Arrays
+from tfp_cpe.posteriors.base import Posterior
+from tfp_cpe.priors import Normal, Prior
+from tfp_cpe.priors.term import PriorTerm, as_prior, require_normal
 from tfp_cpe.random_streams import RandomStream
+from tfp_cpe.training.tempering import penalty_weight
 
 _POWERS_OF_TEN = range(-2, 9)
 
@@ -53,8 +54,14 @@ class Block:
 class LaplaceGaussian(Posterior):
     """N(θ*, (c·λN·F + I/σ²)⁻¹), which `tfp_cpe.laplace` returns. F is the curvature of the mean NLL at θ*.
 
+    Args:
+        model, likelihood: As for `Posterior`.
+        num_data: N.
+        has_tangent: Whether TensorFlow can differentiate the model in the way that `linearised` needs.
+
     Attributes:
-        prior: N(0, σ²).
+        prior: The Gaussian prior. None after loading, if it had a σ for each tensor. With a Kronecker product, such a
+            prior enters by its diagonal in that product's eigenbasis.
         lam: λ.
         curvature_scale: c.
         linearised: Whether a draw is f(θ*) + J·(θ − θ*), and not the network f(θ).
@@ -66,7 +73,8 @@ class LaplaceGaussian(Posterior):
         super().__init__(model, likelihood)
         self._num_data, self._has_tangent = num_data, has_tangent
         self._blocks: list[Block] = []
-        self.prior: Prior = Normal()
+        self.prior: Prior | None = Normal()
+        self._prior_scales = np.ones(len(self._variables))
         self.lam, self.curvature_scale, self.linearised = 1.0, 1.0, False
 
     def replace(
@@ -77,9 +85,17 @@ class LaplaceGaussian(Posterior):
         curvature_scale: float | None = None,
         linearised: bool | None = None,
     ) -> Self:
-        """The same mode and curvature under other settings, at no cost. A sweep refits the mode as well."""
+        """Return the same mode and curvature under other settings, at no cost. A sweep refits the mode as well.
+
+        Args:
+            prior, lam, curvature_scale, linearised: New values of those attributes. None keeps the present one.
+        """
         other = copy.copy(self)
-        other.prior = normal_prior(prior or self.prior)
+        if prior is not None:
+            covered = [int(position) for block in self._blocks for position in block.positions]
+            require_normal(prior := as_prior(prior), [self._variables[i] for i in covered], "The Laplace approximation")
+            other.prior, other._prior_scales = prior, self._prior_scales.copy()
+            other._prior_scales[covered] = [PriorTerm(prior, self._variables[i]).scale for i in covered]
         other.lam = positive_number("lam", self.lam if lam is None else lam)
         scale = self.curvature_scale if curvature_scale is None else curvature_scale
         other.curvature_scale = positive_number("curvature_scale", scale)
@@ -90,12 +106,14 @@ class LaplaceGaussian(Posterior):
             other._forget_traces()
         return other
 
-    def tune_scale(self, validation: Any, *, scale_prior: bool = False, num_draws: int = 16, seed: int = 0) -> Self:
-        """The posterior whose `curvature_scale` has the lowest Bayes loss on `validation`.
+    def tune_scale(self, validation: Data, *, scale_prior: bool = False, num_draws: int = 16, seed: int = 0) -> Self:
+        """Return the posterior whose `curvature_scale` has the lowest Bayes loss on `validation`.
 
         It tries the powers of ten from 0.01 to 1e8, then half a power either side of the best.
 
         Args:
+            validation: Held-out data to choose on.
+            num_draws, seed: The draws that measure each candidate.
             scale_prior: Scale the prior's precision too, as in the SWAG paper's section 2.1 and not its appendix B.3.
                 A deep network that isn't linearised needs this, or its unused units wake up in every draw.
         """
@@ -107,14 +125,17 @@ class LaplaceGaussian(Posterior):
             )
         return tuned
 
-    def _tuned(self, validation: Any, scale_prior: bool, num_draws: int = 16, seed: int = 0) -> Self:
+    def _tuned(self, validation: Data, scale_prior: bool, num_draws: int = 16, seed: int = 0) -> Self:
         examples = self._examples("validation", validation)
         self.predict(examples.at_hand[:1], num_draws=1)  # Compiles once, for all the copies.
         losses: dict[float, float] = {}
 
         def scaled(power: float) -> Any:
-            prior = Normal(self.prior.scale * 10.0 ** (-power / 2)) if scale_prior else None
-            return self.replace(curvature_scale=10.0**power, prior=prior)
+            other, factor = self.replace(curvature_scale=10.0**power), 10.0 ** (-power / 2)
+            if scale_prior:
+                other.prior = Normal(self.prior.scale * factor) if isinstance(self.prior, Normal) else None
+                other._prior_scales = factor * self._prior_scales
+            return other
 
         def best_of(powers: Sequence[float]) -> float:
             for power in powers:
@@ -127,56 +148,55 @@ class LaplaceGaussian(Posterior):
 
     def _precision(self, block: Block) -> NDArray[Any]:
         data_weight = self.curvature_scale / penalty_weight(self.lam, self._num_data)
-        return data_weight * block.eigenvalues + 1 / self.prior.scale**2
+        if not np.ptp(of_prior := 1 / self._prior_scales[block.positions] ** 2):
+            return data_weight * block.eigenvalues + float(of_prior[0])
+        sizes = [math.prod(self._variables[position].shape) for position in block.positions]
+        of_prior = np.repeat(of_prior, sizes).reshape(block.eigenvalues.shape)
+        return data_weight * block.eigenvalues + (block.rows.T**2 @ of_prior if block.rows.size else of_prior)
 
-    def _sample(self, index: int, seed: int) -> list[Any]:
-        weights = self._values
+    def sample(self, index: int, seed: int) -> list[Any]:
+        weights = self.weights
         for stream, block in enumerate(self._blocks):
             standard = noise.normal_array(block.eigenvalues.shape, RandomStream.WEIGHT_NOISE.key(seed, stream), index)
             offset = block.from_eigenbasis(standard / np.sqrt(self._precision(block)))
-            weights = self._replaced(weights, block.positions, self._vector(self._values, block.positions) + offset)
+            weights = self._replaced(weights, block.positions, self._vector(self.weights, block.positions) + offset)
         return weights
 
     def _newton_step(self, gradients: Sequence[Any]) -> list[Any]:
         """The way to the minimum of the quadratic, given the training loss's gradient for each of the weights."""
-        steps = [tf.zeros_like(value) for value in self._values]
+        steps = [tf.zeros_like(value) for value in self.weights]
         for block in self._blocks:
             slopes = block.to_eigenbasis(self._vector(gradients, block.positions))
             step = -slopes / (self._precision(block) * penalty_weight(self.lam, self._num_data))
             steps = self._replaced(steps, block.positions, block.from_eigenbasis(step))
         return steps
 
-    def _outputs(self, weights: Sequence[Any], x: Any) -> Any:
+    def _outputs(self, weights: Sequence[Any], x: Tensor) -> Tensor:
         if not self.linearised:
             return super()._outputs(weights, x)
-        offsets = {int(i): weights[i] - self._values[i] for block in self._blocks for i in block.positions}
-        in_logits = self.likelihood.takes_logits
-        at_mode, *terms = linearise(self._model, self._values, offsets, x, in_logits=in_logits)
-        outputs = self.likelihood.squash(tf.add(*terms)) if in_logits and is_squashed(at_mode) else tf.add(*terms)
-        return with_mask(outputs, mask_of(at_mode))
+        offsets = {int(i): weights[i] - self.weights[i] for block in self._blocks for i in block.positions}
+        given, *terms = linearise(self._model, self.weights, offsets, x, self.likelihood)
+        return self.likelihood.outputs_like(given, tf.add(*terms))
 
-    def _arrays(self) -> Arrays:
+    def arrays(self) -> Arrays:
         settings = [
             self._num_data,
-            self.prior.scale,
+            self.prior.scale if isinstance(self.prior, Normal) else math.nan,
             self.lam,
             self.curvature_scale,
             self.linearised,
             self._has_tangent,
         ]
         arrays = {f"{name}{i}": array for i, block in enumerate(self._blocks) for name, array in vars(block).items()}
-        return {name: array.view for name, array in (arrays | {"settings": np.array(settings, np.float64)}).items()}
+        arrays |= {"settings": np.array(settings, np.float64), "prior_scales": self._prior_scales}
+        return {name: array.view for name, array in arrays.items()}
 
     @classmethod
-    def _restore(cls, model: keras.Model, likelihood: Likelihood, arrays: Arrays) -> Self:
+    def from_arrays(cls, model: keras.Model, likelihood: Likelihood, arrays: Arrays) -> Self:
         num_data, prior_scale, lam, scale, linearised, has_tangent = arrays["settings"]().tolist()
         count = sum(name.startswith("positions") for name in arrays)
         posterior = cls(model, likelihood, int(num_data), bool(has_tangent))
         posterior._blocks = [Block(*(arrays[f"{name}{i}"]() for name in Block.__annotations__)) for i in range(count)]
-        return posterior.replace(prior=Normal(prior_scale), lam=lam, curvature_scale=scale, linearised=bool(linearised))
-
-
-def normal_prior(prior: Any) -> Prior:
-    if not isinstance(prior := as_prior(prior), Normal):
-        raise InputError(f"The Laplace approximation needs a Normal prior, whose curvature is constant, not {prior!r}.")
-    return prior
+        posterior.prior = None if math.isnan(prior_scale) else Normal(prior_scale)
+        posterior._prior_scales = arrays.get("prior_scales", lambda: np.full(len(model.weights), prior_scale))()
+        return posterior.replace(lam=lam, curvature_scale=scale, linearised=bool(linearised))

@@ -6,10 +6,11 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfp_cpe.core.examples import Examples
-from tfp_cpe.core.keras_internals import is_squashed, logits_of
-from tfp_cpe.core.taps import probe_batch
-from tfp_cpe.core.tracing import traced
+from tfp_cpe._backend.tracing import traced
+from tfp_cpe.aliases import Tensor
+from tfp_cpe.inputs.examples import Examples
+from tfp_cpe.likelihoods.base import Likelihood
+from tfp_cpe.networks.layer_calls import probe_batch
 from tfp_cpe.random_streams import RandomStream
 
 NO_TANGENT = (
@@ -20,14 +21,14 @@ _ZERO = tf.UnconnectedGradients.ZERO
 
 
 def linearise(
-    model: keras.Model, mode: Sequence[Any], offsets: dict[int, Any], x: Any, *, in_logits: bool = False
+    model: keras.Model, mode: Sequence[Any], offsets: dict[int, Any], x: Tensor, likelihood: Likelihood | None = None
 ) -> tuple[Any, Any, Any]:
     """The outputs, f(θ*) and J·offset, given all of the model's weights, and offsets for some by their position.
 
     Jᵀu is linear in u, so its gradient in u gives J. TensorFlow's own forward mode fails on recurrent layers.
 
     Args:
-        in_logits: For a model that ends in a softmax or sigmoid: take f to be what goes into that.
+        likelihood: Take f to be its parameters, such as what goes into a final softmax.
     """
     mode = [tf.identity(value) for value in mode]
     moved = [mode[position] for position in offsets]
@@ -36,7 +37,7 @@ def linearise(
             inner.watch(moved)
             with keras.StatelessScope(list(zip(model.weights, mode, strict=True))):
                 given = model(x, training=False)
-            outputs = logits_of(given) if in_logits and is_squashed(given) else given
+            outputs = given if likelihood is None else likelihood.parameters(given, given.dtype)
         direction = tf.zeros_like(outputs)
         outer.watch(direction)
         product = _inner_product(inner.gradient(outputs, moved, direction, _ZERO), list(offsets.values()))
@@ -75,6 +76,6 @@ def has_tangent(model: keras.Model, variables: Sequence[keras.Variable], train: 
         return False
 
 
-def _inner_product(first: Sequence[Any], second: Sequence[Any]) -> Any:
+def _inner_product(first: Sequence[Any], second: Sequence[Any]) -> Tensor:
     terms = (tf.reduce_sum(tf.convert_to_tensor(a) * b) for a, b in zip(first, second, strict=True))
     return tf.add_n([tf.cast(term, tf.float64) for term in terms])

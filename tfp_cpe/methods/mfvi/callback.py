@@ -6,11 +6,12 @@ from typing import Any
 
 import keras
 
+from tfp_cpe._backend.replicas import check_strategy
 from tfp_cpe.checks import InputError, positive_number, whole_number
-from tfp_cpe.core.behaviour import refuse_stateful
-from tfp_cpe.core.replicas import check_strategy
-from tfp_cpe.core.tempering import penalty_weight
 from tfp_cpe.methods.mfvi.loss_parts import LossParts
+from tfp_cpe.networks.behaviour import refuse_stateful
+from tfp_cpe.report.notices import notice
+from tfp_cpe.training.tempering import penalty_weight
 
 Logs = dict[str, Any] | None
 
@@ -46,7 +47,7 @@ class TemperedELBO(keras.callbacks.Callback):
         try:
             refuse_stateful(self.model)
         except InputError as error:
-            warnings.warn(f"This model will train, but `MeanField` will refuse it. {error}", stacklevel=2)
+            warnings.warn(str(notice("no-posterior-later", cause=str(error))), stacklevel=2)
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
         self._epoch, self._logs = epoch, {}

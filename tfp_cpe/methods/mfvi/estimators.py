@@ -2,11 +2,11 @@
 
 import keras
 
-from tfp_cpe.core.examples import Examples
-from tfp_cpe.core.keras_internals import all_layers
-from tfp_cpe.core.taps import has_row_per_example, probe_batch, tapped
-from tfp_cpe.core.tracing import traced
+from tfp_cpe._backend.keras_internals import all_layers
+from tfp_cpe._backend.tracing import traced
+from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.layers.dense import VariationalDense
+from tfp_cpe.networks.layer_calls import has_row_per_example, probe_batch, recording_calls
 
 
 def use_local_noise(model: keras.Model, train: Examples) -> None:
@@ -19,7 +19,7 @@ def use_local_noise(model: keras.Model, train: Examples) -> None:
     dense = [layer for layer in all_layers(model) if isinstance(layer, VariationalDense)]
 
     def inspect() -> None:
-        with tapped(dense + [norm for norm in norms if norm.trainable]) as calls, keras.StatelessScope():
+        with recording_calls(dense + [norm for norm in norms if norm.trainable]) as calls, keras.StatelessScope():
             model(probe_batch(train), training=False)
         for call in reversed(calls):
             if not isinstance(call.layer, VariationalDense):

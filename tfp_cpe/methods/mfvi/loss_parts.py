@@ -9,12 +9,13 @@ import keras
 import tensorflow as tf
 import wrapt
 
-from tfp_cpe.core.copying import overridden_steps
-from tfp_cpe.core.keras_internals import all_layers, compiled_loss
-from tfp_cpe.core.likelihoods import Likelihood
-from tfp_cpe.core.tempering import check_mean_loss, warn_of_averaging
-from tfp_cpe.core.tracing import traced
+from tfp_cpe._backend.keras_internals import all_layers, compiled_loss
+from tfp_cpe._backend.tracing import traced
+from tfp_cpe.aliases import Tensor
 from tfp_cpe.layers.weight import GaussianWeight, gaussian_weights, kl_divergence
+from tfp_cpe.likelihoods.base import Likelihood
+from tfp_cpe.networks.copying import overridden_steps
+from tfp_cpe.training.tempering import check_mean_loss, warn_of_averaging
 
 
 class LossParts:
@@ -80,14 +81,14 @@ class LossParts:
         return mean
 
     def __call__(
-        self, x: Any = None, y: Any = None, y_pred: Any = None, sample_weight: Any = None, **kwargs: Any
-    ) -> Any:
+        self, x: Tensor = None, y: Tensor = None, y_pred: Tensor = None, sample_weight: Any = None, **kwargs: Any
+    ) -> Tensor:
         self._assign_pending()
         if (data_term := compiled_loss(self._model)) is not None:
             self._record(data_term(y, y_pred, sample_weight), y_pred)
         return self._compute_loss(x=x, y=y, y_pred=y_pred, sample_weight=sample_weight, **kwargs)
 
-    def _record(self, nll: Any, outputs: Any) -> None:
+    def _record(self, nll: Any, outputs: Tensor) -> None:
         """Take in a batch's data term. One that is seen twice leaves the mean as it is."""
         self._assign_pending()
         self.has_seen_nll, outputs = True, keras.tree.flatten(outputs)[0]
@@ -107,7 +108,7 @@ class _WatchedLoss(wrapt.ObjectProxy):
         super().__init__(loss)
         self._self_record = record
 
-    def __call__(self, y_true: Any, y_pred: Any, *arguments: Any, **options: Any) -> Any:
+    def __call__(self, y_true: Any, y_pred: Tensor, *arguments: Any, **options: Any) -> Tensor:
         self._self_record(value := self.__wrapped__(y_true, y_pred, *arguments, **options), y_pred)
         return value
 

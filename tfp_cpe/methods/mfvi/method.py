@@ -5,10 +5,6 @@ import math
 import keras
 
 from tfp_cpe.checks import InputError
-from tfp_cpe.core.batches import BATCH_SIZE, fit_in_blocks
-from tfp_cpe.core.copying import leaf_layers
-from tfp_cpe.core.method import DIVERGED, Fit, Method, Run, Target, Training
-from tfp_cpe.core.penalties import turn_off_dropout
 from tfp_cpe.layers.conversion import convert, point_weight_notices, refuse_rewriting
 from tfp_cpe.layers.weight import gaussian_weights, is_variational, kl_divergence
 from tfp_cpe.methods.mfvi.callback import TemperedELBO
@@ -16,6 +12,12 @@ from tfp_cpe.methods.mfvi.estimators import use_local_noise
 from tfp_cpe.methods.mfvi.posterior import MeanField
 from tfp_cpe.methods.mfvi.scaled_adam import ScaledAdam
 from tfp_cpe.methods.mfvi.schedule import HoldThenAnneal
+from tfp_cpe.networks.copying import leaf_layers
+from tfp_cpe.networks.penalties import turn_off_dropout
+from tfp_cpe.priors.term import PriorTerm
+from tfp_cpe.report.notices import Notice, notice
+from tfp_cpe.training.batches import BATCH_SIZE, fit_in_blocks
+from tfp_cpe.training.method import DIVERGED, Fit, Method, Run, Target, Training
 
 
 class MFVI(Method):
@@ -23,7 +25,7 @@ class MFVI(Method):
 
     revision = 2
 
-    def check(self, model: keras.Model, target: Target, training: Training) -> list[str]:
+    def check(self, model: keras.Model, target: Target, training: Training) -> list[Notice]:
         training.refuse_sampler()
         converted = _variational(model, target)
         refuse_rewriting(converted, target.train.at_hand[:8].x)
@@ -53,14 +55,14 @@ class MFVI(Method):
             seed=run.seed,
             checkpoint=run.checkpoint("training"),
         )
-        if schedule.trouble == DIVERGED:
+        if schedule.status == DIVERGED.code:
             return Fit(None, steps=schedule.steps_taken, trouble=DIVERGED)
         return Fit(
             posterior=MeanField(model, target.likelihood, train=target.train),
             kl=float(kl_divergence(model)),
             num_weights=sum(math.prod(gaussian.mean.shape) for gaussian in gaussian_weights(model)),
             steps=schedule.steps_taken,
-            trouble=schedule.trouble,
+            trouble=schedule.status and notice(schedule.status),
             history=schedule.free_energy,
         )
 
@@ -70,7 +72,7 @@ def _variational(model: keras.Model, target: Target) -> keras.Model:
     if target.is_centred and is_variational(model):
         raise InputError("`centre_prior` needs a plain model. Convert this one back with `tfp_cpe.to_plain`.")
     chosen = [] if is_variational(model) else leaf_layers(model)
-    scale = min(0.01, target.prior.scale / 3)
+    scale = min([0.01, *(PriorTerm(target.prior, weight).scale / 3 for weight in model.trainable_weights)])
     converted = convert(model, chosen, prior=target.prior, initial_scale=scale, centre_prior=target.is_centred)
     turn_off_dropout(converted)
     return converted

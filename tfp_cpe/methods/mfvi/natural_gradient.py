@@ -5,7 +5,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfp_cpe.core.fusion import fused
+from tfp_cpe._backend.fusion import fused
+from tfp_cpe.aliases import Tensor
 from tfp_cpe.layers.weight import GaussianWeight
 from tfp_cpe.methods.mfvi.optimizer import MOMENTUM, GaussianOptimizer, mean_square
 
@@ -28,22 +29,32 @@ class NaturalGradient(GaussianOptimizer):
 
     Args:
         learning_rate: α, or a schedule. 0.3 by default. Lower it to 0 by the end of the fit.
+        kwargs: As for any Keras optimizer, except for `weight_decay`.
     """
 
     default_rate = 0.3
 
-    def update_mean(self, gaussian: GaussianWeight, variable: Any, gradient: Any, rate: Any) -> None:
+    def _update_mean(self, gaussian: GaussianWeight, variable: keras.Variable, gradient: Tensor, rate: Tensor) -> None:
         count = 1 / tf.cast(gaussian.kl_weight, rate.dtype)
-        self.follow(_newton_step, variable, gradient, rate * count, gaussian.log_scale.value)
+        self._follow(_newton_step, variable, gradient, rate * count, gaussian.log_scale.value)
 
-    def update_log_scale(self, gaussian: GaussianWeight, variable: Any, gradient: Any, rate: Any) -> None:
+    def _update_log_scale(
+        self, gaussian: GaussianWeight, variable: keras.Variable, gradient: Tensor, rate: Tensor
+    ) -> None:
         count = 1 / tf.cast(gaussian.kl_weight, rate.dtype)
-        self.follow(_curvature_step, variable, gradient, _SHARE_FOR_PRECISION * rate, count)
+        self._follow(_curvature_step, variable, gradient, _SHARE_FOR_PRECISION * rate, count)
 
 
 @fused
 def _newton_step(
-    mean: Any, momentum: Any, unused: Any, gradient: Any, clipping: Any, step: Any, rate: Any, log_scale: Any
+    mean: Tensor,
+    momentum: Tensor,
+    unused: Tensor,
+    gradient: Tensor,
+    clipping: Tensor,
+    step: Tensor,
+    rate: Tensor,
+    log_scale: Tensor,
 ) -> Any:
     momentum += (1 - MOMENTUM) * (clipping * gradient - momentum)
     scale = tf.exp(log_scale)
@@ -53,7 +64,14 @@ def _newton_step(
 
 @fused
 def _curvature_step(
-    log_scale: Any, unused: Any, square: Any, gradient: Any, clipping: Any, step: Any, rate: Any, count: Any
+    log_scale: Tensor,
+    unused: Tensor,
+    square: Tensor,
+    gradient: Tensor,
+    clipping: Tensor,
+    step: Tensor,
+    rate: Tensor,
+    count: Tensor,
 ) -> Any:
     shortfall = count * clipping * gradient  # Curvature over precision, less 1.
     square, correction = mean_square(square, shortfall, step)

@@ -6,9 +6,10 @@ from typing import Any, ClassVar
 import keras
 import tensorflow as tf
 
+from tfp_cpe._backend.fusion import fused
+from tfp_cpe._backend.keras_internals import variable_index
+from tfp_cpe.aliases import Tensor
 from tfp_cpe.checks import InputError, positive_number
-from tfp_cpe.core.fusion import fused
-from tfp_cpe.core.keras_internals import variable_index
 from tfp_cpe.layers.weight import GaussianWeight
 
 MOMENTUM = 0.9
@@ -25,7 +26,9 @@ class GaussianOptimizer(keras.optimizers.Optimizer):
 
     default_rate: ClassVar[float]
 
-    def __init__(self, learning_rate: Any = None, **kwargs: Any) -> None:
+    def __init__(
+        self, learning_rate: float | keras.optimizers.schedules.LearningRateSchedule | None = None, **kwargs: Any
+    ) -> None:
         if kwargs.get("weight_decay"):
             raise InputError(f"{type(self).__name__} takes no `weight_decay`: it would act as a second prior.")
         if not callable(learning_rate):
@@ -48,7 +51,7 @@ class GaussianOptimizer(keras.optimizers.Optimizer):
         self._clipping = self.add_variable((), name="clipping", aggregation="only_first_replica")
         self._updates = {}
         for gaussian in gaussians:
-            for variable, update in ((gaussian.mean, self.update_mean), (gaussian.log_scale, self.update_log_scale)):
+            for variable, update in ((gaussian.mean, self._update_mean), (gaussian.log_scale, self._update_log_scale)):
                 if variable.trainable:
                     self._updates[variable_index(self, variable)] = functools.partial(update, gaussian)
 
@@ -65,23 +68,25 @@ class GaussianOptimizer(keras.optimizers.Optimizer):
         self._clipping.assign(tf.math.divide_no_nan(clipped, norm))
         super().apply(grads, trainable_variables)
 
-    def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
-        update = self._updates.get(variable_index(self, variable), self.update_point)
+    def update_step(self, gradient: Tensor, variable: keras.Variable, learning_rate: Tensor) -> None:
+        update = self._updates.get(variable_index(self, variable), self._update_point)
         update(
             variable, tf.cast(tf.convert_to_tensor(gradient), variable.dtype), tf.cast(learning_rate, variable.dtype)
         )
 
-    def update_mean(self, gaussian: GaussianWeight, variable: Any, gradient: Any, rate: Any) -> None:
+    def _update_mean(self, gaussian: GaussianWeight, variable: keras.Variable, gradient: Tensor, rate: Tensor) -> None:
         raise NotImplementedError
 
-    def update_log_scale(self, gaussian: GaussianWeight, variable: Any, gradient: Any, rate: Any) -> None:
+    def _update_log_scale(
+        self, gaussian: GaussianWeight, variable: keras.Variable, gradient: Tensor, rate: Tensor
+    ) -> None:
         raise NotImplementedError
 
-    def update_point(self, variable: Any, gradient: Any, rate: Any) -> None:
+    def _update_point(self, variable: keras.Variable, gradient: Tensor, rate: Tensor) -> None:
         """Adam, at 0.006 for the default rate."""
-        self.follow(adam, variable, gradient, rate * (0.006 / self.default_rate))
+        self._follow(adam, variable, gradient, rate * (0.006 / self.default_rate))
 
-    def follow(self, rule: Any, variable: Any, gradient: Any, *arguments: Any) -> None:
+    def _follow(self, rule: Any, variable: keras.Variable, gradient: Tensor, *arguments: Any) -> None:
         """Apply a rule that takes and returns what `adam` does, and takes `arguments` in the place of its rate."""
         index = variable_index(self, variable)
         state = variable, self._momenta[index].value, self._squares[index].value
@@ -91,19 +96,21 @@ class GaussianOptimizer(keras.optimizers.Optimizer):
                 self.assign(target, value)
 
 
-def adam_direction(momentum: Any, square: Any, gradient: Any, step: Any) -> tuple[Any, Any, Any]:
+def adam_direction(momentum: Tensor, square: Tensor, gradient: Tensor, step: Tensor) -> tuple[Any, Any, Any]:
     """Adam's step at rate 1, and its new state."""
     momentum += (1 - MOMENTUM) * (gradient - momentum)
     square, correction = mean_square(square, gradient, step)
     return tf.sqrt(correction) / (1 - MOMENTUM**step) * momentum / (tf.sqrt(square) + 1e-8), momentum, square
 
 
-def mean_square(square: Any, gradient: Any, step: Any) -> tuple[Any, Any]:
+def mean_square(square: Tensor, gradient: Tensor, step: Tensor) -> tuple[Any, Any]:
     """The running mean of the squares, and what to divide it by for its start at 0."""
     return square + (1 - _MEMORY) * (tf.square(gradient) - square), 1 - _MEMORY**step
 
 
 @fused
-def adam(value: Any, momentum: Any, square: Any, gradient: Any, clipping: Any, step: Any, rate: Any) -> Any:
+def adam(
+    value: Tensor, momentum: Tensor, square: Tensor, gradient: Tensor, clipping: Tensor, step: Tensor, rate: Tensor
+) -> Any:
     direction, *state = adam_direction(momentum, square, clipping * gradient, step)
     return value - rate * direction, *state

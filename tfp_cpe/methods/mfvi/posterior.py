@@ -8,13 +8,14 @@ import keras
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from tfp_cpe.core import noise
-from tfp_cpe.core.archive import Arrays
-from tfp_cpe.core.likelihoods import Likelihood
-from tfp_cpe.core.random_layers import at_means
-from tfp_cpe.core.renormalised import Renormalised
-from tfp_cpe.core.tracing import traced
+from tfp_cpe._backend import noise
+from tfp_cpe._backend.tracing import traced
+from tfp_cpe.aliases import Inputs, Tensor
 from tfp_cpe.layers.weight import gaussian_weights
+from tfp_cpe.likelihoods.base import Likelihood
+from tfp_cpe.networks.random_layers import at_means
+from tfp_cpe.posteriors.archive import Arrays
+from tfp_cpe.posteriors.renormalised import Renormalised
 from tfp_cpe.random_streams import RandomStream
 
 
@@ -33,33 +34,33 @@ class MeanField(Renormalised):
 
     kind = "mean-field"
 
-    def __init__(self, model: keras.Model, likelihood: Likelihood, *, train: Any = None) -> None:
+    def __init__(self, model: keras.Model, likelihood: Likelihood, *, train: Inputs | None = None) -> None:
         gaussians = gaussian_weights(model)
         super().__init__(model, likelihood, train=train)
         self._positions = [self._locate([gaussian.mean, gaussian.log_scale]) for gaussian in gaussians]
 
-    def outputs_at_means(self, x: Any) -> NDArray[Any]:
-        """The network's outputs for a batch, with every weight at its posterior mean."""
-        return self._outputs_for(self._values, x)
+    def outputs_at_means(self, x: Tensor) -> NDArray[Any]:
+        """The network's outputs for a batch `x`, with every weight at its posterior mean."""
+        return self._outputs_for(self.weights, x)
 
     def _sample_weights(self, index: int, seed: int) -> list[Any]:
         key = RandomStream.WEIGHT_NOISE.key(seed)
         return self._compiled_sample(tf.constant(key, tf.int64), tf.constant(index, tf.int64))
 
-    def _sample(self, index: int, seed: int) -> list[Any]:
+    def sample(self, index: int, seed: int) -> list[Any]:
         with at_means():  # For the pass that measures BatchNorm's statistics.
-            return super()._sample(index, seed)
+            return super().sample(index, seed)
 
     @classmethod
-    def _restore(cls, model: keras.Model, likelihood: Likelihood, arrays: Arrays) -> Self:
+    def from_arrays(cls, model: keras.Model, likelihood: Likelihood, arrays: Arrays) -> Self:
         posterior = cls(model, likelihood)
         posterior._restore_statistics(arrays)
         return posterior
 
     @functools.cached_property
     def _compiled_sample(self) -> Callable[..., list[Any]]:
-        def sample(key: Any, index: Any) -> list[Any]:
-            weights = list(self._values)
+        def sample(key: Tensor, index: Any) -> list[Any]:
+            weights = list(self.weights)
             for stream, (mean, log_scale) in enumerate(self._positions):
                 shape, dtype = weights[mean].shape, weights[mean].dtype
                 weights[mean] += tf.exp(weights[log_scale]) * noise.normal(shape, key + stream, index, dtype)
@@ -68,6 +69,6 @@ class MeanField(Renormalised):
         # Never under XLA, whose noise differs: a draw must be the same with and without a GPU.
         return traced(sample)
 
-    def _outputs(self, weights: Sequence[Any], x: Any) -> Any:
+    def _outputs(self, weights: Sequence[Any], x: Tensor) -> Tensor:
         with at_means():  # A draw stands in the means' place.
             return super()._outputs(weights, x)

@@ -5,7 +5,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfp_cpe.core.fusion import fused
+from tfp_cpe._backend.fusion import fused
+from tfp_cpe.aliases import Tensor
 from tfp_cpe.layers.weight import GaussianWeight
 from tfp_cpe.methods.mfvi.optimizer import GaussianOptimizer, adam, adam_direction
 
@@ -19,20 +20,30 @@ class ScaledAdam(GaussianOptimizer):
 
     Args:
         learning_rate: That of the log-scales, or a schedule. 0.03 by default. Lower it to 0 by the end of the fit.
+        kwargs: As for any Keras optimizer, except for `weight_decay`.
     """
 
     default_rate = 0.03
 
-    def update_mean(self, gaussian: GaussianWeight, variable: Any, gradient: Any, rate: Any) -> None:
-        self.follow(_scaled_adam, variable, gradient, rate, gaussian.log_scale.value)
+    def _update_mean(self, gaussian: GaussianWeight, variable: keras.Variable, gradient: Tensor, rate: Tensor) -> None:
+        self._follow(_scaled_adam, variable, gradient, rate, gaussian.log_scale.value)
 
-    def update_log_scale(self, gaussian: GaussianWeight, variable: Any, gradient: Any, rate: Any) -> None:
-        self.follow(adam, variable, gradient, rate)
+    def _update_log_scale(
+        self, gaussian: GaussianWeight, variable: keras.Variable, gradient: Tensor, rate: Tensor
+    ) -> None:
+        self._follow(adam, variable, gradient, rate)
 
 
 @fused
 def _scaled_adam(
-    mean: Any, momentum: Any, square: Any, gradient: Any, clipping: Any, step: Any, rate: Any, log_scale: Any
+    mean: Tensor,
+    momentum: Tensor,
+    square: Tensor,
+    gradient: Tensor,
+    clipping: Tensor,
+    step: Tensor,
+    rate: Tensor,
+    log_scale: Tensor,
 ) -> Any:
     direction, *state = adam_direction(momentum, square, clipping * gradient, step)
     return mean - 2 * rate * tf.exp(log_scale / 2) * direction, *state

@@ -6,12 +6,9 @@ from typing import Any
 
 import keras
 
-from tfp_cpe.core.batches import BLOCK_STEPS, block_length
-from tfp_cpe.core.method import DIVERGED, Target, Training
-from tfp_cpe.core.tempering import penalty_weight
 from tfp_cpe.methods.mfvi.settling import has_settled
-
-_UNSETTLED = "F had not settled. Raise `epochs` or leave it unset, standardise the data, or try another learning rate."
+from tfp_cpe.training.batches import BLOCK_STEPS, block_length
+from tfp_cpe.training.method import DIVERGED, Target, Training
 
 _FIRST_CHECK_STEPS, _FIRST_CHECK_EPOCHS = 1000, 10
 # Checks are few and far apart, so that neighbouring λ tend to stop at the same one and stay paired.
@@ -30,11 +27,11 @@ class HoldThenAnneal(keras.callbacks.Callback):
         report: Takes the share of the planned steps that is done.
 
     Attributes:
-        trouble: Why the fit has not converged, and what to try. None once it has.
+        status: The code of the reason that the fit has not converged. None once it has.
         free_energy: F in each block.
     """
 
-    _checkpointed = ("trouble", "free_energy", "_penalty", "_plans")
+    _checkpointed = ("status", "free_energy", "_penalty", "_plans")
 
     def __init__(
         self,
@@ -46,7 +43,7 @@ class HoldThenAnneal(keras.callbacks.Callback):
     ) -> None:
         super().__init__()
         self._rate, self._lam, self._report = rate, target.lam, report
-        self._kl_weight = penalty_weight(target.lam, len(target.train))
+        self._kl_weight = target.penalty_weight
         self._stretch = 1 if rate is None else 2
         # Each plan is a number of blocks to hold the rate for, and the number in the whole fit.
         if training.epochs is None:
@@ -61,7 +58,7 @@ class HoldThenAnneal(keras.callbacks.Callback):
             blocks = steps // self.block_steps
             self._plans = [(math.ceil(blocks / self._stretch), blocks)]
         self.max_blocks = self._plans[-1][1]
-        self.trouble: str | None = _UNSETTLED
+        self.status: str | None = "unsettled"
         self.free_energy: list[float] = []
         self._penalty: list[float] = []
 
@@ -78,11 +75,11 @@ class HoldThenAnneal(keras.callbacks.Callback):
         self.free_energy.append(logs["loss"])
         self._penalty.append(logs["kl"] * self._kl_weight)
         if not math.isfinite(logs["loss"]):
-            self.trouble, self.model.stop_training = DIVERGED, True
+            self.status, self.model.stop_training = DIVERGED.code, True
             return
         if epoch + 1 == self._plans[0][0]:
             if has_settled(self.free_energy, self._penalty, self._lam):
-                self.trouble = None
+                self.status = None
             elif len(self._plans) > 1:
                 self._plans.pop(0)
         self.model.stop_training = epoch + 1 == self._plans[0][1]

@@ -8,19 +8,21 @@ from typing import Any
 import keras
 import numpy as np
 
+from tfp_cpe._backend.keras_internals import all_layers
+from tfp_cpe._backend.replicas import check_strategy
+from tfp_cpe._backend.vectors import flatten, unflatten, widest_dtype
+from tfp_cpe.aliases import Inputs
 from tfp_cpe.checks import InputError, boolean, whole_number
-from tfp_cpe.core.batch_statistics import BatchStatistics, moving_statistics
-from tfp_cpe.core.behaviour import refuse_stateful
-from tfp_cpe.core.draw_store import Draw, DrawStore
-from tfp_cpe.core.gathering import as_inputs
-from tfp_cpe.core.keras_internals import all_layers
-from tfp_cpe.core.likelihoods import Likelihood
-from tfp_cpe.core.replicas import check_strategy
-from tfp_cpe.core.samples import Samples, Thermometers, changing_weights, describe_target
-from tfp_cpe.core.vectors import flatten, unflatten, widest_dtype
+from tfp_cpe.inputs.gathering import as_inputs
+from tfp_cpe.likelihoods.base import Likelihood
 from tfp_cpe.methods.sgld.optimizer import SGLD
+from tfp_cpe.networks.batch_statistics import BatchStatistics, moving_statistics
+from tfp_cpe.networks.behaviour import refuse_stateful
+from tfp_cpe.posteriors.draw_store import Draw, DrawStore
+from tfp_cpe.posteriors.samples import Samples, Thermometers, changing_weights, describe_target
+from tfp_cpe.report.notices import notice
 
-DIVERGED = "The chain diverged. Lower `learning_rate`, or standardise the data."
+DIVERGED = notice("chain-diverged")
 
 
 class CollectDraws(keras.callbacks.Callback):
@@ -54,7 +56,7 @@ class CollectDraws(keras.callbacks.Callback):
         *,
         draws_per_cycle: int | None = None,
         directory: str | PathLike[str] | None = None,
-        train: Any = None,
+        train: Inputs | None = None,
         midpoints: bool = False,
     ) -> None:
         super().__init__()

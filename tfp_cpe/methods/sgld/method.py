@@ -7,23 +7,24 @@ from typing import Any
 
 import keras
 
+from tfp_cpe.aliases import Logs
 from tfp_cpe.checks import InputError, fraction, positive_number, whole_number
-from tfp_cpe.core.batches import BATCH_SIZE, block_length, fit_in_blocks
-from tfp_cpe.core.method import Fit, Method, Run, Target, Training
-from tfp_cpe.core.tempering import penalty_weight
-from tfp_cpe.layers.weight import refuse_variational
 from tfp_cpe.methods.sgld import step_size
 from tfp_cpe.methods.sgld.collector import DIVERGED, CollectDraws
 from tfp_cpe.methods.sgld.optimizer import SGLD
 from tfp_cpe.methods.sgld.schedules import Cyclical
 from tfp_cpe.random_streams import RandomStream
+from tfp_cpe.report.notices import Notice
+from tfp_cpe.training.batches import BATCH_SIZE, block_length, fit_in_blocks
+from tfp_cpe.training.chains import ChainMethod
+from tfp_cpe.training.method import Fit, Run, Target, Training
 
 _MIN_STEPS, _MIN_EPOCHS, _MIN_THINNING = 6000, 50, 50
 _BYTES_IN_MEMORY = 2**28
 
 
 @dataclass(frozen=True)
-class Langevin(Method):
+class Langevin(ChainMethod):
     """SGLD with momentum. The first quarter of each cycle takes no draws: a constant rate makes one cycle of it all.
 
     Attributes:
@@ -47,7 +48,7 @@ class Langevin(Method):
     def options(self) -> tuple[str, ...]:
         return ("momentum", "summed_rate", *(["cycles"] if self.cyclical else []))
 
-    def check(self, model: keras.Model, target: Target, training: Training) -> list[str]:
+    def check(self, model: keras.Model, target: Target, training: Training) -> list[Notice]:
         if training.optimizer is not None and not issubclass(training.optimizer[0], SGLD):
             raise InputError(f"SGLD can't sample with {training.optimizer[0].__name__}. Leave `optimizer` out.")
         if training.optimizer is not None and training.optimizer[1]["temperature"] != 1:
@@ -57,8 +58,7 @@ class Langevin(Method):
             raise InputError("The method 'cyclical-sgld' lays out its own cycles. Give it the peak rate, as a number.")
         if rate is not None and self.summed_rate is not None:
             raise InputError("`summed_rate` sets the learning rate. Leave out `learning_rate` and `optimizer`.")
-        refuse_variational(model.weights)
-        return []
+        return super().check(model, target, training)
 
     def fit(self, model: keras.Model, target: Target, training: Training, run: Run) -> Fit:
         batch_size = min(training.batch_size or BATCH_SIZE, len(target.train))
@@ -85,7 +85,7 @@ class Langevin(Method):
 
         rate = training.learning_rate
         if self.summed_rate is not None:
-            rate = self.summed_rate / penalty_weight(target.lam, len(target.train))
+            rate = self.summed_rate / target.penalty_weight
         if rate is None:
             search = step_size.StepSizeSearch(model, target, batch_size, self.momentum, run.seed)
             sample(1e-12, 0, [search], block_steps=step_size.BLOCK_STEPS, num_epochs=step_size.NUM_BLOCKS)
@@ -104,7 +104,7 @@ class Langevin(Method):
         )
         schedule = Cyclical(rate, steps // cycles, idle / (idle + draws)) if self.cyclical else rate
 
-        def after_block(batch: int, logs: Any) -> None:
+        def after_block(batch: int, logs: Logs) -> None:
             run.report(min(collector.step / steps, 1))
             collector.model.stop_training |= collector.step >= steps
 

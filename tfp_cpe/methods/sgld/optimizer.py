@@ -1,6 +1,5 @@
 """The Langevin update, as a Keras optimizer."""
 
-import functools
 import math
 import random
 import warnings
@@ -12,15 +11,17 @@ import tensorflow as tf
 from keras import ops
 from numpy.typing import NDArray
 
+from tfp_cpe._backend import noise
+from tfp_cpe._backend.fusion import fused
+from tfp_cpe._backend.keras_internals import variable_index
+from tfp_cpe.aliases import Tensor
 from tfp_cpe.checks import InputError, fraction, positive_number, whole_number
-from tfp_cpe.core import noise
-from tfp_cpe.core.fusion import fused
-from tfp_cpe.core.keras_internals import variable_index
-from tfp_cpe.core.priors import Prior, as_prior, prior_offset
-from tfp_cpe.core.tempering import penalty_weight
 from tfp_cpe.layers.weight import refuse_variational
 from tfp_cpe.methods.sgld.schedules import Cyclical
+from tfp_cpe.priors import Prior
+from tfp_cpe.priors.term import PriorTerm, as_prior
 from tfp_cpe.random_streams import RandomStream
+from tfp_cpe.training.tempering import penalty_weight
 
 
 @keras.saving.register_keras_serializable("tfp_cpe")
@@ -43,11 +44,12 @@ class SGLD(keras.optimizers.Optimizer):
         momentum: β, the share of the velocity that is kept, as in Keras's SGD.
         preconditioner: Set G to one over each gradient's root mean square, as RMSprop does. Otherwise G = 1.
         seed: Fixes the noise. By default it follows `keras.utils.set_random_seed`.
+        kwargs: As for any Keras optimizer, except for weight decay, clipping and `use_ema`.
     """
 
     def __init__(
         self,
-        learning_rate: Any,
+        learning_rate: float | keras.optimizers.schedules.LearningRateSchedule,
         *,
         num_data: int,
         lam: float = 1.0,
@@ -79,19 +81,19 @@ class SGLD(keras.optimizers.Optimizer):
             return
         _check_penalties(variables)
         super().build(variables)
-        self._offsets = [functools.partial(prior_offset, variable) for variable in variables]
+        self._terms = [PriorTerm(self.prior, v, penalty_weight(self.lam, self.num_data)) for v in variables]
         self._velocities = [self.add_variable_from_reference(variable, "velocity") for variable in variables]
         self._thermometers = [self.add_variable((3,), name="thermometer", dtype=v.dtype) for v in variables]
         if self.preconditioner:
             self._squares = [self.add_variable_from_reference(variable, "mean_square") for variable in variables]
 
-    def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
+    def update_step(self, gradient: Tensor, variable: keras.Variable, learning_rate: Tensor) -> None:
         index, dtype = variable_index(self, variable), variable.dtype
         step, weight = tf.cast(self.iterations, tf.int64), penalty_weight(self.lam, self.num_data)
         rate, beta = tf.cast(learning_rate, dtype), self.momentum
-        offset = self._offsets[index](variable)
+        offset = self._terms[index].offset(variable)
         # Prior and noise move every weight, so a sparse gradient is made dense.
-        gradient = self.prior.penalty_gradient(offset, weight) + tf.cast(tf.convert_to_tensor(gradient), dtype)
+        gradient = self._terms[index].gradient(variable) + tf.cast(tf.convert_to_tensor(gradient), dtype)
         gain = self._gain(index, gradient, step) if self.preconditioner else tf.ones((), dtype)
 
         heat = rate * (self.temperature * weight)
@@ -117,18 +119,18 @@ class SGLD(keras.optimizers.Optimizer):
             thermometer.assign(np.zeros(3))
         return sums
 
-    def _midpoint(self, variable: keras.Variable) -> Any:
+    def _midpoint(self, variable: keras.Variable) -> Tensor:
         """θ − v/2, whose variance is exact at any curvature H, where θ's is 1/(1 − ηGH/(2 + 2β)) times that."""
         return variable.value - self._velocities[variable_index(self, variable)].value / 2
 
-    def _gain(self, index: int, gradient: Any, step: Any) -> Any:
+    def _gain(self, index: int, gradient: Tensor, step: Tensor) -> Tensor:
         # The memory grows with the chain. A fixed one would tie G to θ, and bias the draws for good.
         forgetting = 10 / (tf.cast(step, gradient.dtype) + 10)
         square = self._squares[index].value
         square = square + forgetting * (tf.square(gradient) - square)
         self.assign(self._squares[index], square)
         # The prior's typical gradient bounds the step of a weight that the data doesn't reach.
-        return ops.rsqrt(square + (penalty_weight(self.lam, self.num_data) / self.prior.scale) ** 2)
+        return ops.rsqrt(square + (penalty_weight(self.lam, self.num_data) / self._terms[index].scale) ** 2)
 
     def get_config(self) -> dict[str, Any]:
         own = ("num_data", "lam", "temperature", "momentum", "preconditioner", "seed")
@@ -137,7 +139,7 @@ class SGLD(keras.optimizers.Optimizer):
 
 
 @fused
-def _velocity(gradient: Any, kick: Any, velocity: Any, gain: Any, rate: Any, heat: Any, beta: Any) -> Any:
+def _velocity(gradient: Tensor, kick: Any, velocity: Any, gain: Any, rate: Tensor, heat: Any, beta: Any) -> Tensor:
     return beta * velocity - rate * gain * gradient + tf.sqrt(2 * (1 - beta) * heat * gain) * kick
 
 

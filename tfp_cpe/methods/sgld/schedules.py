@@ -6,6 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from tfp_cpe.aliases import Tensor
 from tfp_cpe.checks import fraction, positive_number, whole_number
 
 
@@ -21,7 +22,7 @@ class Polynomial(keras.optimizers.schedules.LearningRateSchedule):
         self.decay_steps = positive_number("decay_steps", decay_steps)
         self.power = positive_number("power", power)
 
-    def __call__(self, step: Any) -> Any:
+    def __call__(self, step: Tensor) -> Tensor:
         return self.initial_rate * ops.power(1 + ops.cast(step, "float32") / self.decay_steps, -self.power)
 
     def get_config(self) -> dict[str, Any]:
@@ -33,6 +34,8 @@ class Cyclical(keras.optimizers.schedules.LearningRateSchedule):
     """(peak_rate/2)·(1 + cos πu), where u is the share of the cycle that has passed (Zhang et al., 2019).
 
     Args:
+        peak_rate: The step size at the start of each cycle.
+        cycle_steps: The steps in a cycle.
         exploration: `SGLD` adds no noise while u is below this, and no draws are taken then.
     """
 
@@ -43,12 +46,14 @@ class Cyclical(keras.optimizers.schedules.LearningRateSchedule):
 
     @property
     def exploration_steps(self) -> int:
+        """How many steps of each cycle add no noise."""
         return min(round(self.exploration * self.cycle_steps), self.cycle_steps - 1)
 
-    def is_sampling(self, step: Any) -> Any:
+    def is_sampling(self, step: Tensor) -> Tensor:
+        """Whether this `step` is past its cycle's exploration."""
         return step % self.cycle_steps >= self.exploration_steps
 
-    def __call__(self, step: Any) -> Any:
+    def __call__(self, step: Tensor) -> Tensor:
         share = ops.cast(step % self.cycle_steps, "float32") / self.cycle_steps
         return self.peak_rate * ops.square(ops.cos(math.pi / 2 * share))  # The same, without cancelling near the end.
 

@@ -9,18 +9,20 @@ from typing import Any
 import keras
 import numpy as np
 
+from tfp_cpe._backend.replicas import check_strategy
+from tfp_cpe._backend.vectors import flatten, widest_dtype
+from tfp_cpe.aliases import Inputs, Logs
 from tfp_cpe.checks import InputError, known_name, positive_number, whole_number
-from tfp_cpe.core.batch_statistics import moving_statistics
-from tfp_cpe.core.behaviour import refuse_stateful
-from tfp_cpe.core.gathering import as_inputs
-from tfp_cpe.core.likelihoods import Likelihood
-from tfp_cpe.core.method import DIVERGED
-from tfp_cpe.core.priors import Prior
-from tfp_cpe.core.replicas import check_strategy
-from tfp_cpe.core.vectors import flatten, widest_dtype
+from tfp_cpe.inputs.gathering import as_inputs
 from tfp_cpe.layers.weight import refuse_variational
+from tfp_cpe.likelihoods.base import Likelihood
 from tfp_cpe.methods.swag.moments import Moments
 from tfp_cpe.methods.swag.variants import GAUSSIANS, VARIANTS, Variants
+from tfp_cpe.networks.batch_statistics import moving_statistics
+from tfp_cpe.networks.behaviour import refuse_stateful
+from tfp_cpe.posteriors.base import Posterior
+from tfp_cpe.priors import Prior
+from tfp_cpe.training.method import DIVERGED
 
 
 class SWAG(keras.callbacks.Callback):
@@ -67,6 +69,7 @@ class SWAG(keras.callbacks.Callback):
 
     @property
     def num_iterates(self) -> int:
+        """How many iterates have been averaged so far."""
         return self._moments.count
 
     def posterior(
@@ -74,11 +77,11 @@ class SWAG(keras.callbacks.Callback):
         variant: str = "swag",
         *,
         likelihood: Likelihood | None = None,
-        train: Any = None,
+        train: Inputs | None = None,
         covariance_scale: float = 1.0,
         prior: Prior | None = None,
         lam: float = 1.0,
-    ) -> Any:
+    ) -> Posterior:
         """A `Posterior` from the iterates so far. The Gaussians also have `distribution()`, from TFP.
 
         With v the iterates' variance, and X their last K deviations from the running mean over √(K − 1):
@@ -91,6 +94,7 @@ class SWAG(keras.callbacks.Callback):
             swag            (diag(v) + X·Xᵀ)/2
 
         Args:
+            variant: One of those names.
             likelihood: One of `tfp_cpe.likelihoods`. By default the loss that the model was compiled with.
             train: The training inputs. BatchNorm's statistics are measured on them for each draw, and
                 `swag-hessian` takes its curvature from them.
@@ -120,7 +124,7 @@ class SWAG(keras.callbacks.Callback):
             return variants.gaussian(variant, covariance_scale, prior, lam)
         return variants.average() if variant == "swa" else variants.empirical()
 
-    def on_train_begin(self, logs: Any = None) -> None:
+    def on_train_begin(self, logs: Logs = None) -> None:
         refuse_variational(self.model.weights)
         check_strategy(self.model)
         refuse_stateful(self.model)
@@ -131,7 +135,7 @@ class SWAG(keras.callbacks.Callback):
             except TypeError:
                 raise InputError("The optimizer has a schedule. Give it a number, or leave `swa_rate` out.") from None
 
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+    def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
         if self._is_first_epoch and self.num_iterates:
             self._check_resumption(epoch)
         self._is_first_epoch = False
@@ -141,7 +145,7 @@ class SWAG(keras.callbacks.Callback):
             excess = float(self._optimizer().learning_rate) - self.swa_rate
             self._optimizer().learning_rate = self.swa_rate + (excess * now / before if now else 0)
 
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+    def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
         if epoch < self.start or (epoch - self.start) % self.every or epoch <= self._moments.epoch:
             return
         self._check_weights()

@@ -9,12 +9,14 @@ from typing import Self
 import keras
 
 from tfp_cpe.checks import InputError, fraction, positive_number, whole_number
-from tfp_cpe.core.batches import BATCH_SIZE
-from tfp_cpe.core.descent import Descent, DescentMethod
-from tfp_cpe.core.method import Fit, Run, Target, Training
-from tfp_cpe.core.priors import Normal
 from tfp_cpe.methods.swag.callback import SWAG
 from tfp_cpe.methods.swag.variants import GAUSSIANS
+from tfp_cpe.priors.term import require_normal
+from tfp_cpe.report.notices import Notice, notice
+from tfp_cpe.training.batches import BATCH_SIZE
+from tfp_cpe.training.curvature import require_curvature
+from tfp_cpe.training.descent import Descent, DescentMethod
+from tfp_cpe.training.method import Fit, Run, Target, Training
 
 _MIN_BATCHES = 4
 
@@ -56,9 +58,10 @@ class Averaging(DescentMethod):
         """The iterates owe their spread to the batches' noise, so small data is still split."""
         return min(BATCH_SIZE, math.ceil(num_data / _MIN_BATCHES))
 
-    def check(self, model: keras.Model, target: Target, training: Training) -> list[str]:
-        if self.variant == "swag-hessian" and not isinstance(target.prior, Normal):
-            raise InputError(f"'swag-hessian' needs a Normal prior, whose curvature is constant, not {target.prior!r}.")
+    def check(self, model: keras.Model, target: Target, training: Training) -> list[Notice]:
+        if self.variant == "swag-hessian":
+            require_normal(target.prior, model.trainable_weights, "'swag-hessian'")
+            require_curvature(model, target.likelihood, target.train)
         if self.swa_rate is not None and not isinstance(training.learning_rate, float | None):
             raise InputError("`learning_rate` is a schedule. Give a number, or leave `swa_rate` out.")
         batch_size = training.batch_size or self.default_batch_size(len(target.train))
@@ -66,9 +69,9 @@ class Averaging(DescentMethod):
             raise InputError(f"{self.variant!r} needs at least 2 training steps. Raise `epochs`.")
         notices = super().check(model, target, training)
         if self.variant != "swa" and batch_size >= len(target.train):
-            notices.append("Each batch holds all the data, so the iterates have no spread. Lower `batch_size`.")
+            notices.append(notice("one-batch"))
         if not isinstance(training.learning_rate, float | None):
-            notices.append("The iterates' spread follows the learning rate, so its schedule should end high and level.")
+            notices.append(notice("own-schedule"))
         return notices
 
     def schedule(self, rate: float | None, periods: int, sharers: Sequence[Self], run: Run) -> SWAG:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfp_cpe.checks import InputError
-from tfp_cpe.core.draw_store import Draw
+from tfp_cpe.posteriors.draw_store import Draw
 from tfp_cpe.storage.atomic import whole_file, write_array_file
 from tfp_cpe.storage.limits import DAMAGE, read_array, read_array_file
 

@@ -7,11 +7,12 @@ import keras
 import numpy as np
 from numpy.typing import NDArray
 
-from tfp_cpe.core import noise
-from tfp_cpe.core.archive import Arrays
-from tfp_cpe.core.likelihoods import Likelihood
-from tfp_cpe.core.probability import distributions
-from tfp_cpe.core.renormalised import Renormalised
+from tfp_cpe._backend import noise
+from tfp_cpe._backend.probability import distributions
+from tfp_cpe.aliases import Distribution
+from tfp_cpe.likelihoods.base import Likelihood
+from tfp_cpe.posteriors.archive import Arrays
+from tfp_cpe.posteriors.renormalised import Renormalised
 from tfp_cpe.random_streams import RandomStream
 
 
@@ -19,8 +20,12 @@ class LowRankGaussian(Renormalised):
     """N(mean, diag(scale²) + factorᵀ·factor) over some of a model's weights, end to end.
 
     Args:
+        model, likelihood: As for `Posterior`.
+        variables: The model's weights that it covers.
+        mean: [weights], with those variables flattened and joined.
         scale: [weights], or None for no diagonal part.
         factor: [rank, weights], or None for no low-rank part.
+        train: The training inputs, on which each draw measures BatchNorm's statistics.
     """
 
     kind = "low-rank-gaussian"
@@ -38,10 +43,10 @@ class LowRankGaussian(Renormalised):
         super().__init__(model, likelihood, train=train)
         self._positions, self._scale, self._factor = self._locate(variables), scale, factor
         if mean is not None:
-            self._values = self._replaced(self._values, self._positions, mean)
-        self._mean = self._vector(self._values, self._positions)
+            self.weights = self._replaced(self.weights, self._positions, mean)
+        self._mean = self._vector(self.weights, self._positions)
 
-    def distribution(self) -> Any:
+    def distribution(self) -> Distribution:
         """The trainable weights, end to end, as a TFP distribution in float64.
 
         It has a density only if every weight has a diagonal variance above 0.
@@ -61,14 +66,14 @@ class LowRankGaussian(Renormalised):
             vector = vector + self._scale * standard(0, self._scale)
         if self._factor is not None:
             vector = vector + standard(1, self._factor) @ self._factor
-        return self._replaced(self._values, self._positions, vector)
+        return self._replaced(self.weights, self._positions, vector)
 
-    def _arrays(self) -> Arrays:
+    def arrays(self) -> Arrays:
         own = {"positions": np.array(self._positions), "scale": self._scale, "factor": self._factor}
-        return {**super()._arrays(), **{name: array.view for name, array in own.items() if array is not None}}
+        return {**super().arrays(), **{name: array.view for name, array in own.items() if array is not None}}
 
     @classmethod
-    def _restore(cls, model: keras.Model, likelihood: Likelihood, arrays: Arrays) -> Self:
+    def from_arrays(cls, model: keras.Model, likelihood: Likelihood, arrays: Arrays) -> Self:
         variables = [model.weights[position] for position in arrays["positions"]()]
         scale, factor = (arrays[name]() if name in arrays else None for name in ("scale", "factor"))
         posterior = cls(model, likelihood, variables, None, scale, factor)

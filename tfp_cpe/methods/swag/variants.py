@@ -8,19 +8,20 @@ import keras
 import numpy as np
 from numpy.typing import NDArray
 
+from tfp_cpe._backend.vectors import unflatten
 from tfp_cpe.checks import InputError
-from tfp_cpe.core import curvature
-from tfp_cpe.core.batch_statistics import BatchStatistics, moving_statistics
-from tfp_cpe.core.draw_store import Draw
-from tfp_cpe.core.examples import Examples
-from tfp_cpe.core.likelihoods import Likelihood
-from tfp_cpe.core.point import Point
-from tfp_cpe.core.priors import Normal, Prior
-from tfp_cpe.core.samples import Samples
-from tfp_cpe.core.tempering import penalty_weight
-from tfp_cpe.core.vectors import unflatten
+from tfp_cpe.inputs.examples import Examples
+from tfp_cpe.likelihoods.base import Likelihood
 from tfp_cpe.methods.swag.moments import Moments
 from tfp_cpe.methods.swag.posterior import LowRankGaussian
+from tfp_cpe.networks.batch_statistics import BatchStatistics, moving_statistics
+from tfp_cpe.posteriors.draw_store import Draw
+from tfp_cpe.posteriors.point import Point
+from tfp_cpe.posteriors.samples import Samples
+from tfp_cpe.priors import Prior
+from tfp_cpe.priors.term import require_normal, weight_scales
+from tfp_cpe.training import curvature
+from tfp_cpe.training.tempering import penalty_weight
 
 GAUSSIANS = ("swag-diagonal", "swag-low-rank", "swag-hessian", "swag")
 VARIANTS = ("sgd-empirical", "swa", *GAUSSIANS)
@@ -71,15 +72,16 @@ class Variants:
 
     def _hessian(self, prior: Prior | None, lam: float) -> NDArray[Any]:
         """τ + Fᵢᵢ at the mean: the diagonal curvature of the training loss, with τ the weight decay."""
-        if self.train is None or not isinstance(prior, Normal):
+        if self.train is None or prior is None:
             raise InputError(
                 "'swag-hessian' needs the training inputs as `train`, and as `prior` the Normal that the weight "
                 "decay τ stands for: σ = 1/√(τ·λN)."
             )
+        require_normal(prior, self.model.trainable_weights, "'swag-hessian'")
         average = self.average()
         with average._in_model():
             fisher = curvature.diagonal(self.model, self.likelihood, self.train, self.model.trainable_weights)
-        return fisher + penalty_weight(lam, len(self.train)) / prior.scale**2
+        return fisher + penalty_weight(lam, len(self.train)) / weight_scales(prior, self.model.trainable_weights) ** 2
 
     def _with_statistics(self, draw: Draw, measure: BatchStatistics) -> Draw:
         trainable = self.model.trainable_weights

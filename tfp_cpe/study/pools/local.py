@@ -17,8 +17,8 @@ from loky.backend import get_context
 from loky.process_executor import BrokenProcessPool, TerminatedWorkerError
 
 from tfp_cpe.checks import InputError
+from tfp_cpe.study.pools.quiet_start import start_tensorflow
 from tfp_cpe.study.pools.task import KILLED, Failure, Pool, Task, Workspace, attempt
-from tfp_cpe.study.quiet_start import start_tensorflow
 
 _BYTES_PER_WORKER = 1.5 * 2**30  # TensorFlow with a small network, before the data.
 _THREAD_LIMITS = ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")

@@ -15,8 +15,8 @@ import cloudpickle
 from tfp_cpe import __version__
 from tfp_cpe.checks import InputError
 from tfp_cpe.storage.atomic import write_whole
+from tfp_cpe.study.pools.quiet_start import start_tensorflow
 from tfp_cpe.study.pools.task import KILLED, Failure, Pool, Task, Workspace, attempt
-from tfp_cpe.study.quiet_start import start_tensorflow
 
 _one_fit = threading.Lock()  # Keras has one source of seeds for the process, so threads must take turns.
 

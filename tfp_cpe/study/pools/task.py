@@ -8,8 +8,7 @@ from typing import Any, Protocol
 
 Report = Callable[[float], None]
 
-OUT_OF_MEMORY = "It ran out of memory. Lower `batch_size` or `workers`."
-KILLED = "Its worker was killed again and again, most often for lack of memory. Lower `workers`."
+OUT_OF_MEMORY, KILLED = "out-of-memory", "killed"
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ class Workspace:
 class Failure:
     """A task's result when the machine was at fault. It is not kept, so the next run tries again."""
 
-    cause: str
+    status: str
 
 
 class Task(Protocol):
@@ -46,9 +45,6 @@ class Task(Protocol):
         """The posteriors that it saves, unless it diverges."""
 
     def run(self, workspace: Workspace, report: Report) -> Any: ...
-
-    def failed(self, cause: str) -> Any:
-        """What stands in for the result of `run`."""
 
 
 class Pool:

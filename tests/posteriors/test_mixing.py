@@ -1,0 +1,33 @@
+import numpy as np
+import pytest
+
+from tfp_cpe.metrics import Estimate
+from tfp_cpe.posteriors.mixing import Mixing, Temperatures
+
+RNG = np.random.default_rng(0)
+STEADY, DRIFT = RNG.normal(size=(3, 100, 200)), RNG.normal(size=(100, 200)).cumsum(axis=0)
+
+
+def tensor(size, kinetic=1.0, configurational=1.0, error=0.01):
+    return Temperatures(size, Estimate(kinetic, error), Estimate(configurational, error))
+
+
+@pytest.mark.parametrize(
+    ("changes", "warning"),
+    [
+        ({}, None),
+        ({"temperatures": {"big": tensor(10_000), "small": tensor(100, kinetic=3)}}, "too hot"),
+        ({"temperatures": {"big": tensor(10_000), "small": tensor(1, kinetic=3, error=1)}}, None),
+        ({"temperatures": {"big": tensor(10_000, configurational=0.1)}}, "not yet spread"),
+        ({"temperatures": {"big": tensor(10_000, configurational=5)}}, "still shrinking"),
+        ({"weights": [DRIFT]}, "still drifting"),
+        ({"weights": [STEADY[2, :50], STEADY[2, 50:] + 9]}, None),
+        ({"weights": [np.hstack([STEADY[2], DRIFT[:, :30]])]}, "barely move"),
+        ({"train": DRIFT}, "not mixed"),
+        ({"test": DRIFT / 10}, "not mixed"),
+    ],
+)
+def test_each_fault_gets_its_warning(changes, warning):
+    sound = {"train": STEADY[0], "test": STEADY[1], "weights": [STEADY[2]], "temperatures": {}}
+    found = Mixing.measure(**sound | changes).warnings
+    assert [warning in text for text in found] == ([True] if warning else [])

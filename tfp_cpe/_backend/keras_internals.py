@@ -1,0 +1,158 @@
+"""Every use of Keras's private names, kept together so that a new Keras breaks one file at most.
+
+None has a fallback. A name that Keras drops or stops using raises an error that names the tested versions.
+"""
+
+import importlib
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfp_cpe.aliases import Tensor
+
+TESTED_VERSIONS = "3.12", "3.16"
+
+
+def all_layers(model: keras.Layer) -> list[keras.Layer]:
+    """`model` and every layer inside it, at any depth, each once."""
+    return _attribute(model, "_flatten_layers")()
+
+
+def seed_states(layer: keras.Layer) -> list[keras.Variable]:
+    """The states of the `SeedGenerator`s that a layer holds itself, apart from those of the layers inside it."""
+    return [generator.state for generator in _attribute(layer, "_seed_generators")]
+
+
+def compiled_loss(model: keras.Model) -> Any:
+    """The callable that `compile(loss=...)` made: the data term, without regularizers. None if there is no loss."""
+    return None if getattr(model, "loss", None) is None else _attribute(model, "_compile_loss")
+
+
+def compiled_metrics(model: keras.Model) -> list[Any]:
+    """What `compile` was given as `metrics` and `weighted_metrics`: names, functions and objects."""
+    if (compiled := _attribute(model, "_compile_metrics")) is None:
+        return []
+    given = keras.tree.flatten([_attribute(compiled, name) for name in ("_user_metrics", "_user_weighted_metrics")])
+    return [metric for metric in given if metric is not None]
+
+
+def variable_index(optimizer: keras.optimizers.Optimizer, variable: keras.Variable) -> int:
+    """Where a variable stands among those that the optimizer was built for."""
+    return _attribute(optimizer, "_get_variable_index")(variable)
+
+
+def mask_of(tensor: Tensor) -> Any:
+    """The mask that Keras has attached to a tensor, or None."""
+    return _imported("backend.common.masking", "get_keras_mask")(tensor)
+
+
+def with_mask(tensor: Tensor, mask: Any) -> Any:
+    """`tensor`, with `mask` attached unless that is None. Every operation on a tensor drops its mask."""
+    if mask is not None:
+        _imported("backend.common.masking", "set_keras_mask")(tensor, mask)
+    return tensor
+
+
+def is_squashed(outputs: Any) -> bool:
+    """Whether `outputs` came straight from a Keras softmax or sigmoid activation."""
+    for activation in (keras.activations.softmax, keras.activations.sigmoid):
+        _attribute(activation(tf.zeros((1, 2))), "_keras_logits")  # Or every answer would be no.
+    return hasattr(outputs, "_keras_logits")
+
+
+def logits_of(outputs: Any) -> Any:
+    """What went into the activation, with the same mask, for outputs that `is_squashed`."""
+    return with_mask(tf.identity(_attribute(outputs, "_keras_logits")), mask_of(outputs))
+
+
+def is_first_call_of_pass(layer: keras.Layer) -> bool:
+    """Ask once in each call of `layer`. A forward pass lasts as long as the call of its outermost layer."""
+    if (context := _call_context()) is None:  # Rightly so only where `call` is used directly.
+        check = _ContextCheck(name="context_check")
+        check.built = True
+        check(tf.zeros((1, 1)))
+        return True
+    called = vars(context).setdefault("tfp_cpe_called", set())
+    is_first = id(layer) not in called
+    called.add(id(layer))
+    return is_first
+
+
+def take_calls_like(wrapper: keras.Layer, layer: keras.Layer) -> None:
+    """Make Keras read a wrapper's arguments by the wrapped layer's signature, and pass them on unconverted."""
+    settings = {
+        "_call_signature": _attribute(layer, "_call_signature"),
+        "_convert_input_args": False,
+        "_allow_non_tensor_positional_args": True,
+    }
+    for name, value in settings.items():
+        _attribute(wrapper, name)
+        setattr(wrapper, name, value)
+
+
+def is_inferring_shapes() -> bool:
+    """Whether Keras is only running the code for its shapes, as `fit` does before any callback."""
+    return _imported("backend.common.symbolic_scope", "in_symbolic_scope")()
+
+
+def trusting_lambdas() -> Any:
+    """A context in which Lambda layers can be rebuilt. Only for a model that is in memory, never for a file."""
+    return _imported("saving.serialization_lib", "SafeModeScope")(False)
+
+
+def seed_source() -> Any:
+    """Where Keras gets a seed for whatever is given none: Python's `random`, except in `seeding_from`."""
+    return _imported("random.seed_generator", "python_random")
+
+
+@contextmanager
+def seeding_from(seed: int) -> Iterator[None]:
+    """Give Keras a source of its own. Other threads, such as a Dask worker's, draw from Python's at any moment."""
+    shared, own = seed_source(), random.Random(seed)
+    module: Any = importlib.import_module("keras.src.random.seed_generator")
+    try:
+        module.python_random = trial = random.Random(0)
+        keras.initializers.RandomNormal()
+        if trial.getstate() == random.Random(0).getstate():
+            raise _changed("seed_generator.python_random")
+        module.python_random = own
+        yield
+    finally:
+        module.python_random = shared
+
+
+class _ContextCheck(keras.Layer):
+    def call(self, inputs: Any) -> Any:
+        if _call_context() is None:
+            raise _changed("current_call_ctx")
+        return inputs
+
+
+def _call_context() -> Any:
+    return _imported("backend.common.global_state", "get_global_attribute")("current_call_ctx")
+
+
+def _attribute(owner: Any, name: str) -> Any:
+    try:
+        return getattr(owner, name)
+    except AttributeError:
+        raise _changed(name) from None
+
+
+def _imported(module: str, name: str) -> Any:
+    try:
+        return _attribute(importlib.import_module(f"keras.src.{module}"), name)
+    except ImportError:
+        raise _changed(f"keras.src.{module}") from None
+
+
+def _changed(name: str) -> RuntimeError:
+    oldest, newest = TESTED_VERSIONS
+    return RuntimeError(
+        f"tfp_cpe relies on `{name}`, which Keras {keras.__version__} has changed. It is tested with Keras {oldest} "
+        f'and {newest}. Upgrade tfp_cpe, or run `pip install "keras=={newest}.*"`.'
+    )

@@ -1,0 +1,70 @@
+"""Random numbers that depend on a key and a count alone.
+
+They are the same eagerly, in a graph and on every replica, and they resume exactly. XLA gives other ones.
+The raw operations give the stream of `tf.random.stateless_*` with Philox, and trace many times faster.
+"""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfp_cpe.aliases import Tensor
+from tfp_cpe.random_streams import RandomStream
+
+_FEW = 4096  # For fewer numbers, the count of operations matters more than their cost.
+_WINDOW = 2**20
+
+
+def normal(shape: Any, key: Tensor, count: Tensor, dtype: tf.DType) -> Tensor:
+    """Standard normal noise."""
+    return tf.raw_ops.StatelessRandomNormalV2(**_philox(shape, key, count), dtype=dtype)
+
+
+def normal_array(shape: Any, key: int, count: int) -> Any:
+    """`normal` as a float32 array, in one eager operation. NumPy's own streams may change between versions."""
+    return tf.raw_ops.StatelessRandomNormal(shape=shape, seed=np.array([key, count], np.int64)).numpy()
+
+
+def quick_normal(shape: Any, key: Tensor, count: Tensor, dtype: tf.DType) -> Tensor:
+    """Standard normal noise for training steps, at a twentieth of the cost on a CPU.
+
+    It is a random window on a table of normal numbers (as in Salimans et al., 2017), times another on a table of
+    signs. The 2^36 pairs of windows leave errors below 1e-5 in means and covariances, and 1e-3 in variances.
+    """
+    sizes = tf.get_static_value(shape) if tf.is_tensor(shape) else shape
+    if sizes is None or (size := int(math.prod(sizes))) < _FEW or tf.config.get_visible_devices("GPU"):
+        return normal(shape, key, count, dtype)
+    lengths = [min(size - start, _WINDOW) for start in range(0, size, _WINDOW)]
+    starts = tf.cast(uniform([len(lengths), 2], key, count, "float32") * _WINDOW, tf.int32)
+    values, flips = _tables()
+    windows = [  # A slice that starts at a multiple of 16 is not copied.
+        tf.slice(values, starts[i, :1], [length]) * tf.slice(flips, starts[i, 1:] // 16 * 16, [length])
+        for i, length in enumerate(lengths)
+    ]
+    return tf.cast(tf.reshape(tf.concat(windows, axis=0), sizes), dtype)
+
+
+def uniform(shape: Any, key: Tensor, count: Tensor, dtype: tf.DType) -> Tensor:
+    """Noise from [0, 1)."""
+    return tf.raw_ops.StatelessRandomUniformV2(**_philox(shape, key, count), dtype=dtype)
+
+
+def signs(shape: Any, key: Tensor, count: Tensor, dtype: tf.DType) -> Tensor:
+    """−1 or 1, with equal probability."""
+    return tf.cast(uniform(shape, key, count, "float32") < 0.5, dtype) * 2 - 1
+
+
+def _philox(shape: Any, key: Tensor, count: Tensor) -> dict[str, Any]:
+    seed = tf.stack([tf.convert_to_tensor(key, tf.int64), tf.convert_to_tensor(count, tf.int64)])
+    state = tf.raw_ops.StatelessRandomGetKeyCounter(seed=seed)._asdict()
+    return {"shape": tf.convert_to_tensor(shape, tf.int32), "alg": tf.random.Algorithm.PHILOX.value, **state}
+
+
+@functools.cache
+def _tables() -> tuple[Any, Any]:
+    with tf.init_scope():
+        key = RandomStream.NOISE_TABLES.key()
+        return normal([2 * _WINDOW], key, 0, "float32"), signs([2 * _WINDOW], key, 1, "float32")

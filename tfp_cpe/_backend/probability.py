@@ -1,0 +1,34 @@
+"""TensorFlow Probability, imported when first needed: that takes over a second, and edits warning filters."""
+
+import functools
+from types import ModuleType
+
+import tensorflow as tf
+
+from tfp_cpe._lazy import import_quietly
+
+
+def distributions() -> ModuleType:
+    """The module `tfp.distributions`."""
+    return _import("distributions")
+
+
+def bijectors() -> ModuleType:
+    """The module `tfp.bijectors`."""
+    return _import("bijectors")
+
+
+def mcmc() -> ModuleType:
+    """The module `tfp.mcmc`."""
+    return _import("mcmc")
+
+
+@functools.cache
+def _import(name: str) -> ModuleType:
+    with tf.init_scope():  # The first need often arises while a training step is being traced.
+        return import_quietly(f"tensorflow_probability.python.{name}")
+
+
+def is_discrete(distribution: object) -> bool:
+    """Whether a TFP distribution is one over whole numbers."""
+    return isinstance(distribution, _import("distributions.distribution").DiscreteDistributionMixin)

@@ -1,0 +1,31 @@
+"""Weights as one vector."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfp_cpe.aliases import Tensor
+
+
+def flatten(variables: Sequence[keras.Variable], dtype: str) -> Tensor:
+    """The variables' values, end to end."""
+    return tf.concat([tf.cast(tf.reshape(variable.value, [-1]), dtype) for variable in variables], axis=0)
+
+
+def widest_dtype(variables: Sequence[keras.Variable]) -> str:
+    """The type in which to store their values."""
+    return "float64" if any(variable.dtype == "float64" for variable in variables) else "float32"
+
+
+def unflatten(vector: Any, variables: Sequence[keras.Variable]) -> list[Any]:
+    """Undo `flatten`: a tensor in the shape and type of each variable."""
+    sizes = [math.prod(variable.shape) for variable in variables]
+    if isinstance(vector, np.ndarray):  # One eager operation for each tensor, in place of three.
+        pairs = zip(np.split(vector, np.cumsum(sizes)[:-1]), variables, strict=True)
+        return [tf.constant(part.reshape(v.shape).astype(v.dtype, copy=False)) for part, v in pairs]
+    parts = tf.split(vector, sizes)
+    return [tf.cast(tf.reshape(part, v.shape), v.dtype) for part, v in zip(parts, variables, strict=True)]

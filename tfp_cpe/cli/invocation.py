@@ -1,0 +1,64 @@
+"""The command line as a run's frontend: its messages name flags, and its suggestions are commands."""
+
+import argparse
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tfp_cpe.report.frontend import Frontend
+
+_DESTINATIONS = {"num_draws": "draws", "custom_objects": "imports", "executor": "scheduler", "ood": "ood_data"}
+_PHRASES = {
+    "standardise=False": "`--no-standardise`",
+    "likelihood=Categorical()": "`--task classification`",
+    "likelihood=Gaussian()": "`--task regression`",
+    "train": "the training data",
+    "test": "the test data",
+    "validation": "the validation data",
+}
+_DEMO = {"--data": "demo", "--model": "small-cnn", "--prior-scale": "0.1"}
+
+
+class CommandLine(Frontend):
+    """Made from the words that were typed after `tfp-cpe`, and the parser that knows their flags."""
+
+    def __init__(self, words: Sequence[str], parser: argparse.ArgumentParser) -> None:
+        super().__init__(verbose=True)
+        self._words, self._flags = (
+            words,
+            {own.dest: own.option_strings[0] for own in parser._actions if own.option_strings},
+        )
+        self._phrases = _PHRASES if "target" in self._flags else {}
+        self.command, self.work = self._with({}), self._with({"--workers": None, "--scheduler": None})
+
+    def phrase(self, text: str) -> str:
+        def in_flags(match: re.Match[str]) -> str:
+            name, _, value = match[1].partition("=")
+            typed = " ".join(filter(None, [flag := self._flag(name), value.strip("'")]))
+            return self._phrases.get(match[1], f"`{typed}`" if flag else match[0])
+
+        return re.sub(r"`([^`]+)`", in_flags, text)
+
+    def suggest(self, command: str, changes: Mapping[str, Any]) -> str:
+        flags: dict[str, Any] = dict.fromkeys(["--out", *["--lambda", "--no-point-fit"] * (command == "tune")])
+        for name, value in changes.items():
+            flags[self._flag(name)] = [f"{item:.4g}" for item in value] if isinstance(value, list) else [str(value)]
+        return self._with(flags, command)
+
+    def _flag(self, argument: str) -> str:
+        return self._flags.get(_DESTINATIONS.get(argument, argument), "")
+
+    def _with(self, changes: Mapping[str, Sequence[str] | None], command: str | None = None) -> str:
+        """The command, with other values for some flags, and without those set to None."""
+        kept, is_dropped = [], False
+        for word in self._words[1:]:
+            is_dropped = word.partition("=")[0] in changes if word.startswith("--") else is_dropped
+            kept += [] if is_dropped else [word]
+        added = [word for flag, values in changes.items() if values is not None for word in (flag, *values)]
+        if self._words[0] == "demo" and changes:  # It takes few flags.
+            command, kept = (
+                command or "sweep",
+                [*(w for pair in _DEMO.items() if pair[0] not in changes for w in pair), *kept],
+            )
+        return shlex.join(["tfp-cpe", command or self._words[0], *kept, *added])

@@ -1,1 +1,0 @@
-"""What every inference method builds on: tempering, priors, likelihoods, data and `Posterior`."""

@@ -1,0 +1,1 @@
+"""From the user's data to checked examples, in memory or streamed."""

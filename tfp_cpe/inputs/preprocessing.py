@@ -1,0 +1,204 @@
+"""From raw inputs and labels to what a network takes. It is learned on training data, and saved with a posterior."""
+
+import json
+import warnings
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from tfp_cpe.checks import InputError, unmasked
+from tfp_cpe.names import folded, natural_order
+
+_MAX_CATEGORIES = 1000
+
+
+@dataclass(frozen=True)
+class Column:
+    """A table's column: numbers to standardise, or text to encode one-hot if it has `categories`."""
+
+    name: str
+    mean: float = 0.0
+    sd: float = 1.0
+    categories: Sequence[str] = ()
+
+    @classmethod
+    def learn(cls, values: pd.Series, standardise: bool) -> Self:
+        name = str(values.name)
+        if values.dtype.kind in "mM":
+            raise InputError(f"The column {name!r} holds times. Turn it into numbers, or leave it out.")
+        if (values := values.infer_objects()).dtype.kind in "biuf":
+            numbers = _numbers("train", values)
+            return cls(name, float(numbers.mean()), spread_of(numbers)) if standardise else cls(name)
+        categories = sorted(set(_texts("train", values)), key=natural_order)
+        if len(categories) > min(max(len(values) / 2, 10), _MAX_CATEGORIES):
+            raise InputError(
+                f"The column {name!r} has {len(categories):,} different texts in {len(values):,} training rows, such "
+                f"as {categories[0]!r}: too many to learn from. Leave it out with `ignore`, or make it numbers."
+            )
+        return cls(name, categories=categories)
+
+    def encode(self, part: str, values: pd.Series) -> NDArray[Any]:
+        if not self.categories:
+            return ((_numbers(part, values) - self.mean) / self.sd)[:, None]
+        texts = _texts(part, values)
+        one_hot = texts[:, None] == np.array(self.categories)
+        if (unknown := np.flatnonzero(~one_hot.any(axis=1))).size:
+            warnings.warn(
+                f"Row {values.index[unknown[0]]}, column {self.name!r} has {str(texts[unknown[0]])!r}, which the "
+                f"training data lacks. It counts as none of the known categories ({unknown.size} such in `{part}`).",
+                stacklevel=2,
+            )
+        return one_hot
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """By default it changes nothing.
+
+    Attributes:
+        columns: For a table.
+        mean, sd: For an array: of each position on its last axis.
+        is_pixels: Whether that array held pixels from 0 to 255.
+        classes: The labels, in the order of the model's outputs.
+    """
+
+    columns: Sequence[Column] = ()
+    mean: Sequence[float] = ()
+    sd: Sequence[float] = ()
+    is_pixels: bool = False
+    classes: Sequence[Any] = ()
+
+    @classmethod
+    def learn(cls, x: Any, standardise: Any, classes: Sequence[Any]) -> Self:
+        """From the training inputs. `standardise` is a bool, or an array's own mean and sd."""
+        if isinstance(x, pd.DataFrame):
+            if not isinstance(standardise, bool):
+                raise InputError("For a table, `standardise` must be True or False.")
+            if len({folded(name) for name in x.columns}) < x.shape[1] or x.empty:
+                raise InputError(f"A table needs rows, and columns of different names. It has {list(x.columns)}.")
+            return cls([Column.learn(values, standardise) for _, values in x.items()], classes=classes)
+        if standardise is False:
+            return cls(classes=classes)
+        if not isinstance(x, np.ndarray) or x.ndim < 2:
+            raise InputError("`standardise` needs a table, or one array with features on its last axis. Leave it out.")
+        features = [x[..., index] for index in range(x.shape[-1])]
+        if standardise is True:
+            standardise = [f.mean(dtype=float) for f in features], [spread_of(f) for f in features]
+        try:
+            mean, sd = (np.broadcast_to(np.asarray(part, float), len(features)).tolist() for part in standardise)
+        except (TypeError, ValueError):
+            raise InputError(f"`standardise` must be True, False or a pair (mean, sd), not {standardise!r}.") from None
+        return cls(mean=mean, sd=sd, is_pixels=x.dtype == np.uint8 and x.ndim == 4, classes=classes)
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        return replace(cls(**stored), columns=[Column(**column) for column in stored.get("columns", ())])
+
+    def __eq__(self, other: object) -> bool:
+        """By content, since saving turns tuples into lists."""
+        return isinstance(other, Preprocessing) and json.dumps(self.to_json()) == json.dumps(other.to_json())
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @property
+    def changes_inputs(self) -> bool:
+        return bool(self.columns or self.mean)
+
+    @property
+    def column_names(self) -> tuple[list[str], list[str]]:
+        """All of them, and the categorical ones."""
+        return [c.name for c in self.columns], [c.name for c in self.columns if c.categories]
+
+    def inputs(self, part: str, x: Any) -> Any:
+        if self.columns:
+            pairs = zip(self.columns, self._find_columns(part, x), strict=True)
+            return np.concatenate([_in_float32(part, column.encode(part, values)) for column, values in pairs], axis=1)
+        if not self.mean:
+            return x
+        x = np.asarray(unmasked(f"`{part}`", x))
+        if self.is_pixels and x.shape[-1:] == (1,):  # Grey images among colour ones.
+            x = np.broadcast_to(x, (*x.shape[:-1], len(self.mean)))
+        if x.dtype.kind not in "biuf" or x.shape[-1:] != (len(self.mean),):
+            raise InputError(f"`{part}` must be numbers with a last axis of {len(self.mean)}. Its shape is {x.shape}.")
+        if self.is_pixels and x.dtype != np.uint8 and x.size and (x.min() < 0 or 0 < x.max() <= 1):
+            raise InputError(
+                f"The images of `{part}` are scaled already, but this posterior scales them itself. Pass pixels from "
+                "0 to 255, as `tfp_cpe.data.load(..., scale=False)` gives."
+            )
+        precision = np.result_type(x.dtype, np.float32).type
+        return _in_float32(part, (x - precision(self.mean)) / precision(self.sd))
+
+    def targets(self, part: str, y: Any) -> Any:
+        if not self.classes:
+            return y
+        labels = as_labels(part, y)
+        indices = pd.Index(self.classes).get_indexer(labels)
+        if (indices < 0).any():
+            row = int(indices.argmin())
+            raise InputError(
+                f"Row {labels.index[row]} of `{part}` has the label {labels.tolist()[row]!r}. The classes are "
+                f"{list(self.classes)}. Correct it."
+            )
+        return indices
+
+    def _find_columns(self, part: str, x: Any) -> list[pd.Series]:
+        names = [column.name for column in self.columns]
+        table = pd.DataFrame(x) if isinstance(x, dict) else x
+        if not isinstance(table, pd.DataFrame):
+            raise InputError(f"`{part}` must be a DataFrame with the columns {names}. Received a {type(x).__name__}.")
+        found = {folded(name): values for name, values in table.items()}
+        if missing := [name for name in names if folded(name) not in found]:
+            raise InputError(f"`{part}` lacks the columns {missing}, which the training data had. Add them.")
+        return [found[folded(name)] for name in names]
+
+
+def spread_of(values: NDArray[Any]) -> float:
+    """The sd to divide by. That of a constant is rounding error, not 0, and becomes 1."""
+    sd = float(values.std(dtype=float))
+    return sd if sd > 1e-12 * abs(values.mean(dtype=float)) else 1.0
+
+
+def as_labels(part: str, y: Any) -> pd.Series:
+    """One label for each example: numbers, booleans, or text without stray spaces."""
+    if not isinstance(y, pd.Series):
+        array = np.asarray(y)
+        if array.ndim == 0 or array.size != len(array):
+            raise InputError(f"`{part}` needs one label for each example. Its targets have the shape {array.shape}.")
+        y = pd.Series(array.ravel(), getattr(y, "index", None) if isinstance(y, pd.DataFrame) else None, name="target")
+    _refuse(part, y, y.isna(), "is missing")
+    y = pd.Series(y.tolist(), y.index, name=y.name)
+    return y if y.dtype.kind in "biuf" else pd.Series(_texts(part, y), y.index, name=y.name)
+
+
+def _in_float32(part: str, values: NDArray[Any]) -> NDArray[np.float32]:
+    with np.errstate(over="ignore"):
+        narrow = values.astype(np.float32, copy=False)
+    if narrow is not values and (rows := np.argwhere(np.isinf(narrow) & np.isfinite(values))).size:
+        raise InputError(f"Example {rows[0, 0]} of `{part}` has an input that is too large for float32. Correct it.")
+    return narrow
+
+
+def _numbers(part: str, values: pd.Series) -> NDArray[np.float64]:
+    _refuse(part, values, values.isna(), "is missing")
+    numbers = pd.to_numeric(values, errors="coerce").to_numpy(np.float64)
+    _refuse(part, values, ~np.isfinite(numbers), "is no finite number")
+    return numbers
+
+
+def _texts(part: str, values: pd.Series) -> NDArray[Any]:
+    texts = np.array([(v.decode() if isinstance(v, bytes) else str(v)).strip() for v in values.tolist()])
+    _refuse(part, values, values.isna() | (texts == ""), "is missing")
+    return texts
+
+
+def _refuse(part: str, values: pd.Series, is_bad: Any, fault: str) -> None:
+    if (rows := np.flatnonzero(is_bad)).size:
+        raise InputError(
+            f"In `{part}`, row {values.index[rows[0]]}, column {values.name!r} {fault}: {values.tolist()[rows[0]]!r}. "
+            "Correct it, or remove that row."
+        )

@@ -1,0 +1,159 @@
+"""A data set that is read anew for every pass, and never held whole."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import keras
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from tfp_cpe.checks import InputError
+from tfp_cpe.inputs.examples import Examples
+from tfp_cpe.random_streams import FixedSeed
+
+_SAMPLE_SIZE, _SAMPLE_BYTES = 2000, 2**27
+_SHUFFLE_SIZE, _SHUFFLE_BYTES = 10_000, 2**28
+_MAX_BATCHES = 100_000  # For a Dataset that doesn't know its length.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stream(Examples):
+    """Only the targets and their weights are in memory, and `x` is None. Its order is that of its first pass.
+
+    Examples are recognised by their content, so it may be reshuffled, but not changed.
+
+    Attributes:
+        make: Returns the batched `tf.data.Dataset`. Each worker calls it for itself.
+        check: Turns one of its batches into `Examples`.
+        fingerprints: Of each example.
+    """
+
+    name: str
+    make: Callable[[], tf.data.Dataset]
+    check: Callable[[Any], Examples] = field(repr=False)
+    fingerprints: NDArray[np.uint64]
+    sample: Examples
+
+    @classmethod
+    def scan(cls, name: str, make: Callable[[], Any], check: Callable[[Any], Examples]) -> Self:
+        """Read it once, to check and count its examples and to keep a random sample."""
+        if not isinstance(dataset := make(), tf.data.Dataset):
+            raise InputError(f"The function `{name}` must return a tf.data.Dataset, not a {type(dataset).__name__}.")
+        rng, targets, fingerprints = np.random.default_rng(FixedSeed.SAMPLE_OF_A_STREAM), [], []
+        kept, tickets, cutoff = [], np.empty(0), 1.0
+        for batch in map(check, finite_batches(name, dataset)):
+            targets.append(replace(batch, x=None))
+            fingerprints.append(_fingerprints(batch))
+            size, drawn = _affordable(batch, _SAMPLE_SIZE, _SAMPLE_BYTES), rng.random(len(batch))
+            kept.append(batch[drawn < cutoff])
+            tickets = np.append(tickets, drawn[drawn < cutoff])
+            if len(tickets) > 2 * size:  # The lowest tickets are a fair sample of all that came so far.
+                lowest = np.argsort(tickets)[:size]
+                kept, tickets, cutoff = [_joined(kept)[lowest]], tickets[lowest], tickets[lowest[-1]]
+        sample = _joined(kept)[np.argsort(tickets)[:size]]
+        prints = np.concatenate(fingerprints)
+        return cls(*_joined(targets).parts, name=name, make=make, check=check, fingerprints=prints, sample=sample)
+
+    def __len__(self) -> int:
+        return len(self.fingerprints)
+
+    @property
+    def at_hand(self) -> Examples:
+        return self.sample
+
+    @property
+    def shuffle_size(self) -> int:
+        return min(_affordable(self.sample, _SHUFFLE_SIZE, _SHUFFLE_BYTES), len(self))
+
+    def is_badly_mixed(self) -> bool:
+        """Whether its targets come in an order that shuffling a window of it can't undo."""
+        if len(self) <= self.shuffle_size or not (y := self.y.reshape(len(self), -1)[:, 0]).std():
+            return False
+        windows = np.array_split(y, 2 * len(y) // self.shuffle_size)
+        return bool(np.var([window.mean() for window in windows]) > y.var() * (0.05 + 10 / len(windows[0])))
+
+    def batches(self, batch_size: int) -> Iterator[Examples]:
+        return map(self._as_wanted, self._read(batch_size))
+
+    def map(self, function: Callable[[Examples], Sequence[Any]], batch_size: int) -> list[NDArray[Any]]:
+        results = ((_fingerprints(batch), *function(self._as_wanted(batch))) for batch in self._read(batch_size))
+        seen, *arrays = (np.concatenate(parts) for parts in zip(*results, strict=True))
+        order, first_order = np.argsort(seen), np.argsort(self.fingerprints)
+        if not np.array_equal(seen[order], self.fingerprints[first_order]):
+            raise InputError(
+                f"`{self.name}` gave other examples than it did before. It may reshuffle, but remove any random "
+                "augmentation and `drop_remainder` from it."
+            )
+        rows = order[np.argsort(first_order)]
+        return [array[rows] if len(array) else array for array in arrays]
+
+    def endless(self, batch_size: int, seed: int) -> tf.data.Dataset:
+        """Batches for training, shuffled within a window."""
+        rows = self.make().unbatch().shuffle(self.shuffle_size, seed).repeat()
+        return rows.batch(batch_size, drop_remainder=True)
+
+    def _as_wanted(self, batch: Examples) -> Examples:
+        return replace(batch, y=None) if self.y is None else batch
+
+    def _read(self, batch_size: int) -> Iterator[Examples]:
+        return map(self.check, self.make().rebatch(batch_size).as_numpy_iterator())
+
+
+def finite_batches(name: str, dataset: tf.data.Dataset) -> Iterator[Any]:
+    """A Dataset's batches as arrays, or an error where it has none or no end."""
+    if _is_endless(dataset):
+        raise InputError(f"`{name}` repeats for ever. Remove its `.repeat()`.")
+    if not all(isinstance(spec, tf.TensorSpec) for spec in tf.nest.flatten(dataset.element_spec)):
+        raise InputError(f"`{name}` yields ragged or sparse tensors. Make them dense, and pad them to one length.")
+    if any(spec.shape.rank == 0 for spec in tf.nest.flatten(dataset.element_spec)):
+        raise InputError(f"`{name}` yields single examples. Batch it first, as in `{name}.batch(256)`.")
+    count, is_length_known, shapes = 0, int(dataset.cardinality()) >= 0, set()
+    for count, batch in enumerate(dataset.as_numpy_iterator(), 1):
+        if count > _MAX_BATCHES and not is_length_known:
+            raise InputError(
+                f"`{name}` has given {_MAX_BATCHES:,} batches and seems endless. End it with `.take(n)`. If it does "
+                "end, use larger batches, or state its length with `tf.data.experimental.assert_cardinality`."
+            )
+        shapes.add(tuple(part.shape[1:] for part in keras.tree.flatten(batch)))
+        if len(shapes) > 1:
+            raise InputError(
+                f"The batches of `{name}` have examples of different shapes, {sorted(shapes)}. Pad them all to one "
+                "length, as `padded_batch` does when it is given `padded_shapes`."
+            )
+        yield batch
+    if not count:
+        raise InputError(f"`{name}` is empty. Check its filters and its `drop_remainder`.")
+
+
+def _is_endless(dataset: tf.data.Dataset) -> bool:
+    """A filter or a flat map hides the `repeat` before it from `cardinality`."""
+    if (length := int(dataset.cardinality())) != tf.data.UNKNOWN_CARDINALITY:
+        return length == tf.data.INFINITE_CARDINALITY
+    sources: list[Any] = getattr(dataset, "_inputs", list)()
+    return bool(sources) and "Take" not in type(dataset).__name__ and all(map(_is_endless, sources))
+
+
+def fingerprints_of(examples: Examples) -> NDArray[np.uint64]:
+    """A number for each example that depends on its content alone."""
+    if isinstance(examples, Stream):
+        return examples.fingerprints
+    return examples.map(lambda batch: [_fingerprints(batch)], 1000)[0]
+
+
+def _fingerprints(batch: Examples) -> NDArray[np.uint64]:
+    parts = [tf.fingerprint(part) for part in keras.tree.flatten(batch.parts) if part is not None]
+    return tf.fingerprint(tf.concat(parts, axis=1)).numpy().view(np.uint64).ravel()
+
+
+def _affordable(examples: Examples, count: int, size: int) -> int:
+    bytes_each = sum(part.nbytes for part in keras.tree.flatten(examples.x)) // len(examples)
+    return max(min(count, size // bytes_each), 16)
+
+
+def _joined(batches: list[Examples]) -> Examples:
+    def join(*arrays: Any) -> Any:
+        return None if arrays[0] is None else np.concatenate(arrays)
+
+    return Examples(*keras.tree.map_structure(join, *(batch.parts for batch in batches)))

@@ -1,0 +1,289 @@
+"""`Likelihood`: what a network's outputs say about the targets, and everything that follows from that."""
+
+import copy
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Self
+
+import keras
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from tfp_cpe._backend.keras_internals import mask_of, with_mask
+from tfp_cpe._backend.masks import is_by_position, leading, position_weights, zeroed
+from tfp_cpe._backend.probability import is_discrete
+from tfp_cpe._backend.replicas import share_of_mean
+from tfp_cpe.aliases import Distribution, Json, Shape, Tensor
+from tfp_cpe.checks import InputError
+from tfp_cpe.metrics.answers import Answers
+from tfp_cpe.metrics.curve import Curve
+from tfp_cpe.metrics.estimate import Array
+from tfp_cpe.metrics.positions import Positions, without_trailing_ones
+from tfp_cpe.metrics.prediction import Prediction
+from tfp_cpe.metrics.regression import mixture_quantile
+from tfp_cpe.random_streams import RandomStream
+
+_FISHER_DRAWS = 64
+
+
+class Likelihood(keras.losses.Loss, ABC):
+    """The distribution p(y|outputs) of the targets, given a network's outputs.
+
+    As a Keras loss it is the negative log-likelihood, averaged over examples. An example with several targets, such as
+    tokens or pixels, counts once, with the sum of their log-likelihoods. A Keras mask leaves some of them out, and a
+    `sample_weight` for each of them multiplies its term.
+
+    A subclass for real targets or counts needs only `distribution`. The means, variances, intervals, scores and
+    curvature follow from that. Keep each argument of its `__init__` in an attribute of the same name, for saving.
+
+    >>> import tensorflow_probability as tfp
+    >>> class Poisson(Likelihood):
+    ...     def distribution(self, outputs):
+    ...         return tfp.distributions.Poisson(log_rate=outputs)
+    >>> round(float(Poisson()([2.0], [[0.0]])), 4)
+    1.6931
+
+    Args:
+        name: The name of the loss in Keras's logs.
+        dtype: The precision of the loss in training. By default that of Keras's variables.
+
+    Attributes:
+        outputs_per_target: How many outputs the network needs for each target, such as 2 for a mean and a scale.
+        is_in_target_units: Whether the outputs are in the targets' units, so that a sweep may standardise them.
+        is_classification: Whether the targets are labels. The outputs are then logits.
+        noise_scale, gamma: The parameters that results report, where a likelihood has them.
+    """
+
+    outputs_per_target: ClassVar[int] = 1
+    is_in_target_units: ClassVar[bool] = False
+    is_classification: ClassVar[bool] = False
+    noise_scale: float | None = None
+    gamma: float | None = None
+
+    def __init__(self, *, name: str | None = None, dtype: str | None = None) -> None:
+        # Keras's `reduction` is not on offer: any other than the mean would rescale λ.
+        super().__init__(name=name, dtype=dtype)
+
+    @abstractmethod
+    def distribution(self, outputs: Tensor) -> Distribution:
+        """Return the TFP distribution of the targets, with one batch member for each, given a batch of `outputs`."""
+
+    def log_prob(self, targets: Tensor, outputs: Tensor, weights: Tensor | None = None) -> Tensor:
+        """Return ln p(y|outputs) for each example: the sum over its positions that no Keras mask hides.
+
+        Args:
+            targets: Those at positions that are masked or have the weight 0 may hold anything.
+            outputs: The network's outputs for a batch. The result has their precision.
+            weights: Multiply the positions' terms. They are for the leading axes of the positions.
+        """
+        outputs = tf.convert_to_tensor(outputs)
+        targets, weights = self._aligned(targets, outputs), self._position_weights(outputs, weights)
+        log_p = self.distribution(zeroed(outputs, weights)).log_prob(zeroed(targets, weights))
+        if weights is not None:
+            log_p = zeroed(log_p, weights) * leading(weights, log_p)
+        return tf.reduce_sum(log_p, axis=list(range(1, log_p.shape.rank)))
+
+    def mean(self, outputs: Tensor) -> Tensor:
+        """Return the expected target for a batch of `outputs`: the value to predict, or class probabilities."""
+        return self.distribution(outputs).mean()
+
+    def valid_targets(self, targets: Tensor, output_shape: Shape) -> tuple[Tensor, str]:
+        """Return which `targets` are possible for outputs of `output_shape`, and those possible ones in words."""
+        if is_discrete(self.distribution(tf.zeros([length or 1 for length in output_shape], targets.dtype))):
+            return (targets == tf.round(targets)) & (targets >= 0), "whole numbers from 0"
+        return tf.math.is_finite(targets), "finite numbers"
+
+    def fisher_root(self, outputs: Tensor, direction: Tensor) -> Tensor:
+        """Return R·`direction` for each example, where R·Rᵀ is the Fisher information in its `outputs`.
+
+        The Laplace approximation needs it. By default it is estimated from 64 simulated targets for each output.
+        """
+        if self.outputs_per_target > 1:
+            raise InputError(f"{type(self).__name__} has several outputs for a target, so define its `fisher_root`.")
+        with tf.GradientTape() as tape:
+            tape.watch(copies := tf.repeat(outputs, _FISHER_DRAWS, axis=0))
+            distribution, seed = self.distribution(copies), [RandomStream.FISHER.key() % 2**31, 0]
+            log_p = distribution.log_prob(tf.stop_gradient(distribution.sample(seed=seed)))
+        scores = tf.reshape(tape.gradient(log_p, copies), tf.concat([[-1, _FISHER_DRAWS], tf.shape(outputs)[1:]], 0))
+        return tf.sqrt(tf.reduce_mean(scores**2, axis=1)) * direction
+
+    # The rest serves the package, and a subclass seldom changes it.
+
+    @property
+    def lacks_noise_scale(self) -> bool:
+        """Whether a sweep must estimate `noise_scale` before it can use this likelihood."""
+        return False
+
+    def with_noise_scale(self, scale: float) -> Self:
+        """Return a copy whose `noise_scale` is `scale`."""
+        other = copy.copy(self)
+        other.noise_scale = scale
+        return other
+
+    def num_outputs(self, num_targets: int, classes: Sequence[Any]) -> int:
+        """Return the width of a network for `num_targets` in an example, and the `classes` if they are known."""
+        return self.outputs_per_target * num_targets
+
+    def positions(self, output_shape: Shape) -> Shape:
+        """Return the shape of the independent targets for outputs of `output_shape`, with the examples first."""
+        *leading_axes, last = output_shape
+        return (*leading_axes, last and last // self.outputs_per_target) if leading_axes else output_shape
+
+    def parameters(self, outputs: Tensor, dtype: str = "float64") -> Tensor:
+        """Return a model's `outputs` as `distribution` takes them, in `dtype` and with their mask."""
+        return with_mask(tf.cast(outputs, dtype), mask_of(outputs))
+
+    def outputs_like(self, given: Tensor, parameters: Tensor) -> Tensor:
+        """Undo `parameters`: return other `parameters` in the form of the outputs that a model has `given`."""
+        return with_mask(parameters, mask_of(given))
+
+    def log_prob_of_model(self, targets: Tensor, outputs: Tensor, weights: Tensor | None) -> Tensor:
+        """Return `log_prob` in float64, for `targets`, `weights`, and `outputs` as they come from a model."""
+        return self.log_prob(targets, self.parameters(outputs), *[weights] * (weights is not None))
+
+    def aleatoric(self, outputs: Tensor) -> Tensor:
+        """Return how unsure one draw with these `outputs` is: the variance of each target."""
+        return self.distribution(outputs).variance()
+
+    def epistemic(self, mean: Tensor, variance: Tensor, aleatoric: Tensor, mask: Tensor | None) -> Tensor:
+        """Return how much the draws disagree, from the `mean` and `variance` of their means, `aleatoric` and `mask`."""
+        return variance
+
+    def tails(self, targets: Tensor, outputs: Tensor) -> Tensor | None:
+        """Return P(Y < y) and P(Y > y) on a last axis, for `targets` and `outputs`. None if there is no `cdf`."""
+        distribution, targets = self.distribution(outputs), self._aligned(targets, outputs)
+        try:
+            below = distribution.cdf(targets)
+        except NotImplementedError:
+            return None
+        return tf.stack([below - distribution.prob(targets) if is_discrete(distribution) else below, 1 - below], -1)
+
+    def quantile(self, outputs: Array, share: float) -> Array:
+        """Return the value below which `share` of the model average lies, given `outputs` [draws, examples, ...]."""
+        distribution = self.distribution(tf.reshape(outputs, (-1, *outputs.shape[2:])))
+        shape, snap = self.positions(outputs.shape[1:]), np.floor if is_discrete(distribution) else np.asarray
+
+        def cdf(values: Array) -> Array:
+            below = distribution.cdf(np.concatenate([snap(values)] * len(outputs)))
+            return np.nan_to_num(below).reshape(len(outputs), *shape).mean(axis=0)  # NaN lies below the support.
+
+        try:
+            return snap(mixture_quantile(cdf, share, np.zeros(shape)))
+        except NotImplementedError:
+            raise InputError(f"The distribution of {self!r} has no `cdf`, which intervals need.") from None
+
+    def answers(self, targets: NDArray[Any], mean: Array, weights: Array | None, tails: Array | None) -> Answers:
+        """Return what scoring needs, from the `targets`, their `weights`, and the average's `mean` and `tails`."""
+        needed = np.full_like(mean, np.nan) if tails is None else np.maximum(2 * tails.max(axis=-1) - 1, 0)
+        counted = None if weights is None else by_example(Positions(mean.shape, weights).weights)
+        return Answers(by_example(needed), counted, by_example(self.like_mean(targets, mean) - mean) ** 2)
+
+    def like_mean(self, targets: NDArray[Any], mean: Array) -> Array:
+        """Return the `targets` in the form of a predicted `mean`."""
+        return targets.reshape(mean.shape).astype(np.float64)
+
+    def curves_by_draws(self, targets: NDArray[Any], means: Array, weights: Array | None) -> list[Curve]:
+        """Return scores by the number of draws, from `targets`, their `weights` and each draw's `means`."""
+        return []
+
+    def uncertainties(self, prediction: Prediction) -> dict[str, Array]:
+        """Return each example's scores that may tell outside data, from a `prediction`. The main one is first."""
+        weights = by_example(Positions(prediction.total.shape, prediction.mask).weights)
+        variance = (weights * by_example(prediction.total)).sum(axis=1) / weights.sum(axis=1).clip(min=1)
+        return {"predictive_sd": np.sqrt(variance)}
+
+    def columns(self, prediction: Prediction, classes: Sequence[Any] | None, interval: Callable[[], Any]) -> Json:
+        """Return the columns of a table of a `prediction`, given any names of the `classes`, and its `interval`."""
+        spreads = {f"{name}_sd": np.sqrt(variance) for name, variance in prediction.uncertainties.items()}
+        return {"prediction": prediction.mean, **dict(zip(("low", "high"), interval(), strict=True)), **spreads}
+
+    def check_outputs(self, outputs: Tensor, weights: Tensor | None = None) -> None:
+        """Refuse a batch of a model's `outputs`, or `weights` for its positions, that this likelihood can't take."""
+        self._position_weights(outputs, weights)
+        if not self.lacks_noise_scale:
+            found = tuple(self.distribution(self.parameters(outputs)).batch_shape)
+            if without_trailing_ones(found) != without_trailing_ones(expected := self.positions(tuple(outputs.shape))):
+                raise InputError(
+                    f"The `distribution` of {type(self).__name__} has the batch shape {found}, but the targets stand "
+                    f"at positions of the shape {expected}. Check its `outputs_per_target`, and the model's last layer."
+                )
+
+    def check_targets(self, name: str, targets: NDArray[Any], output_shape: Shape) -> None:
+        """Refuse the `targets` of the data set `name`, unless they fit outputs of `output_shape` for one example."""
+        self._check_shape(name, targets.shape[1:], output_shape)
+        is_valid, expected = self.valid_targets(tf.constant(targets.astype(np.float64)), (1, *output_shape))
+        if (bad := np.argwhere(~np.asarray(is_valid))).size:
+            raise InputError(
+                f"Example {bad[0, 0]} of `{name}` has the {'label' if self.is_classification else 'target'} "
+                f"{targets[tuple(bad[0])]}, but {type(self).__name__} needs {expected} for this model. Correct the "
+                "targets, or change the likelihood or the model's last layer."
+            )
+
+    def __call__(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor | None = None) -> Tensor:
+        # Keras's own reduction would average over the positions, and so divide λ by their number.
+        targets, outputs = tf.cast(y_true, self.dtype), self.parameters(y_pred, self.dtype)
+        weights = None if sample_weight is None else tf.cast(sample_weight, self.dtype)
+        if is_by_position(weights):
+            return share_of_mean(self.call(targets, outputs, weights))
+        losses = self.call(targets, outputs)
+        return share_of_mean(losses if weights is None else losses * tf.reshape(weights, [-1]))
+
+    def call(self, y_true: Tensor, y_pred: Tensor, *weights: Tensor) -> Tensor:
+        self._check_shape("y", tuple(y_true.shape[1:]), tuple(y_pred.shape[1:]))
+        # `fit` shows a loss its targets only batch by batch. XLA skips this check.
+        is_valid, expected = self.valid_targets(y_true, (1, *y_pred.shape[1:]))
+        is_bad = zeroed(~is_valid, self._position_weights(y_pred, *weights))
+        message = f"{type(self).__name__} needs {expected}, but a batch holds other targets. Correct them."
+        with tf.control_dependencies([tf.raw_ops.Assert(condition=~tf.reduce_any(is_bad), data=[message])]):
+            return -self.log_prob(y_true, y_pred, *weights)
+
+    def get_config(self) -> Json:
+        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters if hasattr(self, name)}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.from_config, (self.get_config(),)
+
+    def __repr__(self) -> str:
+        own = {key: value for key, value in self.get_config().items() if key not in ("name", "dtype")}
+        return f"{type(self).__name__}({', '.join(f'{key}={value!r}' for key, value in own.items())})"
+
+    def _position_weights(self, outputs: Tensor, weights: Tensor | None = None) -> Tensor | None:
+        return position_weights(outputs, weights, self.positions(tuple(outputs.shape)))
+
+    def _aligned(self, targets: Tensor, outputs: Tensor) -> Tensor:
+        """Reshape the targets to their positions, lest TFP broadcast (n,) against (n, 1)."""
+        targets = tf.cast(tf.convert_to_tensor(targets), outputs.dtype)
+        self._check_shape("y", tuple(targets.shape[1:]), tuple(outputs.shape[1:]))
+        return tf.reshape(targets, tf.shape(outputs[..., :: self.outputs_per_target]))
+
+    def _check_shape(self, name: str, target_shape: Shape, output_shape: Shape) -> None:
+        if not are_alike(target_shape, self.positions((1, *output_shape))[1:]):
+            count = "one output" if self.outputs_per_target == 1 else f"{self.outputs_per_target} outputs"
+            raise InputError(
+                f"{type(self).__name__} needs {count} for each target, but an example in `{name}` has targets "
+                f"of shape {target_shape} and outputs of shape {output_shape}. Change the model's last layer, "
+                "or the likelihood."
+            )
+
+
+def as_likelihood(likelihood: object) -> Likelihood:
+    """Return `likelihood`, if it is one."""
+    if not isinstance(likelihood, Likelihood):
+        raise InputError(
+            "`likelihood` must be one of `tfp_cpe.likelihoods`: Categorical(), Bernoulli(), Gaussian(noise_scale=...) "
+            f"or an instance of your own subclass of Likelihood. Received: {likelihood!r}."
+        )
+    return likelihood
+
+
+def by_example(values: NDArray[Any]) -> NDArray[Any]:
+    """Return an array as [examples, positions]."""
+    return values.reshape(len(values), -1)
+
+
+def are_alike(first: Shape, second: Shape) -> bool:
+    """Whether two shapes are equal but for a last axis of length 1. An unknown length matches any."""
+    pairs = (first, second), ((*first, 1), second), (first, (*second, 1))
+    return any(tf.TensorShape(one).is_compatible_with(other) for one, other in pairs)

@@ -1,0 +1,113 @@
+"""What the likelihoods for labels share: logits, entropies and scores."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+from scipy import special
+
+from tfp_cpe._backend.keras_internals import is_squashed, logits_of, mask_of
+from tfp_cpe._backend.masks import zeroed
+from tfp_cpe.aliases import Json, Tensor
+from tfp_cpe.checks import InputError, positive_number
+from tfp_cpe.likelihoods.base import Likelihood, by_example
+from tfp_cpe.likelihoods.logit_metrics import warn_of_metrics
+from tfp_cpe.metrics.answers import ClassAnswers
+from tfp_cpe.metrics.classes import as_labels
+from tfp_cpe.metrics.curve import Curve
+from tfp_cpe.metrics.ensemble import accuracy_by_draws
+from tfp_cpe.metrics.estimate import Array
+from tfp_cpe.metrics.positions import Positions
+from tfp_cpe.metrics.prediction import Prediction
+
+
+class Classification(Likelihood):
+    """A likelihood on logits, which `gamma` multiplies. Its uncertainties are entropies, one for each example."""
+
+    is_classification = True
+    gamma: float
+
+    def __init__(self, gamma: float = 1.0, *, name: str | None = None, dtype: str | None = None) -> None:
+        super().__init__(name=name, dtype=dtype)
+        self.gamma = positive_number("gamma", gamma)
+
+    @abstractmethod
+    def squash(self, logits: Tensor) -> Tensor:
+        """Apply the Keras activation that a trained model may end in to `logits`."""
+
+    @abstractmethod
+    def by_class(self, mean: Tensor) -> Tensor:
+        """Return a predicted `mean` with a last axis of classes."""
+
+    def parameters(self, outputs: Tensor, dtype: str = "float64") -> Tensor:
+        return super().parameters(logits_of(outputs) if is_squashed(outputs) else outputs, dtype)
+
+    def outputs_like(self, given: Tensor, parameters: Tensor) -> Tensor:
+        return super().outputs_like(given, self.squash(parameters) if is_squashed(given) else parameters)
+
+    def aleatoric(self, outputs: Tensor) -> Tensor:
+        return self._entropy(self.mean(outputs), mask_of(outputs))
+
+    def epistemic(self, mean: Tensor, variance: Tensor, aleatoric: Tensor, mask: Tensor | None) -> Tensor:
+        return tf.nn.relu(self._entropy(tf.convert_to_tensor(mean), mask) - aleatoric)  # The mutual information.
+
+    def tails(self, targets: Tensor, outputs: Tensor) -> None:
+        return None
+
+    def quantile(self, outputs: Array, share: float) -> Array:
+        raise InputError("Intervals are for regression. For classes, `predict` gives probabilities.")
+
+    def answers(self, targets: NDArray[Any], mean: Array, weights: Array | None, tails: Array | None) -> ClassAnswers:
+        p = np.asarray(self.by_class(mean))
+        positions, labels = Positions(p.shape[:-1], weights), np.zeros(p.shape[:-1], np.int64)
+        labels[positions.weights > 0] = as_labels(targets, p.shape, positions)
+        return ClassAnswers(
+            by_example(p.max(axis=-1)),
+            None if weights is None else by_example(positions.weights),
+            by_example(np.square(p - (labels[..., None] == np.arange(p.shape[-1]))).sum(axis=-1)),
+            is_correct=by_example(p.argmax(axis=-1) == labels),
+            labels=by_example(labels),
+            entropy=by_example(special.entr(p).sum(axis=-1)),
+            num_classes=p.shape[-1],
+        )
+
+    def curves_by_draws(self, targets: NDArray[Any], means: Array, weights: Array | None) -> list[Curve]:
+        return [accuracy_by_draws(self.by_class(means), targets, weights=weights)]
+
+    def uncertainties(self, prediction: Prediction) -> dict[str, Array]:
+        return {"entropy": prediction.total, "mutual_information": prediction.epistemic}
+
+    def columns(self, prediction: Prediction, classes: Sequence[Any] | None, interval: Callable[[], Any]) -> Json:
+        return self._label_columns(prediction.mean, classes) | prediction.uncertainties
+
+    def check_outputs(self, outputs: Tensor, weights: Tensor | None = None) -> None:
+        super().check_outputs(outputs, weights)
+        if is_squashed(outputs):
+            own, given = (np.asarray(part, np.float64) for part in (self.squash(logits_of(outputs)), outputs))
+            if not np.allclose(own, given, atol=1e-2, equal_nan=True):
+                raise InputError(
+                    f"{type(self).__name__} takes logits, but the model ends in a softmax or sigmoid that is not this "
+                    "likelihood's. Use Categorical() for a softmax over the last axis and Bernoulli() for a sigmoid, "
+                    "or remove that activation."
+                )
+
+    def __call__(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor | None = None) -> Tensor:
+        if is_squashed(y_pred):
+            raise InputError(
+                f"{type(self).__name__} takes logits, but the model ends in a softmax or sigmoid. "
+                "Remove that activation from its last layer."
+            )
+        warn_of_metrics(self, are_thresholded=self.positions((1, 2)) == (1, 2))
+        return super().__call__(y_true, y_pred, sample_weight)
+
+    def _label_columns(self, mean: Array, classes: Sequence[Any] | None) -> Json:
+        p = np.asarray(self.by_class(mean))
+        names = np.array(classes or range(p.shape[-1]))
+        return {"prediction": names[p.argmax(axis=-1)]} | {f"p({name})": p[..., i] for i, name in enumerate(names)}
+
+    def _entropy(self, mean: Tensor, mask: Tensor | None) -> Tensor:
+        p = zeroed(self.by_class(mean), mask)
+        return -tf.reduce_sum(tf.math.xlogy(p, p), axis=list(range(1, p.shape.rank)))

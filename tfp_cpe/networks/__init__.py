@@ -1,0 +1,1 @@
+"""Plain Keras models: copying them, saving them, and finding out what they do."""

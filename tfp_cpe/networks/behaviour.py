@@ -1,0 +1,172 @@
+"""What no config shows of a model, found by running it: state between calls, randomness, and whether a copy is true."""
+
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from tfp_cpe._backend.keras_internals import all_layers, mask_of, seed_states
+from tfp_cpe.aliases import Tensor
+from tfp_cpe.checks import InputError
+from tfp_cpe.networks.copying import custom_objects, inputs_of, is_graph, leaf_layers, symbolic_inputs
+from tfp_cpe.networks.layer_calls import recording_calls
+from tfp_cpe.networks.layer_state import is_users, own_weights
+from tfp_cpe.networks.random_layers import WithTrainingNoise, at_means, only_noise_training
+from tfp_cpe.random_streams import RandomStream
+from tfp_cpe.report.notices import Notice, notice
+
+_ROWS, _FREE_LENGTH = 8, 8
+_INDEPENDENT = "A posterior takes each example by itself, in any order"
+
+
+def refuse_stateful(model: keras.Layer) -> None:
+    """Refuse recurrent layers that carry their state from one batch to the next."""
+    if names := [layer.name for layer in all_layers(model) if getattr(layer, "stateful", False) is True]:
+        raise InputError(
+            f"{names[0]!r} is `stateful`: it carries its state from one batch to the next. {_INDEPENDENT}. Set "
+            "`stateful=False`, and make each whole sequence one example."
+        )
+
+
+def check_repeatable(model: keras.Model, x: Tensor) -> list[Notice]:
+    """Refuse a model whose outputs depend on its earlier calls. Returns a notice if they are random in inference."""
+    refuse_stateful(model)
+    with _Recording() as scope:
+        if _are_alike(model, *_passes(model, x, training=False)):
+            return []
+    if keepers := [layer for layer in all_layers(model) if any(map(scope.has_changed, own_weights(layer)))]:
+        raise InputError(
+            f"{keepers[0].name!r} is stateful: a call changes its variables, and with them its next outputs. "
+            f"{_INDEPENDENT}. Update them only `if training`."
+        )
+    return [notice("random-in-inference", layers=[layer.name for layer in _drawing_layers(model, scope)])]
+
+
+def lost_mask_notices(model: keras.Model, x: Tensor) -> list[Notice]:
+    """A notice if the outputs have a position for each token, but a layer has dropped the mask of their padding."""
+    with keras.StatelessScope(), at_means(), recording_calls(all_layers(model)[1:]) as calls:
+        outputs = model(keras.tree.map_structure(tf.convert_to_tensor, x), training=False)
+    if keras.tree.is_nested(outputs) or mask_of(outputs) is not None or outputs.shape.rank < 3:
+        return []
+    masks = [(call.layer, mask_of(keras.tree.flatten(call.inputs)[0])) for call in calls]
+    if not (takers := [layer for layer, mask in masks if mask is not None and mask.shape == outputs.shape[:-1]]):
+        return []
+    return [notice("mask-lost", layer=takers[-1].name)]
+
+
+def unseeded_noise_notices(model: keras.Model, x: Tensor) -> list[Notice]:
+    """A notice if the noise of a model that is `random_in_training` can't be repeated."""
+    outputs = []
+    for _ in range(2):
+        with keras.StatelessScope():
+            outputs += _passes(WithTrainingNoise(model), x, training=False, count=1)
+    return [] if _are_alike(model, *outputs) else [notice("unseeded-noise")]
+
+
+def posterior_obstacles(model: keras.Model, x: Tensor) -> list[Notice]:
+    """What `check_repeatable` would say after training, as notices for a model that can be trained all the same."""
+    try:
+        return check_repeatable(model, x) + lost_mask_notices(model, x)
+    except InputError as error:
+        return [notice("no-posterior-later", cause=str(error))]
+
+
+def random_in_training(model: keras.Model, x: Tensor) -> list[str]:
+    """The names of the layers, other than Dropout, that make the model random in training."""
+    with _Recording() as scope, only_noise_training(model):
+        is_random = not _are_alike(model, *_passes(model, x, training=True))
+    is_drawing = any(scope.has_changed(state) for layer in all_layers(model) for state in seed_states(layer))
+    return [layer.name for layer in _drawing_layers(model, scope)] if is_random or is_drawing else []
+
+
+def learned_in_passing(model: keras.Model, x: Tensor) -> list[keras.Variable]:
+    """The weights that a call in training changes, such as BatchNorm's statistics."""
+    with _Recording() as scope:
+        _passes(model, x, training=True, count=1)
+    return list(filter(scope.has_changed, model.weights))
+
+
+def check_copy(model: keras.Model, copy: keras.Model, x: Tensor = None) -> None:
+    """Refuse a copy that computes another function, as it does when a user's layer has lost something.
+
+    Args:
+        x: A batch of inputs. By default made-up ones, if the model takes those.
+    """
+    if not custom_objects(model) or not model.built or (x := made_up_inputs(model) if x is None else x) is None:
+        return
+    with _Recording():
+        expected = _passes(model, x, training=False)
+    if not _are_alike(model, *expected):
+        return
+    with _Recording():
+        if _are_alike(model, expected[0], *_passes(copy, x, training=False, count=1)):
+            return
+    raise InputError(
+        f"A copy of {_first_to_differ(model, copy, x)!r} gives other outputs, so that layer holds something that is "
+        "neither a weight, an array nor in its config. Return it from `get_config`, or keep it by `add_weight`."
+    )
+
+
+def made_up_inputs(model: keras.Model) -> Any:
+    """A batch that the model takes, or None if it refuses such a one. Its numbers also serve as indices."""
+    rng = RandomStream.PROBES.generator()
+
+    def like(spec: Any) -> Any:
+        shape = [spec.shape[0] or _ROWS, *(length or _FREE_LENGTH for length in spec.shape[1:])]
+        numbers = rng.uniform(0, 2, shape)
+        return tf.strings.as_string(numbers) if spec.dtype == "string" else tf.cast(numbers, spec.dtype)
+
+    try:
+        x = keras.tree.map_structure(like, inputs_of(model) if is_graph(model) else symbolic_inputs(model))
+        with _Recording():
+            _passes(model, x, training=False, count=1)
+    except (AttributeError, TypeError, ValueError, tf.errors.OpError):
+        return None
+    return x
+
+
+class _Recording(keras.StatelessScope):
+    """Calls inside see each other's changes to variables, and the model doesn't."""
+
+    def has_changed(self, variable: keras.Variable) -> bool:
+        return self.get_current_value(variable) is not None
+
+
+def _passes(model: keras.Model, x: Tensor, *, training: bool, count: int = 3) -> list[NDArray[Any]]:
+    x = keras.tree.map_structure(tf.convert_to_tensor, x)
+    with at_means():
+        return [_as_vector(model(x, training=training)) for _ in range(count)]
+
+
+def _as_vector(outputs: Any) -> NDArray[Any]:
+    parts = [part for part in keras.tree.flatten(outputs) if isinstance(part, tf.Tensor) and part.dtype != tf.string]
+    return np.concatenate([np.zeros(0, np.float32), *(np.ravel(part) for part in parts)], dtype=np.float64)
+
+
+def _are_alike(model: keras.Model, first: NDArray[Any], *others: NDArray[Any]) -> bool:
+    """To within what the model's precision leaves, and the order of a GPU's sums."""
+    is_half = any(layer.compute_dtype in ("float16", "bfloat16") for layer in all_layers(model))
+    tolerance = (0.05 if is_half else 0.001) * np.abs(first[np.isfinite(first)]).max(initial=0)
+    return all(own.shape == first.shape and np.allclose(own, first, 0, tolerance, equal_nan=True) for own in others)
+
+
+def _drawing_layers(model: keras.Model, scope: _Recording) -> list[keras.Layer]:
+    """Those whose `SeedGenerator` has moved. Noise from any other source comes from a layer of the user's."""
+    layers = all_layers(model)
+    seeded = [layer for layer in layers if any(map(scope.has_changed, seed_states(layer)))]
+    return seeded or [part for part in layers if is_users(part) or isinstance(part, keras.layers.Lambda)] or [model]
+
+
+def _first_to_differ(model: keras.Model, copy: keras.Model, x: Tensor) -> str:
+    if not (is_graph(model) and is_graph(copy)):
+        return str(model.name)
+    calls = []
+    for own in (model, copy):
+        with _Recording(), recording_calls(leaf_layers(own)) as found:
+            _passes(own, x, training=False, count=1)
+        calls.append(found)
+    pairs = zip(*calls, strict=False)
+    differing = (a.layer for a, b in pairs if not _are_alike(model, _as_vector(a.outputs), _as_vector(b.outputs)))
+    return str(next(differing, model).name)

@@ -1,0 +1,126 @@
+"""Running a model on data, to say before any training why they don't fit."""
+
+import itertools
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from tfp_cpe._backend.keras_internals import all_layers, is_squashed, mask_of
+from tfp_cpe.checks import InputError
+from tfp_cpe.inputs.examples import Examples
+from tfp_cpe.likelihoods.base import Likelihood
+from tfp_cpe.metrics.positions import product_of, with_padding_filled
+from tfp_cpe.networks.behaviour import check_repeatable, lost_mask_notices, refuse_stateful
+from tfp_cpe.networks.random_layers import at_means
+from tfp_cpe.random_streams import RandomStream
+from tfp_cpe.report.notices import Notice
+
+_BATCH_SIZE = 1000
+
+
+def outputs_of_first(name: str, model: keras.Model, examples: Examples) -> Any:
+    """The model's outputs for the first example, or an error that says why it can't take the data."""
+    refuse_stateful(model)
+    examples = examples.at_hand[:1]
+    x = keras.tree.map_structure(tf.convert_to_tensor, examples.x)
+    try:
+        with keras.StatelessScope(), at_means():
+            outputs = model(x, training=False)
+    except (ValueError, tf.errors.InvalidArgumentError, tf.errors.UnimplementedError) as error:
+        shapes = keras.tree.map_structure(lambda array: str(array.shape[1:]), examples.x)
+        expected = getattr(model, "input_shape", None)
+        raise InputError(
+            f"The model can't take the inputs of `{name}`, where one example has the shape {shapes}. "
+            + (f"It expects batches of shape {expected}. " if expected else "")
+            + "These inputs are text. " * any(part.dtype == object for part in keras.tree.flatten(examples.x))
+            + "Reshape the data or change the model's input. A tf.data.Dataset must be batched."
+            + (" Pass the inputs alone, with no targets." if examples.y is None and type(examples.x) is tuple else "")
+        ) from error
+    except tf.errors.FailedPreconditionError as error:
+        if "Table not initialized" not in str(error):
+            raise
+        raise InputError("A lookup layer of the model has no vocabulary. Call its `adapt` first.") from error
+    if keras.tree.is_nested(outputs):
+        raise InputError("The model must return one tensor, for one likelihood. Concatenate its outputs.")
+    return outputs
+
+
+def check_examples(name: str, model: keras.Model, likelihood: Likelihood, examples: Examples) -> None:
+    """Refuse a model, a likelihood and data that don't fit each other."""
+    outputs = outputs_of_first(name, model, examples)
+    if examples.y is not None:
+        likelihood.check_targets(name, counted_targets(name, model, examples, outputs), tuple(outputs.shape[1:]))
+    likelihood.check_outputs(outputs, examples.at_hand[:1].weights)
+
+
+def weights_of(name: str, model: keras.Model, examples: Examples, first_outputs: Any) -> NDArray[Any] | None:
+    """The weight of each position of each example: its mask in the model times its weight in the data."""
+    if mask_of(first_outputs) is None:
+        return examples.weights
+
+    def mask_for(batch: Examples) -> list[Any]:
+        with keras.StatelessScope(), at_means():
+            return [mask_of(model(keras.tree.map_structure(tf.convert_to_tensor, batch.x), training=False))]
+
+    try:
+        return product_of(examples.map(mask_for, _BATCH_SIZE)[0], examples.weights)
+    except tf.errors.InvalidArgumentError:
+        check_indices(name, model, examples)
+        raise
+
+
+def counted_targets(name: str, model: keras.Model, examples: Examples, first_outputs: Any) -> NDArray[Any]:
+    """The targets, with a real one in the place of each piece of padding."""
+    return with_padding_filled(examples.y, weights_of(name, model, examples, first_outputs))
+
+
+def extreme_outputs(model: keras.Model, examples: Examples) -> NDArray[Any]:
+    """Outputs under large random weights. They show a final activation that no config does."""
+    x, outputs = keras.tree.map_structure(keras.ops.convert_to_tensor, examples.at_hand[:8].x), []
+    for seed, sign in itertools.product(range(4), (3, -3)):
+        rng = RandomStream.PROBES.generator(seed)
+        with keras.StatelessScope([(w, sign * rng.normal(size=w.shape)) for w in model.trainable_weights]), at_means():
+            outputs.append(np.asarray(model(x, training=False), np.float64))
+    return np.array(outputs)
+
+
+def refuse_hidden_probabilities(model: keras.Model, examples: Examples) -> None:
+    """For a likelihood that takes logits: a softmax or sigmoid that other layers follow can't be undone."""
+    with keras.StatelessScope(), at_means():
+        outputs = model(keras.tree.map_structure(tf.convert_to_tensor, examples.at_hand[:8].x), training=False)
+    values = np.asarray(outputs, np.float64)
+    if is_squashed(outputs) or not model.trainable_weights or (np.abs(values - 0.5) > 0.5).any():
+        return
+    if (np.abs((extremes := extreme_outputs(model, examples)) - 0.5) <= 0.5).all() and np.ptp(extremes):
+        kind = "softmax" if values.shape[-1] > 1 and np.allclose(values.sum(-1), 1, atol=1e-2) else "sigmoid"
+        raise InputError(
+            f"The likelihood takes logits, but the model gives probabilities, as from a {kind} that is not in its "
+            f"last layer. Remove that {kind}."
+        )
+
+
+def check_indices(name: str, model: keras.Model, examples: Examples) -> None:
+    """Run a model that looks up embeddings on every example: any one of them can hold a bad index."""
+    if not any(isinstance(layer, keras.layers.Embedding) for layer in all_layers(model)):
+        return
+    try:
+        with keras.StatelessScope():
+            for batch in examples.batches(_BATCH_SIZE):
+                model(keras.tree.map_structure(tf.convert_to_tensor, batch.x), training=False)
+    except tf.errors.InvalidArgumentError as error:
+        raise InputError(
+            f"The inputs of `{name}` hold an index that an Embedding layer lacks. Raise its `input_dim`."
+        ) from error
+
+
+def check_model(model: keras.Model, likelihood: Likelihood, examples: Examples) -> list[Notice]:
+    """Refuse what would make a posterior over this model wrong, and return notices of what makes it doubtful."""
+    # This fails here, and not in a trace, if a parameter is unset.
+    likelihood.distribution(likelihood.parameters(outputs_of_first("train", model, examples)))
+    if likelihood.is_classification:
+        refuse_hidden_probabilities(model, examples)
+    x, has_padding_counted = examples.at_hand[:8].x, examples.y is not None and examples.weights is None
+    return check_repeatable(model, x) + (lost_mask_notices(model, x) if has_padding_counted else [])

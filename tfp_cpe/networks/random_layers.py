@@ -1,0 +1,81 @@
+"""Randomness inside a model: the noise of variational layers, and layers such as RandomFlip and GaussianNoise."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfp_cpe._backend.keras_internals import all_layers, seed_states
+from tfp_cpe.aliases import Tensor
+from tfp_cpe.inputs.examples import Examples
+from tfp_cpe.networks.penalties import dropout_suspended
+
+_sampling = ContextVar("sampling", default=True)
+
+
+@contextmanager
+def at_means() -> Iterator[None]:
+    """Make variational layers that are called or traced inside act as plain ones, with their means as weights."""
+    token = _sampling.set(False)
+    try:
+        yield
+    finally:
+        _sampling.reset(token)
+
+
+def is_sampling() -> bool:
+    """Whether variational layers draw their weights, as they do outside of `at_means`."""
+    return _sampling.get()
+
+
+def as_seen_by(examples: Examples, model: keras.Model) -> keras.Layer:
+    """The model to measure `examples` with."""
+    return WithTrainingNoise(model) if examples.has_training_noise else model
+
+
+class WithTrainingNoise(keras.Layer):
+    """A model as in inference, except that its augmentation and noise layers act as in training.
+
+    Their noise follows from the batch's content, so every draw and every λ sees the same augmented examples. Call it in
+    a `keras.StatelessScope`.
+    """
+
+    def __init__(self, model: keras.Model) -> None:
+        super().__init__(name="with_training_noise", autocast=False)
+        self.model = model
+        self.supports_masking, self.supports_jit, self.built = True, False, True
+
+    def call(self, x: Any, training: Any = None) -> Any:
+        prints = [tf.fingerprint(tf.reshape(part, [1, -1])) for part in keras.tree.flatten(x)]
+        count = tf.bitcast(tf.fingerprint(tf.concat(prints, axis=1))[0, :4], tf.int32) % 2**30
+        for state in (state for layer in all_layers(self.model) for state in seed_states(layer)):
+            state.assign(tf.stack([state.value[0], tf.cast(count, state.dtype)]))
+        with only_noise_training(self.model):
+            return self.model(x, training=True)
+
+    def compute_mask(self, inputs: Any, previous_mask: Tensor = None) -> None:
+        """The model has put its mask on the outputs."""
+
+
+@contextmanager
+def only_noise_training(model: keras.Model) -> Iterator[None]:
+    """Keep Dropout, and the layers that learn from a call, as in inference while the model is called as in training."""
+    learning = keras.layers.BatchNormalization, keras.layers.SpectralNormalization
+    layers = [layer for layer in all_layers(model) if isinstance(layer, learning)]
+    before = [vars(layer).get("call") for layer in layers]
+    try:
+        for layer in layers:
+            vars(layer)["call"] = _in_inference(layer.call)
+        with dropout_suspended(model):
+            yield
+    finally:
+        for layer, call in zip(layers, before, strict=True):
+            vars(layer).pop("call", None)
+            vars(layer).update({} if call is None else {"call": call})
+
+
+def _in_inference(call: Any) -> Any:
+    return lambda *arguments, **options: call(*arguments, **options | {"training": False})

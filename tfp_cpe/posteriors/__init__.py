@@ -1,0 +1,1 @@
+"""`Posterior`, the kinds that several methods share, and prediction, saving and serving."""

@@ -1,0 +1,321 @@
+"""`Posterior`, the one interface to the result of every inference method."""
+
+import contextlib
+import copy
+import functools
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import keras
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from tfp_cpe._backend.keras_internals import all_layers
+from tfp_cpe._backend.tracing import traced
+from tfp_cpe._backend.vectors import unflatten
+from tfp_cpe._lazy import random_state_kept
+from tfp_cpe.aliases import Data, FilePath, Inputs, Tensor
+from tfp_cpe.checks import InputError, fraction, whole_number
+from tfp_cpe.inputs.examples import Examples
+from tfp_cpe.inputs.gathering import as_examples, as_inputs, as_parts, without_targets
+from tfp_cpe.inputs.preprocessing import Preprocessing
+from tfp_cpe.likelihoods import Likelihood
+from tfp_cpe.likelihoods.base import as_likelihood
+from tfp_cpe.metrics.estimate import Array
+from tfp_cpe.metrics.prediction import Prediction
+from tfp_cpe.networks.behaviour import check_copy, refuse_stateful
+from tfp_cpe.networks.copying import custom_objects
+from tfp_cpe.networks.layer_state import State, unsaved_state
+from tfp_cpe.networks.model_files import model_from_bytes, model_to_bytes
+from tfp_cpe.networks.probing import check_examples, check_model
+from tfp_cpe.networks.random_layers import WithTrainingNoise
+from tfp_cpe.posteriors.archive import Archive, Arrays
+from tfp_cpe.posteriors.evaluation import Evaluation, ModelAverage, OfOneDraw
+from tfp_cpe.posteriors.serving import Ensemble, write_saved_model
+
+NUM_DRAWS = 32
+BATCH_SIZE = 250
+
+
+class Posterior(ABC):
+    """A distribution over networks, and the likelihood that turns their outputs into predictions.
+
+    Every method returns one. A prediction is the Bayesian model average p(y|x) = E[p(y|x,θ)], estimated from draws θ.
+    Draw k of a seed is one fixed function: the same for every batch of every data set, and after saving and
+    loading. A posterior keeps the weights that the model had when it was made, and never alters the model.
+    One that a sweep made takes data in the form that the sweep was given, such as a table with text labels.
+
+    A subclass needs only `sample`. If it holds arrays of its own, it also defines `arrays`, and takes them by name in
+    its `__init__`.
+
+    Args:
+        model: A built Keras model with one output.
+        likelihood: One of `tfp_cpe.likelihoods`.
+
+    Attributes:
+        weights: A tensor for each of the model's weights, as they were when the posterior was made.
+        preprocessing: From the user's data to what the model takes.
+        kind: Names the class in a saved file. By default it is the name of the class.
+    """
+
+    kind: ClassVar[str]
+
+    def __init_subclass__(cls) -> None:
+        cls.kind = vars(cls).get("kind", cls.__name__)
+
+    def __init__(self, model: keras.Model, likelihood: Likelihood) -> None:
+        if not isinstance(model, keras.Model) or not model.weights:
+            raise InputError(f"`model` must be a Keras model that has been built or trained. Received: {model!r}.")
+        refuse_stateful(model)
+        self.likelihood, self.preprocessing = as_likelihood(likelihood), Preprocessing()
+        self._model, self._variables, self._checked_for = model, list(model.weights), set[bool]()
+        self.weights = [tf.identity(variable.value) for variable in self._variables]
+
+    @property
+    def classes(self) -> list[Any] | None:
+        """The labels in the order of the predicted probabilities, where a sweep numbered them."""
+        return list(self.preprocessing.classes) or None
+
+    def draw(self, index: int, seed: int = 0) -> Callable[[Inputs], NDArray[Any]]:
+        """Return draw number `index` of `seed`, as a function from a batch of inputs to the network's outputs."""
+        weights = self.sample(whole_number("index", index, 0), whole_number("seed", seed, 0))
+        return functools.partial(self._outputs_for, weights)
+
+    def log_likelihoods(
+        self, *data: Data, num_draws: int | None = None, seed: int = 0, batch_size: int = BATCH_SIZE
+    ) -> Array | tuple[Array, ...]:
+        """Compute ln p(yᵢ|xᵢ,θₖ) on each data set under the same draws, for the functions of `tfp_cpe.metrics`.
+
+        Args:
+            data: Each a pair `(x, y)`, a batched `tf.data.Dataset` of such pairs, or a function that makes one.
+                A third part holds a weight for each position of the targets.
+            num_draws: How many draws to use: 32 by default, or all that a chain has.
+            seed: Picks the draws.
+            batch_size: How many examples to evaluate at once, which changes only the memory and the speed.
+
+        Returns:
+            A float64 array [draws, examples] for one data set, and a tuple of them for several.
+        """
+        if not data:
+            raise InputError("Pass at least one data set, as in `posterior.log_likelihoods((x, y))`.")
+        sets = [self._examples(f"data[{i}]", part) for i, part in enumerate(data)]
+        arrays = tuple(own.log_likelihoods for own in self._averaged(sets, num_draws, seed, batch_size))
+        return arrays if len(arrays) > 1 else arrays[0]
+
+    def predict(
+        self, x: Inputs, *, num_draws: int | None = None, seed: int = 0, batch_size: int = BATCH_SIZE
+    ) -> Prediction:
+        """Return the model average, with its aleatoric and its epistemic uncertainty.
+
+        Args:
+            x: The inputs, as arrays, a table or a batched `tf.data.Dataset`.
+            num_draws, seed, batch_size: As for `log_likelihoods`.
+        """
+        return self._averaged([self._inputs(x)], num_draws, seed, batch_size)[0].prediction
+
+    def predict_draws(
+        self, x: Inputs, *, num_draws: int | None = None, seed: int = 0, batch_size: int = BATCH_SIZE
+    ) -> Array:
+        """Return what each draw predicts, [draws, examples, ...]: class probabilities, or values without their noise.
+
+        Args:
+            x, num_draws, seed, batch_size: As for `predict`.
+        """
+        return np.asarray(self._averaged([self._inputs(x)], num_draws, seed, batch_size, keep_means=True)[0].means)
+
+    def interval(
+        self, x: Inputs, level: float = 0.95, *, num_draws: int | None = None, seed: int = 0
+    ) -> tuple[Array, Array]:
+        """Return the lower and the upper ends of the model average's central intervals, noise included.
+
+        Args:
+            level: The share of the targets that the intervals should hold. Classes have no intervals.
+            x, num_draws, seed: As for `predict`.
+        """
+        tail, inputs = (1 - fraction("level", level)) / 2, self._inputs(x)
+
+        def outputs(weights: Sequence[Tensor]) -> NDArray[Any]:
+            return inputs.map(lambda batch: [self._compiled_outputs(weights, batch.x)], BATCH_SIZE)[0]
+
+        draws = np.array([outputs(own) for own in self._draws_of(num_draws, seed)], np.float64)
+        return self.likelihood.quantile(draws, tail), self.likelihood.quantile(draws, 1 - tail)
+
+    def export(self, path: FilePath, *, num_draws: int | None = None, seed: int = 0) -> None:
+        """Write a TensorFlow SavedModel that gives what `predict` does with these draws, and needs no `tfp_cpe`.
+
+        Its `serve` takes raw inputs, a table as a dict of columns, and returns a dict of `mean`, `aleatoric`,
+        `epistemic` and `total`, and the `mask` of outputs that have one.
+
+        Args:
+            path: A new or empty folder.
+            num_draws, seed: As for `predict`.
+        """
+        write_saved_model(Path(path).expanduser(), self._model, self.preprocessing, self._served(num_draws, seed))
+
+    def save(self, path: FilePath) -> None:
+        """Write one file at `path`, which `tfp_cpe.load_posterior` opens."""
+        with self._in_model():
+            model, state = model_to_bytes(self._model), unsaved_state(self._model)
+            _warn_of_losses(self._model, model, state)
+        likelihood = keras.saving.serialize_keras_object(self.likelihood)
+        archive = Archive(self.kind, model, likelihood, self.arrays(), self.preprocessing.to_json(), state)
+        archive.write(Path(path).expanduser())
+
+    @abstractmethod
+    def sample(self, index: int, seed: int) -> list[Tensor]:
+        """Return draw number `index` of `seed`, the same at every call: a tensor for each of the model's weights."""
+
+    def arrays(self) -> Arrays:
+        """Return what to save beside the model and the likelihood: by its name, a function that gives each array."""
+        return {}
+
+    @classmethod
+    def from_arrays(cls, model: keras.Model, likelihood: Likelihood, arrays: Arrays) -> Self:
+        """Undo `save`, given the loaded `model`, `likelihood` and `arrays`."""
+        return cls(model, likelihood, **{name: fetch() for name, fetch in arrays.items()})
+
+    def evaluate(
+        self, parts: Mapping[str, Examples], num_draws: int, seed: int, *, keep_means: bool = False
+    ) -> dict[str, Evaluation]:
+        """Return what a sweep measures, by the same draws on each part of the data.
+
+        Args:
+            parts: Checked and preprocessed examples by their names, among which `train` is the training set.
+            num_draws, seed: As for `predict`.
+            keep_means: Whether to keep what each draw predicts.
+        """
+        return dict(zip(parts, self._averaged([*parts.values()], num_draws, seed, BATCH_SIZE, keep_means), strict=True))
+
+    def _indices(self, num_draws: int | None) -> Sequence[int]:
+        """Which draws to use."""
+        return range(NUM_DRAWS if num_draws is None else whole_number("num_draws", num_draws))
+
+    def _outputs(self, weights: Sequence[Any], x: Tensor) -> Tensor:
+        """The network at the given weights."""
+        with keras.StatelessScope(list(zip(self._variables, weights, strict=True))):
+            return self._model(x, training=False)
+
+    def _draws_of(self, num_draws: int | None, seed: int) -> Iterator[list[Tensor]]:
+        return (self.sample(index, whole_number("seed", seed, 0)) for index in self._indices(num_draws))
+
+    def _served(self, num_draws: int | None, seed: int) -> Callable[[Any], dict[str, Tensor]]:
+        """A function of TensorFlow from the model's inputs to the fields of a `Prediction`."""
+        return Ensemble(list(self._draws_of(num_draws, seed)), self._outputs, self.likelihood)
+
+    def _averaged(
+        self, sets: Sequence[Examples], num_draws: int | None, seed: int, batch_size: int, keep_means: bool = False
+    ) -> list[Evaluation]:
+        """The model average on each data set, with one draw in memory at a time."""
+        batch_size, count = whole_number("batch_size", batch_size), len(self._indices(num_draws))
+        steps = [(self._with_training_noise() if own.has_training_noise else self)._step for own in sets]
+        averages = [ModelAverage(self.likelihood, count, keeps_means=keep_means) for _ in sets]
+        for weights in self._draws_of(num_draws, seed):
+            for examples, step, average in zip(sets, steps, averages, strict=True):
+                average.add(OfOneDraw(*examples.map(functools.partial(step, weights), batch_size)))
+        return [average.result() for average in averages]
+
+    def _step(self, weights: Sequence[Tensor], batch: Examples) -> OfOneDraw:
+        return self._compiled_step(weights, *batch.parts)
+
+    def _with_training_noise(self) -> Self:
+        other = copy.copy(self)
+        other._model = WithTrainingNoise(self._model)
+        other._forget_traces()
+        return other
+
+    def _forget_traces(self) -> None:
+        """For a copy whose `_outputs` have changed."""
+        for name in ("_compiled_outputs", "_compiled_step"):
+            vars(self).pop(name, None)
+
+    def _outputs_for(self, weights: Sequence[Any], x: Inputs) -> NDArray[Any]:
+        return self._compiled_outputs(weights, self._unchecked_inputs(x).x).numpy()
+
+    def _examples(self, name: str, data: Data) -> Examples:
+        """A user's data set, preprocessed and checked."""
+        if self._needs_preprocessing(data):
+            x, y, *weights = as_parts(name, data)
+            data = self.preprocessing.inputs(name, x), self.preprocessing.targets(name, y), *weights
+        return self._checked(name, as_examples(name, data, self._model))
+
+    def _inputs(self, x: Inputs) -> Examples:
+        return self._checked("x", self._unchecked_inputs(x))
+
+    def _unchecked_inputs(self, x: Inputs) -> Examples:
+        if self.preprocessing.changes_inputs and self._needs_preprocessing(x):
+            x = self.preprocessing.inputs("x", without_targets("x", x, self._model))
+        return as_inputs("x", x, self._model)
+
+    def _needs_preprocessing(self, data: Data) -> bool:
+        is_needed = bool(self.preprocessing.changes_inputs or self.classes) and not isinstance(data, Examples)
+        if is_needed and callable(data):
+            raise InputError("This posterior preprocesses its data, which it can't do for a stream. Pass it in parts.")
+        return is_needed
+
+    def _checked(self, name: str, examples: Examples) -> Examples:
+        check_examples(name, self._model, self.likelihood, examples)
+        if (has_targets := examples.y is not None) not in self._checked_for:
+            for doubt in check_model(self._model, self.likelihood, examples):
+                warnings.warn(str(doubt), stacklevel=4)
+            self._checked_for.add(has_targets)
+        return examples
+
+    def _locate(self, variables: Sequence[keras.Variable]) -> list[int]:
+        """Where each variable stands among the model's weights."""
+        position = {id(variable): index for index, variable in enumerate(self._variables)}
+        return [position[id(variable)] for variable in variables]
+
+    def _vector(self, weights: Sequence[Any], positions: Iterable[int]) -> Array:
+        """Some of the tensors, end to end."""
+        return np.concatenate([np.ravel(weights[position]) for position in positions], dtype=np.float64)
+
+    def _replaced(self, weights: Sequence[Any], positions: Any, vector: Any) -> list[Any]:
+        """`weights`, with the tensors at `positions` taken from one vector."""
+        new = dict(zip(positions, unflatten(vector, [self._variables[i] for i in positions]), strict=True))
+        return [new.get(position, weight) for position, weight in enumerate(weights)]
+
+    @contextlib.contextmanager
+    def _in_model(self) -> Iterator[None]:
+        """Lend the model this posterior's own weights."""
+        current = [tf.identity(variable.value) for variable in self._variables]
+        try:
+            self._assign(self.weights)
+            yield
+        finally:
+            self._assign(current)
+
+    def _assign(self, values: Sequence[Any]) -> None:
+        for variable, value in zip(self._variables, values, strict=True):
+            variable.assign(value)
+
+    @functools.cached_property
+    def _compiled_outputs(self) -> Callable[..., Any]:
+        return self._compile(self._outputs)
+
+    @functools.cached_property
+    def _compiled_step(self) -> Callable[..., Any]:
+        def step(weights: Sequence[Tensor], x: Inputs, *targets: Tensor | None) -> OfOneDraw:
+            return OfOneDraw.of(self.likelihood, self._outputs(weights, x), *targets)
+
+        return self._compile(step)
+
+    def _compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        # XLA pays on a GPU. On a CPU it takes seconds to compile, and bypasses oneDNN.
+        use_xla = bool(tf.config.get_visible_devices("GPU")) and all(
+            layer.supports_jit for layer in all_layers(self._model)
+        )
+        return traced(function, jit_compile=use_xla, reduce_retracing=True)
+
+
+@random_state_kept()
+def _warn_of_losses(model: keras.Model, saved: bytes, state: State) -> None:
+    """A user's layer may not come back from a file as it was. The posterior in memory is still right."""
+    if own := custom_objects(model):
+        try:
+            check_copy(model, model_from_bytes(saved, own, state, safe_mode=False))
+        except (NotImplementedError, TypeError, ValueError) as error:
+            warnings.warn(f"This file won't load as the posterior that it was saved from. {error!s:.400}", stacklevel=4)

@@ -1,0 +1,148 @@
+"""Whether a chain's draws can be trusted."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tfp_cpe.metrics.chains import MIN_CHAIN_LENGTH, effective_sample_size, split_rhat
+from tfp_cpe.metrics.estimate import Array, Estimate, Statistic
+from tfp_cpe.report.notices import Notice, notice
+
+# Lenient, since a sweep has a few dozen draws, and its errors already allow for their correlation.
+_MIN_ESS, _MAX_RHAT = 8, 1.25
+_HOT, _HOT_TENSOR, _COLD = 1.5, 2.0, 0.5
+_MAX_RHAT_WEIGHTS = 1.4  # A free random walk, which has felt neither prior nor data, gives about 1.6.
+_ESS_OF_A_WALK = 7
+_MAX_EXAMPLES = 1000
+
+
+@dataclass(frozen=True)
+class Temperatures:
+    """One tensor's temperatures over the target's (Wenzel et al., 2020). Both are 1 in an accurate chain.
+
+    Attributes:
+        size: The tensor's number of weights.
+        kinetic: From the size of the steps. Above 1, the step is too large.
+        configurational: From the weights' products with their gradients. Below 1, they have not yet spread.
+    """
+
+    size: int
+    kinetic: Estimate
+    configurational: Estimate
+
+    @classmethod
+    def from_sums(cls, size: int, kinetic: Array, configurational: Array, expected: Array) -> "Temperatures":
+        """From sums over stretches of a chain, and what they would be at the target's temperature."""
+
+        def ratio(sums: Array) -> Estimate:
+            value = sums.sum() / expected.sum()
+            return Statistic(value + (sums - value * expected) / expected.mean()).estimate()
+
+        return cls(size, ratio(kinetic), ratio(configurational))
+
+
+@dataclass(frozen=True)
+class Mixing:
+    """The diagnostics of a sampled posterior.
+
+    Attributes:
+        ess, rhat: The effective sample size and the split R-hat of ℓ, the training log-likelihood.
+        ess_predictions, rhat_predictions: Their medians over the held-out examples' likelihoods.
+        rhat_weights: Its median over the weights, within the worst chain. It sees slow drifts that a batch's noise
+            hides in the likelihoods. Chains are not compared, since a network has many equivalent modes.
+        has_slow_weights: Whether some weights barely move while most mix well, which no median shows.
+        temperatures: For each tensor of an SGLD chain, by name.
+    """
+
+    ess: float
+    rhat: float
+    ess_predictions: float
+    rhat_predictions: float
+    rhat_weights: float
+    has_slow_weights: bool
+    temperatures: Mapping[str, Temperatures] = field(default_factory=dict, repr=False)
+
+    @classmethod
+    def measure(
+        cls, train: Array, test: Array, weights: Sequence[Array], temperatures: Mapping[str, Temperatures]
+    ) -> "Mixing":
+        """Measure it from the draws' log-likelihoods on `train` and `test` data, and from some of the `weights`.
+
+        The weights are [draws, weights] for each chain, and longer chains lose their first draws, to match the
+        shortest. The `temperatures` are passed on.
+        """
+        chain_lengths = [len(chain) for chain in weights]
+        length, chains = min(chain_lengths), len(chain_lengths)
+        if length < MIN_CHAIN_LENGTH:
+            return cls(math.nan, math.nan, math.nan, math.nan, math.nan, False, temperatures)
+        rows = (np.cumsum(chain_lengths)[:, None] + np.arange(-length, 0)).ravel()
+        fit, log_p = train[rows].sum(axis=1), test[rows, :: math.ceil(test.shape[1] / _MAX_EXAMPLES)]
+        likelihoods = np.exp(log_p - log_p.max(axis=0))
+        return cls(
+            ess=float(effective_sample_size(fit, chains)),
+            rhat=float(split_rhat(fit, chains)),
+            ess_predictions=float(np.median(effective_sample_size(likelihoods, chains))),
+            rhat_predictions=_median_rhat(likelihoods, chains),
+            rhat_weights=max(_median_rhat(chain, 1) for chain in weights),
+            has_slow_weights=any(map(_has_slow_weights, weights)),
+            temperatures=temperatures,
+        )
+
+    @property
+    def kinetic_temperature(self) -> float:
+        """The mean over all weights."""
+        return self._overall("kinetic").value
+
+    @property
+    def configurational_temperature(self) -> float:
+        """The mean over all weights."""
+        return self._overall("configurational").value
+
+    @property
+    def warnings(self) -> list[str]:
+        """Sentences on what is wrong, and what to change. The likeliest cause comes first."""
+        return list(map(str, self.findings))
+
+    @property
+    def findings(self) -> list[Notice]:
+        """The same as codes."""
+        heat, spread = self._overall("kinetic"), self._overall("configurational")
+        # Most of a network's weights only feel the prior, and keep the mean near 1 while a small tensor overheats.
+        is_hot = heat.interval()[0] > _HOT or any(
+            t.kinetic.interval()[0] > _HOT_TENSOR for t in self.temperatures.values()
+        )
+        ess, rhat = min(self.ess, self.ess_predictions), max(self.rhat, self.rhat_predictions)
+        findings = {
+            "too-hot": is_hot,
+            "not-spread": spread.interval()[1] < _COLD,
+            "drifting": self.rhat_weights > _MAX_RHAT_WEIGHTS,
+            "slow-weights": self.has_slow_weights,
+            "still-shrinking": spread.interval()[0] > 1 / _COLD and not is_hot,
+            "not-mixed": not (ess >= _MIN_ESS and rhat <= _MAX_RHAT),
+        }
+        return [notice(code, least=_MIN_ESS) for code, holds in findings.items() if holds]
+
+    @property
+    def figures(self) -> dict[str, float]:
+        """The diagnostics that are single numbers, by their names in the results table."""
+        names = "ess rhat ess_predictions rhat_predictions rhat_weights kinetic_temperature configurational_temperature"
+        return {name: getattr(self, name) for name in names.split()}
+
+    def _overall(self, kind: str) -> Estimate:
+        parts = [(tensor.size, getattr(tensor, kind)) for tensor in self.temperatures.values()]
+        total = sum(size for size, _ in parts) or math.nan
+        # Errors are added as if fully correlated, which they can be.
+        value, stderr = (sum(size * getattr(e, key) for size, e in parts) / total for key in ("value", "stderr"))
+        return Estimate(value, stderr)
+
+
+def _median_rhat(values: Array, chains: int) -> float:
+    return float(np.median(np.nan_to_num(split_rhat(values, chains), nan=1)))
+
+
+def _has_slow_weights(chain: Array) -> bool:
+    """Whether a twentieth of the weights are worth no more draws than a random walk, and far fewer than the rest."""
+    sizes = effective_sample_size(chain)
+    return bool(np.quantile(sizes, 0.05, method="lower") < min(_ESS_OF_A_WALK, np.median(sizes) / 4))

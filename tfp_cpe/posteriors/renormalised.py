@@ -1,0 +1,76 @@
+"""Posteriors in which each draw has BatchNorm statistics of its own."""
+
+import collections
+import warnings
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from numpy.typing import NDArray
+
+from tfp_cpe.checks import InputError
+from tfp_cpe.inputs.gathering import as_inputs
+from tfp_cpe.likelihoods.base import Likelihood
+from tfp_cpe.networks.batch_statistics import BatchStatistics, moving_statistics
+from tfp_cpe.posteriors.archive import Arrays
+from tfp_cpe.posteriors.base import NUM_DRAWS, Posterior
+
+_SHARED_STATISTICS = (
+    "All draws share BatchNorm's moving statistics, which overstates their losses. To give each its own, pass the "
+    "training inputs: `MeanField(model, likelihood, train=x)`."
+)
+
+
+class Renormalised(Posterior):
+    """Measures each draw's statistics on the inputs `train`, when the draw is first used.
+
+    A saved file keeps those of the default draws and of all that were used, and not the inputs.
+    """
+
+    def __init__(self, model: keras.Model, likelihood: Likelihood, *, train: Any = None) -> None:
+        super().__init__(model, likelihood)
+        self._statistic_positions = self._locate(moving_statistics(model))
+        self._statistics: dict[tuple[int, int], NDArray[Any]] = {}
+        self._measure = None
+        if self._statistic_positions and train is not None:
+            self._measure = BatchStatistics(model, self._checked("train", as_inputs("train", train, model)))
+
+    @abstractmethod
+    def _sample_weights(self, index: int, seed: int) -> list[Any]:
+        """`sample`, with the model's moving statistics."""
+
+    def sample(self, index: int, seed: int) -> list[Any]:
+        weights = self._sample_weights(index, seed)
+        if self._measure is None and not self._statistics:
+            if self._statistic_positions:
+                warnings.warn(_SHARED_STATISTICS, stacklevel=2)
+            return weights
+        return self._replaced(weights, self._statistic_positions, self._own_statistics(weights, index, seed))
+
+    def _own_statistics(self, weights: Sequence[Any], index: int, seed: int) -> NDArray[Any]:
+        if (seed, index) not in self._statistics:
+            if self._measure is None:
+                counts = collections.Counter(seed for seed, _ in self._statistics)
+                raise InputError(
+                    f"This posterior was saved without BatchNorm statistics for draw {index} of seed {seed}. Set "
+                    f"`seed` and `num_draws` to stay within those it has, by seed: {dict(counts)}."
+                )
+            self._statistics[seed, index] = self._measure(weights)
+        return self._statistics[seed, index]
+
+    def arrays(self) -> Arrays:
+        for index in range(NUM_DRAWS if self._measure else 0):
+            self.sample(index, seed=0)
+        if not self._statistics:
+            return {}
+        return {
+            "draws": lambda: np.array([*self._statistics]),
+            "statistics": lambda: np.array([*self._statistics.values()]),
+        }
+
+    def _restore_statistics(self, arrays: Arrays) -> None:
+        if "draws" in arrays:
+            draws = map(tuple, arrays["draws"]().tolist())
+            self._statistics = dict(zip(draws, arrays["statistics"](), strict=True))

@@ -1,0 +1,59 @@
+"""The CPE paper's panels: a sweep for each change of the prior, the likelihood or the augmentation."""
+
+import functools
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from matplotlib.figure import Figure
+
+import tfp_cpe as cpe
+from tfp_cpe.checks import known_name
+from tfp_cpe.data.sources import augmentation_for
+from tfp_cpe.recipes import tasks
+from tfp_cpe.report.curves import draw_curves, with_spread_of_seeds
+from tfp_cpe.report.png import write_png
+from tfp_cpe.report.terminal import Terminal
+
+
+def run(settings: SimpleNamespace, folder: Path, terminal: Terminal) -> None:
+    chosen = _panels(settings)
+    data = tasks.load_data(settings)
+    shared = ("lams", "seeds", "num_draws", "epochs", "batch_size", "optimizer", "learning_rate", "workers", "executor")
+    sweep = functools.partial(
+        cpe.sweep,
+        tasks.network_for(settings.model, data),
+        **data._asdict(),
+        point_fit=False,
+        method=(settings.method, settings.options),
+        **{name: getattr(settings, name) for name in shared},
+    )
+    for name, own in chosen.items():
+        terminal.say(f"\nPanel {name}", style="bold")
+        sweep(**own, out=folder / name)
+
+    studies = [cpe.Study(folder / name) for name in chosen]
+    panels = [with_spread_of_seeds(study.summary["panels"][0], study.table) for study in studies]
+    summary = {"panels": [panel | {"method": settings.method} for panel in panels]}
+    write_png(folder / "panels.png", draw_curves(summary, Figure()))
+    terminal.say()
+    for study in studies:
+        terminal.say(repr(study))
+
+
+def seconds(settings: SimpleNamespace) -> float:
+    fits = len(_panels(settings)) * len(settings.lams)
+    return tasks.estimate_seconds(settings, runs=fits, posteriors=fits)
+
+
+def _panels(settings: SimpleNamespace) -> dict[str, dict[str, Any]]:
+    narrow, standard = cpe.priors.Normal(settings.narrow_prior_scale), cpe.priors.Normal(settings.prior_scale)
+    panels: dict[str, dict[str, Any]] = {
+        "narrow-prior": {"prior": narrow},
+        "tempered-softmax": {"prior": narrow, "likelihood": cpe.likelihoods.Categorical(settings.gamma)},
+        "standard-prior": {"prior": standard},
+        "standard-augmentation": {"prior": standard, "augment": augmentation_for(settings.data, "standard")},
+        "fabricated-augmentation": {"prior": standard, "augment": "shuffle"},
+    }
+    plain = {"likelihood": cpe.likelihoods.Categorical()}
+    return {name: plain | panels[known_name("panel", name, panels)] for name in settings.panels}

@@ -1,0 +1,1 @@
+"""From finished fits to a table and a summary."""

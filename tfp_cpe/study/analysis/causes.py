@@ -1,0 +1,134 @@
+"""Why there is a cold posterior effect: how far the posterior underfits, and which change of setting shrinks it."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tfp_cpe.metrics.decision import FLAT_MARGIN, find_one
+from tfp_cpe.metrics.estimate import Estimate, Statistic, combine, pool
+from tfp_cpe.metrics.refit import refit_statistics
+from tfp_cpe.report.notices import notice, sentences
+from tfp_cpe.report.titles import augment_option, is_negligible, panel_titles
+from tfp_cpe.runs.folder import estimate_to_json
+from tfp_cpe.study.analysis.panel import Panel
+
+Entry = dict[str, Any]
+
+_FACTORS = ("method", "model", "likelihood", "prior", "gamma", "noise_scale", "augment")
+_UNORDERED = ("method", "likelihood", "augment")
+
+
+def underfitting(panel: Panel, entry: Entry) -> Entry:
+    """The gap between Ĝ at λ = 1 and a point fit's training loss.
+
+    By the CPE paper's Proposition 3 a gap is necessary for the effect, and not sufficient.
+    """
+    one, point_loss = find_one(panel.lams), panel.point_loss
+    if one is None or not math.isfinite(point_loss + panel.mean("gibbs_train", one).value):
+        return {"point_loss": point_loss, "gap": None, "diagnosis": None}
+    # Both are of one training set, so the sampling of examples is no part of the error.
+    fits = panel.statistics("gibbs_train", one)
+    gap = pool([Statistic(np.array([fit.value - point_loss]), fit.without_draw - point_loss) for fit in fits])
+    if gap.value <= 0:
+        return {"point_loss": point_loss, "gap": None, "diagnosis": str(notice("gap-unknown"))}
+    if entry["verdict"] != "cold":
+        meaning = "gap-inconclusive" if entry["verdict"] == "inconclusive" else "gap-harmless"
+    elif abs(entry["slope_at_one"]["value"]) <= FLAT_MARGIN:
+        meaning = "gap-negligible" if is_negligible(entry) else "gap-perhaps-negligible"
+    else:
+        meaning = "gap-of-outliers" if entry["outliers"] else "gap-underfits"
+    text = sentences(notice("gap", gap=gap, point_loss=point_loss), notice(meaning))
+    return {"point_loss": point_loss, "gap": estimate_to_json(gap), "diagnosis": text}
+
+
+def contrasts(entries: Sequence[Entry], panels: Sequence[Panel]) -> list[Entry]:
+    """What each change of method does to the effect, and each other single change where a sound panel is cold."""
+    found, titles = [], panel_titles(list(entries))
+    # A model's own augmentation is part of that model.
+    chosen = [entry | {"augment": augment_option(entry["augment"])} for entry in entries]
+    for factor, before, after in _single_changes(chosen):
+        pair = entries[before], entries[after]
+        is_sound = all(entry["is_bayesian"] and entry["reason"] in (None, "too noisy") for entry in pair)
+        is_cold = any(entry["verdict"] == "cold" and not is_negligible(entry) for entry in pair)
+        if not all(entry["slope_at_one"] for entry in pair) or not (factor == "method" or (is_sound and is_cold)):
+            continue
+        slopes, losses = zip(*(_at_one(panels[index]) for index in (before, after)), strict=True)
+        slope, loss = _difference(*slopes), _difference(*losses)
+        low, high = slope.interval()
+        effect = "shrinks" if low > 0 else "increases" if high < 0 else "does not clearly change"
+        start, end = (entry["slope_at_one"]["value"] for entry in pair)
+        named = {"change": _name(factor, chosen[before], chosen[after]), "effect": effect}
+        values = {"before": titles[before], "after": titles[after], "start": start, "end": end}
+        text = sentences(
+            notice("contrast", **named, **values, slope=slope, loss=loss),
+            None if is_sound else notice("contrast-unsound"),
+        )
+        measured = {"slope_change": estimate_to_json(slope), "loss_change": estimate_to_json(loss)}
+        found.append({"panels": [before, after], "factor": factor, **named, **measured, "text": text})
+    return found
+
+
+def _single_changes(entries: Sequence[Entry]) -> Iterator[tuple[str, int, int]]:
+    """Neighbouring panels that differ in one factor, in the direction in which the paper expects less underfitting."""
+    for factor in _FACTORS:
+        groups: dict[tuple[Any, ...], list[int]] = {}
+        for index, entry in enumerate(entries):
+            # An estimated noise scale belongs to its model.
+            others = (
+                set(_FACTORS)
+                - {factor}
+                - ({"noise_scale"} if factor == "model" and _noise_follows_model(entries) else set())
+            )
+            groups.setdefault(tuple(entry[key] for key in sorted(others)), []).append(index)
+        for group in groups.values():
+            group.sort(key=lambda index: _rank(entries[index], factor))
+            pairs = [(group[0], other) for other in group[1:]] if factor in _UNORDERED else itertools.pairwise(group)
+            for before, after in pairs:
+                if entries[before][factor] != entries[after][factor]:
+                    yield factor, before, after
+
+
+def _noise_follows_model(entries: Sequence[Entry]) -> bool:
+    return len({(entry["model"], entry["noise_scale"]) for entry in entries}) == len({e["model"] for e in entries})
+
+
+def _rank(entry: Entry, factor: str) -> float:
+    ranks = {
+        "model": entry["num_weights"],
+        "prior": np.nan_to_num(entry["prior_scale"]),
+        "gamma": entry["gamma"] or 0,
+        "noise_scale": -(entry["noise_scale"] or 0),
+        "augment": entry["augment"] != "none",
+    }
+    return float(ranks.get(factor, 0))
+
+
+def _name(factor: str, before: Entry, after: Entry) -> str:
+    is_greater = _rank(after, factor) > _rank(before, factor)
+    if factor == "model":
+        return "A larger model" if is_greater else "Another model"
+    if factor == "prior":
+        return "A wider prior" if is_greater else "Another prior"
+    if factor == "augment":
+        return "Augmentation" if is_greater else "Other augmentation"
+    return f"Another {factor}" if factor in _UNORDERED else "A sharper likelihood"
+
+
+def _at_one(panel: Panel) -> tuple[list[Statistic], list[Statistic]]:
+    """Each seed's dB/dλ and B."""
+    one = find_one(panel.lams) or 1.0
+    return refit_statistics(panel.lams, panel.curve("bayes_test"), one), panel.statistics("bayes_test", one)
+
+
+def _difference(before: Sequence[Statistic], after: Sequence[Statistic]) -> Estimate:
+    """Paired, since the panels of a sweep share their test examples and their seeds."""
+    pairs = list(zip(before, after, strict=True))
+    if all(len(first.without_draw) == len(second.without_draw) for first, second in pairs):
+        return pool([combine([-1, 1], pair) for pair in pairs])
+    # Two methods with different numbers of draws have independent ones.
+    paired = pool([Statistic(second.by_example - first.by_example) for first, second in pairs])
+    of_draws = math.hypot(*(own.monte_carlo_error for own in (*before, *after))) / len(pairs)
+    return Estimate(paired.value, math.hypot(paired.stderr, of_draws), paired.dof)

@@ -1,0 +1,86 @@
+"""From a comparison's fits to what its folder holds: rows of the table, and means over the seeds."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from tfp_cpe.aliases import Json
+from tfp_cpe.metrics import detection
+from tfp_cpe.metrics.curve import Curve, mean_curve
+from tfp_cpe.metrics.estimate import Array, Estimate
+from tfp_cpe.report.notices import Notice, distinct, notice
+from tfp_cpe.study.analysis.reliability import revision_warnings
+from tfp_cpe.study.fitting.outcome import Outcome
+
+_NUM_BINS = 30
+_SCORES = "accuracy", "ece", "ece_equal_mass", "brier", "rmse", "coverage"
+
+
+def table_row(fit: Outcome) -> Json:
+    row: Json = {}
+    for name, estimate in _scores(fit).items():
+        row |= {name: estimate.value, f"{name}_se": estimate.stderr}
+    times = {"steps": fit.steps, "seconds": fit.seconds - fit.seconds_scoring, "seconds_scoring": fit.seconds_scoring}
+    return (
+        row
+        | fit.status
+        | {"num_draws": fit.num_draws, **fit.figures, **times, "posterior": fit.file if fit.has_posterior else None}
+    )
+
+
+def summary_entry(label: str, seeds: Sequence[Outcome]) -> Json:
+    """A score is null if any seed lacks it, lest the mean hide a failure."""
+    scored, rows = [fit for fit in seeds if fit.uncertainties], list(map(table_row, seeds))
+    names, by_seed = [*(_scores(scored[0]) if scored else ()), "seconds"], list(map(_curves, scored))
+    curves = [mean_curve([own[name] for own in by_seed if name in own]) for name in (by_seed[0] if by_seed else ())]
+    kinds = scored[0].uncertainties if scored else {}
+    return {
+        "method": label,
+        "converged": all(fit.trouble is None for fit in seeds),
+        "scores": {name: _mean_and_sd([row.get(name, math.nan) for row in rows]) for name in names},
+        "curves": {c.name: {"x": c.x.tolist(), "y": c.y.tolist(), "stderr": c.stderr.tolist()} for c in curves},
+        "histograms": {kind: _histogram([fit.uncertainties[kind] for fit in scored]) for kind in kinds},
+    }
+
+
+def method_warnings(label: str, seeds: Sequence[Outcome]) -> list[Notice]:
+    troubles = [
+        notice("method-unreliable", method=label, seeds=hit, status=trouble.code, cause=str(trouble))
+        for trouble in distinct(fit.trouble for fit in seeds if fit.trouble)
+        for hit in [[fit.seed for fit in seeds if str(fit.trouble) == str(trouble)]]
+    ]
+    return troubles + revision_warnings({f"{label} (seed {fit.seed})": fit for fit in seeds}, seeds)
+
+
+def _scores(fit: Outcome) -> dict[str, Estimate]:
+    """None for a fit whose predictions are not finite."""
+    if not fit.uncertainties:
+        return {}
+    scores = {"nll": fit.statistics["bayes_test"].estimate()}
+    scores |= {name: fit.statistics[name].estimate() for name in _SCORES if name in fit.statistics}
+    for index, (kind, own) in enumerate(fit.uncertainties.items()):
+        if "ood" in own:
+            scores[f"auroc_{kind}" if index else "auroc"] = detection.auroc(own["test"], own["ood"])
+            scores |= {} if index else {"fpr95": detection.fpr95(own["test"], own["ood"])}
+    return scores
+
+
+def _curves(fit: Outcome) -> dict[str, Curve]:
+    curves, main = [*fit.curves, *(fit.answers.curves() if fit.answers else ())], next(iter(fit.uncertainties.values()))
+    if fit.answers and "ood" in main:
+        pair = main["test"], main["ood"]
+        curves += [detection.roc_curve(*pair), detection.detection_accuracy(*pair, fit.answers.uncertainty_thresholds)]
+    return {curve.name: curve for curve in curves}
+
+
+@np.errstate(invalid="ignore")
+def _mean_and_sd(values: list[float]) -> dict[str, float]:
+    return {"mean": float(np.mean(values)), "sd": float(np.std(values, ddof=1)) if len(values) > 1 else math.nan}
+
+
+def _histogram(seeds: Sequence[Mapping[str, Array]]) -> dict[str, list[float]]:
+    pooled = {part: np.concatenate([seed[part] for seed in seeds]) for part in seeds[0]}
+    edges = np.linspace(0, max(values.max() for values in pooled.values()) or 1, _NUM_BINS + 1)
+    shares = {part: (np.histogram(values, edges)[0] / len(values)).tolist() for part, values in pooled.items()}
+    return {"edges": edges.tolist(), **shares}

@@ -1,0 +1,40 @@
+"""What to run after a sweep of one setting."""
+
+import math
+from typing import Any
+
+from tfp_cpe.aliases import Json
+from tfp_cpe.report.frontend import Frontend
+from tfp_cpe.report.notices import notice
+from tfp_cpe.report.titles import is_negligible
+from tfp_cpe.training.batches import BATCH_SIZE
+
+_SMALL_DATA = 1000
+
+
+def next_steps(panel: Json, settings: Json, is_full_batch: bool, frontend: Frontend) -> list[Json]:
+    """Each step's `code`, its `purpose` in words, and its `command`, given a summary's one panel and its settings."""
+
+    def step(code: str, command: str = "sweep", **changes: Any) -> Json:
+        return {"code": code, "purpose": str(notice(code)), "command": frontend.suggest(command, changes)}
+
+    scale, reason, examples = panel["prior_scale"], panel["reason"], settings["examples"]
+    has_scale = math.isfinite(scale)
+    if reason == "grid":
+        return [step("next-grid", lams=sorted({*settings["lams"], 0.5, 1, 2}))]
+    if reason == "collapsed to the prior":
+        return [step("next-uncollapse", prior_scale=[scale / 3, 3 * scale, 10 * scale])] * has_scale
+    if reason == "not converged":
+        batches = 1 if is_full_batch else math.ceil(examples["train"] / (settings["batch_size"] or BATCH_SIZE))
+        steps = max(point["steps"] for point in panel["curves"]) / ((settings["folds"] or 0) + 1)
+        return [step("next-longer", epochs=math.ceil(3 * steps / batches))] * bool(steps)
+    if reason == "too noisy":
+        if not settings["folds"] and sum(examples.values()) < _SMALL_DATA and not settings["warm_start"]:
+            return [step("next-folds", folds=5)]
+        if settings["num_draws"] is None:  # A closed form has no noise but that of the test examples.
+            return []
+        return [step("next-seeds", seeds=3 * len(settings["seeds"]), num_draws=2 * settings["num_draws"])]
+    if panel["verdict"] == "flat" or is_negligible(panel) or panel["outliers"]:
+        return []
+    code, other = ("next-wider", 3 * scale) if panel["verdict"] == "cold" else ("next-narrower", scale / 3)
+    return [*[step(code, prior_scale=sorted([scale, other]))] * has_scale, step("next-tune", "tune")]

@@ -1,0 +1,82 @@
+"""The fits of one setting, as curves over λ."""
+
+import math
+from dataclasses import dataclass
+
+from tfp_cpe.metrics.covariance import Slopes
+from tfp_cpe.metrics.estimate import UNDEFINED, Estimate, Statistic, pool
+from tfp_cpe.metrics.refit import refit_slope
+from tfp_cpe.study.fitting.outcome import LOSSES, Outcome
+
+_MEASURES = (
+    *LOSSES,
+    "bayes_validation",
+    "accuracy",
+    "ece",
+    "loss_covariance",
+    "ece_equal_mass",
+    "brier",
+    "rmse",
+    "coverage",
+)
+
+
+@dataclass(frozen=True)
+class Panel:
+    """The outcomes of one setting, for every λ and seed.
+
+    Attributes:
+        fits: For each λ in rising order, an outcome for each seed.
+        point_loss: The training loss of a point fit of the model, if there was one.
+    """
+
+    fits: dict[float, list[Outcome]]
+    point_loss: float = math.nan
+
+    @property
+    def lams(self) -> list[float]:
+        return list(self.fits)
+
+    @property
+    def outcomes(self) -> list[Outcome]:
+        return [fit for fits in self.fits.values() for fit in fits]
+
+    def by_seed(self) -> list["Panel"]:
+        return [Panel({fit.lam: [fit] for fit in fits}) for fits in zip(*self.fits.values(), strict=True)]
+
+    def statistics(self, name: str, lam: float) -> list[Statistic]:
+        return [fit.statistics[name] for fit in self.fits[lam]]
+
+    def curve(self, name: str) -> list[list[Statistic]]:
+        return [self.statistics(name, lam) for lam in self.fits]
+
+    def mean(self, name: str, lam: float) -> Estimate:
+        """A statistic's mean over the seeds. Undefined if it wasn't measured."""
+        is_measured = all(name in fit.statistics for fit in self.fits[lam])
+        return pool(self.statistics(name, lam)) if is_measured else UNDEFINED
+
+    def kl(self, lam: float) -> float:
+        return sum(fit.kl for fit in self.fits[lam]) / len(self.fits[lam])
+
+    def slopes(self, lam: float) -> Slopes:
+        return Slopes(*(refit_slope(self.lams, self.curve(name), lam) for name in LOSSES))
+
+    def estimates(self, lam: float) -> dict[str, Estimate]:
+        """Everything at one λ that has a standard error, by its name in the results table."""
+        return {
+            **{name: self.mean(name, lam) for name in _MEASURES},
+            "free_energy": pool([fit.free_energy(lam) for fit in self.fits[lam]]),
+            **{f"d_{name}": slope for name, slope in vars(self.slopes(lam)).items()},
+            **{f"cov_d_{name}": self.mean(f"cov_d_{name}", lam) for name in LOSSES},
+        }
+
+    def best_lam(self) -> float | None:
+        """The λ of the grid with the lowest Bayes loss on validation data, if there is such data."""
+        losses = {lam: self.mean("bayes_validation", lam).value for lam in self.fits}
+        return min((lam for lam in losses if math.isfinite(losses[lam])), key=losses.__getitem__, default=None)
+
+    def stationarity(self, low: float, high: float) -> float:
+        """N·√(λ₁λ₂)·ΔĜ / −ΔKL between two fits. It is near 1 if both minimise F, where λN·dĜ = −dKL."""
+        rise = self.mean("gibbs_train", high).value - self.mean("gibbs_train", low).value
+        fall = self.kl(low) - self.kl(high)
+        return self.fits[low][0].num_data * math.sqrt(low * high) * rise / fall if fall else math.nan

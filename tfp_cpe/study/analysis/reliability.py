@@ -1,0 +1,131 @@
+"""Reasons to distrust a panel's curves."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tfp_cpe.metrics.decision import find_one, verdict_stencil
+from tfp_cpe.metrics.estimate import Statistic, combine, pool
+from tfp_cpe.metrics.refit import refit_statistics
+from tfp_cpe.report.notices import Notice, distinct, notice
+from tfp_cpe.study.analysis.panel import Panel
+from tfp_cpe.study.fitting.outcome import Outcome
+
+if TYPE_CHECKING:
+    from tfp_cpe.training.method import Method
+
+_NEGLIGIBLE_NATS = 0.002
+_COLLAPSED_EXPLAINED = 0.01
+_SLOPE_FACTOR = 2
+_NOISE_FACTOR = 1.5
+
+
+def better_rivals(fit: Outcome, rivals: Iterable[Outcome]) -> list[Outcome]:
+    """The fits that have a clearly lower F than `fit` at its own λ."""
+    excesses = ((rival, combine([1, -1], [fit.free_energy(fit.lam), rival.free_energy(fit.lam)])) for rival in rivals)
+    return [rival for rival, excess in excesses if excess.value > _NEGLIGIBLE_NATS + 3 * excess.monte_carlo_error]
+
+
+def with_cross_checks(panel: Panel) -> Panel:
+    """Mark as not converged each fit that another fit of its seed beats on its own objective."""
+
+    def checked(fit: Outcome, seed: int) -> Outcome:
+        if fit.trouble is None and better_rivals(fit, (fits[seed] for fits in panel.fits.values())):
+            return replace(fit, trouble=notice("beaten"))
+        return fit
+
+    return replace(
+        panel, fits={lam: [checked(fit, i) for i, fit in enumerate(fits)] for lam, fits in panel.fits.items()}
+    )
+
+
+def is_converged(panel: Panel, lam: float) -> bool:
+    return all(fit.trouble is None for fit in panel.fits[lam])
+
+
+def is_collapsed(panel: Panel, lam: float) -> bool:
+    """Whether a posterior stayed near the prior, and its predictions say nothing even of the training targets."""
+    return any(fit.is_near_prior and fit.explained < _COLLAPSED_EXPLAINED for fit in panel.fits[lam])
+
+
+def convergence_warnings(panel: Panel) -> list[Notice]:
+    return [
+        notice("not-converged", lams=lams, status=trouble.code, cause=str(trouble))
+        for trouble in distinct(fit.trouble for fit in panel.outcomes if fit.trouble)
+        for lams in [[lam for lam, fits in panel.fits.items() if any(str(fit.trouble) == str(trouble) for fit in fits)]]
+    ]
+
+
+def collapse_warnings(panel: Panel) -> list[Notice]:
+    lams = [lam for lam in panel.lams if is_collapsed(panel, lam)]
+    return [notice("collapsed", lams=lams)] if lams else []
+
+
+def slope_warnings(panel: Panel) -> list[Notice]:
+    """Whether Ĝ's two slopes at λ = 1 differ by more than a factor of 2 and twice their errors."""
+    one = find_one(panel.lams)
+    if one is None or not (refits := refit_statistics(panel.lams, panel.curve("gibbs_train"), one)):
+        return []
+    if not all(fit.has_posterior for fit in panel.fits[one]):
+        return []
+    # Both are slopes of one training set, so the sampling of examples can't explain a gap.
+    refit, covariance = (
+        pool([Statistic(np.array([s.value]), s.without_draw) for s in statistics])
+        for statistics in (refits, panel.statistics("cov_d_gibbs_train", one))
+    )
+    steep, gentle = sorted((refit, covariance), key=lambda slope: slope.value)
+    gap, error = gentle.value - steep.value, math.hypot(refit.stderr, covariance.stderr)
+    if not (steep.value < _SLOPE_FACTOR * gentle.value and gap > 2 * error):
+        return []
+    return [notice("slopes-disagree", refit=refit.value, covariance=covariance.value)]
+
+
+def noise_warnings(panel: Panel, noise_scale: float | None, source: str = "given") -> list[Notice]:
+    """Whether the held-out errors of the most accurate fit contradict the noise scale, or its estimate is doubtful."""
+    if source == "unreliable":
+        return [notice("noise-unreliable", scale=noise_scale)]
+    fits = [fit for fits in panel.fits.values() for fit in fits if np.isfinite(fit.squared_error).all()]
+    if noise_scale is None or not fits:
+        return []
+    best = min(fits, key=lambda fit: fit.squared_error.mean())
+    error = Statistic(best.squared_error).estimate()
+    low, high = error.interval()
+    predicted = noise_scale**2 + best.epistemic_variance
+    if error.value > _NOISE_FACTOR**2 * predicted and low > predicted:
+        size, verdict = "small", "warm"
+    elif error.value < (noise_scale / _NOISE_FACTOR) ** 2 and high < noise_scale**2:
+        size, verdict = "large", "cold"
+    else:
+        return []
+    code = "noise-contradicted" if source == "given" else "estimate-contradicted"
+    return [notice(code, scale=noise_scale, error=math.sqrt(error.value), size=size, verdict=verdict)]
+
+
+def length_warnings(panel: Panel) -> list[Notice]:
+    """Whether the fits behind the verdict stopped at different checks, which loosens their pairing."""
+    stencil = verdict_stencil(panel.lams)
+    by_seed = zip(*(panel.fits[lam] for lam in stencil), strict=True)
+    differ = any(len({fit.steps for fit in fits if fit.has_posterior}) > 1 for fits in by_seed)
+    return [notice("different-lengths")] * differ
+
+
+def method_warnings(panel: Panel, method: "Method") -> list[Notice]:
+    """What the method itself has against comparing the fits of a seed. The first seed's words stand for all."""
+    found = (method.check_fits([fit.figures for fit in seed.outcomes]) for seed in panel.by_seed())
+    return next(filter(None, found), [])
+
+
+def edge_warnings(panel: Panel) -> list[Notice]:
+    is_at_edge = len(panel.lams) > 1 and panel.best_lam() in (panel.lams[0], panel.lams[-1])
+    return [notice("best-at-edge", lam=panel.best_lam())] * is_at_edge
+
+
+def revision_warnings(fits: Mapping[str, Outcome], compared: Iterable[Outcome]) -> list[Notice]:
+    """Name, by their keys, the `fits` that an older revision of the method made than some of those `compared`."""
+    newest = max((fit.revision for fit in compared if fit.has_posterior), default=0)
+    older = {name: fit for name, fit in fits.items() if fit.has_posterior and fit.revision < newest}
+    revisions, versions = (sorted({getattr(fit, name) for fit in older.values()}) for name in ("revision", "version"))
+    return [notice("older-fits", fits=list(older), revisions=revisions, versions=versions, newest=newest)] * bool(older)

@@ -1,0 +1,141 @@
+"""From a panel to what the folder of a sweep or a search holds: rows of the table, and an entry of the summary."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+from tfp_cpe.aliases import Json
+from tfp_cpe.metrics.decision import find_one, verdict, verdict_stencil
+from tfp_cpe.report.notices import Notice, notice, sentences
+from tfp_cpe.runs.folder import estimate_to_json
+from tfp_cpe.study.analysis import breakdown, reliability
+from tfp_cpe.study.analysis.outliers import Rows, find_outliers, outlier_warning
+from tfp_cpe.study.analysis.panel import Panel
+from tfp_cpe.study.fitting.outcome import Outcome
+
+if TYPE_CHECKING:
+    from tfp_cpe.study.planning.plan import Plan
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What a panel is about, as far as its summary needs to know.
+
+    Attributes:
+        described: The setting's columns of the table.
+        rows: For each part of the data, how the user knows its examples.
+        warnings: Those that follow from the method, or from other panels.
+    """
+
+    described: Json
+    rows: Mapping[str, Rows]
+    is_bayesian: bool = True
+    closed_form: bool = False
+    is_regression: bool = False
+    noise_source: str = "given"
+    warnings: Sequence[Notice] = ()
+
+    @classmethod
+    def of(cls, plan: "Plan", panels: Sequence[Panel], index: int) -> Self:
+        setting, panel, has_seeds = plan.settings[index], panels[index], len(plan.request.seeds) > 1
+        method, alike = (
+            setting.method,
+            (own for own, s in zip(panels, plan.settings, strict=True) if s.label == setting.label),
+        )
+        fits = {f"λ = {fit.lam:g}" + f" (seed {fit.seed})" * has_seeds: fit for fit in panel.outcomes}
+        warnings = reliability.revision_warnings(fits, (fit for own in alike for fit in own.outcomes))
+        traits = method.is_bayesian, method.closed_form, not setting.likelihood.is_classification, setting.noise_source
+        return cls(setting.describe(), plan.data.rows, *traits, warnings + reliability.method_warnings(panel, method))
+
+
+def table_rows(index: int, subject: Subject, panel: Panel) -> list[Json]:
+    """A row for each λ and seed. Its errors cover examples and draws."""
+    rows = []
+    for lam, single in itertools.product(panel.lams, panel.by_seed()):
+        (fit,) = single.fits[lam]
+        row = {"panel": index, **subject.described, "lam": lam, "seed": fit.seed, "num_draws": fit.num_draws}
+        for name, estimate in single.estimates(lam).items():
+            row |= {name: estimate.value, f"{name}_se": estimate.stderr}
+        row |= {"kl": fit.kl, **fit.status, "collapsed": reliability.is_collapsed(single, lam), **fit.figures}
+        times = {"steps": fit.steps, "seconds": round(fit.seconds, 2)}
+        rows.append(row | times | {"posterior": fit.file if fit.has_posterior else None})
+    return rows
+
+
+def with_verdict(subject: Subject, panel: Panel) -> Json:
+    """A sweep's panel: `measurements`, and the verdict."""
+    one, entry = find_one(panel.lams), measurements(subject, panel)
+    judged = verdict(
+        panel.lams,
+        [panel.slopes(lam) for lam in panel.lams],
+        converged=all(reliability.is_converged(panel, lam) for lam in verdict_stencil(panel.lams)),
+        collapsed=one is not None and reliability.is_collapsed(panel, one),
+    )
+    has_interval, has_sign = judged.reason in (None, "too noisy"), judged.reason is None
+    caveats = {
+        "one-seed": has_interval and len(panel.by_seed()) == 1 and not subject.closed_form,
+        "noise-taken-as-known": has_sign and subject.noise_source != "given",
+        "not-bayesian": has_sign and not subject.is_bayesian,
+        "rows-may-decide": has_interval and entry["outliers"],
+    }
+    slope_warnings = reliability.slope_warnings(panel) if subject.is_bayesian else []
+    entry["warnings"] += [*slope_warnings, *reliability.length_warnings(panel), *reliability.edge_warnings(panel)]
+    return entry | {
+        "verdict": judged.label,
+        "reason": judged.reason,
+        "explanation": sentences(judged.sentence(subject.is_bayesian), *map(notice, filter(caveats.get, caveats))),
+        "slope_at_one": estimate_to_json(judged.slope),
+        "effect": estimate_to_json(judged.effect),
+        "is_negligible": has_sign and judged.is_negligible,
+        "slopes_disagree": bool(slope_warnings),
+    }
+
+
+def measurements(subject: Subject, panel: Panel) -> Json:
+    """The curves as means over the seeds, and the reasons to distrust them."""
+    outliers = find_outliers(panel, subject.rows, subject.is_regression)
+    # Wild rows explain a noise scale that doesn't fit.
+    of_noise = [outlier_warning(entry, subject.is_regression) for entry in outliers]
+    of_noise = of_noise or reliability.noise_warnings(panel, subject.described["noise_scale"], subject.noise_source)
+    of_fits = *reliability.convergence_warnings(panel), *reliability.collapse_warnings(panel)
+    return {
+        **subject.described,
+        "is_bayesian": subject.is_bayesian,
+        "best_lam": panel.best_lam(),
+        "warnings": [*subject.warnings, *of_fits, *of_noise],
+        "outliers": outliers,
+        "stationarity": [
+            {"lams": pair, "ratio": panel.stationarity(*pair)}
+            for pair in itertools.pairwise(panel.lams)
+            if not subject.closed_form and any(math.isfinite(panel.kl(lam)) for lam in panel.lams)
+        ],
+        "chains": [_chain_entry(fit) for fits in panel.fits.values() for fit in fits if "ess" in fit.figures],
+        "by_class": breakdown.by_class(panel, subject.rows),
+        "curves": [
+            {
+                "lam": lam,
+                "converged": reliability.is_converged(panel, lam),
+                "kl": panel.kl(lam),
+                **{name: estimate_to_json(estimate) for name, estimate in panel.estimates(lam).items()},
+                "steps": fits[0].steps,
+                "history": [float(f"{loss:.5g}") for loss in fits[0].history],
+                "calibration": breakdown.calibration(fits),
+            }
+            for lam, fits in panel.fits.items()
+        ],
+    }
+
+
+def _chain_entry(fit: Outcome) -> dict[str, Any]:
+    tensors = [
+        {
+            "name": name,
+            "size": t.size,
+            "kinetic": estimate_to_json(t.kinetic),
+            "configurational": estimate_to_json(t.configurational),
+        }
+        for name, t in fit.temperatures.items()
+    ]
+    return {"lam": fit.lam, "seed": fit.seed, **fit.figures, "tensors": tensors}

@@ -1,0 +1,1 @@
+"""Running, resuming and measuring the fits of a plan."""

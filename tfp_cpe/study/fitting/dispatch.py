@@ -1,0 +1,50 @@
+"""Running the jobs that a folder doesn't hold yet, and keeping each result as it comes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tfp_cpe.report.frontend import Frontend
+from tfp_cpe.report.notices import notice
+from tfp_cpe.report.progress import Progress
+from tfp_cpe.runs.state import RunState
+from tfp_cpe.storage.records import DamagedError
+from tfp_cpe.study.fitting.job import Job
+from tfp_cpe.study.fitting.outcome import Outcome
+from tfp_cpe.study.fitting.stored import CLASSES, as_outcomes
+from tfp_cpe.study.pools.task import Failure, Pool, Workspace
+
+
+@dataclass(frozen=True)
+class Dispatcher:
+    """Stands between a claimed folder and a pool of workers."""
+
+    state: RunState
+    workspace: Workspace
+    pool: Pool
+    frontend: Frontend
+
+    def outcomes(self, title: str, jobs: Sequence[Job]) -> dict[str, Outcome]:
+        """The outcome of each of the jobs' fits by its key, in their order."""
+        results, terminal = [self._finished(job) for job in jobs], self.frontend.terminal
+        left = [index for index, result in enumerate(results) if not result]
+        if len(left) < len(jobs) and terminal is not None:
+            terminal.say(f"{title}: {len(jobs) - len(left)} of {len(jobs)} are in the folder already.")
+        is_instant = all(job.setting.method.closed_form for job in jobs)
+        with Progress(None if is_instant else terminal, title, [jobs[index].name for index in left]) as progress:
+            numbered = {number: jobs[index] for number, index in enumerate(left)}
+            for number, result in self.pool.run(numbered, self.workspace, progress.update):
+                job = numbered[number]
+                if isinstance(result, Failure):
+                    result = job.failed(notice(result.status))
+                else:
+                    self.state.keep(job.key, result, job.files)
+                results[left[number]] = result
+                progress.finish(number)
+        return {key: outcome for result in results for key, outcome in result.items()}
+
+    def _finished(self, job: Job) -> dict[str, Outcome]:
+        try:
+            return as_outcomes(job, self.state.finished(job.key, CLASSES) or {})
+        except DamagedError as error:
+            self.frontend.announce([notice("damaged-fit", damage=str(error))])
+            return {}

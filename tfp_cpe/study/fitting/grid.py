@@ -1,0 +1,85 @@
+"""From a plan and some values of λ to jobs, and from their outcomes to a panel for each setting."""
+
+from collections.abc import Hashable, Sequence
+
+from tfp_cpe.study.analysis.panel import Panel
+from tfp_cpe.study.fitting.dispatch import Dispatcher
+from tfp_cpe.study.fitting.job import Job
+from tfp_cpe.study.fitting.longer_fits import longer_jobs
+from tfp_cpe.study.fitting.outcome import Outcome
+from tfp_cpe.study.fitting.point_fit import point_job
+from tfp_cpe.study.planning.plan import Plan
+
+
+def fit_panels(plan: Plan, dispatcher: Dispatcher, lams: Sequence[float], *, with_points: bool = False) -> list[Panel]:
+    """Fit every setting at each λ and seed, and `with_points` also fit each model with no prior."""
+    seeds, splits, panels = plan.request.seeds, range(len(plan.by_split)), range(len(plan.settings))
+    measured = splits[1:] or splits
+    jobs = [
+        make_job(plan, split, group, lam, seed)
+        for group in sharing_groups(plan)
+        for lam in lams
+        for seed in seeds
+        for split in splits
+    ]
+    # The prior and the method play next to no part in a point fit, so panels that differ only there share one.
+    tasks = {
+        p: (s.model, repr(s.likelihood), s.augment)
+        for p, s in enumerate(plan.settings)
+        if with_points and s.method.is_bayesian
+    }
+    firsts = {panel: next(first for first in tasks if tasks[first] == task) for panel, task in tasks.items()}
+    points = {
+        (p, s): point_job(make_job(plan, s, [p], 1.0, seeds[0]))
+        for p in dict.fromkeys(firsts.values())
+        for s in measured
+    }
+    title = "Training runs" if plan.kind == "comparison" else "Fits"
+    outcomes = dispatcher.outcomes(title, [*jobs, *points.values()])
+    longer = longer_jobs(jobs, outcomes)
+    outcomes |= zip(longer, dispatcher.outcomes("Longer fits", list(longer.values())).values(), strict=True)
+
+    def merged(panel: int, lam: float, seed: int) -> Outcome:
+        whole, *folds = (outcomes[_key(plan, split, panel, lam, seed)] for split in splits)
+        return Outcome.of_folds(folds, [split.rows for split in plan.data.splits[1:]], whole) if folds else whole
+
+    def point_loss(panel: int) -> float:
+        fits = (outcomes[points[firsts[panel], split].key] for split in measured)
+        return sum(fit.statistics["gibbs_train"].value for fit in fits) / len(measured)
+
+    return [
+        Panel(
+            {lam: [merged(p, lam, seed) for seed in seeds] for lam in lams}, *([point_loss(p)] if p in firsts else [])
+        )
+        for p in panels
+    ]
+
+
+def sharing_groups(plan: Plan) -> list[list[int]]:
+    """The settings that can share a training run, with the largest groups first, so that the workers end together."""
+    groups: dict[Hashable, list[int]] = {}
+    for index, setting in enumerate(plan.settings):
+        rest, shared = index % (len(plan.settings) // len(plan.request.methods)), setting.method.training_key
+        groups.setdefault(index if shared is None else (rest, shared), []).append(index)
+    return sorted(groups.values(), key=len, reverse=True)
+
+
+def make_job(plan: Plan, split: int, panels: Sequence[int], lam: float, seed: int) -> Job:
+    request, is_comparison = plan.request, plan.kind == "comparison"
+    fits = {_key(plan, split, panel, lam, seed): plan.by_split[split][panel] for panel in panels}
+    words = [setting.label for setting in fits.values()] * (is_comparison or len(request.methods) > 1)
+    words += [f"λ = {lam:g}"] * (not is_comparison) + [f"seed {seed}"] + [f"fold {split}"] * (split > 0)
+    data = plan.data.splits[split].data
+    return Job(fits, lam, seed, data, request.training, request.num_draws, ", ".join(words), not split, is_comparison)
+
+
+def _key(plan: Plan, split: int, panel: int, lam: float, seed: int) -> str:
+    """What names a fit in its folder. Those of released folders must stay."""
+    setting = plan.by_split[split][panel]
+    if plan.kind == "comparison":
+        return f"method{panel}-seed{seed}" + f"-fold{split}" * (split > 0)
+    # Version 0.1 gave a fold the noise scale of all the rows, and measured Ĝ without a model's random layers.
+    corrected = "-own-noise" * (split > 0 and setting.noise_source != "given") + "-augmented" * bool(
+        setting.random_layers
+    )
+    return f"panel{panel}-lambda{lam!r}-seed{seed}" + f"-fold{split}" * (split > 0) + corrected

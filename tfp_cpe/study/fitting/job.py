@@ -1,0 +1,132 @@
+"""One training run, from fresh weights to the measurements of every fit that shares it."""
+
+import math
+import random
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from tfp_cpe import __version__
+from tfp_cpe._backend.keras_internals import seeding_from
+from tfp_cpe._lazy import random_state_kept
+from tfp_cpe.inputs.examples import Examples
+from tfp_cpe.metrics.estimate import UNMEASURED
+from tfp_cpe.networks.model_files import register_again
+from tfp_cpe.posteriors.base import Posterior
+from tfp_cpe.random_streams import RandomStream
+from tfp_cpe.report.notices import Notice, as_notice
+from tfp_cpe.study.fitting.measuring import measure
+from tfp_cpe.study.fitting.outcome import LOSSES, Outcome
+from tfp_cpe.study.planning.settings import Setting
+from tfp_cpe.study.pools.task import Report, Workspace
+from tfp_cpe.training.method import Fit, Run, Target, Training
+
+_SCORING_OVER_TRAINING = 0.2  # Roughly, for each fit.
+_KL_NEAR_PRIOR = 0.5  # Nats for each weight.
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that a worker needs. Its result has an `Outcome` for each of the `fits`, under the same keys.
+
+    Attributes:
+        fits: Settings that differ only in methods that can share their training. A key names a fit in its folder.
+        data: The part `train`, and those to measure: `test`, `validation` and `ood`. With none of them, nothing is.
+        saves_posteriors: Whether the run folder gets them.
+        is_comparison: Whether to measure the scores by draws and the uncertainties, in place of the slopes.
+    """
+
+    fits: Mapping[str, Setting]
+    lam: float
+    seed: int
+    data: Mapping[str, Examples]
+    training: Training
+    num_draws: int
+    name: str = "a fit"
+    saves_posteriors: bool = False
+    is_comparison: bool = False
+
+    @property
+    def key(self) -> str:
+        return next(iter(self.fits))
+
+    @property
+    def setting(self) -> Setting:
+        return self.fits[self.key]
+
+    @property
+    def files(self) -> list[str]:
+        return list(map(posterior_file, self.fits)) if self.saves_posteriors else []
+
+    def alone(self, key: str, setting: Setting, name: str, data: Mapping[str, Examples]) -> Self:
+        """A job like this one for a fit that only serves the others."""
+        return replace(self, fits={key: setting}, name=name, data=data, saves_posteriors=False, is_comparison=False)
+
+    def run(self, workspace: Workspace, report: Report) -> dict[str, Outcome]:
+        outcomes, length = {}, 1 + _SCORING_OVER_TRAINING * len(self.fits)
+        start = trained = time.perf_counter()
+
+        def report_training(share: float) -> None:
+            nonlocal trained
+            trained = time.perf_counter()
+            report(share / length)
+
+        with self._running(workspace, report_training) as run:
+            methods, target = (
+                [own.method for own in self.fits.values()],
+                self.setting.target(self.data["train"], self.lam),
+            )
+            fits = methods[0].fit_together(methods, self.setting.template.build(), target, self.training, run)
+            for key, fit in zip(self.fits, fits, strict=True):
+                fitted = time.perf_counter()
+                outcome = self._finish(key, fit, target, workspace)
+                now = time.perf_counter()
+                outcomes[key] = replace(outcome, seconds=now - start, seconds_scoring=now - fitted)
+                start, trained = now - (trained - start), now  # A shared run counts in full for each.
+                report((1 + _SCORING_OVER_TRAINING * len(outcomes)) / (length + 0.01))
+        return outcomes
+
+    def failed(self, cause: Notice | None) -> dict[str, Outcome]:
+        blank = Outcome(self.lam, self.seed, len(self.data["train"]), dict.fromkeys(LOSSES, UNMEASURED), trouble=cause)
+        return {
+            key: replace(blank, version=__version__, revision=own.method.revision) for key, own in self.fits.items()
+        }
+
+    def save(self, posterior: Posterior, path: Path) -> None:
+        posterior.preprocessing = self.setting.preprocessing
+        posterior.save(path)
+
+    def _finish(self, key: str, fit: Fit, target: Target, workspace: Workspace) -> Outcome:
+        outcome, held_out = self.failed(None)[key], {name: part for name, part in self.data.items() if name != "train"}
+        if fit.posterior is not None and held_out:
+            options = self.num_draws, self.is_comparison
+            fit, outcome = measure(fit, outcome, self.fits[key].method, target, held_out, *options)
+        if fit.posterior is not None and self.saves_posteriors:  # After measuring, which can add to what is saved.
+            self.save(fit.posterior, workspace.root / posterior_file(key))
+            outcome = replace(outcome, file=posterior_file(key))
+        by_kl = math.isnan(fit.kl) or fit.kl < _KL_NEAR_PRIOR * fit.num_weights
+        return replace(
+            outcome,
+            has_posterior=fit.posterior is not None,
+            trouble=as_notice(fit.trouble) if fit.trouble else None,
+            is_near_prior=by_kl if fit.is_near_prior is None else fit.is_near_prior,
+            **{name: getattr(fit, name) for name in ("kl", "steps", "figures", "history", "temperatures")},
+        )
+
+    @contextmanager
+    def _running(self, workspace: Workspace, report: Report) -> Iterator[Run]:
+        """Seed the fresh weights, and lend a scratch folder."""
+        register_again(self.setting.custom_objects)
+        with tempfile.TemporaryDirectory(prefix="tfp-cpe-") as scratch, random_state_kept(), seeding_from(self.seed):
+            random.seed(RandomStream.PYTHON.key(self.seed))  # For a custom layer that draws from it.
+            # A fit that another revision began starts again.
+            own = workspace.checkpoints and workspace.checkpoints / self.key / f"revision{self.setting.method.revision}"
+            yield Run(self.seed, self.num_draws, report, Path(scratch), self.data.get("validation"), own)
+
+
+def posterior_file(key: str) -> str:
+    return f"posteriors/{key}.posterior"

@@ -1,0 +1,135 @@
+"""From the user's data to what the fits take: the task, the folds, and preprocessing learned on each training part."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import keras
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from tfp_cpe.aliases import Inputs
+from tfp_cpe.checks import InputError, whole_number
+from tfp_cpe.data.splits import assign_folds, rows_of
+from tfp_cpe.inputs.arrays import takes_text
+from tfp_cpe.inputs.examples import Examples
+from tfp_cpe.inputs.gathering import as_examples, as_inputs, as_parts, without_targets
+from tfp_cpe.inputs.preprocessing import Preprocessing, spread_of
+from tfp_cpe.inputs.stream import Stream
+from tfp_cpe.likelihoods.inference import Task
+from tfp_cpe.report.notices import Notice
+from tfp_cpe.study.analysis.outliers import Rows
+from tfp_cpe.study.planning.data_notices import data_notices
+from tfp_cpe.study.planning.preparation import scales_its_inputs
+from tfp_cpe.study.planning.request import Model, Request
+
+_LARGEST_OFFSET = 1e5  # In standard deviations. Beyond it, float32 rounds away a hundredth of one.
+
+
+@dataclass(frozen=True)
+class Split:
+    """The parts `train`, and perhaps `test` and `validation`, ready for a model.
+
+    Attributes:
+        units: The mean and sd of the training targets, if a regression is to predict them standardised.
+        rows: Under cross-validation, where each part's examples stand in the whole.
+    """
+
+    data: dict[str, Examples]
+    preprocessing: Preprocessing
+    units: tuple[float, float] | None = None
+    rows: dict[str, NDArray[Any]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class PreparedData:
+    """The data, ready for the fits.
+
+    Attributes:
+        splits: First the data as it was given, and then any folds.
+        rows: For each part that losses are measured on, how the user knows its examples.
+    """
+
+    splits: list[Split]
+    task: Task
+    notices: list[Notice]
+    rows: dict[str, Rows]
+
+
+def prepare_data(request: Request) -> PreparedData:
+    """Check the data, find its task, and learn the preprocessing of each training part."""
+    model, start, standardise = request.models[0], request.start, request.standardise
+    given = {name: part for name, part in request.parts.items() if part is not None and name != "ood"}
+    parts: dict[str, Any] = {
+        name: as_examples(name, part, model) if callable(part) else as_parts(name, part) for name, part in given.items()
+    }
+    train = parts["train"]
+    is_table = not isinstance(train, Examples) and isinstance(train[0], pd.DataFrame) and not takes_text(model)
+    if standardise is None:  # A trained model, or one that scales them, expects its inputs as they are.
+        standardise = is_table and not (start.warm_start or any(map(scales_its_inputs, request.models)))
+    is_streamed = any(isinstance(part, Stream) for part in parts.values())
+    if is_streamed and (standardise is not False or request.folds is not None or is_table):
+        raise InputError("Streamed data is used as it comes: not in folds, standardised, or beside a table.")
+    targets = {name: part.y if isinstance(part, Examples) else part[1] for name, part in parts.items()}
+    is_open = is_table or not all(isinstance(own, keras.Model) for own in request.models)
+    task = Task.of(targets, request.likelihoods[0], is_open=is_open, is_table=is_table, is_streamed=is_streamed)
+
+    def split(chosen: dict[str, Any], rows: dict[str, NDArray[Any]]) -> Split:
+        x = None if isinstance(chosen["train"], Examples) or takes_text(model) else chosen["train"][0]
+        learned = Preprocessing.learn(x, standardise, list(task.classes))
+        data = {name: _examples(name, part, learned, model) for name, part in chosen.items()}
+        is_scaled = standardise is not False and not task.classes
+        return Split(data, learned, _units(data["train"].y) if is_scaled else None, rows)
+
+    whole = split(parts, {})
+    if start.warm_start and any(column.categories for column in whole.preprocessing.columns):
+        raise InputError("How the trained model expects text columns is unknown. Encode them as you did for it.")
+    rotation = [] if request.folds is None else _rotation(whole.data["train"].y, request.folds)
+    folds = [split({name: rows_of(train, own) for name, own in rows.items()}, rows) for rows in rotation]
+    notices = data_notices(whole.data, whole.preprocessing, [len(own["train"]) for own in rotation])
+    named = {name: _rows(name, part) for name, part in parts.items()}
+    named |= dict.fromkeys(("test", "validation") if rotation else (), named["train"])
+    if (ood := request.parts["ood"]) is not None:
+        for index, own in enumerate(folds or [whole]):
+            own.data["ood"] = _outside(ood, own.preprocessing, model, slice(index, None, len(folds)) if folds else None)
+    return PreparedData([whole, *folds], task, notices, named)
+
+
+def _outside(ood: Inputs, learned: Preprocessing, model: Model, share: slice | None) -> Examples:
+    """The outside data, or one fold's share of it, so that each example is scored once."""
+    x = learned.inputs("ood", without_targets("ood", ood, model)) if learned.changes_inputs else ood
+    examples = as_inputs("ood", x, model)
+    if len(examples) < (least := share.step if share else 2) or (share and isinstance(examples, Stream)):
+        raise InputError(f"`ood` must hold at least {least} examples{', in memory' * bool(share)}. Add more.")
+    return examples[share] if share else examples
+
+
+def _rows(name: str, part: Any) -> Rows:
+    x, y = (None, part.y) if isinstance(part, Examples) else part[:2]
+    indices = [own.index for own in (x, y) if isinstance(own, pd.DataFrame | pd.Series)]
+    return Rows(name, indices[0] if indices else range(len(y)), np.asarray(y))
+
+
+def _examples(name: str, part: Any, learned: Preprocessing, model: Any) -> Examples:
+    if not isinstance(part, Examples):
+        part = learned.inputs(name, part[0]), learned.targets(name, part[1]), *part[2:]
+    return as_examples(name, part, model)
+
+
+def _rotation(y: NDArray[Any], count: int) -> list[dict[str, NDArray[Any]]]:
+    """Each fold is the test part once and the validation part once, so that no fit has seen either."""
+    if 2 * whole_number("folds", count, minimum=3) > len(y):
+        raise InputError(f"{len(y)} examples are too few for {count} folds. Use fewer folds.")
+    fold = assign_folds(y, count)
+    places = [(fold - first) % count for first in range(count)]
+    return [
+        {"train": np.flatnonzero(p > 1), "test": np.flatnonzero(p == 0), "validation": np.flatnonzero(p == 1)}
+        for p in places
+    ]
+
+
+def _units(y: NDArray[Any]) -> tuple[float, float]:
+    mean, sd = float(y.mean()), spread_of(y)
+    if abs(mean) > _LARGEST_OFFSET * sd:
+        raise InputError(f"The targets vary by {sd:.3g} around {mean:.9g}, too little for float32. Subtract an offset.")
+    return mean, sd

@@ -1,0 +1,97 @@
+"""A prepared model in a form that travels to workers, from which each fit builds its own."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+
+from tfp_cpe._backend.keras_internals import all_layers
+from tfp_cpe._lazy import random_state_kept
+from tfp_cpe.checks import InputError, boolean
+from tfp_cpe.inputs.examples import Examples
+from tfp_cpe.layers.base import VariationalLayer
+from tfp_cpe.networks import copying, penalties
+from tfp_cpe.networks.behaviour import check_copy, learned_in_passing
+from tfp_cpe.networks.layer_state import State, unsaved_state
+from tfp_cpe.networks.model_files import model_from_bytes, model_to_bytes
+from tfp_cpe.networks.roles import assign_roles
+from tfp_cpe.priors.term import centre_prior_on_weights
+
+
+@dataclass(frozen=True)
+class Start:
+    """What each fit takes over from the given model. See `sweep`."""
+
+    warm_start: bool = False
+    centre_prior: bool = False
+    freeze_batchnorm: bool = False
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if boolean(name, value) and not self.warm_start:
+                raise InputError(f"`{name}` refers to the model's trained weights. Set `warm_start` too.")
+
+
+@dataclass(frozen=True)
+class ModelTemplate:
+    """What `build` makes each fit's model from.
+
+    Attributes:
+        saved: The bytes of a `.keras` file.
+        state: What that file loses.
+        learned: The positions of the weights that training changes, which a fit starts anew.
+    """
+
+    saved: bytes
+    state: State
+    custom_objects: dict[str, Any]
+    learned: list[int]
+    start: Start
+    keeps_dropout: bool
+
+    @classmethod
+    def of(cls, model: keras.Model, train: Examples, start: Start, keeps_dropout: bool) -> "ModelTemplate":
+        """From a built model, if it comes back from a file as it was."""
+        x, own = train.at_hand[:8].x, copying.custom_objects(model)
+        layers = [layer for layer in all_layers(model) if isinstance(layer, VariationalLayer) and layer.trainable]
+        learned = [
+            *model.trainable_weights,
+            *learned_in_passing(model, x),
+            *(w for v in layers for w in v._bookkeeping),
+        ]
+        positions = [index for index, weight in enumerate(model.weights) if any(weight is other for other in learned)]
+        try:
+            template = cls(model_to_bytes(model), unsaved_state(model), own, positions, start, keeps_dropout)
+            loaded = template._load()
+            template._started(loaded)
+        except InputError:
+            raise
+        except (NotImplementedError, TypeError, ValueError) as error:
+            raise InputError(
+                f"Keras can't save and reload the model {model.name!r}, which a sweep needs. Give each custom "
+                f"layer a `get_config`, and register it with Keras. The error was: {str(error)[:300]}"
+            ) from error
+        check_copy(model, loaded, x)
+        return template
+
+    def build(self) -> keras.Model:
+        """A new model. Unless the start is warm, all that training changes is fresh, from Keras's seeds."""
+        return self._started(self._load())
+
+    @random_state_kept()
+    def specimen(self) -> keras.Model:
+        """A model to check data against."""
+        return self.build()
+
+    def _load(self) -> keras.Model:
+        return model_from_bytes(self.saved, self.custom_objects, self.state, safe_mode=False)
+
+    def _started(self, model: keras.Model) -> keras.Model:
+        if not self.start.warm_start:
+            weights = model.weights
+            model = copying.plain_copy(model, fresh=[weights[position] for position in self.learned])
+        if self.start.centre_prior:
+            centre_prior_on_weights(model)
+        penalties.remove_from_built(model, self.keeps_dropout)
+        assign_roles(model)
+        return model

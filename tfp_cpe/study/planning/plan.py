@@ -1,0 +1,68 @@
+"""`Plan`: all that an experiment has decided before its first fit."""
+
+import platform
+from dataclasses import dataclass
+from importlib import metadata
+from typing import Any, Self
+
+import tensorflow as tf
+
+from tfp_cpe import __version__
+from tfp_cpe.aliases import Json
+from tfp_cpe.report.notices import Notice, notice
+from tfp_cpe.study.planning.data import PreparedData, prepare_data
+from tfp_cpe.study.planning.request import Request
+from tfp_cpe.study.planning.settings import Setting, plan_settings
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A request, with everything checked.
+
+    Attributes:
+        kind: Of the run folder: `sweep`, `tuning` or `comparison`.
+        by_split: For each of the data's splits, its settings.
+        notices: What was changed or decided on the user's behalf.
+    """
+
+    kind: str
+    request: Request
+    data: PreparedData
+    by_split: list[list[Setting]]
+    notices: list[Notice]
+
+    @classmethod
+    def of(cls, kind: str, request: Request) -> Self:
+        data, start = prepare_data(request), request.start
+        planned = [plan_settings(request, data.task, split) for split in data.splits]
+        own = [notice("warm-start")] * start.warm_start + [notice("data-used-twice")] * start.centre_prior
+        return cls(kind, request, data, [settings for settings, _ in planned], data.notices + own + planned[0][1])
+
+    @property
+    def settings(self) -> list[Setting]:
+        """Those for the data as it was given."""
+        return self.by_split[0]
+
+    @property
+    def custom_objects(self) -> dict[str, Any]:
+        return {name: item for setting in self.settings for name, item in setting.custom_objects.items()}
+
+    def provenance(self) -> Json:
+        """What a summary says of how it was made."""
+        request, training, whole = self.request, self.request.training, self.data.splits[0]
+        rate, examples = training.learning_rate, {name: len(part) for name, part in whole.data.items()}
+        settings = {
+            "seeds": request.seeds,
+            "num_draws": None if all(own.method.closed_form for own in request.methods) else request.num_draws,
+            "folds": request.folds,
+            **vars(request.start),
+            "examples": examples,
+            "epochs": training.epochs,
+            "batch_size": training.batch_size,
+            "optimizer": training.optimizer and {"class": training.optimizer[0].__name__, **training.optimizer[1]},
+            "learning_rate": rate if isinstance(rate, float | None) else type(rate).__name__,
+        }
+        versions = {"tfp_cpe": __version__, "python": platform.python_version(), "tensorflow": tf.__version__}
+        versions |= {name: metadata.version(name) for name in ("keras", "tensorflow-probability", "numpy")}
+        classes = list(whole.preprocessing.classes) or None
+        return {"settings": settings, "versions": versions, "classes": classes, "notices": self.notices}

@@ -1,0 +1,136 @@
+"""The sweep's own copy of the user's model, on which the prior is the only penalty."""
+
+import itertools
+from typing import Any
+
+import keras
+
+from tfp_cpe._backend.keras_internals import all_layers, is_squashed
+from tfp_cpe.checks import InputError
+from tfp_cpe.inputs.examples import Examples
+from tfp_cpe.layers.base import VariationalLayer
+from tfp_cpe.layers.logits import Logits
+from tfp_cpe.networks import copying, penalties
+from tfp_cpe.networks.behaviour import check_copy
+from tfp_cpe.networks.layer_state import copy_state
+from tfp_cpe.networks.probing import extreme_outputs, outputs_of_first, refuse_hidden_probabilities
+from tfp_cpe.report.notices import Notice, notice
+
+_RESHAPES = (keras.layers.Flatten, keras.layers.Identity, keras.layers.Permute, keras.layers.Reshape)
+_SQUASHES = ("softmax", "log_softmax", "sigmoid", "log_sigmoid")
+
+
+def built_copy(model: keras.Model, train: Examples) -> tuple[keras.Model, tuple[int, ...]]:
+    """A Sequential or functional copy that is built for the data, and the shape of its outputs for one example."""
+    if isinstance(model, keras.Model) and model.built:
+        outputs_of_first("train", model, train)
+    copy = copying.plain_copy(copying.as_graph(model, train.at_hand.x))
+    if not copy.built:
+        copy.build((None, *keras.tree.flatten(train.at_hand.x)[0].shape[1:]))
+    output_shape = tuple(outputs_of_first("train", copy, train).shape[1:])
+    check_copy(model, copy, train.at_hand[:8].x)
+    return copy, output_shape
+
+
+def prepare(
+    model: keras.Model,
+    train: Examples,
+    *,
+    logits: bool,
+    keep_dropout: bool = False,
+    freeze_batchnorm: bool = False,
+    units: tuple[float, float] | None = None,
+) -> tuple[keras.Model, list[Notice]]:
+    """Copy a built model without weight regularizers and Dropout, and say what was changed.
+
+    Args:
+        logits: Also remove a final softmax or sigmoid.
+        units: The mean and sd of a regression's targets. A linear last layer then predicts them standardised, and
+            a fixed layer after it restores their units.
+    """
+    squash = final_squash(model) if logits else None
+    changes = {
+        "regularizers-dropped": penalties.regularized_layers(model),
+        "dropout-off": [] if keep_dropout else penalties.dropout_layers(model),
+    }
+
+    def note(change: str, layer: keras.Layer) -> None:
+        changes.setdefault(change, []).append(layer.name)
+
+    def copy_layer(layer: keras.Layer) -> keras.Layer:
+        config = penalties.without_regularizers(layer.get_config())
+        if isinstance(layer, VariationalLayer):
+            note("prior-replaced", layer)
+        is_constrained = config.get("kernel_constraint") or config.get("bias_constraint")
+        if isinstance(layer, keras.layers.SpectralNormalization) or is_constrained:
+            note("constrained", layer)
+        if layer is squash:
+            note("squash-removed", layer)
+            if isinstance(layer, keras.layers.Softmax):
+                return keras.layers.Identity(name=layer.name, dtype=layer.dtype_policy)
+            config["activation"] = "linear"
+        return copying.rebuild(layer, config)
+
+    copy = copying.copy_model(model, copy_layer, copy_state)
+    penalties.remove_from_built(copy, keep_dropout)
+    for layer in all_layers(copy) if freeze_batchnorm else ():
+        if isinstance(layer, keras.layers.BatchNormalization):
+            layer.trainable = False
+    if logits and is_squashed(outputs_of_first("train", copy, train)):
+        note("squash-removed", copying.operations(copy)[-1])
+        copy = _followed_by(copy, Logits())
+    if units:
+        if train.y[0].size == 1 and _is_unbounded(copy, train):
+            copy = _followed_by(copy, keras.layers.Rescaling(units[1], units[0], dtype="float32"))
+        else:
+            note("targets-unscaled", copy)
+    _refuse_other_penalties(copy, train)
+    if logits:
+        refuse_hidden_probabilities(copy, train)
+    return copy, [notice(change, layers=names) for change, names in changes.items() if names]
+
+
+def final_squash(model: keras.Model) -> keras.Layer | None:
+    """The layer that ends a built model in a softmax or sigmoid, if only reshaping follows it."""
+    for step in reversed(copying.operations(model)):
+        activation = getattr(getattr(step, "activation", None), "__name__", None)
+        if isinstance(step, keras.layers.Softmax) or activation in _SQUASHES:
+            return step
+        is_idle = isinstance(step, keras.layers.Activation) and activation == "linear"
+        if not (
+            is_idle or isinstance(step, _RESHAPES + penalties.DROPOUTS) or type(step).__name__ in ("Reshape", "Squeeze")
+        ):
+            break
+    return None
+
+
+def scales_its_inputs(model: Any) -> bool:
+    """Whether a model rescales or normalises before its first trainable layer, and so expects raw inputs."""
+    if not isinstance(model, keras.Model):
+        return False
+    steps = copying.operations(model) if copying.is_graph(model) else [model]
+    untrained = list(itertools.takewhile(lambda step: not getattr(step, "trainable_weights", None), steps))
+    inside = [part for step in steps[len(untrained) :][:1] for part in all_layers(step)]
+    return any(isinstance(step, keras.layers.Rescaling | keras.layers.Normalization) for step in untrained + inside)
+
+
+def _is_unbounded(model: keras.Model, train: Examples) -> bool:
+    if (activation := getattr(copying.operations(model)[-1], "activation", None)) is not None:
+        return activation is keras.activations.linear
+    outputs = extreme_outputs(model, train)
+    return bool(outputs.min() < -2 and outputs.max() > 2)
+
+
+def _followed_by(model: keras.Model, layer: keras.Layer) -> keras.Model:
+    return keras.Model(copying.inputs_of(model), layer(model.outputs[0]), name=model.name)
+
+
+def _refuse_other_penalties(model: keras.Model, train: Examples) -> None:
+    """Find by running the model what its configs don't show."""
+    with keras.StatelessScope(collect_losses=True) as scope:
+        model(keras.tree.map_structure(keras.ops.convert_to_tensor, train.at_hand[:8].x), training=True)
+    if scope.losses:
+        raise InputError(
+            "The prior must be the only penalty, but an `activity_regularizer` or `add_loss` adds to the loss of "
+            f"{model.name!r}. Remove it."
+        )

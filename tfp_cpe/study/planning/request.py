@@ -1,0 +1,148 @@
+"""The arguments that `sweep`, `tune` and `compare` share, checked."""
+
+import numbers
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self, TypeAlias
+
+import keras
+
+from tfp_cpe.aliases import Data, FilePath, Json
+from tfp_cpe.checks import InputError, positive_number, whole_number
+from tfp_cpe.likelihoods.base import Likelihood, as_likelihood
+from tfp_cpe.methods.catalog import choose_method, is_one_choice
+from tfp_cpe.methods.mfvi.natural_gradient import NaturalGradient
+from tfp_cpe.metrics.covariance import MIN_DRAWS
+from tfp_cpe.priors import Prior
+from tfp_cpe.priors.term import as_prior
+from tfp_cpe.study.planning.model_template import Start
+from tfp_cpe.training.method import Method, Training
+
+Model: TypeAlias = keras.Model | Callable[[Any, int], keras.Model]
+
+
+class NamedMethod(NamedTuple):
+    """A method, the `label` that results give it, and the `name` with its options by which a folder knows it."""
+
+    label: str
+    name: str
+    method: Method
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asked for. Each combination of the first five lists is a setting.
+
+    Attributes:
+        likelihoods: None stands for that which the targets call for.
+        parts: The data as it was given: `train`, and `test`, `validation` and `ood`, each of which may be None.
+    """
+
+    methods: list[NamedMethod]
+    models: list[Model]
+    priors: list[Prior]
+    likelihoods: list[Likelihood | None]
+    augments: list[str]
+    parts: dict[str, Data | None]
+    standardise: bool | tuple[Any, Any] | None
+    folds: int | None
+    start: Start
+    training: Training
+    seeds: list[int]
+    num_draws: int
+    workers: int | None
+    executor: Any
+    out: FilePath | None
+
+    @classmethod
+    def of(cls, given: Json) -> Self:
+        """From a command's arguments, by their names in Python."""
+        start = Start(given["warm_start"], given["centre_prior"], given["freeze_batchnorm"])
+        models, methods = _as_list("model", given["model"]), _named_methods(given.get("methods", given.get("method")))
+        if bad := [own for own in models if not callable(own) or (isinstance(own, keras.Layer) and not _is_model(own))]:
+            raise InputError(f"`model` must be a Keras model, or a function that makes one. Received: {bad[0]!r}.")
+        if start.warm_start and not all(_is_model(model) and model.weights for model in models):
+            raise InputError("`warm_start` needs a model with trained weights, such as one from a .keras file.")
+        needs_validation = any(own.method.needs_validation for own in methods)
+        if given["folds"] is not None and (given["test"] is not None or given["validation"] is not None):
+            raise InputError("`folds` takes its test and validation parts from `train`. Pass all the data as `train`.")
+        if given["folds"] is not None and needs_validation:
+            raise InputError("`tune_scale` needs validation data, which the last fit of `folds` lacks. Leave one out.")
+        if given["validation"] is None and needs_validation:
+            raise InputError("`tune_scale` chooses on validation data. Pass `validation`.")
+        if given["validation"] is None and start.warm_start:
+            raise InputError("`warm_start` needs `validation` and `test` data that the trained model has never seen.")
+        return cls(
+            methods,
+            models,
+            [as_prior(prior) for prior in _as_list("prior", given["prior"])],
+            [own and as_likelihood(own) for own in _as_list("likelihood", given["likelihood"])],
+            _as_list("augment", given["augment"]),
+            parts={name: given.get(name) for name in ("train", "test", "validation", "ood")},
+            start=start,
+            training=plan_training(given["epochs"], given["batch_size"], given["optimizer"], given["learning_rate"]),
+            seeds=plan_seeds(given["seeds"]),
+            num_draws=whole_number("num_draws", given["num_draws"], MIN_DRAWS),
+            **{name: given[name] for name in ("standardise", "folds", "workers", "executor", "out")},
+        )
+
+
+def refuse_lists(command: str, given: Json) -> None:
+    """For a command that takes one value where `sweep` takes several."""
+    has_list = any(isinstance(given[name], list | tuple) for name in ("model", "prior", "likelihood", "augment"))
+    if has_list or not is_one_choice(given.get("method")):
+        listed = "one method, " * ("method" in given) + "one model, one prior, one likelihood and one `augment`"
+        raise InputError(f"{command} takes {listed}. Call it once for each.")
+
+
+def _is_model(model: object) -> bool:
+    return isinstance(model, keras.Model)
+
+
+def _named_methods(given: Any) -> list[NamedMethod]:
+    if isinstance(given, Mapping) and given:
+        return [NamedMethod(str(label), *choose_method(choice)) for label, choice in given.items()]
+    chosen = list(map(choose_method, [given] if is_one_choice(given) else _as_list("method", given)))
+    if len(dict(chosen)) < len(chosen):
+        raise InputError("Each method may appear only once with the same options. Remove the repeats.")
+    return [NamedMethod(name, name, method) for name, method in chosen]
+
+
+def plan_seeds(seeds: Any) -> list[int]:
+    if not isinstance(seeds, Iterable):
+        return list(range(whole_number("seeds", seeds)))
+    listed = [whole_number("seeds", seed, minimum=0) for seed in seeds]
+    if not listed or len(set(listed)) < len(listed):
+        raise InputError(f"`seeds` must be a count, or a list of different seeds. Received: {listed}.")
+    return listed
+
+
+def plan_training(epochs: Any, batch_size: Any, optimizer: Any, learning_rate: Any) -> Training:
+    if optimizer is not None:
+        try:
+            built = NaturalGradient() if optimizer == "natural-gradient" else keras.optimizers.get(optimizer)
+        except (TypeError, ValueError):
+            raise InputError(
+                f"Unknown optimizer {optimizer!r}. Pass a Keras optimizer, or a name such as 'adam'."
+            ) from None
+        if built.weight_decay:
+            raise InputError("The optimizer's `weight_decay` would act as a second prior. Set it to None.")
+        config = built.get_config()
+        optimizer, rate = (type(built), config), config.pop("learning_rate")
+        if learning_rate is None:
+            learning_rate = rate if isinstance(rate, numbers.Real) else keras.optimizers.schedules.deserialize(rate)
+    if not isinstance(learning_rate, keras.optimizers.schedules.LearningRateSchedule | None):
+        learning_rate = positive_number("learning_rate", learning_rate)
+    return Training(
+        epochs=None if epochs is None else whole_number("epochs", epochs),
+        batch_size=None if batch_size is None else whole_number("batch_size", batch_size),
+        optimizer=optimizer,
+        learning_rate=learning_rate,
+    )
+
+
+def _as_list(name: str, value: Any) -> list[Any]:
+    values = list(value) if isinstance(value, list | tuple) else [value]
+    if not values:
+        raise InputError(f"`{name}` is an empty list. Give it at least one entry.")
+    return values

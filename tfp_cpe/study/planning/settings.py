@@ -1,0 +1,191 @@
+"""The settings of an experiment: every combination of method, model, prior, likelihood and augmentation, checked."""
+
+import contextlib
+import functools
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import keras
+
+from tfp_cpe._lazy import random_state_kept
+from tfp_cpe.aliases import Json, Shape
+from tfp_cpe.checks import InputError
+from tfp_cpe.data.augmentation import Augmentation
+from tfp_cpe.inputs.examples import Examples
+from tfp_cpe.inputs.preprocessing import Preprocessing
+from tfp_cpe.layers.weight import gaussian_weights, is_variational
+from tfp_cpe.likelihoods.base import Likelihood
+from tfp_cpe.likelihoods.inference import Task
+from tfp_cpe.networks import behaviour
+from tfp_cpe.networks.copying import overridden_steps
+from tfp_cpe.networks.layer_state import is_users
+from tfp_cpe.networks.penalties import dropout_suspended
+from tfp_cpe.networks.probing import check_examples, check_indices, counted_targets, outputs_of_first
+from tfp_cpe.priors import Prior
+from tfp_cpe.report.notices import Notice, as_notice, distinct, notice
+from tfp_cpe.report.titles import augment_label
+from tfp_cpe.study.planning.data import Split
+from tfp_cpe.study.planning.model_template import ModelTemplate
+from tfp_cpe.study.planning.preparation import built_copy, final_squash, prepare, scales_its_inputs
+from tfp_cpe.study.planning.request import Model, Request
+from tfp_cpe.training.method import Method, Target
+
+NUM_FOLDS = 4  # For estimating a noise scale.
+
+
+@dataclass(frozen=True)
+class Setting:
+    """All that defines a fit but its data, λ and seed: a panel of a sweep's figure, or a row of a comparison.
+
+    Attributes:
+        label, model: What the results call the method and the model.
+        random_layers: The model's own layers that augment or add noise in training.
+        noise_source: Of a noise scale: `given`, `estimated`, or `unreliable` for a doubtful estimate.
+    """
+
+    label: str
+    method: Method
+    model: str
+    template: ModelTemplate
+    prior: Prior
+    likelihood: Likelihood
+    augmentation: Augmentation | None
+    preprocessing: Preprocessing
+    num_weights: int
+    random_layers: tuple[str, ...] = ()
+    noise_source: str = "given"
+
+    def target(self, train: Examples, lam: float) -> Target:
+        train = replace(train, has_training_noise=bool(self.random_layers))
+        target = Target(train, self.prior, self.likelihood, lam, is_centred=self.template.start.centre_prior)
+        if self.augmentation is None:
+            return target
+        return replace(target, train=self.augmentation.once(train), augmented=(train, self.augmentation))
+
+    @property
+    def augment(self) -> str:
+        """The augmentation that the user asked for, beside any in the model."""
+        return self.augmentation.name if self.augmentation else "none"
+
+    @property
+    def custom_objects(self) -> dict[str, Any]:
+        """The user's own classes and functions, which loading a posterior needs."""
+        own = (type(part) for part in (self.prior, self.likelihood) if is_users(part))
+        return self.template.custom_objects | {keras.saving.get_registered_name(kind): kind for kind in own}
+
+    def describe(self) -> Json:
+        """The setting's columns of the results table."""
+        return {
+            "method": self.label,
+            "model": self.model,
+            "prior": repr(self.prior),
+            "prior_scale": self.prior.standard_deviation,
+            "likelihood": type(self.likelihood).__name__,
+            "gamma": self.likelihood.gamma,
+            "noise_scale": self.likelihood.noise_scale,
+            "augment": augment_label(self.augment, in_model=bool(self.random_layers)),
+            "num_weights": self.num_weights,
+        }
+
+
+@random_state_kept()
+def plan_settings(request: Request, task: Task, split: Split) -> tuple[list[Setting], list[Notice]]:
+    """One split's settings, method by method, and notices of what was changed in the models or is left out."""
+    train, labels = split.data["train"], [own.label for own in request.methods]
+    given = [_made(model, train, task.num_outputs) for model in request.models]
+    found: list[tuple[Setting, list[Notice]]] = []
+    for index, model in enumerate(given):
+        name = f"{model.name}-{index + 1}" if sum(other.name == model.name for other in given) > 1 else model.name
+        found += [(s, [n.about(model=name) for n in own]) for s, own in _of_model(name, model, request, task, split)]
+    settings = sorted((setting for setting, _ in found), key=lambda setting: labels.index(setting.label))
+    is_estimable = len(train) >= 2 * NUM_FOLDS and train.y.var(axis=0).any()
+    if any(setting.likelihood.lacks_noise_scale for setting in settings) and not is_estimable:
+        raise InputError(
+            f"Estimating the noise needs at least {2 * NUM_FOLDS} training examples whose targets vary. "
+            "Pass `noise_scale`."
+        )
+    notices = []
+    for one in distinct(one for _, own in found for one in own):
+        holders = [label for label in labels if any(setting.label == label and one in own for setting, own in found)]
+        notices.append(one if holders == labels else one.about(methods=holders))
+    return settings, notices
+
+
+def _of_model(
+    name: str, given: keras.Model, request: Request, task: Task, split: Split
+) -> Iterator[tuple[Setting, list[Notice]]]:
+    train, classes, start = split.data["train"], list(split.preprocessing.classes), request.start
+    augmentations = [Augmentation.named(augment, train) for augment in request.augments]
+    model, output_shape = built_copy(given, train)
+    targets = counted_targets("train", model, train, outputs_of_first("train", model, train))
+    likelihoods = [own or task.likelihood_for(targets, output_shape) for own in request.likelihoods]
+    notices = []
+    if request.likelihoods == [None]:
+        if not likelihoods[0].is_classification and final_squash(model) is not None:
+            raise InputError(
+                f"{name} ends in a softmax or sigmoid, but the targets are not 0s and 1s. Recode the labels, or "
+                "pass `likelihood=Gaussian()` for regression."
+            )
+        over = f" over {output_shape[-1]} classes" if likelihoods[0].positions((1, 2)) == (1,) else ""
+        notices.append(notice("likelihood-inferred", likelihood=type(likelihoods[0]).__name__ + over))
+    notices += [notice("scaled-twice")] * bool(split.preprocessing.mean and scales_its_inputs(model))
+    notices += [notice("order-of-classes", classes=classes)] * bool(start.warm_start and classes)
+    notices += [notice("own-steps", steps=steps)] if (steps := overridden_steps(given)) else []
+    _check_width(name, output_shape, classes)
+
+    @functools.cache
+    def prepared(logits: bool, has_units: bool, keeps_dropout: bool) -> tuple[keras.Model, ModelTemplate, list[Notice]]:
+        options = {"logits": logits, "keep_dropout": keeps_dropout, "freeze_batchnorm": start.freeze_batchnorm}
+        copy, changes = prepare(model, train, units=split.units if has_units else None, **options)
+        return copy, ModelTemplate.of(copy, train, start, keeps_dropout), changes
+
+    for label, _, method in request.methods:
+        random_layers, of_behaviour = _behaviour(model, train, method)
+        for prior, likelihood, augmentation in itertools.product(request.priors, likelihoods, augmentations):
+            traits = likelihood.is_classification, likelihood.is_in_target_units, method.keeps_dropout
+            copy, template, changes = prepared(*traits)
+            for part, examples in split.data.items():
+                check_examples(part, copy, likelihood, examples)
+                check_indices(part, copy, examples)
+            chosen = label, method, name, template, prior, likelihood, augmentation, split.preprocessing
+            setting = Setting(*chosen, _num_weights(copy), random_layers)
+            left_out = map(as_notice, method.check(copy, setting.target(train, lam=1.0), request.training))
+            yield setting, [*notices, *of_behaviour, *changes, *left_out]
+
+
+def _behaviour(model: keras.Model, train: Examples, method: Method) -> tuple[tuple[str, ...], list[Notice]]:
+    """The layers that will add noise to the training data, and notices of what the model does beside its function."""
+    x = train.at_hand[:8].x
+    with contextlib.nullcontext() if method.keeps_dropout else dropout_suspended(model):
+        notices = behaviour.check_repeatable(model, x)
+    notices += behaviour.lost_mask_notices(model, x) if train.weights is None else []
+    if not (names := behaviour.random_in_training(model, x)):
+        return (), notices
+    if method.is_full_batch:
+        return (), [*notices, notice("no-training-noise", layers=names)]
+    return tuple(names), [*notices, notice("training-noise", layers=names), *behaviour.unseeded_noise_notices(model, x)]
+
+
+def _num_weights(model: keras.Model) -> int:
+    """Of the network: a variational layer holds a scale beside each."""
+    scales = {id(gaussian.log_scale) for gaussian in gaussian_weights(model)} if is_variational(model) else set()
+    return sum(math.prod(weight.shape) for weight in model.trainable_weights if id(weight) not in scales)
+
+
+def _made(model: Model, train: Examples, num_outputs: int) -> keras.Model:
+    if not isinstance(model, keras.Model):
+        model = model(keras.tree.map_structure(lambda part: part.shape[1:], train.at_hand.x), num_outputs)
+    if not isinstance(model, keras.Model):
+        raise InputError(f"`model` must be a Keras model, or a function that makes one. It made {model!r}.")
+    return model
+
+
+def _check_width(name: str, output_shape: Shape, classes: Sequence[Any]) -> None:
+    if classes and output_shape[-1:] not in [(len(classes),), *([(1,), ()] if len(classes) == 2 else [])]:
+        raise InputError(
+            f"{name} has outputs of shape {output_shape}, but the data has {len(classes)} classes: "
+            f"{list(classes[:12])}. Give it an output for each."
+        )

@@ -1,0 +1,35 @@
+"""The tempered posterior's energy, as a function of one vector of weights."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfp_cpe._backend.vectors import flatten, unflatten
+from tfp_cpe.aliases import Tensor
+from tfp_cpe.priors.term import PriorTerm
+from tfp_cpe.training.method import Target
+
+
+class Energy:
+    """U(θ) = mean NLL − ln p(θ)/(λN), over the trainable weights. The posterior is ∝ exp(−λN·U).
+
+    Args:
+        training: The mode to call the model in. BatchNorm then uses the batch's statistics, and keeps its own.
+    """
+
+    def __init__(self, model: keras.Model, target: Target, *, training: bool) -> None:
+        self._model, self._target, self._training = model, target, training
+        self.variables = model.trainable_weights
+        self.terms = [PriorTerm(target.prior, variable, target.penalty_weight) for variable in self.variables]
+
+    def position(self) -> Tensor:
+        """The model's weights as they are now, as a float64 vector."""
+        return flatten(self.variables, "float64")
+
+    def __call__(self, position: Tensor, x: Tensor, y: Tensor, position_weights: Any) -> Any:
+        weights = list(zip(self.variables, unflatten(position, self.variables), strict=True))
+        with keras.StatelessScope(weights):
+            outputs = self._model(x, training=self._training)
+        penalty = sum(term.penalty(tf.cast(w, tf.float64)) for term, (_, w) in zip(self.terms, weights, strict=True))
+        return penalty - tf.reduce_mean(self._target.likelihood.log_prob_of_model(y, outputs, position_weights))

@@ -1,0 +1,256 @@
+"""`Method`, and the values that a command and an inference method hand each other."""
+
+import math
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields, is_dataclass, replace
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import keras
+
+from tfp_cpe.aliases import Data, Json, Tensor
+from tfp_cpe.checks import InputError, known_name, positive_number
+from tfp_cpe.inputs.examples import Examples
+from tfp_cpe.inputs.gathering import as_examples
+from tfp_cpe.inputs.stream import Stream
+from tfp_cpe.layers.weight import refuse_variational
+from tfp_cpe.likelihoods.base import Likelihood, as_likelihood
+from tfp_cpe.metrics.estimate import Array
+from tfp_cpe.networks.probing import check_examples, check_model
+from tfp_cpe.posteriors.base import Posterior
+from tfp_cpe.posteriors.mixing import Temperatures
+from tfp_cpe.priors import Prior
+from tfp_cpe.priors.term import PriorTerm, as_prior
+from tfp_cpe.report.notices import Notice, notice
+from tfp_cpe.training.tempering import penalty_weight
+
+DIVERGED = notice("diverged")
+
+
+@dataclass(frozen=True)
+class Training:
+    """The user's choices for training, which a `Method` is given. None leaves a choice to the method.
+
+    Attributes:
+        epochs: How many passes over the data to train for.
+        batch_size: The examples in each step.
+        optimizer: The class and config of a Keras optimizer, so that each fit builds its own.
+        learning_rate: A number, or a Keras schedule.
+        min_steps: For a method that chooses its own length: that of another fit, which this one must match.
+    """
+
+    epochs: int | None = None
+    batch_size: int | None = None
+    optimizer: tuple[Any, Json] | None = None
+    learning_rate: float | keras.optimizers.schedules.LearningRateSchedule | None = None
+    min_steps: int = 0
+
+    def build_optimizer(self) -> keras.optimizers.Optimizer | None:
+        """Return a new optimizer like the user's, or None if they chose none."""
+        if self.optimizer is None:
+            return None
+        optimizer_class, config = self.optimizer
+        return optimizer_class.from_config({**config, "learning_rate": self.learning_rate})
+
+    def refuse_sampler(self) -> None:
+        """Refuse `SGLD` as the optimizer of a method that seeks a minimum."""
+        if self.optimizer is not None and "num_data" in self.optimizer[1]:
+            raise InputError(f"{self.optimizer[0].__name__} is a sampler. Use it with the method 'sgld'.")
+
+
+@dataclass(frozen=True)
+class Target:
+    """The tempered posterior to find: p(θ|D) ∝ p(D|θ)^λ · p(θ).
+
+    Attributes:
+        train: The training examples, with `x`, `y`, any `weights`, and rows that can be indexed. Under augmentation,
+            one augmented copy of each.
+        prior, likelihood, lam: p(θ), p(D|θ) and λ.
+        augmented: Then the originals, and the function of a batch, a key and a count that training applies to them.
+        is_centred: Whether the prior is centred on the weights that the fit starts from.
+    """
+
+    train: Examples
+    prior: Prior
+    likelihood: Likelihood
+    lam: float
+    augmented: tuple[Examples, Callable[..., Tensor]] | None = None
+    is_centred: bool = False
+
+    @property
+    def penalty_weight(self) -> float:
+        """1/(λN), the factor of −ln p(θ) in a loss that averages the negative log-likelihood over examples."""
+        return penalty_weight(self.lam, len(self.train))
+
+    def add_prior(self, model: keras.Model) -> None:
+        """Add −ln p(θ)/(λN) to the loss of a plain `model`. Compiled with `likelihood`, it then descends to a mode."""
+        for variable in model.trainable_weights:
+            variable.regularizer = PriorTerm(self.prior, variable, self.penalty_weight)
+
+    def require_whole_data(self, method: str) -> None:
+        """Refuse streamed or augmented data, on behalf of the `method` of that name."""
+        if isinstance(self.train, Stream):
+            raise InputError(f"The method {method!r} needs all its data in memory. Pass arrays, or use 'mfvi'.")
+        if self.augmented is not None:
+            raise InputError(f"The method {method!r} takes no batches, so it can't augment them. Leave `augment` out.")
+
+    @classmethod
+    def checked(cls, model: keras.Model, train: Data, prior: Prior | None, likelihood: Likelihood, lam: float) -> Self:
+        """Return the target of a user's `train`, `prior`, `likelihood` and `lam`, if they suit `model`."""
+        if not isinstance(model, keras.Model):
+            raise InputError(f"`model` must be a Keras model. Received: {model!r}.")
+        examples, likelihood = as_examples("train", train, model), as_likelihood(likelihood)
+        check_examples("train", model, likelihood, examples)
+        for doubt in check_model(model, likelihood, examples):
+            warnings.warn(str(doubt), stacklevel=3)
+        return cls(examples, as_prior(prior), likelihood, positive_number("lam", lam))
+
+
+@dataclass(frozen=True)
+class Run:
+    """What a `Method` is told about one fit.
+
+    Attributes:
+        seed: Fixes batch order and noise. Fits at different λ share it, so that their differences are paired.
+        num_draws: How many draws the posterior must offer.
+        report: Takes the share of the work that is done.
+        scratch: A folder that lasts until the posterior has been measured and saved.
+        validation: For a method that `needs_validation`.
+        checkpoints: A folder that outlasts a crash, if there is one.
+    """
+
+    seed: int
+    num_draws: int
+    report: Callable[[float], None]
+    scratch: Path
+    validation: Examples | None = None
+    checkpoints: Path | None = None
+
+    def checkpoint(self, stage: str) -> Path | None:
+        """Return the folder in which the training run called `stage` may save itself, or None."""
+        return self.checkpoints and self.checkpoints / stage
+
+
+@dataclass(frozen=True)
+class Fit:
+    """What a `Method` returns.
+
+    Attributes:
+        posterior: None if the fit diverged.
+        kl, num_weights: KL(posterior ‖ prior) in nats, and how many weights it covers, if the method knows it.
+        steps: How many training steps it took.
+        trouble: Why the fit has not converged and what to try, as a sentence or a `Notice`. None if it has converged.
+        figures: The method's own columns of the results table.
+        history: The training loss, over equal stretches of those steps.
+        temperatures: Of each tensor, for a chain that measures them.
+        is_near_prior: Whether nothing shows that the posterior has left the prior. By default that follows from `kl`.
+    """
+
+    posterior: Posterior | None
+    kl: float = math.nan
+    num_weights: int = 0
+    steps: int = 0
+    trouble: Notice | str | None = None
+    figures: dict[str, float] = field(default_factory=dict)
+    history: Sequence[float] = ()
+    temperatures: Mapping[str, Temperatures] = field(default_factory=dict)
+    is_near_prior: bool | None = None
+
+
+class Method(ABC):
+    """A way to find a tempered posterior. `sweep`, `tune` and `compare` take an instance wherever they take a name.
+
+    A subclass needs only `fit`. As a frozen dataclass, its fields are its options, and tell its runs apart.
+
+    >>> import tfp_cpe as cpe
+    >>> class Mode(Method):
+    ...     is_bayesian = False
+    ...     def fit(self, model, target, training, run):
+    ...         target.add_prior(model)
+    ...         model.compile("adam", target.likelihood)
+    ...         model.fit(target.train.x, target.train.y, epochs=training.epochs or 100, verbose=0)
+    ...         return cpe.Fit(cpe.Samples.from_weights(model, target.likelihood, [model.get_weights()]))
+    >>> Mode().label
+    'Mode'
+
+    Attributes:
+        revision: Rises with each release in which the same arguments can give another fit. Every fit records it.
+        is_bayesian: Whether it aims at the tempered posterior. If not, λ only weakens its weight decay, and a verdict
+            says nothing of a cold posterior effect.
+        closed_form: Whether it needs neither training nor draws.
+        is_full_batch: Whether each step calls the model as in inference, on all the data.
+        keeps_dropout: Whether the model's Dropout stays on in training.
+        checks_draws: Whether to call `check_draws`, which costs a pass over the training data for each draw.
+    """
+
+    revision: ClassVar[int] = 1
+    is_bayesian: ClassVar[bool] = True
+    closed_form: ClassVar[bool] = False
+    is_full_batch: ClassVar[bool] = False
+    keeps_dropout: ClassVar[bool] = False
+    checks_draws: ClassVar[bool] = False
+
+    @abstractmethod
+    def fit(self, model: keras.Model, target: Target, training: Training, run: Run) -> Fit:
+        """Find the posterior.
+
+        Args:
+            model: A built model whose weights are fresh, and which is the method's to change.
+            target: The data, the prior, the likelihood and λ.
+            training: The user's choices of length, batches and optimizer.
+            run: The seed, the number of draws to offer, and where to report progress.
+        """
+
+    def check(self, model: keras.Model, target: Target, training: Training) -> list[Notice]:
+        """Raise `InputError` for a `model`, `target` or `training` that the method can't take, before any fit.
+
+        Returns:
+            Notices of what it will leave out.
+        """
+        refuse_variational(model.weights)
+        return []
+
+    def check_draws(self, fit: Fit, target: Target, train: Array, test: Array) -> Fit:
+        """Return a `fit` of `target` with any trouble that its log-likelihoods on `train` and `test` data show."""
+        return fit
+
+    def check_fits(self, figures: Sequence[Mapping[str, float]]) -> list[Notice]:
+        """Return reasons not to compare fits of one seed at different λ, given the `figures` of each."""
+        return []
+
+    @property
+    def options(self) -> tuple[str, ...]:
+        """The names of the fields that a user may set."""
+        return tuple(own.name for own in fields(self)) if is_dataclass(self) else ()
+
+    @property
+    def label(self) -> str:
+        """What the results call an instance that was passed as such: its class, and its options."""
+        listed = ",".join(f"{name}={value}" for name, value in vars(self).items() if not name.startswith("_"))
+        return f"{type(self).__name__}:{listed}".removesuffix(":")
+
+    @property
+    def needs_validation(self) -> bool:
+        """Whether `fit` uses `run.validation`."""
+        return False
+
+    @property
+    def training_key(self) -> Hashable:
+        """Methods whose keys are equal, and not None, are fitted by one call of `fit_together`."""
+        return None
+
+    def fit_together(
+        self, methods: Sequence[Any], model: keras.Model, target: Target, training: Training, run: Run
+    ) -> Iterator[Fit]:
+        """Yield the fit of each of the `methods`, given the `model`, `target`, `training` and `run` of `fit`."""
+        yield self.fit(model, target, training, run)
+
+    def with_options(self: Any, name: str, options: Mapping[str, Any]) -> "Method":
+        """Return this method with other `options`. Errors call it `name`."""
+        if options and not self.options:
+            raise InputError(f"The method {name!r} has no options. Give its name alone.")
+        for option in options:
+            known_name(f"option of {name}", option, self.options)
+        return replace(self, **options) if options else self
