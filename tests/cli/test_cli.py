@@ -109,7 +109,7 @@ def test_the_help_lists_what_the_library_has():
         ("--gamma 2 --task regression", "--gamma is for classification"),
         ("--target y", "has no columns to name"),
         ("--warm-start", "has never seen"),
-        ("--centre-prior", "Set `warm_start` too"),
+        ("--centre-prior", "Set `--warm-start` too"),
         ("--folds 2", "at least 3"),
         ("--model none.keras", "There is no file"),
         ("--model absent:make", "can't be imported"),

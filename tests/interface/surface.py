@@ -13,6 +13,11 @@ from tfp_cpe.methods.catalog import METHODS
 from tfp_cpe.recipes.catalog import RECIPES
 
 RELEASED = Path(__file__).with_name("released.json")
+# Users receive, catch or subclass these, so only their members are promised.
+_NOT_CALLED = {"InputError", "LaplaceGaussian", "LinearGaussian", "LowRankGaussian", "Mixing", "Prediction", "Run"}
+_NOT_CALLED |= {"Samples", "Target", "Training", "priors.Prior", "priors.WeightInfo"}
+# The page has these words for other things.
+_HOOKS = re.compile(r"likelihoods\.\w+\.(aleatoric|epistemic|num_outputs)")
 _API = (Path(__file__).parents[2] / "docs" / "api.md").read_text(encoding="utf-8")
 _DOCUMENTED = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", _API))))
 
@@ -39,14 +44,14 @@ def python_surface():
     surface = {
         name: parameters(item.__init__ if inspect.isclass(item) and not issubclass(item, tuple) else item)
         for name, item in public.items()
-        if not inspect.isabstract(item)
+        if not inspect.isabstract(item) and name not in _NOT_CALLED
     }
     for name, kind in public.items():
         if inspect.isclass(kind):
             own = {key: item for base in kind.__mro__[::-1] if is_ours(base) for key, item in vars(base).items()}
             for key in (own.keys() | getattr(kind, "__dataclass_fields__", {}).keys()) & _DOCUMENTED:
                 surface[f"{name}.{key}"] = parameters(own[key]) if inspect.isfunction(own.get(key)) else ["*"]
-    return surface
+    return {name: own for name, own in surface.items() if not _HOOKS.fullmatch(name)}
 
 
 def command_surface():

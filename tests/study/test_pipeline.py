@@ -87,7 +87,7 @@ def test_compare_trains_with_the_given_optimizer():
 
 def test_a_message_names_the_argument_in_python_and_the_flag_in_the_shell(tmp_path, capsys):
     np.savez(tmp_path / "blobs.npz", x_train=BLOBS[0], y_train=BLOBS[1], x_test=BLOBS[0] + 1, y_test=BLOBS[1])
-    with pytest.raises(cpe.InputError, match="`centre_prior` refers .* Set `warm_start`"):
+    with pytest.raises(cpe.InputError, match=r"`centre_prior` refers .* Set `warm_start`"):
         cpe.sweep(cpe.models.linear, BLOBS, BLOBS, centre_prior=True)
     assert main(f"sweep --data {tmp_path}/blobs.npz --model linear --centre-prior --out {tmp_path}/run".split()) == 2
     assert "Set `--warm-start` too" in capsys.readouterr().err

@@ -13,7 +13,8 @@ TRAIN = as_examples("train", (np.random.default_rng(0).normal(3, 2, size=(8, 2))
 
 
 def prepared(*stack, logits=True):
-    return prepare(built_copy(keras.Sequential(list(stack)), TRAIN)[0], TRAIN, logits=logits)
+    model, changes = prepare(built_copy(keras.Sequential(list(stack)), TRAIN)[0], TRAIN, logits=logits)
+    return model, list(map(str, changes))
 
 
 @pytest.mark.parametrize(

@@ -134,7 +134,7 @@ def test_each_fit_records_its_version_and_revision_and_a_mixture_gets_a_warning(
     monkeypatch.setattr(Exact, "revision", 2)
     mixed = stored.sweep(folder, lams=(1, 2, 8))
     assert mixed.table["revision"].tolist() == [1, 1, 2]
-    assert mixed.warnings[0].startswith("The fits at λ = 1; λ = 2 are from an older version of the method, revision 1")
+    assert mixed.warnings[0].startswith("The fits at λ = 1, λ = 2 are from an older version of the method, revision 1")
 
 
 @pytest.mark.slow

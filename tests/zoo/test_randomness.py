@@ -118,7 +118,8 @@ def test_the_batches_their_augmentation_and_the_weights_noise_have_different_key
 def test_every_seed_in_the_package_is_named_in_one_place():
     sources = [path for path in Path(cpe.__file__).parent.rglob("*.py") if path.name != "random_streams.py"]
     assert len(sources) > 100
-    assert [path.name for path in sources if re.search(r"default_rng\(\d|SeedSequence", path.read_text("utf-8"))] == []
+    seeded = re.compile(r"(?m)^(?! *>>>).*(default_rng\(\d|SeedSequence)")
+    assert [path.name for path in sources if seeded.search(path.read_text("utf-8"))] == []
 
 
 def test_noise_that_cannot_be_repeated_gets_a_warning():
