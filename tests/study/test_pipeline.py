@@ -11,7 +11,10 @@ from scipy import stats
 
 import tfp_cpe as cpe
 from tests.problems import BLOBS, LINEAR_REFERENCE, linear_model, sweep_reference
+from tfp_cpe.cli.arguments import build_parser
+from tfp_cpe.cli.invocation import CommandLine
 from tfp_cpe.cli.main import main
+from tfp_cpe.data.splits import assign_folds
 from tfp_cpe.report.notices import _sentences
 from tfp_cpe.runs import released
 
@@ -67,13 +70,25 @@ def test_a_sweep_scores_a_regression_as_its_closed_form_does(both):
     assert row["coverage"] == pytest.approx(np.mean(abs(errors) < stats.norm.ppf(0.975) * sd))
 
 
-def test_compare_cross_validates_as_a_sweep_does():
-    data, options = (linear_model(4), (PROBLEM["x_test"], PROBLEM["y_test"])), FIXED | {"folds": 3}
-    compared = cpe.compare(*data, methods=["exact"], **options).table.iloc[0]
-    swept = cpe.sweep(*data, method="exact", lams=[1], **options).table.iloc[0]
-    assert compared[["nll", "nll_se", "rmse"]].tolist() == pytest.approx(
-        swept[["bayes_test", "bayes_test_se", "rmse"]].tolist()
-    )
+def test_compare_tests_each_example_on_a_fit_to_the_other_folds():
+    x, y, noise = np.array(PROBLEM["x_test"]), np.array(PROBLEM["y_test"]), PROBLEM["noise_scale"] ** 2
+    fold, losses = assign_folds(y, 3), np.zeros(len(y))
+    for held in (fold == index for index in range(3)):
+        covariance = np.linalg.inv(x[~held].T @ x[~held] / noise + np.eye(4) / PROBLEM["prior_scale"] ** 2)
+        sd = np.sqrt(noise + np.einsum("ni,ij,nj->n", x[held], covariance, x[held]))
+        losses[held] = -stats.norm.logpdf(y[held], x[held] @ covariance @ x[~held].T @ y[~held] / noise, sd)
+    row = cpe.compare(linear_model(4), (x, y), methods=["exact"], folds=3, **FIXED).table.iloc[0]
+    assert [row["nll"], row["nll_se"]] == pytest.approx([losses.mean(), stats.sem(losses)], rel=1e-5)
+
+
+def test_other_outside_data_in_any_fold_is_another_run(tmp_path):
+    def run(last):
+        data, ood = (PROBLEM["x_test"], PROBLEM["y_test"]), np.r_[np.ones((5, 4)), np.full((1, 4), last)]
+        cpe.compare(linear_model(4), data, methods=["exact"], folds=3, ood=ood, out=tmp_path, **FIXED)
+
+    run(2.0)
+    with pytest.raises(cpe.InputError, match="holds other examples"):
+        run(3.0)
 
 
 def test_compare_trains_with_the_given_optimizer():
@@ -91,6 +106,8 @@ def test_a_message_names_the_argument_in_python_and_the_flag_in_the_shell(tmp_pa
         cpe.sweep(cpe.models.linear, BLOBS, BLOBS, centre_prior=True)
     assert main(f"sweep --data {tmp_path}/blobs.npz --model linear --centre-prior --out {tmp_path}/run".split()) == 2
     assert "Set `--warm-start` too" in capsys.readouterr().err
+    shell = CommandLine(words := ["sweep", "--data", "demo", "--model", "mlp"], build_parser().parse_args(words).parser)
+    assert shell.phrase("`test` is empty. Pass `test`.") == "the test data is empty. Pass `--test-data`."
 
 
 def test_a_released_folder_gets_codes(tmp_path):

@@ -30,5 +30,11 @@ def _import(name: str) -> ModuleType:
 
 
 def is_discrete(distribution: object) -> bool:
-    """Whether a TFP distribution is one over whole numbers."""
-    return isinstance(distribution, _import("distributions.distribution").DiscreteDistributionMixin)
+    """Whether a TFP distribution is one over whole numbers, also where it is made of others."""
+    tfd = distributions()
+    if isinstance(distribution, tfd.Mixture):
+        return all(map(is_discrete, distribution.components))
+    if isinstance(distribution, tfd.MixtureSameFamily):
+        return is_discrete(distribution.components_distribution)
+    mixin = _import("distributions.distribution").DiscreteDistributionMixin
+    return isinstance(distribution, (mixin, tfd.Deterministic, tfd.QuantizedDistribution))

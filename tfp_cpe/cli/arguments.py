@@ -154,7 +154,7 @@ def _add_data(command: argparse.ArgumentParser) -> None:
 
 
 def _add_model(command: argparse.ArgumentParser, *, panels: bool) -> None:
-    """With `panels`, some flags take several values."""
+    """Add the flags that define the model. With `panels`, some flags take several values."""
     group = command.add_argument_group("model")
     add = group.add_argument
     models = f"{', '.join(MODELS)}; FILE.keras; or module:function (default: small-cnn for images, or else mlp)"

@@ -12,7 +12,8 @@ from tfp_cpe.checks import InputError
 from tfp_cpe.cli.cluster import connected
 from tfp_cpe.recipes.catalog import RECIPES
 from tfp_cpe.report.page import write_outputs
-from tfp_cpe.report.terminal import Terminal, print_results
+from tfp_cpe.report.printing import print_results
+from tfp_cpe.report.terminal import Terminal
 from tfp_cpe.runs.folder import RunFolder
 from tfp_cpe.storage.atomic import whole_file
 from tfp_cpe.study.diagnose import diagnose

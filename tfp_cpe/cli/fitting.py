@@ -130,7 +130,7 @@ def _likelihoods(arguments: argparse.Namespace, model: Any) -> list[Any]:
 
 
 def _default_folder(name: str, work: str) -> Path:
-    """That in which the same command left work undone, or else a new one."""
+    """The folder in which the same command left work undone, or else a new one."""
 
     def is_to_resume(run: RunFolder) -> bool:
         if (stored_run(run) or {}).get("command") != work:

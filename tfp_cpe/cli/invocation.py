@@ -25,10 +25,8 @@ class CommandLine(Frontend):
 
     def __init__(self, words: Sequence[str], parser: argparse.ArgumentParser) -> None:
         super().__init__(verbose=True)
-        self._words, self._flags = (
-            words,
-            {own.dest: own.option_strings[0] for own in parser._actions if own.option_strings},
-        )
+        self._words = words
+        self._flags = {own.dest: own.option_strings[0] for own in parser._actions if own.option_strings}
         self._phrases = _PHRASES if "target" in self._flags else {}
         self.command, self.work = self._with({}), self._with({"--workers": None, "--scheduler": None})
 
@@ -36,6 +34,8 @@ class CommandLine(Frontend):
         def in_flags(match: re.Match[str]) -> str:
             name, _, value = match[1].partition("=")
             typed = " ".join(filter(None, [flag := self._flag(name), value.strip("'")]))
+            if name in ("test", "validation") and text[: match.start()].endswith("Pass "):
+                return f"`--{name}-data`"
             return self._phrases.get(match[1], f"`{typed}`" if flag else match[0])
 
         return re.sub(r"`([^`]+)`", in_flags, text)
@@ -57,8 +57,6 @@ class CommandLine(Frontend):
             kept += [] if is_dropped else [word]
         added = [word for flag, values in changes.items() if values is not None for word in (flag, *values)]
         if self._words[0] == "demo" and changes:  # It takes few flags.
-            command, kept = (
-                command or "sweep",
-                [*(w for pair in _DEMO.items() if pair[0] not in changes for w in pair), *kept],
-            )
+            command = command or "sweep"
+            kept = [*(w for pair in _DEMO.items() if pair[0] not in changes for w in pair), *kept]
         return shlex.join(["tfp-cpe", command or self._words[0], *kept, *added])

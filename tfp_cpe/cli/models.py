@@ -57,7 +57,7 @@ def _from_file(path: Path, imports: list[str]) -> keras.Model:
 
 
 def _module(name: str) -> ModuleType:
-    """By its name from the working directory, or by the path of its file. Workers inherit the search path."""
+    """Import a module by its name or its file's path. Workers inherit the search path."""
     path = Path(name).expanduser()
     folder, module = (path.parent, path.stem) if path.suffix == ".py" else (Path(), name)
     if str(folder.resolve()) not in sys.path:

@@ -18,7 +18,7 @@ from tfp_cpe.study.results import Comparison, Study, Tuning
 def choose_posterior(
     path: Path, lam: float | None, panel: int | None, method: str | None, custom_objects: dict[str, Any]
 ) -> tuple[Posterior, list[str]]:
-    """By default the one with the lowest validation loss. Also sentences on which that is, and on its faults."""
+    """A run's posterior, by default that of the lowest validation loss, and sentences on it and its faults."""
     if path.is_file():
         _refuse_unused("one posterior", {"--lambda": lam, "--panel": panel, "--method": method})
         return load_posterior(path, custom_objects=custom_objects), []

@@ -22,7 +22,7 @@ _PART_NAMES = {
 
 
 def read_class_folders(folder: Path) -> Images | None:
-    """None if there are no such images. Classes are numbered in the order of their names."""
+    """Read images from a folder for each class, numbered in the order of their names. None if there are none."""
     named = {
         part: sub for sub in subfolders(folder) for part, names in _PART_NAMES.items() if sub.name.lower() in names
     }

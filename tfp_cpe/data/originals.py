@@ -22,7 +22,7 @@ _CIFAR_LAYOUTS = (("data_batch_*.bin", "test_batch.bin", 1), ("train.bin", "test
 
 
 def read_idx(folder: Path) -> Images | None:
-    """None if the folder has no IDX files, plain or gzipped."""
+    """Read a folder of IDX files, plain or gzipped. None if it has none."""
     paths: dict[str, dict[str, Path]] = {}
     for path in sorted(folder.iterdir(), reverse=True):
         if path.is_file() and not path.name.startswith(".") and (match := _IDX_NAME.fullmatch(path.name)):
@@ -42,7 +42,7 @@ def read_idx(folder: Path) -> Images | None:
 
 
 def read_cifar(folder: Path) -> Images | None:
-    """None if the folder has no binary batches of CIFAR-10 or CIFAR-100."""
+    """Read the binary batches of CIFAR-10 or CIFAR-100. None if the folder has none."""
     for train, test, header in _CIFAR_LAYOUTS:
         files = {"train": sorted(folder.glob(train)), "test": sorted(folder.glob(test))}
         if any(files.values()):

@@ -155,7 +155,7 @@ def _is_row_number(values: pd.Series) -> bool:
 
 
 def _without_row_numbers(cells: pd.DataFrame, name: str) -> pd.DataFrame:
-    """In a sorted file they would give the target away."""
+    """Drop columns that only number the rows. In a sorted file they would give the target away."""
     if folded(name).startswith("unnamed"):
         warnings.warn(f"The column {name!r} only numbers the rows, and is left out.", stacklevel=2)
         return cells.drop(columns=name)

@@ -72,7 +72,7 @@ def _refuse_name(name: str, names: list[str]) -> None:
 
 @contextlib.contextmanager
 def _failing_fast() -> Iterator[None]:
-    """Without a network, its downloader retries for minutes, and it sets no time-out."""
+    """Limit the waits of tensorflow-datasets, which has no time-out, and retries for minutes without a network."""
     downloader: Any = import_quietly("tensorflow_datasets.core.download.downloader")
     open_url = downloader._open_url
 

@@ -57,7 +57,7 @@ class Column:
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """By default it changes nothing.
+    """Turns a user's inputs and labels into what the model takes. By default it changes nothing.
 
     Attributes:
         columns: For a table.
@@ -74,7 +74,7 @@ class Preprocessing:
 
     @classmethod
     def learn(cls, x: Any, standardise: Any, classes: Sequence[Any]) -> Self:
-        """From the training inputs. `standardise` is a bool, or an array's own mean and sd."""
+        """Learn it from the training inputs. `standardise` is a bool, or an array's own mean and sd."""
         if isinstance(x, pd.DataFrame):
             if not isinstance(standardise, bool):
                 raise InputError("For a table, `standardise` must be True or False.")
@@ -99,7 +99,7 @@ class Preprocessing:
         return replace(cls(**stored), columns=[Column(**column) for column in stored.get("columns", ())])
 
     def __eq__(self, other: object) -> bool:
-        """By content, since saving turns tuples into lists."""
+        """Compare by content, since saving turns tuples into lists."""
         return isinstance(other, Preprocessing) and json.dumps(self.to_json()) == json.dumps(other.to_json())
 
     def to_json(self) -> dict[str, Any]:

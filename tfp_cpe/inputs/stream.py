@@ -20,14 +20,14 @@ _MAX_BATCHES = 100_000  # For a Dataset that doesn't know its length.
 
 @dataclass(frozen=True, kw_only=True)
 class Stream(Examples):
-    """Only the targets and their weights are in memory, and `x` is None. Its order is that of its first pass.
+    """Examples that are read anew for each pass, in the order of the first. Only targets and weights are in memory.
 
     Examples are recognised by their content, so it may be reshuffled, but not changed.
 
     Attributes:
         make: Returns the batched `tf.data.Dataset`. Each worker calls it for itself.
         check: Turns one of its batches into `Examples`.
-        fingerprints: Of each example.
+        fingerprints: A hash of each example, by which it is recognised in a later pass.
     """
 
     name: str

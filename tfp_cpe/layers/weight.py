@@ -27,7 +27,7 @@ class GaussianWeight(keras.regularizers.Regularizer):
     often the layer is called, and stays in float32 under mixed precision.
 
     Attributes:
-        centre: That of the prior, unless it is 0.
+        centre: The prior's centre, or None for 0.
         kl_weight: The layer's variable for 1/(λN). It is 0 until `TemperedELBO` sets it.
         noise_state: The layer's variable for its noise: a key, and the number of calls so far.
         stream: Added to that key for the noise of a sampled KL.
@@ -125,7 +125,7 @@ def gaussian_weights(model: keras.Layer) -> list[GaussianWeight]:
 
 
 def refuse_variational(variables: Iterable[keras.Variable]) -> None:
-    """For methods that work on the weights of a plain model."""
+    """Refuse variational weights, on behalf of a method that works on the weights of a plain model."""
     if any(isinstance(getattr(variable, "regularizer", None), GaussianWeight) for variable in variables):
         raise InputError("This method needs a plain model, but was given variational layers. Use Keras's own layers.")
 

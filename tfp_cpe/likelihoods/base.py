@@ -1,7 +1,9 @@
 """`Likelihood`: what a network's outputs say about the targets, and everything that follows from that."""
 
+import contextlib
 import copy
 import inspect
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
@@ -20,12 +22,13 @@ from tfp_cpe.checks import InputError
 from tfp_cpe.metrics.answers import Answers
 from tfp_cpe.metrics.curve import Curve
 from tfp_cpe.metrics.estimate import Array
-from tfp_cpe.metrics.positions import Positions, without_trailing_ones
+from tfp_cpe.metrics.positions import Positions
 from tfp_cpe.metrics.prediction import Prediction
 from tfp_cpe.metrics.regression import mixture_quantile
 from tfp_cpe.random_streams import RandomStream
 
 _FISHER_DRAWS = 64
+_RENAMED = {"spread": "aleatoric", "disagreement": "epistemic", "takes_logits": "is_classification"}
 
 
 class Likelihood(keras.losses.Loss, ABC):
@@ -53,7 +56,7 @@ class Likelihood(keras.losses.Loss, ABC):
         outputs_per_target: How many outputs the network needs for each target, such as 2 for a mean and a scale.
         is_in_target_units: Whether the outputs are in the targets' units, so that a sweep may standardise them.
         is_classification: Whether the targets are labels. The outputs are then logits.
-        noise_scale, gamma: The parameters that results report, where a likelihood has them.
+        noise_scale, gamma: The noise's standard deviation, and a factor on logits, where a likelihood has them.
     """
 
     outputs_per_target: ClassVar[int] = 1
@@ -61,6 +64,11 @@ class Likelihood(keras.losses.Loss, ABC):
     is_classification: ClassVar[bool] = False
     noise_scale: float | None = None
     gamma: float | None = None
+
+    def __init_subclass__(cls) -> None:
+        for old in sorted(_RENAMED.keys() & vars(cls)):
+            if _RENAMED[old] not in vars(cls):
+                warnings.warn(f"{cls.__name__}.{old} is ignored. Define `{_RENAMED[old]}` in its place.", stacklevel=3)
 
     def __init__(self, *, name: str | None = None, dtype: str | None = None) -> None:
         # Keras's `reduction` is not on offer: any other than the mean would rescale λ.
@@ -80,7 +88,7 @@ class Likelihood(keras.losses.Loss, ABC):
         """
         outputs = tf.convert_to_tensor(outputs)
         targets, weights = self._aligned(targets, outputs), self._position_weights(outputs, weights)
-        log_p = self.distribution(zeroed(outputs, weights)).log_prob(zeroed(targets, weights))
+        log_p = self._checked_distribution(zeroed(outputs, weights)).log_prob(zeroed(targets, weights))
         if weights is not None:
             log_p = zeroed(log_p, weights) * leading(weights, log_p)
         return tf.reduce_sum(log_p, axis=list(range(1, log_p.shape.rank)))
@@ -102,14 +110,21 @@ class Likelihood(keras.losses.Loss, ABC):
         """
         if self.outputs_per_target > 1:
             raise InputError(f"{type(self).__name__} has several outputs for a target, so define its `fisher_root`.")
+        # Other outputs get other noise, so that it averages out over the data.
+        seed = [RandomStream.FISHER.key() % 2**31, tf.bitcast(tf.cast(tf.reduce_sum(outputs), tf.float32), tf.int32)]
         with tf.GradientTape() as tape:
             tape.watch(copies := tf.repeat(outputs, _FISHER_DRAWS, axis=0))
-            distribution, seed = self.distribution(copies), [RandomStream.FISHER.key() % 2**31, 0]
+            distribution = self.distribution(copies)
             log_p = distribution.log_prob(tf.stop_gradient(distribution.sample(seed=seed)))
         scores = tf.reshape(tape.gradient(log_p, copies), tf.concat([[-1, _FISHER_DRAWS], tf.shape(outputs)[1:]], 0))
         return tf.sqrt(tf.reduce_mean(scores**2, axis=1)) * direction
 
     # The rest serves the package, and a subclass seldom changes it.
+
+    @property
+    def label(self) -> str:
+        """What the results call it: its class, and any arguments that have no column of their own."""
+        return self._written(("name", "dtype", "gamma", "noise_scale")).removesuffix("()")
 
     @property
     def lacks_noise_scale(self) -> bool:
@@ -203,12 +218,19 @@ class Likelihood(keras.losses.Loss, ABC):
         """Refuse a batch of a model's `outputs`, or `weights` for its positions, that this likelihood can't take."""
         self._position_weights(outputs, weights)
         if not self.lacks_noise_scale:
-            found = tuple(self.distribution(self.parameters(outputs)).batch_shape)
-            if without_trailing_ones(found) != without_trailing_ones(expected := self.positions(tuple(outputs.shape))):
-                raise InputError(
-                    f"The `distribution` of {type(self).__name__} has the batch shape {found}, but the targets stand "
-                    f"at positions of the shape {expected}. Check its `outputs_per_target`, and the model's last layer."
-                )
+            self._checked_distribution(self.parameters(outputs))
+
+    def check_moments(self, output_shape: Shape) -> None:
+        """Refuse, before a sweep trains, a likelihood that would have no prediction for outputs of `output_shape`."""
+        own = self.with_noise_scale(1.0) if self.lacks_noise_scale else self
+        outputs = tf.zeros((1, *output_shape), "float64")
+        with contextlib.suppress(NotImplementedError):
+            if np.isfinite(own.mean(outputs)).all() and not np.isnan(own.aleatoric(outputs)).any():
+                return
+        raise InputError(
+            f"The distribution of {self!r} has no mean or no variance. Define its `mean` and `aleatoric`, for example "
+            "as the location and the squared scale."
+        )
 
     def check_targets(self, name: str, targets: NDArray[Any], output_shape: Shape) -> None:
         """Refuse the `targets` of the data set `name`, unless they fit outputs of `output_shape` for one example."""
@@ -240,14 +262,39 @@ class Likelihood(keras.losses.Loss, ABC):
             return -self.log_prob(y_true, y_pred, *weights)
 
     def get_config(self) -> Json:
-        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters if hasattr(self, name)}
+        names: list[str] = []
+        for kind in (own for own in type(self).__mro__ if "__init__" in vars(own)):
+            _, *arguments = inspect.signature(vars(kind)["__init__"]).parameters.values()
+            names += [own.name for own in arguments if own.kind not in (own.VAR_KEYWORD, own.VAR_POSITIONAL)]
+            if all(own.kind != own.VAR_KEYWORD for own in arguments):  # Otherwise it passes the rest to its base.
+                break
+        if (lost := [name for name in names if not hasattr(self, name)]) and type(
+            self
+        ).get_config is Likelihood.get_config:
+            raise InputError(
+                f"{type(self).__name__} can't be saved. Keep its argument `{lost[0]}` as `self.{lost[0]}`."
+            )
+        return {name: getattr(self, name) for name in names if hasattr(self, name)}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self.from_config, (self.get_config(),)
 
     def __repr__(self) -> str:
-        own = {key: value for key, value in self.get_config().items() if key not in ("name", "dtype")}
+        return self._written(("name", "dtype"))
+
+    def _written(self, left_out: Sequence[str]) -> str:
+        own = {key: value for key, value in self.get_config().items() if key not in left_out}
         return f"{type(self).__name__}({', '.join(f'{key}={value!r}' for key, value in own.items())})"
+
+    def _checked_distribution(self, outputs: Tensor) -> Distribution:
+        distribution, expected = self.distribution(outputs), self.positions(tuple(outputs.shape))
+        if not (found := distribution.batch_shape + distribution.event_shape).is_compatible_with(expected):
+            raise InputError(
+                f"The `distribution` of {type(self).__name__} is over the shape {found}, but the targets have "
+                f"{expected}. Slice the outputs so that they keep their axes, as in `outputs[..., :1]`, and check "
+                "`outputs_per_target` and the model's last layer."
+            )
+        return distribution
 
     def _position_weights(self, outputs: Tensor, weights: Tensor | None = None) -> Tensor | None:
         return position_weights(outputs, weights, self.positions(tuple(outputs.shape)))

@@ -23,7 +23,7 @@ class Task:
     """What the targets show before there is a model.
 
     Attributes:
-        likelihood: That which they call for, if they show it whatever the model is.
+        likelihood: The one that they call for, if they show it whatever the model is.
         classes: The labels to number.
         num_outputs: For a model that is still to be made.
     """
@@ -36,7 +36,7 @@ class Task:
     def of(
         cls, targets: Mapping[str, Any], given: Likelihood | None, *, is_open: bool, is_table: bool, is_streamed: bool
     ) -> "Task":
-        """From each part's targets, and any likelihood that was given. With `is_open`, no model fixes their form."""
+        """Infer it from each part's targets and any given likelihood. With `is_open`, no model fixes their form."""
         try:
             y = np.asarray(targets["train"])
         except ValueError:  # Ragged, which a later check reports.
@@ -72,7 +72,7 @@ class Task:
 
 
 def likelihood_of_task(task: str, parameter: float | None, num_outputs: int | None) -> Likelihood:
-    """For `regression` with a noise scale or `classification` with a γ, by a model of that width if it is known."""
+    """The likelihood of `regression` with a noise scale, or of `classification` with a γ and a model's width."""
     if task == "regression":
         return Gaussian(parameter)
     return (Bernoulli if num_outputs == 1 else Categorical)(parameter or 1.0)

@@ -24,7 +24,7 @@ class Labelled:
 
     @classmethod
     def of(cls, probabilities: ArrayLike, labels: ArrayLike, weights: ArrayLike | None) -> Self:
-        """From the arguments of `accuracy`."""
+        """Check the arguments of `accuracy`, and keep the positions that count."""
         p = as_probabilities(probabilities, labels=labels)
         positions = Positions(p.shape[:-1], weights)
         return cls(positions.select(p), as_labels(labels, p.shape, positions), positions)
@@ -39,7 +39,7 @@ class Labelled:
 
 
 def as_probabilities(probabilities: ArrayLike, *, draws: bool = False, labels: ArrayLike | None = None) -> Array:
-    """[examples, ..., classes], after an axis of `draws` if there is one. One column stands for class 1 of two.
+    """Checked probabilities [examples, ..., classes], after any axis of `draws`. One column is class 1 of two.
 
     Args:
         labels: Where they have the same shape and are not one-hot, probabilities that don't sum to 1 are independent.

@@ -15,7 +15,7 @@ class Curve:
     """Points with standard errors over the examples. `tfp_cpe.plot` draws them.
 
     Attributes:
-        name: That of the function that made it.
+        name: The name of the function that made it, which sets the labels of its axes.
         x, y: The points. `y` is NaN where no example falls.
         stderr: The standard error of each `y`.
     """

@@ -65,7 +65,7 @@ def accuracy_below_entropy(probabilities: ArrayLike, labels: ArrayLike, *, weigh
 
 
 def accuracy_below(positions: Positions, entropy: Array, is_correct: Array, num_classes: int) -> Curve:
-    """That curve, from the entropy and the correctness of each position that counts."""
+    """The curve of `accuracy_below_entropy`, from the entropy and the correctness of each position that counts."""
     thresholds = np.linspace(0, math.log(num_classes), NUM_THRESHOLDS)
     entropy = np.minimum(entropy, thresholds[-1])
     return positions.share_curve("accuracy_below_entropy", ((t, entropy <= t, is_correct) for t in thresholds))

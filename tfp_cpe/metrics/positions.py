@@ -20,7 +20,7 @@ class Positions:
     """The positions that count, in an array of targets.
 
     Args:
-        shape: That of the targets, [examples, ...].
+        shape: The targets' shape, [examples, ...].
         weights: For the leading axes of that shape. None gives each position the weight 1.
     """
 

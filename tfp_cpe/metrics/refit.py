@@ -52,7 +52,7 @@ def refit_slope(lams: Sequence[float], curve: Sequence[Sequence[Statistic]], lam
 
 
 def refit_statistics(lams: Sequence[float], curve: Sequence[Sequence[Statistic]], lam: float) -> list[Statistic]:
-    """That slope for each seed. There is none at an end of the grid."""
+    """The refit slope at one λ, for each seed. There is none at an end of the grid."""
     if (around := neighbours(lams, lam)) is None:
         return []
     stencil = [around[0], lam, around[1]]

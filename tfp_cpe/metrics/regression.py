@@ -39,7 +39,7 @@ def coverage(
     Args:
         predictions: [draws, examples, ...], such as `posterior.predict_draws(x)`.
         targets: The true values, in the shape of one draw.
-        noise_scale: That of the Gaussian likelihood.
+        noise_scale: The standard deviation of the Gaussian likelihood.
         weights: As for `rmse`.
     """
     positions, needed = _levels_needed(predictions, targets, noise_scale, weights)
@@ -58,7 +58,7 @@ def coverage_curve(
 
 
 def coverage_by_level(positions: Positions, needed: Array) -> Curve:
-    """That curve, from the level of the narrowest central interval that holds each target."""
+    """The coverage curve, from the level of the narrowest central interval that holds each target."""
     levels = np.append(np.arange(1, 20) / 20, 0.99)
     return Curve.of_means("coverage_curve", levels, [positions.mean(needed <= level).by_example for level in levels])
 
@@ -92,7 +92,7 @@ def _levels_needed(
 
 
 def _residuals(predictions: ArrayLike, targets: ArrayLike, weights: ArrayLike | None) -> tuple[Positions, Array]:
-    """[draws, targets that count], with no broadcasting of (n,) against (n, 1)."""
+    """The residuals [draws, targets that count], with no broadcasting of (n,) against (n, 1)."""
     means = np.asarray(unmasked("`predictions`", predictions), np.float64)
     y = np.asarray(unmasked("`targets`", targets), np.float64)
     if means.ndim > 1 and y.ndim > 0 and means.shape[1] == len(y) and means.size == len(means) * y.size > 0:

@@ -10,7 +10,7 @@ def mlp(input_shape: Sequence[int], num_outputs: int, *, hidden: Sequence[int] =
     """ReLU layers of the widths `hidden`, on flattened inputs.
 
     Args:
-        input_shape: That of one example.
+        input_shape: The shape of one example.
         num_outputs: How many classes or targets there are.
 
     Returns:
@@ -23,7 +23,7 @@ def linear(input_shape: Sequence[int], num_outputs: int) -> keras.Model:
     """One Dense layer with a bias, on flattened inputs: linear or logistic regression.
 
     Args:
-        input_shape: That of one example.
+        input_shape: The shape of one example.
         num_outputs: How many classes or targets there are.
 
     Returns:

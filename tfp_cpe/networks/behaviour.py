@@ -153,7 +153,7 @@ def _are_alike(model: keras.Model, first: NDArray[Any], *others: NDArray[Any]) -
 
 
 def _drawing_layers(model: keras.Model, scope: _Recording) -> list[keras.Layer]:
-    """Those whose `SeedGenerator` has moved. Noise from any other source comes from a layer of the user's."""
+    """The layers whose `SeedGenerator` has moved. Any other noise comes from a layer of the user's."""
     layers = all_layers(model)
     seeded = [layer for layer in layers if any(map(scope.has_changed, seed_states(layer)))]
     return seeded or [part for part in layers if is_users(part) or isinstance(part, keras.layers.Lambda)] or [model]

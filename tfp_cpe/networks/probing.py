@@ -88,7 +88,7 @@ def extreme_outputs(model: keras.Model, examples: Examples) -> NDArray[Any]:
 
 
 def refuse_hidden_probabilities(model: keras.Model, examples: Examples) -> None:
-    """For a likelihood that takes logits: a softmax or sigmoid that other layers follow can't be undone."""
+    """Refuse a softmax or sigmoid that other layers follow, since the logits can't be recovered from it."""
     with keras.StatelessScope(), at_means():
         outputs = model(keras.tree.map_structure(tf.convert_to_tensor, examples.at_hand[:8].x), training=False)
     values = np.asarray(outputs, np.float64)

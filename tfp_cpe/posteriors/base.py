@@ -194,7 +194,7 @@ class Posterior(ABC):
         """Which draws to use."""
         return range(NUM_DRAWS if num_draws is None else whole_number("num_draws", num_draws))
 
-    def _outputs(self, weights: Sequence[Any], x: Tensor) -> Tensor:
+    def _outputs(self, weights: Sequence[Tensor], x: Tensor) -> Tensor:
         """The network at the given weights."""
         with keras.StatelessScope(list(zip(self._variables, weights, strict=True))):
             return self._model(x, training=False)
@@ -228,11 +228,11 @@ class Posterior(ABC):
         return other
 
     def _forget_traces(self) -> None:
-        """For a copy whose `_outputs` have changed."""
+        """Drop the compiled functions of a copy whose `_outputs` have changed."""
         for name in ("_compiled_outputs", "_compiled_step"):
             vars(self).pop(name, None)
 
-    def _outputs_for(self, weights: Sequence[Any], x: Inputs) -> NDArray[Any]:
+    def _outputs_for(self, weights: Sequence[Tensor], x: Inputs) -> NDArray[Any]:
         return self._compiled_outputs(weights, self._unchecked_inputs(x).x).numpy()
 
     def _examples(self, name: str, data: Data) -> Examples:
@@ -269,11 +269,11 @@ class Posterior(ABC):
         position = {id(variable): index for index, variable in enumerate(self._variables)}
         return [position[id(variable)] for variable in variables]
 
-    def _vector(self, weights: Sequence[Any], positions: Iterable[int]) -> Array:
+    def _vector(self, weights: Sequence[Tensor], positions: Iterable[int]) -> Array:
         """Some of the tensors, end to end."""
         return np.concatenate([np.ravel(weights[position]) for position in positions], dtype=np.float64)
 
-    def _replaced(self, weights: Sequence[Any], positions: Any, vector: Any) -> list[Any]:
+    def _replaced(self, weights: Sequence[Tensor], positions: Any, vector: Any) -> list[Any]:
         """`weights`, with the tensors at `positions` taken from one vector."""
         new = dict(zip(positions, unflatten(vector, [self._variables[i] for i in positions]), strict=True))
         return [new.get(position, weight) for position, weight in enumerate(weights)]
@@ -288,7 +288,7 @@ class Posterior(ABC):
         finally:
             self._assign(current)
 
-    def _assign(self, values: Sequence[Any]) -> None:
+    def _assign(self, values: Sequence[Tensor]) -> None:
         for variable, value in zip(self._variables, values, strict=True):
             variable.assign(value)
 

@@ -26,7 +26,7 @@ class OfOneDraw(NamedTuple):
 
     @classmethod
     def of(cls, likelihood: Likelihood, outputs: Tensor, y: Tensor | None, weights: Tensor | None) -> "OfOneDraw":
-        """From a model's outputs for a batch."""
+        """Compute them from a model's outputs for a batch."""
         own = likelihood.parameters(outputs)
         log_p = None if y is None else likelihood.log_prob_of_model(y, outputs, weights)
         parts = log_p, likelihood.mean(own), likelihood.aleatoric(own), None if y is None else likelihood.tails(y, own)
@@ -55,7 +55,7 @@ class Evaluation:
         return self.closed_form[:2] or (gibbs_statistic(self.log_likelihoods), bayes_statistic(self.log_likelihoods))
 
     def slopes(self, train: "Evaluation") -> tuple[Statistic, ...]:
-        """Their covariance slopes, given the same draws' evaluation of the training set."""
+        """The covariance slopes of both losses, given the same draws' evaluation of the training set."""
         arrays = train.log_likelihoods, self.log_likelihoods
         return self.closed_form[2:] or (gibbs_slope_statistic(*arrays), bayes_slope_statistic(*arrays))
 
@@ -71,10 +71,8 @@ class ModelAverage:
     @np.errstate(invalid="ignore")
     def add(self, draw: OfOneDraw) -> None:
         if not self._count:
-            self._log_p, self._mask = (
-                np.empty((self._num_draws, len(draw.log_p))),
-                draw.mask if len(draw.mask) else None,
-            )
+            self._log_p = np.empty((self._num_draws, len(draw.log_p)))
+            self._mask = draw.mask if len(draw.mask) else None
         self._log_p[self._count], self._count = draw.log_p, self._count + 1
         self._means += [draw.mean] * self._keeps_means
         surprise = draw.mean - self._mean

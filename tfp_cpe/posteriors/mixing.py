@@ -34,7 +34,7 @@ class Temperatures:
 
     @classmethod
     def from_sums(cls, size: int, kinetic: Array, configurational: Array, expected: Array) -> "Temperatures":
-        """From sums over stretches of a chain, and what they would be at the target's temperature."""
+        """Estimate them from sums over stretches of a chain, and what they would be at the target's temperature."""
 
         def ratio(sums: Array) -> Estimate:
             value = sums.sum() / expected.sum()

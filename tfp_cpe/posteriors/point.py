@@ -12,7 +12,7 @@ from tfp_cpe.posteriors.base import Posterior
 
 
 class Point(Posterior):
-    """It has one draw, whatever `num_draws` is, and so no epistemic uncertainty.
+    """A single network. It has one draw, whatever `num_draws` is, and so no epistemic uncertainty.
 
     Args:
         weights: One vector in place of the model's trainable weights.

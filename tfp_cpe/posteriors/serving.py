@@ -19,7 +19,7 @@ from tfp_cpe.posteriors.evaluation import OfOneDraw
 
 
 class Ensemble(tf.Module):
-    """From a model's inputs to the fields of a `Prediction` over some draws.
+    """A TensorFlow function from a model's inputs to the fields of a `Prediction` over some draws.
 
     The graph holds the network once, in a loop, and a weight that is the same in every draw is stored once.
     """
@@ -47,11 +47,9 @@ class Ensemble(tf.Module):
         means, spreads, masks = tf.map_fn(
             predict, tf.range(self._count), fn_output_signature=types, parallel_iterations=1
         )
-        mean, aleatoric, mask = (
-            tf.reduce_mean(means, 0),
-            tf.reduce_mean(spreads, 0),
-            masks[0] if any(is_masked) else None,
-        )
+        mean = tf.reduce_mean(means, 0)
+        aleatoric = tf.reduce_mean(spreads, 0)
+        mask = masks[0] if any(is_masked) else None
         epistemic = self._epistemic(mean, tf.math.reduce_variance(means, axis=0), aleatoric, mask)
         return {"mean": mean, "aleatoric": aleatoric, "epistemic": epistemic} | ({} if mask is None else {"mask": mask})
 

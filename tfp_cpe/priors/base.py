@@ -68,7 +68,7 @@ class Prior:
         The Gaussian's entropy is exact, and E[ln p(w)] is a mean over draws.
 
         Args:
-            mean, log_scale: Of the Gaussian, for each weight of one tensor.
+            mean, log_scale: The Gaussian's parameters, for each weight of one tensor.
             noise: Gives standard normal noise in the shape [draws, *mean.shape].
         """
         weights = mean + ops.exp(log_scale) * noise()

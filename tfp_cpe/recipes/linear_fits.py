@@ -22,11 +22,9 @@ def run(settings: SimpleNamespace, folder: Path, terminal: Terminal) -> None:
     for (fits, losses), (name, study) in zip(grid.T, studies.items(), strict=True):
         for index, lam in enumerate(shown):
             prediction = study.posterior(lam).predict(fourier.basis(x, settings.models[name]["features"]))
-            mean, sd, colour = (
-                prediction.mean.ravel(),
-                np.sqrt(prediction.epistemic.ravel()),
-                line_style(index)["color"],
-            )
+            mean = prediction.mean.ravel()
+            sd = np.sqrt(prediction.epistemic.ravel())
+            colour = line_style(index)["color"]
             fits.plot(x, mean, color=colour, label=f"λ = {lam:g}, ± 1 sd")
             fits.fill_between(x, mean - sd, mean + sd, color=colour, alpha=0.12, linewidth=0)
         fits.plot(x, fourier.basis(x, settings.true_features).sum(axis=1), "k--", linewidth=1, label="truth")

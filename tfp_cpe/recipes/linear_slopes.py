@@ -63,7 +63,7 @@ def seconds(settings: SimpleNamespace) -> float:
 def _sampled_slopes(
     posterior: Any, model: dict[str, Any], train: Any, test: Any, settings: SimpleNamespace
 ) -> list[Estimate]:
-    """With their Monte Carlo errors, since the closed form has the same examples."""
+    """Slopes from draws, with only their Monte Carlo errors, since the closed form has the same examples."""
     weights = posterior.distribution().sample(settings.num_draws, seed=(settings.seed, 0)).numpy()[:, 0]
 
     def log_likelihoods(x: Any, y: Any) -> Any:

@@ -69,7 +69,7 @@ def seconds(settings: SimpleNamespace) -> float:
 
 
 def _iterates(settings: SimpleNamespace, starts: Array, rate: float) -> Array:
-    """[steps, starts]. The gradient has no noise, so only a rate near instability keeps them moving."""
+    """The iterates [steps, starts]. The gradient has no noise, so only a nearly unstable rate keeps them moving."""
     path = [starts]
     for _ in range(settings.steps):
         path.append(path[-1] - rate * _energy(settings, path[-1])[1])

@@ -46,7 +46,7 @@ def network_for(name: str, data: Splits) -> keras.Model:
 
 
 def estimate_seconds(settings: SimpleNamespace, runs: float, posteriors: float) -> float:
-    """For each seed's training runs and scored posteriors, from a few steps of the network on this machine."""
+    """Estimate the time for training and scoring from a few steps of the network on this machine."""
     if settings.data in _SIZES:
         shape, classes, train, test = _SIZES[settings.data]
     else:

@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 from matplotlib import ticker
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from tfp_cpe.aliases import Json
 from tfp_cpe.metrics.curve import Curve
 from tfp_cpe.report import measures
-from tfp_cpe.report.terminal import Terminal, empty_table
 from tfp_cpe.report.titles import panel_titles
 
 _HEADINGS = {
@@ -32,11 +33,11 @@ _UNCERTAINTIES = {
 }
 
 
-def table_rows(summary: dict[str, Any]) -> list[list[str]]:
+def table_rows(summary: Json) -> list[list[str]]:
     """The headings, and then each method's means ± sd over the seeds."""
     names = [name for name in _measured(summary) if name not in _LEFT_OUT_OF_TEXT]
 
-    def cell(name: str, score: dict[str, Any] | None) -> str:
+    def cell(name: str, score: Json | None) -> str:
         if score is None or score["mean"] is None:
             return "n/a"
         spec = ".0f" if name == "seconds" else ".3f" if abs(score["mean"]) < 10 else ".3g"
@@ -46,26 +47,10 @@ def table_rows(summary: dict[str, Any]) -> list[list[str]]:
     return [["method", *(_HEADINGS[name] for name in names)], *rows]
 
 
-def print_comparison(summary: dict[str, Any], terminal: Terminal) -> None:
-    headings, *rows = table_rows(summary)
-    table = empty_table(headings, terminal)
-    table.columns[0].justify = "left"
-    for row in rows:
-        table.add_row(*map(terminal.fit, row))
-    terminal.say()
-    terminal.say(_title(summary), style="bold")
-    terminal.print(table)
-    seeds = len(summary["settings"]["seeds"])
-    spread = f"Mean ± sd over {seeds} seeds." if seeds > 1 else "One seed, so training noise is unknown."
-    terminal.say(f"{spread} Seconds are for the fit, and count a shared run in full for each method.", style="dim")
-    for warning in summary["warnings"]:
-        terminal.say(warning, style="yellow")
-
-
-def draw_scores(summary: dict[str, Any], figure: Figure) -> Figure:
+def draw_scores(summary: Json, figure: Figure) -> Figure:
     names, methods = _measured(summary), summary["methods"]
     spread = "mean ± sd over seeds" if len(summary["settings"]["seeds"]) > 1 else "one seed"
-    grid = _grid(figure, f"{_title(summary)}: {spread}", len(names), 4, (2.6, 0.9 + 0.24 * len(methods)), margin=2)
+    grid = _grid(figure, f"{title(summary)}: {spread}", len(names), 4, (2.6, 0.9 + 0.24 * len(methods)), margin=2)
     for axes, name in zip(grid, names, strict=True):
         scores = {method["method"]: method["scores"].get(name) or {"mean": None, "sd": None} for method in methods}
         pairs = {label: (np.float64(s["mean"]), s["sd"] or 0) for label, s in scores.items()}
@@ -78,10 +63,10 @@ def draw_scores(summary: dict[str, Any], figure: Figure) -> Figure:
     return figure
 
 
-def draw_curves(summary: dict[str, Any], figure: Figure) -> Figure:
+def draw_curves(summary: Json, figure: Figure) -> Figure:
     methods = summary["methods"]
     names = list(dict.fromkeys(name for method in methods for name in method["curves"]))
-    grid = _grid(figure, f"{_title(summary)}, with 95% intervals", len(names), 4, (3.4, 3.4), margin=0.5)
+    grid = _grid(figure, f"{title(summary)}, with 95% intervals", len(names), 4, (3.4, 3.4), margin=0.5)
     for axes, name in zip(grid, names, strict=True):
         curves = {i: _curve(name, m["curves"][name]) for i, m in enumerate(methods) if name in m["curves"]}
         if name == "nll_by_draws":
@@ -95,9 +80,9 @@ def draw_curves(summary: dict[str, Any], figure: Figure) -> Figure:
     return figure
 
 
-def draw_uncertainty(summary: dict[str, Any], figure: Figure) -> Figure:
+def draw_uncertainty(summary: Json, figure: Figure) -> Figure:
     cells = [(method["method"], *item) for method in summary["methods"] for item in method["histograms"].items()]
-    grid = _grid(figure, f"{_title(summary)}: uncertainty of each example", len(cells), 6, (2.4, 2.0), margin=0.5)
+    grid = _grid(figure, f"{title(summary)}: uncertainty of each example", len(cells), 6, (2.4, 2.0), margin=0.5)
     legend = {}
     for axes, (label, name, histogram) in zip(grid, cells, strict=True):
         parts = [part for part in ("test", "ood") if part in histogram]
@@ -112,7 +97,7 @@ def draw_uncertainty(summary: dict[str, Any], figure: Figure) -> Figure:
 FIGURES = {"scores": draw_scores, "curves": draw_curves, "uncertainty": draw_uncertainty}
 
 
-def _within_sight(axes: Any, losses: dict[int, Curve]) -> dict[int, Curve]:
+def _within_sight(axes: Axes, losses: dict[int, Curve]) -> dict[int, Curve]:
     """The curves that come within 10 times the lowest loss. Any other would flatten all the rest."""
     values = np.concatenate([curve.y for curve in losses.values()])
     if not _spans_decades(values):
@@ -127,15 +112,15 @@ def _within_sight(axes: Any, losses: dict[int, Curve]) -> dict[int, Curve]:
     return kept
 
 
-def _measured(summary: dict[str, Any]) -> list[str]:
+def _measured(summary: Json) -> list[str]:
     return [name for name in _HEADINGS if any(name in method["scores"] for method in summary["methods"])]
 
 
-def _title(summary: dict[str, Any]) -> str:
+def title(summary: Json) -> str:
     return f"{panel_titles([summary['setting']])[0]}, λ = {summary['settings']['lam']:g}"
 
 
-def _curve(name: str, stored: dict[str, Any]) -> Curve:
+def _curve(name: str, stored: Json) -> Curve:
     return Curve(name, *(np.array(stored[part], np.float64) for part in ("x", "y", "stderr")))
 
 

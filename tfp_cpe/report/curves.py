@@ -11,23 +11,24 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
+from tfp_cpe.aliases import Json
 from tfp_cpe.report.measures import as_text, line_style
 from tfp_cpe.report.titles import panel_titles, verdict_heading
 
 # Okabe and Ito's colours, with a marker and a dash pattern each for print in grey.
-CURVE_STYLES: dict[str, dict[str, Any]] = {
+CURVE_STYLES: dict[str, Json] = {
     "gibbs_train": {"label": r"$\hat{G}$: Gibbs, training", "color": "#0072B2", "marker": "s", "ls": "--"},
     "gibbs_test": {"label": r"$G$: Gibbs, test", "color": "#009E73", "marker": "^", "ls": "-."},
     "bayes_test": {"label": r"$B$: Bayes, test", "color": "#D55E00", "marker": "o", "ls": "-"},
 }
-_VALIDATION: dict[str, Any] = {"label": r"$B$: Bayes, validation", "color": "#CC79A7", "marker": "D", "ls": "-"}
-_BEST: dict[str, Any] = {"marker": "*", "markersize": 12, "color": "black", "mfc": "#F0E442", "mew": 0.7, "ls": ""}
-_UNCONVERGED: dict[str, Any] = {"marker": "x", "markersize": 8, "color": "black", "ls": ""}
+_VALIDATION: Json = {"label": r"$B$: Bayes, validation", "color": "#CC79A7", "marker": "D", "ls": "-"}
+_BEST: Json = {"marker": "*", "markersize": 12, "color": "black", "mfc": "#F0E442", "mew": 0.7, "ls": ""}
+_UNCONVERGED: Json = {"marker": "x", "markersize": 8, "color": "black", "ls": ""}
 _OVERLAID = "bayes_test", "gibbs_train"
 _MAX_COLUMNS = 5
 
 
-def draw_curves(summary: dict[str, Any], figure: Figure) -> Figure:
+def draw_curves(summary: Json, figure: Figure) -> Figure:
     """Fill `figure` with a column for each panel of a run's summary."""
     panels = summary["panels"]
     if summary.get("kind") == "tuning":
@@ -59,21 +60,21 @@ def draw_curves(summary: dict[str, Any], figure: Figure) -> Figure:
     return figure
 
 
-def draw_overlay(summary: dict[str, Any], figure: Figure) -> Figure:
+def draw_overlay(summary: Json, figure: Figure) -> Figure:
     """Fill `figure` with all the panels on the same axes."""
     figure.set_size_inches(6.0, 6.0)
     figure.set_layout_engine("constrained")
     return draw_on(summary, *figure.subplots(2, sharex=True, height_ratios=[3, 2]))
 
 
-def draw_on(summary: dict[str, Any], losses: Axes, slopes: Axes | None = None) -> Figure:
+def draw_on(summary: Json, losses: Axes, slopes: Axes | None = None) -> Figure:
     """Draw all the panels on the given axes, with a legend, and return their figure."""
     _draw_panels(summary["panels"], losses, slopes)
     losses.legend(frameon=False, fontsize=8)
     return losses.figure  # type: ignore[return-value]
 
 
-def _draw_search(summary: dict[str, Any], figure: Figure) -> Figure:
+def _draw_search(summary: Json, figure: Figure) -> Figure:
     (panel,), (title,) = summary["panels"], panel_titles(summary["panels"])
     figure.set_size_inches(5.2, 4.2)
     figure.set_layout_engine("constrained")
@@ -98,7 +99,7 @@ def _draw_search(summary: dict[str, Any], figure: Figure) -> Figure:
     return figure
 
 
-def _draw_panels(panels: list[dict[str, Any]], losses: Axes, slopes: Axes | None) -> None:
+def _draw_panels(panels: list[Json], losses: Axes, slopes: Axes | None) -> None:
     """One panel's losses differ in colour. Several panels do, and then each shows only Ĝ and B."""
     differ_in_method_alone = len(set(panel_titles(panels, method=False))) == 1
     names = [panel["method"] for panel in panels] if differ_in_method_alone else panel_titles(panels)
@@ -151,7 +152,7 @@ def tidy_lambda_axis(axes: Axes, lams: Any) -> None:
     axes.set_axisbelow(True)
 
 
-def with_spread_of_seeds(panel: dict[str, Any], table: Any) -> dict[str, Any]:
+def with_spread_of_seeds(panel: Json, table: Any) -> Json:
     """A panel whose bands are ± the sd over its seeds, as in the CPE paper. With one seed they stay as they are."""
     if table["seed"].nunique() == 1:
         return panel
@@ -163,7 +164,7 @@ def with_spread_of_seeds(panel: dict[str, Any], table: Any) -> dict[str, Any]:
     return panel | {"curves": points, "band": "± sd over seeds"}
 
 
-def _draw_curve(axes: Axes, lams: Any, estimates: list[dict[str, Any] | None], style: dict[str, Any]) -> None:
+def _draw_curve(axes: Axes, lams: Any, estimates: list[Json | None], style: Json) -> None:
     value, low, high = (
         np.array([estimate and estimate[key] for estimate in estimates], dtype=float)
         for key in ("value", "low", "high")

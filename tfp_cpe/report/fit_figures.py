@@ -1,17 +1,16 @@
 """Figures by which to judge a panel's fits: their calibration, and the course of their training."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.figure import Figure
 
+from tfp_cpe.aliases import Json
 from tfp_cpe.metrics.curve import Curve
 from tfp_cpe.report import measures
 from tfp_cpe.report.tables import featured
 
 
-def draw_calibration(panel: dict[str, Any]) -> Figure | None:
-    """At λ = 1 and at the best λ."""
+def draw_calibration(panel: Json) -> Figure | None:
+    """Draw the calibration at λ = 1 and at the best λ."""
     points = [point for index in featured(panel) if (point := panel["curves"][index])["calibration"]]
     if not points:
         return None
@@ -25,7 +24,7 @@ def draw_calibration(panel: dict[str, Any]) -> Figure | None:
     return figure
 
 
-def draw_training(panel: dict[str, Any]) -> Figure | None:
+def draw_training(panel: Json) -> Figure | None:
     """The first seed's loss, on a scale that shows how it ends."""
     courses = {p["lam"]: np.array(p["history"], float) for p in panel["curves"] if len(p["history"]) > 1}
     if not (courses := {lam: course for lam, course in courses.items() if np.isfinite(course).all()}):
@@ -34,7 +33,7 @@ def draw_training(panel: dict[str, Any]) -> Figure | None:
     axes = figure.add_subplot()
     for index, (lam, course) in enumerate(courses.items()):
         shares = np.arange(1, len(course) + 1) / len(course)
-        style: dict[str, Any] = measures.line_style(index) | {"marker": ""}
+        style: Json = measures.line_style(index) | {"marker": ""}
         axes.plot(shares, course, label=f"λ = {lam:g}", **style)
     low = min(course.min() for course in courses.values())
     high = max(np.quantile(course, 0.85) for course in courses.values())

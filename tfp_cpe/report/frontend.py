@@ -10,7 +10,7 @@ from tfp_cpe.report.terminal import Terminal
 
 
 class Frontend:
-    """For a call from Python.
+    """Words a run's messages for a caller in Python, and shows them.
 
     Attributes:
         terminal: Shows progress and results. Without one, notices come as Python's warnings.

@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
 
+from tfp_cpe.aliases import Json
 from tfp_cpe.checks import InputError
 from tfp_cpe.metrics.curve import Curve
 from tfp_cpe.metrics.estimate import Estimate
@@ -63,7 +64,7 @@ def plot(results: Any, axes: Axes | None = None) -> Axes:
     return axes
 
 
-def line_style(index: int) -> dict[str, Any]:
+def line_style(index: int) -> Json:
     colour, dashes = _COLOURS[index % len(_COLOURS)], _DASHES[index // len(_COLOURS) % len(_DASHES)]
     return {"color": colour, "ls": dashes, "marker": _MARKERS[index % len(_MARKERS)], "markersize": 3.5, "lw": 1.3}
 
@@ -91,7 +92,7 @@ def draw_curve(axes: Axes, curve: Curve, index: int) -> Any:
 def draw_intervals(axes: Axes, intervals: Mapping[str, tuple[float, float, float]]) -> None:
     """A row for each label, with a dot at its value and a line from its low end to its high end."""
     for row, (value, low, high) in enumerate(intervals.values()):
-        style: dict[str, Any] = line_style(row) | {"ls": "", "markersize": 5}
+        style: Json = line_style(row) | {"ls": "", "markersize": 5}
         axes.plot([low, high], [row, row], color=style["color"], linewidth=1.5)
         axes.plot(value, row, **style)
     axes.set_yticks(range(len(intervals)), [as_text(label) for label in intervals])

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field, replace
 from importlib import resources
 from typing import Any
 
+from tfp_cpe.aliases import Json
+
 
 @dataclass(frozen=True)
 class Notice:
@@ -20,7 +22,7 @@ class Notice:
     """
 
     code: str
-    values: dict[str, Any] = field(default_factory=dict)
+    values: Json = field(default_factory=dict)
     text: str | None = None
 
     @property

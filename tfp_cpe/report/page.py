@@ -9,6 +9,7 @@ from typing import Any
 import jinja2
 from matplotlib.figure import Figure
 
+from tfp_cpe.aliases import Json
 from tfp_cpe.report import comparison, tables
 from tfp_cpe.report.curves import draw_curves, draw_overlay
 from tfp_cpe.report.fit_figures import draw_calibration, draw_training
@@ -42,7 +43,7 @@ def write_outputs(run: RunFolder) -> None:
     write_whole(run.report, render(summary, standalone=True))
 
 
-def render(summary: dict[str, Any], *, standalone: bool) -> str:
+def render(summary: Json, *, standalone: bool) -> str:
     """The whole page, or its body for a notebook."""
     source = (resources.files(__package__) / "page.html.j2").read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
@@ -57,11 +58,11 @@ def render(summary: dict[str, Any], *, standalone: bool) -> str:
     )
 
 
-def _has_methods(summary: dict[str, Any]) -> bool:
+def _has_methods(summary: Json) -> bool:
     return len({panel["method"] for panel in summary.get("panels", ())}) > 1
 
 
-def _panel_sections(summary: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def _panel_sections(summary: Json) -> Iterator[Json]:
     for panel, title in zip(summary["panels"], panel_titles(summary["panels"], method=True), strict=True):
         findings = [panel["explanation"], panel.get("diagnosis")]
         if summary["kind"] == "sweep" and panel["best_lam"] is not None:
@@ -86,7 +87,7 @@ def _panel_sections(summary: dict[str, Any]) -> Iterator[dict[str, Any]]:
         }
 
 
-def _comparison_sections(summary: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def _comparison_sections(summary: Json) -> Iterator[Json]:
     yield {
         "title": panel_titles([summary["setting"]])[0],
         "warnings": with_levels(summary),
@@ -96,7 +97,7 @@ def _comparison_sections(summary: dict[str, Any]) -> Iterator[dict[str, Any]]:
     }
 
 
-def _settings(summary: dict[str, Any]) -> dict[str, str]:
+def _settings(summary: Json) -> dict[str, str]:
     def shown(value: Any) -> str:
         if isinstance(value, dict):
             return ", ".join(f"{key} {shown(item)}" for key, item in value.items())

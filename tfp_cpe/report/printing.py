@@ -1,11 +1,72 @@
 """A finished run, on the terminal."""
 
+from rich.console import JustifyMethod
+
 from tfp_cpe.aliases import FilePath, Json
-from tfp_cpe.report.comparison import print_comparison
-from tfp_cpe.report.terminal import Terminal, print_results
+from tfp_cpe.report import comparison, tables
+from tfp_cpe.report.terminal import Terminal, empty_table
+from tfp_cpe.report.titles import panel_titles, verdict_heading, with_levels
 
 
 def print_run(summary: Json, terminal: Terminal, out: FilePath | None) -> None:
     if out is not None:
         terminal.say(f"Wrote report.html, results.csv, summary.json, the figures and the posteriors to {out}")
-    (print_comparison if summary["kind"] == "comparison" else print_results)(summary, terminal)
+    (_print_comparison if summary["kind"] == "comparison" else print_results)(summary, terminal)
+
+
+def print_results(summary: Json, terminal: Terminal) -> None:
+    """Print each panel's tables, its warnings, and what it found. With one panel the verdict comes last."""
+    is_tuning = summary["kind"] == "tuning"
+    for panel, title in zip(summary["panels"], panel_titles(summary["panels"], method=True), strict=True):
+        terminal.say()
+        terminal.say(title, style="bold")
+        _print_table(tables.loss_rows(panel, with_validation=is_tuning), tables.LOSS_KEY, terminal)
+        if line := tables.stationarity_line(panel):
+            terminal.say(line, style="dim")
+        if any(other["augment"] != "none" for other in summary["panels"]):
+            listed = ", ".join(_scientific(point.get("loss_covariance")) for point in panel["curves"])
+            terminal.say(f"Covariance of the draws' training and test losses at each λ: {listed}.", style="dim")
+        terminal.say()
+        if panel["chains"]:
+            _print_table(tables.chain_rows(panel["chains"]), tables.CHAIN_KEY + "\n", terminal)
+        if panel["by_class"]:
+            rows, key = tables.class_rows(panel, summary["classes"])
+            _print_table(rows, key + "\n", terminal)
+        for warning, is_note in with_levels(panel):
+            terminal.say(warning, style=None if is_note else "yellow")
+        if is_tuning:
+            terminal.say(panel["explanation"], style="bold")
+            continue
+        for step in summary["next"]:
+            terminal.say(f"{step['purpose']}:")
+            terminal.print(terminal.fit(f"  {step['command']}"), style="cyan", soft_wrap=True)
+        if panel["best_lam"] is not None:
+            terminal.say(f"The best λ on validation data is {panel['best_lam']:g}.")
+        if panel["diagnosis"]:
+            terminal.say(panel["diagnosis"])
+        terminal.say(f"Verdict: {verdict_heading(panel)}. {panel['explanation']}", style="bold")
+    for index, contrast in enumerate(summary.get("contrasts", ())):
+        terminal.say(("" if index else "\n") + contrast["text"])
+
+
+def _print_comparison(summary: Json, terminal: Terminal) -> None:
+    seeds = len(summary["settings"]["seeds"])
+    spread = f"Mean ± sd over {seeds} seeds." if seeds > 1 else "One seed, so training noise is unknown."
+    terminal.say(f"\n{comparison.title(summary)}", style="bold")
+    key = f"{spread} Seconds are for the fit, and count a shared run in full for each method."
+    _print_table(comparison.table_rows(summary), key, terminal, first="left")
+    for warning in summary["warnings"]:
+        terminal.say(warning, style="yellow")
+
+
+def _print_table(rows: tables.Rows, key: str, terminal: Terminal, first: JustifyMethod = "right") -> None:
+    table = empty_table(rows[0], terminal)
+    table.columns[0].justify = first
+    for row in rows[1:]:
+        table.add_row(*map(terminal.fit, row))
+    terminal.print(table)
+    terminal.say(key, style="dim")
+
+
+def _scientific(estimate: Json | None) -> str:
+    return "n/a" if estimate is None else f"{estimate['value']:.1e} ± {estimate['stderr'] or 0:.0e}"

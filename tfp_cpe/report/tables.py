@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from tfp_cpe.aliases import Json
+
 Rows = list[list[str]]
 
 # The heading of each column, its key in the summary, and whether to show its error.
@@ -30,7 +32,7 @@ LOSS_KEY = "Gibbs loss on training (Ĝ) and test data (G), and Bayes loss (B), i
 CHAIN_KEY = "ESS and R-hat: of the training loss / the predictions / the weights. T should be 1."
 
 
-def loss_rows(panel: dict[str, Any], *, with_validation: bool) -> Rows:
+def loss_rows(panel: Json, *, with_validation: bool) -> Rows:
     points = panel["curves"]
     columns = [column for column in _COLUMNS if any(point.get(column[1]) for point in points)]
     columns = [column for column in columns if with_validation or column[1] != "bayes_validation"]
@@ -42,7 +44,7 @@ def loss_rows(panel: dict[str, Any], *, with_validation: bool) -> Rows:
     return [["λ", *(heading for heading, _, _ in columns), "converged"], *rows]
 
 
-def chain_rows(chains: list[dict[str, Any]]) -> Rows:
+def chain_rows(chains: list[Json]) -> Rows:
     columns = [column for column in _CHAIN_COLUMNS if any(chain.get(column[1][0]) is not None for chain in chains)]
     rows = [
         [
@@ -54,7 +56,7 @@ def chain_rows(chains: list[dict[str, Any]]) -> Rows:
     return [[heading for heading, _, _ in columns], *rows]
 
 
-def class_rows(panel: dict[str, Any], classes: list[Any] | None) -> tuple[Rows, str]:
+def class_rows(panel: Json, classes: list[Any] | None) -> tuple[Rows, str]:
     """Each class at λ = 1 and at the best λ, and a sentence that says so."""
     shown, entries = featured(panel), panel["by_class"]
     has_slopes = any(entry["slope_at_one"] for entry in entries)
@@ -72,19 +74,19 @@ def class_rows(panel: dict[str, Any], classes: list[Any] | None) -> tuple[Rows, 
     return [headings, *rows], f"The classes are imbalanced, so here is each by itself, at λ = {lams}."
 
 
-def featured(panel: dict[str, Any]) -> list[int]:
+def featured(panel: Json) -> list[int]:
     """Which points to single out: λ = 1 and the best one, or else the ends of the grid."""
     lams = [point["lam"] for point in panel["curves"]]
     chosen = [i for lam in (1, panel["best_lam"] or lams[-1]) for i, own in enumerate(lams) if abs(own - lam) < 1e-9]
     return list(dict.fromkeys(chosen))
 
 
-def stationarity_line(panel: dict[str, Any]) -> str:
+def stationarity_line(panel: Json) -> str:
     listed = ", ".join("n/a" if pair["ratio"] is None else f"{pair['ratio']:.2f}" for pair in panel["stationarity"])
     return listed and f"Stationarity ratios between successive λ, 1 at the optimum: {listed}."
 
 
-def cell(estimate: dict[str, Any] | None, with_error: bool) -> str:
+def cell(estimate: Json | None, with_error: bool) -> str:
     if estimate is None:
         return ""
     if with_error and estimate["stderr"]:

@@ -1,7 +1,6 @@
 """What to call each panel, and its verdict."""
 
-from typing import Any
-
+from tfp_cpe.aliases import Json
 from tfp_cpe.metrics.decision import is_within_margin
 from tfp_cpe.report.notices import Notice
 
@@ -21,7 +20,7 @@ def augment_option(label: str) -> str:
     return label.removesuffix(_IN_MODEL).removesuffix("+") or "none"
 
 
-def is_negligible(panel: dict[str, Any]) -> bool:
+def is_negligible(panel: Json) -> bool:
     """Whether a panel has a sign, cold or warm, but a slope too small to matter."""
     slope = panel.get("slope_at_one")
     return (
@@ -29,15 +28,16 @@ def is_negligible(panel: dict[str, Any]) -> bool:
     )
 
 
-def verdict_heading(panel: dict[str, Any]) -> str:
+def verdict_heading(panel: Json) -> str:
     """The verdict in a few words. Where λ acts through weight decay alone, nothing is called cold or warm."""
     if "optimum" in panel:
         return "no best λ" if panel["best_lam"] is None else f"best λ = {panel['best_lam']:g}"
-    words = panel["verdict"] if panel["is_bayesian"] else _DECAY_VERDICTS.get(panel["verdict"], panel["verdict"])
+    verdict: str = panel["verdict"]
+    words = verdict if panel["is_bayesian"] else _DECAY_VERDICTS.get(verdict, verdict)
     return f"{words}, but negligibly" if is_negligible(panel) else words
 
 
-def panel_titles(panels: list[dict[str, Any]], *, method: bool | None = None) -> list[str]:
+def panel_titles(panels: list[Json], *, method: bool | None = None) -> list[str]:
     """The model and prior scale of each panel, and whatever else tells it from the others.
 
     Args:
@@ -47,7 +47,7 @@ def panel_titles(panels: list[dict[str, Any]], *, method: bool | None = None) ->
     def varies(key: str) -> bool:
         return len({panel.get(key) for panel in panels}) > 1
 
-    def title(panel: dict[str, Any]) -> str:
+    def title(panel: Json) -> str:
         if panel["prior"] is None:
             return str(panel["model"])
         is_family_plain = panel["prior"].startswith("Normal(")
@@ -65,7 +65,7 @@ def panel_titles(panels: list[dict[str, Any]], *, method: bool | None = None) ->
     return [f"{title(panel)}, by {panel['method']}" if method else title(panel) for panel in panels]
 
 
-def with_levels(entry: dict[str, Any]) -> list[tuple[str, bool]]:
+def with_levels(entry: Json) -> list[tuple[str, bool]]:
     """The warnings of a summary or a panel, each with whether it is only a note."""
     return [
         (text, Notice(own["code"]).is_note) for text, own in zip(entry["warnings"], entry["warning_codes"], strict=True)

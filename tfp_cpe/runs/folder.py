@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tfp_cpe.aliases import Json
 from tfp_cpe.checks import InputError
 from tfp_cpe.metrics.estimate import Estimate
 from tfp_cpe.runs.released import code_of
@@ -42,14 +43,14 @@ class RunFolder:
         except OSError as error:
             raise InputError(f"Can't make the folder {str(self.path)!r}: {error.strerror}. Choose another.") from None
 
-    def write(self, kind: str, table: pd.DataFrame, summary: dict[str, Any]) -> None:
+    def write(self, kind: str, table: pd.DataFrame, summary: Json) -> None:
         """Write the summary last, since it marks the run as finished."""
         escaped = {name: table[name].map(as_cell) for name in _TEXT_COLUMNS}
         content = _with_nulls({"format_version": FORMAT_VERSION, "kind": kind, **summary})
         write_whole(self.path / "results.csv", table.assign(**escaped).to_csv(index=False, lineterminator="\r\n"))
         write_whole(self.path / "summary.json", json.dumps(content, indent=2, ensure_ascii=False) + "\n")
 
-    def read_summary(self, kind: str | None = None) -> dict[str, Any]:
+    def read_summary(self, kind: str | None = None) -> Json:
         try:
             summary = read_versioned(self.path / "summary.json")
         except InputError:
@@ -88,7 +89,7 @@ class RunFolder:
         return "Pass the folder that `sweep`, `tune` or `compare` wrote."
 
 
-def read_versioned(path: Path) -> dict[str, Any]:
+def read_versioned(path: Path) -> Json:
     """A JSON file of a run folder, unless a later release wrote it."""
     content = json.loads(read_text(path))
     if content["format_version"] > FORMAT_VERSION:

@@ -28,7 +28,7 @@ def is_partial(path: Path) -> bool:
 
 
 def remove_partials(paths: Iterable[Path]) -> None:
-    """Only while no other process may be writing there."""
+    """Delete half-written files. Call it only while no other process may be writing there."""
     for path in list(filter(is_partial, paths)):
         path.unlink(missing_ok=True)
 

@@ -89,7 +89,7 @@ def compare(
             `sgd-empirical`, `swa`, `swag`, `swag-diagonal`, `swag-low-rank`, `swag-hessian`, `laplace` and
             `laplace-kfac`.
         lam: The power of the likelihood, for every method.
-        folds: Cross-validate `train` in this many folds, in place of `test` and `validation`.
+        folds: Cross-validate `train` in this many folds, in place of `test`. Each fit trains on all but one.
         standardise: Whether to standardise the inputs, and a regression's targets, by the training data. By default
             only for a DataFrame. A pair `(mean, sd)` gives an array's own. The posteriors then do so themselves.
         prior: One of `tfp_cpe.priors`. N(0, 1) by default.

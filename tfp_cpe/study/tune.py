@@ -128,10 +128,8 @@ def run_tune(given: Json, frontend: Frontend) -> Tuning:
     def analyse(plan: Plan, dispatcher: Dispatcher) -> tuple[list[Json], Json]:
         panel = reliability.with_cross_checks(_search(plan, dispatcher, bounds, tolerance))
         subject = Subject.of(plan, [panel], 0)
-        entry, rows = (
-            measurements(subject, panel) | describe_optimum(panel, bounds, tolerance),
-            table_rows(0, subject, panel),
-        )
+        entry = measurements(subject, panel) | describe_optimum(panel, bounds, tolerance)
+        rows = table_rows(0, subject, panel)
         for record in (*rows, *entry["curves"]):
             _drop_what_a_search_lacks(record, has_test)
         settings = {"method": entry["method"], "lams": panel.lams, "bounds": bounds, "tolerance": tolerance}
@@ -158,7 +156,7 @@ def _search(plan: Plan, dispatcher: Dispatcher, bounds: tuple[float, float], tol
 
 
 def _drop_what_a_search_lacks(record: Json, has_test: bool) -> None:
-    """Its fits are too far apart for slopes. Without test data, validation data stood in for it."""
+    """Blank the slopes, which need close fits, and the test losses where validation data stood in for them."""
     for key in list(record):
         if key.startswith("d_") or (not has_test and ("_test" in key or key.startswith("loss_covariance"))):
             del record[key]

@@ -157,7 +157,7 @@ def rotated_diagonals(
 
 
 def _summed_squares(inputs: Tensor, gradients: Any) -> Tensor:
-    """Of each example's gradient for a layer's weights."""
+    """The sum over examples of the squared gradient for a layer's weights."""
     if inputs.shape[1] == 1:
         return tf.matmul(inputs[:, 0] ** 2, gradients[:, 0] ** 2, transpose_a=True)
     return tf.reduce_sum(tf.square(tf.matmul(inputs, gradients, transpose_a=True)), axis=0)

@@ -68,7 +68,7 @@ class Target:
         train: The training examples, with `x`, `y`, any `weights`, and rows that can be indexed. Under augmentation,
             one augmented copy of each.
         prior, likelihood, lam: p(θ), p(D|θ) and λ.
-        augmented: Then the originals, and the function of a batch, a key and a count that training applies to them.
+        augmented: The original examples, and the function of a batch, a key and a count that augments them.
         is_centred: Whether the prior is centred on the weights that the fit starts from.
     """
 
@@ -144,7 +144,7 @@ class Fit:
         trouble: Why the fit has not converged and what to try, as a sentence or a `Notice`. None if it has converged.
         figures: The method's own columns of the results table.
         history: The training loss, over equal stretches of those steps.
-        temperatures: Of each tensor, for a chain that measures them.
+        temperatures: Each tensor's temperatures, for a chain that measures them.
         is_near_prior: Whether nothing shows that the posterior has left the prior. By default that follows from `kl`.
     """
 

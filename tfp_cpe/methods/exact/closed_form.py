@@ -40,7 +40,7 @@ class Regression:
         return float(self.mean.shape[1] * of_spread + np.sum((self.mean.T / prior_scale) ** 2) / 2)
 
     def variance(self, features: Array) -> Array:
-        """Of each example's prediction, without the noise: [examples, 1]."""
+        """The variance of each example's prediction, without the noise: [examples, 1]."""
         return np.sum((features @ self.factor) ** 2, axis=1, keepdims=True)
 
     def losses(self, train: tuple[Array, Array], features: Array, targets: Array) -> list[Array]:

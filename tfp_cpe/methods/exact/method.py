@@ -164,7 +164,7 @@ def _head(model: keras.Model) -> tuple[Any, float, float]:
 
 
 def _feature_map(model: keras.Model) -> Callable[[Any], Any]:
-    """From a batch of inputs to what the last layer's weights multiply, with ones for a bias."""
+    """A function from a batch of inputs to what the last layer's weights multiply, with ones for a bias."""
     last, scale, _ = _head(model)
     body = keras.Model(inputs_of(model), keras.layers.Identity()(last.input))
 

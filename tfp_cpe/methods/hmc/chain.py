@@ -23,7 +23,7 @@ _BLOCK = 50  # Transitions. Between blocks, progress is reported and Ctrl-C is h
 
 
 class Chain:
-    """It starts from the model's weights, and adapts its step size over most of the burn-in.
+    """A No-U-Turn chain that starts from the model's weights, and adapts its step size over most of the burn-in.
 
     Attributes:
         length: Its transitions in all, of which `steps` are done.

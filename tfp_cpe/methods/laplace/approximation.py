@@ -19,7 +19,7 @@ from tfp_cpe.training.method import Target
 
 
 class CurvatureOverflowError(InputError):
-    """In a sweep, this counts as a fit that diverged."""
+    """The curvature is not finite. In a sweep, this counts as a fit that diverged."""
 
 
 def laplace(

@@ -68,7 +68,7 @@ class MFVI(Method):
 
 
 def _variational(model: keras.Model, target: Target) -> keras.Model:
-    """In a model that has variational layers, the user has chosen which weights are uncertain."""
+    """Convert a plain model. One that has variational layers stays as it is, since its user chose them."""
     if target.is_centred and is_variational(model):
         raise InputError("`centre_prior` needs a plain model. Convert this one back with `tfp_cpe.to_plain`.")
     chosen = [] if is_variational(model) else leaf_layers(model)

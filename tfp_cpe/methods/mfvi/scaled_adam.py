@@ -19,7 +19,7 @@ class ScaledAdam(GaussianOptimizer):
     the weights that the data has pinned down. Point weights move as a mean of scale 0.01 would.
 
     Args:
-        learning_rate: That of the log-scales, or a schedule. 0.03 by default. Lower it to 0 by the end of the fit.
+        learning_rate: The log-scales' rate, or a schedule. 0.03 by default. Lower it to 0 by the end of the fit.
         kwargs: As for any Keras optimizer, except for `weight_decay`.
     """
 

@@ -91,7 +91,7 @@ class StepSizeSearch(keras.callbacks.Callback):
         return float(np.maximum(np.linalg.norm(product), self._target.penalty_weight / narrowest**2))
 
     def _gradient_variance(self, position: Tensor) -> Any:
-        """Of each weight's gradient over single examples: near the posterior, the Fisher information's diagonal."""
+        """Each gradient's variance over single examples: near the posterior, the Fisher information's diagonal."""
         num_data = len(self._target.train.at_hand)
         size = min(self._batch_size, max(num_data // 2, 1))
         mean = squares = np.zeros_like(position)

@@ -25,7 +25,7 @@ class Moments:
             whatever the rank, and a crash at any moment leaves the state before it or after it.
 
     Attributes:
-        epoch: That of the last iterate.
+        epoch: The epoch of the last iterate.
         positions: Which of a model's weights they hold.
         iterates: All of them, if they are kept.
     """

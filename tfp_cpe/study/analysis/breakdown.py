@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from tfp_cpe.aliases import Json
 from tfp_cpe.metrics.curve import mean_curve
 from tfp_cpe.metrics.decision import find_one
 from tfp_cpe.metrics.estimate import UNDEFINED, Estimate, Statistic, pool
@@ -20,7 +21,7 @@ _IMBALANCE, _MOST_CLASSES = 1.5, 100
 _FALSE_ALARMS = 0.001
 
 
-def by_class(panel: Panel, rows: Mapping[str, Rows]) -> list[dict[str, Any]]:
+def by_class(panel: Panel, rows: Mapping[str, Rows]) -> list[Json]:
     """For imbalanced classes: each one's recall and B at every λ, and its dB/dλ at λ = 1.
 
     The errors cover examples and seeds. Those of draws are not kept for each class.
@@ -62,7 +63,7 @@ def is_imbalanced(counts: Any) -> bool:
     return bool(counts.max() >= _IMBALANCE * counts.min() and stats.chisquare(counts).pvalue < _FALSE_ALARMS)
 
 
-def calibration(fits: Sequence[Outcome]) -> dict[str, Any] | None:
+def calibration(fits: Sequence[Outcome]) -> Json | None:
     """Accuracy by confidence, or for regression the intervals' coverage by their level, as a mean over the seeds."""
     curves = [curve for fit in fits if fit.answers and (curve := fit.answers.calibration())]
     if len(curves) < len(fits):

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tfp_cpe.aliases import Json
 from tfp_cpe.metrics.decision import FLAT_MARGIN, find_one
 from tfp_cpe.metrics.estimate import Estimate, Statistic, combine, pool
 from tfp_cpe.metrics.refit import refit_statistics
@@ -15,13 +16,11 @@ from tfp_cpe.report.titles import augment_option, is_negligible, panel_titles
 from tfp_cpe.runs.folder import estimate_to_json
 from tfp_cpe.study.analysis.panel import Panel
 
-Entry = dict[str, Any]
-
 _FACTORS = ("method", "model", "likelihood", "prior", "gamma", "noise_scale", "augment")
 _UNORDERED = ("method", "likelihood", "augment")
 
 
-def underfitting(panel: Panel, entry: Entry) -> Entry:
+def underfitting(panel: Panel, entry: Json) -> Json:
     """The gap between Ĝ at λ = 1 and a point fit's training loss.
 
     By the CPE paper's Proposition 3 a gap is necessary for the effect, and not sufficient.
@@ -44,7 +43,7 @@ def underfitting(panel: Panel, entry: Entry) -> Entry:
     return {"point_loss": point_loss, "gap": estimate_to_json(gap), "diagnosis": text}
 
 
-def contrasts(entries: Sequence[Entry], panels: Sequence[Panel]) -> list[Entry]:
+def contrasts(entries: Sequence[Json], panels: Sequence[Panel]) -> list[Json]:
     """What each change of method does to the effect, and each other single change where a sound panel is cold."""
     found, titles = [], panel_titles(list(entries))
     # A model's own augmentation is part of that model.
@@ -71,18 +70,17 @@ def contrasts(entries: Sequence[Entry], panels: Sequence[Panel]) -> list[Entry]:
     return found
 
 
-def _single_changes(entries: Sequence[Entry]) -> Iterator[tuple[str, int, int]]:
+def _single_changes(entries: Sequence[Json]) -> Iterator[tuple[str, int, int]]:
     """Neighbouring panels that differ in one factor, in the direction in which the paper expects less underfitting."""
     for factor in _FACTORS:
-        groups: dict[tuple[Any, ...], list[int]] = {}
+        # A likelihood's parameters belong to it, and an estimated noise scale to its model.
+        tied = {
+            "likelihood": {"gamma", "noise_scale"},
+            "model": {"noise_scale"} if _noise_follows_model(entries) else (),
+        }
+        others, groups = sorted(set(_FACTORS) - {factor, *tied.get(factor, ())}), dict[tuple[Any, ...], list[int]]()
         for index, entry in enumerate(entries):
-            # An estimated noise scale belongs to its model.
-            others = (
-                set(_FACTORS)
-                - {factor}
-                - ({"noise_scale"} if factor == "model" and _noise_follows_model(entries) else set())
-            )
-            groups.setdefault(tuple(entry[key] for key in sorted(others)), []).append(index)
+            groups.setdefault(tuple(entry[key] for key in others), []).append(index)
         for group in groups.values():
             group.sort(key=lambda index: _rank(entries[index], factor))
             pairs = [(group[0], other) for other in group[1:]] if factor in _UNORDERED else itertools.pairwise(group)
@@ -91,11 +89,11 @@ def _single_changes(entries: Sequence[Entry]) -> Iterator[tuple[str, int, int]]:
                     yield factor, before, after
 
 
-def _noise_follows_model(entries: Sequence[Entry]) -> bool:
+def _noise_follows_model(entries: Sequence[Json]) -> bool:
     return len({(entry["model"], entry["noise_scale"]) for entry in entries}) == len({e["model"] for e in entries})
 
 
-def _rank(entry: Entry, factor: str) -> float:
+def _rank(entry: Json, factor: str) -> float:
     ranks = {
         "model": entry["num_weights"],
         "prior": np.nan_to_num(entry["prior_scale"]),
@@ -106,12 +104,12 @@ def _rank(entry: Entry, factor: str) -> float:
     return float(ranks.get(factor, 0))
 
 
-def _name(factor: str, before: Entry, after: Entry) -> str:
+def _name(factor: str, before: Json, after: Json) -> str:
     is_greater = _rank(after, factor) > _rank(before, factor)
     if factor == "model":
         return "A larger model" if is_greater else "Another model"
     if factor == "prior":
-        return "A wider prior" if is_greater else "Another prior"
+        return "A wider prior" if after["prior_scale"] > before["prior_scale"] else "Another prior"
     if factor == "augment":
         return "Augmentation" if is_greater else "Other augmentation"
     return f"Another {factor}" if factor in _UNORDERED else "A sharper likelihood"

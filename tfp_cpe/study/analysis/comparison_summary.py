@@ -54,7 +54,7 @@ def method_warnings(label: str, seeds: Sequence[Outcome]) -> list[Notice]:
 
 
 def _scores(fit: Outcome) -> dict[str, Estimate]:
-    """None for a fit whose predictions are not finite."""
+    """A fit's scores by name. There are none for a fit whose predictions are not finite."""
     if not fit.uncertainties:
         return {}
     scores = {"nll": fit.statistics["bayes_test"].estimate()}

@@ -1,8 +1,8 @@
 """The best λ of a search: how sure it is, and what it gains."""
 
 import math
-from typing import Any
 
+from tfp_cpe.aliases import Json
 from tfp_cpe.metrics.decision import find_one
 from tfp_cpe.metrics.estimate import Estimate, combine, pool
 from tfp_cpe.report.notices import notice, sentences
@@ -10,7 +10,7 @@ from tfp_cpe.runs.folder import estimate_to_json
 from tfp_cpe.study.analysis.panel import Panel
 
 
-def describe_optimum(panel: Panel, bounds: tuple[float, float], tolerance: float) -> dict[str, Any]:
+def describe_optimum(panel: Panel, bounds: tuple[float, float], tolerance: float) -> Json:
     """The interval ends at the nearest λ on each side that is clearly worse, by a paired test.
 
     If B has one minimum, that lies between them. Without such a λ on a side, it reaches to the bound.

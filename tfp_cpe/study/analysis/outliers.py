@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tfp_cpe.aliases import Json
 from tfp_cpe.metrics.decision import find_one
 from tfp_cpe.metrics.estimate import Array
 from tfp_cpe.metrics.outliers import ruling_examples
@@ -32,10 +33,10 @@ class Rows:
     targets: NDArray[Any] | None = None
 
 
-def find_outliers(panel: Panel, rows: Mapping[str, Rows], is_regression: bool) -> list[dict[str, Any]]:
+def find_outliers(panel: Panel, rows: Mapping[str, Rows], is_regression: bool) -> list[Json]:
     """For each part of the data whose loss a few rows rule, at the λ nearest 1: which they are, and their share."""
     lam = find_one(panel.lams) or min(panel.lams, key=lambda lam: abs(np.log(lam)))
-    found: dict[str, dict[str, Any]] = {}
+    found: dict[str, Json] = {}
     for measured, own in rows.items():
         statistics = [fit.statistics.get(_LOSSES[measured]) for fit in panel.fits[lam]]
         terms = [part.by_example for part in statistics if part and len(part.by_example) == len(own.names)]
@@ -45,7 +46,7 @@ def find_outliers(panel: Panel, rows: Mapping[str, Rows], is_regression: bool) -
     return list(found.values())
 
 
-def outliers_among(losses: Array, rows: Rows, is_regression: bool) -> dict[str, Any] | None:
+def outliers_among(losses: Array, rows: Rows, is_regression: bool) -> Json | None:
     """The entry of a summary for the rows that rule these losses, if any do."""
     size = np.asarray(rows.targets).size // len(losses)
     indices, share = ruling_examples(losses, size if is_regression else None)
@@ -56,7 +57,7 @@ def outliers_among(losses: Array, rows: Rows, is_regression: bool) -> dict[str, 
     return {"part": rows.part, "rows": list(map(_plain, names)), "targets": list(map(_plain, targets)), "share": share}
 
 
-def outlier_warning(entry: dict[str, Any], is_regression: bool) -> Notice:
+def outlier_warning(entry: Json, is_regression: bool) -> Notice:
     """The warning for an entry of `find_outliers`."""
     named = [
         str(row) if target is None else f"{row} (target {target:.6g})" if is_regression else f"{row} (label {target})"

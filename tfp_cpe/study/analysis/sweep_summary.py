@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 from tfp_cpe.aliases import Json
 from tfp_cpe.metrics.decision import find_one, verdict, verdict_stencil
@@ -40,10 +40,8 @@ class Subject:
     @classmethod
     def of(cls, plan: "Plan", panels: Sequence[Panel], index: int) -> Self:
         setting, panel, has_seeds = plan.settings[index], panels[index], len(plan.request.seeds) > 1
-        method, alike = (
-            setting.method,
-            (own for own, s in zip(panels, plan.settings, strict=True) if s.label == setting.label),
-        )
+        method = setting.method
+        alike = (own for own, s in zip(panels, plan.settings, strict=True) if s.label == setting.label)
         fits = {f"λ = {fit.lam:g}" + f" (seed {fit.seed})" * has_seeds: fit for fit in panel.outcomes}
         warnings = reliability.revision_warnings(fits, (fit for own in alike for fit in own.outcomes))
         traits = method.is_bayesian, method.closed_form, not setting.likelihood.is_classification, setting.noise_source
@@ -128,7 +126,7 @@ def measurements(subject: Subject, panel: Panel) -> Json:
     }
 
 
-def _chain_entry(fit: Outcome) -> dict[str, Any]:
+def _chain_entry(fit: Outcome) -> Json:
     tensors = [
         {
             "name": name,

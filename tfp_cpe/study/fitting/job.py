@@ -76,10 +76,8 @@ class Job:
             report(share / length)
 
         with self._running(workspace, report_training) as run:
-            methods, target = (
-                [own.method for own in self.fits.values()],
-                self.setting.target(self.data["train"], self.lam),
-            )
+            methods = [own.method for own in self.fits.values()]
+            target = self.setting.target(self.data["train"], self.lam)
             fits = methods[0].fit_together(methods, self.setting.template.build(), target, self.training, run)
             for key, fit in zip(self.fits, fits, strict=True):
                 fitted = time.perf_counter()

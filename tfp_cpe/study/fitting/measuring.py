@@ -90,7 +90,7 @@ def _explained(likelihood: Likelihood, prediction: Prediction, train: Examples) 
 
 
 def _with_residuals(outcome: Outcome, prediction: Prediction) -> Outcome:
-    """With what estimating and checking a noise scale need."""
+    """Add to an outcome what estimating and checking a noise scale need."""
     assert outcome.answers is not None
     assert outcome.answers.squares is not None
     positions = outcome.answers.positions

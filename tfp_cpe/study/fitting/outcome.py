@@ -27,9 +27,9 @@ class Outcome:
         is_near_prior: Whether nothing shows that the posterior has left the prior.
         trouble: Why the fit has not converged, and what to try. None if it has.
         figures: The method's own columns of the results table.
-        temperatures: Of each tensor, for an SGLD chain.
+        temperatures: Each tensor's temperatures, for an SGLD chain.
         explained: The share of the training targets' variance that the model average explains.
-        squared_error: Of the model average on the test part, for each example.
+        squared_error: The model average's squared error on each test example.
         epistemic_variance: The mean variance of the draws' predictions there. For regression only.
         standardised_error: The mean of the squared errors over their predicted variances. For regression only.
         file: Where its posterior lies in the run folder.

@@ -17,7 +17,7 @@ from tfp_cpe.inputs.gathering import as_examples, as_inputs, as_parts, without_t
 from tfp_cpe.inputs.preprocessing import Preprocessing, spread_of
 from tfp_cpe.inputs.stream import Stream
 from tfp_cpe.likelihoods.inference import Task
-from tfp_cpe.report.notices import Notice
+from tfp_cpe.report.notices import Notice, notice
 from tfp_cpe.study.analysis.outliers import Rows
 from tfp_cpe.study.planning.data_notices import data_notices
 from tfp_cpe.study.planning.preparation import scales_its_inputs
@@ -56,7 +56,7 @@ class PreparedData:
     rows: dict[str, Rows]
 
 
-def prepare_data(request: Request) -> PreparedData:
+def prepare_data(request: Request, *, chooses_lam: bool) -> PreparedData:
     """Check the data, find its task, and learn the preprocessing of each training part."""
     model, start, standardise = request.models[0], request.start, request.standardise
     given = {name: part for name, part in request.parts.items() if part is not None and name != "ood"}
@@ -84,9 +84,10 @@ def prepare_data(request: Request) -> PreparedData:
     whole = split(parts, {})
     if start.warm_start and any(column.categories for column in whole.preprocessing.columns):
         raise InputError("How the trained model expects text columns is unknown. Encode them as you did for it.")
-    rotation = [] if request.folds is None else _rotation(whole.data["train"].y, request.folds)
+    rotation = [] if request.folds is None else _rotation(whole.data["train"].y, request.folds, chooses_lam)
     folds = [split({name: rows_of(train, own) for name, own in rows.items()}, rows) for rows in rotation]
     notices = data_notices(whole.data, whole.preprocessing, [len(own["train"]) for own in rotation])
+    notices += [notice("folds-choose")] * bool(rotation and chooses_lam)
     named = {name: _rows(name, part) for name, part in parts.items()}
     named |= dict.fromkeys(("test", "validation") if rotation else (), named["train"])
     if (ood := request.parts["ood"]) is not None:
@@ -116,14 +117,16 @@ def _examples(name: str, part: Any, learned: Preprocessing, model: Any) -> Examp
     return as_examples(name, part, model)
 
 
-def _rotation(y: NDArray[Any], count: int) -> list[dict[str, NDArray[Any]]]:
-    """Each fold is the test part once and the validation part once, so that no fit has seen either."""
+def _rotation(y: NDArray[Any], count: int, validates: bool) -> list[dict[str, NDArray[Any]]]:
+    """Each fold is the test part once, and if it `validates` the validation part once, of a fit that never saw it."""
     if 2 * whole_number("folds", count, minimum=3) > len(y):
         raise InputError(f"{len(y)} examples are too few for {count} folds. Use fewer folds.")
     fold = assign_folds(y, count)
     places = [(fold - first) % count for first in range(count)]
+    held_out = ("test", "validation") if validates else ("test",)
     return [
-        {"train": np.flatnonzero(p > 1), "test": np.flatnonzero(p == 0), "validation": np.flatnonzero(p == 1)}
+        {"train": np.flatnonzero(p >= len(held_out))}
+        | {name: np.flatnonzero(p == i) for i, name in enumerate(held_out)}
         for p in places
     ]
 

@@ -34,7 +34,8 @@ def identify(plan: Plan) -> dict[str, Any]:
     training, data, names = request.training, whole.data, [own.name for own in request.methods]
     optimizer, rate = training.optimizer, training.learning_rate
     lacks_noise = any(setting.likelihood.lacks_noise_scale for setting in settings)
-    parts = {name: data.get(name) for name in request.parts} | ({"ood": folds[0].data.get("ood")} if folds else {})
+    parts = {name: data.get(name) for name in request.parts}
+    parts |= {f"ood{index}": own.data["ood"] for index, own in enumerate(folds) if "ood" in own.data}
     templates = {id(setting.template): setting for setting in settings}
     models = {key: _model(setting, data["train"]) for key, setting in templates.items()}
     return {

@@ -51,7 +51,7 @@ class ModelTemplate:
 
     @classmethod
     def of(cls, model: keras.Model, train: Examples, start: Start, keeps_dropout: bool) -> "ModelTemplate":
-        """From a built model, if it comes back from a file as it was."""
+        """Make it from a built model, after checking that the model comes back from a file as it was."""
         x, own = train.at_hand[:8].x, copying.custom_objects(model)
         layers = [layer for layer in all_layers(model) if isinstance(layer, VariationalLayer) and layer.trainable]
         learned = [

@@ -20,7 +20,7 @@ class Plan:
     """A request, with everything checked.
 
     Attributes:
-        kind: Of the run folder: `sweep`, `tuning` or `comparison`.
+        kind: The kind of run folder: `sweep`, `tuning` or `comparison`.
         by_split: For each of the data's splits, its settings.
         notices: What was changed or decided on the user's behalf.
     """
@@ -33,14 +33,14 @@ class Plan:
 
     @classmethod
     def of(cls, kind: str, request: Request) -> Self:
-        data, start = prepare_data(request), request.start
+        data, start = prepare_data(request, chooses_lam=kind != "comparison"), request.start
         planned = [plan_settings(request, data.task, split) for split in data.splits]
         own = [notice("warm-start")] * start.warm_start + [notice("data-used-twice")] * start.centre_prior
         return cls(kind, request, data, [settings for settings, _ in planned], data.notices + own + planned[0][1])
 
     @property
     def settings(self) -> list[Setting]:
-        """Those for the data as it was given."""
+        """The settings for the whole data, as opposed to a fold."""
         return self.by_split[0]
 
     @property

@@ -56,7 +56,7 @@ class Request:
 
     @classmethod
     def of(cls, given: Json) -> Self:
-        """From a command's arguments, by their names in Python."""
+        """Check a command's arguments, which are given by their names in Python."""
         start = Start(given["warm_start"], given["centre_prior"], given["freeze_batchnorm"])
         models, methods = _as_list("model", given["model"]), _named_methods(given.get("methods", given.get("method")))
         if bad := [own for own in models if not callable(own) or (isinstance(own, keras.Layer) and not _is_model(own))]:
@@ -88,7 +88,7 @@ class Request:
 
 
 def refuse_lists(command: str, given: Json) -> None:
-    """For a command that takes one value where `sweep` takes several."""
+    """Refuse lists, for a command that takes one value where `sweep` takes several."""
     has_list = any(isinstance(given[name], list | tuple) for name in ("model", "prior", "likelihood", "augment"))
     if has_list or not is_one_choice(given.get("method")):
         listed = "one method, " * ("method" in given) + "one model, one prior, one likelihood and one `augment`"

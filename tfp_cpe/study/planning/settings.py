@@ -43,7 +43,7 @@ class Setting:
     Attributes:
         label, model: What the results call the method and the model.
         random_layers: The model's own layers that augment or add noise in training.
-        noise_source: Of a noise scale: `given`, `estimated`, or `unreliable` for a doubtful estimate.
+        noise_source: Where the noise scale came from: `given`, `estimated`, or `unreliable` for a doubtful estimate.
     """
 
     label: str
@@ -83,7 +83,7 @@ class Setting:
             "model": self.model,
             "prior": repr(self.prior),
             "prior_scale": self.prior.standard_deviation,
-            "likelihood": type(self.likelihood).__name__,
+            "likelihood": self.likelihood.label,
             "gamma": self.likelihood.gamma,
             "noise_scale": self.likelihood.noise_scale,
             "augment": augment_label(self.augment, in_model=bool(self.random_layers)),
@@ -150,6 +150,7 @@ def _of_model(
             for part, examples in split.data.items():
                 check_examples(part, copy, likelihood, examples)
                 check_indices(part, copy, examples)
+            likelihood.check_moments(output_shape)
             chosen = label, method, name, template, prior, likelihood, augmentation, split.preprocessing
             setting = Setting(*chosen, _num_weights(copy), random_layers)
             left_out = map(as_notice, method.check(copy, setting.target(train, lam=1.0), request.training))
@@ -170,7 +171,7 @@ def _behaviour(model: keras.Model, train: Examples, method: Method) -> tuple[tup
 
 
 def _num_weights(model: keras.Model) -> int:
-    """Of the network: a variational layer holds a scale beside each."""
+    """Count the network's weights, without the scale that a variational layer holds beside each."""
     scales = {id(gaussian.log_scale) for gaussian in gaussian_weights(model)} if is_variational(model) else set()
     return sum(math.prod(weight.shape) for weight in model.trainable_weights if id(weight) not in scales)
 
