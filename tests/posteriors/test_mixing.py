@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tfp_cpe.metrics import Estimate
-from tfp_cpe.posteriors.mixing import Mixing, Temperatures
+from tfp_cpe.posteriors.mixing import Mixing, Temperatures, _has_slow_weights
 
 RNG = np.random.default_rng(0)
 STEADY, DRIFT = RNG.normal(size=(3, 100, 200)), RNG.normal(size=(100, 200)).cumsum(axis=0)
@@ -31,3 +31,11 @@ def test_each_fault_gets_its_warning(changes, warning):
     sound = {"train": STEADY[0], "test": STEADY[1], "weights": [STEADY[2]], "temperatures": {}}
     found = Mixing.measure(**sound | changes).warnings
     assert [warning in text for text in found] == ([True] if warning else [])
+
+
+@pytest.mark.parametrize(("draws", "least"), [(12, 0.25), (32, 0.87)])
+def test_two_walking_weights_of_eight_are_seen_in_a_short_chain_with_few_false_alarms(draws, least):
+    steady = np.random.default_rng(0).normal(size=(1000, draws, 8))
+    walking = np.concatenate([steady[..., :6], steady[..., 6:].cumsum(axis=1)], axis=-1)
+    assert np.mean([_has_slow_weights(chain) for chain in walking]) > least
+    assert np.mean([_has_slow_weights(chain) for chain in steady]) < 0.005

@@ -143,7 +143,7 @@ def test_a_released_comparison_with_one_more_seed_names_the_older_samplers_fit(t
     train, test = (stored.TABLE[:12], stored.LABELS[:12]), (stored.TABLE[12:], stored.LABELS[12:])
     options = {"methods": stored.METHODS, "epochs": 20, "num_draws": 3, "workers": 1, "verbose": False}
     resumed = cpe.compare(stored.network, train, test, seeds=2, out=folder, **options)
-    assert any(text.startswith("The fits at sgld, seed 0 are from an older version") for text in resumed.warnings)
+    assert any(text.startswith("The fits at sgld (seed 0) are from an older version") for text in resumed.warnings)
 
 
 def test_a_checkpoint_of_another_revision_is_not_resumed(tmp_path, monkeypatch):

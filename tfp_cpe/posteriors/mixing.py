@@ -144,5 +144,10 @@ def _median_rhat(values: Array, chains: int) -> float:
 
 def _has_slow_weights(chain: Array) -> bool:
     """Whether a twentieth of the weights are worth no more draws than a random walk, and far fewer than the rest."""
-    sizes = effective_sample_size(chain)
-    return bool(np.quantile(sizes, 0.05, method="lower") < min(_ESS_OF_A_WALK, np.median(sizes) / 4))
+    # Over a few dozen draws the usual ESS is noisy, and flatters a walk. That from successive draws alone is steadier.
+    ratio = np.square(np.diff(chain, axis=0)).mean(axis=0) / chain.var(axis=0).clip(min=1e-30)
+    by_neighbours = len(chain) * np.where(ratio > 0, ratio / (4 - ratio.clip(max=2)), 1).clip(max=1)
+    return any(
+        np.quantile(sizes, 0.05, method="lower") < share * min(_ESS_OF_A_WALK, np.median(sizes) / 4)
+        for sizes, share in ((effective_sample_size(chain), 1), (by_neighbours, 0.5))
+    )
