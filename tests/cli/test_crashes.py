@@ -70,7 +70,7 @@ def count_checkpoints(process, folder, limit=np.inf):
 
     def is_over():
         with contextlib.suppress(FileNotFoundError):
-            seen.update(t for path in Path(folder).glob("state/*/*/*/latest") if (t := path.stat().st_mtime_ns) > begun)
+            seen.update(t for path in Path(folder).glob("state/**/latest") if (t := path.stat().st_mtime_ns) > begun)
         return len(seen) >= limit or process.poll() is not None
 
     wait_until(is_over)

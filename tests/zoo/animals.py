@@ -8,6 +8,8 @@ import numpy as np
 import tensorflow as tf
 from keras import layers, ops
 
+from tfp_cpe.networks.layer_state import can_reload_tf_idf
+
 ROWS = 8
 ANIMALS, REFUSED = {}, {}
 TEXTS = np.array(["good film", "bad film indeed", "very good", "bad", "good good", "so bad", "a film", "déjà vu"])
@@ -194,7 +196,8 @@ def text():
 
 @animal
 def bags_of_words():
-    counted = (adapted(layers.TextVectorization(output_mode=mode), TEXTS) for mode in ("tf_idf", "multi_hot"))
+    modes = ["tf_idf"] * can_reload_tf_idf() + ["multi_hot"]
+    counted = (adapted(layers.TextVectorization(output_mode=mode), TEXTS) for mode in modes)
     with_breaks = np.char.add(TEXTS, "\n")
     characters = adapted(layers.TextVectorization(split="character", output_mode="count"), with_breaks)
     return side_by_side(with_breaks[:, None], *counted, characters, adapted(layers.StringLookup(), with_breaks))

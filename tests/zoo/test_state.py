@@ -12,6 +12,7 @@ from tests.problems import assert_mean, run_python
 from tests.zoo import animals
 from tfp_cpe.layers.weight import gaussian_weights
 from tfp_cpe.likelihoods import Categorical, Gaussian
+from tfp_cpe.networks.layer_state import can_reload_tf_idf
 from tfp_cpe.priors.term import PriorTerm
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -116,7 +117,9 @@ def test_a_vocabulary_that_is_missing_or_cannot_be_saved_is_named():
     with pytest.raises(ValueError, match="`adapt`"):
         cpe.sweep(model(layers.TextVectorization(output_sequence_length=2)), data, data)
     weighted = animals.adapted(layers.TextVectorization(output_mode="tf_idf"), ["a\x85b c"])
-    with pytest.raises(ValueError, match="whose line break Keras can't save"):
+    with pytest.raises(
+        ValueError, match="whose line break Keras can't save" if can_reload_tf_idf() else "Upgrade Keras"
+    ):
         cpe.to_variational(model(weighted))
 
 

@@ -4,6 +4,8 @@ Keras's own files keep most weights, and vocabularies. They forget what is froze
 into the kernel, and drop the numbers and arrays that a layer keeps as plain attributes.
 """
 
+import contextlib
+import functools
 import json
 import tempfile
 from collections.abc import Mapping
@@ -23,6 +25,10 @@ State = Mapping[str, NDArray[Any]]
 def copy_state(source: keras.Layer, copy: keras.Layer) -> None:
     """Give a layer that was rebuilt from the config of `source` all that `source` holds."""
     for original, twin in zip(all_layers(source), all_layers(copy), strict=True):
+        if _is_adapted(original) and original.get_config()["output_mode"] == "tf_idf" and not can_reload_tf_idf():
+            raise InputError(
+                f"Keras {keras.__version__} can't reload the adapted TF-IDF weights of {original.name}. Upgrade Keras."
+            )
         if original.built or not original.weights:
             type(twin).load_own_variables(twin, _saved_variables(original))  # Assigning leaves Normalization stale.
         if hasattr(original, "save_assets") and getattr(twin, "input_vocabulary", None) is None:
@@ -30,6 +36,15 @@ def copy_state(source: keras.Layer, copy: keras.Layer) -> None:
         if getattr(original, "stateful", False):
             keras.tree.map_structure(lambda own, state: own.assign(state), twin.states, original.states)
     restore_state(copy, unsaved_state(source))
+
+
+@functools.cache
+def can_reload_tf_idf() -> bool:
+    """Keras 3.12 saves a TF-IDF layer that it then fails to load."""
+    with contextlib.suppress(AttributeError):
+        keras.layers.StringLookup(output_mode="tf_idf").load_own_variables({"idf_weights": np.ones(1, "float32")})
+        return True
+    return False
 
 
 def unsaved_state(model: keras.Layer) -> dict[str, NDArray[Any]]:
