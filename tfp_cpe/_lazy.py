@@ -21,7 +21,7 @@ SERIALIZABLE = {
     ],
     "tfp_cpe.layers.logits": ["Logits"],
     "tfp_cpe.likelihoods": ["Bernoulli", "Categorical", "Gaussian"],
-    "tfp_cpe.priors": ["Laplace", "Normal", "ScaleMixture", "StudentT"],
+    "tfp_cpe.priors": ["FanIn", "Laplace", "Normal", "ScaleMixture", "StudentT"],
     "tfp_cpe.schedules": ["Cyclical", "Polynomial"],
     "tfp_cpe.methods.mfvi.natural_gradient": ["NaturalGradient"],
     "tfp_cpe.methods.mfvi.scaled_adam": ["ScaledAdam"],

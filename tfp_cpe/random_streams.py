@@ -22,15 +22,17 @@ class RandomStream(Enum):
     AUGMENTATION = (2, 0)
     AUGMENTED_COPY = (3, 0)
     PYTHON = (4, 0)
-    SGLD_STAGE = (5, 0)
-    STEP_SIZE_SEARCH = (6, 0)
-    HMC = (7, 0)
+    CHAIN = (5, 0)
+    GEOMETRY = (6, 0)
+    TRANSITIONS = (7, 0)
     NOISE_TABLES = (8, 0)
     STRATIFIED_KL = (9, 0)
     BATCH_STATISTICS = (10, 0)
     CURVATURE = (11, 0)
     PROBES = (12, 0)
     FISHER = (13, 0)
+    OTHER_START = (14, 0)
+    PRIOR_DRAWS = (15, 0)
 
     def key(self, seed: int = 0, *indices: int) -> int:
         """A Philox key that is unrelated to that of any other stream, seed or indices."""

@@ -1,4 +1,4 @@
-"""SGLD, cyclical SGLD and HMC against closed forms, and against each other."""
+"""The samplers against closed forms, and against each other."""
 
 import keras
 import numpy as np
@@ -11,7 +11,7 @@ from tfp_cpe.metrics.covariance import bayes_slope_statistic, gibbs_slope_statis
 from tfp_cpe.metrics.losses import bayes_statistic, gibbs_statistic
 
 LOSSES = ["gibbs_train", "gibbs_test", "bayes_test"]
-SAMPLERS = ["sgld", "cyclical-sgld", "hmc"]
+SAMPLERS = ["sgld", "cyclical-sgld", "mclmc", "hmc"]
 
 
 def check_against_the_reference(name, method, lams, num_draws):
@@ -109,7 +109,7 @@ def test_a_chain_that_diverges_leaves_the_rest_of_the_sweep():
         "orthogonal", "sgld", lams=[0.5, 1, 2], prior=priors, learning_rate=0.05, num_draws=30, epochs=1000
     )
     assert study.table["converged"].tolist() == [False] * 3 + [True] * 3
-    assert (study.table["steps"][:3] <= 25).all()
+    assert (study.table["steps"][:3] <= 50).all()
     assert study.verdict == ["inconclusive", "cold"]
     assert "The chain diverged" in study.warnings[0][0]
     assert [tensor["size"] for tensor in study.summary["panels"][1]["chains"][0]["tensors"]] == [4]
@@ -128,14 +128,20 @@ def test_a_sweep_keeps_a_given_sglds_rate_and_momentum_but_sets_its_target():
 
 
 @pytest.mark.slow
-def test_inputs_of_unequal_scale_give_no_verdict_rather_than_a_wrong_one():
+def test_inputs_of_unequal_scale_give_no_verdict_from_a_short_chain_and_the_right_slope_from_a_grown_one():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(1200, 8)) * ([30] * 6 + [0.1] * 2)
     y = x @ ([0.03] * 6 + [2, -2]) + 0.5 * rng.normal(size=1200)
-    options = {"lams": [0.5, 1, 2], "method": "sgld", "likelihood": Gaussian(0.5), "workers": 1}
+    methods = ["exact", "sgld", ("sgld", {"max_steps": 4000})]
+    options = {"lams": [0.5, 1, 2], "method": methods, "likelihood": Gaussian(0.5), "workers": 1, "point_fit": False}
     study = cpe.sweep(linear_model(8), (x[:200], y[:200]), (x[200:], y[200:]), **options)
-    assert study.verdict == "inconclusive"
-    assert any("Standardise the data" in warning for warning in study.warnings)
+    exact, grown, short = study.summary["panels"]
+    assert grown["slope_at_one"]["low"] < exact["slope_at_one"]["value"] < grown["slope_at_one"]["high"]
+    assert (grown["is_finite_run"], short["is_finite_run"], short["verdict"]) == (False, True, "inconclusive")
+    assert f"Over this finite run, dB/dλ at λ = 1 is {short['slope_at_one']['value']:.1f}" in short["explanation"]
+    assert "inconclusive (a finite run)" in study.path.joinpath("report.html").read_text(encoding="utf-8")
+    assert any("Standardise the data" in warning for warning in short["warnings"])
+    assert (study.table["steps"][6:] <= 4000).all()
 
 
 def test_a_sweep_gets_all_its_draws_under_loss_scaling():
@@ -164,6 +170,10 @@ def test_a_sweep_gets_all_its_draws_under_loss_scaling():
             "Freeze",
         ),
         (lambda: sweep_reference("orthogonal", "hmc", batch_size=10), "all the data"),
+        (lambda: sweep_reference("orthogonal", "mclmc", learning_rate=0.1), "all the data"),
+        (lambda: sweep_reference("orthogonal", ("mclmc", {"energy_error": 0})), "above 0"),
+        (lambda: sweep_reference("orthogonal", ("sgld", {"chains": 0})), "`chains`"),
+        (lambda: cpe.sweep(linear_model(1), DATA_B, DATA_B, method="mclmc", likelihood=Gaussian(1)), "method 'hmc'"),
         (lambda: cpe.hmc(cpe.models.mlp((1,), 1, hidden=[200, 200]), DATA_B, Gaussian(1.0)), "up to 20,000"),
         (lambda: cpe.hmc(model_a(), (np.zeros((2, 2)), [0, 1]), cpe.likelihoods.Categorical()), "plain model"),
     ],

@@ -39,3 +39,14 @@ def test_two_walking_weights_of_eight_are_seen_in_a_short_chain_with_few_false_a
     walking = np.concatenate([steady[..., :6], steady[..., 6:].cumsum(axis=1)], axis=-1)
     assert np.mean([_has_slow_weights(chain) for chain in walking]) > least
     assert np.mean([_has_slow_weights(chain) for chain in steady]) < 0.005
+
+
+def test_chains_in_different_modes_are_no_failure_unless_one_has_not_mixed():
+    def measure(train):
+        return Mixing.measure(train, STEADY[1], np.split(STEADY[2], 2), {})
+
+    apart = STEADY[0] + np.repeat([0, 1], 50)[:, None]
+    together, modes, stuck = measure(STEADY[0]), measure(apart), measure(np.vstack([apart[:50], DRIFT[50:]]))
+    assert [own.in_different_modes for own in (together, modes, stuck)] == [False, True, False]
+    assert together.rhat < 1.05 < 1.5 < modes.rhat
+    assert [[found.code for found in own.findings] for own in (together, modes, stuck)] == [[], [], ["not-mixed"]]

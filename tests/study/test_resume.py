@@ -14,7 +14,6 @@ import tensorflow as tf
 import tfp_cpe as cpe
 from tests.problems import BLOBS, assert_same_results, linear_model, sweep_reference
 from tfp_cpe.cli.main import main
-from tfp_cpe.methods.hmc.chain import Chain
 from tfp_cpe.runs import state
 from tfp_cpe.runs.differences import differences
 from tfp_cpe.runs.folder import RunFolder
@@ -23,6 +22,7 @@ from tfp_cpe.study.fitting.job import Job
 from tfp_cpe.study.planning.identity import identify
 from tfp_cpe.study.planning.plan import Plan
 from tfp_cpe.study.planning.request import Request
+from tfp_cpe.training.chains.runner import ChainRunner
 from tfp_cpe.training.checkpoint import Checkpoint
 
 
@@ -43,7 +43,7 @@ def exact(out, **options):
     return sweep_reference("orthogonal", "exact", out=out, **{"lams": [1, 2], "point_fit": False} | options)
 
 
-@pytest.mark.parametrize(("method", "stop_at"), [("mfvi", 9), ("sgld", 40), ("swag", 64)])
+@pytest.mark.parametrize(("method", "stop_at"), [("mfvi", 9), ("swag", 64)])
 def test_a_fit_goes_on_from_its_checkpoint_exactly(method, stop_at, tmp_path, monkeypatch):
     def run(out):
         hidden = [keras.layers.Dense(4), keras.layers.BatchNormalization(), keras.layers.Dropout(0.2)]
@@ -63,25 +63,39 @@ def test_a_fit_goes_on_from_its_checkpoint_exactly(method, stop_at, tmp_path, mo
         run(tmp_path / "first")
     resumed = run(shutil.move(tmp_path / "first", tmp_path / "moved"))
     assert_same_results(resumed, undisturbed)
-    assert len(saves) == {"mfvi": 75, "sgld": 32 + 16, "swag": 75}[method]  # No block was trained twice.
+    assert len(saves) == {"mfvi": 75, "swag": 75}[method]  # No block was trained twice.
     assert not list(resumed.path.glob("state/checkpoints*"))
 
 
-@pytest.mark.slow
-def test_hmc_goes_on_from_its_checkpoint_exactly(tmp_path, monkeypatch):
-    def save(chain, folder, save=Chain.save):
-        save(chain, folder)
-        if saves.append(chain.steps) or chain.steps == 100:
+@pytest.mark.parametrize(
+    ("method", "options", "stop_at"),
+    [
+        ("cyclical-sgld", {"epochs": 25, "batch_size": 25}, [7, 50]),
+        pytest.param("sgld", {"epochs": 25, "batch_size": 25, "learning_rate": 0.01}, [4, 20], marks=pytest.mark.slow),
+        pytest.param("mclmc", {"epochs": 900}, [2, 20], marks=pytest.mark.slow),
+        pytest.param("hmc", {"epochs": 90}, [1, 20], marks=pytest.mark.slow),
+    ],
+)
+def test_chains_go_on_from_their_checkpoint_exactly(method, options, stop_at, tmp_path, monkeypatch):
+    def run(out):
+        noisy = [keras.layers.BatchNormalization(), keras.layers.GaussianNoise(0.1)] * ("sgld" in method)
+        model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(2), *noisy, keras.layers.Dense(3)], name="net")
+        own = {"lams": [2], "num_draws": 12, "workers": 1, "method": (method, {"chains": 2})}
+        return cpe.sweep(model, BLOBS, BLOBS, out=out, **own | options)
+
+    def save(runner, chain, save=ChainRunner._save):
+        save(runner, chain)
+        if saves.append(sum(own.steps for own in runner._chains)) or len(saves) in stop_at:
             raise KeyboardInterrupt
 
-    options = {"lams": [2], "epochs": 180, "num_draws": 12}
-    saves, undisturbed = [], sweep_reference("correlated", "hmc", **options)
+    saves, undisturbed = [], run(None)
     monkeypatch.setenv("TFP_CPE_CHECKPOINT_SECONDS", "0")
-    monkeypatch.setattr(Chain, "save", save)
-    with pytest.raises(KeyboardInterrupt):
-        sweep_reference("correlated", "hmc", **options, out=tmp_path)
-    assert_same_results(sweep_reference("correlated", "hmc", **options, out=tmp_path), undisturbed)
-    assert saves == [50, 100, 150, 180]
+    monkeypatch.setattr(ChainRunner, "_save", save)
+    for _ in stop_at:
+        with pytest.raises(KeyboardInterrupt):
+            run(tmp_path)
+    assert_same_results(run(tmp_path), undisturbed)
+    assert (np.diff(saves) > 0).all()  # No step was taken twice.
 
 
 def test_new_lambdas_and_seeds_are_all_that_is_computed(tmp_path, fitted):

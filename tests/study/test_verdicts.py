@@ -3,7 +3,6 @@
 import shutil
 from pathlib import Path
 
-import keras
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,6 +13,7 @@ from tests.problems import linear_model
 from tfp_cpe.likelihoods import Gaussian
 from tfp_cpe.methods.exact.method import Exact
 from tfp_cpe.methods.sgld.method import Langevin
+from tfp_cpe.methods.sgld.sampler import LangevinSampler
 from tfp_cpe.metrics import Estimate, Slopes
 from tfp_cpe.metrics.outliers import ruling_examples
 from tfp_cpe.study.analysis.breakdown import is_imbalanced
@@ -156,14 +156,12 @@ def test_a_checkpoint_of_another_revision_is_not_resumed(tmp_path, monkeypatch):
         patch.setattr(Job, "run", interrupted)
         with pytest.raises(KeyboardInterrupt):
             sweep(problem(20), problem(20, 1), out=tmp_path, point_fit=False, **options)
-    first_epochs, fit = [], keras.Model.fit
-    monkeypatch.setattr(
-        keras.Model, "fit", lambda *given, **own: first_epochs.append(own["initial_epoch"]) or fit(*given, **own)
-    )
+    first_steps, move = [], LangevinSampler.move
+    monkeypatch.setattr(LangevinSampler, "move", lambda *given: first_steps.append(given[1]) or move(*given))
     monkeypatch.setattr(Langevin, "revision", Langevin.revision + 1)
     assert list(tmp_path.glob("state/checkpoints-*/*/*/*/latest"))
     sweep(problem(20), problem(20, 1), out=tmp_path, point_fit=False, **options)
-    assert first_epochs == [0]
+    assert first_steps[:1] == [0]
 
 
 def test_classes_are_imbalanced_only_beyond_chance():

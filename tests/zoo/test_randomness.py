@@ -83,7 +83,7 @@ def test_a_model_that_is_random_in_inference_gets_a_warning():
 
 
 def test_no_two_streams_share_a_key():
-    indexed = [RandomStream.WEIGHT_NOISE, RandomStream.SGLD_STAGE, RandomStream.HMC]
+    indexed = [RandomStream.WEIGHT_NOISE, RandomStream.CHAIN, RandomStream.TRANSITIONS, RandomStream.OTHER_START]
     keys = [stream.key(seed) for stream in RandomStream for seed in range(20)]
     keys += [stream.key(seed, index) for stream, seed, index in itertools.product(indexed, range(20), range(50))]
     assert np.diff(sorted(keys)).min() > 10_000  # A mean-field draw adds each tensor's number to its key.

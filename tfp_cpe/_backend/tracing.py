@@ -1,12 +1,29 @@
 """`tf.function`, for functions that are made anew for each model."""
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
+import keras
 import tensorflow as tf
+
+from tfp_cpe._backend.keras_internals import all_layers
+
+_DENSE = [
+    getattr(keras.layers, name)
+    for name in "Activation Add Concatenate Dense Flatten Identity InputLayer Normalization ReLU Rescaling".split()  # noqa: SIM905
+]
 
 
 def traced(function: Callable[..., Any], **options: Any) -> Any:
     """TensorFlow would count the traces for all models against one piece of code, and warn. A partial is new."""
     return tf.function(functools.partial(function), autograph=False, **options)
+
+
+def suits_xla(model: keras.Model, *, is_small: bool) -> bool:
+    """Whether to compile a model's step. On a CPU that pays only for small dense networks, as XLA bypasses oneDNN."""
+    leaves = [layer for layer in all_layers(model) if len(all_layers(layer)) == 1]
+    if sys.platform == "darwin" or not all(layer.supports_jit for layer in all_layers(model)):
+        return False
+    return bool(tf.config.get_visible_devices("GPU")) or (is_small and all(type(own) in _DENSE for own in leaves))

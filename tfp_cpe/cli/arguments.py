@@ -10,6 +10,7 @@ from tfp_cpe.recipes.catalog import RECIPES, SCALES
 
 MODELS = ("small-cnn", "large-cnn", "resnet18", "resnet20", "resnet50", "vgg16", "mlp", "linear")
 AUGMENTATIONS = ("none", "standard", "crop", "shuffle")
+PRIORS = {"normal": "Normal", "fan-in": "FanIn", "laplace": "Laplace", "student-t": "StudentT"}
 LAMBDAS = [0.5, 1.0, 2.0, 4.0, 8.0, 16.0]
 _DATA_HELP = (
     "a CSV or TSV file; an .npz file with the arrays x and y; a folder of IDX files, CIFAR batches or class folders; "
@@ -166,7 +167,10 @@ def _add_model(command: argparse.ArgumentParser, *, panels: bool) -> None:
     count = _SEVERAL if panels else {"nargs": 1}
     numbers: dict[str, Any] = {**count, "type": values.positive}
     each = ", a panel each" if panels else ""
-    add("--prior-scale", default=[1.0], metavar="S", help=f"the Normal prior's sd{each} (default: 1)", **numbers)
+    priors = f"{', '.join(PRIORS)}{each}; fan-in suits a network's widths (default: normal)"
+    add("--prior", default=["normal"], **count, type=values.one_of("prior", tuple(PRIORS)), metavar="NAME", help=priors)
+    scales = f"each weight's prior sd, or a factor on the fan-in prior{each} (default: 1)"
+    add("--prior-scale", default=[1.0], metavar="S", help=scales, **numbers)
     task = group.add_mutually_exclusive_group()
     task.add_argument("--gamma", metavar="G", help=f"the factor on the logits{each} (default: 1)", **numbers)
     noise = f"the noise's sd, in the target's units{each}; implies regression (default: estimated)"

@@ -11,6 +11,7 @@ import pandas as pd
 
 import tfp_cpe as cpe
 from tfp_cpe.checks import InputError, known_name, lambda_grid
+from tfp_cpe.cli.arguments import PRIORS
 from tfp_cpe.cli.models import custom_objects, find_model
 from tfp_cpe.data.embedded import DEMO_SCALING
 from tfp_cpe.data.sources import augmentation_for, load, load_inputs, text_columns
@@ -106,7 +107,11 @@ def _options(arguments: argparse.Namespace, data: Splits) -> dict[str, Any]:
         "model": model,
         **data._asdict(),
         "standardise": standardise,
-        "prior": [cpe.priors.Normal(scale) for scale in arguments.prior_scale],
+        "prior": [
+            getattr(cpe.priors, PRIORS[name])(scale=scale)
+            for name in arguments.prior
+            for scale in arguments.prior_scale
+        ],
         "likelihood": _likelihoods(arguments, model),
         "augment": [augmentation_for(arguments.data, name) for name in arguments.augment],
         "num_draws": arguments.draws,

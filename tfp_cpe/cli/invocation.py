@@ -13,6 +13,7 @@ _PHRASES = {
     "standardise=False": "`--no-standardise`",
     "likelihood=Categorical()": "`--task classification`",
     "likelihood=Gaussian()": "`--task regression`",
+    "prior=FanIn()": "`--prior fan-in`",
     "train": "the training data",
     "test": "the test data",
     "validation": "the validation data",
@@ -40,7 +41,7 @@ class CommandLine(Frontend):
 
         return re.sub(r"`([^`]+)`", in_flags, text)
 
-    def suggest(self, command: str, changes: Mapping[str, Any]) -> str:
+    def suggest(self, command: str, changes: Mapping[str, Any], prior: str) -> str:
         flags: dict[str, Any] = dict.fromkeys(["--out", *["--lambda", "--no-point-fit"] * (command == "tune")])
         for name, value in changes.items():
             flags[self._flag(name)] = [f"{item:.4g}" for item in value] if isinstance(value, list) else [str(value)]

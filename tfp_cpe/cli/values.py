@@ -12,6 +12,7 @@ METHODS = (
     "exact",
     "sgld",
     "cyclical-sgld",
+    "mclmc",
     "hmc",
     "sgd",
     "sgd-empirical",

@@ -13,6 +13,7 @@ from tfp_cpe.checks import InputError, known_name
 from tfp_cpe.layers.base import VariationalLayer
 from tfp_cpe.layers.weight import GaussianWeight
 from tfp_cpe.networks.roles import Role
+from tfp_cpe.priors import WeightInfo
 from tfp_cpe.random_streams import LayerStream
 
 ESTIMATORS = ("reparameterization", "flipout", "local_reparameterization")
@@ -124,7 +125,7 @@ class VariationalAffine(VariationalLayer):
             constraint=getattr(self, f"{name}_constraint"),
             autocast=False,
         )
-        return self._make_gaussian(name, mean, stream, role=name)
+        return self._make_gaussian(name, mean, stream, WeightInfo(tuple(mean.shape), name))
 
     def _gaussian(self, weight: str) -> GaussianWeight:
         if not self.built:

@@ -10,8 +10,7 @@ from tfp_cpe._backend.keras_internals import is_first_call_of_pass, seed_source
 from tfp_cpe.checks import boolean, positive_number
 from tfp_cpe.layers.weight import GaussianWeight, gaussian_weights, is_variational
 from tfp_cpe.networks.random_layers import is_sampling
-from tfp_cpe.networks.roles import Role
-from tfp_cpe.priors import Prior
+from tfp_cpe.priors import Prior, WeightInfo
 from tfp_cpe.priors.term import as_prior
 
 
@@ -63,7 +62,7 @@ class VariationalLayer(keras.layers.Layer):
             trainable=False,
         )
 
-    def _make_gaussian(self, name: str, mean: keras.Variable, stream: int, role: Role) -> GaussianWeight:
+    def _make_gaussian(self, name: str, mean: keras.Variable, stream: int, info: WeightInfo) -> GaussianWeight:
         def like_mean(part: str, initializer: Any, trainable: bool) -> keras.Variable:
             options = {"dtype": mean.dtype, "trainable": trainable, "autocast": False}
             return self.add_weight(name=f"{name}_{part}", shape=mean.shape, initializer=initializer, **options)
@@ -71,7 +70,7 @@ class VariationalLayer(keras.layers.Layer):
         log_scale = like_mean("log_scale", keras.initializers.Constant(math.log(self.initial_scale)), True)
         centre = like_mean("centre", lambda shape, dtype: tf.identity(mean.value), False) if self.centre_prior else None
         mean.regularizer = GaussianWeight(
-            mean, log_scale, centre, self.prior, self.kl_weight, self.noise_state, stream, role
+            mean, log_scale, centre, self.prior, self.kl_weight, self.noise_state, stream, info
         )
         return mean.regularizer
 

@@ -14,7 +14,6 @@ from tfp_cpe._backend.keras_internals import is_inferring_shapes
 from tfp_cpe._backend.probability import bijectors, distributions
 from tfp_cpe.aliases import Distribution, Tensor
 from tfp_cpe.checks import InputError
-from tfp_cpe.networks.roles import Role
 from tfp_cpe.priors import Prior, WeightInfo
 from tfp_cpe.random_streams import RandomStream
 
@@ -31,7 +30,7 @@ class GaussianWeight(keras.regularizers.Regularizer):
         kl_weight: The layer's variable for 1/(λN). It is 0 until `TemperedELBO` sets it.
         noise_state: The layer's variable for its noise: a key, and the number of calls so far.
         stream: Added to that key for the noise of a sampled KL.
-        role: What the tensor does in its layer, which its prior may depend on.
+        info: What its prior may know of the tensor.
         is_in_loss: Whether its KL has been asked for, as a training step must.
     """
 
@@ -42,7 +41,7 @@ class GaussianWeight(keras.regularizers.Regularizer):
     kl_weight: keras.Variable
     noise_state: keras.Variable
     stream: int
-    role: Role
+    info: WeightInfo
     is_in_loss: bool = False
 
     @property
@@ -51,7 +50,7 @@ class GaussianWeight(keras.regularizers.Regularizer):
 
     @property
     def own_prior(self) -> Prior:
-        return self.prior.for_weight(WeightInfo(tuple(self.mean.shape), self.role))
+        return self.prior.for_weight(self.info)
 
     def perturbation(self, key: Tensor, count: Tensor) -> Tensor:
         """A draw, less the mean."""

@@ -12,8 +12,8 @@ from tfp_cpe.checks import InputError
 from tfp_cpe.layers.base import VariationalLayer
 from tfp_cpe.layers.weight import GaussianWeight, is_variational
 from tfp_cpe.networks.behaviour import refuse_stateful
-from tfp_cpe.networks.roles import assign_roles, is_normalisation, role_of
-from tfp_cpe.priors import Prior
+from tfp_cpe.networks.roles import assign_roles, is_normalisation
+from tfp_cpe.priors import Prior, WeightInfo
 from tfp_cpe.random_streams import wrapper_streams
 
 
@@ -133,7 +133,7 @@ class Variational(VariationalLayer):
         assign_roles(self.layer)
         for position in self.positions:
             mean = weights[position]
-            self._make_gaussian(f"weight{position}", mean, wrapper_streams(position)[1], role_of(mean))
+            self._make_gaussian(f"weight{position}", mean, wrapper_streams(position)[1], WeightInfo.of(mean))
         for part in all_layers(self.layer):
             if getattr(part, "lora_enabled", False):
                 _save_unmerged(part)

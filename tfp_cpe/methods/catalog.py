@@ -15,6 +15,7 @@ from tfp_cpe.methods.exact.method import Exact, LinearGaussian
 from tfp_cpe.methods.hmc.method import HMC
 from tfp_cpe.methods.laplace.method import Laplace
 from tfp_cpe.methods.laplace.posterior import LaplaceGaussian
+from tfp_cpe.methods.mclmc.method import MCLMC
 from tfp_cpe.methods.mfvi.method import MFVI
 from tfp_cpe.methods.mfvi.posterior import MeanField
 from tfp_cpe.methods.sgd import SGDPoint
@@ -34,6 +35,7 @@ METHODS: dict[str, Method] = {
     "exact": Exact(),
     "sgld": Langevin(cyclical=False),
     "cyclical-sgld": Langevin(cyclical=True),
+    "mclmc": MCLMC(),
     "hmc": HMC(),
     "sgd": SGDPoint(),
     **{variant: Averaging(variant) for variant in VARIANTS},

@@ -15,6 +15,7 @@ from tfp_cpe.metrics.ensemble import accuracy_by_draws, nll_by_draws
 from tfp_cpe.metrics.entropy import accuracy_below_entropy, accuracy_by_entropy, mutual_information, predictive_entropy
 from tfp_cpe.metrics.estimate import Estimate
 from tfp_cpe.metrics.losses import bayes_loss, gibbs_loss
+from tfp_cpe.metrics.ranks import bulk_ess, rank_rhat
 from tfp_cpe.metrics.refit import refit_slopes
 from tfp_cpe.metrics.regression import coverage, coverage_curve, rmse
 
@@ -32,6 +33,7 @@ __all__ = [
     "bayes_slope_by_score",
     "bayes_slope_by_update",
     "brier_score",
+    "bulk_ess",
     "covariance_slopes",
     "coverage",
     "coverage_curve",
@@ -43,6 +45,7 @@ __all__ = [
     "mutual_information",
     "nll_by_draws",
     "predictive_entropy",
+    "rank_rhat",
     "refit_slopes",
     "reliability_curve",
     "rmse",

@@ -29,12 +29,20 @@ def split_rhat(values: ArrayLike, chains: int = 1) -> Array:
     Args:
         values, chains: As for `effective_sample_size`.
     """
+    return rhat_of(halves_of(values, chains))
+
+
+def halves_of(values: ArrayLike, chains: int) -> Array:
+    """The first and the last half of each chain, in the shape [halves, draws, ...]."""
     by_chain = _by_chain(values, chains)
     length = by_chain.shape[1] // 2
-    halves = np.concatenate([by_chain[:, :length], by_chain[:, -length:]])
+    return np.concatenate([by_chain[:, :length], by_chain[:, -length:]])
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def rhat_of(halves: Array) -> Array:
     within, between = halves.var(axis=1, ddof=1).mean(axis=0), halves.mean(axis=1).var(axis=0, ddof=1)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return np.sqrt((length - 1) / length + between / within)
+    return np.sqrt(1 - 1 / halves.shape[1] + between / within)
 
 
 def _by_chain(values: ArrayLike, chains: int) -> Array:

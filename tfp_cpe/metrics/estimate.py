@@ -53,10 +53,12 @@ class Statistic:
         by_example: The terms whose mean is the value.
         without_draw: The value with each draw left out in turn, for the jackknife. It is empty when there is
             no Monte Carlo error: for a closed form or a point estimate.
+        chains: How many Markov chains of equal length gave the draws, one after another.
     """
 
     by_example: Array
     without_draw: Array = field(default_factory=lambda: np.empty(0))
+    chains: int = 1
 
     @property
     def value(self) -> float:
@@ -66,7 +68,11 @@ class Statistic:
     @property
     def monte_carlo_error(self) -> float:
         """The standard error from the draws alone, for comparisons on one fixed data set."""
-        return math.sqrt(_jackknife_variance(self.without_draw)) if math.isfinite(self.value) else math.nan
+        return math.sqrt(_jackknife_variance(self)[0]) if math.isfinite(self.value) else math.nan
+
+    def on_fixed_data(self, offset: float = 0.0) -> "Statistic":
+        """The same value plus an `offset`, with no error from the sampling of examples."""
+        return Statistic(np.array([self.value + offset]), self.without_draw + offset, self.chains)
 
     def estimate(self) -> Estimate:
         return pool([self])
@@ -83,6 +89,7 @@ def combine(weights: Sequence[float], statistics: Sequence[Statistic]) -> Statis
         return Statistic(
             np.asarray(weights) @ np.stack([s.by_example for s in statistics]),
             np.asarray(weights) @ np.stack([s.without_draw for s in statistics]),
+            min(s.chains for s in statistics),
         )
 
 
@@ -97,10 +104,10 @@ def pool(seeds: Sequence[Statistic]) -> Estimate:
     if not np.isfinite(values).all():
         return Estimate(sum(values.tolist()), math.nan)
     by_example = np.mean([seed.by_example for seed in seeds], axis=0)
-    num_seeds, worth = len(seeds), len(seeds[0].without_draw) / _correlation_time(seeds[0].without_draw)
+    num_seeds, (variances, dofs) = len(seeds), zip(*map(_jackknife_variance, seeds), strict=True)
 
     examples = (_variance_of_mean(by_example), len(by_example) - 1)
-    draws = (np.mean([_jackknife_variance(s.without_draw) for s in seeds]) / num_seeds, max(worth - 1, 1))
+    draws = (np.mean(variances) / num_seeds, dofs[0])
     # A few seeds can agree by luck, but their spread can't truly be below the Monte Carlo noise.
     runs = draws if num_seeds == 1 else (max(_variance_of_mean(values), draws[0]), num_seeds - 1)
     bias = (np.mean([_jackknife_bias(seed) for seed in seeds]) ** 2, math.inf)
@@ -115,22 +122,25 @@ def _variance_of_mean(terms: Array) -> float:
     return float(terms.var(ddof=1)) / len(terms) if len(terms) > 1 else 0.0
 
 
-def _jackknife_variance(without_draw: Array) -> float:
-    if not np.isfinite(without_draw).all():
-        return math.inf
-    if not len(without_draw):
-        return 0.0
-    return (len(without_draw) - 1) * float(without_draw.var()) * _correlation_time(without_draw)
+def _jackknife_variance(statistic: Statistic) -> tuple[float, float]:
+    """The variance from the draws, and its degrees of freedom. It is never less than that between the chains."""
+    without_draw, chains = statistic.without_draw, statistic.chains
+    if not len(without_draw) or not np.isfinite(without_draw).all():
+        return math.inf if len(without_draw) else 0.0, 1
+    count, time = len(without_draw), _correlation_time(statistic)
+    within = (count - 1) * float(without_draw.var()) * time, max(count / time - 1, 1)
+    between = (count - 1) ** 2 * _variance_of_mean(without_draw.reshape(chains, -1).mean(axis=1)), chains - 1
+    return between if between[0] > within[0] else within
 
 
-def _correlation_time(without_draw: Array) -> float:
+def _correlation_time(statistic: Statistic) -> float:
     """The jackknife takes draws for independent. Correlated ones raise its variance and its bias by this factor."""
-    is_measurable = len(without_draw) > 1 and np.isfinite(without_draw).all()
-    return float(autocorrelation_time(without_draw[None])) if is_measurable else 1.0
+    by_chain = statistic.without_draw.reshape(statistic.chains, -1)
+    return float(autocorrelation_time(by_chain)) if by_chain.shape[1] > 1 else 1.0
 
 
 def _jackknife_bias(statistic: Statistic) -> float:
     without_draw = statistic.without_draw
     if not len(without_draw) or not np.isfinite(without_draw).all():
         return 0.0
-    return (len(without_draw) - 1) * (float(without_draw.mean()) - statistic.value) * _correlation_time(without_draw)
+    return (len(without_draw) - 1) * (float(without_draw.mean()) - statistic.value) * _correlation_time(statistic)

@@ -7,6 +7,7 @@ from typing import Literal
 import keras
 
 from tfp_cpe._backend.keras_internals import all_layers
+from tfp_cpe.networks.fan_in import special_fan_in
 
 Role = Literal["kernel", "bias", "gain", "other"]
 
@@ -31,11 +32,12 @@ def is_normalisation(layer: keras.Layer) -> bool:
 
 def role_of(variable: keras.Variable) -> Role:
     """What a weight does in its layer."""
-    if not hasattr(variable, "tfp_cpe_role"):
-        # Keras gives an optimizer variables without their layers, and a variable doesn't know its own.
-        live = [item for item in gc.get_objects() if issubclass(type(item), keras.Layer) and vars(item).get("built")]
-        _mark(live, [variable])
-    return variable.tfp_cpe_role
+    return _marks_of(variable)[0]
+
+
+def fan_in_of(variable: keras.Variable) -> float:
+    """A kernel's fan-in, as `special_fan_in` gives it."""
+    return _marks_of(variable)[1]
 
 
 def assign_roles(model: keras.Layer) -> None:
@@ -43,22 +45,29 @@ def assign_roles(model: keras.Layer) -> None:
     _mark(all_layers(model), model.weights)
 
 
+def _marks_of(variable: keras.Variable) -> tuple[Role, float]:
+    if not hasattr(variable, "tfp_cpe_marks"):
+        # Keras gives an optimizer variables without their layers, and a variable doesn't know its own.
+        live = [item for item in gc.get_objects() if issubclass(type(item), keras.Layer) and vars(item).get("built")]
+        _mark(live, [variable])
+    return variable.tfp_cpe_marks
+
+
 def _mark(layers: Iterable[keras.Layer], variables: Iterable[keras.Variable]) -> None:
-    roles: dict[int, tuple[keras.Variable, Role]] = {id(own): (own, _by_shape(own)) for own in variables}
-    for layer in layers:
-        for name, part in list(vars(layer).items()):
-            if isinstance(part, keras.Variable):
-                roles.setdefault(id(part), (part, _by_shape(part)))
-                if (
-                    role := "bias"
-                    if name == "bias"
-                    else _IN_A_NORMALISATION.get(name)
-                    if is_normalisation(layer)
-                    else None
-                ):
-                    roles[id(part)] = part, role
-    for variable, role in roles.values():
-        variable.tfp_cpe_role = role
+    held = [(own, *item) for own in layers for item in list(vars(own).items()) if isinstance(item[1], keras.Variable)]
+    for variable in (*variables, *(part for _, _, part in held)):
+        variable.tfp_cpe_marks = _by_shape(variable), 0
+    for layer, name, part in held:  # Several layers may hold one variable, and only its owner tells more.
+        role, fan_in = part.tfp_cpe_marks
+        part.tfp_cpe_marks = _by_layer(layer, name) or role, special_fan_in(layer, name, tuple(part.shape)) or fan_in
+
+
+def _by_layer(layer: keras.Layer, attribute: str) -> Role | None:
+    if attribute == "bias":
+        return "bias"
+    if isinstance(layer, keras.layers.PReLU):  # Its slopes have several axes, but sum nothing.
+        return "other"
+    return _IN_A_NORMALISATION.get(attribute) if is_normalisation(layer) else None
 
 
 def _by_shape(variable: keras.Variable) -> Role:

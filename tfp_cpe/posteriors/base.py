@@ -34,6 +34,7 @@ from tfp_cpe.networks.model_files import model_from_bytes, model_to_bytes
 from tfp_cpe.networks.probing import check_examples, check_model
 from tfp_cpe.networks.random_layers import WithTrainingNoise
 from tfp_cpe.posteriors.archive import Archive, Arrays
+from tfp_cpe.posteriors.arviz import inference_data, require_arviz
 from tfp_cpe.posteriors.evaluation import Evaluation, ModelAverage, OfOneDraw
 from tfp_cpe.posteriors.serving import Ensemble, write_saved_model
 
@@ -79,6 +80,11 @@ class Posterior(ABC):
     def classes(self) -> list[Any] | None:
         """The labels in the order of the predicted probabilities, where a sweep numbered them."""
         return list(self.preprocessing.classes) or None
+
+    @property
+    def num_chains(self) -> int:
+        """How many Markov chains its draws come from, one after another. Independent draws count as one."""
+        return 1
 
     def draw(self, index: int, seed: int = 0) -> Callable[[Inputs], NDArray[Any]]:
         """Return draw number `index` of `seed`, as a function from a batch of inputs to the network's outputs."""
@@ -156,6 +162,26 @@ class Posterior(ABC):
         """
         write_saved_model(Path(path).expanduser(), self._model, self.preprocessing, self._served(num_draws, seed))
 
+    def to_arviz(self, data: Data | None = None, *, num_draws: int | None = None, seed: int = 0) -> Any:
+        """Return the draws and their pointwise log-likelihoods in ArviZ's container, which needs `arviz` installed.
+
+        Its group `posterior` has a variable for each tensor that differs between draws, and `log_likelihood` has `y`.
+        That is ln p(yᵢ|xᵢ,θ) without the factor λ, so `arviz.loo` is right only at λ = 1.
+
+        Args:
+            data: The examples whose log-likelihoods to give. By default they are those of the training data, for the
+                chains of a sweep or of `hmc`, and otherwise there are none.
+            num_draws: How many draws to take from each chain. Longer chains lose their first, to match the shortest.
+            seed: As for `predict`.
+        """
+        require_arviz()
+        chains, log_p = self._for_arviz(num_draws)
+        draws = [self.sample(index, whole_number("seed", seed, 0)) for chain in chains for index in chain]
+        if data is not None:
+            examples = self._examples("data", data)
+            log_p = np.array([examples.map(functools.partial(self._step, own), BATCH_SIZE)[0] for own in draws])
+        return inference_data(self._variables, draws, log_p, len(chains))
+
     def save(self, path: FilePath) -> None:
         """Write one file at `path`, which `tfp_cpe.load_posterior` opens."""
         with self._in_model():
@@ -193,6 +219,10 @@ class Posterior(ABC):
     def _indices(self, num_draws: int | None) -> Sequence[int]:
         """Which draws to use."""
         return range(NUM_DRAWS if num_draws is None else whole_number("num_draws", num_draws))
+
+    def _for_arviz(self, num_draws: int | None) -> tuple[list[Sequence[int]], Array | None]:
+        """The draws to hand over from each chain, and their log-likelihoods on the training data if those are known."""
+        return [self._indices(num_draws)], None
 
     def _outputs(self, weights: Sequence[Tensor], x: Tensor) -> Tensor:
         """The network at the given weights."""

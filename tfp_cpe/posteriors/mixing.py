@@ -8,10 +8,12 @@ import numpy as np
 
 from tfp_cpe.metrics.chains import MIN_CHAIN_LENGTH, effective_sample_size, split_rhat
 from tfp_cpe.metrics.estimate import Array, Estimate, Statistic
+from tfp_cpe.metrics.ranks import bulk_ess, rank_rhat
 from tfp_cpe.report.notices import Notice, notice
 
 # Lenient, since a sweep has a few dozen draws, and its errors already allow for their correlation.
 _MIN_ESS, _MAX_RHAT = 8, 1.25
+_AMPLE_ESS, _AMPLE_RHAT = 10, 1.15
 _HOT, _HOT_TENSOR, _COLD = 1.5, 2.0, 0.5
 _MAX_RHAT_WEIGHTS = 1.4  # A free random walk, which has felt neither prior nor data, gives about 1.6.
 _ESS_OF_A_WALK = 7
@@ -48,12 +50,14 @@ class Mixing:
     """The diagnostics of a sampled posterior.
 
     Attributes:
-        ess, rhat: The effective sample size and the split R-hat of ℓ, the training log-likelihood.
+        ess, rhat: The effective sample size and the split R-hat of ℓ, the training log-likelihood, over all chains.
+            Each is the worse of the plain statistic and the rank-normalised one.
         ess_predictions, rhat_predictions: Their medians over the held-out examples' likelihoods.
         rhat_weights: Its median over the weights, within the worst chain. It sees slow drifts that a batch's noise
             hides in the likelihoods. Chains are not compared, since a network has many equivalent modes.
         has_slow_weights: Whether some weights barely move while most mix well, which no median shows.
         temperatures: For each tensor of an SGLD chain, by name.
+        each_chain: If there are several, the diagnostics of each by itself.
     """
 
     ess: float
@@ -63,6 +67,7 @@ class Mixing:
     rhat_weights: float
     has_slow_weights: bool
     temperatures: Mapping[str, Temperatures] = field(default_factory=dict, repr=False)
+    each_chain: Sequence["Mixing"] = field(default=(), repr=False)
 
     @classmethod
     def measure(
@@ -80,15 +85,27 @@ class Mixing:
         rows = (np.cumsum(chain_lengths)[:, None] + np.arange(-length, 0)).ravel()
         fit, log_p = train[rows].sum(axis=1), test[rows, :: math.ceil(test.shape[1] / _MAX_EXAMPLES)]
         likelihoods = np.exp(log_p - log_p.max(axis=0))
+        by_chain = zip(np.split(rows, chains), weights, strict=True) if chains > 1 else ()
         return cls(
-            ess=float(effective_sample_size(fit, chains)),
-            rhat=float(split_rhat(fit, chains)),
-            ess_predictions=float(np.median(effective_sample_size(likelihoods, chains))),
-            rhat_predictions=_median_rhat(likelihoods, chains),
-            rhat_weights=max(_median_rhat(chain, 1) for chain in weights),
+            ess=float(_ess(fit, chains)),
+            rhat=float(_rhat(fit, chains)),
+            ess_predictions=float(np.median(_ess(likelihoods, chains))),
+            rhat_predictions=_median(_rhat(likelihoods, chains)),
+            rhat_weights=max(_median(split_rhat(chain)) for chain in weights),
             has_slow_weights=any(map(_has_slow_weights, weights)),
             temperatures=temperatures,
+            each_chain=[cls.measure(train[own], test[own], [chain[-length:]], {}) for own, chain in by_chain],
         )
+
+    @property
+    def in_different_modes(self) -> bool:
+        """Whether the chains disagree although each has mixed by itself. In a network that is normal."""
+        return not self._passes(_MIN_ESS, _MAX_RHAT) and self._has_mixed(_MIN_ESS, _MAX_RHAT)
+
+    @property
+    def is_ample(self) -> bool:
+        """Whether the checks pass with a margin, so that they would pass on other held-out data too."""
+        return not self.findings and self._has_mixed(_AMPLE_ESS, _AMPLE_RHAT)
 
     @property
     def kinetic_temperature(self) -> float:
@@ -113,14 +130,13 @@ class Mixing:
         is_hot = heat.interval()[0] > _HOT or any(
             t.kinetic.interval()[0] > _HOT_TENSOR for t in self.temperatures.values()
         )
-        ess, rhat = min(self.ess, self.ess_predictions), max(self.rhat, self.rhat_predictions)
         findings = {
             "too-hot": is_hot,
             "not-spread": spread.interval()[1] < _COLD,
             "drifting": self.rhat_weights > _MAX_RHAT_WEIGHTS,
             "slow-weights": self.has_slow_weights,
             "still-shrinking": spread.interval()[0] > 1 / _COLD and not is_hot,
-            "not-mixed": not (ess >= _MIN_ESS and rhat <= _MAX_RHAT),
+            "not-mixed": not self._has_mixed(_MIN_ESS, _MAX_RHAT),
         }
         return [notice(code, least=_MIN_ESS) for code, holds in findings.items() if holds]
 
@@ -128,7 +144,16 @@ class Mixing:
     def figures(self) -> dict[str, float]:
         """The diagnostics that are single numbers, by their names in the results table."""
         names = "ess rhat ess_predictions rhat_predictions rhat_weights kinetic_temperature configurational_temperature"
-        return {name: getattr(self, name) for name in names.split()}
+        of_chains = {"chains": len(self.each_chain), "in_different_modes": self.in_different_modes}
+        return {name: getattr(self, name) for name in names.split()} | (of_chains if self.each_chain else {})
+
+    def _has_mixed(self, ess: float, rhat: float) -> bool:
+        """Whether the chains pass together, or else each by itself, at these limits for the predictions."""
+        return self._passes(ess, rhat) or all(own._passes(ess, rhat) for own in self.each_chain or [self])
+
+    def _passes(self, ess: float, rhat: float) -> bool:
+        of_fit = self.ess >= _MIN_ESS and self.rhat <= _MAX_RHAT
+        return of_fit and self.ess_predictions >= ess and self.rhat_predictions <= rhat
 
     def _overall(self, kind: str) -> Estimate:
         parts = [(tensor.size, getattr(tensor, kind)) for tensor in self.temperatures.values()]
@@ -138,8 +163,16 @@ class Mixing:
         return Estimate(value, stderr)
 
 
-def _median_rhat(values: Array, chains: int) -> float:
-    return float(np.median(np.nan_to_num(split_rhat(values, chains), nan=1)))
+def _ess(values: Array, chains: int) -> Array:
+    return np.minimum(effective_sample_size(values, chains), bulk_ess(values, chains))
+
+
+def _rhat(values: Array, chains: int) -> Array:
+    return np.maximum(split_rhat(values, chains), rank_rhat(values, chains))
+
+
+def _median(rhats: Array) -> float:
+    return float(np.median(np.nan_to_num(rhats, nan=1)))
 
 
 def _has_slow_weights(chain: Array) -> bool:

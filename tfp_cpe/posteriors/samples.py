@@ -1,7 +1,7 @@
 """A posterior that is a set of draws, as a Markov chain gives."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -12,11 +12,13 @@ from numpy.typing import ArrayLike, NDArray
 from tfp_cpe._backend.keras_internals import all_layers
 from tfp_cpe.aliases import Data
 from tfp_cpe.checks import InputError, whole_number
+from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.likelihoods.base import Likelihood
 from tfp_cpe.metrics.estimate import Array
 from tfp_cpe.posteriors.archive import Arrays
 from tfp_cpe.posteriors.base import Posterior
 from tfp_cpe.posteriors.draw_store import Draw, DrawStore
+from tfp_cpe.posteriors.evaluation import Evaluation
 from tfp_cpe.posteriors.mixing import Mixing, Temperatures
 from tfp_cpe.priors import Prior
 from tfp_cpe.priors.term import PriorTerm
@@ -73,6 +75,8 @@ class Samples(Posterior):
         self._chains = [list(chain) for chain in chains]
         self._draws = [draw for chain in chains for draw in chain]
         self._target, self._thermometers = target, thermometers or Thermometers()
+        self._remembered: Draw | None = None
+        self._evaluated: list[tuple[Examples, int, Evaluation]] = []
 
     @classmethod
     def from_weights(cls, model: keras.Model, likelihood: Likelihood, draws: Sequence[Sequence[ArrayLike]]) -> Self:
@@ -90,6 +94,15 @@ class Samples(Posterior):
 
     def __len__(self) -> int:
         return len(self._draws)
+
+    @property
+    def num_chains(self) -> int:
+        """How many chains it pools."""
+        return len(self._chains)
+
+    def remember(self, train: Array) -> None:
+        """Keep the log-likelihoods of all draws on the `train` data, for `to_arviz`. They are saved with it."""
+        self._remembered = DrawStore().add(train.astype(np.float32))
 
     def merge(self, *others: "Samples") -> "Samples":
         """Return one posterior from these chains and those of `others`, which must have sampled the same target."""
@@ -109,6 +122,8 @@ class Samples(Posterior):
         thermometers = replace(self._thermometers, sums=np.vstack(sums)) if self._thermometers.tensors else None
         merged = Samples(self._model, self.likelihood, self._drawn(), chains, self._target, thermometers)
         merged.weights, merged.preprocessing = self.weights, self.preprocessing
+        if all(remembered := [part._remembered for part in parts]):
+            merged.remember(np.vstack([fetch() for fetch in filter(None, remembered)]))
         return merged
 
     def diagnose(self, train: Data, test: Data) -> Mixing:
@@ -130,11 +145,37 @@ class Samples(Posterior):
         weights = [np.array([draw()[::stride].copy() for draw in chain]) for chain in self._chains]
         return Mixing.measure(train, test, weights, temperatures)
 
+    def evaluate(
+        self, parts: Mapping[str, Examples], num_draws: int, seed: int, *, keep_means: bool = False
+    ) -> dict[str, Evaluation]:
+        """Return what `Posterior.evaluate` does, without repeating what was evaluated to decide that the chains end."""
+        known = {
+            name: found
+            for name, part in parts.items()
+            for examples, count, found in self._evaluated
+            if examples is part and count == num_draws and not keep_means
+        }
+        left = {name: part for name, part in parts.items() if name not in known}
+        known |= super().evaluate(left, num_draws, seed, keep_means=keep_means)
+        self._evaluated = [(part, num_draws, known[name]) for name, part in parts.items()]
+        return {name: known[name] for name in parts}
+
     def _indices(self, num_draws: int | None) -> Sequence[int]:
         count = len(self) if num_draws is None else whole_number("num_draws", num_draws)
         if count > len(self):
             raise InputError(f"This posterior holds {len(self)} draws. Lower `num_draws`, or leave it out for all.")
         return [(k + 1) * len(self) // count - 1 for k in range(count)]
+
+    def _for_arviz(self, num_draws: int | None) -> tuple[list[Sequence[int]], Array | None]:
+        ends = np.cumsum([len(chain) for chain in self._chains])
+        length = min(map(len, self._chains))
+        count = length if num_draws is None else whole_number("num_draws", num_draws)
+        if count > length:
+            raise InputError(f"The shortest chain holds {length} draws. Lower `num_draws`, or leave it out for all.")
+        chains: list[Sequence[int]] = [
+            [end - length + (k + 1) * length // count - 1 for k in range(count)] for end in ends
+        ]
+        return chains, self._remembered and self._remembered()[np.ravel(chains)]
 
     def sample(self, index: int, seed: int) -> list[Any]:
         if index >= len(self):
@@ -168,6 +209,7 @@ class Samples(Posterior):
             "target": lambda: np.array(self._target),
             "thermometers": lambda: self._thermometers.sums,
             "thermometer_positions": lambda: np.array(self._locate(self._thermometers.tensors), int),
+            **({"train_log_likelihoods": self._remembered} if self._remembered else {}),
             **{f"draw{index}": draw for index, draw in enumerate(self._draws)},
         }
 
@@ -177,6 +219,7 @@ class Samples(Posterior):
         draws = (arrays[f"draw{index}"] for index in range(lengths.sum()))
         chains = [[next(draws) for _ in range(length)] for length in lengths]
         drawn, measured = ([weights[i] for i in arrays[name]()] for name in ("positions", "thermometer_positions"))
-        return cls(
-            model, likelihood, drawn, chains, str(arrays["target"]()), Thermometers(measured, arrays["thermometers"]())
-        )
+        thermometers = Thermometers(measured, arrays["thermometers"]())
+        posterior = cls(model, likelihood, drawn, chains, str(arrays["target"]()), thermometers)
+        posterior._remembered = arrays.get("train_log_likelihoods")
+        return posterior

@@ -1,9 +1,10 @@
 """Priors over the weights, under which they are independent and centred on zero."""
 
 from tfp_cpe.priors.base import Prior, WeightInfo
+from tfp_cpe.priors.fan_in import FanIn
 from tfp_cpe.priors.laplace import Laplace
 from tfp_cpe.priors.normal import Normal
 from tfp_cpe.priors.scale_mixture import ScaleMixture
 from tfp_cpe.priors.student_t import StudentT
 
-__all__ = ["Laplace", "Normal", "Prior", "ScaleMixture", "StudentT", "WeightInfo"]
+__all__ = ["FanIn", "Laplace", "Normal", "Prior", "ScaleMixture", "StudentT", "WeightInfo"]

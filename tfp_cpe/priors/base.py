@@ -5,11 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
+import keras
 import tensorflow as tf
 from keras import ops
 
 from tfp_cpe.aliases import Distribution, Json, Shape, Tensor
-from tfp_cpe.networks.roles import Role
+from tfp_cpe.networks.roles import Role, fan_in_of, role_of
 
 
 @dataclass(frozen=True)
@@ -20,10 +21,21 @@ class WeightInfo:
         shape: The tensor's shape. For a Dense or convolutional kernel, the last axis is that of the outputs.
         role: `bias`; `gain`, for the factor of a normalisation layer; and otherwise `kernel` for a tensor with several
             axes, or `other`.
+        fan_in: For a kernel, how many inputs are summed into one output. If it is not given, that is the size of all
+            axes but the last.
     """
 
     shape: Shape
     role: Role
+    fan_in: float = 0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "fan_in", self.fan_in or max(math.prod(self.shape[:-1]), 1))
+
+    @classmethod
+    def of(cls, variable: keras.Variable) -> Self:
+        """Describe a `variable` of a built layer."""
+        return cls(tuple(variable.shape), role_of(variable), fan_in_of(variable))
 
 
 class Prior:

@@ -10,7 +10,6 @@ import tensorflow as tf
 from tfp_cpe.aliases import Tensor
 from tfp_cpe.checks import InputError
 from tfp_cpe.metrics.estimate import Array
-from tfp_cpe.networks.roles import role_of
 from tfp_cpe.priors.base import Prior, WeightInfo
 from tfp_cpe.priors.normal import Normal
 
@@ -24,10 +23,10 @@ class PriorTerm(keras.regularizers.Regularizer):
     """
 
     def __init__(self, prior: Prior, variable: keras.Variable, factor: float = 1.0) -> None:
-        role = role_of(variable)
-        self.prior, self._factor = prior.for_weight(WeightInfo(tuple(variable.shape), role)), factor
+        info = WeightInfo.of(variable)
+        self.prior, self._factor = prior.for_weight(info), factor
         self.scale = scale if math.isfinite(scale := self.prior.standard_deviation) else 1.0
-        self._centre = getattr(variable, "prior_centre", 1.0 if role == "gain" else None)
+        self._centre = getattr(variable, "prior_centre", 1.0 if info.role == "gain" else None)
 
     def offset(self, value: Tensor) -> Tensor:
         """A value of the variable, less the prior's centre."""

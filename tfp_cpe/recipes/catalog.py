@@ -66,6 +66,17 @@ def _sgld(figure: str, data: str, model: str) -> Recipe:
     return Recipe(f"CPE paper, {figure}: {model} on {data} by cyclical SGLD", "panels", stated, ours, quick)
 
 
+def _converged() -> Recipe:
+    stated: dict[str, Any] = {"data": "fashion-mnist", "model": "small-cnn", "panels": _PANELS, "seeds": 3}
+    ours = _PANELS_OURS | {"method": "sgld", "options": {}, "prior": "fan-in", "num_draws": 32}
+    ours |= {"narrow_prior_scale": 0.5, "prior_scale": 1.0, "validation_size": 1000}
+    ours |= dict.fromkeys(["epochs", "batch_size", "optimizer", "learning_rate"])
+    quick = {"data": "demo", "lams": [0.5, 1, 2], "seeds": 1, **_DEMO_SIZE}
+    return Recipe(
+        "CPE paper, figure 5, with fan-in priors and by a sampler that converges", "panels", stated, ours, quick
+    )
+
+
 def _mfvi(title: str, panels: list[str]) -> Recipe:
     stated: dict[str, Any] = {
         "data": "mnist",
@@ -108,6 +119,7 @@ RECIPES = {
     "cpe-mnist-small": _sgld("main text", "mnist", "small-cnn"),
     "cpe-mnist-large": _sgld("main text", "mnist", "large-cnn"),
     "cpe-fig5": _sgld("figure 5", "fashion-mnist", "small-cnn"),
+    "cpe-fig5-converged": _converged(),
     "cpe-fig6": _sgld("figure 6", "fashion-mnist", "large-cnn"),
     "cpe-fig7": _sgld("figure 7", "cifar10", "resnet18"),
     "cpe-fig8": _sgld("figure 8", "cifar10", "resnet50"),

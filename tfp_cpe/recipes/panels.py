@@ -15,6 +15,8 @@ from tfp_cpe.report.curves import draw_curves, with_spread_of_seeds
 from tfp_cpe.report.png import write_png
 from tfp_cpe.report.terminal import Terminal
 
+_PRIORS: dict[str, Any] = {"normal": cpe.priors.Normal, "fan-in": cpe.priors.FanIn}
+
 
 def run(settings: SimpleNamespace, folder: Path, terminal: Terminal) -> None:
     chosen = _panels(settings)
@@ -47,7 +49,8 @@ def seconds(settings: SimpleNamespace) -> float:
 
 
 def _panels(settings: SimpleNamespace) -> dict[str, dict[str, Any]]:
-    narrow, standard = cpe.priors.Normal(settings.narrow_prior_scale), cpe.priors.Normal(settings.prior_scale)
+    kind = _PRIORS[known_name("prior", getattr(settings, "prior", "normal"), _PRIORS)]
+    narrow, standard = (kind(scale=scale) for scale in (settings.narrow_prior_scale, settings.prior_scale))
     panels: dict[str, dict[str, Any]] = {
         "narrow-prior": {"prior": narrow},
         "tempered-softmax": {"prior": narrow, "likelihood": cpe.likelihoods.Categorical(settings.gamma)},

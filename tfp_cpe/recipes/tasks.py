@@ -21,7 +21,7 @@ _SIZES = {
     "cifar10": ((32, 32, 3), 10, 50_000, 10_000),
     "cifar100": ((32, 32, 3), 100, 50_000, 10_000),
 }
-_DEFAULT_STEPS, _DEFAULT_EPOCHS, _SECONDS_TO_START = 3000, 20, 5
+_DEFAULT_STEPS, _DEFAULT_EPOCHS, _BATCH_SIZE, _SECONDS_TO_START = 3000, 20, 100, 5
 _COST_OF_STEP, _COST_OF_PREDICTING = 1.25, 0.4  # Against a plain training step.
 
 
@@ -53,10 +53,11 @@ def estimate_seconds(settings: SimpleNamespace, runs: float, posteriors: float) 
         (x, y), _, (_, test_labels) = load_data(settings)
         shape, classes, train, test = x.shape[1:], int(y.max()) + 1, len(y), len(test_labels)
     train, test = min(settings.train_size or train, train), min(settings.test_size or test, test)
-    batches = math.ceil(train / settings.batch_size)
+    batch_size = settings.batch_size or _BATCH_SIZE
+    batches = math.ceil(train / batch_size)
     steps = settings.epochs * batches if settings.epochs else max(_DEFAULT_STEPS, _DEFAULT_EPOCHS * batches)
-    predicted = settings.num_draws * (train + test) / settings.batch_size
-    step = _seconds_per_step(network(settings.model, shape, classes), settings.batch_size)
+    predicted = settings.num_draws * (train + test) / batch_size
+    step = _seconds_per_step(network(settings.model, shape, classes), batch_size)
     each_seed = runs * (_SECONDS_TO_START + steps * step * _COST_OF_STEP)
     return len(plan_seeds(settings.seeds)) * (each_seed + posteriors * predicted * step * _COST_OF_PREDICTING)
 

@@ -28,12 +28,12 @@ class Frontend:
         """A message, in which each `argument` has the name that this user knows it by."""
         return text
 
-    def suggest(self, command: str, changes: Mapping[str, Any]) -> str:
-        """How to run `command` as this run was, with other values for some arguments."""
+    def suggest(self, command: str, changes: Mapping[str, Any], prior: str) -> str:
+        """How to run `command` as this run was, with other values for some arguments. `prior` is this run's `repr`."""
 
         def argument(name: str, value: Any) -> str:
             if name == "prior_scale":
-                return f"prior=[{', '.join(f'tfp_cpe.priors.Normal({scale:.4g})' for scale in value)}]"
+                return f"prior=[{', '.join(f'tfp_cpe.priors.{_at_scale(prior, scale)}' for scale in value)}]"
             return f"{name}=[{', '.join(f'{v:.4g}' for v in value)}]" if isinstance(value, list) else f"{name}={value}"
 
         return f"tfp_cpe.{command}({', '.join(['...', *map(argument, changes, changes.values())])})"
@@ -52,3 +52,10 @@ class Frontend:
             words[key] = [self.phrase(str(own)) for own in entry[key]]
             words[f"{key[:-1]}_codes"] = [{"code": own.code, **own.values} for own in entry[key]]
         return entry | words | ({"panels": list(map(self.worded, entry["panels"]))} if "panels" in entry else {})
+
+
+def _at_scale(prior: str, scale: float) -> str:
+    """A prior's `repr`, with another scale."""
+    name, _, listed = prior.removesuffix(")").partition("(")
+    others = [own for own in listed.split(", ") if own and not own.startswith("scale=")]
+    return f"{name}({', '.join([f'scale={scale:.4g}', *others])})".replace("Normal(scale=", "Normal(")

@@ -22,7 +22,9 @@ _COLUMNS = (
 _CHAIN_COLUMNS = (
     ("λ", ["lam"], ".4g"),
     ("seed", ["seed"], "d"),
+    ("chains", ["chains"], "d"),
     ("step size", ["learning_rate"], ".2g"),
+    ("duration", ["duration"], ".0f"),
     ("ESS", ["ess", "ess_predictions"], ".0f"),
     ("R-hat", ["rhat", "rhat_predictions", "rhat_weights"], ".2f"),
     ("kinetic T", ["kinetic_temperature"], ".2f"),

@@ -34,6 +34,8 @@ def verdict_heading(panel: Json) -> str:
         return "no best λ" if panel["best_lam"] is None else f"best λ = {panel['best_lam']:g}"
     verdict: str = panel["verdict"]
     words = verdict if panel["is_bayesian"] else _DECAY_VERDICTS.get(verdict, verdict)
+    if panel.get("is_finite_run"):
+        return f"{words} (a finite run)"
     return f"{words}, but negligibly" if is_negligible(panel) else words
 
 
@@ -50,8 +52,7 @@ def panel_titles(panels: list[Json], *, method: bool | None = None) -> list[str]
     def title(panel: Json) -> str:
         if panel["prior"] is None:
             return str(panel["model"])
-        is_family_plain = panel["prior"].startswith("Normal(")
-        parts = [panel["model"], f"σ = {panel['prior_scale']:.3g}" if is_family_plain else panel["prior"]]
+        parts = [panel["model"], _prior_title(panel["prior"], panel["prior_scale"])]
         parts += [panel["likelihood"]] * varies("likelihood")
         if panel["gamma"] is not None and (panel["gamma"] != 1 or varies("gamma")):
             parts.append(f"γ = {panel['gamma']:g}")
@@ -63,6 +64,14 @@ def panel_titles(panels: list[Json], *, method: bool | None = None) -> list[str]
 
     method = varies("method") if method is None else method
     return [f"{title(panel)}, by {panel['method']}" if method else title(panel) for panel in panels]
+
+
+def _prior_title(prior: str, scale: float) -> str:
+    if prior.startswith("Normal("):
+        return f"σ = {scale:.3g}"
+    if prior == "FanIn()" or prior.startswith("FanIn(scale="):
+        return "fan-in prior" + f" × {scale:.3g}" * (scale != 1)
+    return prior
 
 
 def with_levels(entry: Json) -> list[tuple[str, bool]]:

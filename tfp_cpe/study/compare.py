@@ -134,7 +134,7 @@ def run_compare(given: Json, frontend: Frontend) -> Comparison:
         )
         for setting, fits in by_method:
             rows += [setting.describe() | {"lam": lam, "seed": f.seed} | comparison_summary.table_row(f) for f in fits]
-            warnings += comparison_summary.method_warnings(setting.label, fits)
+            warnings += comparison_summary.method_warnings(setting.label, setting.method, fits)
         is_regression = not first.likelihood.is_classification
         # The median over the fits, since one poor method says nothing of the data.
         losses = [fit.statistics["bayes_test"].by_example for _, fits in by_method for fit in fits if fit.answers]

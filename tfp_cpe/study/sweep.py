@@ -86,19 +86,19 @@ def sweep(
         validation: Other held-out data, on which the best λ is chosen.
         lams: The powers of the likelihood. A verdict needs 1, and a neighbour within a factor of 2 on each side.
         method: A name, a pair of a name and its options, such as `("swag", {"rank": 10})`, or a `Method` of
-            your own. The names are `mfvi`, `sgld`, `cyclical-sgld`, `hmc`, `exact`,
+            your own. The names are `mfvi`, `sgld`, `cyclical-sgld`, `mclmc`, `hmc`, `exact`,
             `sgd`, `sgd-empirical`, `swa`, `swag`, `swag-diagonal`, `swag-low-rank`, `swag-hessian`, `laplace` and
             `laplace-kfac`.
         point_fit: Also fit the model with no prior, to measure how far the posterior at λ = 1 underfits.
         folds: Cross-validate `train` in this many folds, in place of `test` and `validation`.
         standardise: Whether to standardise the inputs, and a regression's targets, by the training data. By default
             only for a DataFrame. A pair `(mean, sd)` gives an array's own. The posteriors then do so themselves.
-        prior: One of `tfp_cpe.priors`. N(0, 1) by default.
+        prior: One of `tfp_cpe.priors`. N(0, 1) by default, though `FanIn()` suits most networks better.
         likelihood: One of `tfp_cpe.likelihoods`. By default it follows from the targets.
         augment: For images: `none`, `standard` (crop and flip), `crop` (for digits) or `shuffle` (one fixed
             permutation of the pixels). The training loss is then measured on augmented data.
         seeds: How often to repeat each fit, or a list of seeds. With one, the errors leave out training noise.
-        num_draws: How many draws from each posterior measure it.
+        num_draws: How many draws measure each posterior. A sampler takes as many from each of its chains.
         epochs: A fixed length of training. By default the method chooses.
         batch_size: The examples in a training step, 100 by default.
         optimizer: In place of the method's own. A Keras optimizer or its name, or for SGLD a `tfp_cpe.SGLD`,

@@ -74,16 +74,16 @@ def endless_batches(target: Target, batch_size: int, seed: int, first_step: int 
         return target.train.endless(batch_size, key).skip(first_step).prefetch(2).with_options(options)
     examples, augment = target.augmented or (target.train, None)
     with tf.device("CPU"):  # Where the pipeline runs.
-        data = tf.nest.map_structure(tf.constant, [part for part in examples.parts if part is not None])
+        data = tuple(tf.nest.map_structure(tf.constant, [part for part in examples.parts if part is not None]))
 
-    def shuffled_rows(epoch: Any) -> tf.data.Dataset:
+    def shuffled_rows(epoch: Any) -> Any:
         order = tf.argsort(noise.uniform([len(examples)], key, epoch, "float64"))
-        return tf.data.Dataset.from_tensor_slices(order)
+        return tf.ensure_shape(order[tf.where(epoch == passes, offset, 0) :], [None])
 
     def take_rows(step: Any, rows: Any) -> Any:
         x, *targets = tf.nest.map_structure(lambda part: tf.gather(part, rows), data)
         return x if augment is None else augment(x, RandomStream.AUGMENTATION.key(seed), step), *targets
 
     passes, offset = divmod(first_step * batch_size, len(examples))
-    rows = tf.data.Dataset.counter(passes).flat_map(shuffled_rows).skip(offset).batch(batch_size, drop_remainder=True)
+    rows = tf.data.Dataset.counter(passes).map(shuffled_rows).rebatch(batch_size, drop_remainder=True)
     return rows.enumerate(first_step).map(take_rows).prefetch(2).with_options(options)

@@ -12,16 +12,20 @@ from tfp_cpe.training.method import Target
 
 
 class Energy:
-    """U(θ) = mean NLL − ln p(θ)/(λN), over the trainable weights. The posterior is ∝ exp(−λN·U).
+    """U(θ) = λN · mean NLL − ln p(θ), over the trainable weights. The posterior is ∝ exp(−U).
 
     Args:
         training: The mode to call the model in. BatchNorm then uses the batch's statistics, and keeps its own.
+
+    Attributes:
+        data_weight: λN, as a variable, so that no traced function depends on λ.
     """
 
     def __init__(self, model: keras.Model, target: Target, *, training: bool) -> None:
-        self._model, self._target, self._training = model, target, training
+        self._model, self._likelihood, self._training = model, target.likelihood, training
+        self.data_weight = tf.Variable(1 / target.penalty_weight, dtype=tf.float64, trainable=False)
         self.variables = model.trainable_weights
-        self.terms = [PriorTerm(target.prior, variable, target.penalty_weight) for variable in self.variables]
+        self.terms = [PriorTerm(target.prior, variable) for variable in self.variables]
 
     def position(self) -> Tensor:
         """The model's weights as they are now, as a float64 vector."""
@@ -32,4 +36,12 @@ class Energy:
         with keras.StatelessScope(weights):
             outputs = self._model(x, training=self._training)
         penalty = sum(term.penalty(tf.cast(w, tf.float64)) for term, (_, w) in zip(self.terms, weights, strict=True))
-        return penalty - tf.reduce_mean(self._target.likelihood.log_prob_of_model(y, outputs, position_weights))
+        log_p = self._likelihood.log_prob_of_model(y, outputs, position_weights)
+        return penalty - self.data_weight * tf.reduce_mean(log_p)
+
+    def with_gradient(self, position: Tensor, parts: Any) -> tuple[Tensor, Tensor]:
+        """U and its gradient, on the inputs, targets and weights in `parts`."""
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(position)
+            energy = self(position, *parts)
+        return energy, tape.gradient(energy, position)

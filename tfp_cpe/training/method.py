@@ -116,17 +116,19 @@ class Run:
         seed: Fixes batch order and noise. Fits at different λ share it, so that their differences are paired.
         num_draws: How many draws the posterior must offer.
         report: Takes the share of the work that is done.
-        scratch: A folder that lasts until the posterior has been measured and saved.
+        scratch: A folder that lasts until the posterior has been measured and saved. A sweep always has one.
         validation: For a method that `needs_validation`.
         checkpoints: A folder that outlasts a crash, if there is one.
+        other_start: Given a number from 1 on, returns other fresh weights for the model, as `get_weights` would.
     """
 
     seed: int
     num_draws: int
     report: Callable[[float], None]
-    scratch: Path
+    scratch: Path | None
     validation: Examples | None = None
     checkpoints: Path | None = None
+    other_start: Callable[[int], list[Any]] | None = None
 
     def checkpoint(self, stage: str) -> Path | None:
         """Return the folder in which the training run called `stage` may save itself, or None."""
@@ -181,6 +183,8 @@ class Method(ABC):
             says nothing of a cold posterior effect.
         closed_form: Whether it needs neither training nor draws.
         is_full_batch: Whether each step calls the model as in inference, on all the data.
+        is_chain: Whether its draws come from Markov chains. Those of a fit that has not converged are then reported
+            as the result of a finite run.
         keeps_dropout: Whether the model's Dropout stays on in training.
         checks_draws: Whether to call `check_draws`, which costs a pass over the training data for each draw.
     """
@@ -189,6 +193,7 @@ class Method(ABC):
     is_bayesian: ClassVar[bool] = True
     closed_form: ClassVar[bool] = False
     is_full_batch: ClassVar[bool] = False
+    is_chain: ClassVar[bool] = False
     keeps_dropout: ClassVar[bool] = False
     checks_draws: ClassVar[bool] = False
 

@@ -2,25 +2,25 @@
 
 import math
 import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import keras
 
 from tfp_cpe.aliases import Data
 from tfp_cpe.checks import InputError, whole_number
-from tfp_cpe.layers.weight import refuse_variational
 from tfp_cpe.likelihoods.base import Likelihood
-from tfp_cpe.methods.hmc.chain import Chain
-from tfp_cpe.networks.batch_statistics import moving_statistics
-from tfp_cpe.posteriors.samples import Samples, describe_target
+from tfp_cpe.methods.hmc.sampler import MAX_TREE_DEPTH, NoUTurnSampler
+from tfp_cpe.posteriors.samples import Samples
 from tfp_cpe.priors import Prior
 from tfp_cpe.report.notices import Notice, notice
-from tfp_cpe.training.chains import ChainMethod
-from tfp_cpe.training.checkpoint import Pace
+from tfp_cpe.training.chains.method import ChainMethod, check_full_batch, count_weights
+from tfp_cpe.training.chains.runner import ChainRunner
 from tfp_cpe.training.method import Fit, Run, Target, Training
 
 _MAX_WEIGHTS = 20_000
-_MAX_DIVERGENT_SHARE = 0.02
-_BURN_IN, _MIN_TRANSITIONS, _MIN_THINNING = 500, 1000, 3
+_MAX_FAULTY_SHARE = 0.02
+_BURN_IN, _MIN_TRANSITIONS, _MIN_THINNING, _BUDGET = 500, 1000, 3, 6000
 
 
 def hmc(
@@ -33,12 +33,14 @@ def hmc(
     num_draws: int = 1000,
     burn_in: int = _BURN_IN,
     thinning: int = 1,
+    chains: int = 1,
     seed: int = 0,
 ) -> Samples:
     """Sample a small plain model's tempered posterior by the No-U-Turn sampler (Hoffman and Gelman, 2014).
 
-    The chain starts from the model's weights, and leaves them as they are. The model is called as in inference,
-    and its regularizers are ignored: `prior` takes their place. For several chains, `merge` those of several seeds.
+    Each chain starts from the model's weights, and leaves them as they are. The model is called as in inference,
+    and its regularizers are ignored: `prior` takes their place. It warns if many trajectories diverge, or are cut
+    short by the limit on the tree's depth.
 
     Args:
         model: A built Keras model.
@@ -46,85 +48,63 @@ def hmc(
         likelihood: One of `tfp_cpe.likelihoods`.
         prior: One of `tfp_cpe.priors`, for every trainable weight. N(0, 1) by default.
         lam: λ, the power of the likelihood.
-        num_draws: How many draws to keep.
+        num_draws: How many draws to keep from each chain.
         burn_in: The transitions before the first draw, over which the step size adapts.
         thinning: The transitions from one draw to the next.
-        seed: Fixes the chain.
+        chains: How many chains to run and pool.
+        seed: Fixes the chains.
 
     Returns:
-        The draws, whose `mixing` says whether to trust them.
+        The draws, whose `diagnose` says whether to trust them.
     """
     target = Target.checked(model, train, prior, likelihood, lam)
-    target.require_whole_data("hmc")
-    _check_model(model)
-    chain = Chain(
-        model,
-        target,
-        num_draws=whole_number("num_draws", num_draws),
-        burn_in=whole_number("burn_in", burn_in),
-        thinning=whole_number("thinning", thinning),
-        seed=whole_number("seed", seed, minimum=0),
+    method = HMC(chains=chains)
+    method.check(model, target, Training())
+    lengths = {"burn_in": whole_number("burn_in", burn_in), "thinning": whole_number("thinning", thinning)}
+    run = Run(whole_number("seed", seed, minimum=0), whole_number("num_draws", num_draws), lambda share: None, None)
+    fit = _sample(NoUTurnSampler(model, target, **lengths), model, target, run, chains, budget=0)
+    for doubt in filter(None, [fit.trouble, *method.check_fits([fit.figures])]):
+        warnings.warn(str(doubt), stacklevel=2)
+    if not isinstance(fit.posterior, Samples):
+        raise InputError("The model's weights are not finite, so no chain can start from them. Build it anew.")
+    fit.posterior.remember(
+        fit.posterior.evaluate({"train": target.train}, len(fit.posterior), 0)["train"].log_likelihoods
     )
-    while chain.steps < chain.length:
-        chain.advance()
-    fit = _as_fit(model, target, chain)
-    if fit.trouble:
-        warnings.warn(str(fit.trouble), stacklevel=2)
-    assert isinstance(fit.posterior, Samples)
     return fit.posterior
 
 
+@dataclass(frozen=True, kw_only=True)
 class HMC(ChainMethod):
     """`hmc` as a method of `sweep`. An epoch is one transition."""
 
-    revision = 2
+    revision = 3
     is_full_batch = True
 
     def check(self, model: keras.Model, target: Target, training: Training) -> list[Notice]:
-        target.require_whole_data("hmc")
-        if training.batch_size or training.optimizer or training.learning_rate:
+        check_full_batch("hmc", model, target, training)
+        if (count := count_weights(model)) > _MAX_WEIGHTS:
             raise InputError(
-                "The method 'hmc' uses all the data in each step, and adapts its step size. Leave out `batch_size`, "
-                "`optimizer` and `learning_rate`."
+                f"HMC is for models of up to {_MAX_WEIGHTS:,} trainable weights, and this one has {count:,}. "
+                "Freeze some layers, or use SGLD."
             )
-        _check_model(model)
         return []
+
+    def check_fits(self, figures: Sequence[Mapping[str, float]]) -> list[Notice]:
+        share = max(own.get("max_depth_share", 0) for own in figures)
+        return [notice("tree-depth", share=share, steps=2**MAX_TREE_DEPTH)] * (share > _MAX_FAULTY_SHARE)
 
     def fit(self, model: keras.Model, target: Target, training: Training, run: Run) -> Fit:
         if training.epochs is None:
             burn_in, thinning = _BURN_IN, max(math.ceil(_MIN_TRANSITIONS / run.num_draws), _MIN_THINNING)
+            budget = self.max_steps or max(_BUDGET, burn_in + thinning * run.num_draws)
         else:
-            burn_in = math.ceil(training.epochs / 3)
+            burn_in, budget = math.ceil(training.epochs / 3), 0
             thinning = max((training.epochs - burn_in) // run.num_draws, 1)
-        chain = Chain(model, target, num_draws=run.num_draws, burn_in=burn_in, thinning=thinning, seed=run.seed)
-        if folder := run.checkpoint("chain"):
-            chain.restore(folder)
-        pace = Pace()
-        while chain.steps < chain.length:
-            chain.advance()
-            if folder:
-                pace.save_if_due(lambda: chain.save(folder), is_finished=chain.steps == chain.length)
-            run.report(chain.steps / chain.length)
-        return _as_fit(model, target, chain)
+        sampler = NoUTurnSampler(model, target, burn_in=burn_in, thinning=thinning)
+        return _sample(sampler, model, target, run, self.chains, budget)
 
 
-def _check_model(model: keras.Model) -> None:
-    refuse_variational(model.weights)
-    if moving_statistics(model):
-        raise InputError("HMC can't sample through BatchNorm that is still training. Freeze or remove it, or use SGLD.")
-    if (count := sum(math.prod(weight.shape) for weight in model.trainable_weights)) > _MAX_WEIGHTS:
-        raise InputError(
-            f"HMC is for models of up to {_MAX_WEIGHTS:,} trainable weights, and this one has {count:,}. "
-            "Freeze some layers, or use SGLD."
-        )
-
-
-def _as_fit(model: keras.Model, target: Target, chain: Chain) -> Fit:
-    described = describe_target(target.lam, len(target.train), target.prior)
-    share = chain.divergent / (chain.length - chain.burn_in)
-    return Fit(
-        Samples(model, target.likelihood, model.trainable_weights, [chain.draws], described),
-        steps=chain.length,
-        trouble=notice("divergent-trajectories") if share > _MAX_DIVERGENT_SHARE else None,
-        figures={"learning_rate": chain.step_size, "divergent_share": share},
-    )
+def _sample(sampler: NoUTurnSampler, model: keras.Model, target: Target, run: Run, chains: int, budget: int) -> Fit:
+    fit = ChainRunner(sampler, model, target, run, chains=chains, budget=budget).fit()
+    is_divergent = fit.figures.get("divergent_share", 0) > _MAX_FAULTY_SHARE
+    return replace(fit, trouble=notice("divergent-trajectories")) if is_divergent else fit

@@ -10,13 +10,13 @@ import numpy as np
 
 from tfp_cpe._backend.keras_internals import all_layers
 from tfp_cpe._backend.replicas import check_strategy
-from tfp_cpe._backend.vectors import flatten, unflatten, widest_dtype
 from tfp_cpe.aliases import Inputs
 from tfp_cpe.checks import InputError, boolean, whole_number
 from tfp_cpe.inputs.gathering import as_inputs
 from tfp_cpe.likelihoods.base import Likelihood
 from tfp_cpe.methods.sgld.optimizer import SGLD
-from tfp_cpe.networks.batch_statistics import BatchStatistics, moving_statistics
+from tfp_cpe.methods.sgld.snapshot import Snapshot
+from tfp_cpe.networks.batch_statistics import moving_statistics
 from tfp_cpe.networks.behaviour import refuse_stateful
 from tfp_cpe.posteriors.draw_store import Draw, DrawStore
 from tfp_cpe.posteriors.samples import Samples, Thermometers, changing_weights, describe_target
@@ -46,8 +46,6 @@ class CollectDraws(keras.callbacks.Callback):
         diverged: Whether the chain was stopped.
         step: The optimizer's count at the last batch.
     """
-
-    _checkpointed = ("diverged", "_draws", "_readings")
 
     def __init__(
         self,
@@ -105,7 +103,7 @@ class CollectDraws(keras.callbacks.Callback):
         if self._takes_midpoints and not self._sampler.momentum:
             raise InputError("SGLD remembers its last step only with `momentum` above 0. Set that, or no `midpoints`.")
         self.step = int(self._sampler.iterations.numpy())
-        self._measure: BatchStatistics | None = None
+        self._snapshot: Snapshot | None = None
         self._inputs = None if self._train is None else as_inputs("train", self._train, self.model)
 
         sampler = self._sampler
@@ -140,9 +138,10 @@ class CollectDraws(keras.callbacks.Callback):
         if not self._draws:  # Only now is the model sure to be built.
             self._find_weights()
             self._warn_of_surprises()
-        moved = [(weight, self._sampler._midpoint(weight)) for weight in self._tensors if self._takes_midpoints]
-        with keras.StatelessScope(moved + self._own_statistics(moved)):
-            vector = flatten(self._variables, widest_dtype(self._variables)).numpy()
+        self._snapshot = self._snapshot or Snapshot(
+            self.model, self._sampler, self._inputs, midpoints=self._takes_midpoints
+        )
+        vector = self._snapshot()
         if np.isfinite(vector).all():
             self._draws.append(self._store.add(vector))
             self._readings.append(self._sampler.read_thermometers())
@@ -169,15 +168,6 @@ class CollectDraws(keras.callbacks.Callback):
         }
         for surprise in filter(surprises.get, surprises):
             warnings.warn(surprise, stacklevel=2)
-
-    def _own_statistics(self, moved: list[tuple[keras.Variable, Any]]) -> list[tuple[keras.Variable, Any]]:
-        if self._inputs is None or not (statistics := moving_statistics(self.model)):
-            return []
-        self._measure = self._measure or BatchStatistics(self.model, self._inputs)
-        with keras.StatelessScope(moved):
-            weights = [keras.ops.convert_to_tensor(weight.value) for weight in self.model.weights]
-        measured = self._measure(weights)
-        return list(zip(statistics, unflatten(measured, statistics), strict=True))
 
     def _stop(self) -> None:
         self.diverged = self.model.stop_training = True

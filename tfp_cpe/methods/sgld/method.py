@@ -1,52 +1,56 @@
-"""SGLD and cyclical SGLD as methods of `sweep`, run through the same pieces that users have."""
+"""SGLD and cyclical SGLD as methods of `sweep`."""
 
 import math
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import keras
 
-from tfp_cpe.aliases import Logs
 from tfp_cpe.checks import InputError, fraction, positive_number, whole_number
-from tfp_cpe.methods.sgld import step_size
-from tfp_cpe.methods.sgld.collector import DIVERGED, CollectDraws
+from tfp_cpe.methods.sgld.given_rate import GivenRateSampler, Layout
 from tfp_cpe.methods.sgld.optimizer import SGLD
 from tfp_cpe.methods.sgld.schedules import Cyclical
-from tfp_cpe.random_streams import RandomStream
+from tfp_cpe.methods.sgld.self_tuning import Length, SelfTuningSampler
 from tfp_cpe.report.notices import Notice
-from tfp_cpe.training.batches import BATCH_SIZE, block_length, fit_in_blocks
-from tfp_cpe.training.chains import ChainMethod
+from tfp_cpe.training.batches import BATCH_SIZE
+from tfp_cpe.training.chains.method import ChainMethod, count_weights
+from tfp_cpe.training.chains.runner import ChainRunner
+from tfp_cpe.training.chains.sampler import Sampler
 from tfp_cpe.training.method import Fit, Run, Target, Training
 
-_MIN_STEPS, _MIN_EPOCHS, _MIN_THINNING = 6000, 50, 50
-_BYTES_IN_MEMORY = 2**28
+_MOMENTUM_AT_A_GIVEN_RATE = 0.9
+# Up to these sizes, a step costs little more on a large batch than on a small one.
+_SMALL_MODEL, _SMALL_EXAMPLE, _LARGE_BATCH = 20_000, 500, 1000
+_BUDGET_OF_A_SMALL_MODEL, _BUDGET, _BUDGET_IN_PASSES = 200_000, 24_000, 400
 
 
 @dataclass(frozen=True)
 class Langevin(ChainMethod):
-    """SGLD with momentum. The first quarter of each cycle takes no draws: a constant rate makes one cycle of it all.
+    """SGLD with momentum. It tunes itself, unless it is given a rate.
 
     Attributes:
+        momentum: β. By default it is tuned, or 0.9 at a given rate.
         summed_rate: The rate on the summed loss, as the CPE paper gives it: λN times this is `learning_rate`.
     """
 
     cyclical: bool
-    momentum: float = 0.9
+    momentum: float | None = None
     summed_rate: float | None = None
     cycles: int = 4
 
-    revision = 2
+    revision = 3
 
     def __post_init__(self) -> None:
-        fraction("momentum", self.momentum)
+        super().__post_init__()
         whole_number("cycles", self.cycles)
+        if self.momentum is not None:
+            fraction("momentum", self.momentum)
         if self.summed_rate is not None:
             positive_number("summed_rate", self.summed_rate)
 
     @property
     def options(self) -> tuple[str, ...]:
-        return ("momentum", "summed_rate", *(["cycles"] if self.cyclical else []))
+        return ("chains", "max_steps", "momentum", "summed_rate", *(["cycles"] if self.cyclical else []))
 
     def check(self, model: keras.Model, target: Target, training: Training) -> list[Notice]:
         if training.optimizer is not None and not issubclass(training.optimizer[0], SGLD):
@@ -61,67 +65,37 @@ class Langevin(ChainMethod):
         return super().check(model, target, training)
 
     def fit(self, model: keras.Model, target: Target, training: Training, run: Run) -> Fit:
+        rate = training.learning_rate if self.summed_rate is None else self.summed_rate / target.penalty_weight
+        settings = {"num_data": len(target.train), "lam": target.lam, "prior": target.prior, "seed": 0}
+        if rate is None:
+            sampler, budget = self._self_tuning(model, target, training, run, settings)
+        else:
+            sampler, budget = self._at_given_rate(model, target, training, run, settings, rate), 0
+        return ChainRunner(sampler, model, target, run, chains=self.chains, budget=budget).fit()
+
+    def _self_tuning(
+        self, model: keras.Model, target: Target, training: Training, run: Run, settings: dict[str, Any]
+    ) -> tuple[Sampler, int]:
+        """The sampler, and the steps up to which its chains may grow."""
+        example_size = sum(part[0].size for part in keras.tree.flatten(target.train.at_hand[:1].x) if part.ndim > 1)
+        is_small = count_weights(model) <= _SMALL_MODEL and example_size <= _SMALL_EXAMPLE
+        # `epochs` counts passes, so larger batches would shorten the chain that the user asked for.
+        usual = _LARGE_BATCH if is_small and training.epochs is None else BATCH_SIZE
+        batch_size = min(training.batch_size or usual, len(target.train))
+        steps_per_epoch = math.ceil(len(target.train) / batch_size)
+        own_budget = max(_BUDGET_OF_A_SMALL_MODEL if is_small else _BUDGET, _BUDGET_IN_PASSES * steps_per_epoch)
+        budget = 0 if training.epochs else self.max_steps or own_budget
+        length = Length(budget or (training.epochs or 0) * steps_per_epoch, not budget, run.num_draws)
+        cycles = min(self.cycles, run.num_draws) * self.cyclical
+        options: dict[str, Any] = {"momentum": self.momentum, "cycles": cycles, "is_small": is_small}
+        return SelfTuningSampler(model, target, batch_size, length, settings, **options), budget
+
+    def _at_given_rate(
+        self, model: keras.Model, target: Target, training: Training, run: Run, settings: dict[str, Any], rate: Any
+    ) -> Sampler:
         batch_size = min(training.batch_size or BATCH_SIZE, len(target.train))
         cycles = min(self.cycles, run.num_draws) if self.cyclical else 1
-        draws = math.ceil(run.num_draws / cycles)
-        idle = math.ceil(draws / 3)
-        thinning = _thinning(cycles * (idle + draws), training.epochs, math.ceil(len(target.train) / batch_size))
-        steps, block = cycles * (idle + draws) * thinning, block_length(thinning)
-        chosen: dict[str, Any] = {"momentum": self.momentum} if training.optimizer is None else training.optimizer[1]
-
-        def sample(rate: Any, stage: int, callbacks: list[Any], **lengths: int) -> None:
-            seed = RandomStream.SGLD_STAGE.key(run.seed, stage)
-            fixed: dict[str, Any] = {
-                "num_data": len(target.train),
-                "lam": target.lam,
-                "prior": target.prior,
-                "seed": seed,
-            }
-            optimizer = SGLD(rate, **chosen | fixed)
-            saved = run.checkpoint(f"stage{stage}")
-            fit_in_blocks(
-                model, optimizer, target, callbacks, batch_size=batch_size, seed=seed, checkpoint=saved, **lengths
-            )
-
-        rate = training.learning_rate
-        if self.summed_rate is not None:
-            rate = self.summed_rate / target.penalty_weight
-        if rate is None:
-            search = step_size.StepSizeSearch(model, target, batch_size, self.momentum, run.seed)
-            sample(1e-12, 0, [search], block_steps=step_size.BLOCK_STEPS, num_epochs=step_size.NUM_BLOCKS)
-            if math.isnan(search.rate):
-                return Fit(None, trouble=DIVERGED)
-            rate = 2 * search.rate if self.cyclical else search.rate  # A cycle's mean rate is half its peak.
-
-        is_large = 4 * model.count_params() * run.num_draws > _BYTES_IN_MEMORY
-        collector = CollectDraws(
-            burn_in=(idle + cycles * draws - run.num_draws) * thinning,
-            thinning=None if self.cyclical else thinning,
-            draws_per_cycle=draws if self.cyclical else None,
-            directory=run.scratch if is_large else None,
-            train=target.train,
-            midpoints=chosen["momentum"] > 0,
-        )
-        schedule = Cyclical(rate, steps // cycles, idle / (idle + draws)) if self.cyclical else rate
-
-        def after_block(batch: int, logs: Logs) -> None:
-            run.report(min(collector.step / steps, 1))
-            collector.model.stop_training |= collector.step >= steps
-
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Stopped at step")  # The sweep reports it.
-            callbacks = [collector, keras.callbacks.LambdaCallback(on_train_batch_end=after_block)]
-            # Room to spare, since loss scaling skips the steps whose gradients overflow.
-            sample(schedule, 1, callbacks, block_steps=block, num_epochs=(2 * steps + 100) // block)
-
-        figures = {"learning_rate": rate} if isinstance(rate, float) else {}
-        if collector.diverged or collector.step < steps:
-            return Fit(None, steps=collector.step, trouble=DIVERGED, figures=figures)
-        return Fit(collector.posterior(), steps=steps, figures=figures)
-
-
-def _thinning(slots: int, epochs: int | None, steps_per_epoch: int) -> int:
-    """The steps between draws, in a run that has room for `slots` of them."""
-    if epochs is not None:
-        return max(round(epochs * steps_per_epoch / slots), 1)
-    return _MIN_THINNING * math.ceil(max(_MIN_STEPS, _MIN_EPOCHS * steps_per_epoch) / slots / _MIN_THINNING)
+        layout = Layout.of(run.num_draws, cycles, training.epochs, math.ceil(len(target.train) / batch_size))
+        momentum = _MOMENTUM_AT_A_GIVEN_RATE if self.momentum is None else self.momentum
+        chosen = {"momentum": momentum} if training.optimizer is None else training.optimizer[1]
+        return GivenRateSampler(model, target, batch_size, layout, rate, chosen | settings, cyclical=self.cyclical)

@@ -90,21 +90,21 @@ class SGLD(keras.optimizers.Optimizer):
     def update_step(self, gradient: Tensor, variable: keras.Variable, learning_rate: Tensor) -> None:
         index, dtype = variable_index(self, variable), variable.dtype
         step, weight = tf.cast(self.iterations, tf.int64), penalty_weight(self.lam, self.num_data)
-        rate, beta = tf.cast(learning_rate, dtype), self.momentum
+        rate = tf.cast(learning_rate, dtype)
         offset = self._terms[index].offset(variable)
         # Prior and noise move every weight, so a sparse gradient is made dense.
         gradient = self._terms[index].gradient(variable) + tf.cast(tf.convert_to_tensor(gradient), dtype)
-        gain = self._gain(index, gradient, step) if self.preconditioner else tf.ones((), dtype)
+        beta, gain, is_sampling, key = self._dials(index, gradient, step)
 
         heat = rate * (self.temperature * weight)
-        is_sampling = tf.cast(True if self.cycle is None else self.cycle.is_sampling(step), dtype)
-        kick = noise.quick_normal(variable.shape, RandomStream.WEIGHT_NOISE.key(self.seed, index), step, dtype)
-        kept = self._velocities[index].value if beta else tf.zeros((), dtype)
-        velocity = _velocity(gradient, kick, kept, gain, rate, is_sampling * heat, tf.constant(beta, dtype))
-        if beta:
+        kick = noise.quick_normal(variable.shape, key, step, dtype)
+        kept = self._velocities[index].value if self.momentum else tf.zeros((), dtype)
+        velocity = _velocity(gradient, kick, kept, gain, rate, is_sampling * heat, beta)
+        if self.momentum:
             self.assign(self._velocities[index], velocity)
 
-        kinetic = (1 + beta) * tf.nn.l2_loss(velocity * ops.rsqrt(gain) if self.preconditioner else velocity)
+        squares = tf.nn.l2_loss(velocity * ops.rsqrt(gain)) if self.preconditioner else tf.nn.l2_loss(velocity) / gain
+        kinetic = (1 + beta) * squares
         sums = tf.stack([kinetic, rate * tf.reduce_sum(offset * gradient), heat * math.prod(variable.shape)])
         self.assign_add(self._thermometers[index], is_sampling * sums)
         self.assign_add(variable, velocity)
@@ -122,6 +122,13 @@ class SGLD(keras.optimizers.Optimizer):
     def _midpoint(self, variable: keras.Variable) -> Tensor:
         """θ − v/2, whose variance is exact at any curvature H, where θ's is 1/(1 − ηGH/(2 + 2β)) times that."""
         return variable.value - self._velocities[variable_index(self, variable)].value / 2
+
+    def _dials(self, index: int, gradient: Tensor, step: Tensor) -> tuple[Any, Any, Any, Any]:
+        """For one tensor at one step: β, G, 1 if the noise is on and otherwise 0, and the noise's key."""
+        dtype = gradient.dtype
+        gain = self._gain(index, gradient, step) if self.preconditioner else tf.ones((), dtype)
+        is_sampling = tf.cast(True if self.cycle is None else self.cycle.is_sampling(step), dtype)
+        return tf.constant(self.momentum, dtype), gain, is_sampling, RandomStream.WEIGHT_NOISE.key(self.seed, index)
 
     def _gain(self, index: int, gradient: Tensor, step: Tensor) -> Tensor:
         # The memory grows with the chain. A fixed one would tie G to θ, and bias the draws for good.

@@ -30,7 +30,7 @@ def underfitting(panel: Panel, entry: Json) -> Json:
         return {"point_loss": point_loss, "gap": None, "diagnosis": None}
     # Both are of one training set, so the sampling of examples is no part of the error.
     fits = panel.statistics("gibbs_train", one)
-    gap = pool([Statistic(np.array([fit.value - point_loss]), fit.without_draw - point_loss) for fit in fits])
+    gap = pool([fit.on_fixed_data(-point_loss) for fit in fits])
     if gap.value <= 0:
         return {"point_loss": point_loss, "gap": None, "diagnosis": str(notice("gap-unknown"))}
     if entry["verdict"] != "cold":
@@ -109,7 +109,8 @@ def _name(factor: str, before: Json, after: Json) -> str:
     if factor == "model":
         return "A larger model" if is_greater else "Another model"
     if factor == "prior":
-        return "A wider prior" if after["prior_scale"] > before["prior_scale"] else "Another prior"
+        is_one_family = len({entry["prior"].partition("(")[0] for entry in (before, after)}) == 1
+        return "A wider prior" if is_one_family and after["prior_scale"] > before["prior_scale"] else "Another prior"
     if factor == "augment":
         return "Augmentation" if is_greater else "Other augmentation"
     return f"Another {factor}" if factor in _UNORDERED else "A sharper likelihood"
@@ -124,7 +125,9 @@ def _at_one(panel: Panel) -> tuple[list[Statistic], list[Statistic]]:
 def _difference(before: Sequence[Statistic], after: Sequence[Statistic]) -> Estimate:
     """Paired, since the panels of a sweep share their test examples and their seeds."""
     pairs = list(zip(before, after, strict=True))
-    if all(len(first.without_draw) == len(second.without_draw) for first, second in pairs):
+    if all(
+        (len(first.without_draw), first.chains) == (len(second.without_draw), second.chains) for first, second in pairs
+    ):
         return pool([combine([-1, 1], pair) for pair in pairs])
     # Two methods with different numbers of draws have independent ones.
     paired = pool([Statistic(second.by_example - first.by_example) for first, second in pairs])

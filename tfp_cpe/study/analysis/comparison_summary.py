@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,6 +13,9 @@ from tfp_cpe.metrics.estimate import Array, Estimate
 from tfp_cpe.report.notices import Notice, distinct, notice
 from tfp_cpe.study.analysis.reliability import revision_warnings
 from tfp_cpe.study.fitting.outcome import Outcome
+
+if TYPE_CHECKING:
+    from tfp_cpe.training.method import Method
 
 _NUM_BINS = 30
 _SCORES = "accuracy", "ece", "ece_equal_mass", "brier", "rmse", "coverage"
@@ -44,12 +48,13 @@ def summary_entry(label: str, seeds: Sequence[Outcome]) -> Json:
     }
 
 
-def method_warnings(label: str, seeds: Sequence[Outcome]) -> list[Notice]:
+def method_warnings(label: str, method: "Method", seeds: Sequence[Outcome]) -> list[Notice]:
     troubles = [
         notice("method-unreliable", method=label, seeds=hit, status=trouble.code, cause=str(trouble))
         for trouble in distinct(fit.trouble for fit in seeds if fit.trouble)
         for hit in [[fit.seed for fit in seeds if str(fit.trouble) == str(trouble)]]
     ]
+    troubles += distinct(own.about(methods=[label]) for fit in seeds for own in method.check_fits([fit.figures]))
     return troubles + revision_warnings({f"{label} (seed {fit.seed})": fit for fit in seeds}, seeds)
 
 

@@ -16,10 +16,14 @@ def next_steps(panel: Json, settings: Json, is_full_batch: bool, frontend: Front
     """Each step's `code`, its `purpose` in words, and its `command`, given a summary's one panel and its settings."""
 
     def step(code: str, command: str = "sweep", **changes: Any) -> Json:
-        return {"code": code, "purpose": str(notice(code)), "command": frontend.suggest(command, changes)}
+        return {
+            "code": code,
+            "purpose": str(notice(code)),
+            "command": frontend.suggest(command, changes, panel["prior"]),
+        }
 
     scale, reason, examples = panel["prior_scale"], panel["reason"], settings["examples"]
-    has_scale = math.isfinite(scale)
+    has_scale = math.isfinite(scale) and panel["prior"].startswith(("Normal(", "FanIn(", "Laplace(", "StudentT("))
     if reason == "grid":
         return [step("next-grid", lams=sorted({*settings["lams"], 0.5, 1, 2}))]
     if reason == "collapsed to the prior":

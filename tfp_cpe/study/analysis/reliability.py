@@ -73,7 +73,7 @@ def slope_warnings(panel: Panel) -> list[Notice]:
         return []
     # Both are slopes of one training set, so the sampling of examples can't explain a gap.
     refit, covariance = (
-        pool([Statistic(np.array([s.value]), s.without_draw) for s in statistics])
+        pool([s.on_fixed_data() for s in statistics])
         for statistics in (refits, panel.statistics("cov_d_gibbs_train", one))
     )
     steep, gentle = sorted((refit, covariance), key=lambda slope: slope.value)

@@ -10,7 +10,7 @@ from tfp_cpe.aliases import Json
 from tfp_cpe.metrics.decision import find_one, verdict, verdict_stencil
 from tfp_cpe.report.notices import Notice, notice, sentences
 from tfp_cpe.runs.folder import estimate_to_json
-from tfp_cpe.study.analysis import breakdown, reliability
+from tfp_cpe.study.analysis import breakdown, modes, reliability
 from tfp_cpe.study.analysis.outliers import Rows, find_outliers, outlier_warning
 from tfp_cpe.study.analysis.panel import Panel
 from tfp_cpe.study.fitting.outcome import Outcome
@@ -33,6 +33,7 @@ class Subject:
     rows: Mapping[str, Rows]
     is_bayesian: bool = True
     closed_form: bool = False
+    is_chain: bool = False
     is_regression: bool = False
     noise_source: str = "given"
     warnings: Sequence[Notice] = ()
@@ -44,7 +45,8 @@ class Subject:
         alike = (own for own, s in zip(panels, plan.settings, strict=True) if s.label == setting.label)
         fits = {f"λ = {fit.lam:g}" + f" (seed {fit.seed})" * has_seeds: fit for fit in panel.outcomes}
         warnings = reliability.revision_warnings(fits, (fit for own in alike for fit in own.outcomes))
-        traits = method.is_bayesian, method.closed_form, not setting.likelihood.is_classification, setting.noise_source
+        of_method = method.is_bayesian, method.closed_form, method.is_chain
+        traits = *of_method, not setting.likelihood.is_classification, setting.noise_source
         return cls(setting.describe(), plan.data.rows, *traits, warnings + reliability.method_warnings(panel, method))
 
 
@@ -78,16 +80,22 @@ def with_verdict(subject: Subject, panel: Panel) -> Json:
         "not-bayesian": has_sign and not subject.is_bayesian,
         "rows-may-decide": has_interval and entry["outliers"],
     }
+    is_finite_run = subject.is_chain and judged.reason == "not converged" and math.isfinite(judged.slope.value)
+    said = [notice("finite-run", slope=judged.slope)] * is_finite_run + list(map(notice, filter(caveats.get, caveats)))
     slope_warnings = reliability.slope_warnings(panel) if subject.is_bayesian else []
-    entry["warnings"] += [*slope_warnings, *reliability.length_warnings(panel), *reliability.edge_warnings(panel)]
+    # A chain's steps differ with λ by design, so that its duration doesn't.
+    of_lengths = modes.mode_notices(panel, judged) if subject.is_chain else reliability.length_warnings(panel)
+    entry["warnings"] += [*slope_warnings, *of_lengths, *reliability.edge_warnings(panel)]
     return entry | {
         "verdict": judged.label,
         "reason": judged.reason,
-        "explanation": sentences(judged.sentence(subject.is_bayesian), *map(notice, filter(caveats.get, caveats))),
+        "explanation": sentences(judged.sentence(subject.is_bayesian), *said),
         "slope_at_one": estimate_to_json(judged.slope),
         "effect": estimate_to_json(judged.effect),
         "is_negligible": has_sign and judged.is_negligible,
         "slopes_disagree": bool(slope_warnings),
+        "is_finite_run": is_finite_run,
+        "slopes_by_chain": modes.slopes_by_chain(panel),
     }
 
 

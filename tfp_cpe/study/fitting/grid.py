@@ -18,7 +18,7 @@ def fit_panels(plan: Plan, dispatcher: Dispatcher, lams: Sequence[float], *, wit
     jobs = [
         make_job(plan, split, group, lam, seed)
         for group in sharing_groups(plan)
-        for lam in lams
+        for lam in sorted(lams, reverse=True)  # The coldest fits take the longest, so they start first.
         for seed in seeds
         for split in splits
     ]

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from tfp_cpe import __version__
 from tfp_cpe._backend.keras_internals import seeding_from
@@ -123,7 +123,14 @@ class Job:
             random.seed(RandomStream.PYTHON.key(self.seed))  # For a custom layer that draws from it.
             # A fit that another revision began starts again.
             own = workspace.checkpoints and workspace.checkpoints / self.key / f"revision{self.setting.method.revision}"
-            yield Run(self.seed, self.num_draws, report, Path(scratch), self.data.get("validation"), own)
+            validation = self.data.get("validation")
+            yield Run(self.seed, self.num_draws, report, Path(scratch), validation, own, self._other_start)
+
+    def _other_start(self, index: int) -> list[Any]:
+        key = RandomStream.OTHER_START.key(self.seed, index)
+        with random_state_kept(), seeding_from(key % 2**31):
+            random.seed(key)
+            return self.setting.template.build().get_weights()
 
 
 def posterior_file(key: str) -> str:

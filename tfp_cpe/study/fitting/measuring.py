@@ -9,6 +9,7 @@ from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.likelihoods.base import Likelihood
 from tfp_cpe.metrics.ensemble import nll_by_draws
 from tfp_cpe.metrics.estimate import Statistic, combine
+from tfp_cpe.metrics.losses import bayes_statistic
 from tfp_cpe.metrics.positions import product_of, weighted_variance
 from tfp_cpe.metrics.prediction import Prediction
 from tfp_cpe.posteriors.evaluation import Evaluation
@@ -32,8 +33,9 @@ def measure(
     """
     assert fit.posterior is not None
     posterior, likelihood, name = fit.posterior, target.likelihood, "test" if "test" in held_out else "validation"
+    chains = posterior.num_chains
     # A point, or a set of iterates, may hold fewer draws than were asked for.
-    num_draws = min(num_draws, len(posterior)) if isinstance(posterior, Sized) else num_draws
+    num_draws = min(chains * num_draws, len(posterior)) if isinstance(posterior, Sized) else num_draws
     unneeded = {"validation", *["train"] * (not method.checks_draws)} if is_comparison else set()
     parts = {key: part for key, part in {"train": target.train, **held_out}.items() if key not in unneeded}
     found = posterior.evaluate(parts, num_draws, outcome.seed, keep_means=is_comparison)
@@ -47,6 +49,10 @@ def measure(
         outcome = replace(outcome, explained=_explained(likelihood, train.prediction, target.train))
         if method.checks_draws:
             fit = method.check_draws(fit, target, train.log_likelihoods, test.log_likelihoods)
+    if chains > 1 and num_draws % chains == 0:
+        statistics = {key: replace(own, chains=chains) for key, own in statistics.items()}
+        by_chain = [bayes_statistic(own).value for own in np.split(test.log_likelihoods, chains)]
+        outcome = replace(outcome, by_chain=by_chain)
     outcome = replace(
         outcome, statistics=outcome.statistics | statistics, num_draws=None if method.closed_form else num_draws
     )

@@ -35,6 +35,7 @@ class Outcome:
         file: Where its posterior lies in the run folder.
         version, revision: Of the library and of the method that made it. The first release recorded neither.
         seconds_scoring: The part of `seconds` that went to measuring and saving.
+        by_chain: If the posterior pools several chains, the Bayes loss on test data of each alone.
         curves: For a comparison, the scores by the number of draws.
         uncertainties: For a comparison: of each kind, and for `test` and `ood`, a value for each example.
     """
@@ -62,6 +63,7 @@ class Outcome:
     version: str = "0.1.0"
     revision: int = 1
     seconds_scoring: float = 0.0
+    by_chain: Sequence[float] = ()
     curves: Sequence[Curve] = ()
     uncertainties: Mapping[str, Mapping[str, Array]] = field(default_factory=dict)
 
@@ -75,7 +77,7 @@ class Outcome:
     def free_energy(self, lam: float) -> Statistic:
         """F = Ĝ + KL/(λN) of this posterior, at its own λ or at another."""
         gibbs, penalty = self.statistics["gibbs_train"], self.kl * penalty_weight(lam, self.num_data)
-        return Statistic(gibbs.by_example + penalty, gibbs.without_draw + penalty)
+        return Statistic(gibbs.by_example + penalty, gibbs.without_draw + penalty, gibbs.chains)
 
     @classmethod
     def of_folds(cls, folds: Sequence[Self], rows: Sequence[Mapping[str, NDArray[Any]]], final: Self) -> Self:
@@ -120,6 +122,7 @@ class Outcome:
             merged,
             statistics=statistics | (answers := Answers.joined(answered, order)).statistics(),
             answers=answers,
+            by_chain=np.mean([fit.by_chain for fit in folds], axis=0).tolist(),
             squared_error=errors[order] if len(errors) == len(order) else errors,
             curves=[mean_of_folds(own) for own in zip(*(fit.curves for fit in folds), strict=True)],
             uncertainties={
@@ -142,4 +145,4 @@ def _of_folds(statistics: Sequence[Statistic], rows: Sequence[NDArray[Any]]) -> 
     places, terms = np.concatenate(rows), np.concatenate([statistic.by_example for statistic in statistics])
     shares = np.array([len(own) for own in rows]) / len(places)
     without_draw = shares @ np.stack([statistic.without_draw for statistic in statistics])
-    return Statistic(np.bincount(places, terms) / np.bincount(places), without_draw)
+    return Statistic(np.bincount(places, terms) / np.bincount(places), without_draw, statistics[0].chains)

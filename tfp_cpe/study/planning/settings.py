@@ -30,6 +30,7 @@ from tfp_cpe.report.titles import augment_label
 from tfp_cpe.study.planning.data import Split
 from tfp_cpe.study.planning.model_template import ModelTemplate
 from tfp_cpe.study.planning.preparation import built_copy, final_squash, prepare, scales_its_inputs
+from tfp_cpe.study.planning.prior_check import prior_notices
 from tfp_cpe.study.planning.request import Model, Request
 from tfp_cpe.training.method import Method, Target
 
@@ -154,7 +155,11 @@ def _of_model(
             chosen = label, method, name, template, prior, likelihood, augmentation, split.preprocessing
             setting = Setting(*chosen, _num_weights(copy), random_layers)
             left_out = map(as_notice, method.check(copy, setting.target(train, lam=1.0), request.training))
-            yield setting, [*notices, *of_behaviour, *changes, *left_out]
+            is_checked = method.is_bayesian and not split.rows  # One fold's notices would say nothing new.
+            of_prior = (
+                prior_notices(copy, prior, likelihood, train, is_centred=start.centre_prior) if is_checked else []
+            )
+            yield setting, [*notices, *of_behaviour, *changes, *left_out, *of_prior]
 
 
 def _behaviour(model: keras.Model, train: Examples, method: Method) -> tuple[tuple[str, ...], list[Notice]]:

@@ -1,0 +1,45 @@
+"""A Gaussian prior that keeps a network's outputs of a sensible size, whatever its widths."""
+
+import math
+from dataclasses import dataclass
+
+import keras
+
+from tfp_cpe.checks import positive_number
+from tfp_cpe.priors.base import Prior, WeightInfo
+from tfp_cpe.priors.normal import Normal
+
+
+@keras.saving.register_keras_serializable("tfp_cpe")
+@dataclass
+class FanIn(Prior):
+    """A Normal prior for each tensor, under which a kernel's weights have the standard deviation gain/√fan_in.
+
+    The fan-in is the number of inputs that are summed into one output. With the default gain, a ReLU layer passes its
+    inputs on at their own size (He et al., 2015). Under N(0, 1), every layer would multiply them by about √fan_in.
+
+    >>> FanIn(gain=2).for_weight(WeightInfo((100, 10), "kernel"))
+    Normal(scale=0.2)
+
+    Args:
+        gain: The standard deviation of a kernel's weights, times √fan_in.
+        bias_scale: The standard deviation of every other weight, such as a bias or a normalisation layer's gain.
+        scale: Multiplies both. A sweep reports it as `prior_scale`.
+    """
+
+    gain: float = math.sqrt(2)
+    bias_scale: float = 0.15
+    scale: float = 1.0
+
+    def __post_init__(self) -> None:
+        for name in ("gain", "bias_scale", "scale"):
+            setattr(self, name, positive_number(name, getattr(self, name)))
+
+    def for_weight(self, weight: WeightInfo) -> Normal:
+        return Normal(
+            self.scale * (self.gain / math.sqrt(weight.fan_in) if weight.role == "kernel" else self.bias_scale)
+        )
+
+    def __repr__(self) -> str:
+        own = (f"{name}={value!r}" for name, value in vars(self).items() if value != getattr(FanIn, name))
+        return f"FanIn({', '.join(own)})"
