@@ -35,9 +35,9 @@ $(VENV)/.installed: setup.cfg
 	@$(BIN)/pip install --quiet --editable ".[dev]"
 	@touch $@
 
-# Without their dependencies: keras-proba runs on our Keras, and bayesian-torch's layers need only these two.
-$(PEERS)/.installed:
+# Two come without their dependencies: keras-proba runs on our Keras, and bayesian-torch's layers need only torch.
+$(PEERS)/.installed: Makefile
 	$(PYTHON) -m venv $(PEERS)
-	$(PEERS)/bin/pip install --quiet torch==2.13.0 numpy
+	$(PEERS)/bin/pip install --quiet torch==2.13.0 numpy numpyro
 	$(PEERS)/bin/pip install --quiet --no-deps bayesian-torch keras-proba
 	touch $@

@@ -1,6 +1,7 @@
 """Sweep each problem by each method with its defaults, and hold the slopes at λ = 1 against those of NUTS.
 
-The truth is the same central difference on the same test data. Finished runs are kept, so the command resumes.
+The truth is the same central difference: on the population for the intervals and the verdicts, and on the sweep's own
+test data for the biases. Finished runs are kept, so the command resumes. Delete them after a change to a method.
 """
 
 import argparse
@@ -53,7 +54,7 @@ def run_problem(seed: int, method: str, num_draws: int, lams: list[float], path:
 
 def against_truth(found: dict[str, Any], truth: list[dict[str, float]]) -> dict[str, Any]:
     width, fits = math.log(LAMS[-1] / LAMS[0]), {fit["lam"]: fit for fit in found["fits"]}
-    slope = (truth[1]["bayes_test"] - truth[0]["bayes_test"]) / width
+    slope, on_test = ((truth[1][key] - truth[0][key]) / width for key in ("bayes_population", "bayes_test"))
     estimate = found["slope_at_one"] or dict.fromkeys(["value", "low", "high"], math.nan)
     pairs = [(fits[lam], true) for lam, true in zip((LAMS[0], LAMS[-1]), truth, strict=True) if lam in fits]
     return {
@@ -61,9 +62,9 @@ def against_truth(found: dict[str, Any], truth: list[dict[str, float]]) -> dict[
         "verdicts": found["verdict"] != "inconclusive",
         "wrong sign": found["verdict"] == ("cold" if slope > 0 else "warm"),
         "not converged": any(fit["status"] != "converged" for fit in fits.values()),
-        "slope": estimate["value"] - slope,
+        "slope": estimate["value"] - on_test,
         **{
-            name: sum(fit[key] - true[key] for fit, true in pairs) / len(pairs)
+            name: sum(fit[key] - true[key] for fit, true in pairs) / (len(pairs) or math.nan)
             for name, key in (("Ĝ", "gibbs_train"), ("B", "bayes_test"))
         },
         "seconds": found["seconds"],
@@ -83,7 +84,7 @@ def main() -> None:
     parser.add_argument("--methods", nargs="+", default=["sgld", "mclmc", "mfvi"], help="with options after a colon")
     parser.add_argument("--problems", type=int, default=32)
     parser.add_argument("--draws", type=int, default=32, help="raise it to measure a sampler's bias")
-    parser.add_argument("--lambda", dest="lams", nargs="+", type=float, default=list(LAMS))
+    parser.add_argument("--lambda", dest="lams", nargs="+", type=float, choices=LAMS, default=list(LAMS))
     parser.add_argument("--workers", type=int, default=loky.cpu_count())
     parser.add_argument("--out", type=Path, default=Path("runs/samplers"))
     arguments = parser.parse_args()

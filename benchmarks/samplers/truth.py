@@ -35,18 +35,20 @@ def log_likelihoods(activation: str, widths: tuple[int, ...], z: Any, scale: Any
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def run_chain(activation: str, widths: tuple[int, ...], key: Any, lam: Any, sizes: Any, train: Any, test: Any) -> Any:
-    """Each draw's log-likelihoods of the training and of the test data."""
+def run_chain(activation: str, widths: tuple[int, ...], key: Any, lam: Any, sizes: Any, parts: Any) -> Any:
+    """Each draw's log-likelihoods of the training and of the test data, and the population's under the whole chain."""
 
     def of(z: Any, data: Any) -> Any:
         return log_likelihoods(activation, widths, z, *sizes, *data)
 
+    train, test, population = parts
     start, transition = hmc(lambda z: z @ z / 2 - lam * of(z, train).sum(), algo="NUTS")
     first, key = jax.random.split(key)
     z = jax.random.normal(first, (sum((inputs + 1) * outputs for inputs, outputs in itertools.pairwise(widths)),))
     state = start(z, _WARM_UP, max_tree_depth=_TREE_DEPTH, find_heuristic_step_size=False, rng_key=key)
     draws = jax.lax.scan(lambda own, _: (transition(own), own.z), state, length=_WARM_UP + _DRAWS)[1][_WARM_UP:]
-    return [jax.vmap(of, (0, None))(draws, data) for data in (train, test)]
+    pooled = jax.nn.logsumexp(jax.lax.map(lambda z: of(z, population), draws), axis=0) - math.log(_DRAWS)
+    return [*(jax.vmap(of, (0, None))(draws, data) for data in (train, test)), pooled]
 
 
 def bayes_loss(log_p: Any) -> float:
@@ -58,14 +60,16 @@ def losses(problem: Problem, lam: float, seed: int) -> dict[str, float]:
     """Ĝ and B with their standard errors between the chains, and the R-hat of ℓ."""
     sizes, model = (problem.prior_scale, problem.noise_scale or 1.0), (problem.activation, problem.widths)
     keys = jax.random.split(jax.random.key(1000 * seed + round(10 * lam)), _CHAINS)
-    chains = [run_chain(*model, key, float(lam), sizes, problem.train, problem.test) for key in keys]
-    train, test = (np.array(part, np.float64) for part in zip(*chains, strict=True))
+    parts = problem.train, problem.test, problem.population
+    chains = [run_chain(*model, key, float(lam), sizes, parts) for key in keys]
+    train, test, population = (np.array(part, np.float64) for part in zip(*chains, strict=True))
     without_chain = [bayes_loss(np.delete(test, chain, axis=0)) for chain in range(_CHAINS)]
     return {
         "gibbs_train": -train.mean(),
         "gibbs_train_se": train.mean(axis=(1, 2)).std(ddof=1) / math.sqrt(_CHAINS),
         "bayes_test": bayes_loss(test),
         "bayes_test_se": math.sqrt((_CHAINS - 1) * np.var(without_chain)),
+        "bayes_population": bayes_loss(population),
         "rhat": float(split_gelman_rubin(train.sum(axis=2))),
     }
 

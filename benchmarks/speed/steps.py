@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import functools
 import os
 import sys
 from pathlib import Path
@@ -42,11 +41,6 @@ def run(arguments: argparse.Namespace) -> None:
                 command = [arguments.peers / "bin/python", Path(__file__).with_name("torch_peer.py"), network, _STEPS]
                 contenders["bayesian-torch"] = processes.enter_context(in_own_process(command))
             take_turns(f"MFVI step, {model.name}", contenders, ["plain Adam", "tfp.layers"], arguments.rounds, _STEPS)
-
-        sgld = functools.partial(cpe.SGLD, 1e-3, num_data=peers.NUM_DATA, prior=cpe.priors.Normal(peers.PRIOR_SCALE))
-        samplers = {"plain SGD": keras.optimizers.SGD(1e-3), "SGLD": sgld(), "SGLD, momentum": sgld(momentum=0.9)}
-        contenders = {name: _turn(keras.models.clone_model(model), batches, own) for name, own in samplers.items()}
-        take_turns(f"SGLD step, {model.name}", contenders, ["plain SGD"], arguments.rounds, _STEPS)
 
     images = np.random.default_rng(0).normal(size=(96, 32, 32, 3)).astype("float32")
     contenders = _ours(

@@ -175,10 +175,11 @@ def test_default_training_matches_the_exact_posterior(name, method):
     assert not study.summary["panels"][0]["slopes_disagree"]
 
 
-def test_weights_short_of_the_mode_are_flagged():
+@pytest.mark.parametrize("size", [200, 2000])
+def test_weights_short_of_the_mode_are_flagged(size):
     rng = np.random.default_rng(0)
-    x = rng.normal(size=(200, 2)) * [100, 0.02]
-    data = x, x @ [0.1, 50] + 0.3 * rng.normal(size=200)
+    x = rng.normal(size=(size, 2)) * [100, 0.02]
+    data = x, x @ [0.1, 50] + 0.3 * rng.normal(size=size)
     options = {"lams": [1], "prior": Normal(100), "likelihood": Gaussian(0.3), "workers": 1, "num_draws": 3}
     study = cpe.sweep(linear_model(2), data, data, method="laplace-kfac", **options)
     assert "not at a mode" in study.warnings[0]

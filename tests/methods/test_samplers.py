@@ -173,6 +173,7 @@ def test_a_sweep_gets_all_its_draws_under_loss_scaling():
         (lambda: sweep_reference("orthogonal", "mclmc", learning_rate=0.1), "all the data"),
         (lambda: sweep_reference("orthogonal", ("mclmc", {"energy_error": 0})), "above 0"),
         (lambda: sweep_reference("orthogonal", ("sgld", {"chains": 0})), "`chains`"),
+        (lambda: sweep_reference("orthogonal", ("sgld", {"max_steps": 9}), epochs=3), "fixes its length"),
         (lambda: cpe.sweep(linear_model(1), DATA_B, DATA_B, method="mclmc", likelihood=Gaussian(1)), "method 'hmc'"),
         (lambda: cpe.hmc(cpe.models.mlp((1,), 1, hidden=[200, 200]), DATA_B, Gaussian(1.0)), "up to 20,000"),
         (lambda: cpe.hmc(model_a(), (np.zeros((2, 2)), [0, 1]), cpe.likelihoods.Categorical()), "plain model"),

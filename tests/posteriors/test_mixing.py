@@ -41,6 +41,21 @@ def test_two_walking_weights_of_eight_are_seen_in_a_short_chain_with_few_false_a
     assert np.mean([_has_slow_weights(chain) for chain in steady]) < 0.005
 
 
+def test_one_hot_chain_is_not_averaged_away():
+    def at(heat):
+        return {"kernel": Temperatures(10, Estimate(heat, 0.01), Estimate(1, 0.01))}
+
+    found = Mixing.measure(*STEADY[:2], np.split(STEADY[2], 2), at(1.4), [at(1), at(1.8)])
+    assert [own.code for own in found.findings] == ["too-hot"]
+
+
+def test_a_walk_in_the_likelihood_ends_a_growing_chain_far_less_often_than_it_passes_the_checks():
+    rng = np.random.default_rng(0)
+    steady = rng.normal(size=(32, 20))
+    found = [Mixing.measure(walk, steady, [steady], {}) for walk in rng.normal(size=(500, 32, 1)).cumsum(axis=1)]
+    assert 0 < sum(own.is_ample for own in found) < 0.7 * sum(not own.findings for own in found)
+
+
 def test_chains_in_different_modes_are_no_failure_unless_one_has_not_mixed():
     def measure(train):
         return Mixing.measure(train, STEADY[1], np.split(STEADY[2], 2), {})

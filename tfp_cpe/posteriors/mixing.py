@@ -13,6 +13,7 @@ from tfp_cpe.report.notices import Notice, notice
 
 # Lenient, since a sweep has a few dozen draws, and its errors already allow for their correlation.
 _MIN_ESS, _MAX_RHAT = 8, 1.25
+# A growing chain is judged again and again. At these limits, a random walk passes each time less than half as often.
 _AMPLE_ESS, _AMPLE_RHAT = 10, 1.15
 _HOT, _HOT_TENSOR, _COLD = 1.5, 2.0, 0.5
 _MAX_RHAT_WEIGHTS = 1.4  # A free random walk, which has felt neither prior nor data, gives about 1.6.
@@ -71,12 +72,17 @@ class Mixing:
 
     @classmethod
     def measure(
-        cls, train: Array, test: Array, weights: Sequence[Array], temperatures: Mapping[str, Temperatures]
+        cls,
+        train: Array,
+        test: Array,
+        weights: Sequence[Array],
+        temperatures: Mapping[str, Temperatures],
+        by_chain: Sequence[Mapping[str, Temperatures]] = (),
     ) -> "Mixing":
         """Measure it from the draws' log-likelihoods on `train` and `test` data, and from some of the `weights`.
 
         The weights are [draws, weights] for each chain, and longer chains lose their first draws, to match the
-        shortest. The `temperatures` are passed on.
+        shortest. The `temperatures` are passed on, and so are any `by_chain`.
         """
         chain_lengths = [len(chain) for chain in weights]
         length, chains = min(chain_lengths), len(chain_lengths)
@@ -85,7 +91,7 @@ class Mixing:
         rows = (np.cumsum(chain_lengths)[:, None] + np.arange(-length, 0)).ravel()
         fit, log_p = train[rows].sum(axis=1), test[rows, :: math.ceil(test.shape[1] / _MAX_EXAMPLES)]
         likelihoods = np.exp(log_p - log_p.max(axis=0))
-        by_chain = zip(np.split(rows, chains), weights, strict=True) if chains > 1 else ()
+        each = zip(np.split(rows, chains), weights, by_chain or [{}] * chains, strict=True) if chains > 1 else ()
         return cls(
             ess=float(_ess(fit, chains)),
             rhat=float(_rhat(fit, chains)),
@@ -94,7 +100,7 @@ class Mixing:
             rhat_weights=max(_median(split_rhat(chain)) for chain in weights),
             has_slow_weights=any(map(_has_slow_weights, weights)),
             temperatures=temperatures,
-            each_chain=[cls.measure(train[own], test[own], [chain[-length:]], {}) for own, chain in by_chain],
+            each_chain=[cls.measure(train[own], test[own], [chain[-length:]], heat) for own, chain, heat in each],
         )
 
     @property
@@ -125,11 +131,7 @@ class Mixing:
     @property
     def findings(self) -> list[Notice]:
         """The same as codes."""
-        heat, spread = self._overall("kinetic"), self._overall("configurational")
-        # Most of a network's weights only feel the prior, and keep the mean near 1 while a small tensor overheats.
-        is_hot = heat.interval()[0] > _HOT or any(
-            t.kinetic.interval()[0] > _HOT_TENSOR for t in self.temperatures.values()
-        )
+        spread, is_hot = self._overall("configurational"), any(own._is_hot() for own in (self, *self.each_chain))
         findings = {
             "too-hot": is_hot,
             "not-spread": spread.interval()[1] < _COLD,
@@ -147,12 +149,17 @@ class Mixing:
         of_chains = {"chains": len(self.each_chain), "in_different_modes": self.in_different_modes}
         return {name: getattr(self, name) for name in names.split()} | (of_chains if self.each_chain else {})
 
+    def _is_hot(self) -> bool:
+        # Most of a network's weights only feel the prior, and keep the mean near 1 while a small tensor overheats.
+        in_a_tensor = any(own.kinetic.interval()[0] > _HOT_TENSOR for own in self.temperatures.values())
+        return in_a_tensor or self._overall("kinetic").interval()[0] > _HOT
+
     def _has_mixed(self, ess: float, rhat: float) -> bool:
-        """Whether the chains pass together, or else each by itself, at these limits for the predictions."""
+        """Whether the chains pass together, or else each by itself, at these limits."""
         return self._passes(ess, rhat) or all(own._passes(ess, rhat) for own in self.each_chain or [self])
 
     def _passes(self, ess: float, rhat: float) -> bool:
-        of_fit = self.ess >= _MIN_ESS and self.rhat <= _MAX_RHAT
+        of_fit = self.ess >= ess and self.rhat <= rhat
         return of_fit and self.ess_predictions >= ess and self.rhat_predictions <= rhat
 
     def _overall(self, kind: str) -> Estimate:

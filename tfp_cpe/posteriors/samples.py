@@ -1,5 +1,6 @@
 """A posterior that is a set of draws, as a Markov chain gives."""
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -23,6 +24,7 @@ from tfp_cpe.posteriors.mixing import Mixing, Temperatures
 from tfp_cpe.priors import Prior
 from tfp_cpe.priors.term import PriorTerm
 
+MAX_REMEMBERED = 10**7  # Log-likelihoods.
 _WATCHED_WEIGHTS = 2000
 
 
@@ -44,6 +46,14 @@ class Thermometers:
 
     tensors: Sequence[keras.Variable] = ()
     sums: NDArray[Any] = field(default_factory=lambda: np.empty((0, 3, 0)))
+
+    def read(self, draws: slice = slice(None)) -> dict[str, Temperatures]:
+        """The temperatures of each tensor that had noise over those draws."""
+        return {
+            variable.path: Temperatures.from_sums(math.prod(variable.shape), *sums)
+            for variable, sums in zip(self.tensors, self.sums[draws].T, strict=True)
+            if sums[2].any()
+        }
 
 
 class Samples(Posterior):
@@ -102,7 +112,7 @@ class Samples(Posterior):
 
     def remember(self, train: Array) -> None:
         """Keep the log-likelihoods of all draws on the `train` data, for `to_arviz`. They are saved with it."""
-        self._remembered = DrawStore().add(train.astype(np.float32))
+        self._remembered = DrawStore().add(train.astype(np.float32)) if train.size <= MAX_REMEMBERED else None
 
     def merge(self, *others: "Samples") -> "Samples":
         """Return one posterior from these chains and those of `others`, which must have sampled the same target."""
@@ -136,14 +146,11 @@ class Samples(Posterior):
 
     def mixing(self, train: Array, test: Array) -> Mixing:
         """Return `diagnose`, from the log-likelihoods of all draws on the `train` and the `test` data."""
-        temperatures = {
-            variable.path: Temperatures.from_sums(math.prod(variable.shape), *sums)
-            for variable, sums in zip(self._thermometers.tensors, self._thermometers.sums.T, strict=True)
-            if sums[2].any()
-        }
+        ends = np.cumsum([0, *map(len, self._chains)])
+        by_chain = [self._thermometers.read(slice(*own)) for own in itertools.pairwise(ends)]
         stride = math.ceil(sum(math.prod(variable.shape) for variable in self._drawn()) / _WATCHED_WEIGHTS)
         weights = [np.array([draw()[::stride].copy() for draw in chain]) for chain in self._chains]
-        return Mixing.measure(train, test, weights, temperatures)
+        return Mixing.measure(train, test, weights, self._thermometers.read(), by_chain)
 
     def evaluate(
         self, parts: Mapping[str, Examples], num_draws: int, seed: int, *, keep_means: bool = False

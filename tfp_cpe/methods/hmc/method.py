@@ -11,7 +11,7 @@ from tfp_cpe.aliases import Data
 from tfp_cpe.checks import InputError, whole_number
 from tfp_cpe.likelihoods.base import Likelihood
 from tfp_cpe.methods.hmc.sampler import MAX_TREE_DEPTH, NoUTurnSampler
-from tfp_cpe.posteriors.samples import Samples
+from tfp_cpe.posteriors.samples import MAX_REMEMBERED, Samples
 from tfp_cpe.priors import Prior
 from tfp_cpe.report.notices import Notice, notice
 from tfp_cpe.training.chains.method import ChainMethod, check_full_batch, count_weights
@@ -67,9 +67,8 @@ def hmc(
         warnings.warn(str(doubt), stacklevel=2)
     if not isinstance(fit.posterior, Samples):
         raise InputError("The model's weights are not finite, so no chain can start from them. Build it anew.")
-    fit.posterior.remember(
-        fit.posterior.evaluate({"train": target.train}, len(fit.posterior), 0)["train"].log_likelihoods
-    )
+    if (count := len(fit.posterior)) * len(target.train) <= MAX_REMEMBERED:
+        fit.posterior.remember(fit.posterior.evaluate({"train": target.train}, count, 0)["train"].log_likelihoods)
     return fit.posterior
 
 
@@ -87,6 +86,7 @@ class HMC(ChainMethod):
                 f"HMC is for models of up to {_MAX_WEIGHTS:,} trainable weights, and this one has {count:,}. "
                 "Freeze some layers, or use SGLD."
             )
+        self.refuse_a_budget_if(training.epochs is not None)
         return []
 
     def check_fits(self, figures: Sequence[Mapping[str, float]]) -> list[Notice]:

@@ -81,7 +81,7 @@ def _gain_of_newton_step(posterior: LaplaceGaussian, model: keras.Model, target:
     def on_batch(position: Tensor, parts: Any) -> tuple[Any, Any]:
         with tf.GradientTape() as tape:
             tape.watch(position)
-            loss = energy(position, *parts)
+            loss = energy(position, *parts) * target.penalty_weight
         return loss, tape.gradient(loss, position)
 
     def on_all(position: Tensor) -> Sequence[Any]:

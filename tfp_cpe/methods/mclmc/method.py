@@ -48,6 +48,7 @@ class MCLMC(ChainMethod):
                 f"MCLMC uses all the data in each step, so weights times examples may be at most "
                 f"{_MAX_WEIGHTS_TIMES_EXAMPLES:,}. Here they are {count:,} and {len(target.train):,}. Use 'sgld'."
             )
+        self.refuse_a_budget_if(training.epochs is not None)
         return []
 
     def fit(self, model: keras.Model, target: Target, training: Training, run: Run) -> Fit:

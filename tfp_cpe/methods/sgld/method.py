@@ -62,6 +62,7 @@ class Langevin(ChainMethod):
             raise InputError("The method 'cyclical-sgld' lays out its own cycles. Give it the peak rate, as a number.")
         if rate is not None and self.summed_rate is not None:
             raise InputError("`summed_rate` sets the learning rate. Leave out `learning_rate` and `optimizer`.")
+        self.refuse_a_budget_if(any(own is not None for own in (training.epochs, rate, self.summed_rate)))
         return super().check(model, target, training)
 
     def fit(self, model: keras.Model, target: Target, training: Training, run: Run) -> Fit:

@@ -127,10 +127,8 @@ class SelfTuningSampler(LangevinSampler):
         scales = None if new_masses else self._geometry.scales
         geometry = self._probe.measure(self._energy.position().numpy(), rng, scales)
         if not all(np.isfinite(value).all() for value in vars(geometry).values()):
-            self.memo["sum"], geometry = (
-                math.nan,
-                Geometry(np.ones_like(geometry.scales), 1, 1, 1, 0, 1),
-            )  # It diverged.
+            self.memo["sum"] = math.nan  # So the next move reports that the chain has diverged.
+            geometry = Geometry(np.ones_like(geometry.scales), 1, 1, 1, 0, 1)
         self.memo["geometry"] = asdict(geometry)
         return geometry
 
@@ -138,8 +136,7 @@ class SelfTuningSampler(LangevinSampler):
         weight, caution = self._target.penalty_weight, self.memo["caution"]
         tolerated = caution * min(_TOLERATED_NATS, _TOLERATED_SHARE * geometry.pinned * weight / 2)
         steps, fastest = np.geomspace(1, 1e-6, 600) / geometry.fastest, np.mean(self.memo["fastest"])
-        # The chain would diverge where (step·fastest)²·(1 + 2·lookahead) reaches 4.
-        stable = caution * next(own for own in steps if (own * fastest) ** 2 * (1.6 + 0.7 * self._lookahead(own)) <= 1)
+        stable = caution * next(own for own in steps if self._is_stable(own, fastest))
         if is_first:
             return float(stable)
         # Independent batches would add step²·noise·memory nats, which bounds what reshuffled ones do.
@@ -149,6 +146,11 @@ class SelfTuningSampler(LangevinSampler):
         # The heat grows as the step's first power where nothing cancels, and as its third where all does.
         change = np.clip((tolerated / max(abs(heat) + error, 1e-300)) ** (1 / 2), 0.5, 1.5)
         return float(np.clip(self.memo["step"] * change, min(safe, stable / 8), stable))
+
+    def _is_stable(self, step: float, fastest: float) -> bool:
+        """With a margin: the chain would diverge where (step·fastest)²·(1 + 2·lookahead) reaches 2(1 + β)."""
+        beta = math.exp(-1 / self._memory(step))
+        return (step * fastest) ** 2 * (3.2 + 1.4 * self._lookahead(step)) <= 1 + beta
 
     def _memory(self, step: float) -> float:
         """The steps over which the velocity lasts. It is shorter than it should be in a chain that is too short."""
@@ -176,10 +178,9 @@ class SelfTuningSampler(LangevinSampler):
 
     def _stage_steps(self) -> int:
         """Whole passes where they fit, so that the mean loss of a stage holds no noise from its batches."""
-        steps = max(
-            _STAGE * self._memory(self.memo["step"]), 100 if self._is_small and not self._length.is_fixed else 20
-        )
-        if self._steps_per_pass < self._length.steps / _WHOLE_RUN:
+        longest, shortest = self._length.steps / _WHOLE_RUN, 100 if self._is_small and not self._length.is_fixed else 20
+        steps = max(_STAGE * min(self._memory(self.memo["step"]), longest), shortest)
+        if self._steps_per_pass < longest:
             steps = self._steps_per_pass * max(round(steps / self._steps_per_pass), 1)
         return round(steps)
 

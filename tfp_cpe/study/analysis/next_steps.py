@@ -31,7 +31,8 @@ def next_steps(panel: Json, settings: Json, is_full_batch: bool, frontend: Front
     if reason == "not converged":
         batches = 1 if is_full_batch else math.ceil(examples["train"] / (settings["batch_size"] or BATCH_SIZE))
         steps = max(point["steps"] for point in panel["curves"]) / ((settings["folds"] or 0) + 1)
-        return [step("next-longer", epochs=math.ceil(3 * steps / batches))] * bool(steps)
+        chains = max((own.get("chains", 1) for own in panel["chains"]), default=1)
+        return [step("next-longer", epochs=math.ceil(3 * steps / chains / batches))] * bool(steps)
     if reason == "too noisy":
         if not settings["folds"] and sum(examples.values()) < _SMALL_DATA and not settings["warm_start"]:
             return [step("next-folds", folds=5)]

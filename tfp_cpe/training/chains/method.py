@@ -33,6 +33,13 @@ class ChainMethod(Method):
         if self.max_steps is not None:
             whole_number("max_steps", self.max_steps)
 
+    def refuse_a_budget_if(self, has_fixed_length: bool) -> None:
+        if has_fixed_length and self.max_steps is not None:
+            raise InputError(
+                "The option max_steps limits a chain that grows, but `epochs` or a given rate fixes its length. "
+                "Leave out one of them."
+            )
+
     def check_draws(self, fit: Fit, target: Target, train: Array, test: Array) -> Fit:
         assert isinstance(fit.posterior, Samples)
         fit.posterior.remember(train)

@@ -10,6 +10,7 @@ import keras
 import numpy as np
 
 from tfp_cpe.aliases import Json
+from tfp_cpe.metrics.chains import MIN_CHAIN_LENGTH
 from tfp_cpe.posteriors.draw_store import Draw, DrawStore
 from tfp_cpe.posteriors.mixing import Mixing
 from tfp_cpe.posteriors.samples import Samples, Thermometers, describe_target
@@ -76,7 +77,7 @@ class ChainRunner:
         self._rounds, self._progress = 0, 0.0
 
     def fit(self) -> Fit:
-        """Run the chains. Their steps are summed, and their figures averaged."""
+        """Run the chains. Their steps are summed and their figures averaged, but a share of faults is the worst."""
         self._restore()
         while all(map(self._fill, range(len(self._chains)))):
             posterior = self._posterior()
@@ -130,7 +131,7 @@ class ChainRunner:
     def _go_on(self, posterior: Samples) -> bool:
         """Judge the draws. If they fall short and the budget allows, set the chains up to do better."""
         count = self._run.num_draws
-        if not self._budget or count * len(self._chains) < _FEWEST_TO_JUDGE:
+        if not self._budget or count < MIN_CHAIN_LENGTH or count * len(self._chains) < _FEWEST_TO_JUDGE:
             return False
         num_kept = int(_KEPT * count)
         if any(chain.steps + (count - num_kept) * _WIDER * chain.spacing > self._budget for chain in self._chains):
@@ -138,7 +139,7 @@ class ChainRunner:
         if (mixing := self._mixing(posterior)).is_ample:
             return False
         if "too-hot" in [finding.code for finding in mixing.findings]:
-            has_room = all(3 * chain.steps <= self._budget for chain in self._chains)
+            has_room = all(3 * chain.steps <= self._budget and chain.restarts < _MAX_RESTARTS for chain in self._chains)
             return has_room and all(self._restart(index) for index in range(len(self._chains)))
         chosen = [count - 1 - round(_WIDER * back) for back in reversed(range(num_kept))]
         for chain in self._chains:
@@ -192,8 +193,9 @@ class ChainRunner:
         for index in range(len(self._chains)):
             self._take_up(index)
             figures.append(self._sampler.figures())
-        means = {name: float(np.mean([own[name] for own in figures])) for name in figures[0]}
-        return Fit(posterior, steps=sum(chain.steps for chain in self._chains), figures=means)
+        by_name = {name: np.array([own[name] for own in figures]) for name in figures[0]}
+        pooled = {name: float(own.max() if name.endswith("_share") else own.mean()) for name, own in by_name.items()}
+        return Fit(posterior, steps=sum(chain.steps for chain in self._chains), figures=pooled)
 
     def _report(self) -> None:
         warm = np.mean([max(chain.stage, 0) for chain in self._chains]) / self._sampler.num_stages
