@@ -15,7 +15,7 @@ from pathlib import Path
 
 from tfp_cpe.study.pools.quiet_start import start_tensorflow
 
-PARTS = ("steps", "evaluation", "convergence", "optimizers", "sweeps", "scaling")
+PARTS = ("steps", "sgld", "evaluation", "convergence", "optimizers", "sweeps", "scaling")
 
 
 def main() -> None:
