@@ -37,7 +37,7 @@ def _by_fit(model: keras.Model, batches: Any, optimizer: keras.Optimizer) -> Con
 def _in_a_sweep(model: keras.Model, data: Any, settings: dict[str, Any]) -> Contender:
     target = cpe.Target.checked(model, data, settings["prior"], cpe.likelihoods.Categorical(), 1.0)
     options: dict[str, Any] = {"momentum": None, "cycles": 0, "is_small": False}
-    sampler = SelfTuningSampler(model, target, peers.BATCH_SIZE, Length(24_000, False, 32), settings, **options)
+    sampler = SelfTuningSampler(model, target, peers.BATCH_SIZE, Length(32_000, False, 32), settings, **options)
     sampler.start(seed=0, caution=1)
     first = 0
     for stage in range(5):  # The descent, and the first stage with noise.

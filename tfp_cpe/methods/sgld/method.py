@@ -21,7 +21,7 @@ from tfp_cpe.training.method import Fit, Run, Target, Training
 _MOMENTUM_AT_A_GIVEN_RATE = 0.9
 # Up to these sizes, a step costs little more on a large batch than on a small one.
 _SMALL_MODEL, _SMALL_EXAMPLE, _LARGE_BATCH = 20_000, 500, 1000
-_BUDGET_OF_A_SMALL_MODEL, _BUDGET, _BUDGET_IN_PASSES = 200_000, 24_000, 400
+_BUDGET_OF_A_SMALL_MODEL, _BUDGET, _BUDGET_IN_PASSES = 200_000, 32_000, 400
 
 
 @dataclass(frozen=True)

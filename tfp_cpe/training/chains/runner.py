@@ -23,8 +23,9 @@ from tfp_cpe.training.method import Fit, Run, Target
 
 _BYTES_IN_MEMORY = 2**28
 _MAX_RESTARTS = 3
-# A chain grows by spacing its draws more widely. It keeps 18 of the last 27 in 32, and so lengthens its burn-in too.
-_WIDER, _KEPT = 1.5, 9 / 16
+# A chain grows by spacing its draws more widely. It keeps 12 of the last 18 in 32, so that its first half is
+# burn-in: a network's features go on improving long after its weights have spread.
+_WIDER, _KEPT = 1.5, 3 / 8
 _FEWEST_TO_JUDGE = 16
 _WARM_UP_SHARE, _FIRST_ROUND_SHARE = 0.25, 0.85  # Of the progress bar.
 
