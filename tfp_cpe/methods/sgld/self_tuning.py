@@ -135,7 +135,7 @@ class SelfTuningSampler(LangevinSampler):
     def _next_step(self, geometry: Geometry, *, is_first: bool) -> float:
         weight, caution = self._target.penalty_weight, self.memo["caution"]
         tolerated = caution * min(_TOLERATED_NATS, _TOLERATED_SHARE * geometry.pinned * weight / 2)
-        steps, fastest = np.geomspace(1, 1e-6, 600) / geometry.fastest, np.mean(self.memo["fastest"])
+        steps, fastest = np.geomspace(1, 1e-6, 600) / geometry.fastest, float(np.mean(self.memo["fastest"]))
         stable = caution * next(own for own in steps if self._is_stable(own, fastest))
         if is_first:
             return float(stable)

@@ -34,6 +34,8 @@ class SteeredSGLD(RekeyedSGLD):
             gradients and small steps that is the change in the loss. By as much as it is less, the chain was heated.
     """
 
+    learning_rate: Any
+
     def build(self, variables: list[keras.Variable]) -> None:
         if not self.built:
             super().build(variables)

@@ -79,7 +79,7 @@ class GeometryProbe:
 
         at_position = gradient(0.0)
         # A few standard deviations of the stiffest direction: less would drown in rounding and in ReLU's kinks.
-        reach = min(_PROBE_DEVIATIONS / np.sqrt(self._sizes @ (of_prior * mean_fisher)), _LONGEST_PROBE)
+        reach = np.minimum(_PROBE_DEVIATIONS / np.sqrt(self._sizes @ (of_prior * mean_fisher)), _LONGEST_PROBE)
 
         def curvature_times(direction: Array) -> Array:
             return (gradient(reach * unit * direction) - at_position) / reach
@@ -127,16 +127,17 @@ class GeometryProbe:
 
 def _extreme_eigenvalues(times: Callable[[Array], Array], start: Array) -> tuple[float, float]:
     """A symmetric matrix's least and greatest eigenvalue, by Lanczos's method, the least lowered by its error bound."""
-    vector, previous, diagonal, beside = start / np.linalg.norm(start), np.zeros_like(start), [], [0.0]
+    vector, previous, beside = start / np.linalg.norm(start), np.zeros_like(start), [0.0]
+    diagonal: list[float] = []
     for _ in range(min(_LANCZOS_STEPS, len(start))):
         product = times(vector)
-        diagonal.append(vector @ product)
+        diagonal.append(float(vector @ product))
         product -= diagonal[-1] * vector + beside[-1] * previous
         beside.append(float(np.linalg.norm(product)))
         if not beside[-1] > 1e-3 * abs(diagonal[-1]):  # Nothing but rounding is left.
             break
         vector, previous = product / beside[-1], vector
-    if not np.isfinite([*diagonal, *beside]).all():
+    if not np.isfinite(diagonal + beside).all():
         return math.nan, math.nan
     values, vectors = linalg.eigh_tridiagonal(np.array(diagonal), np.array(beside[1:-1]))
     return values[0] - beside[-1] * abs(vectors[-1, 0]), values[-1]
