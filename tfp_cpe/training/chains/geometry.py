@@ -86,14 +86,13 @@ class GeometryProbe:
 
         least, greatest = _extreme_eigenvalues(curvature_times, rng.normal(size=len(position)))
         narrowest = np.array([term.prior.narrowest_scale for term in self._energy.terms])
+        noise, fresh = (float(own @ unit**2) for own in (variance, self._variance_of_augmenting(position, rng)))
         return Geometry(
             scales,
             fastest=float(np.sqrt(np.maximum(greatest, np.max(scales / narrowest) ** 2))),
             slowest=float(np.sqrt(np.maximum(least, np.average(of_prior, weights=self._sizes)))),
-            noise=float(variance @ unit**2),
-            fresh_share=float(
-                min(self._variance_of_augmenting(position, rng) @ unit**2 / max(variance @ unit**2, 1e-300), 1)
-            ),
+            noise=noise,
+            fresh_share=min(fresh / max(noise, 1e-300), 1),
             pinned=float(np.maximum(np.sum(fisher / (1 + fisher)), 1)),
         )
 
