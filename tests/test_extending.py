@@ -29,6 +29,16 @@ def own():
     return SimpleNamespace(**namespace)
 
 
+@dataclasses.dataclass(frozen=True)
+class ByTensor(cpe.priors.Prior):
+    """The page's prior with Normal kernels, so that it has closed forms."""
+
+    gain: float
+
+    def for_weight(self, weight):
+        return cpe.priors.Normal(self.gain / np.sqrt(weight.fan_in) if weight.role == "kernel" else 1.0)
+
+
 def poisson_mode(x, y, scales, lam=1.0):
     """The mode of a Poisson regression with its bias last, and the covariance of the Laplace approximation there."""
     features = np.c_[x, np.ones(len(x))]
@@ -94,7 +104,7 @@ def test_laplace_simulates_the_curvature_and_takes_each_tensors_prior(own, tmp_p
     scales = np.array([0.05 / 3**0.5] * 3 + [1])
     mode, _ = poisson_mode(*own.train, scales)
     (model := cpe.models.linear((3,), 1)).set_weights([mode[:3, None], mode[3:]])
-    cpe.laplace(model, own.train, own.Poisson(), prior=own.FanIn(0.05)).save(tmp_path / "file")
+    cpe.laplace(model, own.train, own.Poisson(), prior=ByTensor(0.05)).save(tmp_path / "file")
     posterior = cpe.load_posterior(tmp_path / "file", custom_objects={"Poisson": own.Poisson})
     draws = [np.concatenate([np.ravel(part) for part in posterior.sample(index, 0)]) for index in range(1000)]
     features = np.c_[own.train[0], np.ones(100)]
@@ -103,7 +113,7 @@ def test_laplace_simulates_the_curvature_and_takes_each_tensors_prior(own, tmp_p
 
 
 def test_a_prior_for_each_tensor_gives_the_closed_form(own):
-    (x, y), prior, scales = own.train, own.FanIn(0.1), np.array([0.1 / 3**0.5] * 3 + [1])
+    (x, y), prior, scales = own.train, ByTensor(0.1), np.array([0.1 / 3**0.5] * 3 + [1])
     options = {"lams": [2], "method": "exact", "prior": prior, "likelihood": cpe.likelihoods.Gaussian(1.0)}
     found = cpe.sweep(cpe.models.linear, own.train, own.test, **options).posterior(2).distribution()
     features = np.c_[x, np.ones(len(x))]

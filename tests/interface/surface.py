@@ -16,6 +16,8 @@ RELEASED = Path(__file__).with_name("released.json")
 # Users receive, catch or subclass these, so only their members are promised.
 _NOT_CALLED = {"InputError", "LaplaceGaussian", "LinearGaussian", "LowRankGaussian", "Mixing", "Prediction", "Run"}
 _NOT_CALLED |= {"Samples", "Target", "Training", "priors.Prior", "priors.WeightInfo"}
+# How a sampler reaches its target may improve. Its momentum is tuned with its rate, and is 0.9 at a given rate.
+_RELEASED_AS = {"momentum=None": "momentum=0.9"}
 # The page has these words for other things.
 _HOOKS = re.compile(r"likelihoods\.\w+\.(aleatoric|epistemic|num_outputs)")
 _API = (Path(__file__).parents[2] / "docs" / "api.md").read_text(encoding="utf-8")
@@ -64,6 +66,7 @@ def command_surface():
 
 def whole_surface():
     methods = {f"method {name}": ["*", *(f"{o}={getattr(m, o)!r}" for o in m.options)] for name, m in METHODS.items()}
+    methods = {name: [_RELEASED_AS.get(option, option) for option in own] for name, own in methods.items()}
     recipes = {f"recipe {name}": ["*", *(f"{key}=" for key in r.stated | r.ours)] for name, r in RECIPES.items()}
     return python_surface() | command_surface() | methods | recipes
 

@@ -6,8 +6,10 @@ from keras import layers
 import tfp_cpe as cpe
 from tests.problems import DATA_B, LINEAR_REFERENCE, assert_covariance, linear_model, model_a, sweep_reference
 from tfp_cpe.likelihoods import Categorical, Gaussian
+from tfp_cpe.methods.laplace.method import _gain_of_newton_step
 from tfp_cpe.priors import Normal
 from tfp_cpe.training import curvature
+from tfp_cpe.training.method import Target
 
 LOSSES = ["gibbs_train", "gibbs_test", "bayes_test"]
 STRUCTURES = ["diagonal", "kfac"]
@@ -175,11 +177,18 @@ def test_default_training_matches_the_exact_posterior(name, method):
     assert not study.summary["panels"][0]["slopes_disagree"]
 
 
-@pytest.mark.parametrize("size", [200, 2000])
-def test_weights_short_of_the_mode_are_flagged(size):
+def test_a_newton_step_gains_the_distance_to_the_mode_in_nats_per_example():
+    (x, y), lam = (np.array(part, float).ravel() for part in DATA_B), 4
+    (model := linear_model(1)).set_weights([np.zeros((1, 1))])
+    posterior = cpe.laplace(model, DATA_B, Gaussian(1.0), lam=lam)
+    gain = _gain_of_newton_step(posterior, model, Target.checked(model, DATA_B, None, Gaussian(1.0), lam))
+    assert gain == pytest.approx((lam * x @ y) ** 2 / (2 * (lam * x @ x + 1)) / (lam * len(x)), rel=1e-5)
+
+
+def test_weights_short_of_the_mode_are_flagged():
     rng = np.random.default_rng(0)
-    x = rng.normal(size=(size, 2)) * [100, 0.02]
-    data = x, x @ [0.1, 50] + 0.3 * rng.normal(size=size)
+    x = rng.normal(size=(200, 2)) * [100, 0.02]
+    data = x, x @ [0.1, 50] + 0.3 * rng.normal(size=200)
     options = {"lams": [1], "prior": Normal(100), "likelihood": Gaussian(0.3), "workers": 1, "num_draws": 3}
     study = cpe.sweep(linear_model(2), data, data, method="laplace-kfac", **options)
     assert "not at a mode" in study.warnings[0]
@@ -211,5 +220,5 @@ def test_a_curvature_that_overflows_fails_its_own_fit_alone(monkeypatch):
     scales = iter([np.inf, 1.0])
     monkeypatch.setattr(curvature, "diagonal", lambda *_: np.full(4, next(scales)))
     table = sweep_reference("orthogonal", "laplace", lams=[1, 2], epochs=2, num_draws=3).table
-    assert "diverged" in table["trouble"][0]
-    assert table["posterior"].notna().tolist() == [False, True]
+    assert "diverged" in table["trouble"][1]  # The colder fit comes first.
+    assert table["posterior"].notna().tolist() == [True, False]

@@ -128,6 +128,16 @@ def test_a_sweep_keeps_a_given_sglds_rate_and_momentum_but_sets_its_target():
 
 
 @pytest.mark.slow
+def test_at_a_given_rate_the_momentum_is_the_released_one():
+    options = {"lams": [1], "learning_rate": 0.05, "epochs": 40, "num_draws": 4}
+    default, same, other = (
+        sweep_reference("orthogonal", ("sgld", own), **options).table["gibbs_train"][0]
+        for own in ({}, {"momentum": 0.9}, {"momentum": 0.8})
+    )
+    assert default == same != other
+
+
+@pytest.mark.slow
 def test_inputs_of_unequal_scale_give_no_verdict_from_a_short_chain_and_the_right_slope_from_a_grown_one():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(1200, 8)) * ([30] * 6 + [0.1] * 2)

@@ -221,7 +221,7 @@ def test_only_what_is_damaged_is_done_again(tmp_path, fitted, capsys):
     with pytest.raises(ValueError, match="Run its command again"):
         cpe.Study(tmp_path)
     assert_same_results(exact(tmp_path, lams=[1, 2, 4]), whole)
-    assert fitted[3:] == fitted[:2]
+    assert sorted(fitted[3:]) == ["panel0-lambda1.0-seed0", "panel0-lambda2.0-seed0"]
     assert capsys.readouterr().out.count("so its fit is done again") == 2
 
 

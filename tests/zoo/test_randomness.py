@@ -103,7 +103,10 @@ def test_the_batches_their_augmentation_and_the_weights_noise_have_different_key
         original = getattr(noise, name)
 
         def recording(shape, key, *rest, found=found, draw=original):
-            found.add(int(key))
+            if tf.is_symbolic_tensor(key):  # A chain's key is a variable.
+                tf.numpy_function(lambda value: found.add(int(value)), [key], [])
+            else:
+                found.add(int(key))
             return draw(shape, key, *rest)
 
         monkeypatch.setattr(noise, name, recording)

@@ -79,7 +79,7 @@ def run_report(arguments: argparse.Namespace) -> None:
 def run_reproduce(arguments: argparse.Namespace) -> int:
     if arguments.name is None:
         for name, recipe in RECIPES.items():
-            Terminal().say(f"{name:18}{recipe.title}")
+            Terminal().say(f"{name:{max(map(len, RECIPES))}}  {recipe.title}")
         return 0
     if clash := {"name", "scale", "out", "dry_run", "workers", "executor"} & set(dict(arguments.set)):
         raise InputError(f"{min(clash)} is no setting of a recipe. See `tfp-cpe reproduce --help` for its flag.")

@@ -155,7 +155,7 @@ class Samples(Posterior):
     def evaluate(
         self, parts: Mapping[str, Examples], num_draws: int, seed: int, *, keep_means: bool = False
     ) -> dict[str, Evaluation]:
-        """Return what `Posterior.evaluate` does, without repeating what was evaluated to decide that the chains end."""
+        # What was evaluated to decide that the chains may end is not evaluated again.
         known = {
             name: found
             for name, part in parts.items()
