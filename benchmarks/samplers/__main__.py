@@ -105,8 +105,9 @@ def main() -> None:
 
     truths = [json.loads((out / f"truth-{seed}.json").read_text()) for seed in seeds]
     errors = [math.hypot(*(own["bayes_test_se"] for own in truth)) / math.log(LAMS[-1] / LAMS[0]) for truth in truths]
-    worst = max(own["rhat"] for truth in truths for own in truth)
-    print(f"{len(truths)} problems. The truth has an R-hat of at most {worst:.3f} in ℓ.")
+    rhats = {seed: round(max(own["rhat"] for own in truth), 2) for seed, truth in enumerate(truths)}
+    unmixed = {seed: rhat for seed, rhat in rhats.items() if rhat > 1.01}
+    print(f"{len(truths)} problems. The truth's R-hat of ℓ is at most 1.01, except in these: {unmixed}.")
     print(
         f"Its slopes have a median standard error of {pd.Series(errors).median():.4f}, and at most {max(errors):.4f}."
     )

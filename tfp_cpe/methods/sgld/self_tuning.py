@@ -168,11 +168,14 @@ class SelfTuningSampler(LangevinSampler):
         return max(of_batches, of_augmenting) * noise_over_curvature
 
     def _heat(self, memory: float) -> tuple[float, float]:
-        """The nats per example that the heat adds to the loss, with a standard error, since the step was last set."""
+        """The nats per example of extra kinetic energy, with a standard error, since the step was last set.
+
+        The loss rises by as much where the batches' errors are independent, and by less where they cancel.
+        """
         means, counts = np.array(self.memo["means"]).reshape(-1, 2).T
         if len(means) < 3:
             return math.nan, math.nan
-        # Friction takes the heat out as fast as it comes in. Half of what stays is kinetic.
+        # Friction takes the heat out as fast as it comes in, from the velocity alone.
         rates = np.diff(means) / ((counts[1:] + counts[:-1]) / 2) / (2 * -math.expm1(-1 / memory))
         return float(rates.mean()), float(rates.std(ddof=1)) / math.sqrt(len(rates))
 
