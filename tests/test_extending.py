@@ -165,7 +165,7 @@ def test_a_posterior_of_ones_own_is_saved_and_its_methods_trouble_is_reported(ow
 @pytest.mark.slow
 def test_they_work_in_workers_and_in_tune_and_compare(own):
     data = cpe.models.linear, own.train, own.test
-    shared = {"likelihood": own.Poisson(), "prior": own.FanIn(), "epochs": 10, "seeds": 2}
+    shared = {"likelihood": own.Poisson(), "prior": own.HeavyTailed(), "epochs": 10, "seeds": 2}
     alone, spread = (cpe.compare(*data, methods=[own.Ensemble(2)], workers=count, **shared) for count in (1, 2))
     assert_same_results(alone, spread)
     tuning = cpe.tune(*data, method=own.Ensemble(2), bounds=(1, 2), workers=1, **shared | {"seeds": 1})
