@@ -44,7 +44,8 @@ def test_default_settings_match_the_exact_posterior(method):
 @pytest.mark.parametrize("method", SAMPLERS)
 @pytest.mark.parametrize("name", LINEAR_REFERENCE)
 def test_a_thousand_effective_draws_match_both_references_at_every_lambda(name, method):
-    study = check_against_the_reference(name, method, [0.5, 1, 2, 4], num_draws=1500)
+    num_draws = 2500 if method.endswith("sgld") else 1500  # SGLD's draws lie closer together.
+    study = check_against_the_reference(name, method, [0.5, 1, 2, 4], num_draws=num_draws)
     exact = [[row[loss] for loss in LOSSES] for row in LINEAR_REFERENCE[name]["exact"]]
     error = np.abs(study.table[LOSSES].to_numpy() - exact).max()
     print(f"{name}, {method}: ESS ≥ {study.table['ess'].min():.0f}, error ≤ {error:.4f}")
