@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from tfp_cpe.methods.laplace.approximation import laplace
     from tfp_cpe.methods.laplace.posterior import LaplaceGaussian
     from tfp_cpe.methods.mfvi.callback import TemperedELBO
+    from tfp_cpe.methods.mfvi.loss_curves import LossCurves
     from tfp_cpe.methods.mfvi.natural_gradient import NaturalGradient
     from tfp_cpe.methods.mfvi.posterior import MeanField
     from tfp_cpe.methods.mfvi.scaled_adam import ScaledAdam
@@ -52,6 +53,7 @@ _NAMES_BY_MODULE = {
     "methods.laplace.approximation": "laplace",
     "methods.laplace.posterior": "LaplaceGaussian",
     "methods.mfvi.callback": "TemperedELBO",
+    "methods.mfvi.loss_curves": "LossCurves",
     "methods.mfvi.natural_gradient": "NaturalGradient",
     "methods.mfvi.posterior": "MeanField",
     "methods.mfvi.scaled_adam": "ScaledAdam",

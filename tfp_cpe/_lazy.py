@@ -20,13 +20,16 @@ SERIALIZABLE = {
         "VariationalConv3D",
     ],
     "tfp_cpe.layers.logits": ["Logits"],
-    "tfp_cpe.likelihoods": ["Bernoulli", "Categorical", "Gaussian"],
-    "tfp_cpe.priors": ["FanIn", "Laplace", "Normal", "ScaleMixture", "StudentT"],
+    "tfp_cpe.likelihoods": ["Bernoulli", "Categorical", "Gaussian", "Heteroscedastic", "NegativeBinomial", "Poisson"],
+    "tfp_cpe.priors": ["FanIn", "FromDistribution", "Laplace", "Learned", "Normal", "ScaleMixture", "StudentT"],
+    "tfp_cpe.priors.tempered": ["Tempered"],
     "tfp_cpe.schedules": ["Cyclical", "Polynomial"],
     "tfp_cpe.methods.mfvi.natural_gradient": ["NaturalGradient"],
     "tfp_cpe.methods.mfvi.scaled_adam": ["ScaledAdam"],
     "tfp_cpe.methods.sgld.optimizer": ["SGLD"],
 }
+# These are saved as "tfp_cpe>NameLikelihood", since a prior has their name.
+_NAMESAKES = "FromDistribution", "StudentT"
 
 
 @contextmanager
@@ -64,5 +67,7 @@ def register_with_keras() -> None:
         for module, names in SERIALIZABLE.items():
             for name in names:
                 registry.setdefault(f"tfp_cpe>{name}", _StandIn(module, name))
+        for name in _NAMESAKES:
+            registry.setdefault(f"tfp_cpe>{name}Likelihood", _StandIn("tfp_cpe.likelihoods", name))
 
     wrapt.register_post_import_hook(add_stand_ins, "keras")

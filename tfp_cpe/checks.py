@@ -50,13 +50,13 @@ def known_name(what: str, value: Any, choices: Collection[str]) -> str:
     raise InputError(f"Unknown {what} {value!r}.{hint} Choose from: {', '.join(choices)}.")
 
 
-def lambda_grid(lams: Any) -> list[float]:
-    """Return the values of λ in the order given, if they are positive and distinct."""
+def lambda_grid(lams: Any, name: str = "lams", symbol: str = "λ") -> list[float]:
+    """Return the values of λ, or of another `symbol`, in the order given, if they are positive and distinct."""
     if isinstance(lams, str) or not isinstance(lams, Iterable) or not (values := list(lams)):
-        raise InputError(f"`lams` must list at least one λ, such as [0.5, 1, 2]. Received: {lams!r}.")
-    grid = [positive_number("λ", lam) for lam in values]
+        raise InputError(f"`{name}` must list at least one {symbol}, such as [0.5, 1, 2]. Received: {lams!r}.")
+    grid = [positive_number(symbol, lam) for lam in values]
     if len(set(grid)) < len(grid):
-        raise InputError(f"Each λ may appear only once: remove the repeats from {grid}.")
+        raise InputError(f"Each {symbol} may appear only once: remove the repeats from {grid}.")
     return grid
 
 

@@ -33,6 +33,8 @@ class RandomStream(Enum):
     FISHER = (13, 0)
     OTHER_START = (14, 0)
     PRIOR_DRAWS = (15, 0)
+    MEMBERS = (16, 0)
+    DROPOUT_MASKS = (17, 0)
 
     def key(self, seed: int = 0, *indices: int) -> int:
         """A Philox key that is unrelated to that of any other stream, seed or indices."""

@@ -7,7 +7,7 @@ from scipy import stats
 
 import tfp_cpe as cpe
 from tests.problems import sweep_reference
-from tfp_cpe.data.augmentation import Augmentation
+from tfp_cpe.data.augmentation import NamedAugmentation
 from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.training.batches import endless_batches
 from tfp_cpe.training.method import Target
@@ -21,20 +21,20 @@ def test_every_crop_and_flip_is_equally_likely(name, flips):
     padded = np.tile(IMAGE[0, 0], (14, 15, 1))
     padded[4:-4, 4:-4] = IMAGE
     crops = {padded[i : i + 6, j : j + 7][:, ::flip].tobytes() for i in range(9) for j in range(9) for flip in flips}
-    counts = collections.Counter(image.tobytes() for image in Augmentation.named(name, COPIES).once(COPIES).x)
+    counts = collections.Counter(image.tobytes() for image in NamedAugmentation.named(name, COPIES).once(COPIES).x)
     assert set(counts) == crops
     assert stats.chisquare(list(counts.values())).pvalue > 1e-4
 
 
 def test_shuffling_is_one_permutation_of_whole_pixels():
-    shuffle = Augmentation.named("shuffle", COPIES)
+    shuffle = NamedAugmentation.named("shuffle", COPIES)
     first, second = (shuffle(tf.constant(COPIES.x[:2]), key, key).numpy().reshape(2, -1, 2) for key in (1, 2))
     assert np.array_equal(first[0], second[1])
     assert sorted(first[0].tolist()) == IMAGE.reshape(-1, 2).tolist() != first[0].tolist()
 
 
 def test_batches_are_new_at_each_step_and_follow_the_seed():
-    target = Target(COPIES, None, None, 1.0, (COPIES[:4], Augmentation.named("standard", COPIES)))
+    target = Target(COPIES, None, None, 1.0, (COPIES[:4], NamedAugmentation.named("standard", COPIES)))
     runs = [[x.numpy().tobytes() for x, _ in endless_batches(target, 4, seed).take(3)] for seed in (0, 0, 1)]
     assert runs[0] == runs[1]
     assert len({*runs[0], *runs[2]}) == 6

@@ -13,7 +13,6 @@ import pytest
 import tfp_cpe as cpe
 from tests.formats import stored
 from tfp_cpe.cli.main import main
-from tfp_cpe.methods.catalog import POSTERIORS
 from tfp_cpe.networks.model_files import model_to_bytes
 
 FOLDER = Path(__file__).with_name("version1")
@@ -32,7 +31,8 @@ def test_each_kind_of_posterior_predicts_what_it_did():
         assert posterior.classes == ["cheap", "dear"]
         assert_predicts(posterior, stored.TABLE[:3], method)
     assert_predicts(exact, stored.X[:3], "exact")
-    assert {posterior.kind for posterior in (exact, *posteriors.values())} == {kind.kind for kind in POSTERIORS}
+    kinds = {"mean-field", "linear-gaussian", "samples", "point", "low-rank-gaussian", "laplace"}
+    assert {posterior.kind for posterior in (exact, *posteriors.values())} == kinds
 
 
 @pytest.mark.parametrize("name", ["scaled-adam.keras", "natural-gradient.keras", "sgld.keras"])

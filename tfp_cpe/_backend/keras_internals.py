@@ -5,7 +5,7 @@ None has a fallback. A name that Keras drops or stops using raises an error that
 
 import importlib
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -20,6 +20,20 @@ TESTED_VERSIONS = "3.12", "3.16"
 def all_layers(model: keras.Layer) -> list[keras.Layer]:
     """`model` and every layer inside it, at any depth, each once."""
     return _attribute(model, "_flatten_layers")()
+
+
+@contextmanager
+def calls_replaced(calls: Mapping[keras.Layer, Callable[..., Any]]) -> Iterator[None]:
+    """Give each layer another `call` for a while."""
+    before = {layer: vars(layer).get("call") for layer in calls}
+    try:
+        for layer, call in calls.items():
+            vars(layer)["call"] = call
+        yield
+    finally:
+        for layer, own in before.items():
+            vars(layer).pop("call", None)
+            vars(layer).update({} if own is None else {"call": own})
 
 
 def seed_states(layer: keras.Layer) -> list[keras.Variable]:

@@ -10,7 +10,14 @@ from tfp_cpe.recipes.catalog import RECIPES, SCALES
 
 MODELS = ("small-cnn", "large-cnn", "resnet18", "resnet20", "resnet50", "vgg16", "mlp", "linear")
 AUGMENTATIONS = ("none", "standard", "crop", "shuffle")
-PRIORS = {"normal": "Normal", "fan-in": "FanIn", "laplace": "Laplace", "student-t": "StudentT"}
+PRIORS = {"normal": "Normal", "fan-in": "FanIn", "learned": "Learned", "laplace": "Laplace", "student-t": "StudentT"}
+LIKELIHOODS = {
+    "gaussian": "Gaussian",
+    "heteroscedastic": "Heteroscedastic",
+    "student-t": "StudentT",
+    "poisson": "Poisson",
+    "negative-binomial": "NegativeBinomial",
+}
 LAMBDAS = [0.5, 1.0, 2.0, 4.0, 8.0, 16.0]
 _DATA_HELP = (
     "a CSV or TSV file; an .npz file with the arrays x and y; a folder of IDX files, CIFAR batches or class folders; "
@@ -60,9 +67,13 @@ def build_parser() -> argparse.ArgumentParser:
         _add_data(command)
         _add_model(command, panels=command is sweep)
 
-    add = sweep.add_argument
+    add = sweep.add_mutually_exclusive_group().add_argument
     powers = "powers of the likelihood; above 1 is cold (default: 0.5 1 2 4 8 16)"
     add("--lambda", dest="lams", default=LAMBDAS, **_SEVERAL, type=values.positive, metavar="L", help=powers)
+    whole = "temperatures of the prior and the likelihood together, in place of lambda; below 1 is cold"
+    add("--temperature", dest="temperatures", default=None, **_SEVERAL, type=values.positive, metavar="T", help=whole)
+    add = sweep.add_argument
+    add("--extend", action="store_true", help="grow the grid until the loss on validation data has turned")
     add("--no-point-fit", dest="point_fit", action="store_false", help="skip the fit that measures underfitting")
 
     add = tune.add_argument
@@ -169,12 +180,16 @@ def _add_model(command: argparse.ArgumentParser, *, panels: bool) -> None:
     each = ", a panel each" if panels else ""
     priors = f"{', '.join(PRIORS)}{each}; fan-in suits a network's widths (default: normal)"
     add("--prior", default=["normal"], **count, type=values.one_of("prior", tuple(PRIORS)), metavar="NAME", help=priors)
-    scales = f"each weight's prior sd, or a factor on the fan-in prior{each} (default: 1)"
+    scales = f"each weight's prior sd, or a factor on the fan-in or learned prior{each} (default: 1)"
     add("--prior-scale", default=[1.0], metavar="S", help=scales, **numbers)
+    kinds = f"{', '.join(LIKELIHOODS)}{each}; implies regression (default: as the targets call for)"
+    add("--likelihood", **count, type=values.one_of("likelihood", tuple(LIKELIHOODS)), metavar="NAME", help=kinds)
+    dispersion = f"of the negative binomial, whose variance is mean + D * mean^2{each} (default: estimated)"
+    add("--dispersion", metavar="D", help=dispersion, **numbers)
     task = group.add_mutually_exclusive_group()
     task.add_argument("--gamma", metavar="G", help=f"the factor on the logits{each} (default: 1)", **numbers)
-    noise = f"the noise's sd, in the target's units{each}; implies regression (default: estimated)"
-    task.add_argument("--noise-scale", metavar="S", help=noise, **numbers)
+    noise = f"the noise's sd, in the target's units, or per-output{each}; implies regression (default: estimated)"
+    task.add_argument("--noise-scale", metavar="S", help=noise, **count, type=values.noise_scale)
     augments = f"{', '.join(AUGMENTATIONS)}{each} (default: none)"
     augment = values.one_of("augmentation", AUGMENTATIONS)
     add("--augment", default=["none"], **count, type=augment, metavar="A", help=augments)
@@ -194,7 +209,9 @@ def _add_predict(command: argparse.ArgumentParser) -> None:
         help="a table, an .npz file with x_test or else x, an image, or a folder of them",
     )
     add("--out", metavar="FILE", help="a new CSV file (default: print it)")
-    add("--lambda", dest="lam", type=values.positive, metavar="L", help="default: the best on validation data")
+    place = command.add_mutually_exclusive_group().add_argument
+    place("--lambda", dest="lam", type=values.positive, metavar="L", help="default: the best on validation data")
+    place("--temperature", type=values.positive, metavar="T", help="the same, for a sweep in T")
     add("--panel", type=int, metavar="N", help="counted from 0 (default: the best on validation data)")
     add("--method", metavar="NAME", help="which of the run's methods")
     add("--level", default=0.95, type=values.positive, metavar="P", help="of a regression's intervals (default: 0.95)")

@@ -45,7 +45,7 @@ def run_predict(arguments: argparse.Namespace) -> None:
     from tfp_cpe.cli.models import custom_objects
     from tfp_cpe.cli.predictions import choose_posterior, predict_file
 
-    chosen = arguments.lam, arguments.panel, arguments.method
+    chosen = arguments.lam, arguments.temperature, arguments.panel, arguments.method
     posterior, notes = choose_posterior(Path(arguments.run).expanduser(), *chosen, custom_objects(arguments.imports))
     table = predict_file(posterior, arguments.data, arguments.level, arguments.draws, arguments.decimal)
     with whole_file(out) if out else contextlib.nullcontext(sys.stdout.buffer) as stream:

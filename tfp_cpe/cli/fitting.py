@@ -11,7 +11,7 @@ import pandas as pd
 
 import tfp_cpe as cpe
 from tfp_cpe.checks import InputError, known_name, lambda_grid
-from tfp_cpe.cli.arguments import PRIORS
+from tfp_cpe.cli.arguments import LIKELIHOODS, PRIORS
 from tfp_cpe.cli.models import custom_objects, find_model
 from tfp_cpe.data.embedded import DEMO_SCALING
 from tfp_cpe.data.sources import augmentation_for, load, load_inputs, text_columns
@@ -36,7 +36,7 @@ _PASSED_ON = (
 def sweep(arguments: argparse.Namespace) -> cpe.Study:
     own = {
         "lams": lambda_grid(arguments.lams),
-        "point_fit": arguments.point_fit,
+        **{name: getattr(arguments, name) for name in ("temperatures", "extend", "point_fit")},
         "method": _methods(arguments, "method"),
     }
     return run_sweep(_options(arguments, _load(arguments)) | own, arguments.frontend)
@@ -125,6 +125,8 @@ def _single(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _likelihoods(arguments: argparse.Namespace, model: Any) -> list[Any]:
+    if arguments.likelihood or arguments.dispersion:
+        return _named_likelihoods(arguments)
     implied = "classification" if arguments.gamma else "regression" if arguments.noise_scale else None
     if implied and arguments.task not in (None, implied):
         raise InputError(f"{'--gamma' if arguments.gamma else '--noise-scale'} is for {implied}. Leave it out.")
@@ -132,6 +134,21 @@ def _likelihoods(arguments: argparse.Namespace, model: Any) -> list[Any]:
         return [None]
     width = getattr(model, "output_shape", (None,))[-1] if isinstance(model, keras.Model) else None
     return [likelihood_of_task(task, value, width) for value in arguments.gamma or arguments.noise_scale or [None]]
+
+
+def _named_likelihoods(arguments: argparse.Namespace) -> list[Any]:
+    """Those of `--likelihood`, each with every value that a flag gives its free parameter."""
+    if arguments.gamma or arguments.task == "classification":
+        raise InputError("--likelihood and --dispersion are for regression. Leave them out, or --gamma and --task.")
+    kinds = [getattr(cpe.likelihoods, LIKELIHOODS[name]) for name in arguments.likelihood or ["negative-binomial"]]
+    given = {name: getattr(arguments, name) for name in ("noise_scale", "dispersion") if getattr(arguments, name)}
+    if unused := given.keys() - {kind.free_parameter for kind in kinds}:
+        raise InputError(f"None of these likelihoods has a `{min(unused)}`. Leave it out.")
+    return [
+        likelihood
+        for kind in kinds
+        for likelihood in [kind(value) for value in given.get(kind.free_parameter, ())] or [kind()]
+    ]
 
 
 def _default_folder(name: str, work: str) -> Path:

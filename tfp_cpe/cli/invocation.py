@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tfp_cpe.cli.arguments import LIKELIHOODS
 from tfp_cpe.report.frontend import Frontend
 
 _DESTINATIONS = {"num_draws": "draws", "custom_objects": "imports", "executor": "scheduler", "ood": "ood_data"}
@@ -13,6 +14,8 @@ _PHRASES = {
     "standardise=False": "`--no-standardise`",
     "likelihood=Categorical()": "`--task classification`",
     "likelihood=Gaussian()": "`--task regression`",
+    **{f"likelihood={kind}()": f"`--likelihood {name}`" for name, kind in LIKELIHOODS.items() if name != "gaussian"},
+    "extend=True": "`--extend`",
     "prior=FanIn()": "`--prior fan-in`",
     "train": "the training data",
     "test": "the test data",
@@ -28,7 +31,7 @@ class CommandLine(Frontend):
         super().__init__(verbose=True)
         self._words = words
         self._flags = {own.dest: own.option_strings[0] for own in parser._actions if own.option_strings}
-        self._phrases = _PHRASES if "target" in self._flags else {}
+        self._phrases = _PHRASES if "target" in self._flags else {"extend=True": "`tfp-cpe sweep --extend`"}
         self.command, self.work = self._with({}), self._with({"--workers": None, "--scheduler": None})
 
     def phrase(self, text: str) -> str:
@@ -42,9 +45,12 @@ class CommandLine(Frontend):
         return re.sub(r"`([^`]+)`", in_flags, text)
 
     def suggest(self, command: str, changes: Mapping[str, Any], prior: str) -> str:
-        flags: dict[str, Any] = dict.fromkeys(["--out", *["--lambda", "--no-point-fit"] * (command == "tune")])
+        flags: dict[str, Any] = dict.fromkeys(
+            ["--out", *["--lambda", "--no-point-fit", "--extend"] * (command == "tune")]
+        )
         for name, value in changes.items():
-            flags[self._flag(name)] = [f"{item:.4g}" for item in value] if isinstance(value, list) else [str(value)]
+            words = [f"{item:.4g}" for item in value] if isinstance(value, list) else [str(value)]
+            flags[self._flag(name)] = [] if value is True else words
         return self._with(flags, command)
 
     def _flag(self, argument: str) -> str:

@@ -9,6 +9,7 @@ import pandas as pd
 from tfp_cpe.checks import InputError, known_name
 from tfp_cpe.data.sources import load_inputs
 from tfp_cpe.methods.catalog import load_posterior
+from tfp_cpe.metrics.axis import Axis
 from tfp_cpe.posteriors.base import Posterior
 from tfp_cpe.report.titles import panel_titles
 from tfp_cpe.runs.folder import RunFolder, as_cell
@@ -16,19 +17,28 @@ from tfp_cpe.study.results import Comparison, Study, Tuning
 
 
 def choose_posterior(
-    path: Path, lam: float | None, panel: int | None, method: str | None, custom_objects: dict[str, Any]
+    path: Path,
+    lam: float | None,
+    temperature: float | None,
+    panel: int | None,
+    method: str | None,
+    custom_objects: dict[str, Any],
 ) -> tuple[Posterior, list[str]]:
     """A run's posterior, by default that of the lowest validation loss, and sentences on it and its faults."""
+    flags = {"--lambda": lam, "--temperature": temperature, "--panel": panel}
     if path.is_file():
-        _refuse_unused("one posterior", {"--lambda": lam, "--panel": panel, "--method": method})
+        _refuse_unused("one posterior", flags | {"--method": method})
         return load_posterior(path, custom_objects=custom_objects), []
     summary = RunFolder(path).read_summary()
     if summary["kind"] == "comparison":
-        _refuse_unused("a comparison, at one λ and one setting", {"--lambda": lam, "--panel": panel})
+        _refuse_unused("a comparison, at one λ and one setting", flags)
         if method is None:
             raise InputError(f"Pick one with `--method`: {', '.join(summary['settings']['methods'])}.")
         return Comparison(path, custom_objects=custom_objects).posterior(method), []
     panels = summary["panels"]
+    if not (axis := Axis.of(panels[0])).tempers_prior:
+        _refuse_unused("a run in λ", {"--temperature": temperature})
+    lam = 1 / temperature if temperature else lam
     methods = dict.fromkeys(own["method"] for own in panels)
     _refuse_unused("a run of one method", {"--method": method if len(methods) == 1 else None})
     if panel is None:
@@ -41,7 +51,8 @@ def choose_posterior(
     run = (Tuning if summary["kind"] == "tuning" else Study)(path, custom_objects=custom_objects)
     posterior = run.posterior(lam, panel=panel)
     chosen = lam or panels[panel]["best_lam"]
-    notes = [f"From {panel_titles(panels)[panel]} at λ = {chosen:g}{'' if lam else ', the best on validation data'}."]
+    reason = "" if lam else ", the best on validation data"
+    notes = [f"From {panel_titles(panels)[panel]} at {axis.name(chosen)}{reason}."]
     if any(np.isclose(point["lam"], chosen) and not point["converged"] for point in panels[panel]["curves"]):
         notes.append("That fit had not converged. See the run's report.")
     return posterior, notes

@@ -23,6 +23,10 @@ METHODS = (
     "swag",
     "laplace",
     "laplace-kfac",
+    "ensemble",
+    "mfvi-ensemble",
+    "mc-dropout",
+    "temperature-scaling",
 )
 
 
@@ -61,6 +65,10 @@ def positive(text: str) -> float:
         return positive_number("value", float(text))
     except ValueError:
         raise argparse.ArgumentTypeError(f"expected a finite number above 0, but got {text!r}") from None
+
+
+def noise_scale(text: str) -> float | str:
+    return text if text == "per-output" else positive(text)
 
 
 def count(text: str) -> int:

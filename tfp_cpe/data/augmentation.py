@@ -1,5 +1,7 @@
 """Random changes to batches of training images."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -7,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_cpe._backend import noise
+from tfp_cpe._backend.tracing import traced
 from tfp_cpe.aliases import Tensor
 from tfp_cpe.checks import InputError, known_name
 from tfp_cpe.inputs.examples import Examples
@@ -17,8 +20,29 @@ _PADDING, _BATCH_SIZE = 4, 1000
 
 
 @dataclass(frozen=True)
-class Augmentation:
-    """A function of images [batch, height, width, channels], a key and a count, and of nothing else.
+class Augmentation(ABC):
+    """A function of a batch of inputs, a key and a count, and of nothing else."""
+
+    name: str
+
+    @abstractmethod
+    def __call__(self, images: Any, key: int, count: Tensor) -> Tensor:
+        """The changed batch. It is called in a graph."""
+
+    def compiled(self, like: Any, key: int) -> Callable[[Any, int], Tensor]:
+        """A function of a count and of batches of any size that are otherwise `like` the given one."""
+        signature = [tf.TensorSpec((None, *like.shape[1:]), like.dtype), tf.TensorSpec((), tf.int64)]
+        return traced(lambda images, count: self(images, key, count), input_signature=signature)
+
+    def once(self, train: Examples) -> Examples:
+        """One augmented copy of each example, the same for every fit."""
+        augment, batches = self.compiled(train.x, RandomStream.AUGMENTED_COPY.key()), train.batches(_BATCH_SIZE)
+        return replace(train, x=np.concatenate([augment(batch.x, index) for index, batch in enumerate(batches)]))
+
+
+@dataclass(frozen=True)
+class NamedAugmentation(Augmentation):
+    """One of ours, for images [batch, height, width, channels].
 
     Attributes:
         name: `standard` pads by 4, crops at random and flips half the images. `crop` doesn't flip, for digits.
@@ -26,7 +50,6 @@ class Augmentation:
         black: Each channel's value for the padding.
     """
 
-    name: str
     black: tuple[float, ...]
 
     @classmethod
@@ -47,7 +70,7 @@ class Augmentation:
             )
         return cls(name, tuple(train.x.min(axis=(0, 1, 2)).tolist()))
 
-    def __call__(self, images: Any, key: Tensor, count: Tensor) -> Tensor:
+    def __call__(self, images: Any, key: int, count: Tensor) -> Tensor:
         _, height, width, channels = images.shape
         if self.name == "shuffle":
             order = tf.argsort(noise.uniform([height * width], int(FixedSeed.PIXEL_SHUFFLE), 0, "float64"))
@@ -65,9 +88,3 @@ class Augmentation:
         moved = tf.gather(tf.gather(images, kept_rows, axis=1, batch_dims=1), kept_columns, axis=2, batch_dims=1)
         is_inside = (rows == kept_rows)[:, :, None, None] & (columns == kept_columns)[:, None, :, None]
         return tf.where(is_inside, moved, tf.cast(np.array(self.black), moved.dtype))
-
-    def once(self, train: Examples) -> Examples:
-        """One augmented copy of each example, the same for every fit."""
-        batches = enumerate(train.batches(_BATCH_SIZE))
-        key = RandomStream.AUGMENTED_COPY.key()
-        return replace(train, x=np.concatenate([self(tf.constant(batch.x), key, index) for index, batch in batches]))

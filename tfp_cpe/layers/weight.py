@@ -14,7 +14,9 @@ from tfp_cpe._backend.keras_internals import is_inferring_shapes
 from tfp_cpe._backend.probability import bijectors, distributions
 from tfp_cpe.aliases import Distribution, Tensor
 from tfp_cpe.checks import InputError
-from tfp_cpe.priors import Prior, WeightInfo
+from tfp_cpe.metrics.estimate import Array
+from tfp_cpe.priors import Learned, Prior, WeightInfo
+from tfp_cpe.priors.factored import AdaptingNormal
 from tfp_cpe.random_streams import RandomStream
 
 
@@ -68,8 +70,17 @@ class GaussianWeight(keras.regularizers.Regularizer):
         return tfd.Independent(tfd.Normal(tf.identity(self.mean.value), self.scale), self.mean.ndim)
 
     def prior_distribution(self) -> Distribution:
-        around_zero = distributions().Sample(self.own_prior.distribution(self.mean.dtype), self.mean.shape)
+        prior, tfd = self.own_prior, distributions()
+        if learned := self.learned_scales():
+            prior = Learned().holding({str(self.info.index): learned}).for_weight(self.info)
+        one = prior.distribution(self.mean.dtype)
+        around_zero = tfd.Independent(one, self.mean.ndim) if one.batch_shape.rank else tfd.Sample(one, self.mean.shape)
         return around_zero if self.centre is None else bijectors().Shift(tf.identity(self.centre.value))(around_zero)
+
+    def learned_scales(self) -> list[Array]:
+        """The present scales of a prior that is being learned, as `Learned.holding` takes them. Otherwise none."""
+        prior = self.own_prior
+        return prior.scales_for(self._offset(), self.log_scale.value) if isinstance(prior, AdaptingNormal) else []
 
     def kl(self) -> Tensor:
         """The KL for reports. Where it must be sampled, many stratified draws make its error negligible."""
@@ -92,9 +103,12 @@ class GaussianWeight(keras.regularizers.Regularizer):
 
     def _kl(self, draw_noise: Any) -> Tensor:
         self.is_in_loss |= not is_inferring_shapes()
-        mean, log_scale = ops.convert_to_tensor(self.mean), ops.convert_to_tensor(self.log_scale)
-        offset = mean if self.centre is None else mean - self.centre
-        return ops.cast(self.own_prior.kl_from_gaussian(offset, log_scale, draw_noise), keras.config.floatx())
+        kl = self.own_prior.kl_from_gaussian(self._offset(), ops.convert_to_tensor(self.log_scale), draw_noise)
+        return ops.cast(kl, keras.config.floatx())
+
+    def _offset(self) -> Tensor:
+        mean = ops.convert_to_tensor(self.mean)
+        return mean if self.centre is None else mean - self.centre
 
     def _require_kl_weight(self) -> None:
         if is_inferring_shapes():

@@ -3,6 +3,20 @@
 from tfp_cpe.likelihoods.base import Likelihood
 from tfp_cpe.likelihoods.bernoulli import Bernoulli
 from tfp_cpe.likelihoods.categorical import Categorical
+from tfp_cpe.likelihoods.counts import NegativeBinomial, Poisson
+from tfp_cpe.likelihoods.from_distribution import FromDistribution
 from tfp_cpe.likelihoods.gaussian import Gaussian
+from tfp_cpe.likelihoods.heteroscedastic import Heteroscedastic
+from tfp_cpe.likelihoods.student_t import StudentT
 
-__all__ = ["Bernoulli", "Categorical", "Gaussian", "Likelihood"]
+__all__ = [
+    "Bernoulli",
+    "Categorical",
+    "FromDistribution",
+    "Gaussian",
+    "Heteroscedastic",
+    "Likelihood",
+    "NegativeBinomial",
+    "Poisson",
+    "StudentT",
+]

@@ -19,6 +19,7 @@ from tfp_cpe._backend.probability import is_discrete
 from tfp_cpe._backend.replicas import share_of_mean
 from tfp_cpe.aliases import Distribution, Json, Shape, Tensor
 from tfp_cpe.checks import InputError
+from tfp_cpe.inputs.preprocessing import spread_of
 from tfp_cpe.metrics.answers import Answers
 from tfp_cpe.metrics.curve import Curve
 from tfp_cpe.metrics.estimate import Array
@@ -26,6 +27,9 @@ from tfp_cpe.metrics.positions import Positions
 from tfp_cpe.metrics.prediction import Prediction
 from tfp_cpe.metrics.regression import mixture_quantile
 from tfp_cpe.random_streams import RandomStream
+
+# The offset and the scale of a network's last, fixed layer: two numbers, or a tuple of each with one for every output.
+Units = tuple[Any, Any]
 
 _FISHER_DRAWS = 64
 _RENAMED = {"spread": "aleatoric", "disagreement": "epistemic", "takes_logits": "is_classification"}
@@ -56,13 +60,17 @@ class Likelihood(keras.losses.Loss, ABC):
         outputs_per_target: How many outputs the network needs for each target, such as 2 for a mean and a scale.
         is_in_target_units: Whether the outputs are in the targets' units, so that a sweep may standardise them.
         is_classification: Whether the targets are labels. The outputs are then logits.
-        noise_scale, gamma: The noise's standard deviation, and a factor on logits, where a likelihood has them.
+        free_parameter: The name of an attribute above 0, such as a noise scale, which a sweep learns if it is None.
+        least_value: The least that it may learn for that.
+        noise_scale, gamma: The noise's scale, and a factor on logits, where a likelihood has them.
     """
 
     outputs_per_target: ClassVar[int] = 1
     is_in_target_units: ClassVar[bool] = False
     is_classification: ClassVar[bool] = False
-    noise_scale: float | None = None
+    free_parameter: ClassVar[str | None] = None
+    least_value: ClassVar[float] = 0.0
+    noise_scale: Any = None
     gamma: float | None = None
 
     def __init_subclass__(cls) -> None:
@@ -108,8 +116,6 @@ class Likelihood(keras.losses.Loss, ABC):
 
         The Laplace approximation needs it. By default it is estimated from 64 simulated targets for each output.
         """
-        if self.outputs_per_target > 1:
-            raise InputError(f"{type(self).__name__} has several outputs for a target, so define its `fisher_root`.")
         # Other outputs get other noise, so that it averages out over the data.
         seed = [RandomStream.FISHER.key() % 2**31, tf.bitcast(tf.cast(tf.reduce_sum(outputs), tf.float32), tf.int32)]
         with tf.GradientTape() as tape:
@@ -117,25 +123,62 @@ class Likelihood(keras.losses.Loss, ABC):
             distribution = self.distribution(copies)
             log_p = distribution.log_prob(tf.stop_gradient(distribution.sample(seed=seed)))
         scores = tf.reshape(tape.gradient(log_p, copies), tf.concat([[-1, _FISHER_DRAWS], tf.shape(outputs)[1:]], 0))
-        return tf.sqrt(tf.reduce_mean(scores**2, axis=1)) * direction
+        if self.outputs_per_target == 1:
+            return tf.sqrt(tf.reduce_mean(scores**2, axis=1)) * direction
+        values, vectors = tf.linalg.eigh(tf.einsum("nd...i,nd...j->n...ij", scores, scores) / _FISHER_DRAWS)
+        return tf.linalg.matvec(vectors, tf.sqrt(tf.nn.relu(values)) * direction)
 
     # The rest serves the package, and a subclass seldom changes it.
 
     @property
     def label(self) -> str:
         """What the results call it: its class, and any arguments that have no column of their own."""
-        return self._written(("name", "dtype", "gamma", "noise_scale")).removesuffix("()")
+        has_column = isinstance(self.noise_scale, float | int | None)
+        return self._written(("name", "dtype", "gamma", *["noise_scale"] * has_column)).removesuffix("()")
 
     @property
-    def lacks_noise_scale(self) -> bool:
-        """Whether a sweep must estimate `noise_scale` before it can use this likelihood."""
-        return False
+    def assumptions(self) -> tuple[str, ...]:
+        """What it takes for granted about the noise, among the things that a sweep tests on the residuals."""
+        return ()
 
-    def with_noise_scale(self, scale: float) -> Self:
-        """Return a copy whose `noise_scale` is `scale`."""
+    @property
+    def is_incomplete(self) -> bool:
+        """Whether a sweep must learn its `free_parameter` before it can use this likelihood."""
+        return self.free_parameter is not None and getattr(self, self.free_parameter) is None
+
+    @property
+    def parameter_in_words(self) -> str:
+        """What messages call its `free_parameter`."""
+        return str(self.free_parameter).replace("_", " ")
+
+    def first_guess(self, targets: Array, weights: Array | None) -> Any:
+        """Return where to start learning the `free_parameter`, given the training `targets` and their `weights`."""
+        return 1.0
+
+    def with_parameter(self, value: Any) -> Self:
+        """Return a copy whose `free_parameter` is `value`."""
         other = copy.copy(self)
-        other.noise_scale = scale
+        setattr(other, str(self.free_parameter), np.asarray(value, float).tolist())
         return other
+
+    def completed(self) -> Self:
+        """Return this likelihood with 1 for any parameter that it lacks, which is enough to check a model against."""
+        return self.with_parameter(1.0) if self.is_incomplete else self
+
+    def softened(self, temperature: float) -> Self:
+        """Return a copy that is less sure by the factor `temperature`, as temperature scaling needs."""
+        if self.noise_scale is None:
+            raise InputError(
+                f"Temperature scaling needs a likelihood with logits or a noise scale, which {self.label} lacks. Use "
+                "another method."
+            )
+        other = copy.copy(self)
+        other.noise_scale = np.multiply(self.noise_scale, temperature).tolist()
+        return other
+
+    def output_units(self, targets: Array) -> Units | None:
+        """Return how to shift and scale outputs of order 1 so that they suit these `targets`, or None not to."""
+        return (float(targets.mean()), spread_of(targets)) if self.is_in_target_units else None
 
     def num_outputs(self, num_targets: int, classes: Sequence[Any]) -> int:
         """Return the width of a network for `num_targets` in an example, and the `classes` if they are known."""
@@ -217,13 +260,11 @@ class Likelihood(keras.losses.Loss, ABC):
     def check_outputs(self, outputs: Tensor, weights: Tensor | None = None) -> None:
         """Refuse a batch of a model's `outputs`, or `weights` for its positions, that this likelihood can't take."""
         self._position_weights(outputs, weights)
-        if not self.lacks_noise_scale:
-            self._checked_distribution(self.parameters(outputs))
+        self.completed()._checked_distribution(self.parameters(outputs))
 
     def check_moments(self, output_shape: Shape) -> None:
         """Refuse, before a sweep trains, a likelihood that would have no prediction for outputs of `output_shape`."""
-        own = self.with_noise_scale(1.0) if self.lacks_noise_scale else self
-        outputs = tf.zeros((1, *output_shape), "float64")
+        own, outputs = self.completed(), tf.zeros((1, *output_shape), "float64")
         with contextlib.suppress(NotImplementedError):
             if np.isfinite(own.mean(outputs)).all() and not np.isnan(own.aleatoric(outputs)).any():
                 return
@@ -286,7 +327,20 @@ class Likelihood(keras.losses.Loss, ABC):
         own = {key: value for key, value in self.get_config().items() if key not in left_out}
         return f"{type(self).__name__}({', '.join(f'{key}={value!r}' for key, value in own.items())})"
 
+    def _required_parameter(self) -> Any:
+        if self.is_incomplete:
+            raise InputError(
+                f"This {type(self).__name__} likelihood has no `{self.free_parameter}`, and a guess would decide the "
+                "result. Pass one, or use `tfp_cpe.sweep`, which estimates it from the training data."
+            )
+        return getattr(self, str(self.free_parameter))
+
     def _checked_distribution(self, outputs: Tensor) -> Distribution:
+        if (outputs.shape[-1] or 0) % self.outputs_per_target:
+            raise InputError(
+                f"{type(self).__name__} needs {self.outputs_per_target} outputs for each target, but the model has "
+                f"{outputs.shape[-1]}. Change its last layer."
+            )
         distribution, expected = self.distribution(outputs), self.positions(tuple(outputs.shape))
         if not (found := distribution.batch_shape + distribution.event_shape).is_compatible_with(expected):
             raise InputError(
@@ -319,10 +373,16 @@ def as_likelihood(likelihood: object) -> Likelihood:
     """Return `likelihood`, if it is one."""
     if not isinstance(likelihood, Likelihood):
         raise InputError(
-            "`likelihood` must be one of `tfp_cpe.likelihoods`: Categorical(), Bernoulli(), Gaussian(noise_scale=...) "
-            f"or an instance of your own subclass of Likelihood. Received: {likelihood!r}."
+            "`likelihood` must be one of `tfp_cpe.likelihoods`: Categorical(), Gaussian(noise_scale=...), Poisson() "
+            f"and others, or an instance of your own subclass of Likelihood. Received: {likelihood!r}."
         )
     return likelihood
+
+
+def moments_by_column(targets: Array) -> Units:
+    """The mean and the sd of each position on the last axis."""
+    columns = targets.reshape(-1, targets.shape[-1]).T
+    return tuple(columns.mean(axis=1, dtype=float).tolist()), tuple(map(spread_of, columns))
 
 
 def by_example(values: NDArray[Any]) -> NDArray[Any]:

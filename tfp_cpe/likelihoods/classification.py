@@ -1,8 +1,9 @@
 """What the likelihoods for labels share: logits, entropies and scores."""
 
+import copy
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import tensorflow as tf
@@ -41,6 +42,11 @@ class Classification(Likelihood):
     @abstractmethod
     def by_class(self, mean: Tensor) -> Tensor:
         """Return a predicted `mean` with a last axis of classes."""
+
+    def softened(self, temperature: float) -> Self:
+        other = copy.copy(self)
+        other.gamma = self.gamma / temperature
+        return other
 
     def parameters(self, outputs: Tensor, dtype: str = "float64") -> Tensor:
         return super().parameters(logits_of(outputs) if is_squashed(outputs) else outputs, dtype)

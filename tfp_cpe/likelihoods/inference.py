@@ -95,5 +95,6 @@ def _are_classes(values: NDArray[Any], count: int, is_table: bool) -> bool:
         return False
     raise InputError(
         f"The targets are {len(values)} different whole numbers from {values[0]:g} to {values[-1]:g}, which could be "
-        "classes or amounts. Pass `likelihood=Categorical()` or `likelihood=Gaussian()`."
+        "classes or amounts. Pass `likelihood=Categorical()` or `likelihood=Gaussian()`, or for counts "
+        "`likelihood=NegativeBinomial()`."
     )

@@ -1,6 +1,5 @@
-"""Every method and every kind of posterior, by name."""
+"""Every method by its name, and the posteriors that they save."""
 
-import inspect
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,23 +10,21 @@ from tfp_cpe._lazy import random_state_kept
 from tfp_cpe.aliases import FilePath
 from tfp_cpe.checks import known_name
 from tfp_cpe.inputs.preprocessing import Preprocessing
-from tfp_cpe.methods.exact.method import Exact, LinearGaussian
+from tfp_cpe.methods.dropout.method import MCDropout
+from tfp_cpe.methods.ensemble import Ensemble
+from tfp_cpe.methods.exact.method import Exact
 from tfp_cpe.methods.hmc.method import HMC
 from tfp_cpe.methods.laplace.method import Laplace
-from tfp_cpe.methods.laplace.posterior import LaplaceGaussian
 from tfp_cpe.methods.mclmc.method import MCLMC
 from tfp_cpe.methods.mfvi.method import MFVI
-from tfp_cpe.methods.mfvi.posterior import MeanField
-from tfp_cpe.methods.sgd import SGDPoint
+from tfp_cpe.methods.sgd import SGDPoint, TemperatureScaling
 from tfp_cpe.methods.sgld.method import Langevin
 from tfp_cpe.methods.swag.method import Averaging
-from tfp_cpe.methods.swag.posterior import LowRankGaussian
 from tfp_cpe.methods.swag.variants import VARIANTS
 from tfp_cpe.networks.model_files import model_from_bytes, naming_unknown_objects
 from tfp_cpe.posteriors.archive import Archive
 from tfp_cpe.posteriors.base import Posterior
-from tfp_cpe.posteriors.point import Point
-from tfp_cpe.posteriors.samples import Samples
+from tfp_cpe.posteriors.kinds import posterior_class
 from tfp_cpe.training.method import Method
 
 METHODS: dict[str, Method] = {
@@ -41,9 +38,11 @@ METHODS: dict[str, Method] = {
     **{variant: Averaging(variant) for variant in VARIANTS},
     "laplace": Laplace(is_kfac=False),
     "laplace-kfac": Laplace(is_kfac=True),
+    "ensemble": Ensemble(SGDPoint()),
+    "mfvi-ensemble": Ensemble(MFVI()),
+    "mc-dropout": MCDropout(),
+    "temperature-scaling": TemperatureScaling(),
 }
-
-POSTERIORS: tuple[type[Posterior], ...] = MeanField, LinearGaussian, Samples, Point, LowRankGaussian, LaplaceGaussian
 
 MethodChoice = str | Method | tuple[str | Method, Mapping[str, Any]]
 
@@ -73,17 +72,10 @@ def load_posterior(path: FilePath, *, custom_objects: dict[str, Any] | None = No
         custom_objects: Your own layers, functions, priors and likelihood by name, unless Keras has them registered.
     """
     archive = Archive.read(Path(path).expanduser())
-    kinds = {kind.kind: kind for kind in (*_subclasses(Posterior), *POSTERIORS) if not inspect.isabstract(kind)}
     with random_state_kept():
         model = model_from_bytes(archive.model, custom_objects, archive.layer_state)
     with naming_unknown_objects():
         likelihood = keras.saving.deserialize_keras_object(archive.likelihood, custom_objects)
-    posterior = kinds[known_name("kind of posterior", archive.kind, kinds)].from_arrays(
-        model, likelihood, archive.arrays
-    )
+    posterior = posterior_class(archive.kind).from_arrays(model, likelihood, archive.arrays)
     posterior.preprocessing = Preprocessing.from_json(archive.preprocessing)
     return posterior
-
-
-def _subclasses(kind: Any) -> list[type[Posterior]]:
-    return [found for own in kind.__subclasses__() for found in (own, *_subclasses(own))]

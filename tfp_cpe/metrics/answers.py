@@ -27,11 +27,14 @@ class Answers:
         confidence: The level of the narrowest central interval that holds the target. NaN if there are no intervals.
         weights: Where the model has a mask or the data has weights.
         squares: The squared errors. Version 0.1 didn't store them.
+        means, variances: The predicted ones, where a sweep has kept them.
     """
 
     confidence: Array
     weights: Array | None = None
     squares: Array | None = None
+    means: Array | None = None
+    variances: Array | None = None
 
     @property
     def positions(self) -> Positions:

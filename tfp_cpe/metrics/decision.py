@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tfp_cpe.checks import InputError, lambda_grid, positive_number
+from tfp_cpe.metrics.axis import LAMBDA, Axis
 from tfp_cpe.metrics.covariance import Slopes
 from tfp_cpe.metrics.estimate import UNDEFINED, Estimate
 from tfp_cpe.metrics.refit import neighbours
@@ -13,8 +14,8 @@ from tfp_cpe.metrics.refit import neighbours
 FLAT_MARGIN = 0.01
 
 _FINDINGS = {
-    "cold": "There is a cold posterior effect: raising λ above 1 improves the predictions",
-    "warm": "There is no cold posterior effect: lowering λ below 1 improves the predictions",
+    "cold": "There is a cold posterior effect: {colder} improves the predictions",
+    "warm": "There is no cold posterior effect: {warmer} improves the predictions",
     "flat": "There is no cold posterior effect: changing λ near 1 makes no practical difference",
 }
 # For methods in which λ only weakens the weight decay.
@@ -41,12 +42,14 @@ class Verdict:
             Otherwise None.
         slope: The refit dB/dλ at λ = 1.
         margin: The largest slope that counts as flat, or as negligible.
+        axis: Whether its sentence speaks of λ or of T.
     """
 
     label: str
     reason: str | None
     slope: Estimate
     margin: float
+    axis: Axis = field(default=LAMBDA, repr=False)
 
     @property
     def effect(self) -> Estimate:
@@ -68,19 +71,23 @@ class Verdict:
 
     def sentence(self, is_bayesian: bool = True) -> str:
         """Return the verdict in words. Unless the method `is_bayesian`, they speak of weight decay."""
-        low, high = self.slope.interval()
-        evidence = f"dB/dλ at λ = 1 is {self.slope.value:.3g}, with a 95% interval of {low:.3g} to {high:.3g}"
+        return self.axis.worded(self._sentence(is_bayesian))
+
+    def _sentence(self, is_bayesian: bool) -> str:
+        low, high = (slope := self.axis.slope(self.slope)).interval()
+        evidence = f"dB/dλ at λ = 1 is {slope.value:.3g}, with a 95% interval of {low:.3g} to {high:.3g}"
         if self.reason is None:
             return f"{self._finding(is_bayesian)} ({evidence}{f', all within ±{self.margin:g}' * self.is_negligible})."
         measured = f" ({evidence})" if self.reason == "too noisy" else ""
         return f"{_OBSTACLES[self.reason]}{measured}."
 
     def _finding(self, is_bayesian: bool) -> str:
-        finding = (_FINDINGS if is_bayesian else _DECAY_FINDINGS)[self.label]
+        colder, warmer = ("raising λ above 1", "lowering λ below 1")[:: self.axis.power]
+        finding = (_FINDINGS if is_bayesian else _DECAY_FINDINGS)[self.label].format(colder=colder, warmer=warmer)
         if self.label == "flat":
             most = math.log(2) * max(map(abs, self.slope.interval()))
             return f"{finding}, as doubling or halving it moves B by at most {most:.2g} nats per example"
-        change = "doubling" if self.label == "cold" else "halving"
+        change = "doubling" if (self.label == "cold") != self.axis.tempers_prior else "halving"
         size = f"{abs(self.effect.value):.2g} nats per example"
         if self.is_negligible:
             return f"The effect of λ near 1 is negligible: {change} it lowers B, but only by about {size}"

@@ -41,17 +41,17 @@ def drop_regularizers(model: keras.Model) -> None:
 
 def dropout_layers(model: keras.Model) -> list[str]:
     """The names of the layers that use Dropout, at any depth."""
-    return [layer.name for layer in leaf_layers(model) if _dropout_rates(layer)]
+    return [layer.name for layer in leaf_layers(model) if dropout_rates(layer)]
 
 
 def turn_off_dropout(model: keras.Model) -> None:
-    for layer, name in _dropout_rates(model):
+    for layer, name in dropout_rates(model):
         setattr(layer, name, 0.0)
 
 
 @contextmanager
 def dropout_suspended(model: keras.Model) -> Iterator[None]:
-    rates = [(layer, name, getattr(layer, name)) for layer, name in _dropout_rates(model)]
+    rates = [(layer, name, getattr(layer, name)) for layer, name in dropout_rates(model)]
     turn_off_dropout(model)
     try:
         yield
@@ -66,7 +66,8 @@ def remove_from_built(model: keras.Model, keep_dropout: bool) -> None:
         turn_off_dropout(model)
 
 
-def _dropout_rates(model: keras.Layer) -> list[tuple[keras.Layer, str]]:
+def dropout_rates(model: keras.Layer) -> list[tuple[keras.Layer, str]]:
+    """Each layer that drops something, with the name of the attribute that holds its rate."""
     return [
         (layer, name)
         for layer in all_layers(model)

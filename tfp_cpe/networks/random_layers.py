@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfp_cpe._backend.keras_internals import all_layers, seed_states
+from tfp_cpe._backend.keras_internals import all_layers, calls_replaced, seed_states
 from tfp_cpe.aliases import Tensor
 from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.networks.penalties import dropout_suspended
@@ -65,16 +65,8 @@ def only_noise_training(model: keras.Model) -> Iterator[None]:
     """Keep Dropout, and the layers that learn from a call, as in inference while the model is called as in training."""
     learning = keras.layers.BatchNormalization, keras.layers.SpectralNormalization
     layers = [layer for layer in all_layers(model) if isinstance(layer, learning)]
-    before = [vars(layer).get("call") for layer in layers]
-    try:
-        for layer in layers:
-            vars(layer)["call"] = _in_inference(layer.call)
-        with dropout_suspended(model):
-            yield
-    finally:
-        for layer, call in zip(layers, before, strict=True):
-            vars(layer).pop("call", None)
-            vars(layer).update({} if call is None else {"call": call})
+    with calls_replaced({layer: _in_inference(layer.call) for layer in layers}), dropout_suspended(model):
+        yield
 
 
 def _in_inference(call: Any) -> Any:

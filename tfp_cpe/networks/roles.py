@@ -40,6 +40,16 @@ def fan_in_of(variable: keras.Variable) -> float:
     return _marks_of(variable)[1]
 
 
+def index_of(variable: keras.Variable) -> int | None:
+    """A weight's position among its model's trainable ones, if `number_weights` has been called."""
+    return getattr(variable, "tfp_cpe_index", None)
+
+
+def number_weights(model: keras.Model) -> None:
+    for index, variable in enumerate(model.trainable_weights):
+        variable.tfp_cpe_index = index
+
+
 def assign_roles(model: keras.Layer) -> None:
     """Spare `role_of` its search for the layers of this model's weights."""
     _mark(all_layers(model), model.weights)

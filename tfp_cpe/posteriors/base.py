@@ -88,7 +88,7 @@ class Posterior(ABC):
 
     def draw(self, index: int, seed: int = 0) -> Callable[[Inputs], NDArray[Any]]:
         """Return draw number `index` of `seed`, as a function from a batch of inputs to the network's outputs."""
-        weights = self.sample(whole_number("index", index, 0), whole_number("seed", seed, 0))
+        weights = self._draw(whole_number("index", index, 0), whole_number("seed", seed, 0))
         return functools.partial(self._outputs_for, weights)
 
     def log_likelihoods(
@@ -150,6 +150,16 @@ class Posterior(ABC):
         draws = np.array([outputs(own) for own in self._draws_of(num_draws, seed)], np.float64)
         return self.likelihood.quantile(draws, tail), self.likelihood.quantile(draws, 1 - tail)
 
+    def merge(self, *others: "Posterior") -> "Posterior":
+        """Return the equal mixture of this posterior and `others`, which are of the same model and method.
+
+        Fits from several seeds lie in different modes, and their mixture usually predicts better than each. Its
+        `members` are those fits. Merging mixtures pools their members.
+        """
+        from tfp_cpe.posteriors.mixture import Mixture  # It is a subclass.
+
+        return Mixture.of([self, *others])
+
     def export(self, path: FilePath, *, num_draws: int | None = None, seed: int = 0) -> None:
         """Write a TensorFlow SavedModel that gives what `predict` does with these draws, and needs no `tfp_cpe`.
 
@@ -176,11 +186,11 @@ class Posterior(ABC):
         """
         require_arviz()
         chains, log_p = self._for_arviz(num_draws)
-        draws = [self.sample(index, whole_number("seed", seed, 0)) for chain in chains for index in chain]
+        draws = [self._draw(index, whole_number("seed", seed, 0)) for chain in chains for index in chain]
         if data is not None:
             examples = self._examples("data", data)
             log_p = np.array([examples.map(functools.partial(self._step, own), BATCH_SIZE)[0] for own in draws])
-        return inference_data(self._variables, draws, log_p, len(chains))
+        return inference_data(self._variables, [own[: len(self._variables)] for own in draws], log_p, len(chains))
 
     def save(self, path: FilePath) -> None:
         """Write one file at `path`, which `tfp_cpe.load_posterior` opens."""
@@ -216,6 +226,14 @@ class Posterior(ABC):
         """
         return dict(zip(parts, self._averaged([*parts.values()], num_draws, seed, BATCH_SIZE, keep_means), strict=True))
 
+    def _draw(self, index: int, seed: int) -> list[Tensor]:
+        """What `_outputs` takes for one draw: its weights, and after them any other tensors that it depends on."""
+        return self.sample(index, seed)
+
+    def _take_weights(self) -> None:
+        """Become the posterior that the model holds now, and keep what has been compiled."""
+        self.weights = [tf.identity(variable.value) for variable in self._variables]
+
     def _indices(self, num_draws: int | None) -> Sequence[int]:
         """Which draws to use."""
         return range(NUM_DRAWS if num_draws is None else whole_number("num_draws", num_draws))
@@ -230,7 +248,7 @@ class Posterior(ABC):
             return self._model(x, training=False)
 
     def _draws_of(self, num_draws: int | None, seed: int) -> Iterator[list[Tensor]]:
-        return (self.sample(index, whole_number("seed", seed, 0)) for index in self._indices(num_draws))
+        return (self._draw(index, whole_number("seed", seed, 0)) for index in self._indices(num_draws))
 
     def _served(self, num_draws: int | None, seed: int) -> Callable[[Any], dict[str, Tensor]]:
         """A function of TensorFlow from the model's inputs to the fields of a `Prediction`."""

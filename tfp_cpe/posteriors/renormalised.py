@@ -33,9 +33,18 @@ class Renormalised(Posterior):
         super().__init__(model, likelihood)
         self._statistic_positions = self._locate(moving_statistics(model))
         self._statistics: dict[tuple[int, int], NDArray[Any]] = {}
-        self._measure = None
-        if self._statistic_positions and train is not None:
-            self._measure = BatchStatistics(model, self._checked("train", as_inputs("train", train, model)))
+        self._measure: BatchStatistics | None = None
+        if train is not None:
+            self.renormalise_on(train)
+
+    def renormalise_on(self, train: Any) -> None:
+        """Measure the statistics that it lacks on the inputs `train`."""
+        if self._statistic_positions:
+            self._measure = BatchStatistics(self._model, self._checked("train", as_inputs("train", train, self._model)))
+
+    def _take_weights(self) -> None:
+        super()._take_weights()
+        self._statistics = {}
 
     @abstractmethod
     def _sample_weights(self, index: int, seed: int) -> list[Any]:

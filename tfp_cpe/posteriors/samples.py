@@ -114,7 +114,7 @@ class Samples(Posterior):
         """Keep the log-likelihoods of all draws on the `train` data, for `to_arviz`. They are saved with it."""
         self._remembered = DrawStore().add(train.astype(np.float32)) if train.size <= MAX_REMEMBERED else None
 
-    def merge(self, *others: "Samples") -> "Samples":
+    def merge(self, *others: Any) -> "Samples":
         """Return one posterior from these chains and those of `others`, which must have sampled the same target."""
         for other in others:
             if not isinstance(other, Samples) or other._signature() != self._signature():

@@ -2,9 +2,21 @@
 
 from tfp_cpe.priors.base import Prior, WeightInfo
 from tfp_cpe.priors.fan_in import FanIn
+from tfp_cpe.priors.from_distribution import FromDistribution
 from tfp_cpe.priors.laplace import Laplace
+from tfp_cpe.priors.learned import Learned
 from tfp_cpe.priors.normal import Normal
 from tfp_cpe.priors.scale_mixture import ScaleMixture
 from tfp_cpe.priors.student_t import StudentT
 
-__all__ = ["FanIn", "Laplace", "Normal", "Prior", "ScaleMixture", "StudentT", "WeightInfo"]
+__all__ = [
+    "FanIn",
+    "FromDistribution",
+    "Laplace",
+    "Learned",
+    "Normal",
+    "Prior",
+    "ScaleMixture",
+    "StudentT",
+    "WeightInfo",
+]

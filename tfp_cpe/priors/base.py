@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import keras
@@ -10,7 +10,7 @@ import tensorflow as tf
 from keras import ops
 
 from tfp_cpe.aliases import Distribution, Json, Shape, Tensor
-from tfp_cpe.networks.roles import Role, fan_in_of, role_of
+from tfp_cpe.networks.roles import Role, fan_in_of, index_of, role_of
 
 
 @dataclass(frozen=True)
@@ -23,11 +23,13 @@ class WeightInfo:
             axes, or `other`.
         fan_in: For a kernel, how many inputs are summed into one output. If it is not given, that is the size of all
             axes but the last.
+        index: In a sweep, the tensor's position among the model's trainable weights. Elsewhere it is None.
     """
 
     shape: Shape
     role: Role
     fan_in: float = 0
+    index: int | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "fan_in", self.fan_in or max(math.prod(self.shape[:-1]), 1))
@@ -35,7 +37,7 @@ class WeightInfo:
     @classmethod
     def of(cls, variable: keras.Variable) -> Self:
         """Describe a `variable` of a built layer."""
-        return cls(tuple(variable.shape), role_of(variable), fan_in_of(variable))
+        return cls(tuple(variable.shape), role_of(variable), fan_in_of(variable), index_of(variable))
 
 
 class Prior:

@@ -11,6 +11,7 @@ from tfp_cpe.aliases import Tensor
 from tfp_cpe.checks import InputError
 from tfp_cpe.metrics.estimate import Array
 from tfp_cpe.priors.base import Prior, WeightInfo
+from tfp_cpe.priors.factored import AdaptingNormal
 from tfp_cpe.priors.normal import Normal
 
 
@@ -56,7 +57,7 @@ def weight_scales(prior: Prior, variables: Sequence[keras.Variable]) -> Array:
 
 def require_normal(prior: Prior, variables: Sequence[keras.Variable], needed_by: str) -> None:
     """Refuse a prior that is not Gaussian for each of the variables."""
-    if not all(isinstance(PriorTerm(prior, variable).prior, Normal) for variable in variables):
+    if not all(isinstance(PriorTerm(prior, variable).prior, Normal | AdaptingNormal) for variable in variables):
         raise InputError(f"{needed_by} needs a Normal prior, whose curvature is constant, not {prior!r}.")
 
 

@@ -12,6 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from tfp_cpe.aliases import Json
+from tfp_cpe.metrics.axis import LAMBDA, Axis
 from tfp_cpe.report.measures import as_text, line_style
 from tfp_cpe.report.titles import panel_titles, verdict_heading
 
@@ -51,7 +52,7 @@ def draw_curves(summary: Json, figure: Figure) -> Figure:
 
     handles: list[Any] = [Line2D([], [], markersize=4, **style) for style in CURVE_STYLES.values()]
     if any(panel["best_lam"] is not None for panel in panels):
-        handles.append(Line2D([], [], label=r"best $\lambda$ on validation data", **_BEST))
+        handles.append(Line2D([], [], label=f"best {Axis.of(panels[0]).math} on validation data", **_BEST))
     if any(point["converged"] is False for panel in panels for point in panel["curves"]):
         handles.append(Line2D([], [], label="not converged", **_UNCONVERGED))
     handles.append(Patch(color="0.5", alpha=0.3, linewidth=0, label=panels[0].get("band", "95% interval")))
@@ -103,6 +104,7 @@ def _draw_panels(panels: list[Json], losses: Axes, slopes: Axes | None) -> None:
     """One panel's losses differ in colour. Several panels do, and then each shows only Ĝ and B."""
     differ_in_method_alone = len(set(panel_titles(panels, method=False))) == 1
     names = [panel["method"] for panel in panels] if differ_in_method_alone else panel_titles(panels)
+    axis = Axis.of(panels[0])
     for index, (panel, name) in enumerate(zip(panels, names, strict=True)):
         points, styles = panel["curves"], CURVE_STYLES
         if len(panels) > 1:
@@ -110,7 +112,7 @@ def _draw_panels(panels: list[Json], losses: Axes, slopes: Axes | None) -> None:
             styles = {
                 key: styles[key] | own | {"label": f"{styles[key]['label']} ({as_text(name)})"} for key in _OVERLAID
             }
-        lams = np.array([point["lam"] for point in points])
+        lams = np.array([point[axis.column] for point in points])
         for key, style in styles.items():
             _draw_curve(losses, lams, [point.get(key) for point in points], style)
             if slopes:
@@ -118,27 +120,29 @@ def _draw_panels(panels: list[Json], losses: Axes, slopes: Axes | None) -> None:
         for point in (point for point in points if point.get("bayes_test")):
             marks = [_BEST] * (point["lam"] == panel["best_lam"]) + [_UNCONVERGED] * (point["converged"] is False)
             for mark in marks:
-                losses.plot(point["lam"], point["bayes_test"]["value"], **mark)
+                losses.plot(point[axis.column], point["bayes_test"]["value"], **mark)
 
-    tidy_lambda_axis(losses, lams)
+    tidy_lambda_axis(losses, lams, axis)
     losses.set_ylabel("loss (nats per example)")
-    losses.text(1, 0.99, r" $\lambda = 1$", transform=losses.get_xaxis_transform(), va="top", fontsize=9, color="0.3")
+    losses.text(1, 0.99, f" {axis.math} = 1", transform=losses.get_xaxis_transform(), va="top", fontsize=9, color="0.3")
     if slopes:
-        tidy_lambda_axis(slopes, lams)
-        slopes.set_ylabel(r"refit slope $d\,/\,d\lambda$")
+        tidy_lambda_axis(slopes, lams, axis)
+        slopes.set_ylabel(rf"refit slope $d\,/\,d${axis.math}")
         slopes.axhline(0, color="0.2", linewidth=0.7)
         if losses.get_shared_x_axes().joined(losses, slopes):
             losses.set_xlabel("")
             losses.tick_params(labelbottom=False)
         if len(lams) < 3:
-            slopes.text(0.5, 0.75, "slopes need three values of λ", ha="center", transform=slopes.transAxes)
+            slopes.text(
+                0.5, 0.75, f"slopes need three values of {axis.symbol}", ha="center", transform=slopes.transAxes
+            )
     if not any(panel["is_bayesian"] for panel in panels):
         (slopes or losses).set_xlabel(r"$\lambda$ (weaker weight decay →)")
 
 
-def tidy_lambda_axis(axes: Axes, lams: Any) -> None:
+def tidy_lambda_axis(axes: Axes, lams: Any, axis: Axis = LAMBDA) -> None:
     axes.set_xscale("log")
-    axes.set_xlabel(r"likelihood power $\lambda$ (colder →)")
+    axes.set_xlabel(axis.label)
     ticks = sorted({*lams, 1.0})
     if len(ticks) <= 8 and (np.diff(np.log(ticks)) > np.log(ticks[-1] / ticks[0]) / 10).all():
         axes.xaxis.set_major_locator(ticker.FixedLocator(ticks))

@@ -1,11 +1,17 @@
 """Figures by which to judge a panel's fits: their calibration, and the course of their training."""
 
+from typing import Any
+
 import numpy as np
+from matplotlib import ticker
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from tfp_cpe.aliases import Json
+from tfp_cpe.metrics.axis import Axis
 from tfp_cpe.metrics.curve import Curve
 from tfp_cpe.report import measures
+from tfp_cpe.report.curves import CURVE_STYLES
 from tfp_cpe.report.tables import featured
 
 
@@ -15,7 +21,9 @@ def draw_calibration(panel: Json) -> Figure | None:
     if not points:
         return None
     curves = {
-        f"λ = {point['lam']:g}": Curve(own["name"], *(np.array(own[key], float) for key in ("x", "y", "stderr")))
+        Axis.of(panel).name(point["lam"]): Curve(
+            own["name"], *(np.array(own[key], float) for key in ("x", "y", "stderr"))
+        )
         for point in points
         for own in [point["calibration"]]
     }
@@ -34,7 +42,7 @@ def draw_training(panel: Json) -> Figure | None:
     for index, (lam, course) in enumerate(courses.items()):
         shares = np.arange(1, len(course) + 1) / len(course)
         style: Json = measures.line_style(index) | {"marker": ""}
-        axes.plot(shares, course, label=f"λ = {lam:g}", **style)
+        axes.plot(shares, course, label=Axis.of(panel).name(lam), **style)
     low = min(course.min() for course in courses.values())
     high = max(np.quantile(course, 0.85) for course in courses.values())
     if high > low:
@@ -43,3 +51,16 @@ def draw_training(panel: Json) -> Figure | None:
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, fontsize=8, ncols=3, loc="upper right")
     return figure
+
+
+def draw_losses_by_epoch(table: Any, axes: Axes) -> None:
+    """Draw the table of `LossCurves`."""
+    for name, style in CURVE_STYLES.items():
+        values, half_width = table[name], 1.96 * table[f"{name}_se"]
+        axes.plot(table["epoch"], values, markersize=4, markevery=max(len(table) // 15, 1), linewidth=1.4, **style)
+        band = values - half_width, values + half_width
+        axes.fill_between(table["epoch"], *band, color=style["color"], alpha=0.18, linewidth=0)
+    axes.set(xlabel="epoch", ylabel="loss (nats per example)")
+    axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False)

@@ -9,6 +9,7 @@ from importlib import resources
 from typing import Any
 
 from tfp_cpe.aliases import Json
+from tfp_cpe.metrics.axis import Axis
 
 
 @dataclass(frozen=True)
@@ -34,9 +35,16 @@ class Notice:
         """The same notice with further `values`."""
         return replace(self, values=self.values | values)
 
+    def along(self, axis: Axis) -> "Notice":
+        """The same notice, worded for a sweep along that `axis`. Its values `lam` and `lams` stay as they are."""
+        return self.about(swept=axis.column) if axis.tempers_prior else self
+
     def __str__(self) -> str:
         known = {code: sentence for group in _sentences().values() for code, sentence in group.items()}
-        text = self.text or _Formatter().format(known[self.code], **self.values)
+        axis, values = Axis.of(self.values), dict(self.values)
+        values |= {"lam": axis.value(values["lam"])} if "lam" in values else {}
+        values |= {"lams": sorted(map(axis.value, values["lams"]))} if "lams" in values else {}
+        text = self.text or _Formatter().format(axis.worded(known[self.code]), **values)
         text = f"{self.values['model']}: {text}" if "model" in self.values else text
         return f"{text} (For {', '.join(self.values['methods'])}.)" if "methods" in self.values else text
 

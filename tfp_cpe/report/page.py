@@ -10,11 +10,12 @@ import jinja2
 from matplotlib.figure import Figure
 
 from tfp_cpe.aliases import Json
+from tfp_cpe.metrics.axis import Axis
 from tfp_cpe.report import comparison, tables
 from tfp_cpe.report.curves import draw_curves, draw_overlay
 from tfp_cpe.report.fit_figures import draw_calibration, draw_training
 from tfp_cpe.report.png import write_png
-from tfp_cpe.report.titles import is_negligible, panel_titles, verdict_heading, with_levels
+from tfp_cpe.report.titles import best_sentence, is_negligible, panel_titles, verdict_heading, with_levels
 from tfp_cpe.runs.folder import RunFolder
 from tfp_cpe.storage.atomic import write_whole
 
@@ -66,13 +67,13 @@ def _panel_sections(summary: Json) -> Iterator[Json]:
     for panel, title in zip(summary["panels"], panel_titles(summary["panels"], method=True), strict=True):
         findings = [panel["explanation"], panel.get("diagnosis")]
         if summary["kind"] == "sweep" and panel["best_lam"] is not None:
-            findings.append(f"The best λ on validation data is {panel['best_lam']:g}.")
+            findings.append(best_sentence(panel))
         key = f"{tables.LOSS_KEY} Errors are standard errors. {tables.stationarity_line(panel)}"
         listed = [(tables.loss_rows(panel, with_validation=True), key)]
-        listed += [(tables.chain_rows(panel["chains"]), tables.CHAIN_KEY)] if panel["chains"] else []
+        listed += [(tables.chain_rows(panel), tables.CHAIN_KEY)] if panel["chains"] else []
         listed += [tables.class_rows(panel, summary["classes"])] if panel["by_class"] else []
         figures = [
-            (draw_curves(summary | {"panels": [panel]}, Figure()), _CAPTIONS[summary["kind"]]),
+            (draw_curves(summary | {"panels": [panel]}, Figure()), Axis.of(panel).worded(_CAPTIONS[summary["kind"]])),
             (draw_calibration(panel), _CALIBRATION),
             (draw_training(panel), _TRAINING),
         ]

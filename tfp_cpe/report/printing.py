@@ -5,7 +5,7 @@ from rich.console import JustifyMethod
 from tfp_cpe.aliases import FilePath, Json
 from tfp_cpe.report import comparison, tables
 from tfp_cpe.report.terminal import Terminal, empty_table
-from tfp_cpe.report.titles import panel_titles, verdict_heading, with_levels
+from tfp_cpe.report.titles import best_sentence, panel_titles, verdict_heading, with_levels
 
 
 def print_run(summary: Json, terminal: Terminal, out: FilePath | None) -> None:
@@ -25,10 +25,10 @@ def print_results(summary: Json, terminal: Terminal) -> None:
             terminal.say(line, style="dim")
         if any(other["augment"] != "none" for other in summary["panels"]):
             listed = ", ".join(_scientific(point.get("loss_covariance")) for point in panel["curves"])
-            terminal.say(f"Covariance of the draws' training and test losses at each λ: {listed}.", style="dim")
+            terminal.say(f"Covariance of the draws' training and test losses, row by row: {listed}.", style="dim")
         terminal.say()
         if panel["chains"]:
-            _print_table(tables.chain_rows(panel["chains"]), tables.CHAIN_KEY + "\n", terminal)
+            _print_table(tables.chain_rows(panel), tables.CHAIN_KEY + "\n", terminal)
         if panel["by_class"]:
             rows, key = tables.class_rows(panel, summary["classes"])
             _print_table(rows, key + "\n", terminal)
@@ -41,7 +41,7 @@ def print_results(summary: Json, terminal: Terminal) -> None:
             terminal.say(f"{step['purpose']}:")
             terminal.print(terminal.fit(f"  {step['command']}"), style="cyan", soft_wrap=True)
         if panel["best_lam"] is not None:
-            terminal.say(f"The best λ on validation data is {panel['best_lam']:g}.")
+            terminal.say(best_sentence(panel))
         if panel["diagnosis"]:
             terminal.say(panel["diagnosis"])
         terminal.say(f"Verdict: {verdict_heading(panel)}. {panel['explanation']}", style="bold")

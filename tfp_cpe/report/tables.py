@@ -3,6 +3,7 @@
 from typing import Any
 
 from tfp_cpe.aliases import Json
+from tfp_cpe.metrics.axis import Axis
 
 Rows = list[list[str]]
 
@@ -20,7 +21,6 @@ _COLUMNS = (
 )
 # The same for a chain's diagnostics, with a format in place of the error.
 _CHAIN_COLUMNS = (
-    ("λ", ["lam"], ".4g"),
     ("seed", ["seed"], "d"),
     ("chains", ["chains"], "d"),
     ("step size", ["learning_rate"], ".2g"),
@@ -31,23 +31,31 @@ _CHAIN_COLUMNS = (
     ("config. T", ["configurational_temperature"], ".2f"),
 )
 LOSS_KEY = "Gibbs loss on training (Ĝ) and test data (G), and Bayes loss (B), in nats."
-CHAIN_KEY = "ESS and R-hat: of the training loss / the predictions / the weights. T should be 1."
+CHAIN_KEY = (
+    "ESS and R-hat: of the training loss / the predictions / the weights. The measured temperatures should be 1."
+)
 
 
 def loss_rows(panel: Json, *, with_validation: bool) -> Rows:
-    points = panel["curves"]
+    points, axis = panel["curves"], Axis.of(panel)
     columns = [column for column in _COLUMNS if any(point.get(column[1]) for point in points)]
     columns = [column for column in columns if with_validation or column[1] != "bayes_validation"]
     states = {True: "yes", False: "no", None: "unknown"}
     rows = [
-        [f"{point['lam']:.4g}", *(cell(point.get(key), error) for _, key, error in columns), states[point["converged"]]]
+        [
+            f"{point[axis.column]:.4g}",
+            *(cell(point.get(key), error) for _, key, error in columns),
+            states[point["converged"]],
+        ]
         for point in points
     ]
-    return [["λ", *(heading for heading, _, _ in columns), "converged"], *rows]
+    return [[axis.symbol, *(axis.worded(heading) for heading, _, _ in columns), "converged"], *rows]
 
 
-def chain_rows(chains: list[Json]) -> Rows:
+def chain_rows(panel: Json) -> Rows:
+    chains, axis = panel["chains"], Axis.of(panel)
     columns = [column for column in _CHAIN_COLUMNS if any(chain.get(column[1][0]) is not None for chain in chains)]
+    columns.insert(0, (axis.symbol, [axis.column], ".4g"))
     rows = [
         [
             " / ".join(format(chain[key], spec) for key in keys if chain.get(key) is not None)
@@ -71,9 +79,10 @@ def class_rows(panel: Json, classes: list[Any] | None) -> tuple[Rows, str]:
         ]
         for entry in entries
     ]
-    lams = " → ".join(f"{panel['curves'][index]['lam']:g}" for index in shown)
-    headings = ["class", "examples", "recall", "B", *["dB/dλ at 1"] * has_slopes]
-    return [headings, *rows], f"The classes are imbalanced, so here is each by itself, at λ = {lams}."
+    axis = Axis.of(panel)
+    lams = " → ".join(f"{panel['curves'][index][axis.column]:g}" for index in shown)
+    headings = ["class", "examples", "recall", "B", *[f"dB/d{axis.symbol} at 1"] * has_slopes]
+    return [headings, *rows], f"The classes are imbalanced, so here is each by itself, at {axis.symbol} = {lams}."
 
 
 def featured(panel: Json) -> list[int]:

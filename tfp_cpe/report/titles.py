@@ -1,6 +1,7 @@
 """What to call each panel, and its verdict."""
 
 from tfp_cpe.aliases import Json
+from tfp_cpe.metrics.axis import Axis
 from tfp_cpe.metrics.decision import is_within_margin
 from tfp_cpe.report.notices import Notice
 
@@ -39,6 +40,11 @@ def verdict_heading(panel: Json) -> str:
     return f"{words}, but negligibly" if is_negligible(panel) else words
 
 
+def best_sentence(panel: Json) -> str:
+    axis = Axis.of(panel)
+    return f"The best {axis.symbol} on validation data is {axis.value(panel['best_lam']):g}."
+
+
 def panel_titles(panels: list[Json], *, method: bool | None = None) -> list[str]:
     """The model and prior scale of each panel, and whatever else tells it from the others.
 
@@ -53,7 +59,7 @@ def panel_titles(panels: list[Json], *, method: bool | None = None) -> list[str]
         if panel["prior"] is None:
             return str(panel["model"])
         parts = [panel["model"], _prior_title(panel["prior"], panel["prior_scale"])]
-        parts += [panel["likelihood"]] * varies("likelihood")
+        parts += [panel["likelihood"]] * (varies("likelihood") or not (panel["gamma"] or panel["noise_scale"]))
         if panel["gamma"] is not None and (panel["gamma"] != 1 or varies("gamma")):
             parts.append(f"γ = {panel['gamma']:g}")
         if panel["noise_scale"] is not None:
@@ -71,7 +77,7 @@ def _prior_title(prior: str, scale: float) -> str:
         return f"σ = {scale:.3g}"
     if prior == "FanIn()" or prior.startswith("FanIn(scale="):
         return "fan-in prior" + f" × {scale:.3g}" * (scale != 1)
-    return prior
+    return "learned prior" if prior == "Learned()" else prior
 
 
 def with_levels(entry: Json) -> list[tuple[str, bool]]:

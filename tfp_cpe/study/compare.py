@@ -10,16 +10,19 @@ from numpy.typing import ArrayLike
 
 from tfp_cpe.aliases import Data, FilePath, Inputs, Json
 from tfp_cpe.checks import InputError, positive_number
+from tfp_cpe.data.own_augmentation import AugmentChoice
 from tfp_cpe.likelihoods.base import Likelihood
 from tfp_cpe.methods.catalog import MethodChoice
 from tfp_cpe.priors import Prior
 from tfp_cpe.report.frontend import Frontend
-from tfp_cpe.report.notices import notice
 from tfp_cpe.study.analysis import comparison_summary
 from tfp_cpe.study.analysis.outliers import outlier_warning, outliers_among
+from tfp_cpe.study.analysis.reliability import doubtful_estimates
+from tfp_cpe.study.analysis.residuals import Evidence, likelihood_warnings
 from tfp_cpe.study.experiment import run_experiment
 from tfp_cpe.study.fitting.dispatch import Dispatcher
 from tfp_cpe.study.fitting.grid import fit_panels
+from tfp_cpe.study.planning.callbacks import Callbacks
 from tfp_cpe.study.planning.plan import Plan
 from tfp_cpe.study.planning.request import Model, Request, refuse_lists
 from tfp_cpe.study.results import Comparison
@@ -43,13 +46,14 @@ def compare(
     lam: float = 1.0,
     prior: Prior | None = None,
     likelihood: Likelihood | None = None,
-    augment: str = "none",
+    augment: AugmentChoice = "none",
     seeds: int | Sequence[int] = 1,
     num_draws: int = 32,
     epochs: int | None = None,
     batch_size: int | None = None,
     optimizer: keras.optimizers.Optimizer | str | None = None,
     learning_rate: float | keras.optimizers.schedules.LearningRateSchedule | None = None,
+    callbacks: Callbacks = (),
     warm_start: bool = False,
     centre_prior: bool = False,
     freeze_batchnorm: bool = False,
@@ -81,13 +85,13 @@ def compare(
             `tf.data.Dataset`, which is read once; or a function that makes one, which is streamed. A third part,
             `(x, y, weights)`, gives each position of the targets a weight, such as 0 for padding.
         test: Held-out data to score on.
-        validation: Other held-out data, only for Laplace's `tune_scale` and for `warm_start`.
+        validation: Other held-out data, for temperature scaling, Laplace's `tune_scale` and `warm_start`.
         ood: Inputs from outside the training distribution, in the form of the training inputs. Each method is
             scored on telling them from the test inputs by its uncertainty.
         methods: Each a name, a pair of a name and its options, or a `Method` of your own. The keys of a dict
-            become their labels. The names are `mfvi`, `sgld`, `cyclical-sgld`, `hmc`, `exact`, `sgd`,
-            `sgd-empirical`, `swa`, `swag`, `swag-diagonal`, `swag-low-rank`, `swag-hessian`, `laplace` and
-            `laplace-kfac`.
+            become their labels. The names are `mfvi`, `sgld`, `cyclical-sgld`, `mclmc`, `hmc`, `exact`,
+            `laplace`, `laplace-kfac`, `mfvi-ensemble`, `ensemble`, `mc-dropout`, `temperature-scaling`, `sgd`,
+            `sgd-empirical`, `swa`, `swag`, `swag-diagonal`, `swag-low-rank` and `swag-hessian`.
         lam: The power of the likelihood, for every method.
         folds: Cross-validate `train` in this many folds, in place of `test`. Each fit trains on all but one.
         standardise: Whether to standardise the inputs, and a regression's targets, by the training data. By default
@@ -95,7 +99,8 @@ def compare(
         prior: One of `tfp_cpe.priors`. N(0, 1) by default.
         likelihood: One of `tfp_cpe.likelihoods`. By default it follows from the targets.
         augment: For images: `none`, `standard` (crop and flip), `crop` (for digits) or `shuffle` (one fixed
-            permutation of the pixels). The training loss is then measured on augmented data.
+            permutation of the pixels). Or a Keras layer, such as a Sequential of several, or a function of a batch of
+            inputs. The training loss is then measured on augmented data.
         seeds: How often to repeat each fit, or a list of seeds. With one, the errors leave out training noise.
         num_draws: How many draws from each posterior measure it.
         epochs: A fixed length of training. By default the method chooses.
@@ -103,6 +108,8 @@ def compare(
         optimizer: In place of the method's own. A Keras optimizer or its name, or for SGLD a `tfp_cpe.SGLD`,
             whose `num_data`, `lam`, `prior` and `seed` are set for each fit.
         learning_rate: The peak rate, or a schedule to follow. By default the method chooses.
+        callbacks: Keras callbacks, of which each fit gets copies. Or a function that is given a fit's name and returns
+            them, so that each can write files of its own. Their epochs are stretches of up to one pass over the data.
         warm_start: Start every fit from the model's own weights. It must never have seen `validation` or `test`.
         centre_prior, freeze_batchnorm: With `warm_start`: centre the prior on those weights, and keep BatchNorm fixed.
         workers: How many processes fit at once. By default one for each core, or one for each GPU.
@@ -129,9 +136,7 @@ def run_compare(given: Json, frontend: Frontend) -> Comparison:
     def analyse(plan: Plan, dispatcher: Dispatcher) -> tuple[list[Json], Json]:
         by_method = list(zip(plan.settings, (own.outcomes for own in fit_panels(plan, dispatcher, [lam])), strict=True))
         first, rows = plan.settings[0], []
-        warnings = [notice("noise-unreliable", scale=first.likelihood.noise_scale)] * (
-            first.noise_source == "unreliable"
-        )
+        warnings = doubtful_estimates(first.likelihood, first.noise_source)
         for setting, fits in by_method:
             rows += [setting.describe() | {"lam": lam, "seed": f.seed} | comparison_summary.table_row(f) for f in fits]
             warnings += comparison_summary.method_warnings(setting.label, setting.method, fits)
@@ -140,6 +145,8 @@ def run_compare(given: Json, frontend: Frontend) -> Comparison:
         losses = [fit.statistics["bayes_test"].by_example for _, fits in by_method for fit in fits if fit.answers]
         if losses and (found := outliers_among(np.median(losses, axis=0), plan.data.rows["test"], is_regression)):
             warnings.append(outlier_warning(found, is_regression))
+        evidence = Evidence.of(first.likelihood.assumptions, plan.data.splits[0].data, plan.request.folds)
+        warnings += likelihood_warnings((fit for _, fits in by_method for fit in fits), evidence)
         entries = [comparison_summary.summary_entry(setting.label, fits) for setting, fits in by_method]
         settings = {"methods": [setting.label for setting in plan.settings], "lam": lam}
         described = {key: value for key, value in first.describe().items() if key != "method"}

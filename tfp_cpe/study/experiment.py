@@ -22,7 +22,8 @@ from tfp_cpe.runs.folder import RunFolder
 from tfp_cpe.runs.state import RunState, claim
 from tfp_cpe.study.fitting.dispatch import Dispatcher
 from tfp_cpe.study.fitting.grid import sharing_groups
-from tfp_cpe.study.fitting.noise_scale import with_noise_scales
+from tfp_cpe.study.learning.free_parameter import with_free_parameters
+from tfp_cpe.study.learning.prior_scales import with_prior_scales
 from tfp_cpe.study.planning.identity import identify
 from tfp_cpe.study.planning.plan import Plan
 from tfp_cpe.study.pools.local import LocalPool, affordable_workers, worker_environments
@@ -52,7 +53,7 @@ def run_experiment(plan: Plan, analyse: Analysis, frontend: Frontend, num_lams: 
     with claimed as state, contextlib.closing(pool):
         dispatcher = Dispatcher(state, Workspace(run.path, None if out is None else state.checkpoints), pool, frontend)
         frontend.announce(plan.notices)
-        complete = with_noise_scales(plan, dispatcher)
+        complete = with_prior_scales(with_free_parameters(plan, dispatcher), dispatcher)
         frontend.announce(complete.notices[len(plan.notices) :])
         rows, own = analyse(complete, dispatcher)
         made = complete.provenance()
@@ -72,7 +73,8 @@ def run_experiment(plan: Plan, analyse: Analysis, frontend: Frontend, num_lams: 
 def _choose_pool(plan: Plan, num_lams: int) -> tuple[Pool, int | None]:
     """Where the fits will run, and how many at once, unless an executor decides that."""
     workers, executor, data = plan.request.workers, plan.request.executor, plan.data.splits[0].data
-    num_jobs = len(plan.by_split) * len(sharing_groups(plan)) * len(plan.request.seeds) * num_lams
+    runs = sum(len(plan.settings[group[0]].method.member_methods) or 1 for group in sharing_groups(plan))
+    num_jobs = len(plan.by_split) * runs * len(plan.request.seeds) * num_lams
     if workers is None and executor is None and all(setting.method.closed_form for setting in plan.settings):
         workers = 1
     if tf.distribute.has_strategy():

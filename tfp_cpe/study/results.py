@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 import tfp_cpe
 from tfp_cpe.aliases import FilePath
 from tfp_cpe.checks import InputError, known_name, positive_number
+from tfp_cpe.metrics.axis import TEMPERATURE, Axis
 from tfp_cpe.report import comparison
 from tfp_cpe.report.curves import draw_curves, draw_on, draw_overlay
 from tfp_cpe.report.page import render
@@ -69,9 +70,11 @@ class _Fits(_Run):
         Args:
             lam: Its λ. By default the best one on validation data.
             where: Values in `table` that pick the panel, such as `prior_scale=0.1` or `method="sgld"`, and the
-                `seed`, which is the first by default.
+                `seed`, which is the first by default. In a sweep in T, `temperature` takes the place of `lam`.
         """
         rows = self.table
+        if "temperature" in where and lam is None:
+            lam = 1 / positive_number("temperature", where["temperature"])
         for column, value in where.items():
             rows = matching_rows(rows, known_name("column", column, list(rows.columns)), value)
         if rows["panel"].nunique() > 1:
@@ -119,6 +122,15 @@ class Study(_Fits):
         For `sgd`, `swa` and the SWAG family, `cold` only means that weaker weight decay helps.
         """
         return self._of_panels("verdict")
+
+    @property
+    def best_temperature(self) -> Any:
+        """For a sweep in T, the T with the lowest Bayes loss on validation data. Otherwise None."""
+        best = [
+            TEMPERATURE.value(panel["best_lam"]) if panel["best_lam"] and Axis.of(panel).tempers_prior else None
+            for panel in self.summary["panels"]
+        ]
+        return best[0] if len(best) == 1 else best
 
     @property
     def diagnosis(self) -> Any:

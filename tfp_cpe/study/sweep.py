@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from tfp_cpe.aliases import Data, FilePath, Json
 from tfp_cpe.checks import InputError, boolean, lambda_grid
+from tfp_cpe.data.own_augmentation import AugmentChoice
 from tfp_cpe.likelihoods.base import Likelihood
 from tfp_cpe.methods.catalog import MethodChoice
 from tfp_cpe.metrics.decision import find_one
@@ -19,13 +20,17 @@ from tfp_cpe.study.analysis.next_steps import next_steps
 from tfp_cpe.study.analysis.sweep_summary import Subject, table_rows, with_verdict
 from tfp_cpe.study.experiment import run_experiment
 from tfp_cpe.study.fitting.dispatch import Dispatcher
+from tfp_cpe.study.fitting.extension import fit_until_turned
 from tfp_cpe.study.fitting.grid import fit_panels
+from tfp_cpe.study.planning.callbacks import Callbacks
 from tfp_cpe.study.planning.plan import Plan
 from tfp_cpe.study.planning.request import Model, Request
 from tfp_cpe.study.results import Study
 
 if TYPE_CHECKING:
     from distributed import Client
+
+_LAMS = 0.5, 1, 2, 4, 8, 16
 
 
 def sweep(
@@ -36,17 +41,20 @@ def sweep(
     validation: Data | None = None,
     folds: int | None = None,
     standardise: bool | tuple[ArrayLike, ArrayLike] | None = None,
-    lams: Sequence[float] = (0.5, 1, 2, 4, 8, 16),
+    lams: Sequence[float] = _LAMS,
+    temperatures: Sequence[float] | None = None,
+    extend: bool = False,
     method: MethodChoice | Sequence[MethodChoice] = "mfvi",
     prior: Prior | Sequence[Prior] | None = None,
     likelihood: Likelihood | Sequence[Likelihood] | None = None,
-    augment: str | Sequence[str] = "none",
+    augment: AugmentChoice | Sequence[AugmentChoice] = "none",
     seeds: int | Sequence[int] = 1,
     num_draws: int = 32,
     epochs: int | None = None,
     batch_size: int | None = None,
     optimizer: keras.optimizers.Optimizer | str | None = None,
     learning_rate: float | keras.optimizers.schedules.LearningRateSchedule | None = None,
+    callbacks: Callbacks = (),
     warm_start: bool = False,
     centre_prior: bool = False,
     freeze_batchnorm: bool = False,
@@ -85,10 +93,13 @@ def sweep(
         test: Held-out data for the losses and the verdict.
         validation: Other held-out data, on which the best λ is chosen.
         lams: The powers of the likelihood. A verdict needs 1, and a neighbour within a factor of 2 on each side.
+        temperatures: Values of Wenzel's T, in place of `lams`. The posterior is then ∝ (p(D|θ) · p(θ))^(1/T), so T < 1
+            is cold, and the slopes, the verdict and the figure are in T.
+        extend: Add values at an end of the grid, until the Bayes loss on validation data has turned there.
         method: A name, a pair of a name and its options, such as `("swag", {"rank": 10})`, or a `Method` of
             your own. The names are `mfvi`, `sgld`, `cyclical-sgld`, `mclmc`, `hmc`, `exact`,
-            `sgd`, `sgd-empirical`, `swa`, `swag`, `swag-diagonal`, `swag-low-rank`, `swag-hessian`, `laplace` and
-            `laplace-kfac`.
+            `laplace`, `laplace-kfac`, `mfvi-ensemble`, `ensemble`, `mc-dropout`, `temperature-scaling`, `sgd`,
+            `sgd-empirical`, `swa`, `swag`, `swag-diagonal`, `swag-low-rank` and `swag-hessian`.
         point_fit: Also fit the model with no prior, to measure how far the posterior at λ = 1 underfits.
         folds: Cross-validate `train` in this many folds, in place of `test` and `validation`.
         standardise: Whether to standardise the inputs, and a regression's targets, by the training data. By default
@@ -96,7 +107,8 @@ def sweep(
         prior: One of `tfp_cpe.priors`. N(0, 1) by default, though `FanIn()` suits most networks better.
         likelihood: One of `tfp_cpe.likelihoods`. By default it follows from the targets.
         augment: For images: `none`, `standard` (crop and flip), `crop` (for digits) or `shuffle` (one fixed
-            permutation of the pixels). The training loss is then measured on augmented data.
+            permutation of the pixels). Or a Keras layer, such as a Sequential of several, or a function of a batch of
+            inputs. The training loss is then measured on augmented data.
         seeds: How often to repeat each fit, or a list of seeds. With one, the errors leave out training noise.
         num_draws: How many draws measure each posterior. A sampler takes as many from each of its chains.
         epochs: A fixed length of training. By default the method chooses.
@@ -104,6 +116,8 @@ def sweep(
         optimizer: In place of the method's own. A Keras optimizer or its name, or for SGLD a `tfp_cpe.SGLD`,
             whose `num_data`, `lam`, `prior` and `seed` are set for each fit.
         learning_rate: The peak rate, or a schedule to follow. By default the method chooses.
+        callbacks: Keras callbacks, of which each fit gets copies. Or a function that is given a fit's name and returns
+            them, so that each can write files of its own. Their epochs are stretches of up to one pass over the data.
         warm_start: Start every fit from the model's own weights. It must never have seen `validation` or `test`.
         centre_prior, freeze_batchnorm: With `warm_start`: centre the prior on those weights, and keep BatchNorm fixed.
         workers: How many processes fit at once. By default one for each core, or one for each GPU.
@@ -120,19 +134,30 @@ def sweep(
 
 def run_sweep(given: Json, frontend: Frontend) -> Study:
     """`sweep`, from its arguments by name."""
-    lams = sorted(lambda_grid(given["lams"]))
+    lams, extend = sorted(lambda_grid(given["lams"])), boolean("extend", given["extend"])
+    if given["temperatures"] is not None:
+        if lams != list(_LAMS):
+            raise InputError("A sweep varies either λ or T. Leave out `lams` or `temperatures`.")
+        given = given | {"temperatures": lambda_grid(given["temperatures"], "temperatures", "T")}
+        lams = sorted(1 / temperature for temperature in given["temperatures"])
+    if extend and (len(lams) < 2 or (given["validation"] is None and given["folds"] is None)):
+        raise InputError(
+            "`extend` follows the validation loss along a grid. Pass `validation`, and at least two values."
+        )
     if given["test"] is None and given["folds"] is None:
         raise InputError("A verdict needs held-out data. Pass `test`, or `folds` to cross-validate.")
     with_points = boolean("point_fit", given["point_fit"]) and find_one(lams) is not None
 
     def analyse(plan: Plan, dispatcher: Dispatcher) -> tuple[list[Json], Json]:
-        panels = list(map(reliability.with_cross_checks, fit_panels(plan, dispatcher, lams, with_points=with_points)))
+        fitted = (fit_until_turned if extend else fit_panels)(plan, dispatcher, lams, with_points=with_points)
+        panels, axis, grid = list(map(reliability.with_cross_checks, fitted)), plan.request.axis, fitted[0].lams
         rows, entries, labels = [], [], [own.label for own in plan.request.methods]
         for index, panel in enumerate(panels):
             subject = Subject.of(plan, panels, index)
             rows += table_rows(index, subject, panel)
             entries.append((entry := with_verdict(subject, panel)) | causes.underfitting(panel, entry))
-        settings = {"method": labels if labels[1:] else labels[0], "lams": lams}
+        settings = {"method": labels if labels[1:] else labels[0], "lams": grid, "extend": extend}
+        settings |= {axis.argument: sorted(map(axis.value, grid))}
         known, is_full_batch = settings | plan.provenance()["settings"], plan.settings[0].method.is_full_batch
         steps = [] if entries[1:] else next_steps(entries[0], known, is_full_batch, frontend)
         return rows, {

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from tfp_cpe.aliases import Data, FilePath, Json
 from tfp_cpe.checks import InputError, lambda_grid, positive_number
+from tfp_cpe.data.own_augmentation import AugmentChoice
 from tfp_cpe.likelihoods.base import Likelihood
 from tfp_cpe.methods.catalog import MethodChoice
 from tfp_cpe.priors import Prior
@@ -23,6 +24,7 @@ from tfp_cpe.study.analysis.sweep_summary import Subject, measurements, table_ro
 from tfp_cpe.study.experiment import run_experiment
 from tfp_cpe.study.fitting.dispatch import Dispatcher
 from tfp_cpe.study.fitting.grid import fit_panels
+from tfp_cpe.study.planning.callbacks import Callbacks
 from tfp_cpe.study.planning.plan import Plan
 from tfp_cpe.study.planning.request import Model, Request, refuse_lists
 from tfp_cpe.study.results import Tuning
@@ -44,13 +46,14 @@ def tune(
     method: MethodChoice = "mfvi",
     prior: Prior | None = None,
     likelihood: Likelihood | None = None,
-    augment: str = "none",
+    augment: AugmentChoice = "none",
     seeds: int | Sequence[int] = 1,
     num_draws: int = 32,
     epochs: int | None = None,
     batch_size: int | None = None,
     optimizer: keras.optimizers.Optimizer | str | None = None,
     learning_rate: float | keras.optimizers.schedules.LearningRateSchedule | None = None,
+    callbacks: Callbacks = (),
     warm_start: bool = False,
     centre_prior: bool = False,
     freeze_batchnorm: bool = False,
@@ -84,16 +87,17 @@ def tune(
         bounds: The lowest and the highest λ to try.
         tolerance: In nats. The search ends when another fit promises less than this.
         method: A name, a pair of a name and its options, such as `("swag", {"rank": 10})`, or a `Method` of
-            your own. The names are `mfvi`, `sgld`, `cyclical-sgld`, `hmc`, `exact`,
-            `sgd`, `sgd-empirical`, `swa`, `swag`, `swag-diagonal`, `swag-low-rank`, `swag-hessian`, `laplace` and
-            `laplace-kfac`.
+            your own. The names are `mfvi`, `sgld`, `cyclical-sgld`, `mclmc`, `hmc`, `exact`,
+            `laplace`, `laplace-kfac`, `mfvi-ensemble`, `ensemble`, `mc-dropout`, `temperature-scaling`, `sgd`,
+            `sgd-empirical`, `swa`, `swag`, `swag-diagonal`, `swag-low-rank` and `swag-hessian`.
         folds: Cross-validate `train` in this many folds, in place of `test` and `validation`.
         standardise: Whether to standardise the inputs, and a regression's targets, by the training data. By default
             only for a DataFrame. A pair `(mean, sd)` gives an array's own. The posteriors then do so themselves.
         prior: One of `tfp_cpe.priors`. N(0, 1) by default.
         likelihood: One of `tfp_cpe.likelihoods`. By default it follows from the targets.
         augment: For images: `none`, `standard` (crop and flip), `crop` (for digits) or `shuffle` (one fixed
-            permutation of the pixels). The training loss is then measured on augmented data.
+            permutation of the pixels). Or a Keras layer, such as a Sequential of several, or a function of a batch of
+            inputs. The training loss is then measured on augmented data.
         seeds: How often to repeat each fit, or a list of seeds. With one, the errors leave out training noise.
         num_draws: How many draws from each posterior measure it.
         epochs: A fixed length of training. By default the method chooses.
@@ -101,6 +105,8 @@ def tune(
         optimizer: In place of the method's own. A Keras optimizer or its name, or for SGLD a `tfp_cpe.SGLD`,
             whose `num_data`, `lam`, `prior` and `seed` are set for each fit.
         learning_rate: The peak rate, or a schedule to follow. By default the method chooses.
+        callbacks: Keras callbacks, of which each fit gets copies. Or a function that is given a fit's name and returns
+            them, so that each can write files of its own. Their epochs are stretches of up to one pass over the data.
         warm_start: Start every fit from the model's own weights. It must never have seen `validation` or `test`.
         centre_prior, freeze_batchnorm: With `warm_start`: centre the prior on those weights, and keep BatchNorm fixed.
         workers: How many processes fit at once. By default one for each core, or one for each GPU.

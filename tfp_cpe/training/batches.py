@@ -1,5 +1,6 @@
 """Training by stock `fit` on an endless stream of batches, in blocks of steps."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import tensorflow as tf
 
 from tfp_cpe._backend import noise
 from tfp_cpe._backend.keras_internals import all_layers
+from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.inputs.stream import Stream
 from tfp_cpe.networks.copying import inputs_of
 from tfp_cpe.random_streams import RandomStream
@@ -27,7 +29,7 @@ def fit_in_blocks(
     model: keras.Model,
     optimizer: keras.optimizers.Optimizer,
     target: Target,
-    callbacks: list[keras.callbacks.Callback],
+    callbacks: Sequence[keras.callbacks.Callback],
     *,
     batch_size: int,
     block_steps: int,
@@ -35,11 +37,13 @@ def fit_in_blocks(
     blocks_per_epoch: int = 1,
     seed: int,
     checkpoint: Path | None = None,
+    validation: Examples | None = None,
 ) -> None:
     """Train with one compiled call for each block. A Keras epoch counts blocks here, not passes over the data.
 
     Args:
         checkpoint: A folder to save the training in as it goes, and to resume it from.
+        validation: Is evaluated after each epoch, if a callback monitors that.
     """
     # A second handle on the same layers keeps the optimizer's state out of the saved posterior.
     trainer = keras.Model(inputs_of(model), model.outputs[0])
@@ -57,10 +61,23 @@ def fit_in_blocks(
         initial_epoch=first_epoch,
         epochs=num_epochs,
         steps_per_epoch=steps,
-        callbacks=callbacks,
+        callbacks=list(callbacks),
+        **_validating(validation, callbacks, batch_size),
         shuffle=False,
         verbose=0,
     )
+
+
+def _validating(validation: Examples | None, callbacks: Sequence[Any], batch_size: int) -> dict[str, Any]:
+    if validation is None or not any(map(monitors_validation, callbacks)):
+        return {}
+    parts = tuple(part for part in validation.at_hand.parts if part is not None)
+    return {"validation_data": parts, "validation_batch_size": batch_size}
+
+
+def monitors_validation(callback: keras.callbacks.Callback) -> bool:
+    """Whether a callback waits for a log such as `val_loss`."""
+    return str(getattr(callback, "monitor", "")).startswith("val_")
 
 
 def endless_batches(target: Target, batch_size: int, seed: int, first_step: int = 0) -> tf.data.Dataset:

@@ -72,9 +72,8 @@ def linear_layers(model: keras.Model, train: Examples) -> list[keras.Layer]:
 
 def require_curvature(model: keras.Model, likelihood: Likelihood, train: Examples) -> None:
     """Refuse, before any training, a likelihood that has no Fisher information to offer."""
-    if not likelihood.lacks_noise_scale:
-        outputs = likelihood.parameters(outputs_of_first("train", model, train))
-        likelihood.fisher_root(outputs, outputs)
+    outputs = likelihood.parameters(outputs_of_first("train", model, train))
+    likelihood.completed().fisher_root(outputs, outputs)
 
 
 def diagonal(model: keras.Model, likelihood: Likelihood, train: Examples, variables: Sequence[keras.Variable]) -> Array:

@@ -45,6 +45,7 @@ class DescentMethod(Method):
     """
 
     revision = 2
+    takes_callbacks = True
 
     @property
     def training_key(self) -> Hashable:
@@ -89,7 +90,7 @@ class DescentMethod(Method):
         batch_size = min(training.batch_size or self.default_batch_size(len(target.train)), len(target.train))
         periods, period_steps = _lay_out(training.epochs, math.ceil(len(target.train) / batch_size))
         block = block_length(period_steps)
-        sizes = {
+        sizes: dict[str, Any] = {
             "batch_size": batch_size,
             "block_steps": block,
             "blocks_per_epoch": period_steps // block,
@@ -104,13 +105,14 @@ class DescentMethod(Method):
             ceiling = highest if training.learning_rate is None else math.inf
             schedule, watch = self.schedule(peak, periods, sharers, run), _Watch(ceiling, run.report)
             optimizer = training.build_optimizer() or keras.optimizers.SGD(rate, _MOMENTUM)
-            saved = run.checkpoint(f"rate{peak}")
-            fit_in_blocks(model, optimizer, target, [watch, schedule], seed=run.seed, checkpoint=saved, **sizes)
+            options: Any = {"seed": run.seed, "checkpoint": run.checkpoint(f"rate{peak}"), "validation": run.validation}
+            fit_in_blocks(model, optimizer, target, [watch, schedule, *training.callbacks], **options, **sizes)
             figures = {"learning_rate": peak} if peak else {}
             fit = Fit(None, steps=len(watch.losses) * period_steps, figures=figures, history=watch.losses)
             if not watch.blew_up and all(np.isfinite(weight).all() for weight in model.get_weights()):
                 _measure_statistics(model, target)
-                trouble = notice("still-falling") if is_falling(watch.losses) else None
+                status = "stopped-early" if len(watch.losses) < periods else "still-falling" * is_falling(watch.losses)
+                trouble = notice(status) if status else None
                 return Descent(model, replace(fit, trouble=trouble), schedule)
         return Descent(model, replace(fit, trouble=DIVERGED), schedule)
 

@@ -22,6 +22,7 @@ from tfp_cpe.networks.probing import check_examples, check_model
 from tfp_cpe.posteriors.base import Posterior
 from tfp_cpe.posteriors.mixing import Temperatures
 from tfp_cpe.priors import Prior
+from tfp_cpe.priors.learned import Scales
 from tfp_cpe.priors.term import PriorTerm, as_prior
 from tfp_cpe.report.notices import Notice, notice
 from tfp_cpe.training.tempering import penalty_weight
@@ -39,6 +40,7 @@ class Training:
         optimizer: The class and config of a Keras optimizer, so that each fit builds its own.
         learning_rate: A number, or a Keras schedule.
         min_steps: For a method that chooses its own length: that of another fit, which this one must match.
+        callbacks: The user's own Keras callbacks, in copies that belong to this fit.
     """
 
     epochs: int | None = None
@@ -46,6 +48,7 @@ class Training:
     optimizer: tuple[Any, Json] | None = None
     learning_rate: float | keras.optimizers.schedules.LearningRateSchedule | None = None
     min_steps: int = 0
+    callbacks: Sequence[keras.callbacks.Callback] = ()
 
     def build_optimizer(self) -> keras.optimizers.Optimizer | None:
         """Return a new optimizer like the user's, or None if they chose none."""
@@ -120,6 +123,7 @@ class Run:
         validation: For a method that `needs_validation`.
         checkpoints: A folder that outlasts a crash, if there is one.
         other_start: Given a number from 1 on, returns other fresh weights for the model, as `get_weights` would.
+        members: The finished fits of the method's `member_methods`.
     """
 
     seed: int
@@ -129,6 +133,7 @@ class Run:
     validation: Examples | None = None
     checkpoints: Path | None = None
     other_start: Callable[[int], list[Any]] | None = None
+    members: Sequence["Fit"] = ()
 
     def checkpoint(self, stage: str) -> Path | None:
         """Return the folder in which the training run called `stage` may save itself, or None."""
@@ -148,6 +153,7 @@ class Fit:
         history: The training loss, over equal stretches of those steps.
         temperatures: Each tensor's temperatures, for a chain that measures them.
         is_near_prior: Whether nothing shows that the posterior has left the prior. By default that follows from `kl`.
+        prior_scales: What it has learned, if its prior was a `Learned` whose scales were still open.
     """
 
     posterior: Posterior | None
@@ -159,6 +165,7 @@ class Fit:
     history: Sequence[float] = ()
     temperatures: Mapping[str, Temperatures] = field(default_factory=dict)
     is_near_prior: bool | None = None
+    prior_scales: Scales = field(default_factory=dict)
 
 
 class Method(ABC):
@@ -187,6 +194,8 @@ class Method(ABC):
             as the result of a finite run.
         keeps_dropout: Whether the model's Dropout stays on in training.
         checks_draws: Whether to call `check_draws`, which costs a pass over the training data for each draw.
+        learns_prior: Whether `fit` can learn the scales of a `Learned` prior. Otherwise it gets them from MFVI.
+        takes_callbacks: Whether `fit` calls `training.callbacks`.
     """
 
     revision: ClassVar[int] = 1
@@ -196,6 +205,8 @@ class Method(ABC):
     is_chain: ClassVar[bool] = False
     keeps_dropout: ClassVar[bool] = False
     checks_draws: ClassVar[bool] = False
+    learns_prior: ClassVar[bool] = False
+    takes_callbacks: ClassVar[bool] = False
 
     @abstractmethod
     def fit(self, model: keras.Model, target: Target, training: Training, run: Run) -> Fit:
@@ -240,6 +251,11 @@ class Method(ABC):
     def needs_validation(self) -> bool:
         """Whether `fit` uses `run.validation`."""
         return False
+
+    @property
+    def member_methods(self) -> Sequence["Method"]:
+        """Methods that are fitted first, as ordinary fits with a seed each. `fit` then finds them in `run.members`."""
+        return ()
 
     @property
     def training_key(self) -> Hashable:

@@ -1,5 +1,6 @@
 """Exact linear regression as a method of `sweep`, and its posterior."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -20,19 +21,23 @@ from tfp_cpe.metrics.estimate import Array, Statistic
 from tfp_cpe.metrics.prediction import Prediction
 from tfp_cpe.networks.copying import inputs_of, operations
 from tfp_cpe.networks.probing import outputs_of_first
+from tfp_cpe.networks.roles import index_of
 from tfp_cpe.posteriors.archive import Arrays
 from tfp_cpe.posteriors.base import BATCH_SIZE, Posterior
 from tfp_cpe.posteriors.evaluation import Evaluation
-from tfp_cpe.priors.term import require_normal, weight_scales
+from tfp_cpe.priors.learned import is_unlearned, towards_most_evidence
+from tfp_cpe.priors.term import PriorTerm, require_normal
 from tfp_cpe.random_streams import RandomStream
 from tfp_cpe.report.notices import Notice
 from tfp_cpe.training.method import Fit, Method, Run, Target, Training
+
+_REACH, _MAX_ITERATIONS = 1e4, 300
 
 
 class Exact(Method):
     """Φ holds the inputs of the model's last layer, and a column of ones for a bias."""
 
-    is_full_batch = closed_form = True
+    is_full_batch = closed_form = learns_prior = True
 
     def check(self, model: keras.Model, target: Target, training: Training) -> list[Notice]:
         target.require_whole_data("exact")
@@ -56,16 +61,34 @@ class Exact(Method):
         return []
 
     def fit(self, model: keras.Model, target: Target, training: Training, run: Run) -> Fit:
-        features = _features(model, target.train)
         assert isinstance(target.likelihood, Gaussian)
-        targets, (last, _, offset) = target.train.y.reshape(len(features), -1), _head(model)
-        scale = weight_scales(target.prior, last.weights)[:: last.units]
+        features, (last, unit, offset) = _features(model, target.train), _head(model)
         centre = np.vstack(last.get_weights()) * target.is_centred
-        fit = Regression.fit(
-            features, targets - offset - features @ centre, scale, target.likelihood.variance, target.lam
-        )
+        residuals = target.train.y.reshape(len(features), -1) - offset - unit * (features @ centre)
+        # The triangle holds all that a fit needs of the data, in no more rows than it has columns.
+        inputs, targets = np.hsplit(np.linalg.qr(np.hstack([features, residuals]), "r"), [features.shape[1]])
+        problem: Any = {"noise_variance": target.likelihood.variance, "lam": target.lam, "unit": unit}
+        solve = functools.partial(Regression.fit, inputs, targets, **problem)
+        rows = np.array([weight.shape[0] if weight.ndim > 1 else 1 for weight in last.weights])
+        scales, learned = np.array([PriorTerm(target.prior, weight).scale for weight in last.weights]), {}
+        if is_unlearned(target.prior):
+            scales = _most_evident(solve, scales, rows)
+            learned = {str(index_of(weight)): [scales[i : i + 1]] for i, weight in enumerate(last.weights)}
+        fit = solve(scale := np.repeat(scales, rows))
         posterior = LinearGaussian(model, target.likelihood, centre + fit.mean, fit.factor)
-        return Fit(posterior, kl=fit.kl(scale), num_weights=fit.mean.size)
+        return Fit(posterior, kl=fit.kl(scale), num_weights=fit.mean.size, prior_scales=learned)
+
+
+def _most_evident(solve: Callable[[Array], Regression], start: Array, rows: Any) -> Array:
+    """The scales of the kernel and the bias that maximise the evidence, given how many `rows` of weights each has."""
+    scales, firsts = _REACH * start, np.cumsum(rows) - rows  # From a narrow prior the iteration could stall at 0.
+    for _ in range(_MAX_ITERATIONS):
+        fit, before = solve(np.repeat(scales, rows)), scales
+        sums = (np.add.reduceat(own.sum(axis=1), firsts) for own in (fit.mean**2, fit.weight_variances))
+        scales = np.maximum(towards_most_evidence(scales, rows * fit.mean.shape[1], *sums), start / _REACH)
+        if np.allclose(scales, before, rtol=1e-6, atol=0):
+            break
+    return scales
 
 
 class LinearGaussian(Posterior):
@@ -74,7 +97,8 @@ class LinearGaussian(Posterior):
     Args:
         model, likelihood: As for `Posterior`.
         mean: [features, outputs], with the bias as the last row.
-        factor: A square root of the covariance, which all outputs share: factor·factorᵀ.
+        factor: A square root of the covariance, which is factor·factorᵀ. Where the outputs differ in their noise or
+            their units, there is one for each, on a first axis.
     """
 
     kind = "linear-gaussian"
@@ -82,12 +106,12 @@ class LinearGaussian(Posterior):
     def __init__(self, model: keras.Model, likelihood: Gaussian, mean: Array, factor: Array) -> None:
         super().__init__(model, likelihood)
         self._mean, self._factor = mean, factor
-        self._regression = Regression(mean, factor, likelihood.variance)
-        self._last, _, self._offset = _head(model)
+        self._last, self._unit, self._offset = _head(model)
+        self._regression = Regression(mean, factor, likelihood.variance, self._unit)
 
     def distribution(self) -> Distribution:
         """The weights as a TFP distribution, with one batch member for each output."""
-        lower = np.linalg.cholesky(self._factor @ self._factor.T)
+        lower = np.linalg.cholesky(self._factor @ self._factor.swapaxes(-1, -2))
         return distributions().MultivariateNormalTriL(self._mean.T, lower)
 
     def predict(
@@ -96,7 +120,7 @@ class LinearGaussian(Posterior):
         return self._predict(_features(self._model, self._inputs(x), batch_size))
 
     def _predict(self, features: Array) -> Prediction:
-        mean = features @ self._mean + self._offset
+        mean = self._unit * (features @ self._mean) + self._offset
         variance = self._regression.variance(features)
         return Prediction(mean, np.full_like(mean, self._regression.noise_variance), variance + np.zeros_like(mean))
 
@@ -113,8 +137,9 @@ class LinearGaussian(Posterior):
         def predict(x: Inputs) -> dict[str, Tensor]:
             with keras.StatelessScope(list(zip(self._variables, self.weights, strict=True))):
                 features = features_of(x)
-            mean = features @ self._mean + self._offset
-            variance = tf.reduce_sum((features @ self._factor) ** 2, axis=1, keepdims=True)
+            mean = features @ (self._unit * self._mean) + self._offset
+            factors = self._factor.reshape(-1, *self._factor.shape[-2:])
+            variance = tf.reduce_sum(tf.einsum("nf,kfg->nkg", features, factors) ** 2, axis=-1) * np.square(self._unit)
             zeros = tf.zeros_like(mean)
             return {"mean": mean, "aleatoric": zeros + self._regression.noise_variance, "epistemic": zeros + variance}
 
@@ -122,7 +147,7 @@ class LinearGaussian(Posterior):
 
     def sample(self, index: int, seed: int) -> list[Any]:
         standard = noise.normal(self._mean.shape, RandomStream.WEIGHT_NOISE.key(seed), index, "float64").numpy()
-        drawn = self._mean + self._factor @ standard
+        drawn = self._mean + (self._factor @ standard.T[..., None])[..., 0].T
         last = self._last
         rows = {id(last.kernel): drawn[: last.kernel.shape[0]], id(last.bias): drawn[-1]}
         return [
@@ -155,22 +180,22 @@ class LinearGaussian(Posterior):
         return {name: closed_form(name) for name in parts}
 
 
-def _head(model: keras.Model) -> tuple[Any, float, float]:
+def _head(model: keras.Model) -> tuple[Any, Any, Any]:
     """The last layer, and the scale and offset of a Rescaling after it, which gives the targets their units."""
     *before, last = operations(model)
-    if before and isinstance(last, keras.layers.Rescaling) and np.ndim(last.scale) == np.ndim(last.offset) == 0:
-        return before[-1], last.scale, last.offset
+    if before and isinstance(last, keras.layers.Rescaling) and max(np.ndim(last.scale), np.ndim(last.offset)) < 2:
+        return before[-1], np.asarray(last.scale, float), np.asarray(last.offset, float)
     return last, 1.0, 0.0
 
 
 def _feature_map(model: keras.Model) -> Callable[[Any], Any]:
     """A function from a batch of inputs to what the last layer's weights multiply, with ones for a bias."""
-    last, scale, _ = _head(model)
+    last, _, _ = _head(model)
     body = keras.Model(inputs_of(model), keras.layers.Identity()(last.input))
 
     def features_of(x: Any) -> Any:
         features = tf.cast(body(x, training=False), tf.float64)
-        return scale * (tf.pad(features, [(0, 0), (0, 1)], constant_values=1) if last.use_bias else features)
+        return tf.pad(features, [(0, 0), (0, 1)], constant_values=1) if last.use_bias else features
 
     return features_of
 

@@ -1,10 +1,11 @@
 """The Laplace approximation as a method of `sweep`, with a mode of its own at each λ and prior."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tfp_cpe._backend.tracing import traced
@@ -15,6 +16,7 @@ from tfp_cpe.methods.laplace.coverage import Coverage
 from tfp_cpe.methods.laplace.posterior import LaplaceGaussian
 from tfp_cpe.networks.random_layers import as_seen_by
 from tfp_cpe.posteriors.base import BATCH_SIZE
+from tfp_cpe.priors.learned import Learned, Scales, is_unlearned
 from tfp_cpe.priors.term import require_normal
 from tfp_cpe.report.notices import Notice, notice
 from tfp_cpe.training.curvature import require_curvature
@@ -23,6 +25,7 @@ from tfp_cpe.training.energy import Energy
 from tfp_cpe.training.method import DIVERGED, Fit, Run, Target, Training
 
 _TOLERATED_NATS = 0.02
+_MAX_ROUNDS, _SETTLED_FACTOR = 4, 1.25
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,8 @@ class Laplace(DescentMethod):
     curvature_scale: float = 1.0
     tune_scale: bool = False
     scale_prior: bool = False
+
+    learns_prior = True
 
     def __post_init__(self) -> None:
         for name in ("last_layer", "linearised", "tune_scale", "scale_prior"):
@@ -57,6 +62,26 @@ class Laplace(DescentMethod):
 
     def _coverage(self, model: keras.Model, target: Target) -> Coverage:
         return Coverage.plan(model, target.train, self.is_kfac, self.last_layer, self.linearised)
+
+    def fit_together(
+        self, methods: Sequence[Self], model: keras.Model, target: Target, training: Training, run: Run
+    ) -> Iterator[Fit]:
+        if isinstance(target.prior, Learned) and is_unlearned(target.prior):
+            return iter([self._learn(target.prior, model, target, training, run)])
+        return super().fit_together(methods, model, target, training, run)
+
+    def _learn(self, prior: Learned, model: keras.Model, target: Target, training: Training, run: Run) -> Fit:
+        """Find the mode under the present scales, and the scales with the most evidence at that mode, in turn."""
+        scales: Scales = {}
+        for turn in range(_MAX_ROUNDS):
+            held = replace(target, prior=prior.holding(scales))
+            fit = self.fit(model, held, training, replace(run, checkpoints=run.checkpoint(f"round{turn}")))
+            if not isinstance(fit.posterior, LaplaceGaussian):
+                return fit
+            before, scales = fit.posterior._learned_scales(), fit.posterior.replace(prior=prior)._learned_scales()
+            if np.abs(np.log(np.divide([*scales.values()], [*before.values()]))).max() < np.log(_SETTLED_FACTOR):
+                return replace(fit, prior_scales=scales)
+        return replace(fit, prior_scales=scales, trouble=fit.trouble or notice("scales-moving"))
 
     def make_posterior(self, descent: Descent, target: Target, run: Run) -> Fit:
         try:

@@ -18,14 +18,17 @@ from tfp_cpe.checks import InputError, boolean, positive_number
 from tfp_cpe.likelihoods.base import Likelihood
 from tfp_cpe.methods.laplace.tangent import NO_TANGENT, linearise
 from tfp_cpe.metrics.losses import bayes_statistic
+from tfp_cpe.networks.roles import index_of
 from tfp_cpe.posteriors.archive import Arrays
 from tfp_cpe.posteriors.base import Posterior
 from tfp_cpe.priors import Normal, Prior
+from tfp_cpe.priors.learned import Scales, is_unlearned, towards_most_evidence
 from tfp_cpe.priors.term import PriorTerm, as_prior, require_normal
 from tfp_cpe.random_streams import RandomStream
 from tfp_cpe.training.tempering import penalty_weight
 
 _POWERS_OF_TEN = range(-2, 9)
+_MAX_ITERATIONS = 100
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,11 @@ class Block:
 
     def from_eigenbasis(self, values: NDArray[Any]) -> NDArray[Any]:
         return (self.rows @ values.astype(self.rows.dtype) @ self.columns.T if self.rows.size else values).ravel()
+
+    def row_variances(self, precision: NDArray[Any]) -> NDArray[np.float64]:
+        """Each weight's variance, end to end. In a Kronecker product it is averaged over each input's row."""
+        variances = 1 / precision.astype(np.float64)
+        return np.repeat(self.rows**2 @ variances.mean(axis=1), variances.shape[1]) if self.rows.size else variances
 
     def to_eigenbasis(self, vector: NDArray[Any]) -> NDArray[Any]:
         values = vector.reshape(self.eigenvalues.shape)
@@ -88,14 +96,15 @@ class LaplaceGaussian(Posterior):
         """Return the same mode and curvature under other settings, at no cost. A sweep refits the mode as well.
 
         Args:
-            prior, lam, curvature_scale, linearised: New values of those attributes. None keeps the present one.
+            prior, lam, curvature_scale, linearised: New values of those attributes. None keeps the present one. A
+                `Learned` prior gets the scales that maximise the evidence at this mode.
         """
         other = copy.copy(self)
         if prior is not None:
             covered = [int(position) for block in self._blocks for position in block.positions]
-            require_normal(prior := as_prior(prior), [self._variables[i] for i in covered], "The Laplace approximation")
-            other.prior, other._prior_scales = prior, self._prior_scales.copy()
-            other._prior_scales[covered] = [PriorTerm(prior, self._variables[i]).scale for i in covered]
+            other.prior, other._prior_scales = as_prior(prior), self._prior_scales.copy()
+            require_normal(other.prior, [self._variables[i] for i in covered], "The Laplace approximation")
+            other._prior_scales[covered] = [PriorTerm(other.prior, self._variables[i]).scale for i in covered]
         other.lam = positive_number("lam", self.lam if lam is None else lam)
         scale = self.curvature_scale if curvature_scale is None else curvature_scale
         other.curvature_scale = positive_number("curvature_scale", scale)
@@ -104,7 +113,27 @@ class LaplaceGaussian(Posterior):
                 raise InputError(NO_TANGENT)
             other.linearised = linearised
             other._forget_traces()
+        if prior is not None and is_unlearned(prior):
+            other._maximise_evidence(prior)
         return other
+
+    def _maximise_evidence(self, prior: Prior) -> None:
+        """Set each tensor's prior scale to where the evidence at this mode is highest."""
+        for block in self._blocks:
+            terms = [PriorTerm(prior, self._variables[position]) for position in block.positions]
+            offsets = [np.ravel(term.offset(self.weights[i])) for term, i in zip(terms, block.positions, strict=True)]
+            sizes, start = np.array(list(map(len, offsets))), np.array([term.scale for term in terms])
+            squares = np.array([np.sum(np.square(own, dtype=np.float64)) for own in offsets])
+            for _ in range(_MAX_ITERATIONS):
+                before = self._prior_scales[block.positions]
+                variances = np.add.reduceat(block.row_variances(self._precision(block)), np.cumsum(sizes) - sizes)
+                self._prior_scales[block.positions] = towards_most_evidence(before, sizes, squares, variances, start)
+                if np.allclose(self._prior_scales[block.positions], before, rtol=1e-4, atol=0):
+                    break
+
+    def _learned_scales(self) -> Scales:
+        covered = (int(position) for block in self._blocks for position in block.positions)
+        return {str(index_of(self._variables[i])): [self._prior_scales[i : i + 1]] for i in sorted(covered)}
 
     def tune_scale(self, validation: Data, *, scale_prior: bool = False, num_draws: int = 16, seed: int = 0) -> Self:
         """Return the posterior whose `curvature_scale` has the lowest Bayes loss on `validation`.
@@ -171,11 +200,15 @@ class LaplaceGaussian(Posterior):
             steps = self._replaced(steps, block.positions, block.from_eigenbasis(step))
         return steps
 
+    def _draw(self, index: int, seed: int) -> list[Any]:
+        return [*self.sample(index, seed), *self.weights * self.linearised]
+
     def _outputs(self, weights: Sequence[Any], x: Tensor) -> Tensor:
         if not self.linearised:
             return super()._outputs(weights, x)
-        offsets = {int(i): weights[i] - self.weights[i] for block in self._blocks for i in block.positions}
-        given, *terms = linearise(self._model, self.weights, offsets, x, self.likelihood)
+        mode = weights[len(self.weights) :]
+        offsets = {int(i): weights[i] - mode[i] for block in self._blocks for i in block.positions}
+        given, *terms = linearise(self._model, mode, offsets, x, self.likelihood)
         return self.likelihood.outputs_like(given, tf.add(*terms))
 
     def arrays(self) -> Arrays:

@@ -1,12 +1,14 @@
 """MFVI as a method of `sweep`, trained through the same pieces that users have."""
 
 import math
+from dataclasses import replace
 
 import keras
 
 from tfp_cpe.checks import InputError
 from tfp_cpe.layers.conversion import convert, point_weight_notices, refuse_rewriting
 from tfp_cpe.layers.weight import gaussian_weights, is_variational, kl_divergence
+from tfp_cpe.layers.wrapper import uncertain_positions
 from tfp_cpe.methods.mfvi.callback import TemperedELBO
 from tfp_cpe.methods.mfvi.estimators import use_local_noise
 from tfp_cpe.methods.mfvi.posterior import MeanField
@@ -14,6 +16,7 @@ from tfp_cpe.methods.mfvi.scaled_adam import ScaledAdam
 from tfp_cpe.methods.mfvi.schedule import HoldThenAnneal
 from tfp_cpe.networks.copying import leaf_layers
 from tfp_cpe.networks.penalties import turn_off_dropout
+from tfp_cpe.networks.roles import index_of
 from tfp_cpe.priors.term import PriorTerm
 from tfp_cpe.report.notices import Notice, notice
 from tfp_cpe.training.batches import BATCH_SIZE, fit_in_blocks
@@ -24,6 +27,7 @@ class MFVI(Method):
     """The factorised Gaussian q that minimises F = E_q[mean NLL] + KL(q ‖ prior)/(λN)."""
 
     revision = 2
+    learns_prior = takes_callbacks = True
 
     def check(self, model: keras.Model, target: Target, training: Training) -> list[Notice]:
         training.refuse_sampler()
@@ -48,12 +52,13 @@ class MFVI(Method):
             model,
             training.build_optimizer() or ScaledAdam(rate),
             target,
-            [TemperedELBO(num_data, target.lam), schedule],
+            [TemperedELBO(num_data, target.lam), schedule, *training.callbacks],
             batch_size=batch_size,
             block_steps=schedule.block_steps,
             num_epochs=schedule.max_blocks,
             seed=run.seed,
             checkpoint=run.checkpoint("training"),
+            validation=run.validation,
         )
         if schedule.status == DIVERGED.code:
             return Fit(None, steps=schedule.steps_taken, trouble=DIVERGED)
@@ -64,6 +69,7 @@ class MFVI(Method):
             steps=schedule.steps_taken,
             trouble=schedule.status and notice(schedule.status),
             history=schedule.free_energy,
+            prior_scales={str(own.info.index): s for own in gaussian_weights(model) if (s := own.learned_scales())},
         )
 
 
@@ -75,4 +81,15 @@ def _variational(model: keras.Model, target: Target) -> keras.Model:
     scale = min([0.01, *(PriorTerm(target.prior, weight).scale / 3 for weight in model.trainable_weights)])
     converted = convert(model, chosen, prior=target.prior, initial_scale=scale, centre_prior=target.is_centred)
     turn_off_dropout(converted)
+    _pass_on_indices(model, converted)
     return converted
+
+
+def _pass_on_indices(model: keras.Model, converted: keras.Model) -> None:
+    """Tell each Gaussian which of the model's weights it stands for, since a learned prior goes by that."""
+    sources = [own.mean for own in gaussian_weights(model)] if is_variational(model) else []
+    sources = sources or [model.weights[position] for position in uncertain_positions(model)]
+    remaining = iter(sources)  # Conversion keeps their order.
+    for gaussian in gaussian_weights(converted):
+        source = next((own for own in remaining if own.shape == gaussian.mean.shape), None)
+        gaussian.info = replace(gaussian.info, index=index_of(source))

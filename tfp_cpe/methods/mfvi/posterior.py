@@ -45,7 +45,7 @@ class MeanField(Renormalised):
 
     def _sample_weights(self, index: int, seed: int) -> list[Any]:
         key = RandomStream.WEIGHT_NOISE.key(seed)
-        return self._compiled_sample(tf.constant(key, tf.int64), tf.constant(index, tf.int64))
+        return self._compiled_sample(self.weights, tf.constant(key, tf.int64), tf.constant(index, tf.int64))
 
     def sample(self, index: int, seed: int) -> list[Any]:
         with at_means():  # For the pass that measures BatchNorm's statistics.
@@ -59,8 +59,8 @@ class MeanField(Renormalised):
 
     @functools.cached_property
     def _compiled_sample(self) -> Callable[..., list[Any]]:
-        def sample(key: Tensor, index: Any) -> list[Any]:
-            weights = list(self.weights)
+        def sample(given: Sequence[Tensor], key: Tensor, index: Any) -> list[Any]:
+            weights = list(given)
             for stream, (mean, log_scale) in enumerate(self._positions):
                 shape, dtype = weights[mean].shape, weights[mean].dtype
                 weights[mean] += tf.exp(weights[log_scale]) * noise.normal(shape, key + stream, index, dtype)

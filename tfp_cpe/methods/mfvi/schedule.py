@@ -66,6 +66,10 @@ class HoldThenAnneal(keras.callbacks.Callback):
     def steps_taken(self) -> int:
         return len(self.free_energy) * self.block_steps
 
+    def on_train_end(self, logs: Any = None) -> None:
+        if self.status != DIVERGED.code and len(self.free_energy) < self._plans[0][1]:
+            self.status = "stopped-early"
+
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         hold, total = self._plans[0]
         if self._rate is not None and epoch >= hold:

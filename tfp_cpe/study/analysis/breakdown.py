@@ -10,7 +10,7 @@ from scipy import stats
 from tfp_cpe.aliases import Json
 from tfp_cpe.metrics.curve import mean_curve
 from tfp_cpe.metrics.decision import find_one
-from tfp_cpe.metrics.estimate import UNDEFINED, Estimate, Statistic, pool
+from tfp_cpe.metrics.estimate import UNDEFINED, Estimate, Statistic, combine, pool
 from tfp_cpe.metrics.refit import refit_statistics
 from tfp_cpe.runs.folder import estimate_to_json
 from tfp_cpe.study.analysis.outliers import Rows
@@ -36,6 +36,7 @@ def by_class(panel: Panel, rows: Mapping[str, Rows]) -> list[Json]:
         return []
     one = find_one(panel.lams)
     slopes = [] if one is None else refit_statistics(panel.lams, panel.curve("bayes_test"), one)
+    slopes = [combine([panel.axis.power], [own]) for own in slopes]
 
     def within(statistics: Sequence[Statistic | None], rows: Any) -> dict[str, float] | None:
         parts = [Statistic(s.by_example[rows]) for s in statistics if s and len(s.by_example) == len(rows)]

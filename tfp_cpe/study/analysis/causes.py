@@ -32,14 +32,14 @@ def underfitting(panel: Panel, entry: Json) -> Json:
     fits = panel.statistics("gibbs_train", one)
     gap = pool([fit.on_fixed_data(-point_loss) for fit in fits])
     if gap.value <= 0:
-        return {"point_loss": point_loss, "gap": None, "diagnosis": str(notice("gap-unknown"))}
+        return {"point_loss": point_loss, "gap": None, "diagnosis": str(notice("gap-unknown").along(panel.axis))}
     if entry["verdict"] != "cold":
         meaning = "gap-inconclusive" if entry["verdict"] == "inconclusive" else "gap-harmless"
     elif abs(entry["slope_at_one"]["value"]) <= FLAT_MARGIN:
         meaning = "gap-negligible" if is_negligible(entry) else "gap-perhaps-negligible"
     else:
         meaning = "gap-of-outliers" if entry["outliers"] else "gap-underfits"
-    text = sentences(notice("gap", gap=gap, point_loss=point_loss), notice(meaning))
+    text = sentences(notice("gap", gap=gap, point_loss=point_loss).along(panel.axis), notice(meaning))
     return {"point_loss": point_loss, "gap": estimate_to_json(gap), "diagnosis": text}
 
 
@@ -58,11 +58,12 @@ def contrasts(entries: Sequence[Json], panels: Sequence[Panel]) -> list[Json]:
         slope, loss = _difference(*slopes), _difference(*losses)
         low, high = slope.interval()
         effect = "shrinks" if low > 0 else "increases" if high < 0 else "does not clearly change"
+        slope = (axis := panels[before].axis).slope(slope)
         start, end = (entry["slope_at_one"]["value"] for entry in pair)
         named = {"change": _name(factor, chosen[before], chosen[after]), "effect": effect}
         values = {"before": titles[before], "after": titles[after], "start": start, "end": end}
         text = sentences(
-            notice("contrast", **named, **values, slope=slope, loss=loss),
+            notice("contrast", **named, **values, slope=slope, loss=loss).along(axis),
             None if is_sound else notice("contrast-unsound"),
         )
         measured = {"slope_change": estimate_to_json(slope), "loss_change": estimate_to_json(loss)}

@@ -26,6 +26,7 @@ def mode_notices(panel: Panel, judged: Verdict) -> list[Notice]:
     found, slopes = [notice("different-modes", lams=lams)], np.array(slopes_by_chain(panel))
     if judged.reason is None and len(slopes) and set(lams) & set(verdict_stencil(panel.lams)):
         agree = {"cold": slopes < 0, "warm": slopes > 0, "flat": abs(slopes) <= FLAT_MARGIN}[judged.label]
-        values = {"agreeing": int(agree.sum()), "chains": len(slopes), "low": slopes.min(), "high": slopes.max()}
+        shown = panel.axis.power * slopes
+        values = {"agreeing": int(agree.sum()), "chains": len(slopes), "low": shown.min(), "high": shown.max()}
         found.append(notice("holds-across-modes" if agree.all() else "differs-across-modes", **values))
     return found

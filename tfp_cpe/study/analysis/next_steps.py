@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from tfp_cpe.aliases import Json
+from tfp_cpe.metrics.axis import Axis
 from tfp_cpe.report.frontend import Frontend
 from tfp_cpe.report.notices import notice
 from tfp_cpe.report.titles import is_negligible
@@ -24,10 +25,12 @@ def next_steps(panel: Json, settings: Json, is_full_batch: bool, frontend: Front
 
     scale, reason, examples = panel["prior_scale"], panel["reason"], settings["examples"]
     has_scale = math.isfinite(scale) and panel["prior"].startswith(("Normal(", "FanIn(", "Laplace(", "StudentT("))
+    axis, is_falling = Axis.of(panel), any(own.code == "best-at-edge" for own in panel["warnings"])
+    further = [step("next-extend", extend=True)] * (is_falling and not settings["extend"])
     if reason == "grid":
-        return [step("next-grid", lams=sorted({*settings["lams"], 0.5, 1, 2}))]
+        return [step("next-grid", "sweep", **{axis.argument: sorted({*settings[axis.argument], 0.5, 1, 2})}), *further]
     if reason == "collapsed to the prior":
-        return [step("next-uncollapse", prior_scale=[scale / 3, 3 * scale, 10 * scale])] * has_scale
+        return [step("next-uncollapse", prior_scale=[scale / 3, 3 * scale, 10 * scale])] * has_scale + further
     if reason == "not converged":
         batches = 1 if is_full_batch else math.ceil(examples["train"] / (settings["batch_size"] or BATCH_SIZE))
         steps = max(point["steps"] for point in panel["curves"]) / ((settings["folds"] or 0) + 1)
@@ -42,4 +45,5 @@ def next_steps(panel: Json, settings: Json, is_full_batch: bool, frontend: Front
     if panel["verdict"] == "flat" or is_negligible(panel) or panel["outliers"]:
         return []
     code, other = ("next-wider", 3 * scale) if panel["verdict"] == "cold" else ("next-narrower", scale / 3)
-    return [*[step(code, prior_scale=sorted([scale, other]))] * has_scale, step("next-tune", "tune")]
+    tuning = [] if axis.tempers_prior else [step("next-tune", "tune")]
+    return [step(code, prior_scale=sorted([scale, other]))] * has_scale + further + tuning

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from tfp_cpe.metrics.axis import LAMBDA, Axis
 from tfp_cpe.metrics.covariance import Slopes
 from tfp_cpe.metrics.estimate import UNDEFINED, Estimate, Statistic, pool
 from tfp_cpe.metrics.refit import refit_slope
@@ -28,10 +29,12 @@ class Panel:
     Attributes:
         fits: For each λ in rising order, an outcome for each seed.
         point_loss: The training loss of a point fit of the model, if there was one.
+        axis: What the results are shown in.
     """
 
     fits: dict[float, list[Outcome]]
     point_loss: float = math.nan
+    axis: Axis = LAMBDA
 
     @property
     def lams(self) -> list[float]:
@@ -42,7 +45,8 @@ class Panel:
         return [fit for fits in self.fits.values() for fit in fits]
 
     def by_seed(self) -> list["Panel"]:
-        return [Panel({fit.lam: [fit] for fit in fits}) for fits in zip(*self.fits.values(), strict=True)]
+        by_seed = zip(*self.fits.values(), strict=True)
+        return [Panel({fit.lam: [fit] for fit in fits}, axis=self.axis) for fits in by_seed]
 
     def statistics(self, name: str, lam: float) -> list[Statistic]:
         return [fit.statistics[name] for fit in self.fits[lam]]
@@ -66,7 +70,7 @@ class Panel:
         return {
             **{name: self.mean(name, lam) for name in _MEASURES},
             "free_energy": pool([fit.free_energy(lam) for fit in self.fits[lam]]),
-            **{f"d_{name}": slope for name, slope in vars(self.slopes(lam)).items()},
+            **{f"d_{name}": self.axis.slope(slope, lam) for name, slope in vars(self.slopes(lam)).items()},
             **{f"cov_d_{name}": self.mean(f"cov_d_{name}", lam) for name in LOSSES},
         }
 

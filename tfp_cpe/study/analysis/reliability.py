@@ -15,6 +15,7 @@ from tfp_cpe.study.analysis.panel import Panel
 from tfp_cpe.study.fitting.outcome import Outcome
 
 if TYPE_CHECKING:
+    from tfp_cpe.likelihoods import Likelihood
     from tfp_cpe.training.method import Method
 
 _NEGLIGIBLE_NATS = 0.002
@@ -83,10 +84,17 @@ def slope_warnings(panel: Panel) -> list[Notice]:
     return [notice("slopes-disagree", refit=refit.value, covariance=covariance.value)]
 
 
+def doubtful_estimates(likelihood: "Likelihood", source: str) -> list[Notice]:
+    """A warning if the likelihood's free parameter comes from an estimate that can't be trusted."""
+    if source != "unreliable":
+        return []
+    name = str(likelihood.free_parameter)
+    words = {"parameter": likelihood.parameter_in_words, "argument": name}
+    return [notice("noise-unreliable", scale=getattr(likelihood, name), **words)]
+
+
 def noise_warnings(panel: Panel, noise_scale: float | None, source: str = "given") -> list[Notice]:
-    """Whether the held-out errors of the most accurate fit contradict the noise scale, or its estimate is doubtful."""
-    if source == "unreliable":
-        return [notice("noise-unreliable", scale=noise_scale)]
+    """Whether the held-out errors of the most accurate fit contradict the sd of a Gaussian's noise."""
     fits = [fit for fits in panel.fits.values() for fit in fits if np.isfinite(fit.squared_error).all()]
     if noise_scale is None or not fits:
         return []
@@ -118,9 +126,20 @@ def method_warnings(panel: Panel, method: "Method") -> list[Notice]:
     return next(filter(None, found), [])
 
 
+def falling_end(panel: Panel) -> float | None:
+    """The end of the grid beyond which the validation B may well be lower, if there is one."""
+    if len(panel.lams) < 2 or (best := panel.best_lam()) is None:
+        return None
+    if is_collapsed(panel, best):  # It is level only because the data has not got through yet.
+        return panel.lams[-1]
+    neighbour = {panel.lams[0]: panel.lams[1], panel.lams[-1]: panel.lams[-2]}.get(best, best)
+    fall = panel.mean("bayes_validation", neighbour).value - panel.mean("bayes_validation", best).value
+    return best if fall > _NEGLIGIBLE_NATS else None
+
+
 def edge_warnings(panel: Panel) -> list[Notice]:
     is_at_edge = len(panel.lams) > 1 and panel.best_lam() in (panel.lams[0], panel.lams[-1])
-    return [notice("best-at-edge", lam=panel.best_lam())] * is_at_edge
+    return [notice("best-at-edge" if falling_end(panel) else "level-at-edge", lam=panel.best_lam())] * is_at_edge
 
 
 def revision_warnings(fits: Mapping[str, Outcome], compared: Iterable[Outcome]) -> list[Notice]:

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Self
 
 from tfp_cpe.aliases import Json
@@ -13,6 +13,7 @@ from tfp_cpe.runs.folder import estimate_to_json
 from tfp_cpe.study.analysis import breakdown, modes, reliability
 from tfp_cpe.study.analysis.outliers import Rows, find_outliers, outlier_warning
 from tfp_cpe.study.analysis.panel import Panel
+from tfp_cpe.study.analysis.residuals import Evidence, likelihood_warnings
 from tfp_cpe.study.fitting.outcome import Outcome
 
 if TYPE_CHECKING:
@@ -27,6 +28,8 @@ class Subject:
         described: The setting's columns of the table.
         rows: For each part of the data, how the user knows its examples.
         warnings: Those that follow from the method, or from other panels.
+        noise_sd: That of a likelihood with Gaussian noise of one size.
+        parameter, doubts: The likelihood's free parameter in words, and warnings of how it was learned.
     """
 
     described: Json
@@ -37,17 +40,29 @@ class Subject:
     is_regression: bool = False
     noise_source: str = "given"
     warnings: Sequence[Notice] = ()
+    noise_sd: float | None = None
+    doubts: Sequence[Notice] = ()
+    parameter: str | None = None
+    evidence: Evidence = field(default_factory=Evidence)
 
     @classmethod
     def of(cls, plan: "Plan", panels: Sequence[Panel], index: int) -> Self:
         setting, panel, has_seeds = plan.settings[index], panels[index], len(plan.request.seeds) > 1
         method = setting.method
         alike = (own for own, s in zip(panels, plan.settings, strict=True) if s.label == setting.label)
-        fits = {f"λ = {fit.lam:g}" + f" (seed {fit.seed})" * has_seeds: fit for fit in panel.outcomes}
+        fits = {panel.axis.name(fit.lam) + f" (seed {fit.seed})" * has_seeds: fit for fit in panel.outcomes}
         warnings = reliability.revision_warnings(fits, (fit for own in alike for fit in own.outcomes))
         of_method = method.is_bayesian, method.closed_form, method.is_chain
         traits = *of_method, not setting.likelihood.is_classification, setting.noise_source
-        return cls(setting.describe(), plan.data.rows, *traits, warnings + reliability.method_warnings(panel, method))
+        described, likelihood = setting.describe(), setting.likelihood
+        return cls(
+            *(described, plan.data.rows, *traits),
+            warnings=warnings + reliability.method_warnings(panel, method),
+            noise_sd=described["noise_scale"] if "light tails" in likelihood.assumptions else None,
+            doubts=reliability.doubtful_estimates(likelihood, setting.noise_source),
+            parameter=likelihood.parameter_in_words,
+            evidence=Evidence.of(likelihood.assumptions, plan.data.splits[0].data, plan.request.folds),
+        )
 
 
 def table_rows(index: int, subject: Subject, panel: Panel) -> list[Json]:
@@ -55,7 +70,8 @@ def table_rows(index: int, subject: Subject, panel: Panel) -> list[Json]:
     rows = []
     for lam, single in itertools.product(panel.lams, panel.by_seed()):
         (fit,) = single.fits[lam]
-        row = {"panel": index, **subject.described, "lam": lam, "seed": fit.seed, "num_draws": fit.num_draws}
+        row = {"panel": index, **subject.described, **panel.axis.columns(lam)}
+        row |= {"seed": fit.seed, "num_draws": fit.num_draws}
         for name, estimate in single.estimates(lam).items():
             row |= {name: estimate.value, f"{name}_se": estimate.stderr}
         row |= {"kl": fit.kl, **fit.status, "collapsed": reliability.is_collapsed(single, lam), **fit.figures}
@@ -73,6 +89,7 @@ def with_verdict(subject: Subject, panel: Panel) -> Json:
         converged=all(reliability.is_converged(panel, lam) for lam in verdict_stencil(panel.lams)),
         collapsed=one is not None and reliability.is_collapsed(panel, one),
     )
+    judged, axis = replace(judged, axis=panel.axis), panel.axis
     has_interval, has_sign = judged.reason in (None, "too noisy"), judged.reason is None
     caveats = {
         "one-seed": has_interval and len(panel.by_seed()) == 1 and not subject.closed_form,
@@ -81,21 +98,24 @@ def with_verdict(subject: Subject, panel: Panel) -> Json:
         "rows-may-decide": has_interval and entry["outliers"],
     }
     is_finite_run = subject.is_chain and judged.reason == "not converged" and math.isfinite(judged.slope.value)
-    said = [notice("finite-run", slope=judged.slope)] * is_finite_run + list(map(notice, filter(caveats.get, caveats)))
+    said = [notice("finite-run", slope=axis.slope(judged.slope)).along(axis)] * is_finite_run + [
+        notice(code, parameter=subject.parameter) for code, holds in caveats.items() if holds
+    ]
     slope_warnings = reliability.slope_warnings(panel) if subject.is_bayesian else []
     # A chain's steps differ with λ by design, so that its duration doesn't.
     of_lengths = modes.mode_notices(panel, judged) if subject.is_chain else reliability.length_warnings(panel)
-    entry["warnings"] += [*slope_warnings, *of_lengths, *reliability.edge_warnings(panel)]
+    warnings = *entry["warnings"], *slope_warnings, *of_lengths, *reliability.edge_warnings(panel)
+    entry["warnings"] = [own.along(axis) for own in warnings]
     return entry | {
         "verdict": judged.label,
         "reason": judged.reason,
         "explanation": sentences(judged.sentence(subject.is_bayesian), *said),
-        "slope_at_one": estimate_to_json(judged.slope),
+        "slope_at_one": estimate_to_json(axis.slope(judged.slope)),
         "effect": estimate_to_json(judged.effect),
         "is_negligible": has_sign and judged.is_negligible,
         "slopes_disagree": bool(slope_warnings),
         "is_finite_run": is_finite_run,
-        "slopes_by_chain": modes.slopes_by_chain(panel),
+        "slopes_by_chain": [axis.power * slope for slope in modes.slopes_by_chain(panel)],
     }
 
 
@@ -104,24 +124,29 @@ def measurements(subject: Subject, panel: Panel) -> Json:
     outliers = find_outliers(panel, subject.rows, subject.is_regression)
     # Wild rows explain a noise scale that doesn't fit.
     of_noise = [outlier_warning(entry, subject.is_regression) for entry in outliers]
-    of_noise = of_noise or reliability.noise_warnings(panel, subject.described["noise_scale"], subject.noise_source)
+    of_noise = (
+        of_noise or [*subject.doubts] or reliability.noise_warnings(panel, subject.noise_sd, subject.noise_source)
+    )
+    of_noise += likelihood_warnings(panel.outcomes, subject.evidence)
     of_fits = *reliability.convergence_warnings(panel), *reliability.collapse_warnings(panel)
     return {
         **subject.described,
         "is_bayesian": subject.is_bayesian,
+        "swept": panel.axis.column,
         "best_lam": panel.best_lam(),
         "warnings": [*subject.warnings, *of_fits, *of_noise],
         "outliers": outliers,
         "stationarity": [
             {"lams": pair, "ratio": panel.stationarity(*pair)}
             for pair in itertools.pairwise(panel.lams)
-            if not subject.closed_form and any(math.isfinite(panel.kl(lam)) for lam in panel.lams)
+            if not (subject.closed_form or panel.axis.tempers_prior)
+            and any(math.isfinite(panel.kl(lam)) for lam in panel.lams)
         ],
-        "chains": [_chain_entry(fit) for fits in panel.fits.values() for fit in fits if "ess" in fit.figures],
+        "chains": [panel.axis.columns(fit.lam) | _chain_entry(fit) for fit in panel.outcomes if "ess" in fit.figures],
         "by_class": breakdown.by_class(panel, subject.rows),
         "curves": [
             {
-                "lam": lam,
+                **panel.axis.columns(lam),
                 "converged": reliability.is_converged(panel, lam),
                 "kl": panel.kl(lam),
                 **{name: estimate_to_json(estimate) for name, estimate in panel.estimates(lam).items()},
@@ -144,4 +169,4 @@ def _chain_entry(fit: Outcome) -> Json:
         }
         for name, t in fit.temperatures.items()
     ]
-    return {"lam": fit.lam, "seed": fit.seed, **fit.figures, "tensors": tensors}
+    return {"seed": fit.seed, **fit.figures, "tensors": tensors}

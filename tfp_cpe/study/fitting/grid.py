@@ -1,11 +1,14 @@
 """From a plan and some values of λ to jobs, and from their outcomes to a panel for each setting."""
 
+import math
 from collections.abc import Hashable, Sequence
 
+from tfp_cpe.priors import Learned
 from tfp_cpe.study.analysis.panel import Panel
 from tfp_cpe.study.fitting.dispatch import Dispatcher
 from tfp_cpe.study.fitting.job import Job
 from tfp_cpe.study.fitting.longer_fits import longer_jobs
+from tfp_cpe.study.fitting.members import member_jobs, with_members
 from tfp_cpe.study.fitting.outcome import Outcome
 from tfp_cpe.study.fitting.point_fit import point_job
 from tfp_cpe.study.planning.plan import Plan
@@ -35,7 +38,7 @@ def fit_panels(plan: Plan, dispatcher: Dispatcher, lams: Sequence[float], *, wit
         for s in measured
     }
     title = "Training runs" if plan.kind == "comparison" else "Fits"
-    outcomes = dispatcher.outcomes(title, [*jobs, *points.values()])
+    outcomes = _run(title, [*jobs, *points.values()], dispatcher)
     longer = longer_jobs(jobs, outcomes)
     outcomes |= zip(longer, dispatcher.outcomes("Longer fits", list(longer.values())).values(), strict=True)
 
@@ -49,10 +52,26 @@ def fit_panels(plan: Plan, dispatcher: Dispatcher, lams: Sequence[float], *, wit
 
     return [
         Panel(
-            {lam: [merged(p, lam, seed) for seed in seeds] for lam in lams}, *([point_loss(p)] if p in firsts else [])
+            {lam: [merged(p, lam, seed) for seed in seeds] for lam in lams},
+            point_loss(p) if p in firsts else math.nan,
+            plan.request.axis,
         )
         for p in panels
     ]
+
+
+def _run(title: str, jobs: Sequence[Job], dispatcher: Dispatcher) -> dict[str, Outcome]:
+    """The jobs' outcomes. The members of ensembles run among the others, and are joined afterwards."""
+    members = {job.key: member_jobs(job) for job in jobs}
+    outcomes = dispatcher.outcomes(title, [own for job in jobs for own in members[job.key] or [job]])
+    ensembles = []
+    for job in (job for job in jobs if members[job.key]):
+        fits = [outcomes[own.key] for own in members[job.key]]
+        if failed := [fit for fit in fits if not fit.has_posterior]:
+            outcomes |= job.failed(failed[0].trouble)
+        else:
+            ensembles.append(with_members(job, fits, dispatcher.workspace.root))
+    return outcomes | dispatcher.outcomes("Ensembles", ensembles)
 
 
 def sharing_groups(plan: Plan) -> list[list[int]]:
@@ -60,7 +79,8 @@ def sharing_groups(plan: Plan) -> list[list[int]]:
     groups: dict[Hashable, list[int]] = {}
     for index, setting in enumerate(plan.settings):
         rest, shared = index % (len(plan.settings) // len(plan.request.methods)), setting.method.training_key
-        groups.setdefault(index if shared is None else (rest, shared), []).append(index)
+        has_own_prior = setting.method.learns_prior and isinstance(setting.prior, Learned)
+        groups.setdefault(index if shared is None or has_own_prior else (rest, shared), []).append(index)
     return sorted(groups.values(), key=len, reverse=True)
 
 
@@ -68,9 +88,10 @@ def make_job(plan: Plan, split: int, panels: Sequence[int], lam: float, seed: in
     request, is_comparison = plan.request, plan.kind == "comparison"
     fits = {_key(plan, split, panel, lam, seed): plan.by_split[split][panel] for panel in panels}
     words = [setting.label for setting in fits.values()] * (is_comparison or len(request.methods) > 1)
-    words += [f"λ = {lam:g}"] * (not is_comparison) + [f"seed {seed}"] + [f"fold {split}"] * (split > 0)
+    words += [request.axis.name(lam)] * (not is_comparison) + [f"seed {seed}"] + [f"fold {split}"] * (split > 0)
     data = plan.data.splits[split].data
-    return Job(fits, lam, seed, data, request.training, request.num_draws, ", ".join(words), not split, is_comparison)
+    work = fits, lam, seed, data, request.training, request.num_draws
+    return Job(*work, ", ".join(words), not split, is_comparison, request.callbacks)
 
 
 def _key(plan: Plan, split: int, panel: int, lam: float, seed: int) -> str:
@@ -82,4 +103,5 @@ def _key(plan: Plan, split: int, panel: int, lam: float, seed: int) -> str:
     corrected = "-own-noise" * (split > 0 and setting.noise_source != "given") + "-augmented" * bool(
         setting.random_layers
     )
-    return f"panel{panel}-lambda{lam!r}-seed{seed}" + f"-fold{split}" * (split > 0) + corrected
+    place = f"temperature{plan.request.axis.value(lam)!r}" if plan.request.axis.tempers_prior else f"lambda{lam!r}"
+    return f"panel{panel}-{place}-seed{seed}" + f"-fold{split}" * (split > 0) + corrected

@@ -4,16 +4,17 @@ import math
 import random
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from tfp_cpe import __version__
 from tfp_cpe._backend.keras_internals import seeding_from
 from tfp_cpe._lazy import random_state_kept
 from tfp_cpe.inputs.examples import Examples
+from tfp_cpe.methods.catalog import load_posterior
 from tfp_cpe.metrics.estimate import UNMEASURED
 from tfp_cpe.networks.model_files import register_again
 from tfp_cpe.posteriors.base import Posterior
@@ -21,6 +22,8 @@ from tfp_cpe.random_streams import RandomStream
 from tfp_cpe.report.notices import Notice, as_notice
 from tfp_cpe.study.fitting.measuring import measure
 from tfp_cpe.study.fitting.outcome import LOSSES, Outcome
+from tfp_cpe.study.fitting.profile import Profile
+from tfp_cpe.study.planning.callbacks import Callbacks, callbacks_for
 from tfp_cpe.study.planning.settings import Setting
 from tfp_cpe.study.pools.task import Report, Workspace
 from tfp_cpe.training.method import Fit, Run, Target, Training
@@ -30,12 +33,33 @@ _KL_NEAR_PRIOR = 0.5  # Nats for each weight.
 
 
 @dataclass(frozen=True)
+class SavedFit:
+    """A finished fit with its posterior's file, whose bytes are read only when it is sent to a worker."""
+
+    outcome: Outcome
+    file: Path | bytes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SavedFit, (self.outcome, self._content())
+
+    def open(self, scratch: Path, custom_objects: dict[str, Any]) -> Fit:
+        (path := scratch / f"{self.outcome.seed}.posterior").write_bytes(self._content())
+        names = "steps", "trouble", "figures", "history", "is_near_prior"
+        return Fit(load_posterior(path, custom_objects=custom_objects), **{n: getattr(self.outcome, n) for n in names})
+
+    def _content(self) -> bytes:
+        return self.file if isinstance(self.file, bytes) else self.file.read_bytes()
+
+
+@dataclass(frozen=True)
 class Job:
     """All that a worker needs. Its result has an `Outcome` for each of the `fits`, under the same keys.
 
     Attributes:
         fits: Settings that differ only in methods that can share their training. A key names a fit in its folder.
         data: The part `train`, and those to measure: `test`, `validation` and `ood`. With none of them, nothing is.
+        measures: The `losses` and scores, the `profile` of the likelihood's free parameter on `test`, or `nothing`.
+        members: For a method that joins several fits.
         saves_posteriors: Whether the run folder gets them.
         is_comparison: Whether to measure the scores by draws and the uncertainties, in place of the slopes.
     """
@@ -49,6 +73,9 @@ class Job:
     name: str = "a fit"
     saves_posteriors: bool = False
     is_comparison: bool = False
+    callbacks: Callbacks = ()
+    measures: Literal["losses", "profile", "nothing"] = "losses"
+    members: Sequence[SavedFit] = ()
 
     @property
     def key(self) -> str:
@@ -69,6 +96,7 @@ class Job:
     def run(self, workspace: Workspace, report: Report) -> dict[str, Outcome]:
         outcomes, length = {}, 1 + _SCORING_OVER_TRAINING * len(self.fits)
         start = trained = time.perf_counter()
+        start -= sum(member.outcome.seconds for member in self.members)
 
         def report_training(share: float) -> None:
             nonlocal trained
@@ -78,7 +106,9 @@ class Job:
         with self._running(workspace, report_training) as run:
             methods = [own.method for own in self.fits.values()]
             target = self.setting.target(self.data["train"], self.lam)
-            fits = methods[0].fit_together(methods, self.setting.template.build(), target, self.training, run)
+            is_training = methods[0].takes_callbacks and not self.members
+            training = replace(self.training, callbacks=callbacks_for(self.callbacks, self.key) if is_training else ())
+            fits = methods[0].fit_together(methods, self.setting.template.build(), target, training, run)
             for key, fit in zip(self.fits, fits, strict=True):
                 fitted = time.perf_counter()
                 outcome = self._finish(key, fit, target, workspace)
@@ -90,6 +120,7 @@ class Job:
 
     def failed(self, cause: Notice | None) -> dict[str, Outcome]:
         blank = Outcome(self.lam, self.seed, len(self.data["train"]), dict.fromkeys(LOSSES, UNMEASURED), trouble=cause)
+        blank = replace(blank, tempers_prior=self.setting.axis.tempers_prior)
         return {
             key: replace(blank, version=__version__, revision=own.method.revision) for key, own in self.fits.items()
         }
@@ -100,7 +131,11 @@ class Job:
 
     def _finish(self, key: str, fit: Fit, target: Target, workspace: Workspace) -> Outcome:
         outcome, held_out = self.failed(None)[key], {name: part for name, part in self.data.items() if name != "train"}
-        if fit.posterior is not None and held_out:
+        if fit.posterior is not None and self.measures == "profile":
+            outcome = replace(
+                outcome, profile=Profile.measure(fit.posterior, held_out["test"], self.num_draws, self.seed)
+            )
+        elif fit.posterior is not None and held_out and self.measures == "losses":
             options = self.num_draws, self.is_comparison
             fit, outcome = measure(fit, outcome, self.fits[key].method, target, held_out, *options)
         if fit.posterior is not None and self.saves_posteriors:  # After measuring, which can add to what is saved.
@@ -112,7 +147,10 @@ class Job:
             has_posterior=fit.posterior is not None,
             trouble=as_notice(fit.trouble) if fit.trouble else None,
             is_near_prior=by_kl if fit.is_near_prior is None else fit.is_near_prior,
-            **{name: getattr(fit, name) for name in ("kl", "steps", "figures", "history", "temperatures")},
+            **{
+                name: getattr(fit, name)
+                for name in ("kl", "steps", "figures", "history", "temperatures", "prior_scales")
+            },
         )
 
     @contextmanager
@@ -124,7 +162,8 @@ class Job:
             # A fit that another revision began starts again.
             own = workspace.checkpoints and workspace.checkpoints / self.key / f"revision{self.setting.method.revision}"
             validation = self.data.get("validation")
-            yield Run(self.seed, self.num_draws, report, Path(scratch), validation, own, self._other_start)
+            members = [member.open(Path(scratch), self.setting.custom_objects) for member in self.members]
+            yield Run(self.seed, self.num_draws, report, Path(scratch), validation, own, self._other_start, members)
 
     def _other_start(self, index: int) -> list[Any]:
         key = RandomStream.OTHER_START.key(self.seed, index)

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from tfp_cpe.inputs.examples import Examples
-from tfp_cpe.likelihoods.base import Likelihood
+from tfp_cpe.likelihoods.base import Likelihood, by_example
 from tfp_cpe.metrics.ensemble import nll_by_draws
-from tfp_cpe.metrics.estimate import Statistic, combine
+from tfp_cpe.metrics.estimate import UNMEASURED, Statistic, combine
 from tfp_cpe.metrics.losses import bayes_statistic
 from tfp_cpe.metrics.positions import product_of, weighted_variance
 from tfp_cpe.metrics.prediction import Prediction
@@ -40,12 +40,15 @@ def measure(
     parts = {key: part for key, part in {"train": target.train, **held_out}.items() if key not in unneeded}
     found = posterior.evaluate(parts, num_draws, outcome.seed, keep_means=is_comparison)
     test, train = found[name], found.get("train")
+    num_draws = num_draws if test.log_likelihoods is None else len(test.log_likelihoods)
 
     statistics = dict(zip(("gibbs_test", "bayes_test"), test.losses(), strict=True))
     if "validation" in found:
         statistics["bayes_validation"] = found["validation"].losses()[1]
     if train is not None:
         statistics |= _of_training(train, test, outcome.num_data)
+        if outcome.tempers_prior:  # Their formulas hold the prior fixed.
+            statistics |= {key: UNMEASURED for key in statistics if key.startswith("cov_d_")}
         outcome = replace(outcome, explained=_explained(likelihood, train.prediction, target.train))
         if method.checks_draws:
             fit = method.check_draws(fit, target, train.log_likelihoods, test.log_likelihoods)
@@ -62,7 +65,7 @@ def measure(
     y, weights = parts[name].y, product_of(test.prediction.mask, parts[name].weights)
     answers = likelihood.answers(y, test.prediction.mean, weights, test.tails)
     outcome = replace(outcome, answers=answers, statistics=outcome.statistics | answers.statistics())
-    if likelihood.noise_scale is not None:
+    if not likelihood.is_classification:
         outcome = _with_residuals(outcome, test.prediction)
     if is_comparison:
         scores = {key: likelihood.uncertainties(own.prediction) for key, own in found.items() if key != "train"}
@@ -96,15 +99,10 @@ def _explained(likelihood: Likelihood, prediction: Prediction, train: Examples) 
 
 
 def _with_residuals(outcome: Outcome, prediction: Prediction) -> Outcome:
-    """Add to an outcome what estimating and checking a noise scale need."""
+    """Add to an outcome what checking a likelihood needs."""
     assert outcome.answers is not None
     assert outcome.answers.squares is not None
-    positions = outcome.answers.positions
-    arrays = outcome.answers.squares, prediction.epistemic, prediction.total
-    squares, epistemic, total = (positions.select(own.reshape(positions.weights.shape)) for own in arrays)
-    return replace(
-        outcome,
-        squared_error=positions.mean(squares).by_example,
-        epistemic_variance=positions.mean(epistemic).value,
-        standardised_error=positions.mean(squares / total).value,
-    )
+    positions, arrays = outcome.answers.positions, (outcome.answers.squares, by_example(prediction.epistemic))
+    squares, epistemic = (positions.mean(positions.select(own)) for own in arrays)
+    answers = replace(outcome.answers, means=by_example(prediction.mean), variances=by_example(prediction.total))
+    return replace(outcome, answers=answers, squared_error=squares.by_example, epistemic_variance=epistemic.value)

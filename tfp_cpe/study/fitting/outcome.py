@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,9 @@ from tfp_cpe.metrics.estimate import UNMEASURED, Array, Statistic
 from tfp_cpe.posteriors.mixing import Temperatures
 from tfp_cpe.report.notices import Notice
 from tfp_cpe.training.tempering import penalty_weight
+
+if TYPE_CHECKING:
+    from tfp_cpe.study.fitting.profile import Profile
 
 LOSSES = ("gibbs_train", "gibbs_test", "bayes_test")
 
@@ -31,13 +34,15 @@ class Outcome:
         explained: The share of the training targets' variance that the model average explains.
         squared_error: The model average's squared error on each test example.
         epistemic_variance: The mean variance of the draws' predictions there. For regression only.
-        standardised_error: The mean of the squared errors over their predicted variances. For regression only.
+        standardised_error: The mean of the squared errors over their predicted variances, in records of version 0.1.
         file: Where its posterior lies in the run folder.
         version, revision: Of the library and of the method that made it. The first release recorded neither.
         seconds_scoring: The part of `seconds` that went to measuring and saving.
         by_chain: If the posterior pools several chains, the Bayes loss on test data of each alone.
         curves: For a comparison, the scores by the number of draws.
         uncertainties: For a comparison: of each kind, and for `test` and `ood`, a value for each example.
+        tempers_prior: Whether the prior had the power λ too.
+        profile, prior_scales: From a fit that served to learn the likelihood's free parameter, or the prior.
     """
 
     lam: float
@@ -66,6 +71,9 @@ class Outcome:
     by_chain: Sequence[float] = ()
     curves: Sequence[Curve] = ()
     uncertainties: Mapping[str, Mapping[str, Array]] = field(default_factory=dict)
+    tempers_prior: bool = False
+    profile: "Profile | None" = None
+    prior_scales: Mapping[str, Sequence[Array]] = field(default_factory=dict)
 
     @property
     def status(self) -> dict[str, Any]:
@@ -75,7 +83,9 @@ class Outcome:
         return sound | trouble | {"version": self.version, "revision": self.revision}
 
     def free_energy(self, lam: float) -> Statistic:
-        """F = Ĝ + KL/(λN) of this posterior, at its own λ or at another."""
+        """F = Ĝ + KL/(λN) of this posterior, at its own λ, or at another that has the same prior."""
+        if self.tempers_prior and lam != self.lam:
+            return UNMEASURED
         gibbs, penalty = self.statistics["gibbs_train"], self.kl * penalty_weight(lam, self.num_data)
         return Statistic(gibbs.by_example + penalty, gibbs.without_draw + penalty, gibbs.chains)
 
@@ -132,7 +142,7 @@ class Outcome:
         )
 
 
-_AVERAGED = ("kl", "explained", "epistemic_variance", "standardised_error")
+_AVERAGED = ("kl", "explained", "epistemic_variance")
 
 
 def _part_of(name: str) -> str:

@@ -11,6 +11,8 @@ from tfp_cpe.checks import InputError
 from tfp_cpe.layers.conversion import to_plain
 from tfp_cpe.layers.weight import is_variational
 from tfp_cpe.methods.sgd import SGDPoint
+from tfp_cpe.metrics.axis import LAMBDA
+from tfp_cpe.priors.learned import start_of
 from tfp_cpe.study.fitting.job import Job
 from tfp_cpe.training.batches import BATCH_SIZE
 from tfp_cpe.training.method import Fit, Training
@@ -21,8 +23,16 @@ _STEPS, _EPOCHS = 1000, 10
 
 def point_job(job: Job) -> Job:
     """A fit of the job's model to its training data. Any point's loss is an upper bound on the lowest one."""
-    train, key, setting = job.data["train"], f"point-{job.key}", job.setting
-    job = replace(job.alone(key, setting, "the point fit", {"train": train, "test": train.at_hand[:2]}), lam=_NO_PRIOR)
+    train = job.data["train"]
+    data = {"train": train, "test": train.at_hand[:2]}
+    return as_point_fit(job.alone(f"point-{job.key}", job.setting, "the point fit", data))
+
+
+def as_point_fit(job: Job) -> Job:
+    """The job with no prior to speak of, and by Adam unless its method has a closed form."""
+    train, key = job.data["train"], job.key
+    setting = replace(job.setting, prior=start_of(job.setting.prior), axis=LAMBDA)
+    job = replace(job, fits={key: setting}, lam=_NO_PRIOR, callbacks=())
     if setting.method.closed_form:
         return job
     batches = math.ceil(len(train) / (job.training.batch_size or BATCH_SIZE))

@@ -16,6 +16,7 @@ from tfp_cpe.report.notices import Notice
 from tfp_cpe.runs.released import code_of
 from tfp_cpe.study.fitting.job import Job, posterior_file
 from tfp_cpe.study.fitting.outcome import Outcome
+from tfp_cpe.study.fitting.profile import Profile
 
 
 def _answers(is_correct: Any = None, labels: Any = None, **own: Any) -> Answers:
@@ -24,7 +25,10 @@ def _answers(is_correct: Any = None, labels: Any = None, **own: Any) -> Answers:
 
 # Records name these, and their fields, so those must stay. Version 0.1 kept a comparison's fits as the last two.
 CLASSES: dict[str, Callable[..., Any]] = {
-    **{kind.__name__: kind for kind in (ClassAnswers, Curve, Estimate, Notice, Outcome, Statistic, Temperatures)},
+    **{
+        kind.__name__: kind
+        for kind in (ClassAnswers, Curve, Estimate, Notice, Outcome, Profile, Statistic, Temperatures)
+    },
     "Answers": _answers,
     **dict.fromkeys(("Entry", "Scorecard"), SimpleNamespace),
 }

@@ -31,13 +31,13 @@ class Split:
     """The parts `train`, and perhaps `test` and `validation`, ready for a model.
 
     Attributes:
-        units: The mean and sd of the training targets, if a regression is to predict them standardised.
+        scales_targets: Whether a regression is to predict its targets standardised.
         rows: Under cross-validation, where each part's examples stand in the whole.
     """
 
     data: dict[str, Examples]
     preprocessing: Preprocessing
-    units: tuple[float, float] | None = None
+    scales_targets: bool = False
     rows: dict[str, NDArray[Any]] = field(default_factory=dict)
 
 
@@ -79,7 +79,9 @@ def prepare_data(request: Request, *, chooses_lam: bool) -> PreparedData:
         learned = Preprocessing.learn(x, standardise, list(task.classes))
         data = {name: _examples(name, part, learned, model) for name, part in chosen.items()}
         is_scaled = standardise is not False and not task.classes
-        return Split(data, learned, _units(data["train"].y) if is_scaled else None, rows)
+        if is_scaled:
+            _refuse_large_offset(data["train"].y)
+        return Split(data, learned, is_scaled, rows)
 
     whole = split(parts, {})
     if start.warm_start and any(column.categories for column in whole.preprocessing.columns):
@@ -131,8 +133,7 @@ def _rotation(y: NDArray[Any], count: int, validates: bool) -> list[dict[str, ND
     ]
 
 
-def _units(y: NDArray[Any]) -> tuple[float, float]:
+def _refuse_large_offset(y: NDArray[Any]) -> None:
     mean, sd = float(y.mean()), spread_of(y)
     if abs(mean) > _LARGEST_OFFSET * sd:
         raise InputError(f"The targets vary by {sd:.3g} around {mean:.9g}, too little for float32. Subtract an offset.")
-    return mean, sd

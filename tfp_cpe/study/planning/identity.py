@@ -17,7 +17,9 @@ from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.inputs.stream import fingerprints_of
 from tfp_cpe.layers.base import VariationalLayer
 from tfp_cpe.networks.random_layers import at_means
+from tfp_cpe.priors.learned import is_unlearned
 from tfp_cpe.random_streams import FixedSeed
+from tfp_cpe.study.planning.callbacks import callbacks_for
 from tfp_cpe.study.planning.plan import Plan
 from tfp_cpe.study.planning.settings import Setting
 
@@ -33,24 +35,25 @@ def identify(plan: Plan) -> dict[str, Any]:
     request, settings, (whole, *folds) = plan.request, plan.settings, plan.data.splits
     training, data, names = request.training, whole.data, [own.name for own in request.methods]
     optimizer, rate = training.optimizer, training.learning_rate
-    lacks_noise = any(setting.likelihood.lacks_noise_scale for setting in settings)
+    learns = any(setting.likelihood.is_incomplete or is_unlearned(setting.prior) for setting in settings)
     parts = {name: data.get(name) for name in request.parts}
     parts |= {f"ood{index}": own.data["ood"] for index, own in enumerate(folds) if "ood" in own.data}
     templates = {id(setting.template): setting for setting in settings}
     models = {key: _model(setting, data["train"]) for key, setting in templates.items()}
     return {
-        "kind": plan.kind,
+        "kind": plan.kind + " in T" * request.axis.tempers_prior,
         **({"methods": names} if plan.kind == "comparison" else {"method": " ".join(names)}),
         "num_draws": request.num_draws,
         "folds": len(folds),
         "epochs": training.epochs,
         "batch_size": training.batch_size,
+        "callbacks": [type(own).__name__ for own in callbacks_for(request.callbacks, "check")],
         "optimizer": optimizer and {"class": optimizer[0].__name__, **_without(optimizer[1], _SET_BY_THE_SWEEP)},
         "learning_rate": rate if isinstance(rate, float | None) else _rates(rate),
         **vars(settings[0].template.start),
         "data": {name: None if part is None else _data(part) for name, part in parts.items()},
         "preprocessing": settings[0].preprocessing.to_json(),
-        "seed_of_the_noise_estimate": request.seeds[0] if lacks_noise else None,
+        "seed_of_the_noise_estimate": request.seeds[0] if learns else None,
         "panels": [
             {
                 "prior": {
@@ -59,11 +62,19 @@ def identify(plan: Plan) -> dict[str, Any]:
                 },
                 "likelihood": repr(setting.likelihood),
                 "augment": setting.augment,
+                **_augmentation(setting, data["train"]),
                 "model": models[id(setting.template)],
             }
             for setting in settings
         ],
     }
+
+
+def _augmentation(setting: Setting, train: Examples) -> dict[str, Any]:
+    """A sample of its results, which shows a change to the user's own layers or function."""
+    if setting.augmentation is None:
+        return {}
+    return {"augmentation": {"probe_outputs": _some_of(setting.augmentation.once(train[:_PROBE_EXAMPLES]).x)}}
 
 
 def _data(examples: Any) -> dict[str, Any]:
@@ -104,6 +115,10 @@ def _probe(model: keras.Model, sample: Examples) -> list[float]:
     state = [(weight, fixed(weight.shape, index)) for index, weight in enumerate(model.trainable_weights)]
     with keras.StatelessScope(state), at_means():
         outputs = model(keras.tree.map_structure(keras.ops.convert_to_tensor, sample.x), training=False)
+    return _some_of(outputs)
+
+
+def _some_of(outputs: Any) -> list[float]:
     values = np.nan_to_num(np.asarray(outputs, np.float64)).ravel()
     return values[:: math.ceil(len(values) / _PROBE_VALUES)].tolist()
 

@@ -14,7 +14,7 @@ from tfp_cpe.networks import copying, penalties
 from tfp_cpe.networks.behaviour import check_copy, learned_in_passing
 from tfp_cpe.networks.layer_state import State, unsaved_state
 from tfp_cpe.networks.model_files import model_from_bytes, model_to_bytes
-from tfp_cpe.networks.roles import assign_roles
+from tfp_cpe.networks.roles import assign_roles, number_weights
 from tfp_cpe.priors.term import centre_prior_on_weights
 
 
@@ -94,4 +94,5 @@ class ModelTemplate:
             centre_prior_on_weights(model)
         penalties.remove_from_built(model, self.keeps_dropout)
         assign_roles(model)
+        number_weights(model)
         return model

@@ -4,12 +4,14 @@ import itertools
 from typing import Any
 
 import keras
+import numpy as np
 
 from tfp_cpe._backend.keras_internals import all_layers, is_squashed
 from tfp_cpe.checks import InputError
 from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.layers.base import VariationalLayer
 from tfp_cpe.layers.logits import Logits
+from tfp_cpe.likelihoods.base import Units
 from tfp_cpe.networks import copying, penalties
 from tfp_cpe.networks.behaviour import check_copy
 from tfp_cpe.networks.layer_state import copy_state
@@ -39,14 +41,14 @@ def prepare(
     logits: bool,
     keep_dropout: bool = False,
     freeze_batchnorm: bool = False,
-    units: tuple[float, float] | None = None,
+    units: Units | None = None,
 ) -> tuple[keras.Model, list[Notice]]:
     """Copy a built model without weight regularizers and Dropout, and say what was changed.
 
     Args:
         logits: Also remove a final softmax or sigmoid.
-        units: The mean and sd of a regression's targets. A linear last layer then predicts them standardised, and
-            a fixed layer after it restores their units.
+        units: From `Likelihood.output_units`. A linear last layer then predicts the targets standardised, and a fixed
+            layer after it restores their units.
     """
     squash = final_squash(model) if logits else None
     changes = {
@@ -80,8 +82,9 @@ def prepare(
         note("squash-removed", copying.operations(copy)[-1])
         copy = _followed_by(copy, Logits())
     if units:
-        if train.y[0].size == 1 and _is_unbounded(copy, train):
-            copy = _followed_by(copy, keras.layers.Rescaling(units[1], units[0], dtype="float32"))
+        if (train.y[0].size == 1 or np.ndim(units[0])) and _is_unbounded(copy, train):
+            offset, scale = np.asarray(units).tolist()
+            copy = _followed_by(copy, keras.layers.Rescaling(scale, offset, dtype="float32"))
         else:
             note("targets-unscaled", copy)
     _refuse_other_penalties(copy, train)

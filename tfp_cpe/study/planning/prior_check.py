@@ -25,13 +25,13 @@ def prior_notices(
     sample = train[RandomStream.PROBES.generator().permutation(len(train))[:_NUM_EXAMPLES]]
     # Logits and log-rates are of order 1. Predictions in the targets' units should be as large as the targets.
     unit = np.sqrt(np.mean(np.square(train.y, dtype=np.float64))) if likelihood.is_in_target_units else 1.0
-    if not unit or not (size := _output_size(model, prior, sample, is_centred) / unit) > _ABSURD:
+    if not unit or not (size := _output_size(model, prior, likelihood, sample, is_centred) / unit) > _ABSURD:
         return []
-    is_mended = _output_size(model, FanIn(), sample, is_centred) / unit <= _ABSURD
+    is_mended = _output_size(model, FanIn(), likelihood, sample, is_centred) / unit <= _ABSURD
     return [notice("absurd-prior" if is_mended else "absurd-outputs", prior=repr(prior), size=float(f"{size:.1g}"))]
 
 
-def _output_size(model: keras.Model, prior: Prior, sample: Examples, is_centred: bool) -> float:
+def _output_size(model: keras.Model, prior: Prior, likelihood: Likelihood, sample: Examples, is_centred: bool) -> float:
     """The outputs' root mean square, as the median over a few draws from the prior."""
     gaussians: list[GaussianWeight] = gaussian_weights(model) if is_variational(model) else []
     tensors = [(own.mean, own.info) for own in gaussians] or [(w, WeightInfo.of(w)) for w in model.trainable_weights]
@@ -44,5 +44,7 @@ def _output_size(model: keras.Model, prior: Prior, sample: Examples, is_centred:
             state.append((variable, offset + (variable.value if is_centred else float(info.role == "gain"))))
         with keras.StatelessScope(state), at_means():  # As in training, since BatchNorm has no statistics yet.
             outputs = np.asarray(model(x, training=True), np.float64)
+        if likelihood.is_in_target_units:  # Outputs after the means, such as log-scales, are not.
+            outputs = np.split(outputs, likelihood.outputs_per_target, axis=-1)[0]
         sizes.append(np.sqrt(np.mean(np.square(np.nan_to_num(outputs, nan=1e30, posinf=1e30, neginf=1e30)))))
     return float(np.median(sizes))

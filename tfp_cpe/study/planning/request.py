@@ -1,7 +1,7 @@
 """The arguments that `sweep`, `tune` and `compare` share, checked."""
 
 import numbers
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self, TypeAlias
 
@@ -9,13 +9,17 @@ import keras
 
 from tfp_cpe.aliases import Data, FilePath, Json
 from tfp_cpe.checks import InputError, positive_number, whole_number
+from tfp_cpe.data.own_augmentation import AugmentChoice
 from tfp_cpe.likelihoods.base import Likelihood, as_likelihood
 from tfp_cpe.methods.catalog import choose_method, is_one_choice
 from tfp_cpe.methods.mfvi.natural_gradient import NaturalGradient
+from tfp_cpe.metrics.axis import LAMBDA, TEMPERATURE, Axis
 from tfp_cpe.metrics.covariance import MIN_DRAWS
 from tfp_cpe.priors import Prior
 from tfp_cpe.priors.term import as_prior
+from tfp_cpe.study.planning.callbacks import Callbacks, callbacks_for
 from tfp_cpe.study.planning.model_template import Start
+from tfp_cpe.training.batches import monitors_validation
 from tfp_cpe.training.method import Method, Training
 
 Model: TypeAlias = keras.Model | Callable[[Any, int], keras.Model]
@@ -36,13 +40,14 @@ class Request:
     Attributes:
         likelihoods: None stands for that which the targets call for.
         parts: The data as it was given: `train`, and `test`, `validation` and `ood`, each of which may be None.
+        temperatures: The grid of a sweep in T. Otherwise it is empty.
     """
 
     methods: list[NamedMethod]
     models: list[Model]
     priors: list[Prior]
     likelihoods: list[Likelihood | None]
-    augments: list[str]
+    augments: list[AugmentChoice]
     parts: dict[str, Data | None]
     standardise: bool | tuple[Any, Any] | None
     folds: int | None
@@ -53,6 +58,12 @@ class Request:
     workers: int | None
     executor: Any
     out: FilePath | None
+    callbacks: Callbacks = ()
+    temperatures: Sequence[float] = ()
+
+    @property
+    def axis(self) -> Axis:
+        return TEMPERATURE if self.temperatures else LAMBDA
 
     @classmethod
     def of(cls, given: Json) -> Self:
@@ -63,13 +74,22 @@ class Request:
             raise InputError(f"`model` must be a Keras model, or a function that makes one. Received: {bad[0]!r}.")
         if start.warm_start and not all(_is_model(model) and model.weights for model in models):
             raise InputError("`warm_start` needs a model with trained weights, such as one from a .keras file.")
-        needs_validation = any(own.method.needs_validation for own in methods)
+        callbacks, temperatures = callbacks_for(given.get("callbacks"), "check"), given.get("temperatures") or ()
+        choosers = [f"The method {own.label!r}" for own in methods if own.method.needs_validation]
+        choosers += [f"The callback {type(own).__name__}" for own in filter(monitors_validation, callbacks)]
+        if temperatures and (others := [own.label for own in methods if not own.method.is_bayesian]):
+            raise InputError(
+                f"The method {others[0]!r} follows the posterior's mode, which no temperature moves. Use `lams`, or a "
+                "method such as 'mfvi'."
+            )
         if given["folds"] is not None and (given["test"] is not None or given["validation"] is not None):
             raise InputError("`folds` takes its test and validation parts from `train`. Pass all the data as `train`.")
-        if given["folds"] is not None and needs_validation:
-            raise InputError("`tune_scale` needs validation data, which the last fit of `folds` lacks. Leave one out.")
-        if given["validation"] is None and needs_validation:
-            raise InputError("`tune_scale` chooses on validation data. Pass `validation`.")
+        if given["folds"] is not None and choosers:
+            raise InputError(
+                f"{choosers[0]} needs validation data, which the last fit of `folds` lacks. Leave one out."
+            )
+        if given["validation"] is None and choosers:
+            raise InputError(f"{choosers[0]} chooses on validation data. Pass `validation`.")
         if given["validation"] is None and start.warm_start:
             raise InputError("`warm_start` needs `validation` and `test` data that the trained model has never seen.")
         return cls(
@@ -83,6 +103,8 @@ class Request:
             training=plan_training(given["epochs"], given["batch_size"], given["optimizer"], given["learning_rate"]),
             seeds=plan_seeds(given["seeds"]),
             num_draws=whole_number("num_draws", given["num_draws"], MIN_DRAWS),
+            callbacks=given["callbacks"] if callable(given.get("callbacks")) else callbacks,
+            temperatures=temperatures,
             **{name: given[name] for name in ("standardise", "folds", "workers", "executor", "out")},
         )
 
@@ -92,7 +114,8 @@ def refuse_lists(command: str, given: Json) -> None:
     has_list = any(isinstance(given[name], list | tuple) for name in ("model", "prior", "likelihood", "augment"))
     if has_list or not is_one_choice(given.get("method")):
         listed = "one method, " * ("method" in given) + "one model, one prior, one likelihood and one `augment`"
-        raise InputError(f"{command} takes {listed}. Call it once for each.")
+        chain = " To chain layers, put them in a `keras.Sequential`." * isinstance(given["augment"], list | tuple)
+        raise InputError(f"{command} takes {listed}. Call it once for each.{chain}")
 
 
 def _is_model(model: object) -> bool:

@@ -14,17 +14,21 @@ from tfp_cpe._lazy import random_state_kept
 from tfp_cpe.aliases import Json, Shape
 from tfp_cpe.checks import InputError
 from tfp_cpe.data.augmentation import Augmentation
+from tfp_cpe.data.own_augmentation import augmentation_of
 from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.inputs.preprocessing import Preprocessing
 from tfp_cpe.layers.weight import gaussian_weights, is_variational
-from tfp_cpe.likelihoods.base import Likelihood
+from tfp_cpe.likelihoods.base import Likelihood, Units
 from tfp_cpe.likelihoods.inference import Task
+from tfp_cpe.metrics.axis import LAMBDA, Axis
 from tfp_cpe.networks import behaviour
 from tfp_cpe.networks.copying import overridden_steps
 from tfp_cpe.networks.layer_state import is_users
 from tfp_cpe.networks.penalties import dropout_suspended
 from tfp_cpe.networks.probing import check_examples, check_indices, counted_targets, outputs_of_first
-from tfp_cpe.priors import Prior
+from tfp_cpe.priors import Prior, WeightInfo
+from tfp_cpe.priors.learned import start_of
+from tfp_cpe.priors.tempered import Tempered
 from tfp_cpe.report.notices import Notice, as_notice, distinct, notice
 from tfp_cpe.report.titles import augment_label
 from tfp_cpe.study.planning.data import Split
@@ -34,7 +38,7 @@ from tfp_cpe.study.planning.prior_check import prior_notices
 from tfp_cpe.study.planning.request import Model, Request
 from tfp_cpe.training.method import Method, Target
 
-NUM_FOLDS = 4  # For estimating a noise scale.
+NUM_FOLDS = 4  # For learning a likelihood's free parameter.
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,9 @@ class Setting:
     Attributes:
         label, model: What the results call the method and the model.
         random_layers: The model's own layers that augment or add noise in training.
-        noise_source: Where the noise scale came from: `given`, `estimated`, or `unreliable` for a doubtful estimate.
+        noise_source: Where the likelihood's free parameter came from: `given`, `estimated`, or `unreliable` for a
+            doubtful estimate.
+        axis: Says whether λ is the prior's power too.
     """
 
     label: str
@@ -58,13 +64,20 @@ class Setting:
     num_weights: int
     random_layers: tuple[str, ...] = ()
     noise_source: str = "given"
+    axis: Axis = LAMBDA
 
     def target(self, train: Examples, lam: float) -> Target:
         train = replace(train, has_training_noise=bool(self.random_layers))
-        target = Target(train, self.prior, self.likelihood, lam, is_centred=self.template.start.centre_prior)
+        prior = Tempered(self.prior, self.axis.value(lam)) if self.axis.tempers_prior and lam != 1 else self.prior
+        target = Target(train, prior, self.likelihood, lam, is_centred=self.template.start.centre_prior)
         if self.augmentation is None:
             return target
         return replace(target, train=self.augmentation.once(train), augmented=(train, self.augmentation))
+
+    def for_learning(self) -> "Setting":
+        """The setting of the fits that learn about the model: one member of an ensemble, and a prior that it takes."""
+        method = next(iter(self.method.member_methods), self.method)
+        return replace(self, method=method, prior=self.prior if method.learns_prior else start_of(self.prior))
 
     @property
     def augment(self) -> str:
@@ -86,7 +99,7 @@ class Setting:
             "prior_scale": self.prior.standard_deviation,
             "likelihood": self.likelihood.label,
             "gamma": self.likelihood.gamma,
-            "noise_scale": self.likelihood.noise_scale,
+            "noise_scale": None if isinstance(self.likelihood.noise_scale, list) else self.likelihood.noise_scale,
             "augment": augment_label(self.augment, in_model=bool(self.random_layers)),
             "num_weights": self.num_weights,
         }
@@ -103,10 +116,11 @@ def plan_settings(request: Request, task: Task, split: Split) -> tuple[list[Sett
         found += [(s, [n.about(model=name) for n in own]) for s, own in _of_model(name, model, request, task, split)]
     settings = sorted((setting for setting, _ in found), key=lambda setting: labels.index(setting.label))
     is_estimable = len(train) >= 2 * NUM_FOLDS and train.y.var(axis=0).any()
-    if any(setting.likelihood.lacks_noise_scale for setting in settings) and not is_estimable:
+    lacking = [setting.likelihood.free_parameter for setting in settings if setting.likelihood.is_incomplete]
+    if lacking and not is_estimable:
         raise InputError(
             f"Estimating the noise needs at least {2 * NUM_FOLDS} training examples whose targets vary. "
-            "Pass `noise_scale`."
+            f"Pass `{lacking[0]}`."
         )
     notices = []
     for one in distinct(one for _, own in found for one in own):
@@ -119,7 +133,7 @@ def _of_model(
     name: str, given: keras.Model, request: Request, task: Task, split: Split
 ) -> Iterator[tuple[Setting, list[Notice]]]:
     train, classes, start = split.data["train"], list(split.preprocessing.classes), request.start
-    augmentations = [Augmentation.named(augment, train) for augment in request.augments]
+    augmentations = _told_apart([augmentation_of(choice, train) for choice in request.augments])
     model, output_shape = built_copy(given, train)
     targets = counted_targets("train", model, train, outputs_of_first("train", model, train))
     likelihoods = [own or task.likelihood_for(targets, output_shape) for own in request.likelihoods]
@@ -138,28 +152,50 @@ def _of_model(
     _check_width(name, output_shape, classes)
 
     @functools.cache
-    def prepared(logits: bool, has_units: bool, keeps_dropout: bool) -> tuple[keras.Model, ModelTemplate, list[Notice]]:
+    def prepared(
+        logits: bool, units: Units | None, keeps_dropout: bool
+    ) -> tuple[keras.Model, ModelTemplate, list[Notice]]:
         options = {"logits": logits, "keep_dropout": keeps_dropout, "freeze_batchnorm": start.freeze_batchnorm}
-        copy, changes = prepare(model, train, units=split.units if has_units else None, **options)
+        copy, changes = prepare(model, train, units=units, **options)
         return copy, ModelTemplate.of(copy, train, start, keeps_dropout), changes
 
     for label, _, method in request.methods:
         random_layers, of_behaviour = _behaviour(model, train, method)
         for prior, likelihood, augmentation in itertools.product(request.priors, likelihoods, augmentations):
-            traits = likelihood.is_classification, likelihood.is_in_target_units, method.keeps_dropout
-            copy, template, changes = prepared(*traits)
+            units = _units(likelihood, targets, output_shape) if split.scales_targets else None
+            copy, template, changes = prepared(likelihood.is_classification, units, method.keeps_dropout)
             for part, examples in split.data.items():
                 check_examples(part, copy, likelihood, examples)
                 check_indices(part, copy, examples)
             likelihood.check_moments(output_shape)
             chosen = label, method, name, template, prior, likelihood, augmentation, split.preprocessing
-            setting = Setting(*chosen, _num_weights(copy), random_layers)
-            left_out = map(as_notice, method.check(copy, setting.target(train, lam=1.0), request.training))
+            setting = Setting(*chosen, _num_weights(copy), random_layers, axis=request.axis)
+            target = replace(setting, prior=start_of(prior)).target(train, lam=1.0)
+            left_out = [*map(as_notice, method.check(copy, target, request.training))]
+            left_out += [notice("no-callbacks")] * bool(request.callbacks and not method.takes_callbacks)
+            for weight in copy.trainable_weights if request.temperatures else ():  # It refuses tails that don't fade.
+                Tempered(target.prior, max(request.temperatures)).for_weight(WeightInfo.of(weight))
             is_checked = method.is_bayesian and not split.rows  # One fold's notices would say nothing new.
             of_prior = (
                 prior_notices(copy, prior, likelihood, train, is_centred=start.centre_prior) if is_checked else []
             )
             yield setting, [*notices, *of_behaviour, *changes, *left_out, *of_prior]
+
+
+def _told_apart(augmentations: list[Augmentation | None]) -> list[Augmentation | None]:
+    """Number those that would have the same name, such as two functions or two layers of one class."""
+    names = [own and own.name for own in augmentations]
+    return [
+        replace(own, name=f"{own.name}-{index + 1}") if own and names.count(own.name) > 1 else own
+        for index, own in enumerate(augmentations)
+    ]
+
+
+def _units(likelihood: Likelihood, targets: Any, output_shape: Shape) -> Units | None:
+    if likelihood.is_classification:
+        return None
+    likelihood.check_targets("train", targets, output_shape)
+    return likelihood.output_units(targets.reshape(len(targets), *likelihood.positions((1, *output_shape))[1:] or [1]))
 
 
 def _behaviour(model: keras.Model, train: Examples, method: Method) -> tuple[tuple[str, ...], list[Notice]]:

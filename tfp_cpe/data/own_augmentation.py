@@ -1,0 +1,103 @@
+"""Augmentation by the user's own Keras layer or function."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfp_cpe._backend.keras_internals import all_layers, seed_states
+from tfp_cpe._lazy import random_state_kept
+from tfp_cpe.aliases import Tensor
+from tfp_cpe.checks import InputError
+from tfp_cpe.data.augmentation import Augmentation, NamedAugmentation
+from tfp_cpe.inputs.examples import Examples
+from tfp_cpe.networks.copying import custom_objects, leaf_layers
+from tfp_cpe.networks.layer_state import unsaved_state
+from tfp_cpe.networks.model_files import model_from_bytes, model_to_bytes
+
+AugmentChoice = str | keras.Layer | Callable[..., Any]
+_PROBE_EXAMPLES = 8
+
+
+def augmentation_of(choice: Any, train: Examples) -> Augmentation | None:
+    """The augmentation that a value of `augment` stands for, checked on the training data."""
+    if not callable(choice):
+        return NamedAugmentation.named(choice, train)
+    if not isinstance(train.x, np.ndarray):
+        raise InputError("`augment` needs one array of inputs, in memory. Put its layers into the model instead.")
+    x = tf.constant(train.x[:_PROBE_EXAMPLES])
+    try:
+        own = _ByLayers.of(choice, x) if isinstance(choice, keras.Layer) else _ByFunction.of(choice, x)
+        shape = tuple(own.compiled(x, 0)(x, 0).shape)
+    except InputError:
+        raise
+    except (NotImplementedError, TypeError, ValueError, tf.errors.OpError) as error:
+        raise InputError(
+            "`augment` must be a Keras layer that can be saved, or a function that takes one batch of inputs and "
+            f"returns it changed, by TensorFlow's operations. It failed with: {error!s:.300}"
+        ) from error
+    if shape != x.shape:
+        raise InputError(f"`augment` must keep the inputs' shape, but it turned {tuple(x.shape)} into {shape}.")
+    return own
+
+
+@dataclass(frozen=True)
+class _ByLayers(Augmentation):
+    """Calls the layers as in training, with their seeds taken from the key and the count."""
+
+    load: Callable[[], keras.Model]
+    _model: keras.Model = field(init=False, compare=False)
+
+    def __post_init__(self) -> None:
+        with random_state_kept():
+            object.__setattr__(self, "_model", self.load())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.name, self.load)
+
+    @classmethod
+    def of(cls, layer: keras.Layer, x: Tensor) -> "_ByLayers":
+        inputs = keras.Input(x.shape[1:], dtype=x.dtype.name)
+        model = keras.Model(inputs, layer(inputs))
+        saved = model_to_bytes(model), custom_objects(model), unsaved_state(model)
+        name = "+".join(type(own).__name__ for own in leaf_layers(model))
+        return cls(name, functools.partial(model_from_bytes, *saved, safe_mode=False))
+
+    def __call__(self, images: Any, key: int, count: Tensor) -> Tensor:
+        states = [state for layer in all_layers(self._model) for state in seed_states(layer)]
+        # A layer adds 1 to its count for each number that it draws, so the steps' counts lie far apart.
+        seeds = [(own, tf.cast(_seed(key + index, count, 64), own.dtype)) for index, own in enumerate(states)]
+        with keras.StatelessScope(seeds):
+            return tf.cast(self._model(images, training=True), images.dtype)
+
+
+@dataclass(frozen=True)
+class _ByFunction(Augmentation):
+    """Gives the function a `seed` if it takes one, and otherwise seeds the graph that it is traced in."""
+
+    function: Callable[..., Any]
+
+    @classmethod
+    def of(cls, function: Callable[..., Any], x: Tensor) -> "_ByFunction":
+        own = cls(getattr(function, "__name__", type(function).__name__).replace("<lambda>", "custom"), function)
+        traces = [own.compiled(x, 0) for _ in range(4)]
+        if any(not np.array_equal(first, trace(x, 0)) for first in [traces[0](x, 0)] for trace in traces[1:]):
+            raise InputError(
+                "`augment` takes random numbers from NumPy or Python, which would be drawn only once. Use "
+                "`tf.random`, or Keras's layers."
+            )
+        return own
+
+    def __call__(self, images: Any, key: int, count: Tensor) -> Tensor:
+        tf.compat.v1.get_default_graph().seed = key % 2**31
+        takes_seed = "seed" in inspect.signature(self.function).parameters
+        return tf.cast(self.function(images, **({"seed": _seed(key, count)} if takes_seed else {})), images.dtype)
+
+
+def _seed(key: int, count: Tensor, stride: int = 1) -> Tensor:
+    return tf.stack([key % 2**31, tf.cast(tf.cast(count, tf.int64) * stride % 2**31, tf.int32)])

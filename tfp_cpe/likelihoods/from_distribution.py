@@ -1,0 +1,119 @@
+"""A likelihood from any function of the outputs that returns a TFP distribution."""
+
+import hashlib
+from collections.abc import Callable
+from typing import Any, Self
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfp_cpe._backend.probability import is_discrete
+from tfp_cpe.aliases import Distribution, Json, Shape, Tensor
+from tfp_cpe.checks import InputError, whole_number
+from tfp_cpe.likelihoods.base import Likelihood
+
+# A file holds no code. So it names a function by its fingerprint, and this process remembers those that it has seen.
+_FUNCTIONS: dict[str, Callable[[Tensor], Distribution]] = {}
+
+
+@keras.saving.register_keras_serializable("tfp_cpe", "FromDistributionLikelihood")
+class FromDistribution(Likelihood):
+    """Targets that follow any TFP distribution, whose parameters are a function of the outputs.
+
+    A saved posterior holds no code. To load one in another process, first make the same `FromDistribution` there, or
+    pass the function by its name in `custom_objects`. An exported model needs neither.
+
+    >>> import tensorflow_probability as tfp
+    >>> gamma = FromDistribution(lambda outputs: tfp.distributions.Gamma(2.0, tf.exp(outputs)))
+    >>> round(float(gamma([1.0], [[0.0]])), 4)
+    1.0
+
+    Args:
+        function: Takes a batch of outputs, in float32 or float64, and returns a distribution in the targets' shape. It
+            must also take the outputs for a single target.
+        outputs_per_target: How many outputs the network gives for each target.
+        name, dtype: As for any Keras loss.
+    """
+
+    def __init__(
+        self,
+        function: Callable[[Tensor], Distribution],
+        outputs_per_target: int = 1,
+        *,
+        name: str | None = None,
+        dtype: str | None = None,
+    ) -> None:
+        super().__init__(name=name, dtype=dtype)
+        self.function = function
+        self.outputs_per_target = whole_number("outputs_per_target", outputs_per_target)  # type: ignore[misc]
+        self.fingerprint = _fingerprint(function, self.outputs_per_target)
+        _FUNCTIONS[self.fingerprint] = function
+
+    def distribution(self, outputs: Tensor) -> Distribution:
+        return self.function(tf.convert_to_tensor(outputs))
+
+    def valid_targets(self, targets: Tensor, output_shape: Shape) -> tuple[Tensor, str]:
+        is_valid, expected = super().valid_targets(targets, output_shape)
+        distribution = self.distribution(tf.zeros([length or 1 for length in output_shape], targets.dtype))
+        if is_discrete(distribution) or distribution.event_shape.rank:
+            return is_valid, expected
+        aligned = tf.reshape(targets, tf.concat([tf.shape(targets)[:1], [-1], list(distribution.batch_shape[-1:])], 0))
+        is_inside = ~tf.math.is_nan(_unconstrained(distribution, aligned))
+        is_inside &= tf.math.is_finite(distribution.log_prob(aligned))
+        return is_valid & tf.reshape(is_inside, tf.shape(targets)), f"values that a {type(distribution).__name__} has"
+
+    def get_config(self) -> Json:
+        function = getattr(self.function, "__name__", type(self.function).__name__)
+        return super().get_config() | {
+            "function": function,
+            "fingerprint": self.fingerprint,
+            "name": self.name,
+            "dtype": self.dtype,
+            "outputs_per_target": self.outputs_per_target,
+        }
+
+    @classmethod
+    def from_config(cls, config: Json) -> Self:
+        config = dict(config)
+        name, fingerprint = config.pop("function"), config.pop("fingerprint")
+        if function := _FUNCTIONS.get(fingerprint) or keras.saving.get_registered_object(name):
+            likelihood = cls(function, **config)
+            if likelihood.fingerprint == fingerprint:
+                return likelihood
+        raise InputError(
+            f"The file needs the function {name!r} of its likelihood, which gave a {fingerprint.partition('#')[0]}, "
+            "exactly as it was. Make the same `FromDistribution` before loading, or pass the function under that "
+            "name by `custom_objects`."
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.function, self.outputs_per_target)
+
+    def _written(self, left_out: Any) -> str:
+        return f"FromDistribution({self.fingerprint})"
+
+
+def _unconstrained(distribution: Distribution, values: Tensor) -> Tensor:
+    """NaN outside the support, where some of TFP's densities still return a number."""
+    try:
+        bijector = distribution.experimental_default_event_space_bijector()
+    except NotImplementedError:
+        return values
+    return values if bijector is None else bijector.inverse(values)
+
+
+def _fingerprint(function: Callable[[Tensor], Distribution], width: int) -> str:
+    """The distribution's class, and a digest of its density at fixed outputs and targets."""
+    outputs = tf.constant(np.linspace(0.1, 1.3, 4 * width).reshape(4, width))
+    try:
+        distribution = function(outputs)
+        targets = tf.cast([[0.4], [1.0], [1.0], [2.0]], distribution.dtype)
+        log_p = np.ravel(distribution.log_prob(targets))
+    except (AttributeError, TypeError, ValueError, tf.errors.OpError) as error:
+        raise InputError(
+            f"`function` must turn float64 outputs of the shape (examples, {width}) into a TFP distribution, as "
+            f"`lambda outputs: tfd.Gamma(2.0, tf.exp(outputs))` does. It failed with: {error!s:.300}"
+        ) from error
+    digest = hashlib.sha256(" ".join(f"{value:.6g}" for value in log_p).encode())
+    return f"{type(distribution).__name__}#{digest.hexdigest()[:6]}"

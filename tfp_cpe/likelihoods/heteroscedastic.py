@@ -1,0 +1,47 @@
+"""The likelihood for real targets whose noise depends on the inputs."""
+
+import math
+
+import keras
+import tensorflow as tf
+
+from tfp_cpe._backend.probability import distributions
+from tfp_cpe.aliases import Distribution, Shape, Tensor
+from tfp_cpe.likelihoods.base import Likelihood, Units, moments_by_column
+from tfp_cpe.metrics.estimate import Array
+
+
+@keras.saving.register_keras_serializable("tfp_cpe")
+class Heteroscedastic(Likelihood):
+    """Real targets, y ~ N(mean, scale²), where the network gives both the mean and ln scale (Nix and Weigend, 1994).
+
+    For k targets it needs 2k outputs: first the k means, and then the k log-scales.
+
+    >>> round(float(Heteroscedastic()([1.0], [[0.0, 0.0]])), 4)
+    1.4189
+
+    Args:
+        name, dtype: As for any Keras loss.
+    """
+
+    outputs_per_target = 2
+    is_in_target_units = True
+
+    @property
+    def assumptions(self) -> tuple[str, ...]:
+        return "real targets", "light tails"
+
+    def distribution(self, outputs: Tensor) -> Distribution:
+        mean, log_scale = tf.split(outputs, 2, axis=-1)
+        return distributions().Normal(mean, tf.exp(log_scale))
+
+    def valid_targets(self, targets: Tensor, output_shape: Shape) -> tuple[Tensor, str]:
+        return tf.math.is_finite(targets), "finite numbers"
+
+    def fisher_root(self, outputs: Tensor, direction: Tensor) -> Tensor:
+        of_mean, of_log_scale = tf.split(direction, 2, axis=-1)
+        return tf.concat([of_mean / self.distribution(outputs).scale, math.sqrt(2) * of_log_scale], axis=-1)
+
+    def output_units(self, targets: Array) -> Units:
+        means, sds = moments_by_column(targets)
+        return (*means, *map(math.log, sds)), (*sds, *[1.0] * len(sds))

@@ -1,0 +1,80 @@
+"""A prior raised to the power 1/T, which with λ = 1/T gives Wenzel's tempered posterior."""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import keras
+import numpy as np
+import tensorflow as tf
+from scipy import special
+
+from tfp_cpe.aliases import Json, Tensor
+from tfp_cpe.checks import InputError
+from tfp_cpe.priors.base import Prior, WeightInfo
+from tfp_cpe.priors.factored import FactoredNormal
+from tfp_cpe.priors.normal import Normal
+
+_REACH, _NUM_POINTS = 60, 12_001  # In the inverse hyperbolic sine of a weight, over the prior's narrowest scale.
+
+
+@keras.saving.register_keras_serializable("tfp_cpe")
+@dataclass
+class Tempered(Prior):
+    """The density ∝ p(w)^(1/T). For N(0, σ²) that is N(0, Tσ²)."""
+
+    prior: Prior
+    temperature: float
+
+    def for_weight(self, weight: WeightInfo) -> Prior:
+        own, factor = self.prior.for_weight(weight), math.sqrt(self.temperature)
+        if isinstance(own, Normal):
+            return Normal(factor * own.scale)
+        if isinstance(own, FactoredNormal):
+            return replace(own, of_inputs=factor * own.of_inputs)
+        if math.isinf((tempered := Tempered(own, self.temperature))._log_normaliser):
+            raise InputError(
+                f"At T = {self.temperature:g}, the tails of {own!r} are so heavy that it is no distribution any more. "
+                "Use lower `temperatures`, or a prior with lighter tails."
+            )
+        return tempered
+
+    @property
+    def standard_deviation(self) -> float:
+        """As it would be for a Normal prior, which is near enough to tune a method by."""
+        return math.sqrt(self.temperature) * self.prior.standard_deviation
+
+    @property
+    def narrowest_scale(self) -> float:
+        return math.sqrt(self.temperature) * self.prior.narrowest_scale
+
+    def kl_from_gaussian(self, mean: Tensor, log_scale: Tensor, noise: Callable[[], Tensor]) -> Tensor:
+        size = math.prod(mean.shape)
+        entropy = tf.reduce_sum(log_scale) + size * math.log(2 * math.pi * math.e) / 2
+        cross_entropy = self.prior.kl_from_gaussian(mean, log_scale, noise) + entropy
+        return cross_entropy / self.temperature + size * self._log_normaliser - entropy
+
+    def penalty(self, weights: Tensor) -> Tensor:
+        return self.prior.penalty(weights) / self.temperature
+
+    def penalty_gradient(self, weights: Tensor, factor: float) -> Tensor:
+        return self.prior.penalty_gradient(weights, factor / self.temperature)
+
+    @functools.cached_property
+    def _log_normaliser(self) -> float:
+        """ln ∫ p(w)^(1/T) dw by quadrature, or infinity if the tails don't fade."""
+        grid, step = np.linspace(-_REACH, _REACH, _NUM_POINTS, retstep=True)
+        with tf.init_scope():
+            unit = self.prior.narrowest_scale
+            log_p = np.asarray(self.prior.distribution("float64").log_prob(unit * np.sinh(grid)))
+        terms = np.where(np.isnan(log_p), -np.inf, log_p) / self.temperature + np.log(unit * np.cosh(grid) * step)
+        return float(special.logsumexp(terms)) if terms[[0, -1]].max() < terms.max() - 5 else math.inf
+
+    def get_config(self) -> Json:
+        return {"prior": keras.saving.serialize_keras_object(self.prior), "temperature": self.temperature}
+
+    @classmethod
+    def from_config(cls, config: Json) -> Self:
+        return cls(keras.saving.deserialize_keras_object(config["prior"]), config["temperature"])
