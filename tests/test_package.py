@@ -54,6 +54,7 @@ def test_every_registered_class_has_a_stand_in():
         for module, names in _lazy.SERIALIZABLE.items()
         for name in names
     }
+    classes |= {f"tfp_cpe>{name}Likelihood": getattr(cpe.likelihoods, name) for name in _lazy._NAMESAKES}
     registered = {k: v for k, v in keras.saving.get_custom_objects().items() if k.startswith("tfp_cpe>")}
     assert registered == classes
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from tfp_cpe.checks import InputError, lambda_grid, positive_number
 from tfp_cpe.metrics.axis import LAMBDA, Axis
@@ -42,14 +42,12 @@ class Verdict:
             Otherwise None.
         slope: The refit dB/dλ at λ = 1.
         margin: The largest slope that counts as flat, or as negligible.
-        axis: Whether its sentence speaks of λ or of T.
     """
 
     label: str
     reason: str | None
     slope: Estimate
     margin: float
-    axis: Axis = field(default=LAMBDA, repr=False)
 
     @property
     def effect(self) -> Estimate:
@@ -71,23 +69,25 @@ class Verdict:
 
     def sentence(self, is_bayesian: bool = True) -> str:
         """Return the verdict in words. Unless the method `is_bayesian`, they speak of weight decay."""
-        return self.axis.worded(self._sentence(is_bayesian))
+        return self.sentence_along(LAMBDA, is_bayesian)
 
-    def _sentence(self, is_bayesian: bool) -> str:
-        low, high = (slope := self.axis.slope(self.slope)).interval()
+    def sentence_along(self, axis: Axis, is_bayesian: bool) -> str:
+        """Return `sentence` in terms of what a sweep varied, which is its `axis`. `is_bayesian` is as there."""
+        low, high = (slope := axis.slope(self.slope)).interval()
         evidence = f"dB/dλ at λ = 1 is {slope.value:.3g}, with a 95% interval of {low:.3g} to {high:.3g}"
         if self.reason is None:
-            return f"{self._finding(is_bayesian)} ({evidence}{f', all within ±{self.margin:g}' * self.is_negligible})."
+            evidence += f", all within ±{self.margin:g}" * self.is_negligible
+            return axis.worded(f"{self._finding(axis, is_bayesian)} ({evidence}).")
         measured = f" ({evidence})" if self.reason == "too noisy" else ""
-        return f"{_OBSTACLES[self.reason]}{measured}."
+        return axis.worded(f"{_OBSTACLES[self.reason]}{measured}.")
 
-    def _finding(self, is_bayesian: bool) -> str:
-        colder, warmer = ("raising λ above 1", "lowering λ below 1")[:: self.axis.power]
+    def _finding(self, axis: Axis, is_bayesian: bool) -> str:
+        colder, warmer = ("raising λ above 1", "lowering λ below 1")[:: axis.power]
         finding = (_FINDINGS if is_bayesian else _DECAY_FINDINGS)[self.label].format(colder=colder, warmer=warmer)
         if self.label == "flat":
             most = math.log(2) * max(map(abs, self.slope.interval()))
             return f"{finding}, as doubling or halving it moves B by at most {most:.2g} nats per example"
-        change = "doubling" if (self.label == "cold") != self.axis.tempers_prior else "halving"
+        change = "doubling" if (self.label == "cold") != axis.tempers_prior else "halving"
         size = f"{abs(self.effect.value):.2g} nats per example"
         if self.is_negligible:
             return f"The effect of λ near 1 is negligible: {change} it lowers B, but only by about {size}"

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Self
 
 from tfp_cpe.aliases import Json
@@ -89,7 +89,7 @@ def with_verdict(subject: Subject, panel: Panel) -> Json:
         converged=all(reliability.is_converged(panel, lam) for lam in verdict_stencil(panel.lams)),
         collapsed=one is not None and reliability.is_collapsed(panel, one),
     )
-    judged, axis = replace(judged, axis=panel.axis), panel.axis
+    axis = panel.axis
     has_interval, has_sign = judged.reason in (None, "too noisy"), judged.reason is None
     caveats = {
         "one-seed": has_interval and len(panel.by_seed()) == 1 and not subject.closed_form,
@@ -109,7 +109,7 @@ def with_verdict(subject: Subject, panel: Panel) -> Json:
     return entry | {
         "verdict": judged.label,
         "reason": judged.reason,
-        "explanation": sentences(judged.sentence(subject.is_bayesian), *said),
+        "explanation": sentences(judged.sentence_along(axis, subject.is_bayesian), *said),
         "slope_at_one": estimate_to_json(axis.slope(judged.slope)),
         "effect": estimate_to_json(judged.effect),
         "is_negligible": has_sign and judged.is_negligible,
