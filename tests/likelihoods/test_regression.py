@@ -163,3 +163,31 @@ def test_stock_fit_learns_noise_that_varies():
     model.fit(x, 2 * x + np.exp(x) * rng.normal(size=x.shape), batch_size=2000, epochs=60, verbose=0)
     errors = [np.mean(x**2 / np.exp(2 * x)) ** -0.5, np.mean(2 * x**2) ** -0.5] / np.sqrt(len(x))
     np.testing.assert_array_less(abs(model.get_weights()[0][0] - [2, 1]), 4 * errors)
+
+
+def test_quantiles_ignore_what_a_distribution_function_gives_outside_its_support():
+    weibull = FromDistribution(lambda outputs: tfd.Weibull(tf.constant(2.0, outputs.dtype), tf.exp(outputs)))
+    found = [weibull.quantile(np.zeros((1, 1, 1)), share).item() for share in (0.025, 0.975)]
+    np.testing.assert_allclose(found, stats.weibull_min.ppf([0.025, 0.975], 2), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("function", "inside", "outside"),
+    [
+        (lambda outputs: tfd.Bernoulli(outputs), 1.0, 3.0),
+        (lambda outputs: tfd.Binomial(10, outputs), 10.0, 15.0),
+        (lambda outputs: tfd.Gamma(2.0, outputs), 3.0, -1.0),
+    ],
+)
+def test_targets_are_checked_against_a_distributions_support(function, inside, outside):
+    likelihood = FromDistribution(function)
+    likelihood.check_targets("train", np.array([inside]), (1,))
+    likelihood.check_moments((1,))
+    with pytest.raises(cpe.InputError, match="Example 1 of `train`"):
+        likelihood.check_targets("train", np.array([inside, outside]), (1,))
+
+
+def test_functions_that_differ_only_at_negative_outputs_are_told_apart():
+    plain = FromDistribution(lambda outputs: tfd.Normal(outputs, 1))
+    FromDistribution(lambda outputs: tfd.Normal(tf.nn.relu(outputs), 1))
+    assert float(FromDistribution.from_config(plain.get_config()).mean(tf.constant([[-2.0]]))[0, 0]) == -2

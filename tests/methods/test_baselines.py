@@ -57,7 +57,7 @@ MAKERS = {
 @pytest.mark.parametrize("make", MAKERS.values(), ids=MAKERS)
 def test_a_merged_posterior_has_its_members_draws_also_when_saved_and_exported(make, tmp_path):
     first, second, third = make(), make(), make()
-    expected = np.vstack([own.predict_draws(X, num_draws=2) for own in (first, second, third)])
+    expected = np.vstack([own.predict_draws(X, num_draws=6)[k::3] for k, own in enumerate((first, second, third))])
     first.merge(second).merge(third).save(tmp_path / "merged")
     merged = cpe.load_posterior(tmp_path / "merged")
     np.testing.assert_allclose(merged.predict_draws(X, num_draws=6), expected, rtol=1e-5)
@@ -126,3 +126,21 @@ def test_in_regression_it_scales_the_noise_and_refuses_a_likelihood_with_none():
         cpe.compare(linear_model(1), DATA_B, DATA_B, validation=DATA_B, likelihood=cpe.likelihoods.Poisson(), **options)
     with pytest.raises(cpe.InputError, match="'temperature-scaling' chooses on validation data"):
         cpe.compare(linear_model(1), DATA_B, DATA_B, likelihood=GAUSSIAN, **options)
+
+
+def test_members_in_one_mode_give_independent_draws():
+    def member(seed):
+        keras.utils.set_random_seed(seed)
+        model = keras.Sequential([keras.Input((1,)), cpe.layers.VariationalDense(1, initial_scale=100.0)])
+        return cpe.MeanField(model, GAUSSIAN)
+
+    first, second = np.split(member(0).merge(member(1)).predict_draws([[0.0]], num_draws=200).ravel() / 100, 2)
+    assert_mean((first * second)[:, None], [0])
+
+
+def test_dropout_is_not_added_to_inputs_that_were_only_normalised():
+    (normalise := keras.layers.Normalization()).adapt(X)
+    layers = [keras.Input((2,)), normalise, keras.layers.Dense(5, "tanh"), keras.layers.Dense(3, name="head")]
+    options = {"methods": ["mc-dropout"], "epochs": 1, "workers": 1, "num_draws": 3}
+    notices = cpe.compare(keras.Sequential(layers), BLOBS, BLOBS, **options).summary["notice_codes"]
+    assert [own["layers"] for own in notices if own["code"] == "dropout-added"] == [["head"]]

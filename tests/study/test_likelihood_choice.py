@@ -114,3 +114,14 @@ def test_large_targets_need_no_large_weights(likelihood):
     options = {"likelihood": likelihood, "prior": cpe.priors.Normal(0.005), "standardise": True, "method": "laplace"}
     row = cpe.sweep(cpe.models.linear, train, test, **options, **OPTIONS).table.iloc[0]
     assert row["bayes_test"] == pytest.approx(stats.norm(scale=5000**0.5).entropy(), abs=4 * row["bayes_test_se"])
+
+
+def test_each_likelihood_of_a_list_gets_a_network_of_its_own_width():
+    likelihoods, priors = (
+        [Gaussian(1.0), Heteroscedastic(), StudentT(1.0)],
+        [cpe.priors.Normal(1), cpe.priors.Normal(2)],
+    )
+    options = {"likelihood": likelihoods, "prior": priors, "method": "sgd", "epochs": 1}
+    table = cpe.sweep(cpe.models.linear, *data("varying", (40, 40)), **options, **OPTIONS).table
+    assert table["num_weights"].tolist() == [4, 8, 4] * 2
+    assert table["prior_scale"].tolist() == [1, 1, 1, 2, 2, 2]

@@ -10,6 +10,7 @@ import tfp_cpe as cpe
 from tests.problems import BLOBS, DATA_B, assert_mean, assert_same_results, linear_model
 from tfp_cpe.data.own_augmentation import augmentation_of
 from tfp_cpe.inputs.examples import Examples
+from tfp_cpe.inputs.preprocessing import Preprocessing
 from tfp_cpe.training.batches import endless_batches
 
 OPTIONS = {"lams": [1], "epochs": 32, "workers": 1, "point_fit": False, "num_draws": 4}
@@ -130,3 +131,40 @@ def test_loss_curves_log_the_present_posteriors_losses_and_leave_training_as_it_
         [line.get_ydata() for line in curves.plot().lines], [history.history[n] for n in names]
     )
     assert history.history["loss"] == train().history["loss"]
+
+
+def test_a_callback_with_other_settings_is_another_run_and_one_that_writes_elsewhere_is_not(tmp_path):
+    def run(rate, log):
+        callbacks = [
+            keras.callbacks.LearningRateScheduler(lambda _: rate),
+            keras.callbacks.CSVLogger(str(tmp_path / log)),
+        ]
+        return blobs(method="sgd", callbacks=callbacks, out=tmp_path / "run")
+
+    assert_same_results(run(0.05, "first"), run(0.05, "second"))
+    with pytest.raises(cpe.InputError, match="callbacks"):
+        run(1e-7, "first")
+
+
+def test_augmentation_sees_the_pixels_as_they_were_given_or_is_refused_where_it_would_clip_them():
+    pixels = np.random.default_rng(0).integers(0, 256, (8, 4, 4, 3)).astype("uint8")
+    learned = Preprocessing.learn(pixels, True, ())
+    train = Examples(learned.inputs("train", pixels), np.zeros(8))
+    brighter = augmentation_of(keras.layers.RandomBrightness((0.2, 0.2)), train, learned).once(train).x
+    np.testing.assert_allclose(brighter * learned.sd + learned.mean, np.minimum(pixels + 51.0, 255), atol=1e-3)
+    with pytest.raises(cpe.InputError, match="clips to its `value_range` of 0 to 255"):
+        augmentation_of(keras.layers.RandomBrightness(0.2), train)
+
+    flipped = augmentation_of(tf.image.random_flip_left_right, train).once(train).x
+    assert {np.array_equal(after, before[:, ::-1]) for after, before in zip(flipped, train.x, strict=True)} == {
+        True,
+        False,
+    }
+
+
+@pytest.mark.slow
+def test_sgld_tunes_itself_the_same_twice_under_a_function_with_no_seed():
+    first, second = (
+        blobs(method=("sgld", {"max_steps": 400}), augment=AUGMENTS["function"](), epochs=None) for _ in "ab"
+    )
+    assert_same_results(first, second)

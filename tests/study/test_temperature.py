@@ -110,3 +110,29 @@ def test_the_grid_grows_until_the_validation_loss_has_turned_and_only_on_request
     assert lams == list(losses.index[: len(lams)])
     assert losses[grown.best_lam] < losses.min() + 0.004 < losses[lams[-3] / 2]
     assert not any("extend" in step["command"] for step in grown.summary["next"])
+
+
+def test_a_sweep_resumes_from_the_grid_that_it_reported(tmp_path):
+    first = sweep_in_t(temperatures=[1 / 3, 1, 3], out=tmp_path)
+    table, grid = first.table, first.summary["settings"]["temperatures"]
+    again = sweep_in_t(temperatures=grid, out=tmp_path)
+    assert again.table["bayes_test"].equals(table["bayes_test"])
+    assert again.posterior(temperature=1 / 3).predict(X).total == pytest.approx(
+        again.posterior(temperature=grid[0]).predict(X).total
+    )
+
+
+@pytest.mark.parametrize("temperature", [1e-4, 0.01, 3.0])
+def test_a_tempered_laplace_prior_is_a_laplace_prior_of_t_times_the_scale(temperature):
+    tempered, equal = Tempered(cpe.priors.Laplace(0.5), temperature), cpe.priors.Laplace(0.5 * temperature)
+    gaussian = tf.constant([0.2 * temperature], "float64"), tf.constant([np.log(temperature)], "float64")
+    kls = [float(own.kl_from_gaussian(*gaussian, lambda: tf.ones((1, 1), "float64"))) for own in (tempered, equal)]
+    assert kls[0] == pytest.approx(kls[1], abs=1e-3)
+    assert tempered.standard_deviation == pytest.approx(equal.standard_deviation, rel=0.01)
+    assert tempered.narrowest_scale == pytest.approx(equal.narrowest_scale, rel=0.01)
+
+
+def test_a_fine_grid_is_not_taken_for_a_level_curve():
+    options = {"validation": (X_TEST, Y_TEST), "prior": cpe.priors.Normal(0.05)}
+    codes = sweep_reference("orthogonal", "exact", lams=[0.9999, 1], **options).summary["panels"][0]["warning_codes"]
+    assert "best-at-edge" in [own["code"] for own in codes]

@@ -2,10 +2,12 @@
 
 import functools
 from types import ModuleType
+from typing import Any
 
 import tensorflow as tf
 
 from tfp_cpe._lazy import import_quietly
+from tfp_cpe.aliases import Distribution, Tensor
 
 
 def distributions() -> ModuleType:
@@ -38,3 +40,27 @@ def is_discrete(distribution: object) -> bool:
         return is_discrete(distribution.components_distribution)
     mixin = _import("distributions.distribution").DiscreteDistributionMixin
     return isinstance(distribution, (mixin, tfd.Deterministic, tfd.QuantizedDistribution))
+
+
+def is_outside_support(distribution: Distribution, values: Tensor) -> Tensor:
+    """Which `values` lie outside it, where some of TFP's densities and distribution functions still give a number."""
+    if isinstance(distribution, distributions().Bernoulli):
+        return (values < 0) | (values > 1)
+    bijector = _onto_support(distribution)
+    return tf.math.is_nan(values if bijector is None else bijector.inverse(values))
+
+
+def whole_cdf(distribution: Distribution, values: Tensor) -> Tensor:
+    """The distribution function at `values` of the batch's shape, with 0 below the support and 1 above it."""
+    below, bijector = distribution.cdf(values), _onto_support(distribution)
+    if bijector is not None:
+        is_above = values > bijector.forward(tf.zeros_like(values))
+        below = tf.where(is_outside_support(distribution, values), tf.cast(is_above, below.dtype), below)
+    return tf.where(tf.math.is_nan(below), tf.zeros_like(below), below)
+
+
+def _onto_support(distribution: Distribution) -> Any:
+    try:
+        return distribution.experimental_default_event_space_bijector()
+    except NotImplementedError:
+        return None

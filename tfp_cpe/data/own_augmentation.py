@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,6 +17,7 @@ from tfp_cpe.aliases import Tensor
 from tfp_cpe.checks import InputError
 from tfp_cpe.data.augmentation import Augmentation, NamedAugmentation
 from tfp_cpe.inputs.examples import Examples
+from tfp_cpe.inputs.preprocessing import Preprocessing
 from tfp_cpe.networks.copying import custom_objects, leaf_layers
 from tfp_cpe.networks.layer_state import unsaved_state
 from tfp_cpe.networks.model_files import model_from_bytes, model_to_bytes
@@ -24,13 +26,14 @@ AugmentChoice = str | keras.Layer | Callable[..., Any]
 _PROBE_EXAMPLES = 8
 
 
-def augmentation_of(choice: Any, train: Examples) -> Augmentation | None:
-    """The augmentation that a value of `augment` stands for, checked on the training data."""
+def augmentation_of(choice: Any, train: Examples, preprocessing: Preprocessing | None = None) -> Augmentation | None:
+    """The augmentation that a value of `augment` stands for, checked on the training data after `preprocessing`."""
     if not callable(choice):
         return NamedAugmentation.named(choice, train)
     if not isinstance(train.x, np.ndarray):
         raise InputError("`augment` needs one array of inputs, in memory. Put its layers into the model instead.")
-    x = tf.constant(train.x[:_PROBE_EXAMPLES])
+    mean, sd = (preprocessing.mean, preprocessing.sd) if preprocessing and preprocessing.mean else (0, 1)
+    x = tf.constant((train.x[:_PROBE_EXAMPLES] * sd + mean).astype(train.x.dtype))
     try:
         own = _ByLayers.of(choice, x) if isinstance(choice, keras.Layer) else _ByFunction.of(choice, x)
         shape = tuple(own.compiled(x, 0)(x, 0).shape)
@@ -43,7 +46,20 @@ def augmentation_of(choice: Any, train: Examples) -> Augmentation | None:
         ) from error
     if shape != x.shape:
         raise InputError(f"`augment` must keep the inputs' shape, but it turned {tuple(x.shape)} into {shape}.")
-    return own
+    return _AsGiven(own.name, own, mean, sd) if preprocessing and preprocessing.mean else own
+
+
+@dataclass(frozen=True)
+class _AsGiven(Augmentation):
+    """Undoes the standardisation around an augmentation, which was written for the inputs as the user has them."""
+
+    inner: Augmentation
+    mean: Any
+    sd: Any
+
+    def __call__(self, images: Any, key: int, count: Tensor) -> Tensor:
+        mean, sd = (tf.constant(own, images.dtype) for own in (self.mean, self.sd))
+        return (self.inner(images * sd + mean, key, count) - mean) / sd
 
 
 @dataclass(frozen=True)
@@ -64,6 +80,8 @@ class _ByLayers(Augmentation):
     def of(cls, layer: keras.Layer, x: Tensor) -> "_ByLayers":
         inputs = keras.Input(x.shape[1:], dtype=x.dtype.name)
         model = keras.Model(inputs, layer(inputs))
+        for own in leaf_layers(model):
+            _check_range(own, x)
         saved = model_to_bytes(model), custom_objects(model), unsaved_state(model)
         name = "+".join(type(own).__name__ for own in leaf_layers(model))
         return cls(name, functools.partial(model_from_bytes, *saved, safe_mode=False))
@@ -78,7 +96,7 @@ class _ByLayers(Augmentation):
 
 @dataclass(frozen=True)
 class _ByFunction(Augmentation):
-    """Gives the function a `seed` if it takes one, and otherwise seeds the graph that it is traced in."""
+    """Gives the function a `seed` if it requires one, and otherwise seeds the graph that it is traced in."""
 
     function: Callable[..., Any]
 
@@ -95,8 +113,23 @@ class _ByFunction(Augmentation):
 
     def __call__(self, images: Any, key: int, count: Tensor) -> Tensor:
         tf.compat.v1.get_default_graph().seed = key % 2**31
-        takes_seed = "seed" in inspect.signature(self.function).parameters
-        return tf.cast(self.function(images, **({"seed": _seed(key, count)} if takes_seed else {})), images.dtype)
+        # An optional `seed` is an integer in TensorFlow's own functions.
+        seed = inspect.signature(self.function).parameters.get("seed")
+        takes_seed = seed is not None and seed.default is seed.empty
+        given = tf.cast(images, keras.config.floatx()) if images.dtype == tf.float64 else images  # As a layer would.
+        return tf.cast(self.function(given, **({"seed": _seed(key, count)} if takes_seed else {})), images.dtype)
+
+
+def _check_range(layer: keras.Layer, x: Tensor) -> None:
+    """Keras's colour layers clip their results to their `value_range`."""
+    low, high = getattr(layer, "value_range", None) or (-math.inf, math.inf)
+    least, most, rounding = np.min(x), np.max(x), 1e-5 * (high - low)
+    if least < low - rounding or most > high + rounding:
+        raise InputError(
+            f"The layer {type(layer).__name__} of `augment` clips to its `value_range` of {low:g} to {high:g}, but the "
+            f"inputs run from {least:.3g} to {most:.3g}. Pass unscaled images with `standardise=True`, or change that "
+            "range."
+        )
 
 
 def _seed(key: int, count: Tensor, stride: int = 1) -> Tensor:

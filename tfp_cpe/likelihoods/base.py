@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from tfp_cpe._backend.keras_internals import mask_of, with_mask
 from tfp_cpe._backend.masks import is_by_position, leading, position_weights, zeroed
-from tfp_cpe._backend.probability import is_discrete
+from tfp_cpe._backend.probability import is_discrete, whole_cdf
 from tfp_cpe._backend.replicas import share_of_mean
 from tfp_cpe.aliases import Distribution, Json, Shape, Tensor
 from tfp_cpe.checks import InputError
@@ -32,6 +32,7 @@ from tfp_cpe.random_streams import RandomStream
 Units = tuple[Any, Any]
 
 _FISHER_DRAWS = 64
+_TYPICAL_OUTPUT = 0.5  # It is valid as a logit, a probability, a rate and a scale.
 _RENAMED = {"spread": "aleatoric", "disagreement": "epistemic", "takes_logits": "is_classification"}
 
 
@@ -107,7 +108,7 @@ class Likelihood(keras.losses.Loss, ABC):
 
     def valid_targets(self, targets: Tensor, output_shape: Shape) -> tuple[Tensor, str]:
         """Return which `targets` are possible for outputs of `output_shape`, and those possible ones in words."""
-        if is_discrete(self.distribution(tf.zeros([length or 1 for length in output_shape], targets.dtype))):
+        if is_discrete(self._typical_distribution(output_shape, targets.dtype)):
             return (targets == tf.round(targets)) & (targets >= 0), "whole numbers from 0"
         return tf.math.is_finite(targets), "finite numbers"
 
@@ -224,8 +225,8 @@ class Likelihood(keras.losses.Loss, ABC):
         shape, snap = self.positions(outputs.shape[1:]), np.floor if is_discrete(distribution) else np.asarray
 
         def cdf(values: Array) -> Array:
-            below = distribution.cdf(np.concatenate([snap(values)] * len(outputs)))
-            return np.nan_to_num(below).reshape(len(outputs), *shape).mean(axis=0)  # NaN lies below the support.
+            below = whole_cdf(distribution, tf.constant(np.concatenate([snap(values)] * len(outputs))))
+            return np.reshape(below, (len(outputs), *shape)).mean(axis=0)
 
         try:
             return snap(mixture_quantile(cdf, share, np.zeros(shape)))
@@ -264,7 +265,7 @@ class Likelihood(keras.losses.Loss, ABC):
 
     def check_moments(self, output_shape: Shape) -> None:
         """Refuse, before a sweep trains, a likelihood that would have no prediction for outputs of `output_shape`."""
-        own, outputs = self.completed(), tf.zeros((1, *output_shape), "float64")
+        own, outputs = self.completed(), tf.constant(_TYPICAL_OUTPUT, "float64", (1, *output_shape))
         with contextlib.suppress(NotImplementedError):
             if np.isfinite(own.mean(outputs)).all() and not np.isnan(own.aleatoric(outputs)).any():
                 return
@@ -334,6 +335,9 @@ class Likelihood(keras.losses.Loss, ABC):
                 "result. Pass one, or use `tfp_cpe.sweep`, which estimates it from the training data."
             )
         return getattr(self, str(self.free_parameter))
+
+    def _typical_distribution(self, output_shape: Shape, dtype: Any) -> Distribution:
+        return self.distribution(tf.constant(_TYPICAL_OUTPUT, dtype, [length or 1 for length in output_shape]))
 
     def _checked_distribution(self, outputs: Tensor) -> Distribution:
         if (outputs.shape[-1] or 0) % self.outputs_per_target:

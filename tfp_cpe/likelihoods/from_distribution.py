@@ -1,5 +1,6 @@
 """A likelihood from any function of the outputs that returns a TFP distribution."""
 
+import contextlib
 import hashlib
 from collections.abc import Callable
 from typing import Any, Self
@@ -8,7 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfp_cpe._backend.probability import is_discrete
+from tfp_cpe._backend.probability import is_discrete, is_outside_support
 from tfp_cpe.aliases import Distribution, Json, Shape, Tensor
 from tfp_cpe.checks import InputError, whole_number
 from tfp_cpe.likelihoods.base import Likelihood
@@ -55,13 +56,14 @@ class FromDistribution(Likelihood):
 
     def valid_targets(self, targets: Tensor, output_shape: Shape) -> tuple[Tensor, str]:
         is_valid, expected = super().valid_targets(targets, output_shape)
-        distribution = self.distribution(tf.zeros([length or 1 for length in output_shape], targets.dtype))
-        if is_discrete(distribution) or distribution.event_shape.rank:
+        distribution = self._typical_distribution(output_shape, targets.dtype)
+        if distribution.event_shape.rank:
             return is_valid, expected
         aligned = tf.reshape(targets, tf.concat([tf.shape(targets)[:1], [-1], list(distribution.batch_shape[-1:])], 0))
-        is_inside = ~tf.math.is_nan(_unconstrained(distribution, aligned))
-        is_inside &= tf.math.is_finite(distribution.log_prob(aligned))
-        return is_valid & tf.reshape(is_inside, tf.shape(targets)), f"values that a {type(distribution).__name__} has"
+        is_inside = ~is_outside_support(distribution, aligned) & tf.math.is_finite(distribution.log_prob(aligned))
+        kind = f"values that a {type(distribution).__name__} has"
+        expected = f"{expected}, among the {kind}" if is_discrete(distribution) else kind
+        return is_valid & tf.reshape(is_inside, tf.shape(targets)), expected
 
     def get_config(self) -> Json:
         function = getattr(self.function, "__name__", type(self.function).__name__)
@@ -94,15 +96,6 @@ class FromDistribution(Likelihood):
         return f"FromDistribution({self.fingerprint})"
 
 
-def _unconstrained(distribution: Distribution, values: Tensor) -> Tensor:
-    """NaN outside the support, where some of TFP's densities still return a number."""
-    try:
-        bijector = distribution.experimental_default_event_space_bijector()
-    except NotImplementedError:
-        return values
-    return values if bijector is None else bijector.inverse(values)
-
-
 def _fingerprint(function: Callable[[Tensor], Distribution], width: int) -> str:
     """The distribution's class, and a digest of its density at fixed outputs and targets."""
     outputs = tf.constant(np.linspace(0.1, 1.3, 4 * width).reshape(4, width))
@@ -115,5 +108,7 @@ def _fingerprint(function: Callable[[Tensor], Distribution], width: int) -> str:
             f"`function` must turn float64 outputs of the shape (examples, {width}) into a TFP distribution, as "
             f"`lambda outputs: tfd.Gamma(2.0, tf.exp(outputs))` does. It failed with: {error!s:.300}"
         ) from error
+    with contextlib.suppress(tf.errors.InvalidArgumentError):  # It may be meant for positive outputs alone.
+        log_p = np.append(log_p, function(outputs * [[-20.0], [-2.0], [5.0], [20.0]]).log_prob(targets))
     digest = hashlib.sha256(" ".join(f"{value:.6g}" for value in log_p).encode())
     return f"{type(distribution).__name__}#{digest.hexdigest()[:6]}"

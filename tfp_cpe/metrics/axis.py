@@ -35,6 +35,10 @@ class Axis:
     def value(self, lam: float) -> float:
         return float(f"{1 / lam:.12g}") if self.tempers_prior else lam
 
+    def rounded(self, lam: float) -> float:
+        """The λ of the value that is shown for this one, so that a grid which is read back gives the same fits."""
+        return self.value(lam) ** self.power
+
     def name(self, lam: float) -> str:
         """Such as `T = 0.5`."""
         return f"{self.symbol} = {self.value(lam):g}"

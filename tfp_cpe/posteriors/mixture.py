@@ -14,7 +14,7 @@ from tfp_cpe.checks import InputError
 from tfp_cpe.likelihoods.base import Likelihood
 from tfp_cpe.networks.behaviour import made_up_inputs
 from tfp_cpe.posteriors.archive import Arrays
-from tfp_cpe.posteriors.base import Posterior
+from tfp_cpe.posteriors.base import NUM_DRAWS, Posterior
 from tfp_cpe.posteriors.kinds import posterior_class
 
 
@@ -51,12 +51,16 @@ class Mixture(Posterior):
         return cls(members)
 
     def sample(self, index: int, seed: int) -> list[Tensor]:
-        own, member = divmod(index, len(self.members))
-        return self.members[member].sample(own, seed)
+        return self.members[index % len(self.members)].sample(self._members_index(index), seed)
 
     def _draw(self, index: int, seed: int) -> list[Tensor]:
-        own, member = divmod(index, len(self.members))
-        return self.members[member]._draw(own, seed)
+        return self.members[index % len(self.members)]._draw(self._members_index(index), seed)
+
+    def _members_index(self, index: int) -> int:
+        """No two members share a draw's noise, or those in one mode would repeat each other."""
+        # A loaded member has BatchNorm statistics for its default draws alone, so the few beyond them wrap around.
+        is_overhang = NUM_DRAWS <= index < NUM_DRAWS + -NUM_DRAWS % len(self.members)
+        return index - NUM_DRAWS * is_overhang
 
     def _indices(self, num_draws: int | None) -> Sequence[int]:
         """Member by member, so that the errors see the differences between members as correlated draws."""

@@ -13,6 +13,7 @@ from scipy import special
 
 from tfp_cpe.aliases import Json, Tensor
 from tfp_cpe.checks import InputError
+from tfp_cpe.metrics.estimate import Array
 from tfp_cpe.priors.base import Prior, WeightInfo
 from tfp_cpe.priors.factored import FactoredNormal
 from tfp_cpe.priors.normal import Normal
@@ -43,12 +44,14 @@ class Tempered(Prior):
 
     @property
     def standard_deviation(self) -> float:
-        """As it would be for a Normal prior, which is near enough to tune a method by."""
-        return math.sqrt(self.temperature) * self.prior.standard_deviation
+        """The prior's, narrowed as its quartiles are. That is near enough to tune a method by."""
+        return self._narrowing * self.prior.standard_deviation
 
     @property
     def narrowest_scale(self) -> float:
-        return math.sqrt(self.temperature) * self.prior.narrowest_scale
+        # A rounded peak narrows by √T, and a pointed one by T.
+        factor = np.clip(self._narrowing, *sorted((self.temperature, math.sqrt(self.temperature))))
+        return float(factor) * self.prior.narrowest_scale
 
     def kl_from_gaussian(self, mean: Tensor, log_scale: Tensor, noise: Callable[[], Tensor]) -> Tensor:
         size = math.prod(mean.shape)
@@ -65,12 +68,15 @@ class Tempered(Prior):
     @functools.cached_property
     def _log_normaliser(self) -> float:
         """ln ∫ p(w)^(1/T) dw by quadrature, or infinity if the tails don't fade."""
-        grid, step = np.linspace(-_REACH, _REACH, _NUM_POINTS, retstep=True)
-        with tf.init_scope():
-            unit = self.prior.narrowest_scale
-            log_p = np.asarray(self.prior.distribution("float64").log_prob(unit * np.sinh(grid)))
-        terms = np.where(np.isnan(log_p), -np.inf, log_p) / self.temperature + np.log(unit * np.cosh(grid) * step)
+        _, terms = _quadrature(self.prior, self.temperature)
         return float(special.logsumexp(terms)) if terms[[0, -1]].max() < terms.max() - 5 else math.inf
+
+    @functools.cached_property
+    def _narrowing(self) -> float:
+        """The distance between its quartiles, over that between the prior's."""
+        rules = (_quadrature(self.prior, own) for own in (self.temperature, 1.0))
+        now, before = (np.ptp(np.interp([0.25, 0.75], special.softmax(terms).cumsum(), at)) for at, terms in rules)
+        return float(now / before)
 
     def get_config(self) -> Json:
         return {"prior": keras.saving.serialize_keras_object(self.prior), "temperature": self.temperature}
@@ -78,3 +84,12 @@ class Tempered(Prior):
     @classmethod
     def from_config(cls, config: Json) -> Self:
         return cls(keras.saving.deserialize_keras_object(config["prior"]), config["temperature"])
+
+
+def _quadrature(prior: Prior, temperature: float) -> tuple[Array, Array]:
+    """Weights w, and for each ln (p(w)^(1/T) dw). They are densest around 0, where a cold prior has all its mass."""
+    grid, step = np.linspace(-_REACH, _REACH, _NUM_POINTS, retstep=True)
+    with tf.init_scope():
+        unit = min(temperature, 1) * prior.narrowest_scale
+        log_p = np.asarray(prior.distribution("float64").log_prob(weights := unit * np.sinh(grid)))
+    return weights, np.where(np.isnan(log_p), -np.inf, log_p) / temperature + np.log(unit * np.cosh(grid) * step)

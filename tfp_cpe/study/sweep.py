@@ -12,6 +12,7 @@ from tfp_cpe.checks import InputError, boolean, lambda_grid
 from tfp_cpe.data.own_augmentation import AugmentChoice
 from tfp_cpe.likelihoods.base import Likelihood
 from tfp_cpe.methods.catalog import MethodChoice
+from tfp_cpe.metrics.axis import TEMPERATURE
 from tfp_cpe.metrics.decision import find_one
 from tfp_cpe.priors import Prior
 from tfp_cpe.report.frontend import Frontend
@@ -139,7 +140,7 @@ def run_sweep(given: Json, frontend: Frontend) -> Study:
         if lams != list(_LAMS):
             raise InputError("A sweep varies either λ or T. Leave out `lams` or `temperatures`.")
         given = given | {"temperatures": lambda_grid(given["temperatures"], "temperatures", "T")}
-        lams = sorted(1 / temperature for temperature in given["temperatures"])
+        lams = sorted(TEMPERATURE.rounded(1 / temperature) for temperature in given["temperatures"])
     if extend and (len(lams) < 2 or (given["validation"] is None and given["folds"] is None)):
         raise InputError(
             "`extend` follows the validation loss along a grid. Pass `validation`, and at least two values."

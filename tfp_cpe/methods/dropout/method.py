@@ -62,13 +62,18 @@ class MCDropout(DescentMethod):
 
 def _receivers(model: keras.Model) -> list[keras.Layer]:
     """The Dense layers whose inputs are hidden units, and not the data."""
-    later = [layer for layer in model.layers if layer.weights][1:]
+    later = [layer for layer in model.layers if _has_kernel(layer)][1:]
     if not (dense := [layer for layer in later if isinstance(layer, keras.layers.Dense)]):
         raise InputError(
             "The method 'mc-dropout' needs a Dropout layer, or a Dense layer after a hidden one to put that before. "
             "Add one to the model."
         )
     return dense
+
+
+def _has_kernel(layer: keras.Layer) -> bool:
+    """A layer that only normalises the data has weights too."""
+    return not isinstance(layer, keras.layers.Normalization) and any(weight.ndim > 1 for weight in layer.weights)
 
 
 def _with_dropout(model: keras.Model, rate: float) -> keras.Model:

@@ -67,8 +67,8 @@ class Exact(Method):
         residuals = target.train.y.reshape(len(features), -1) - offset - unit * (features @ centre)
         # The triangle holds all that a fit needs of the data, in no more rows than it has columns.
         inputs, targets = np.hsplit(np.linalg.qr(np.hstack([features, residuals]), "r"), [features.shape[1]])
-        problem: Any = {"noise_variance": target.likelihood.variance, "lam": target.lam, "unit": unit}
-        solve = functools.partial(Regression.fit, inputs, targets, **problem)
+        variance = target.likelihood.variance
+        solve = functools.partial(Regression.fit, inputs, targets, noise_variance=variance, lam=target.lam, unit=unit)
         rows = np.array([weight.shape[0] if weight.ndim > 1 else 1 for weight in last.weights])
         scales, learned = np.array([PriorTerm(target.prior, weight).scale for weight in last.weights]), {}
         if is_unlearned(target.prior):

@@ -132,9 +132,11 @@ def falling_end(panel: Panel) -> float | None:
         return None
     if is_collapsed(panel, best):  # It is level only because the data has not got through yet.
         return panel.lams[-1]
-    neighbour = {panel.lams[0]: panel.lams[1], panel.lams[-1]: panel.lams[-2]}.get(best, best)
+    if (neighbour := {panel.lams[0]: panel.lams[1], panel.lams[-1]: panel.lams[-2]}.get(best)) is None:
+        return None
     fall = panel.mean("bayes_validation", neighbour).value - panel.mean("bayes_validation", best).value
-    return best if fall > _NEGLIGIBLE_NATS else None
+    is_level = fall <= _NEGLIGIBLE_NATS * abs(math.log2(best / neighbour))  # A failed neighbour shows nothing.
+    return None if is_level else best
 
 
 def edge_warnings(panel: Panel) -> list[Notice]:

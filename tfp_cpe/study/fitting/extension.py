@@ -18,7 +18,7 @@ def fit_until_turned(plan: Plan, dispatcher: Dispatcher, lams: Sequence[float], 
     for _ in range(_MAX_ROUNDS):
         if not (further := [lam for end in {*map(falling_end, panels)} if end for lam in _beyond(lams, end)]):
             break
-        lams = sorted([*lams, *further])
+        lams = sorted([*lams, *map(plan.request.axis.rounded, further)])
         panels = fit_panels(plan, dispatcher, lams, with_points=with_points)
     return panels
 

@@ -4,6 +4,7 @@ import hashlib
 import inspect
 import math
 import random
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -27,6 +28,7 @@ from tfp_cpe.study.planning.settings import Setting
 _INCIDENTAL = ("module", "shared_object_id", "code", "build_config", "compile_config", "seed")
 _SET_BY_THE_SWEEP = ("name", "seed", "lam", "num_data", "prior")
 _SPECIAL = ("dtype", "keras_history", "input_layers", "output_layers")
+_OF_OUTPUT = re.compile("path|file|dir|folder|verbose")
 _PROBE_EXAMPLES, _PROBE_VALUES = 16, 200
 _STEPS = (1, 10, 100, 1000, 10_000, 100_000)
 
@@ -47,7 +49,7 @@ def identify(plan: Plan) -> dict[str, Any]:
         "folds": len(folds),
         "epochs": training.epochs,
         "batch_size": training.batch_size,
-        "callbacks": [type(own).__name__ for own in callbacks_for(request.callbacks, "check")],
+        "callbacks": [_callback(own) for own in callbacks_for(request.callbacks, "check")],
         "optimizer": optimizer and {"class": optimizer[0].__name__, **_without(optimizer[1], _SET_BY_THE_SWEEP)},
         "learning_rate": rate if isinstance(rate, float | None) else _rates(rate),
         **vars(settings[0].template.start),
@@ -67,6 +69,17 @@ def identify(plan: Plan) -> dict[str, Any]:
             }
             for setting in settings
         ],
+    }
+
+
+def _callback(callback: keras.callbacks.Callback) -> dict[str, Any]:
+    """Its class, and the arguments that it keeps as attributes, but for those that only say where it writes."""
+    names = (name for name in inspect.signature(type(callback)).parameters if not _OF_OUTPUT.search(name))
+    kept = {name: getattr(callback, name, None) for name in names}
+    return {
+        "class": type(callback).__name__,
+        **{name: repr(value) for name, value in kept.items() if isinstance(value, bool | int | float | str)},
+        **{name: _constants(value) for name, value in kept.items() if inspect.isfunction(value)},
     }
 
 

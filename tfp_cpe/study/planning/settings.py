@@ -109,11 +109,17 @@ class Setting:
 def plan_settings(request: Request, task: Task, split: Split) -> tuple[list[Setting], list[Notice]]:
     """One split's settings, method by method, and notices of what was changed in the models or is left out."""
     train, labels = split.data["train"], [own.label for own in request.methods]
-    given = [_made(model, train, task.num_outputs) for model in request.models]
     found: list[tuple[Setting, list[Notice]]] = []
-    for index, model in enumerate(given):
-        name = f"{model.name}-{index + 1}" if sum(other.name == model.name for other in given) > 1 else model.name
-        found += [(s, [n.about(model=name) for n in own]) for s, own in _of_model(name, model, request, task, split)]
+    by_width = [
+        {width: _made(model, train, width) for width in _widths(model, request, task)} for model in request.models
+    ]
+    names = [next(iter(made.values())).name for made in by_width]
+    for index, (model, made) in enumerate(zip(request.models, by_width, strict=True)):
+        name, own = f"{names[index]}-{index + 1}" if names.count(names[index]) > 1 else names[index], []
+        for width, likelihoods in _widths(model, request, task).items():
+            own += _of_model(name, made[width], replace(request, likelihoods=likelihoods), task, split)
+        own.sort(key=lambda pair: _place(pair[0], request))
+        found += [(setting, [one.about(model=name) for one in said]) for setting, said in own]
     settings = sorted((setting for setting, _ in found), key=lambda setting: labels.index(setting.label))
     is_estimable = len(train) >= 2 * NUM_FOLDS and train.y.var(axis=0).any()
     lacking = [setting.likelihood.free_parameter for setting in settings if setting.likelihood.is_incomplete]
@@ -129,11 +135,27 @@ def plan_settings(request: Request, task: Task, split: Split) -> tuple[list[Sett
     return settings, notices
 
 
+def _widths(model: Model, request: Request, task: Task) -> dict[int, list[Any]]:
+    """The likelihoods by the outputs that they need. A function that makes models is called for each number."""
+    first, groups = request.likelihoods[0], dict[int, list[Any]]()
+    for own in request.likelihoods:
+        is_own = first and own and not isinstance(model, keras.Model)
+        width = task.num_outputs * own.outputs_per_target // first.outputs_per_target if is_own else task.num_outputs
+        groups.setdefault(width, []).append(own)
+    return groups
+
+
+def _place(setting: Setting, request: Request) -> tuple[int, ...]:
+    """Where its prior and its likelihood stand in the user's lists. An inferred likelihood is in none."""
+    lists = (setting.prior, request.priors), (setting.likelihood, request.likelihoods)
+    return tuple(next((index for index, own in enumerate(given) if own is chosen), 0) for chosen, given in lists)
+
+
 def _of_model(
     name: str, given: keras.Model, request: Request, task: Task, split: Split
 ) -> Iterator[tuple[Setting, list[Notice]]]:
     train, classes, start = split.data["train"], list(split.preprocessing.classes), request.start
-    augmentations = _told_apart([augmentation_of(choice, train) for choice in request.augments])
+    augmentations = _told_apart([augmentation_of(choice, train, split.preprocessing) for choice in request.augments])
     model, output_shape = built_copy(given, train)
     targets = counted_targets("train", model, train, outputs_of_first("train", model, train))
     likelihoods = [own or task.likelihood_for(targets, output_shape) for own in request.likelihoods]

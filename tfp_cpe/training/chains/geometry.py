@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 from scipy import linalg
 
 from tfp_cpe._backend.tracing import traced
@@ -112,9 +113,9 @@ class GeometryProbe:
             return np.zeros_like(position)
         originals, augment = self._augmented[0].at_hand, self._augmented[1]
         batch, key = originals[rng.permutation(len(originals))[: self._batch_size]], int(rng.integers(2**62))
-        copies = (
-            replace(batch, x=np.asarray(augment(batch.x, key, count))) for count in range(_NUM_NOISE_BATCHES // 2)
-        )
+        changed = traced(lambda count: augment(tf.constant(batch.x), key, count))  # Only a graph can be seeded.
+        counts = tf.range(_NUM_NOISE_BATCHES // 2, dtype=tf.int64)
+        copies = (replace(batch, x=np.asarray(changed(count))) for count in counts)
         return len(batch) * np.var([self._gradient(position, copy) for copy in copies], axis=0, ddof=1)
 
     def _batch(self, size: int, rng: np.random.Generator) -> Examples:
