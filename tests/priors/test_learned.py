@@ -109,3 +109,25 @@ def test_stock_fit_switches_off_an_input_that_says_nothing_and_the_model_saves(t
 def test_a_sampler_outside_a_sweep_refuses_it():
     with pytest.raises(cpe.InputError, match="needs a method that can learn it"):
         cpe.hmc(linear_model(12), (X, Y), cpe.likelihoods.Gaussian(NOISE), prior=Learned())
+
+
+def test_a_sweeps_fits_start_where_the_scales_of_units_were_learned_also_when_resumed(tmp_path):
+    def kernels(seeds):
+        found = {}
+
+        def callbacks(name):
+            def note(_):
+                found.setdefault(name, []).append(noting.model.trainable_weights[0].numpy())
+
+            return [noting := keras.callbacks.LambdaCallback(on_train_begin=note, on_train_end=note)]
+
+        options = OPTIONS | {"method": "mfvi", "epochs": 4, "seeds": seeds, "callbacks": callbacks, "out": tmp_path}
+        cpe.sweep(linear_model(12), (X, Y), (X, Y), lams=[2], prior=Learned(), **options)
+        return found
+
+    found = kernels(1) | kernels(2)
+    learned = found.pop("prior-panel0-lambda1.0-seed0")[-1]
+    assert len(found) == 2
+    for start, end in found.values():
+        np.testing.assert_array_equal(start, learned)
+        assert not np.array_equal(end, learned)

@@ -154,6 +154,7 @@ class Fit:
         temperatures: Each tensor's temperatures, for a chain that measures them.
         is_near_prior: Whether nothing shows that the posterior has left the prior. By default that follows from `kl`.
         prior_scales: What it has learned, if its prior was a `Learned` whose scales were still open.
+        learned_weights: Its trainable weights, if those scales suit no others. See `Method.starting_from`.
     """
 
     posterior: Posterior | None
@@ -166,6 +167,7 @@ class Fit:
     temperatures: Mapping[str, Temperatures] = field(default_factory=dict)
     is_near_prior: bool | None = None
     prior_scales: Scales = field(default_factory=dict)
+    learned_weights: Sequence[Array] = ()
 
 
 class Method(ABC):
@@ -235,6 +237,10 @@ class Method(ABC):
     def check_fits(self, figures: Sequence[Mapping[str, float]]) -> list[Notice]:
         """Return reasons not to compare fits of one seed at different λ, given the `figures` of each."""
         return []
+
+    def starting_from(self, weights: Sequence[Array]) -> "Method":
+        """Return the method for the fits under a learned prior, given the `weights` that were learned with it."""
+        return self
 
     @property
     def options(self) -> tuple[str, ...]:

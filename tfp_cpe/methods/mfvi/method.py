@@ -1,6 +1,8 @@
 """MFVI as a method of `sweep`, trained through the same pieces that users have."""
 
+import copy
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import keras
@@ -14,9 +16,11 @@ from tfp_cpe.methods.mfvi.estimators import use_local_noise
 from tfp_cpe.methods.mfvi.posterior import MeanField
 from tfp_cpe.methods.mfvi.scaled_adam import ScaledAdam
 from tfp_cpe.methods.mfvi.schedule import HoldThenAnneal
+from tfp_cpe.metrics.estimate import Array
 from tfp_cpe.networks.copying import leaf_layers
 from tfp_cpe.networks.penalties import turn_off_dropout
 from tfp_cpe.networks.roles import index_of
+from tfp_cpe.priors.factored import AdaptingNormal
 from tfp_cpe.priors.term import PriorTerm
 from tfp_cpe.report.notices import Notice, notice
 from tfp_cpe.training.batches import BATCH_SIZE, fit_in_blocks
@@ -28,6 +32,13 @@ class MFVI(Method):
 
     revision = 2
     learns_prior = takes_callbacks = True
+    _start: Sequence[Array] = ()
+
+    def starting_from(self, weights: Sequence[Array]) -> "MFVI":
+        # A scale for each unit belongs to the mode that it was learned in, which a fresh start would not find again.
+        other = copy.copy(self)
+        other._start = weights
+        return other
 
     def check(self, model: keras.Model, target: Target, training: Training) -> list[Notice]:
         training.refuse_sampler()
@@ -37,6 +48,8 @@ class MFVI(Method):
 
     def fit(self, model: keras.Model, target: Target, training: Training, run: Run) -> Fit:
         model = _variational(model, target)
+        for variable, value in zip(model.trainable_weights, self._start, strict=True) if self._start else ():
+            variable.assign(value)
         use_local_noise(model, target.train)
         num_data = len(target.train)
         batch_size = min(training.batch_size or BATCH_SIZE, num_data)
@@ -48,11 +61,17 @@ class MFVI(Method):
             target=target,
             report=run.report,
         )
+        learners = [own for own in gaussian_weights(model) if isinstance(own.own_prior, AdaptingNormal)]
+        is_by_unit = any(own.learned_scales()[1:] for own in learners)
         fit_in_blocks(
             model,
             training.build_optimizer() or ScaledAdam(rate),
             target,
-            [TemperedELBO(num_data, target.lam), schedule, *training.callbacks],
+            [
+                TemperedELBO(num_data, schedule.warmed_up_lam if is_by_unit else target.lam),
+                schedule,
+                *training.callbacks,
+            ],
             batch_size=batch_size,
             block_steps=schedule.block_steps,
             num_epochs=schedule.max_blocks,
@@ -69,7 +88,8 @@ class MFVI(Method):
             steps=schedule.steps_taken,
             trouble=schedule.status and notice(schedule.status),
             history=schedule.free_energy,
-            prior_scales={str(own.info.index): s for own in gaussian_weights(model) if (s := own.learned_scales())},
+            prior_scales={str(own.info.index): own.learned_scales() for own in learners},
+            learned_weights=[weight.numpy() for weight in model.trainable_weights] if is_by_unit else (),
         )
 
 

@@ -13,6 +13,7 @@ from tfp_cpe.training.method import DIVERGED, Target, Training
 _FIRST_CHECK_STEPS, _FIRST_CHECK_EPOCHS = 1000, 10
 # Checks are few and far apart, so that neighbouring λ tend to stop at the same one and stay paired.
 _CHECK_GROWTH, _NUM_CHECKS = 1.5, 7
+_WARM_UP_FACTOR = 16
 
 
 class HoldThenAnneal(keras.callbacks.Callback):
@@ -57,6 +58,7 @@ class HoldThenAnneal(keras.callbacks.Callback):
             self.block_steps = block_length(steps, min(steps // 32, BLOCK_STEPS))
             blocks = steps // self.block_steps
             self._plans = [(math.ceil(blocks / self._stretch), blocks)]
+        self._warm_up_blocks = self._plans[0][0] / 2  # The first check looks only at the blocks after these.
         self.max_blocks = self._plans[-1][1]
         self.status: str | None = "unsettled"
         self.free_energy: list[float] = []
@@ -65,6 +67,10 @@ class HoldThenAnneal(keras.callbacks.Callback):
     @property
     def steps_taken(self) -> int:
         return len(self.free_energy) * self.block_steps
+
+    def warmed_up_lam(self, block: int) -> float:
+        """A λ that starts higher, so that a prior which is being learned switches no unit off before it has learned."""
+        return self._lam * _WARM_UP_FACTOR ** max(1 - block / self._warm_up_blocks, 0)
 
     def on_train_end(self, logs: Any = None) -> None:
         if self.status != DIVERGED.code and len(self.free_energy) < self._plans[0][1]:

@@ -22,6 +22,7 @@ _MOMENTUM_AT_A_GIVEN_RATE = 0.9
 # Up to these sizes, a step costs little more on a large batch than on a small one.
 _SMALL_MODEL, _SMALL_EXAMPLE, _LARGE_BATCH = 20_000, 500, 1000
 _BUDGET_OF_A_SMALL_MODEL, _BUDGET, _BUDGET_IN_PASSES = 200_000, 32_000, 400
+_LONGER_IF_AUGMENTED = 4  # Its noise does not cancel within a pass, which forces smaller steps.
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,7 @@ class Langevin(ChainMethod):
         batch_size = min(training.batch_size or usual, len(target.train))
         steps_per_epoch = math.ceil(len(target.train) / batch_size)
         own_budget = max(_BUDGET_OF_A_SMALL_MODEL if is_small else _BUDGET, _BUDGET_IN_PASSES * steps_per_epoch)
+        own_budget *= _LONGER_IF_AUGMENTED if target.augmented or target.train.has_training_noise else 1
         budget = 0 if training.epochs else self.max_steps or own_budget
         length = Length(budget or (training.epochs or 0) * steps_per_epoch, not budget, run.num_draws)
         cycles = min(self.cycles, run.num_draws) * self.cyclical

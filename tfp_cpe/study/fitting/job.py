@@ -149,7 +149,7 @@ class Job:
             is_near_prior=by_kl if fit.is_near_prior is None else fit.is_near_prior,
             **{
                 name: getattr(fit, name)
-                for name in ("kl", "steps", "figures", "history", "temperatures", "prior_scales")
+                for name in ("kl", "steps", "figures", "history", "temperatures", "prior_scales", "learned_weights")
             },
         )
 

@@ -42,7 +42,8 @@ class Outcome:
         curves: For a comparison, the scores by the number of draws.
         uncertainties: For a comparison: of each kind, and for `test` and `ood`, a value for each example.
         tempers_prior: Whether the prior had the power λ too.
-        profile, prior_scales: From a fit that served to learn the likelihood's free parameter, or the prior.
+        profile: From a fit that served to learn the likelihood's free parameter.
+        prior_scales, learned_weights: From one that served to learn the prior.
     """
 
     lam: float
@@ -74,6 +75,7 @@ class Outcome:
     tempers_prior: bool = False
     profile: "Profile | None" = None
     prior_scales: Mapping[str, Sequence[Array]] = field(default_factory=dict)
+    learned_weights: Sequence[Array] = ()
 
     @property
     def status(self) -> dict[str, Any]:

@@ -34,7 +34,8 @@ def with_prior_scales(plan: Plan, dispatcher: Dispatcher) -> Plan:
         if not fit.prior_scales:
             raise InputError(f"The prior's scales can't be learned, as their fit failed. {fit.trouble}")
         assert isinstance(setting.prior, Learned)
-        by_split[split][panel] = replace(setting, prior=setting.prior.holding(fit.prior_scales))
+        prior, method = setting.prior.holding(fit.prior_scales), setting.method.starting_from(fit.learned_weights)
+        by_split[split][panel] = replace(setting, prior=prior, method=method)
         about = {"model": setting.model} | ({"methods": [setting.label]} if plan.request.methods[1:] else {})
         if not split:
             code = "prior-learned" if setting.for_learning().method.learns_prior else "prior-learned-by-mfvi"
