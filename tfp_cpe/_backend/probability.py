@@ -44,8 +44,6 @@ def is_discrete(distribution: object) -> bool:
 
 def is_outside_support(distribution: Distribution, values: Tensor) -> Tensor:
     """Which `values` lie outside it, where some of TFP's densities and distribution functions still give a number."""
-    if isinstance(distribution, distributions().Bernoulli):
-        return (values < 0) | (values > 1)
     bijector = _onto_support(distribution)
     return tf.math.is_nan(values if bijector is None else bijector.inverse(values))
 

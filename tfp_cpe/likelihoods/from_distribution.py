@@ -9,7 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfp_cpe._backend.probability import is_discrete, is_outside_support
+from tfp_cpe._backend.probability import distributions, is_discrete, is_outside_support
 from tfp_cpe.aliases import Distribution, Json, Shape, Tensor
 from tfp_cpe.checks import InputError, whole_number
 from tfp_cpe.likelihoods.base import Likelihood
@@ -61,6 +61,8 @@ class FromDistribution(Likelihood):
             return is_valid, expected
         aligned = tf.reshape(targets, tf.concat([tf.shape(targets)[:1], [-1], list(distribution.batch_shape[-1:])], 0))
         is_inside = ~is_outside_support(distribution, aligned) & tf.math.is_finite(distribution.log_prob(aligned))
+        if isinstance(distribution, distributions().Bernoulli):  # TFP gives it a density at any number.
+            is_inside &= aligned <= 1
         kind = f"values that a {type(distribution).__name__} has"
         expected = f"{expected}, among the {kind}" if is_discrete(distribution) else kind
         return is_valid & tf.reshape(is_inside, tf.shape(targets)), expected
