@@ -4,6 +4,9 @@ import math
 import unicodedata
 from typing import Any
 
+# What people write in a cell that has no value, in lower case.
+MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "?", "-", "–", "—", ".", "<na>"})
+
 
 def folded(name: Any) -> str:
     """A column's name without what people type differently: letter case, spaces and underscores."""

@@ -198,3 +198,38 @@ def test_a_broken_tensorflow_datasets_gets_its_fix(monkeypatch):
     monkeypatch.delattr(tfds, "builder")
     with pytest.raises(ValueError, match="tensorflow-metadata"):
         load("mnist")
+
+
+STROKE = np.eye(4, dtype="uint8")
+
+
+@pytest.mark.parametrize(
+    ("name", "stored", "expected"),
+    [
+        ("black.png", np.dstack([0 * STROKE] * 3 + [255 * STROKE]), 255 - 255 * STROKE),
+        ("white.png", np.dstack([0 * STROKE + 255] * 3 + [255 * STROKE]), 255 * STROKE),
+        ("cut-out.png", np.dstack([90 * STROKE] * 3 + [255 * STROKE]), 90 * STROKE),
+        ("float.tif", STROKE / np.float32(5), 51 * STROKE),
+        ("16-bit.tif", np.uint16(257 * 51) * STROKE, 51 * STROKE),
+        ("32-bit.tif", np.int32(200) * STROKE, None),
+        ("wide.tif", np.int32(2**20) * STROKE, None),
+    ],
+)
+def test_an_image_shows_its_picture_or_is_refused(tmp_path, name, stored, expected):
+    Image.fromarray(stored).save(tmp_path / name)
+    if expected is None:
+        with pytest.raises(ValueError, match="doesn't say which value is white"):
+            load_inputs(tmp_path / name)
+    else:
+        np.testing.assert_array_equal(load_inputs(tmp_path / name)[0][0, ..., 0], expected)
+
+
+def test_a_file_that_expands_past_its_limit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("tfp_cpe.data.originals.MAX_IDX_BYTES", 16_000)
+    monkeypatch.setattr("tfp_cpe.data.tables.MAX_TABLE_BYTES", 16_000)
+    load(write_idx(tmp_path))
+    for name in ("train-images-idx3-ubyte.gz", "table.csv.gz"):
+        (tmp_path / name).write_bytes(gzip.compress(bytes(16_001)))
+    for source, options in ((tmp_path, {}), (tmp_path / "table.csv.gz", {"target": "y"})):
+        with pytest.raises(ValueError, match="expands to more than the limit"):
+            load(source, **options)

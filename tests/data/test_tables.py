@@ -98,3 +98,42 @@ def test_any_rank_can_be_held_out_and_a_cut_keeps_every_class(tmp_path):
     assert set(hold_out((np.arange(200), np.arange(200.0)), 40)[1][1] % 5) == {0, 1, 2, 3, 4}
     _, y = read(tmp_path, "a,price\n" + "1,x\n" * 6 + "1,y\n" * 6, train_size=4)
     assert sorted(y) == ["x", "x", "y", "y"]
+
+
+GAPS = "size,colour,ripe,price\n1.5,red,true,1\nNA,,false,2\n3,green,?,3\n4,N/A,true,\n"
+
+
+def test_one_message_counts_the_gaps_of_every_column(tmp_path):
+    with pytest.raises(
+        ValueError, match=r"3 of its 4 rows: 1 in 'size', 2 in 'colour', 1 in 'ripe', 1 in 'price'.*missing="
+    ):
+        read(tmp_path, GAPS)
+
+
+@pytest.mark.parametrize(("missing", "rows"), [("drop", [2]), ("impute", [2, 3, 4])])
+def test_gaps_are_dropped_or_kept_in_every_file_but_never_in_the_target(tmp_path, missing, rows):
+    expected = {"size": [1.5, np.nan, 3], "colour": ["red", np.nan, "green"], "ripe": [1, 0, np.nan]}
+    (path := tmp_path / "fruit.csv").write_text(GAPS)
+    with pytest.warns(UserWarning, match=f"{4 - len(rows)} of the 4 rows"):
+        data = load(path, path, target="price", hold_out=False, missing=missing)
+    for x, y in (data.train, data.test):
+        assert (x.index.tolist(), y.tolist()) == (rows, [1, 2, 3][: len(rows)])
+        np.testing.assert_equal(x.to_dict("list"), {name: own[: len(rows)] for name, own in expected.items()})
+
+
+def test_a_decimal_mark_from_another_column_is_pointed_out(tmp_path):
+    with pytest.warns(UserWarning, match="'km' doesn't show its decimal mark.*'101.440' is read as 101.44"):
+        read(tmp_path, "km;price\n101.440;1.6\n99.120;2.0\n")
+
+
+def test_a_power_is_no_number(tmp_path):
+    with pytest.raises(ValueError, match="'10²' is no number"):
+        read(tmp_path, CLEAN.replace("-2", "10²"))
+
+
+def test_an_index_with_gaps_is_left_out(tmp_path):
+    with pytest.warns(UserWarning, match="only numbers the rows"):
+        x, _ = read(
+            tmp_path, pd.DataFrame({"Unnamed: 0": np.arange(12) ** 2, "a": 0.5, "price": 1}).to_csv(index=False)
+        )
+    assert list(x) == ["a"]

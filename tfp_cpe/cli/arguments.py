@@ -157,6 +157,8 @@ def _add_data(command: argparse.ArgumentParser) -> None:
     add("--ignore", default=(), **_SEVERAL, metavar="COLUMN", help="columns to leave out, such as IDs")
     add("--categorical", default=(), **_SEVERAL, metavar="COLUMN", help="columns whose numbers are categories")
     add("--decimal", choices=(".", ","), metavar="MARK", help=_DECIMAL_HELP)
+    gaps = "refuse a table with missing values, drop their rows, or impute them (default: refuse)"
+    add("--missing", default="refuse", choices=("refuse", "drop", "impute"), metavar="HOW", help=gaps)
     add("--test-data", metavar="NAME|PATH", help="other data to test on (default: the test part, or held out)")
     add("--validation-data", metavar="NAME|PATH", help="other data to choose lambda on (default: the same)")
     add("--test-size", type=values.count, metavar="N", help="keep only N test examples")
@@ -209,6 +211,7 @@ def _add_predict(command: argparse.ArgumentParser) -> None:
         help="a table, an .npz file with x_test or else x, an image, or a folder of them",
     )
     add("--out", metavar="FILE", help="a new CSV file (default: print it)")
+    add("--keep", default=(), **_SEVERAL, metavar="COLUMN", help="columns to copy into the output, such as IDs")
     place = command.add_mutually_exclusive_group().add_argument
     place("--lambda", dest="lam", type=values.positive, metavar="L", help="default: the best on validation data")
     place("--temperature", type=values.positive, metavar="T", help="the same, for a sweep in T")

@@ -47,7 +47,7 @@ def run_predict(arguments: argparse.Namespace) -> None:
 
     chosen = arguments.lam, arguments.temperature, arguments.panel, arguments.method
     posterior, notes = choose_posterior(Path(arguments.run).expanduser(), *chosen, custom_objects(arguments.imports))
-    table = predict_file(posterior, arguments.data, arguments.level, arguments.draws, arguments.decimal)
+    table = predict_file(posterior, arguments.data, arguments.level, arguments.draws, arguments.decimal, arguments.keep)
     with whole_file(out) if out else contextlib.nullcontext(sys.stdout.buffer) as stream:
         table.to_csv(stream, index=False, float_format="%.8g")
     if out:

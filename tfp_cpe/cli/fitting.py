@@ -14,8 +14,9 @@ from tfp_cpe.checks import InputError, known_name, lambda_grid
 from tfp_cpe.cli.arguments import LIKELIHOODS, PRIORS
 from tfp_cpe.cli.models import custom_objects, find_model
 from tfp_cpe.data.embedded import DEMO_SCALING
-from tfp_cpe.data.sources import augmentation_for, load, load_inputs, text_columns
+from tfp_cpe.data.sources import augmentation_for, load, load_inputs
 from tfp_cpe.data.splits import Splits, hold_out_classes
+from tfp_cpe.data.tables import text_columns
 from tfp_cpe.likelihoods.inference import likelihood_of_task
 from tfp_cpe.methods.catalog import METHODS, MethodChoice
 from tfp_cpe.report.terminal import Terminal
@@ -54,7 +55,7 @@ def compare(arguments: argparse.Namespace) -> cpe.Comparison:
     elif arguments.ood_data:
         x = data.train[0]
         columns = (list(x), text_columns(x)) if isinstance(x, pd.DataFrame) else ([], [])
-        ood, _ = load_inputs(arguments.ood_data, *columns, arguments.decimal)
+        ood, _ = load_inputs(arguments.ood_data, *columns, arguments.decimal, arguments.missing == "impute")
     own = {"methods": _methods(arguments, "methods") or DEFAULT_METHODS, "ood": ood, "lam": arguments.lam}
     return run_compare(_single(_options(arguments, data)) | own, arguments.frontend)
 
@@ -75,7 +76,7 @@ def _load(arguments: argparse.Namespace) -> Splits:
     folds = arguments.folds
     if folds and (arguments.test_data or arguments.validation_data or arguments.test_size or arguments.warm_start):
         raise InputError("--folds makes its own test and validation parts, from fresh weights. Leave it out, or those.")
-    names = ("train_size", "test_size", "target", "ignore", "categorical", "decimal")
+    names = ("train_size", "test_size", "target", "ignore", "categorical", "decimal", "missing")
     data = load(
         arguments.data,
         arguments.test_data,
@@ -107,6 +108,7 @@ def _options(arguments: argparse.Namespace, data: Splits) -> dict[str, Any]:
         "model": model,
         **data._asdict(),
         "standardise": standardise,
+        "missing": "impute" if arguments.missing == "impute" else "refuse",
         "prior": [
             getattr(cpe.priors, PRIORS[name])(scale=scale)
             for name in arguments.prior

@@ -1,5 +1,6 @@
 """A table of predictions for a file, from the best posterior of a run."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import pandas as pd
 
 from tfp_cpe.checks import InputError, known_name
 from tfp_cpe.data.sources import load_inputs
+from tfp_cpe.data.tables import read_as_text
 from tfp_cpe.methods.catalog import load_posterior
 from tfp_cpe.metrics.axis import Axis
 from tfp_cpe.posteriors.base import Posterior
@@ -58,18 +60,31 @@ def choose_posterior(
     return posterior, notes
 
 
-def predict_file(posterior: Posterior, source: str, level: float, num_draws: int | None, decimal: str | None) -> Any:
+def predict_file(
+    posterior: Posterior,
+    source: str,
+    level: float,
+    num_draws: int | None,
+    decimal: str | None,
+    keep: Sequence[str] = (),
+) -> Any:
     """A DataFrame with a row for each example, which is safe to open as a spreadsheet."""
-    x, names = load_inputs(source, *posterior.preprocessing.column_names, decimal)
+    inputs, categorical = posterior.preprocessing.column_names
+    if keep and not inputs:
+        raise InputError("`keep` copies a table's columns, but this posterior takes no table. Leave it out.")
+    x, names = load_inputs(source, inputs, categorical, decimal, posterior.preprocessing.imputes)
+    kept = read_as_text(Path(source).expanduser(), keep, inputs) if keep else {}
     prediction = posterior.predict(x, num_draws=num_draws)
     columns = posterior.likelihood.columns(
         prediction, posterior.classes, lambda: posterior.interval(x, level, num_draws=num_draws)
     )
-    table: dict[str, Any] = {"example": list(names)}
+    table: dict[str, Any] = {}
     for name, values in columns.items():
         parts = values.reshape(len(values), -1).T
         table |= {name if len(parts) == 1 else f"{name}_{index}": part for index, part in enumerate(parts)}
-    return pd.DataFrame(table).map(as_cell)
+    taken = {"example", *table}
+    copies = {as_cell(f"input {name}" if name in taken else name): own.tolist() for name, own in kept.items()}
+    return pd.DataFrame({"example": list(names)} | copies | table).map(as_cell)
 
 
 def _refuse_unused(what: str, flags: dict[str, Any]) -> None:

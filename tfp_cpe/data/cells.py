@@ -3,6 +3,7 @@
 import collections
 import re
 import unicodedata
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -12,7 +13,6 @@ import pandas as pd
 
 from tfp_cpe.checks import InputError, known_name
 
-_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "?", "-", "–", "—", ".", "<na>"}
 _BOOLEANS = {"true": True, "false": False}
 _MARKS = {".": ",", ",": "."}  # Each decimal mark, and the mark that then groups thousands.
 _GROUPED = r"[1-9]\d?\d?([GROUP '’]\d\d\d?)*[GROUP '’]\d\d\d"
@@ -31,38 +31,46 @@ def typed(
     decimal: str | None,
     are_others_numbers: bool = False,
 ) -> pd.DataFrame:
-    """A column is numeric if most of its cells are numbers, and then all must be. Categorical ones stay as they are."""
+    """A column is numeric if most of its filled cells are numbers, and then all must be. Gaps come and stay as NaN."""
+    filled = {name: values.dropna() for name, values in cells.items()}
     readings = {
         name: {text: _readings(text) for text in set(values)}
-        for name, values in cells.items()
+        for name, values in filled.items()
         if name not in categorical
     }
     numeric = [
         name
         for name, own in readings.items()
-        if 2 * sum(bool(own[text]) or text.lower() in _MISSING for text in cells[name]) > len(cells)
-        or (are_others_numbers and not _is_boolean(cells[name]))
+        if 2 * sum(bool(own[text]) for text in filled[name]) > len(filled[name])
+        or (are_others_numbers and not _is_boolean(filled[name]))
     ]
-    evidence = {name: _evidence(cells[name], readings[name]) for name in numeric}
+    evidence = {name: _evidence(filled[name], readings[name]) for name in numeric}
     of_file = list(sum(evidence.values(), collections.Counter()))
     fallback = of_file[0] if len(of_file) == 1 else None
 
     columns: dict[str, Any] = {}
-    for name, values in cells.items():
-        _check_cells(path, values, delimiter, is_categorical=name in categorical)
+    for name, values in filled.items():
+        fix = "Check its quotes, or `ignore` it."
+        _refuse(path, values, lambda text: "\n" in text and delimiter in text, "runs over several lines", fix)
         if name in numeric:
             shown = [mark for mark, _ in evidence[name].most_common(1)]
             mark = known_name("decimal mark", decimal, _MARKS) if decimal else shown[0] if shown else fallback
+            if not (decimal or shown) and mark:
+                _point_out_borrowed_mark(values, readings[name], mark, delimiter)
             columns[name] = _numbers(path, values, readings[name], mark, delimiter)
         elif name not in categorical and _is_boolean(values):
-            columns[name] = values.map(lambda text: _BOOLEANS[text.lower()]).astype(bool)
+            columns[name] = values.map(lambda text: _BOOLEANS[text.lower()]).astype(
+                float if len(values) < len(cells) else bool
+            )
         else:
             columns[name] = values
-    return pd.DataFrame(columns)
+    return pd.DataFrame(columns, index=cells.index)
 
 
 def _readings(text: str) -> dict[str, float]:
     """The number that the text is under each decimal mark that fits it."""
+    if any(unicodedata.category(sign) == "No" for sign in text if not sign.isascii()):  # Folding makes 10² into 102.
+        return {}
     plain = unicodedata.normalize("NFKC", text).translate(_PLAIN).strip()
     plain, divisor = plain.removesuffix("%").strip(), 100 if plain.endswith("%") else 1
     return {
@@ -77,6 +85,21 @@ def _evidence(values: pd.Series, readings: dict[str, dict[str, float]]) -> colle
     return collections.Counter(next(iter(readings[text])) for text in values if len(readings[text]) == 1)
 
 
+def _is_ambiguous(text: str, readings: dict[str, float], delimiter: str) -> bool:
+    return len(set(readings.values())) > 1 and ("," in text or delimiter != ",")
+
+
+def _point_out_borrowed_mark(
+    values: pd.Series, readings: dict[str, dict[str, float]], mark: str, delimiter: str
+) -> None:
+    if text := next((own for own in values.unique() if _is_ambiguous(own, readings[own], delimiter)), None):
+        warnings.warn(
+            f"The column {values.name!r} doesn't show its decimal mark. It is taken to be {mark!r}, as in other "
+            f"columns, so {text!r} is read as {readings[text][mark]:.12g}. To be sure, state it with `decimal`.",
+            stacklevel=2,
+        )
+
+
 def _numbers(
     path: Path, values: pd.Series, readings: dict[str, dict[str, float]], mark: str | None, delimiter: str
 ) -> pd.Series:
@@ -84,11 +107,13 @@ def _numbers(
     _refuse(path, values, lambda text: not readings[text], "is no number", fix)
     if mark is None:  # Then it is a point, unless the cell or the delimiter leaves room for commas.
         fix = "State the decimal mark with `decimal='.'` or `decimal=','`."
-
-        def is_ambiguous(text: str) -> bool:
-            return len(set(readings[text].values())) > 1 and ("," in text or delimiter != ",")
-
-        _refuse(path, values, is_ambiguous, "could have decimals or thousands", fix)
+        _refuse(
+            path,
+            values,
+            lambda text: _is_ambiguous(text, readings[text], delimiter),
+            "could have decimals or thousands",
+            fix,
+        )
         mark = "."
     _refuse(
         path, values, lambda text: mark not in readings[text], f"doesn't fit the decimal mark {mark!r}", "Correct it."
@@ -98,18 +123,8 @@ def _numbers(
     return numbers.astype(np.int64) if (numbers == numbers.round()).all() and numbers.abs().max() < 2**53 else numbers
 
 
-def _check_cells(path: Path, values: pd.Series, delimiter: str, is_categorical: bool) -> None:
-    fix = "Fill it in, remove that row, or leave the column out with `ignore`."
-    _refuse(path, values, lambda text: not text, "is a missing value", fix)
-    if not is_categorical:
-        fix += " If it is a category, name the column in `categorical`."
-        _refuse(path, values, lambda text: text.lower() in _MISSING, "is a missing value", fix)
-    fix = "Check its quotes, or `ignore` it."
-    _refuse(path, values, lambda text: "\n" in text and delimiter in text, "runs over several lines", fix)
-
-
 def _is_boolean(values: pd.Series) -> bool:
-    return all(text.lower() in _BOOLEANS or text.lower() in _MISSING for text in values.unique())
+    return all(text.lower() in _BOOLEANS for text in values.unique())
 
 
 def _refuse(path: Path, values: pd.Series, is_bad: Callable[[str], bool], fault: str, fix: str) -> None:

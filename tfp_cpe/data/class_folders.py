@@ -70,10 +70,35 @@ def _is_hidden(name: str) -> bool:
 def _pixels(path: Path) -> NDArray[Any]:
     try:
         with Image.open(path) as stored:
-            image = ImageOps.exif_transpose(stored)
-            if image.mode.startswith("I"):  # 16 bits, which `convert` would clip.
-                return (np.asarray(image) // 257).astype(np.uint8)[..., None]
-            pixels = np.asarray(image.convert("RGB"))
+            image, is_tiff = ImageOps.exif_transpose(stored), stored.format == "TIFF"
+            is_deep = image.mode.startswith(("I", "F"))  # `convert` would clip those.
+            pixels = np.asarray(image if is_deep else image.convert("RGBA"))
     except (OSError, ValueError, Image.DecompressionBombError) as error:
         raise InputError(f"{str(path)!r} can't be read as an image ({error}). Replace or remove it.") from None
+    if is_deep:
+        return _in_eight_bits(path, pixels, is_32_bit=is_tiff and image.mode == "I")[..., None]
+    pixels = _without_alpha(pixels)
     return pixels[..., :1] if (pixels == pixels[..., :1]).all() else pixels
+
+
+def _in_eight_bits(path: Path, grey: NDArray[Any], is_32_bit: bool) -> NDArray[Any]:
+    """Floats run from 0 to 1 or to 255, and whole numbers to 65,535. A 32-bit TIFF doesn't say how far it runs."""
+    least, most, is_float = grey.min(), grey.max(), grey.dtype.kind == "f"
+    if not 0 <= least <= most <= (255 if is_float else 65_535) or (is_32_bit and 0 < most <= 255):
+        raise InputError(
+            f"{str(path)!r} has pixels from {least:g} to {most:g}, and doesn't say which value is white. Save it with "
+            "8 or 16 bits, or put the scaled images into an .npz file."
+        )
+    return (grey // 257 if not is_float else np.round(255 * grey) if most <= 1 else grey).astype(np.uint8)
+
+
+def _without_alpha(pixels: NDArray[Any]) -> NDArray[Any]:
+    """The stored colours, unless most of the picture has the colour that is stored under its clear parts."""
+    colours, opacity = pixels[..., :3], pixels[..., 3:]
+    if opacity.min() == opacity.max():
+        return colours
+    hidden = np.median(colours[opacity[..., 0] == opacity.min()], axis=0)
+    if np.average((colours == hidden).all(axis=-1, keepdims=True), weights=opacity) <= 0.5:
+        return colours
+    background = 255 * (hidden.mean() < 128)
+    return np.round(background + (colours - float(background)) * opacity / 255).astype(np.uint8)

@@ -1,6 +1,5 @@
 """The formats that MNIST and CIFAR are published in."""
 
-import gzip
 import math
 import re
 import zlib
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 from tfp_cpe.checks import InputError
 from tfp_cpe.data.images import Images
 from tfp_cpe.data.splits import Pair
+from tfp_cpe.storage.limits import MAX_IDX_BYTES, TooLargeError, read_unzipped
 
 _IDX_NAME = re.compile(r"(?:.*[-_])?(train|t10k|test)[-_](images|labels)[-._]idx\d[-._]ubyte(?:\.gz)?", re.IGNORECASE)
 _IDX_BYTES = b"\0\0\x08"
@@ -55,13 +55,13 @@ def read_cifar(folder: Path) -> Images | None:
 
 
 def _idx_array(path: Path, rank: int) -> NDArray[Any]:
-    content = path.read_bytes()
     try:
-        # By content, since browsers unzip a download and keep its name.
-        content = gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content
+        content = read_unzipped(path, MAX_IDX_BYTES)
         shape = np.frombuffer(content, ">u4", rank, offset=4).tolist()
         if content[:4] == _IDX_BYTES + bytes([rank]) and len(content) == 4 + 4 * rank + math.prod(shape):
             return np.frombuffer(content, np.uint8, offset=4 + 4 * rank).reshape(shape)
+    except TooLargeError:
+        raise
     except (OSError, EOFError, ValueError, zlib.error):
         pass
     raise InputError(f"{str(path)!r} is cut short, or is no IDX file of bytes. Download it again.")

@@ -10,14 +10,15 @@ import numpy as np
 import pandas as pd
 
 import tfp_cpe.data.splits as splits
-from tfp_cpe.checks import InputError, whole_number
+from tfp_cpe.checks import InputError, known_name, whole_number
 from tfp_cpe.data.class_folders import image_files, read_class_folders, read_images, subfolders
 from tfp_cpe.data.embedded import DEMO_SCALING, read_demo
+from tfp_cpe.data.gaps import CHOICES
 from tfp_cpe.data.images import Images, Scaling
 from tfp_cpe.data.npz import read_npz, read_npz_inputs
 from tfp_cpe.data.originals import read_cifar, read_idx
 from tfp_cpe.data.splits import Pair, Splits
-from tfp_cpe.data.tables import TableOptions, is_table, read_columns, read_training_table
+from tfp_cpe.data.tables import TableOptions, is_table, read_columns, read_table_like, read_training_table
 from tfp_cpe.data.tfds import read_tfds
 
 Source = str | PathLike[str]
@@ -39,6 +40,7 @@ def load(
     ignore: Sequence[str] = (),
     categorical: Sequence[str] = (),
     decimal: str | None = None,
+    missing: str = "refuse",
 ) -> Splits:
     """Read a data set, and return its training, validation and test parts.
 
@@ -57,9 +59,12 @@ def load(
         target, ignore, categorical: For a table: the column to predict, those to leave out, and those that hold
             categories although they look like numbers or like missing values.
         decimal: A table's decimal mark, where the file doesn't show it.
+        missing: What to do about a table's missing values: `refuse` the file, `drop` their rows, or with `impute`
+            keep them as NaN, for a sweep with `missing="impute"`. Rows with no target are then left out.
     """
     listed = ([names] if isinstance(names, str) else names for names in (ignore, categorical))
-    own = _read(source, TableOptions(target, next(listed), next(listed), decimal))
+    options = TableOptions(target, next(listed), next(listed), decimal, known_name("`missing`", missing, CHOICES))
+    own = _read(source, options)
     parts = dict(own.parts if isinstance(own, Images) else own)
     if "train" not in parts:
         raise InputError(
@@ -68,7 +73,7 @@ def load(
         )
     for part, other in {"test": test_source, "validation": validation_source}.items():
         if other is not None:
-            parts[part] = _other_part(own, part, other, decimal)
+            parts[part] = _other_part(own, part, other, options)
     if "test" not in parts and hold_out:
         parts["train"], parts["test"] = splits.hold_out(parts["train"], round(_HELD_OUT_SHARE * len(parts["train"][1])))
     if validation_size is not None and not whole_number("validation_size", validation_size, minimum=0):
@@ -94,19 +99,24 @@ def load(
 
 
 def load_inputs(
-    source: Source, columns: Sequence[str] = (), categorical: Sequence[str] = (), decimal: str | None = None
+    source: Source,
+    columns: Sequence[str] = (),
+    categorical: Sequence[str] = (),
+    decimal: str | None = None,
+    allows_gaps: bool = False,
 ) -> tuple[Any, Sequence[Any]]:
     """Raw inputs that need no targets, and what to call each: its row in a table, its file, or its index.
 
     Args:
         columns, categorical: Those of the training table, if there was one.
+        allows_gaps: Whether a table may have missing values.
     """
     path = Path(source).expanduser()
     if bool(columns) != is_table(path):
         expected = f"a CSV or TSV file with the columns {list(columns)}" if columns else "an .npz file or images"
         raise InputError(f"{str(source)!r} is not in the form of the training data. Give {expected}.")
     if columns and path.is_file():
-        table = read_columns(path, columns, categorical, decimal)
+        table = read_columns(path, columns, categorical, decimal, allows_gaps)
         return table, table.index.tolist()
     if files := image_files(path):
         return read_images(path, files), [str(file.relative_to(path) if path.is_dir() else file.name) for file in files]
@@ -129,7 +139,7 @@ def _read(source: Source, options: TableOptions) -> Images | dict[str, Pair]:
     path = Path(source).expanduser()
     if path.is_file() and path.suffix.lower() != ".npz" and (is_table(path) or options.target is not None):
         return {"train": read_training_table(path, options)}
-    if options != TableOptions(decimal=options.decimal) and not is_table(path):
+    if options != TableOptions(decimal=options.decimal, missing=options.missing) and not is_table(path):
         raise InputError(f"{str(source)!r} is no CSV or TSV file, so it has no columns to name. Leave them out.")
     if source == "demo":
         return read_demo()
@@ -160,13 +170,11 @@ def _read_folder(folder: Path) -> Images:
     )
 
 
-def _other_part(own: Images | dict[str, Pair], part: str, name: Source, decimal: str | None) -> Pair:
+def _other_part(own: Images | dict[str, Pair], part: str, name: Source, options: TableOptions) -> Pair:
     if not isinstance(own, Images) and isinstance((train := own["train"])[0], pd.DataFrame):
-        whole = train[0].assign(**{train[1].name: train[1]})
         if not Path(name).expanduser().is_file():
             raise InputError(f"There is no file {str(name)!r}. Give a table with the training table's columns.")
-        table = read_columns(Path(name).expanduser(), list(whole), text_columns(whole), decimal)
-        return table.drop(columns=train[1].name), table[train[1].name]
+        return read_table_like(Path(name).expanduser(), *train, options)
     other = _read(name, TableOptions())
     parts = other.parts if isinstance(other, Images) else other
     if part not in parts and len(parts) > 1:
@@ -205,10 +213,6 @@ def _is_pixels(part: str, x: Any) -> bool:
     if x.dtype.kind == "f" and x.min() >= 0 and 0 < x.max() <= 1:
         raise InputError(f"The {part} images lie between 0 and 1. Save them as pixels from 0 to 255.")
     return bool(x.min() >= 0)
-
-
-def text_columns(table: pd.DataFrame) -> list[str]:
-    return [name for name, values in table.items() if values.dtype.kind not in "biuf"]
 
 
 def _checked_size(part: str, size: int | None, available: int) -> int:

@@ -1,6 +1,7 @@
 """CSV and TSV files, as people and spreadsheets save them."""
 
 import codecs
+import collections
 import csv
 import gzip
 import io
@@ -18,7 +19,9 @@ import pandas as pd
 
 from tfp_cpe.checks import InputError, known_name
 from tfp_cpe.data.cells import typed
+from tfp_cpe.data.gaps import ADVICE, usable_rows, with_gaps_marked
 from tfp_cpe.names import folded
+from tfp_cpe.storage.limits import MAX_TABLE_BYTES, read_unzipped
 
 _SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".xls", ".xlsx", ".ods")
 _DELIMITERS = ",;\t|"
@@ -40,6 +43,7 @@ class TableOptions:
     ignore: Sequence[str] = ()
     categorical: Sequence[str] = ()
     decimal: str | None = None
+    missing: str = "refuse"
 
 
 def is_table(path: Path) -> bool:
@@ -60,15 +64,51 @@ def read_training_table(path: Path, options: TableOptions) -> tuple[pd.DataFrame
             cells = _without_row_numbers(cells, name)
     if cells.shape[1] < 2:
         raise InputError(f"{str(path)!r} has no column to predict {target!r} from. Add one, or ignore fewer.")
-    table = typed(path, cells, delimiter, [_column_named(name, cells) for name in options.categorical], options.decimal)
+    categorical = [_column_named(name, cells) for name in options.categorical]
+    cells = with_gaps_marked(path, cells, categorical, ADVICE if options.missing == "refuse" else None)
+    table = typed(path, usable_rows(path, cells, target, options.missing), delimiter, categorical, options.decimal)
     return table.drop(columns=target), table[target]
 
 
-def read_columns(path: Path, names: Sequence[str], categorical: Sequence[str], decimal: str | None) -> pd.DataFrame:
+def read_table_like(path: Path, x: pd.DataFrame, y: pd.Series, options: TableOptions) -> tuple[pd.DataFrame, pd.Series]:
+    """The features and the target of a table that goes with the training data `x` and `y`."""
+    cells, delimiter = _read_named(path, [*x, y.name])
+    texts, is_refused = text_columns(x.assign(**{y.name: y})), options.missing == "refuse"
+    literal = texts if is_refused else [_column_named(name, cells) for name in options.categorical]
+    cells = usable_rows(
+        path, with_gaps_marked(path, cells, literal, ADVICE if is_refused else None), y.name, options.missing
+    )
+    table = typed(path, cells, delimiter, texts, options.decimal, are_others_numbers=True)
+    return table.drop(columns=y.name), table[y.name]
+
+
+def read_columns(
+    path: Path, names: Sequence[str], categorical: Sequence[str], decimal: str | None, allows_gaps: bool
+) -> pd.DataFrame:
     """The columns that another table had, under its names. All but the `categorical` ones must be numbers."""
-    cells, delimiter = _read_cells(path, names)
-    cells = cells[[_column_named(name, cells) for name in names]].set_axis(list(names), axis=1)
+    cells, delimiter = _read_named(path, names)
+    refusal = (
+        None
+        if allows_gaps
+        else "Fill them in, or remove those rows. Only a model that was trained to impute takes gaps."
+    )
+    cells = with_gaps_marked(path, cells, categorical, refusal)
     return typed(path, cells, delimiter, categorical, decimal, are_others_numbers=True)
+
+
+def read_as_text(path: Path, names: Sequence[str], beside: Sequence[str]) -> pd.DataFrame:
+    """Some columns as they are written, from the rows that `read_columns` gives for the columns `beside` them."""
+    cells, _ = _read_cells(path, [*beside, *names])
+    return cells[list(dict.fromkeys(_column_named(name, cells) for name in names))]
+
+
+def text_columns(table: pd.DataFrame) -> list[str]:
+    return [name for name, values in table.items() if values.dtype.kind not in "biuf"]
+
+
+def _read_named(path: Path, names: Sequence[str]) -> tuple[pd.DataFrame, str]:
+    cells, delimiter = _read_cells(path, names)
+    return cells[[_column_named(name, cells) for name in names]].set_axis(list(names), axis=1), delimiter
 
 
 def _read_cells(path: Path, wanted: Sequence[str]) -> tuple[pd.DataFrame, str]:
@@ -88,7 +128,8 @@ def _read_cells(path: Path, wanted: Sequence[str]) -> tuple[pd.DataFrame, str]:
     cells = pd.DataFrame(padded, index=list(rows), dtype=object)
     kept = [index for index, name in enumerate(header) if name or cells[index].any()]
     names = [header[index] or f"unnamed {index + 1}" for index in kept]
-    if repeated := [name for name in names if [*map(folded, names)].count(folded(name)) > 1]:
+    counts = collections.Counter(map(folded, names))
+    if repeated := [name for name in names if counts[folded(name)] > 1]:
         raise InputError(f"{str(path)!r} has more than one column named {repeated[0]!r}. Rename one.")
     return cells[kept].set_axis(names, axis=1), delimiter
 
@@ -124,13 +165,12 @@ def _rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str
 
 
 def _decoded(path: Path) -> str:
-    content = path.read_bytes()
+    try:
+        content = read_unzipped(path, MAX_TABLE_BYTES)
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise InputError(f"{str(path)!r} is cut short or damaged. Compress it again.") from None
     if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise InputError(f"{str(path)!r} is a spreadsheet or an archive. Save its table as CSV.")
-    try:
-        content = gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content
-    except (OSError, EOFError, zlib.error):
-        raise InputError(f"{str(path)!r} is cut short or damaged. Compress it again.") from None
     encodings = [encoding for bom, encoding in _BOMS if content.startswith(bom)][:1]
     if not encodings and 8 * (head := content[:1000]).count(0) > len(head):
         encodings = ["utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"]
@@ -151,7 +191,7 @@ def _is_row_number(values: pd.Series) -> bool:
     if len(values) < 10 or not all(value.isdecimal() and len(value) < 18 for value in values):
         return False
     steps = np.diff(np.sort(values.to_numpy().astype(np.int64)))
-    return bool((steps > 0).all() if str(values.name).startswith("unnamed ") else (steps == 1).all())
+    return bool((steps > 0).all() if folded(values.name).startswith("unnamed") else (steps == 1).all())
 
 
 def _without_row_numbers(cells: pd.DataFrame, name: str) -> pd.DataFrame:

@@ -1,7 +1,6 @@
 """From raw inputs and labels to what a network takes. It is learned on training data, and saved with a posterior."""
 
 import json
-import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
@@ -11,48 +10,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from tfp_cpe.checks import InputError, unmasked
-from tfp_cpe.names import folded, natural_order
-
-_MAX_CATEGORIES = 1000
-
-
-@dataclass(frozen=True)
-class Column:
-    """A table's column: numbers to standardise, or text to encode one-hot if it has `categories`."""
-
-    name: str
-    mean: float = 0.0
-    sd: float = 1.0
-    categories: Sequence[str] = ()
-
-    @classmethod
-    def learn(cls, values: pd.Series, standardise: bool) -> Self:
-        name = str(values.name)
-        if values.dtype.kind in "mM":
-            raise InputError(f"The column {name!r} holds times. Turn it into numbers, or leave it out.")
-        if (values := values.infer_objects()).dtype.kind in "biuf":
-            numbers = _numbers("train", values)
-            return cls(name, float(numbers.mean()), spread_of(numbers)) if standardise else cls(name)
-        categories = sorted(set(_texts("train", values)), key=natural_order)
-        if len(categories) > min(max(len(values) / 2, 10), _MAX_CATEGORIES):
-            raise InputError(
-                f"The column {name!r} has {len(categories):,} different texts in {len(values):,} training rows, such "
-                f"as {categories[0]!r}: too many to learn from. Leave it out with `ignore`, or make it numbers."
-            )
-        return cls(name, categories=categories)
-
-    def encode(self, part: str, values: pd.Series) -> NDArray[Any]:
-        if not self.categories:
-            return ((_numbers(part, values) - self.mean) / self.sd)[:, None]
-        texts = _texts(part, values)
-        one_hot = texts[:, None] == np.array(self.categories)
-        if (unknown := np.flatnonzero(~one_hot.any(axis=1))).size:
-            warnings.warn(
-                f"Row {values.index[unknown[0]]}, column {self.name!r} has {str(texts[unknown[0]])!r}, which the "
-                f"training data lacks. It counts as none of the known categories ({unknown.size} such in `{part}`).",
-                stacklevel=2,
-            )
-        return one_hot
+from tfp_cpe.inputs.columns import Column, as_texts, refuse_cells, spread_of
+from tfp_cpe.names import folded
 
 
 @dataclass(frozen=True)
@@ -73,14 +32,16 @@ class Preprocessing:
     classes: Sequence[Any] = ()
 
     @classmethod
-    def learn(cls, x: Any, standardise: Any, classes: Sequence[Any]) -> Self:
+    def learn(cls, x: Any, standardise: Any, classes: Sequence[Any], imputes: bool = False) -> Self:
         """Learn it from the training inputs. `standardise` is a bool, or an array's own mean and sd."""
         if isinstance(x, pd.DataFrame):
             if not isinstance(standardise, bool):
                 raise InputError("For a table, `standardise` must be True or False.")
             if len({folded(name) for name in x.columns}) < x.shape[1] or x.empty:
                 raise InputError(f"A table needs rows, and columns of different names. It has {list(x.columns)}.")
-            return cls([Column.learn(values, standardise) for _, values in x.items()], classes=classes)
+            return cls([Column.learn(values, standardise, imputes) for _, values in x.items()], classes=classes)
+        if imputes:
+            raise InputError("Only a table's missing values can be imputed. Pass a table, or leave `missing` out.")
         if standardise is False:
             return cls(classes=classes)
         if not isinstance(x, np.ndarray) or x.ndim < 2:
@@ -113,6 +74,15 @@ class Preprocessing:
     def column_names(self) -> tuple[list[str], list[str]]:
         """All of them, and the categorical ones."""
         return [c.name for c in self.columns], [c.name for c in self.columns if c.categories]
+
+    @property
+    def imputes(self) -> bool:
+        return any(column.fill is not None for column in self.columns)
+
+    def warn_of_far_inputs(self, x: Any) -> None:
+        """Name the cells of a table that lie far outside the training data, where no interval can be trusted."""
+        for column, values in zip(self.columns, self._find_columns("x", x) if self.columns else (), strict=True):
+            column.warn_if_far(values)
 
     def inputs(self, part: str, x: Any) -> Any:
         if self.columns:
@@ -157,12 +127,6 @@ class Preprocessing:
         return [found[folded(name)] for name in names]
 
 
-def spread_of(values: NDArray[Any]) -> float:
-    """The sd to divide by. That of a constant is rounding error, not 0, and becomes 1."""
-    sd = float(values.std(dtype=float))
-    return sd if sd > 1e-12 * abs(values.mean(dtype=float)) else 1.0
-
-
 def as_labels(part: str, y: Any) -> pd.Series:
     """One label for each example: numbers, booleans, or text without stray spaces."""
     if not isinstance(y, pd.Series):
@@ -170,9 +134,9 @@ def as_labels(part: str, y: Any) -> pd.Series:
         if array.ndim == 0 or array.size != len(array):
             raise InputError(f"`{part}` needs one label for each example. Its targets have the shape {array.shape}.")
         y = pd.Series(array.ravel(), getattr(y, "index", None) if isinstance(y, pd.DataFrame) else None, name="target")
-    _refuse(part, y, y.isna(), "is missing")
+    refuse_cells(part, y, y.isna(), "is missing")
     y = pd.Series(y.tolist(), y.index, name=y.name)
-    return y if y.dtype.kind in "biuf" else pd.Series(_texts(part, y), y.index, name=y.name)
+    return y if y.dtype.kind in "biuf" else pd.Series(as_texts(part, y), y.index, name=y.name)
 
 
 def _in_float32(part: str, values: NDArray[Any]) -> NDArray[np.float32]:
@@ -181,24 +145,3 @@ def _in_float32(part: str, values: NDArray[Any]) -> NDArray[np.float32]:
     if narrow is not values and (rows := np.argwhere(np.isinf(narrow) & np.isfinite(values))).size:
         raise InputError(f"Example {rows[0, 0]} of `{part}` has an input that is too large for float32. Correct it.")
     return narrow
-
-
-def _numbers(part: str, values: pd.Series) -> NDArray[np.float64]:
-    _refuse(part, values, values.isna(), "is missing")
-    numbers = pd.to_numeric(values, errors="coerce").to_numpy(np.float64)
-    _refuse(part, values, ~np.isfinite(numbers), "is no finite number")
-    return numbers
-
-
-def _texts(part: str, values: pd.Series) -> NDArray[Any]:
-    texts = np.array([(v.decode() if isinstance(v, bytes) else str(v)).strip() for v in values.tolist()])
-    _refuse(part, values, values.isna() | (texts == ""), "is missing")
-    return texts
-
-
-def _refuse(part: str, values: pd.Series, is_bad: Any, fault: str) -> None:
-    if (rows := np.flatnonzero(is_bad)).size:
-        raise InputError(
-            f"In `{part}`, row {values.index[rows[0]]}, column {values.name!r} {fault}: {values.tolist()[rows[0]]!r}. "
-            "Correct it, or remove that row."
-        )

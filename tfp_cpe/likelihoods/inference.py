@@ -56,7 +56,9 @@ class Task:
         if given is None and not is_text and not _are_classes(np.array(classes, float), len(labels), is_table):
             return cls(Gaussian(), (), 1)
         if len(classes) < 2:
-            raise InputError(f"The targets have the classes {classes}. Give at least 2.")
+            raise InputError(
+                f"Every target is {classes[0]!r}, so there is nothing to learn. Check that they are the right ones."
+            )
         if len(classes) > max(len(labels) / 2, 10):
             raise InputError(f"{len(labels):,} targets have {len(classes):,} different values. Those are no classes.")
         numbered = range(int(classes[-1]) + 1) if is_streamed and not is_text else classes

@@ -295,7 +295,8 @@ class Posterior(ABC):
 
     def _unchecked_inputs(self, x: Inputs) -> Examples:
         if self.preprocessing.changes_inputs and self._needs_preprocessing(x):
-            x = self.preprocessing.inputs("x", without_targets("x", x, self._model))
+            x = self.preprocessing.inputs("x", given := without_targets("x", x, self._model))
+            self.preprocessing.warn_of_far_inputs(given)
         return as_inputs("x", x, self._model)
 
     def _needs_preprocessing(self, data: Data) -> bool:

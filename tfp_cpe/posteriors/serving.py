@@ -12,7 +12,8 @@ import tensorflow as tf
 from tfp_cpe._backend.keras_internals import all_layers
 from tfp_cpe.aliases import Inputs, Tensor
 from tfp_cpe.checks import InputError
-from tfp_cpe.inputs.preprocessing import Column, Preprocessing
+from tfp_cpe.inputs.columns import Column
+from tfp_cpe.inputs.preprocessing import Preprocessing
 from tfp_cpe.likelihoods import Likelihood
 from tfp_cpe.networks import copying
 from tfp_cpe.posteriors.evaluation import OfOneDraw
@@ -102,5 +103,11 @@ def _preprocessed(preprocessing: Preprocessing, inputs: Any) -> Any:
 
 def _encoded(column: Column, values: Any) -> Any:
     if column.categories:
-        return tf.cast(tf.equal(tf.strings.strip(values), list(column.categories)), tf.float32)
-    return tf.cast((values - column.mean) / column.sd, tf.float32)
+        texts = tf.strings.strip(values)
+        encoded = tf.equal(texts, list(column.categories))
+        gaps = tf.reduce_any(tf.equal(tf.strings.lower(texts), column.words_for_gaps), axis=1, keepdims=True)
+    else:
+        gaps = tf.math.is_nan(values)
+        filled = values if column.fill is None else tf.where(gaps, tf.constant(column.fill, values.dtype), values)
+        encoded = (filled - column.mean) / column.sd
+    return tf.concat([tf.cast(part, tf.float32) for part in [encoded, *[gaps] * column.has_indicator]], axis=1)

@@ -50,8 +50,8 @@ class Tempered(Prior):
     @property
     def narrowest_scale(self) -> float:
         # A rounded peak narrows by √T, and a pointed one by T.
-        factor = np.clip(self._narrowing, *sorted((self.temperature, math.sqrt(self.temperature))))
-        return float(factor) * self.prior.narrowest_scale
+        least, most = sorted((self.temperature, math.sqrt(self.temperature)))
+        return min(max(self._narrowing, least), most) * self.prior.narrowest_scale
 
     def kl_from_gaussian(self, mean: Tensor, log_scale: Tensor, noise: Callable[[], Tensor]) -> Tensor:
         size = math.prod(mean.shape)

@@ -1,5 +1,7 @@
 """The console that all text goes through."""
 
+import contextlib
+
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -28,9 +30,14 @@ class Terminal(Console):
         if not (self.is_terminal or self.is_jupyter):
             self.width = 200  # A log has no edge to fold a table at.
 
+    def on_broken_pipe(self) -> None:
+        """Fall silent, but let the run finish, when a reader such as `head` has had enough."""
+        with contextlib.suppress(SystemExit):
+            super().on_broken_pipe()
+
     def fit(self, text: str) -> str:
         if self.encoding.startswith("utf"):
-            return text
+            return text.encode(errors="backslashreplace").decode()  # For a file's name that is not UTF-8.
         return text.translate(_IN_ASCII).encode(self.encoding, "replace").decode(self.encoding)
 
     def say(self, text: str = "", style: str | None = None) -> None:

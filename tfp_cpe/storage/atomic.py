@@ -50,7 +50,8 @@ def whole_file(path: Path) -> Iterator[BinaryIO]:
 
 def write_whole(path: Path, content: str | bytes) -> None:
     with whole_file(path) as stream:
-        stream.write(content.encode() if isinstance(content, str) else content)
+        # A file's name that is not UTF-8 reaches the text as lone surrogates.
+        stream.write(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
 
 
 def write_array_file(path: Path, array: NDArray[Any]) -> None:

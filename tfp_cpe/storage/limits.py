@@ -1,5 +1,6 @@
 """Reading within limits, which are checked before any memory is taken."""
 
+import gzip
 import math
 import zipfile
 import zlib
@@ -13,6 +14,8 @@ from tfp_cpe.checks import InputError
 
 MAX_TEXT_BYTES = 2**28
 MAX_ARRAY_BYTES = 2**36
+MAX_TABLE_BYTES = 2**30
+MAX_IDX_BYTES = 2**31
 
 # What reading a damaged zip, array or JSON text can raise.
 DAMAGE = (
@@ -42,6 +45,20 @@ def check_size(name: str, size: int, limit: int) -> None:
 def read_text(path: Path) -> str:
     check_size(repr(str(path)), path.stat().st_size, MAX_TEXT_BYTES)
     return path.read_bytes().decode("utf-8-sig")
+
+
+def read_unzipped(path: Path, limit: int) -> bytes:
+    """A file that may be gzipped. That goes by its content, since browsers unzip a download and keep its name."""
+    check_size(repr(str(path)), path.stat().st_size, limit)
+    if not (content := path.read_bytes()).startswith(b"\x1f\x8b"):
+        return content
+    with gzip.open(path) as stream:
+        if stream.seek(limit + 1) > limit:  # Seeking keeps nothing in memory.
+            raise TooLargeError(
+                f"{str(path)!r} expands to more than the limit of {limit / 2**30:g} GiB. Check that it is the right "
+                "file, or take a part of it."
+            )
+    return gzip.decompress(content)
 
 
 def read_member(file: zipfile.ZipFile, name: str, limit: int) -> bytes:

@@ -42,6 +42,7 @@ def compare(
     ood: Inputs | None = None,
     folds: int | None = None,
     standardise: bool | tuple[ArrayLike, ArrayLike] | None = None,
+    missing: str = "refuse",
     methods: Sequence[MethodChoice] | Mapping[str, MethodChoice] = DEFAULT_METHODS,
     lam: float = 1.0,
     prior: Prior | None = None,
@@ -96,6 +97,8 @@ def compare(
         folds: Cross-validate `train` in this many folds, in place of `test`. Each fit trains on all but one.
         standardise: Whether to standardise the inputs, and a regression's targets, by the training data. By default
             only for a DataFrame. A pair `(mean, sd)` gives an array's own. The posteriors then do so themselves.
+        missing: `refuse` a DataFrame with missing inputs, or `impute` them from the training data. The posteriors
+            then do so themselves.
         prior: One of `tfp_cpe.priors`. N(0, 1) by default.
         likelihood: One of `tfp_cpe.likelihoods`. By default it follows from the targets.
         augment: For images: `none`, `standard` (crop and flip), `crop` (for digits) or `shuffle` (one fixed

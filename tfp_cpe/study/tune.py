@@ -41,6 +41,7 @@ def tune(
     test: Data | None = None,
     folds: int | None = None,
     standardise: bool | tuple[ArrayLike, ArrayLike] | None = None,
+    missing: str = "refuse",
     bounds: tuple[float, float] = (1 / 16, 256),
     tolerance: float = 0.01,
     method: MethodChoice = "mfvi",
@@ -93,6 +94,8 @@ def tune(
         folds: Cross-validate `train` in this many folds, in place of `test` and `validation`.
         standardise: Whether to standardise the inputs, and a regression's targets, by the training data. By default
             only for a DataFrame. A pair `(mean, sd)` gives an array's own. The posteriors then do so themselves.
+        missing: `refuse` a DataFrame with missing inputs, or `impute` them from the training data. The posteriors
+            then do so themselves.
         prior: One of `tfp_cpe.priors`. N(0, 1) by default.
         likelihood: One of `tfp_cpe.likelihoods`. By default it follows from the targets.
         augment: For images: `none`, `standard` (crop and flip), `crop` (for digits) or `shuffle` (one fixed

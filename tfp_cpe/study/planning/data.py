@@ -12,9 +12,10 @@ from tfp_cpe.aliases import Inputs
 from tfp_cpe.checks import InputError, whole_number
 from tfp_cpe.data.splits import assign_folds, rows_of
 from tfp_cpe.inputs.arrays import takes_text
+from tfp_cpe.inputs.columns import spread_of
 from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.inputs.gathering import as_examples, as_inputs, as_parts, without_targets
-from tfp_cpe.inputs.preprocessing import Preprocessing, spread_of
+from tfp_cpe.inputs.preprocessing import Preprocessing
 from tfp_cpe.inputs.stream import Stream
 from tfp_cpe.likelihoods.inference import Task
 from tfp_cpe.report.notices import Notice, notice
@@ -76,7 +77,7 @@ def prepare_data(request: Request, *, chooses_lam: bool) -> PreparedData:
 
     def split(chosen: dict[str, Any], rows: dict[str, NDArray[Any]]) -> Split:
         x = None if isinstance(chosen["train"], Examples) or takes_text(model) else chosen["train"][0]
-        learned = Preprocessing.learn(x, standardise, list(task.classes))
+        learned = Preprocessing.learn(x, standardise, list(task.classes), request.imputes)
         data = {name: _examples(name, part, learned, model) for name, part in chosen.items()}
         is_scaled = standardise is not False and not task.classes
         if is_scaled:

@@ -23,6 +23,8 @@ def data_notices(data: dict[str, Examples], learned: Preprocessing, fold_sizes: 
         names, texts = learned.column_names
         code = "columns-with-categories" if texts else "columns"
         notices.append(notice(code, count=len(names), names=names[:8] + ["…"] * (len(names) > 8), texts=texts))
+    if imputed := [column.name for column in learned.columns if column.has_indicator]:
+        notices.append(notice("imputed", columns=imputed))
     if absent := [label for index, label in enumerate(learned.classes) if index not in train.y]:
         notices.append(notice("absent-classes", classes=absent))
     for name, labels in [("the targets", learned.classes), *((repr(c.name), c.categories) for c in learned.columns)]:

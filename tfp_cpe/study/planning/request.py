@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self, TypeAlias
 import keras
 
 from tfp_cpe.aliases import Data, FilePath, Json
-from tfp_cpe.checks import InputError, positive_number, whole_number
+from tfp_cpe.checks import InputError, known_name, positive_number, whole_number
 from tfp_cpe.data.own_augmentation import AugmentChoice
 from tfp_cpe.likelihoods.base import Likelihood, as_likelihood
 from tfp_cpe.methods.catalog import choose_method, is_one_choice
@@ -60,6 +60,7 @@ class Request:
     out: FilePath | None
     callbacks: Callbacks = ()
     temperatures: Sequence[float] = ()
+    imputes: bool = False
 
     @property
     def axis(self) -> Axis:
@@ -105,6 +106,7 @@ class Request:
             num_draws=whole_number("num_draws", given["num_draws"], MIN_DRAWS),
             callbacks=given["callbacks"] if callable(given.get("callbacks")) else callbacks,
             temperatures=temperatures,
+            imputes=known_name("`missing`", given.get("missing", "refuse"), ("refuse", "impute")) == "impute",
             **{name: given[name] for name in ("standardise", "folds", "workers", "executor", "out")},
         )
 

@@ -115,7 +115,8 @@ def plan_settings(request: Request, task: Task, split: Split) -> tuple[list[Sett
     ]
     names = [next(iter(made.values())).name for made in by_width]
     for index, (model, made) in enumerate(zip(request.models, by_width, strict=True)):
-        name, own = f"{names[index]}-{index + 1}" if names.count(names[index]) > 1 else names[index], []
+        name = f"{names[index]}-{index + 1}" if names.count(names[index]) > 1 else names[index]
+        own: list[tuple[Setting, list[Notice]]] = []
         for width, likelihoods in _widths(model, request, task).items():
             own += _of_model(name, made[width], replace(request, likelihoods=likelihoods), task, split)
         own.sort(key=lambda pair: _place(pair[0], request))
@@ -139,8 +140,9 @@ def _widths(model: Model, request: Request, task: Task) -> dict[int, list[Any]]:
     """The likelihoods by the outputs that they need. A function that makes models is called for each number."""
     first, groups = request.likelihoods[0], dict[int, list[Any]]()
     for own in request.likelihoods:
-        is_own = first and own and not isinstance(model, keras.Model)
-        width = task.num_outputs * own.outputs_per_target // first.outputs_per_target if is_own else task.num_outputs
+        width = task.num_outputs
+        if first and own and not isinstance(model, keras.Model):
+            width = width * own.outputs_per_target // first.outputs_per_target
         groups.setdefault(width, []).append(own)
     return groups
 
