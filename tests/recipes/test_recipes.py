@@ -132,3 +132,17 @@ def test_bad_input_gets_one_line(flags, message, tmp_path, monkeypatch, capsys):
     assert main(f"reproduce {flags}".split()) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
+
+
+@pytest.mark.parametrize(
+    ("overrides", "method"),
+    [({}, ("sgld", {"max_steps": 128_000})), ({"epochs": 2}, ("sgld", {})), ({"method": "mfvi"}, ("mfvi", {}))],
+)
+def test_the_converged_panels_give_their_budget_only_to_chains_that_grow(overrides, method, tmp_path, monkeypatch):
+    def sweep(*_, method, **__):
+        raise StopIteration(method)
+
+    monkeypatch.setattr(cpe, "sweep", sweep)
+    with pytest.raises(StopIteration) as called:
+        cpe.reproduce("cpe-fig5-converged", out=tmp_path, **overrides)
+    assert called.value.value == method

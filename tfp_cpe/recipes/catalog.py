@@ -69,7 +69,7 @@ def _sgld(figure: str, data: str, model: str) -> Recipe:
 def _converged() -> Recipe:
     stated: dict[str, Any] = {"data": "fashion-mnist", "model": "small-cnn", "panels": _PANELS, "seeds": 3}
     ours = _PANELS_OURS | {"method": "sgld", "options": {}, "prior": "fan-in", "num_draws": 32}
-    ours |= {"narrow_prior_scale": 0.5, "prior_scale": 1.0, "validation_size": 1000}
+    ours |= {"narrow_prior_scale": 0.5, "prior_scale": 1.0, "validation_size": 1000, "max_steps": 128_000}
     ours |= dict.fromkeys(["epochs", "batch_size", "optimizer", "learning_rate"])
     quick = {"data": "demo", "lams": [0.5, 1, 2], "seeds": 1, **_DEMO_SIZE}
     return Recipe(

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 import tfp_cpe as cpe
 from tfp_cpe.checks import known_name
 from tfp_cpe.data.sources import augmentation_for
+from tfp_cpe.methods.catalog import METHODS
 from tfp_cpe.recipes import tasks
 from tfp_cpe.report.curves import draw_curves, with_spread_of_seeds
 from tfp_cpe.report.png import write_png
@@ -27,7 +28,7 @@ def run(settings: SimpleNamespace, folder: Path, terminal: Terminal) -> None:
         tasks.network_for(settings.model, data),
         **data._asdict(),
         point_fit=False,
-        method=(settings.method, settings.options),
+        method=(settings.method, _budget(settings) | settings.options),
         **{name: getattr(settings, name) for name in shared},
     )
     for name, own in chosen.items():
@@ -46,6 +47,13 @@ def run(settings: SimpleNamespace, folder: Path, terminal: Terminal) -> None:
 def seconds(settings: SimpleNamespace) -> float:
     fits = len(_panels(settings)) * len(settings.lams)
     return tasks.estimate_seconds(settings, runs=fits, posteriors=fits)
+
+
+def _budget(settings: SimpleNamespace) -> dict[str, int]:
+    """The recipe's `max_steps`, unless other settings leave no chain that grows."""
+    is_chain = settings.method in METHODS and METHODS[settings.method].is_chain
+    grows = is_chain and not (settings.epochs or settings.learning_rate or settings.options.get("summed_rate"))
+    return {"max_steps": steps} if grows and (steps := getattr(settings, "max_steps", None)) else {}
 
 
 def _panels(settings: SimpleNamespace) -> dict[str, dict[str, Any]]:
