@@ -56,7 +56,7 @@ def method(text: str) -> tuple[str, dict[str, Any]]:
                 f"expected OPTION=VALUE with a number, true or false, as in swag:rank=10, but got {item!r}"
             )
         options[option.replace("-", "_")] = parsed
-    is_class = name[:1].isupper() and name.lower() not in METHODS  # Of the user's, which only `--import` can find.
+    is_class = name[:1].isupper()  # Of the user's, which only `--import` can find.
     return name if is_class else one_of("method", METHODS)(name), options
 
 
