@@ -21,7 +21,7 @@ class LossCurves(keras.callbacks.Callback):
     """Adds `gibbs_train`, `gibbs_test` and `bayes_test` to each epoch's logs, and plots them.
 
     The Gibbs loss is that of a single draw from the posterior, and the Bayes loss that of the average over draws.
-    Every epoch uses the same noise for its draws, so the curves are smooth, and training is not affected. A model
+    Every epoch uses the same noise for its draws, so only training moves the curves, and it is not affected. A model
     with no variational layers is a single draw, whose two test losses are equal. List this callback before those
     that read its logs, such as `EarlyStopping("bayes_test", mode="min")`.
 
