@@ -24,6 +24,7 @@ PARTS = (
     "sweeps",
     "scaling",
     "small_models",
+    "batching",
     "rivals",
     "released",
 )

@@ -94,6 +94,9 @@ def build_parser() -> argparse.ArgumentParser:
     method: dict[str, Any] = {"default": "mfvi", "type": values.method, "metavar": "NAME"}
     sweep.add_argument("--method", **method, **_SEVERAL, help=f"{_METHOD_HELP}; a panel each (default: mfvi)")
     tune.add_argument("--method", **method, help=f"{_METHOD_HELP} (default: mfvi)")
+    for command in (sweep, tune):
+        beside = "score the best fit beside a constant, a linear model and a plain network"
+        command.add_argument("--baselines", action="store_true", help=beside)
     for command in (sweep, tune, compare):
         add = command.add_argument
         optimizers = "natural-gradient, or a Keras optimizer such as adam (default: the method's own)"

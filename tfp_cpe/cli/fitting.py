@@ -79,14 +79,15 @@ def _search_options(arguments: argparse.Namespace) -> dict[str, Any]:
 def sweep(arguments: argparse.Namespace) -> cpe.Study:
     own = {
         "lams": lambda_grid(arguments.lams),
-        **{name: getattr(arguments, name) for name in ("temperatures", "extend", "point_fit")},
+        **{name: getattr(arguments, name) for name in ("temperatures", "extend", "point_fit", "baselines")},
         "method": _methods(arguments, "method"),
     }
     return run_sweep(_options(arguments, _load(arguments)) | own, arguments.frontend)
 
 
 def tune(arguments: argparse.Namespace) -> cpe.Tuning:
-    own = {"bounds": arguments.bounds, "tolerance": arguments.tolerance, "method": _methods(arguments, "method")[0]}
+    own = {name: getattr(arguments, name) for name in ("bounds", "tolerance", "baselines")}
+    own["method"] = _methods(arguments, "method")[0]
     return run_tune(_single(_options(arguments, _load(arguments))) | own, arguments.frontend)
 
 

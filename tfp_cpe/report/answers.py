@@ -20,6 +20,7 @@ _CAUSES = {
 }
 _LOSS = "The loss is the mean negative log-likelihood of held-out examples, in nats, and lower is better."
 _OF_A_CANDIDATE = "These scores are from the data that chose it, before it was fitted again on all the data."
+_TO_GET_BASELINES = "To see it beside simpler models, run it again with --baselines, or in Python with baselines=True."
 _BASELINES = (
     "The constant ignores the inputs. The plain network is trained in the ordinary way, to one set of weights. The "
     "gain is how much lower this posterior's loss is. Each ± is a standard error."
@@ -58,7 +59,7 @@ def _of_selection(summary: Json) -> Answer:
     how = f"It is fitted by {method_title(chosen['method'])} at {_power(chosen['lam'])}."
     how += f" Of {count} candidates, none predicted the validation data clearly better." * (count > 1)
     paragraphs = [how, _gains(summary)]
-    return Answer(heading, paragraphs, table=_score_rows(summary), flags=[] if chosen["posterior"] else None)
+    return Answer(heading, paragraphs, table=_score_rows(summary["scores"]), flags=[] if chosen["posterior"] else None)
 
 
 def _of_explanation(summary: Json) -> Answer:
@@ -67,7 +68,7 @@ def _of_explanation(summary: Json) -> Answer:
     paragraphs = [summary["explanation"], f"{use} {_gains(summary)}"]
     tone = summary["verdict"] if is_clear else "flat"
     flags: list[str] | None = [] if chosen["posterior"] else None
-    return Answer(_CAUSES[summary["cause"]], paragraphs, tone, _score_rows(summary), flags)
+    return Answer(_CAUSES[summary["cause"]], paragraphs, tone, _score_rows(summary["scores"]), flags)
 
 
 def _of_curves(summary: Json) -> Answer | None:
@@ -88,7 +89,9 @@ def _of_curves(summary: Json) -> Answer | None:
     if not best["converged"]:
         paragraphs.append("That fit had not converged, so read the warnings before you rely on it.")
     tone = "flat" if is_negligible(panel) else panel.get("verdict", "tuned")
-    return Answer(f"Use {axis.symbol} = {axis.value(best['lam']):g}{place}", paragraphs, tone)
+    paragraphs += [_TO_GET_BASELINES] * (summary.get("baselines") == [])
+    table = _score_rows(summary["baselines"]) if summary.get("baselines") else None
+    return Answer(f"Use {axis.symbol} = {axis.value(best['lam']):g}{place}", paragraphs, tone, table)
 
 
 def _of_comparison(summary: Json) -> Answer | None:
@@ -156,8 +159,7 @@ def _gains(summary: Json) -> str:
     return " ".join(said)
 
 
-def _score_rows(summary: Json) -> tuple[Rows, str]:
-    entries = summary["scores"]
+def _score_rows(entries: list[Json]) -> tuple[Rows, str]:
     headings = {
         "bayes_test": "loss",
         "gain": "gain",

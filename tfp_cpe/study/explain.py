@@ -189,13 +189,7 @@ def _until_turned(base: Variant, panel: Panel, trials: Trials) -> Panel:
 def _recommendation(variants: list[Variant], panels: list[Panel], trials: Trials) -> Json:
     """The part of the summary that says what to use, and how that scores beside the baselines."""
     index, lam = explanation_summary.recommended(panels)
-    by_role, base = {"chosen": (fits := panels[index].fits[lam])}, variants[1]
-    if baselines.has_flat_outputs(trials):
-        simple = Trials(replace(trials.root, name=trials.root.keyed("baseline"), keeps_posteriors=False), trials.clock)
-        rivals = {"linear": baselines.linear_model(base, simple), "plain": baselines.plain_network(base, simple)}
-        rivals["constant"] = baselines.constant_model(base)
-        found = simple.run("Baselines", [(own, [1.0]) for own in rivals.values()])
-        by_role |= {role: panel.outcomes for role, panel in zip(rivals, found, strict=True)}
+    by_role = {"chosen": (fits := panels[index].fits[lam])} | baselines.fit_baselines(variants[1], trials)
     rows = trials.root.data.rows["test"]
     return {
         "chosen": variants[index].describe() | {"panel": index, "lam": lam, "posterior": fits[0].file},

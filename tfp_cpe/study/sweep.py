@@ -27,6 +27,7 @@ from tfp_cpe.study.planning.callbacks import Callbacks
 from tfp_cpe.study.planning.plan import Plan
 from tfp_cpe.study.planning.request import Model, Request
 from tfp_cpe.study.results import Study
+from tfp_cpe.study.search.best_fit import beside_baselines
 from tfp_cpe.study.summaries.next_steps import next_steps
 from tfp_cpe.study.summaries.sweep_summary import Subject, table_rows, with_verdict
 
@@ -65,6 +66,7 @@ def sweep(
     centre_prior: bool = False,
     freeze_batchnorm: bool = False,
     point_fit: bool = True,
+    baselines: bool = False,
     workers: int | None = None,
     executor: "Executor | Client | None" = None,
     out: FilePath | None = None,
@@ -107,6 +109,8 @@ def sweep(
             `laplace`, `laplace-kfac`, `mfvi-ensemble`, `ensemble`, `mc-dropout`, `temperature-scaling`, `sgd`,
             `sgd-empirical`, `swa`, `swag`, `swag-diagonal`, `swag-low-rank` and `swag-hessian`.
         point_fit: Also fit the model with no prior, to measure how far the posterior at λ = 1 underfits.
+        baselines: Also fit a constant, a linear model and the network in the ordinary way, and score the best
+            posterior beside them.
         folds: Cross-validate `train` in this many folds, in place of `test` and `validation`.
             A scikit-learn splitter gives the folds itself.
         group, time: Which examples belong together, and when each was observed: a DataFrame's column, an array for
@@ -153,12 +157,15 @@ def run_sweep(given: Json, frontend: Frontend) -> Study:
             raise InputError("A sweep varies either λ or T. Leave out `lams` or `temperatures`.")
         given = given | {"temperatures": lambda_grid(given["temperatures"], "temperatures", "T")}
         lams = sorted(TEMPERATURE.rounded(1 / temperature) for temperature in given["temperatures"])
-    if extend and (len(lams) < 2 or (given["validation"] is None and given["folds"] is None)):
+    can_choose = given["validation"] is not None or given["folds"] is not None
+    if extend and (len(lams) < 2 or not can_choose):
         raise InputError(
             "`extend` follows the validation loss along a grid. Pass `validation`, and at least two values."
         )
     if given["test"] is None and given["folds"] is None:
         raise InputError("A verdict needs held-out data. Pass `test`, or `folds` to cross-validate.")
+    if (baselines := boolean("baselines", given["baselines"])) and not can_choose:
+        raise InputError("`baselines` are scored beside the best λ, which validation data picks. Pass `validation`.")
     with_points = boolean("point_fit", given["point_fit"]) and find_one(lams) is not None
 
     def analyse(plan: Plan, dispatcher: Dispatcher) -> tuple[list[Json], Json]:
@@ -178,6 +185,7 @@ def run_sweep(given: Json, frontend: Frontend) -> Study:
             "panels": entries,
             "contrasts": contrasts.contrasts(entries, panels),
             "next": steps,
+            "baselines": beside_baselines(plan, panels, dispatcher) if baselines else [],
         }
 
     plan = Plan.of("sweep", Request.of(given))

@@ -10,7 +10,7 @@ import keras
 from numpy.typing import ArrayLike
 
 from tfp_cpe.aliases import Data, FilePath, Json
-from tfp_cpe.checks import InputError, lambda_grid, positive_number
+from tfp_cpe.checks import InputError, boolean, lambda_grid, positive_number
 from tfp_cpe.data.folds import Splitter
 from tfp_cpe.data.own_augmentation import AugmentChoice
 from tfp_cpe.data.row_keys import KeyChoice
@@ -29,6 +29,7 @@ from tfp_cpe.study.planning.callbacks import Callbacks
 from tfp_cpe.study.planning.plan import Plan
 from tfp_cpe.study.planning.request import Model, Request, refuse_lists
 from tfp_cpe.study.results import Tuning
+from tfp_cpe.study.search.best_fit import beside_baselines
 from tfp_cpe.study.summaries.sweep_summary import Subject, measurements, table_rows
 
 if TYPE_CHECKING:
@@ -62,6 +63,7 @@ def tune(
     warm_start: bool = False,
     centre_prior: bool = False,
     freeze_batchnorm: bool = False,
+    baselines: bool = False,
     workers: int | None = None,
     executor: "Executor | Client | None" = None,
     out: FilePath | None = None,
@@ -121,6 +123,8 @@ def tune(
             them, so that each can write files of its own. Their epochs are stretches of up to one pass over the data.
         warm_start: Start every fit from the model's own weights. It must never have seen `validation` or `test`.
         centre_prior, freeze_batchnorm: With `warm_start`: centre the prior on those weights, and keep BatchNorm fixed.
+        baselines: Also fit a constant, a linear model and the network in the ordinary way, and score the best
+            posterior beside them.
         workers: How many processes fit at once. By default one for each core, or one for each GPU.
         executor: Fit on a `concurrent.futures` executor or a Dask client, whose workers need no shared files.
         out: The folder for the results. The same call goes on where it stopped there, and computes only what is
@@ -142,6 +146,7 @@ def run_tune(given: Json, frontend: Frontend) -> Tuning:
         raise InputError(f"`bounds` must be the lowest and the highest λ, such as (0.1, 100). Received: {ends}.")
     bounds, tolerance = (ends[0], ends[1]), positive_number("tolerance", given["tolerance"])
     has_test = given["test"] is not None or given["folds"] is not None
+    baselines = boolean("baselines", given["baselines"])
 
     def analyse(plan: Plan, dispatcher: Dispatcher) -> tuple[list[Json], Json]:
         panel = reliability.with_cross_checks(_search(plan, dispatcher, bounds, tolerance))
@@ -151,7 +156,8 @@ def run_tune(given: Json, frontend: Frontend) -> Tuning:
         for record in (*rows, *entry["curves"]):
             _drop_what_a_search_lacks(record, has_test)
         settings = {"method": entry["method"], "lams": panel.lams, "bounds": bounds, "tolerance": tolerance}
-        return rows, {"settings": settings, "panels": [entry]}
+        scores = beside_baselines(plan, [panel], dispatcher) if baselines else []
+        return rows, {"settings": settings, "panels": [entry], "baselines": scores}
 
     plan = Plan.of("tuning", Request.of(given))
     plan = replace(plan, notices=plan.notices + [notice("no-test-data")] * (not has_test))

@@ -7,6 +7,7 @@ import numpy as np
 
 from tfp_cpe.priors import FanIn
 from tfp_cpe.priors.learned import start_of
+from tfp_cpe.study.fitting.outcome import Outcome
 from tfp_cpe.study.search.networks import CONSTANT, LINEAR
 from tfp_cpe.study.search.trials import Trials
 from tfp_cpe.study.search.variant import Variant, named_method
@@ -27,8 +28,19 @@ def with_quick_method(variant: Variant, trials: Trials) -> Variant:
 
 def has_flat_outputs(trials: Trials) -> bool:
     """Whether a Dense layer on the flattened inputs can stand in for the model."""
-    x = trials.train.x
+    x = trials.train.at_hand.x
     return isinstance(x, np.ndarray) and x.ndim > 1 and x.dtype.kind in "biuf" and len(trials.output_shape) == 1
+
+
+def fit_baselines(like: Variant, trials: Trials) -> dict[str, list[Outcome]]:
+    """The fits of each baseline that the data and the model allow, by its role."""
+    simple = Trials(replace(trials.root, name=trials.root.keyed("baseline"), keeps_posteriors=False), trials.clock)
+    rivals = {"plain": plain_network(like, simple)}
+    if has_flat_outputs(simple):
+        rivals = {"linear": linear_model(like, simple), **rivals, "constant": constant_model(like)}
+    rivals = {role: own for role, own in rivals.items() if simple.can_plan(own)}
+    panels = simple.run("Baselines", [(own, [1.0]) for own in rivals.values()])
+    return {role: panel.outcomes for role, panel in zip(rivals, panels, strict=True)}
 
 
 def linear_model(like: Variant, trials: Trials) -> Variant:
