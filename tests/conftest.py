@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -6,6 +7,10 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.update(TF_NUM_INTRAOP_THREADS="1", TF_NUM_INTEROP_THREADS="1", OMP_NUM_THREADS="1")
 
 import tfp_cpe  # noqa: F401  (Before Keras, so that oneDNN is on.)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # As the command line does: searching TensorFlow's modules for garbage only takes time.
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -1,6 +1,6 @@
 """What batching a sweep's six λ into one computation could gain, for `mlp` on a table and for the small CNN.
 
-Both sides are the same bare MFVI step, with our noise and no Keras around it, so the ratio is the most that batching can give.
+Both sides are one bare MFVI step, with our noise and no Keras around it. So the ratio is the most that it can gain.
 """
 
 import argparse

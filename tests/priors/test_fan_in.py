@@ -115,3 +115,9 @@ def test_a_suggested_prior_differs_only_in_its_scale(prior):
     suggested = Frontend(False).suggest("sweep", {"prior_scale": [0.25]}, repr(prior))
     (made,) = eval(suggested.partition("prior=")[2][:-1], {"tfp_cpe": cpe})
     assert (type(made), made.get_config()) == (type(prior), prior.get_config() | {"scale": 0.25})
+
+
+def test_a_model_that_is_at_hand_needs_no_search_of_the_heap_for_its_weights_roles(monkeypatch):
+    monkeypatch.setattr("gc.get_objects", lambda: pytest.fail("It searched every object of the process."))
+    assert sweep_reference("orthogonal", "exact", lams=[1], prior=FanIn()).table["converged"].all()
+    assert cpe.laplace(cpe.models.linear((2,), 3), BLOBS, Categorical(), prior=FanIn()).predict(BLOBS[0]).mean.any()

@@ -58,8 +58,9 @@ def assign_roles(model: keras.Layer) -> None:
 def _marks_of(variable: keras.Variable) -> tuple[Role, float]:
     if not hasattr(variable, "tfp_cpe_marks"):
         # Keras gives an optimizer variables without their layers, and a variable doesn't know its own.
-        live = [item for item in gc.get_objects() if issubclass(type(item), keras.Layer) and vars(item).get("built")]
-        _mark(live, [variable])
+        live = gc.get_objects()
+        kinds = {kind for kind in set(map(type, live)) if issubclass(kind, keras.Layer)}
+        _mark([item for item in live if type(item) in kinds and vars(item).get("built")], [variable])
     return variable.tfp_cpe_marks
 
 

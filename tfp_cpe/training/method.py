@@ -19,6 +19,7 @@ from tfp_cpe.layers.weight import refuse_variational
 from tfp_cpe.likelihoods.base import Likelihood, as_likelihood
 from tfp_cpe.metrics.estimate import Array
 from tfp_cpe.networks.probing import check_examples, check_model
+from tfp_cpe.networks.roles import assign_roles
 from tfp_cpe.posteriors.base import Posterior
 from tfp_cpe.posteriors.mixing import Temperatures
 from tfp_cpe.priors import Prior
@@ -110,6 +111,7 @@ class Target:
         check_examples("train", model, likelihood, examples)
         for doubt in check_model(model, likelihood, examples):
             warnings.warn(str(doubt), stacklevel=3)
+        assign_roles(model)
         return cls(examples, as_prior(prior), likelihood, positive_number("lam", lam))
 
 

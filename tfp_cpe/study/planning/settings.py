@@ -26,6 +26,7 @@ from tfp_cpe.networks.copying import overridden_steps
 from tfp_cpe.networks.layer_state import is_users
 from tfp_cpe.networks.penalties import dropout_suspended
 from tfp_cpe.networks.probing import check_examples, check_indices, counted_targets, outputs_of_first
+from tfp_cpe.networks.roles import assign_roles
 from tfp_cpe.priors import Prior, WeightInfo
 from tfp_cpe.priors.learned import start_of
 from tfp_cpe.priors.tempered import Tempered
@@ -181,6 +182,7 @@ def _of_model(
     ) -> tuple[keras.Model, ModelTemplate, list[Notice]]:
         options = {"logits": logits, "keep_dropout": keeps_dropout, "freeze_batchnorm": start.freeze_batchnorm}
         copy, changes = prepare(model, train, units=units, **options)
+        assign_roles(copy)
         return copy, ModelTemplate.of(copy, train, start, keeps_dropout), changes
 
     for label, _, method in request.methods:
