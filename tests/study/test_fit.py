@@ -15,6 +15,7 @@ from tfp_cpe.estimators import BayesianClassifier, BayesianRegressor
 from tfp_cpe.likelihoods.inference import are_continuous, are_low_counts
 from tfp_cpe.study.fitting.job import Job
 from tfp_cpe.study.search.parts import Parts
+from tfp_cpe.study.summaries.scores import score_warnings
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -90,6 +91,23 @@ def test_it_finds_a_curve_whose_noise_varies():
     assert not result.summary["chosen"]["has_noise_scale"]
     assert chosen["bayes_test"]["value"] < -stats.norm.logpdf(y, mean, noise)[1000:].mean() + 0.05
     assert linear["gain"]["low"] > 0
+
+
+@pytest.mark.parametrize(
+    ("gain", "high", "is_behind"), [(-0.1, -0.05, True), (-0.005, -0.002, False), (-0.1, 0.1, False)]
+)
+def test_only_a_baseline_whose_lead_is_clear_and_matters_gets_a_warning(gain, high, is_behind):
+    found = score_warnings([{"role": "chosen"}, {"role": "plain", "gain": {"value": gain, "high": high}}])
+    assert [own.code for own in found] == ["behind-baseline"] * is_behind
+
+
+def test_only_the_users_own_prior_is_called_too_wide(monkeypatch):
+    def is_warned(**prior):
+        result = cpe.fit(cpe.models.linear, (X, Y), minutes=1e-6, verbose=False, **prior, **EXACT)
+        return "times as large as the data calls for" in " ".join(result.summary["notices"])
+
+    monkeypatch.setattr("tfp_cpe.study.search.problem.FanIn", lambda **_: cpe.priors.Normal(1000))
+    assert (is_warned(), is_warned(prior=cpe.priors.Normal(1000))) == (False, True)
 
 
 def test_only_ids_and_free_text_are_left_out():

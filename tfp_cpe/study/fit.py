@@ -135,7 +135,9 @@ def run_fit(given: Json, frontend: Frontend) -> Selection:
         panels = refits.run("Last fits", [own.wanted for own in last.values()])
 
         plan = refits.plan(last["chosen"].variant)
-        frontend.announce(of_model := plan.notices)
+        # A prior that won on held-out data needs no warning of its width.
+        of_model = [own for own in plan.notices if "prior" in fixed or not own.code.startswith("absurd-")]
+        frontend.announce(of_model)
         outcomes = {role: (last[role], panel.outcomes[0]) for role, panel in zip(last, panels, strict=True)}
         rows = selection_summary.table_rows(search.tried, outcomes)
         summary = selection_summary.summary(search.tried, best, outcomes, selection, plan)

@@ -13,12 +13,12 @@ from tfp_cpe.study.analysis import attribution
 from tfp_cpe.study.analysis.attribution import Effect
 from tfp_cpe.study.analysis.panel import Panel
 from tfp_cpe.study.summaries import sweep_summary
+from tfp_cpe.study.summaries.scores import NEGLIGIBLE_NATS
 
 if TYPE_CHECKING:
     from tfp_cpe.study.planning.plan import Plan
 
 MFVI, SAMPLER = 0, 1  # Their places among the panels. Those of the changes follow.
-_NEGLIGIBLE_NATS = 0.01
 # A panel's other warnings are about a single sweep, and fold away with its curves.
 _OF_THE_ANSWER = "not-converged", "collapsed", "noise-unreliable", "wild-targets", "wild-labels", "differs-across-modes"
 
@@ -121,7 +121,7 @@ def _against_tempering(effects: Sequence[Effect], base: Panel) -> tuple[Notice, 
     best = max(sound, key=lambda own: own.gain("bayes_validation").value)
     lead = paired_difference(best.after.statistics("bayes_test", 1.0), base.statistics("bayes_test", lam))
     low, high = lead.interval()
-    code = "better" if low > 0 else "worse" if high < 0 and lead.value < -_NEGLIGIBLE_NATS else "as-good"
+    code = "better" if low > 0 else "worse" if high < 0 and lead.value < -NEGLIGIBLE_NATS else "as-good"
     size = Estimate(abs(lead.value), lead.stderr)
     entry = {"lam": lam, "change": _words(best), "lead": estimate_to_json(lead), "is_as_good": code != "worse"}
     return notice(f"change-{code}", change=_words(best), lam=lam, lead=size), entry

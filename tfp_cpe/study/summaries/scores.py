@@ -15,6 +15,7 @@ from tfp_cpe.study.fitting.outcome import Outcome
 _SCORES = "bayes_test", "accuracy", "rmse", "coverage"
 _MOST_POINTS = 400
 _LOWEST_COVERAGE = 0.92
+NEGLIGIBLE_NATS = 0.01
 
 
 def score_entries(by_role: Mapping[str, Sequence[Outcome]]) -> list[Json]:
@@ -33,7 +34,8 @@ def score_entries(by_role: Mapping[str, Sequence[Outcome]]) -> list[Json]:
 def score_warnings(entries: Sequence[Json]) -> list[Notice]:
     """Whether the chosen posterior is clearly behind a baseline, or its intervals are clearly too narrow."""
     chosen, *others = entries
-    is_behind = any(own["gain"] and (own["gain"]["high"] or 0) < 0 for own in others)
+    gains = [own["gain"] for own in others if own["gain"]]
+    is_behind = any((gain["high"] or 0) < 0 and gain["value"] < -NEGLIGIBLE_NATS for gain in gains)
     coverage = chosen.get("coverage") or {}
     is_narrow = coverage.get("high", 1) < _LOWEST_COVERAGE
     return [notice("behind-baseline")] * is_behind + ([notice("narrow", share=coverage["value"])] if is_narrow else [])
