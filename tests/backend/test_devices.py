@@ -27,6 +27,7 @@ from tfp_cpe.networks.probing import check_indices
 from tfp_cpe.study.pools.local import LocalPool, worker_environments
 from tfp_cpe.study.pools.remote import RemotePool
 from tfp_cpe.study.pools.task import OUT_OF_MEMORY, Failure, Workspace, attempt
+from tfp_cpe.training import compiling
 from tfp_cpe.training.batches import endless_batches
 
 IMAGES = np.random.default_rng(0).normal(size=(12, 4, 4, 1)).astype("float32"), np.arange(12) % 2
@@ -121,6 +122,26 @@ def test_a_likelihood_that_xla_cannot_compile_is_swept_without_it(gpu):
     data, likelihood = (BLOBS[0], BLOBS[0][:, 0]), cpe.likelihoods.FromDistribution(normal)
     study = cpe.sweep(linear_model(2), data, (data[0] + 1, data[1]), likelihood=likelihood, **QUICK)
     assert np.isfinite(study.table["bayes_test"]).all()
+
+
+class PriorInNumPy(cpe.priors.Prior):
+    def distribution(self, dtype="float32"):
+        scale = tf.numpy_function(np.ones_like, [tf.zeros((), dtype)], dtype)
+        return distributions().Normal(tf.zeros((), dtype), tf.ensure_shape(scale, ()))
+
+
+@pytest.mark.parametrize("is_variational", [False, True])
+def test_a_prior_that_xla_cannot_compile_is_fitted_without_it(is_variational):
+    def uses_xla(prior):
+        model = cpe.to_variational(linear_model(2), prior=prior) if is_variational else linear_model(2)
+        target = cpe.Target(Examples(BLOBS[0].astype("float32"), BLOBS[0][:, :1]), prior, GAUSSIAN, 1.0)
+        return compiling.uses_xla(model, target, pays_on_cpu=True)
+
+    class Plain(cpe.priors.Prior):
+        def distribution(self, dtype="float32"):
+            return distributions().Normal(tf.zeros((), dtype), 1)
+
+    assert (uses_xla(Plain()), uses_xla(PriorInNumPy())) == (True, False)
 
 
 def test_hmc_keeps_no_variable_that_a_gpu_cannot_hold():
