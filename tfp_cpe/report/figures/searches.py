@@ -23,6 +23,9 @@ def draw_candidates(summary: Json, figure: Figure) -> Figure:
     axes = figure.add_subplot()
     _draw_rows(axes, [own["behind"] for own in candidates], [own["is_best"] for own in candidates])
     _name_rows(axes, [f"{variant_title(own, with_method=is_mixed)}, λ = {own['lam']:g}" for own in candidates], 45)
+    if any(own["behind"]["value"] > 1 for own in candidates):  # One bad candidate would hide the rest's differences.
+        axes.set_xscale("symlog", linthresh=0.1)
+        axes.xaxis.set_major_formatter("{x:g}")
     axes.set_xlabel("validation loss above the chosen one's (nats)")
     return figure
 
