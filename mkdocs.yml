@@ -41,12 +41,12 @@ nav:
   - How to:
       - Find the cause: explain.md
       - Get the best posterior: fit.md
-      - Deploy a posterior: deploying.md
+      - Use and deploy a posterior: deploying.md
       - Read a table: tables.md
-      - Load images, and augment them: data.md
+      - Load data, and augment it: data.md
       - Sweep λ yourself: sweeps.md
       - Pick a method: methods.md
-      - Pick a likelihood: likelihoods.md
+      - Pick a prior and a likelihood: priors-likelihoods.md
       - Build a variational network: layers.md
       - Run a sampler: sampling.md
       - Use SWAG or Laplace: swag-laplace.md
