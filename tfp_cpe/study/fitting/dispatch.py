@@ -36,7 +36,8 @@ class Dispatcher:
         """The outcome of each of the jobs' fits by its key, in their order."""
         results, terminal = [self._finished(job) for job in jobs], self.frontend.terminal
         left = [index for index, result in enumerate(results) if not result]
-        if len(left) < len(jobs) and terminal is not None:
+        new_keys = {job.key for job in jobs} - {key for earlier in self.rounds for key in earlier}
+        if len(left) < len(new_keys) and terminal is not None:  # Some come from an earlier run.
             terminal.say(f"{title}: {len(jobs) - len(left)} of {len(jobs)} are in the folder already.")
         is_instant = all(job.setting.method.closed_form for job in jobs)
         with Progress(None if is_instant else terminal, title, [jobs[index].name for index in left]) as progress:
@@ -54,7 +55,7 @@ class Dispatcher:
             self.frontend.tell(notice("remote-device", device=" and ".join(sorted(new))))
         self.devices.update(found)
         own = {job.key: max(fit.seconds for fit in fits.values()) for job, fits in zip(jobs, results, strict=True)}
-        self.rounds.append({key: own[key] for key in own if not any(key in earlier for earlier in self.rounds)})
+        self.rounds.append({key: own[key] for key in own if key in new_keys})
         return {key: outcome for result in results for key, outcome in result.items()}
 
     def _finished(self, job: Job) -> dict[str, Outcome]:
