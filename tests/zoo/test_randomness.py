@@ -91,7 +91,7 @@ def test_no_two_streams_share_a_key():
 
 def test_released_draws_keep_their_keys():
     released = [
-        int(np.random.SeedSequence(3, spawn_key=key).generate_state(1, np.uint64)[0] >> 2) for key in ((), (1,))
+        int(np.random.SeedSequence(3, spawn_key=key).generate_state(1, np.uint64)[0]) >> 2 for key in ((), (1,))
     ]
     assert [RandomStream.WEIGHT_NOISE.key(3), RandomStream.WEIGHT_NOISE.key(3, 1)] == released
 

@@ -85,7 +85,8 @@ class RunFolder:
             if not (text := read_text(self.path / "results.csv")).endswith("\n"):
                 raise EOFError("it is cut short")
             types = dict.fromkeys((*_TEXT_COLUMNS, "version"), str)
-            table = pd.read_csv(io.StringIO(text), dtype=types, keep_default_na=False, na_values=[""])
+            exactly = {"keep_default_na": False, "na_values": [""], "float_precision": "round_trip"}
+            table = pd.read_csv(io.StringIO(text), dtype=types, **exactly)
             if "trouble" in table and "status" not in table:
                 table["status"] = table["trouble"].map(code_of)
             return table.assign(**{name: table[name].str.removeprefix("'") for name in _TEXT_COLUMNS})
