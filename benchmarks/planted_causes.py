@@ -63,8 +63,21 @@ def augmentation(rng: np.random.Generator) -> dict[str, Any]:
     x = rng.normal(size=(2 * _HELD_OUT + int(rng.integers(150, 250)), 3))
     logits = np.maximum(x @ rng.normal(size=(3, 4)) + rng.normal(size=4), 0) @ rng.normal(size=(4, 2))
     y = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
-    model, jitter = functools.partial(cpe.models.mlp, hidden=[4]), keras.layers.GaussianNoise(rng.uniform(0.7, 1.2))
+    model, jitter = functools.partial(cpe.models.mlp, hidden=[4]), keras.layers.GaussianNoise(rng.uniform(0.7, 1))
     return {"model": model, **_parts(x, y), "prior": cpe.priors.Normal(), "augment": jitter}
+
+
+def symmetry(rng: np.random.Generator) -> dict[str, Any]:
+    """Two classes that ignore the inputs' signs, and an augmentation that flips those, as a mirror flips an image."""
+    import tensorflow as tf
+
+    def flip(x: Any, seed: Any) -> Any:
+        return x * tf.sign(tf.random.stateless_uniform(tf.shape(x), seed, -1, 1))
+
+    x = rng.normal(size=(2 * _HELD_OUT + int(rng.integers(150, 250)), 4))
+    y = ((np.abs(x) - 0.8) @ rng.normal(0, 3, 4) + rng.logistic(size=len(x)) > 0).astype(int)
+    model = functools.partial(cpe.models.mlp, hidden=[16])
+    return {"model": model, **_parts(x, y), "prior": cpe.priors.Normal(), "augment": flip}
 
 
 # By the cause that is planted, and any variety after a hyphen: how to make a problem, and how many there are.
@@ -75,6 +88,7 @@ KINDS = {
     "approximation": (mean_field, 6),
     "augmentation": (augmentation, 3),
     "approximation-collinear": (collinear, 10),
+    "augmentation-symmetry": (symmetry, 3),
 }
 
 

@@ -14,7 +14,7 @@ from tfp_cpe.study.search.variant import Variant, named_method
 from tfp_cpe.training.method import Training
 
 MFVI = named_method("mfvi")
-LONGEST_PASS = 0.006  # In seconds. Up to it, thousands of steps on all the data take less than a minute.
+_LONGEST_PASS = 0.006  # In seconds. Up to it, thousands of steps on all the data take less than a minute.
 _QUICK_PASS, _CHAIN_STEPS = 0.0005, 5000
 _SIMPLE_PRIOR = FanIn(bias_scale=1.0)
 
@@ -23,7 +23,7 @@ def with_quick_method(variant: Variant, trials: Trials) -> Variant:
     """Short chains on all the data where the size allows them, since they predict far better than MFVI."""
     seconds = trials.seconds_per_pass(variant)
     chains = named_method(("mclmc", {"chains": 4 if seconds <= _QUICK_PASS else 2, "max_steps": _CHAIN_STEPS}))
-    return trials.by_first_of([*[chains] * (seconds <= LONGEST_PASS), MFVI], variant)
+    return trials.by_first_of([*[chains] * (seconds <= _LONGEST_PASS), MFVI], variant)
 
 
 def has_flat_outputs(trials: Trials) -> bool:

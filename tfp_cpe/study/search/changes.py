@@ -12,7 +12,6 @@ from tfp_cpe.priors.scaled import is_scalable, rescaled
 from tfp_cpe.study.analysis.attribution import MAY_COST, Effect, gain_by_luck
 from tfp_cpe.study.analysis.panel import Panel
 from tfp_cpe.study.analysis.residuals import Evidence, likelihood_warnings
-from tfp_cpe.study.search.baselines import LONGEST_PASS
 from tfp_cpe.study.search.networks import LINEAR
 from tfp_cpe.study.search.trials import Trials
 from tfp_cpe.study.search.variant import Variant, named_method
@@ -20,6 +19,7 @@ from tfp_cpe.study.search.variant import Variant, named_method
 AROUND_ONE = 0.5, 1.0, 2.0
 _SAMPLERS = list(map(named_method, ("exact", "mclmc", "hmc", "sgld")))
 _RUNGS = 4
+_LONGEST_PASS = 0.001  # In seconds. Up to it, four chains on all the data converge within minutes.
 _SUGGESTED: dict[str, Likelihood] = {
     "try-counts": NegativeBinomial(),
     "try-dispersion": NegativeBinomial(),
@@ -45,7 +45,7 @@ class Change:
 
 def with_best_sampler(variant: Variant, trials: Trials) -> Variant:
     """The closed form if there is one, then chains on all the data if the size allows them, and otherwise SGLD."""
-    is_small = trials.seconds_per_pass(variant) <= LONGEST_PASS
+    is_small = trials.seconds_per_pass(variant) <= _LONGEST_PASS
     usable = [own for own in _SAMPLERS if is_small or own.method.closed_form or not own.method.is_full_batch]
     return trials.by_first_of(usable, variant)
 
