@@ -48,6 +48,16 @@ def test_a_stream_and_a_variational_model_get_the_baselines_that_they_allow():
     assert losses["linear"] < losses["constant"] == pytest.approx(np.log(2), abs=0.02)
 
 
+@pytest.mark.long
+def test_a_plain_network_that_could_fit_the_noise_is_no_straw_man():
+    data = (X[:60], Y[:60]), TEST
+    result = cpe.fit(None, *data, validation=(X[60:80], Y[60:80]), minutes=1e-6, workers=1, verbose=False)
+    plain, constant = result.summary["scores"][2:]
+    assert plain["role"] == "plain"
+    assert plain["bayes_test"]["value"] < constant["bayes_test"]["value"]
+    assert plain["coverage"]["high"] > 0.85
+
+
 def test_a_panel_is_traced_back_to_its_own_model_and_augmentation(monkeypatch):
     models, augments = [cpe.models.mlp, cpe.models.linear], [keras.layers.GaussianNoise(1.0), "none"]
 

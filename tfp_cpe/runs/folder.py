@@ -85,8 +85,11 @@ class RunFolder:
             if not (text := read_text(self.path / "results.csv")).endswith("\n"):
                 raise EOFError("it is cut short")
             types = dict.fromkeys((*_TEXT_COLUMNS, "version"), str)
-            exactly = {"keep_default_na": False, "na_values": [""], "float_precision": "round_trip"}
-            table = pd.read_csv(io.StringIO(text), dtype=types, **exactly)
+            table, as_text = (
+                pd.read_csv(io.StringIO(text), dtype=own, keep_default_na=False, na_values=[""]) for own in (types, str)
+            )
+            floats = table.select_dtypes(float).columns
+            table[floats] = as_text[floats].astype(float)  # The parser of pandas 2 can miss the last bit.
             if "trouble" in table and "status" not in table:
                 table["status"] = table["trouble"].map(code_of)
             return table.assign(**{name: table[name].str.removeprefix("'") for name in _TEXT_COLUMNS})

@@ -130,7 +130,8 @@ def run_fit(given: Json, frontend: Frontend) -> Selection:
         if test is not None and search.linear:
             network = variant if variant.network is not search.linear.network else search.network
             last["linear"] = Candidate(trials.completed(search.linear))
-            last["plain"] = Candidate(plain_network(trials.completed(network), refits))
+            if refits.can_plan(plain := plain_network(trials.completed(network), refits)):
+                last["plain"] = Candidate(plain)
             last["constant"] = Candidate(constant_model(variant))
         panels = refits.run("Last fits", [own.wanted for own in last.values()])
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import keras
 import numpy as np
 
+from tfp_cpe.likelihoods import Gaussian
 from tfp_cpe.priors import FanIn
 from tfp_cpe.priors.learned import start_of
 from tfp_cpe.study.fitting.outcome import Outcome
@@ -53,11 +54,20 @@ def constant_model(like: Variant) -> Variant:
 
 def plain_network(like: Variant, trials: Trials) -> Variant:
     """The same network at its most probable weights, as ordinary training with weight decay finds them."""
-    has_own_scales = like.likelihood.outputs_per_target > 1 and isinstance(like.network.model, keras.Model)
-    is_real = like.likelihood.is_in_target_units and like.allows_noise_scale
-    own = like.with_constant_noise() if is_real and (like.has_noise_scale or not has_own_scales) else like
+    own = _with_one_noise(like, trials) if like.likelihood.is_in_target_units else like
     is_small = trials.root.settings[0].num_weights <= 10_000
     return _by_adam(replace(own, prior=start_of(like.prior)), rate=0.01 if is_small else 0.001)
+
+
+def _with_one_noise(like: Variant, trials: Trials) -> Variant:
+    """A network can make its training errors as small as it likes, so its noise must come from held-out ones."""
+    if like.network is LINEAR and like.allows_noise_scale:
+        return like.with_constant_noise()
+    has_own_scales = isinstance(like.network.model, keras.Model) and not like.has_noise_scale
+    if like.likelihood.outputs_per_target == 1 or has_own_scales:
+        return like
+    likelihood = Gaussian("per-output") if trials.train.y[0].size > 1 else Gaussian()
+    return replace(like, likelihood=likelihood, has_noise_scale=False)
 
 
 def _simple(like: Variant) -> Variant:
