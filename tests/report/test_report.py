@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 import tfp_cpe as cpe
 from tests.problems import sweep_reference
-from tfp_cpe.report import progress
+from tfp_cpe.report import page, progress
 from tfp_cpe.report.figures.curves import draw_curves
 from tfp_cpe.report.printing import print_results
 from tfp_cpe.report.terminal import Terminal
@@ -37,6 +37,11 @@ def test_a_models_name_is_not_read_as_markup(study, capsys):
     draw_curves(summary, Figure()).savefig(io.BytesIO())
     print_results(summary, Terminal())
     assert r"[bold]$\oops$" in capsys.readouterr().out
+
+
+def test_a_flag_in_a_message_is_set_as_code_and_stays_text(study):
+    html = page.render(study.summary | {"notices": ["Pass `--ignore <b>`, or 1 ` <i>."]}, standalone=True)
+    assert "Pass <code>--ignore &lt;b&gt;</code>, or 1 ` &lt;i&gt;." in html
 
 
 def test_results_end_with_the_verdict_even_on_an_ascii_stream(study, monkeypatch):

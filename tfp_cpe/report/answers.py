@@ -20,7 +20,7 @@ _CAUSES = {
 }
 _LOSS = "The loss is the mean negative log-likelihood of held-out examples, in nats, and lower is better."
 _OF_A_CANDIDATE = "These scores are from the data that chose it, before it was fitted again on all the data."
-_TO_GET_BASELINES = "To see it beside simpler models, run it again with --baselines, or in Python with baselines=True."
+_TO_GET_BASELINES = "To see it beside simpler models, run it again with `--baselines`, or `baselines=True`."
 _BASELINES = (
     "The constant ignores the inputs. The plain network is trained in the ordinary way, to one set of weights. The "
     "gain is how much lower this posterior's loss is. Each ± is a standard error."

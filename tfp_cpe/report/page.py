@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 from importlib import resources
 from typing import Any, NamedTuple
 
@@ -49,7 +50,7 @@ def render(summary: Json, *, standalone: bool) -> str:
     """The whole page, or its body for a notebook."""
     source = (resources.files(__package__) / "page.html.j2").read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters["embedded"] = _embedded
+    environment.filters |= {"embedded": _embedded, "split_at_code": re.compile("`([^`]+)`").split}
     return environment.from_string(source).render(
         summary=summary,
         kind=_KINDS[summary["kind"]],
