@@ -16,6 +16,8 @@ LOSSES = ["gibbs_train", "gibbs_test", "bayes_test"]
 @pytest.mark.parametrize("name", LINEAR_REFERENCE)
 def test_default_training_finds_the_mean_field_optimum(name):
     study = sweep_reference(name, "mfvi", num_draws=1000)
+    best = [[row[loss] for loss in LOSSES] for row in LINEAR_REFERENCE[name]["mean_field"]]
+    print(f"{name}, mfvi: error ≤ {np.abs(study.table[LOSSES].to_numpy() - best).max():.4f}")
     for (_, row), expected in zip(study.table.iterrows(), LINEAR_REFERENCE[name]["mean_field"], strict=True):
         assert row["converged"]
         for loss in LOSSES:
