@@ -10,12 +10,14 @@ import pytest
 import tfp_cpe as cpe
 from tests.formats import stored
 from tests.problems import linear_model
+from tfp_cpe.cli.main import main
 from tfp_cpe.likelihoods import Gaussian
 from tfp_cpe.methods.exact.method import Exact
 from tfp_cpe.methods.sgld.method import Langevin
 from tfp_cpe.methods.sgld.sampler import LangevinSampler
 from tfp_cpe.metrics import Estimate, Slopes
-from tfp_cpe.metrics.outliers import ruling_examples
+from tfp_cpe.metrics.losses import gibbs_statistic
+from tfp_cpe.metrics.outliers import rise_by_rare_draws, ruling_examples
 from tfp_cpe.study.analysis.breakdown import is_imbalanced
 from tfp_cpe.study.fitting.job import Job
 
@@ -101,6 +103,33 @@ def test_one_wild_target_among_many_outputs_is_found():
     losses = np.random.default_rng(0).chisquare(20, 200) / 2
     assert not len(ruling_examples(losses, 20)[0])
     assert ruling_examples(losses + 450 * (np.arange(200) == 7), 20)[0].tolist() == [7]
+
+
+@pytest.mark.parametrize(("count", "rare"), [(10, [3]), (32, [0, 9, 20])])
+def test_the_rise_by_rare_draws_is_the_loss_with_them_less_that_without(count, rare):
+    log_p = -np.random.default_rng(0).exponential(0.1, size=(count, 500))
+    assert rise_by_rare_draws(gibbs_statistic(log_p)) == 0
+    log_p[rare] -= 5
+    rise = np.delete(log_p, rare, axis=0).mean() - log_p.mean()
+    assert rise_by_rare_draws(gibbs_statistic(log_p)) == pytest.approx(rise)
+    assert rise_by_rare_draws(gibbs_statistic(log_p / 1000)) == 0
+
+
+@pytest.mark.parametrize("count", [10, 32, 1000])
+def test_draws_are_seldom_called_rare_under_a_gaussian_posterior_of_one_weight(count):
+    log_ps = -(np.random.default_rng(0).normal(size=(500, count, 1)) ** 2)
+    assert np.mean([rise_by_rare_draws(gibbs_statistic(log_p)) > 0 for log_p in log_ps]) < 0.005
+
+
+def test_a_result_says_at_which_lambda_a_rare_draw_rules(tmp_path):
+    rng, files = np.random.default_rng(0), [tmp_path / f"{lam}.npz" for lam in (0.5, 1, 2)]
+    for lam, file in zip((0.5, 1, 2), files, strict=True):
+        train, test = -rng.exponential(0.1 / lam, size=(2, 10, 500)) - 700 * (lam == 0.5) * np.eye(10)[:, :1]
+        np.savez(file, train=train, test=test, lam=lam)
+    main(["diagnose", *map(str, files), "--out", str(tmp_path / "run")])
+    (warning,) = (text for text in cpe.Study(tmp_path / "run").warnings if text.startswith("A few draws"))
+    assert "at λ = 0.5:" in warning
+    assert "by up to 70 nats" in warning
 
 
 def test_a_folds_noise_scale_owes_nothing_to_its_test_rows(monkeypatch):

@@ -9,6 +9,7 @@ import numpy as np
 
 from tfp_cpe.metrics.decision import find_one, verdict_stencil
 from tfp_cpe.metrics.estimate import Statistic, combine, pool
+from tfp_cpe.metrics.outliers import rise_by_rare_draws
 from tfp_cpe.metrics.refit import refit_statistics
 from tfp_cpe.report.notices import Notice, distinct, notice
 from tfp_cpe.study.analysis.panel import Panel
@@ -63,6 +64,13 @@ def convergence_warnings(panel: Panel) -> list[Notice]:
 def collapse_warnings(panel: Panel) -> list[Notice]:
     lams = [lam for lam in panel.lams if is_collapsed(panel, lam)]
     return [notice("collapsed", lams=lams)] if lams else []
+
+
+def rare_draw_warnings(panel: Panel) -> list[Notice]:
+    """Whether a few draws rule Ĝ. Under a wide prior, a unit that MFVI has switched off fires now and then."""
+    rises = {lam: max(map(rise_by_rare_draws, panel.statistics("gibbs_train", lam))) for lam in panel.lams}
+    lams = [lam for lam, rise in rises.items() if rise]
+    return [notice("rare-draws", lams=lams, rise=max(rises.values()))] if lams else []
 
 
 def slope_warnings(panel: Panel) -> list[Notice]:

@@ -130,7 +130,8 @@ def measurements(subject: Subject, panel: Panel) -> Json:
         of_noise or [*subject.doubts] or reliability.noise_warnings(panel, subject.noise_sd, subject.noise_source)
     )
     of_noise += likelihood_warnings(panel.outcomes, subject.evidence)
-    of_fits = *reliability.convergence_warnings(panel), *reliability.collapse_warnings(panel)
+    of_fits = reliability.convergence_warnings(panel) + reliability.collapse_warnings(panel)
+    of_fits += reliability.rare_draw_warnings(panel)
     one, best = find_one(panel.lams), panel.best_lam()
     losses = [panel.statistics("bayes_test", lam) for lam in (best, one) if lam and "test" in subject.rows]
     shown = panel.fits[best or one or panel.lams[0]][0]
