@@ -121,15 +121,16 @@ def test_draws_are_seldom_called_rare_under_a_gaussian_posterior_of_one_weight(c
     assert np.mean([rise_by_rare_draws(gibbs_statistic(log_p)) > 0 for log_p in log_ps]) < 0.005
 
 
-def test_a_result_says_at_which_lambda_a_rare_draw_rules(tmp_path):
+def test_a_rare_draw_is_blamed_and_not_the_rows_on_which_it_fails(tmp_path):
     rng, files = np.random.default_rng(0), [tmp_path / f"{lam}.npz" for lam in (0.5, 1, 2)]
     for lam, file in zip((0.5, 1, 2), files, strict=True):
-        train, test = -rng.exponential(0.1 / lam, size=(2, 10, 500)) - 700 * (lam == 0.5) * np.eye(10)[:, :1]
+        train, test = -rng.exponential(0.1 / lam, size=(2, 10, 500))
+        train[0, :20] -= 5000 * (lam == 1)
         np.savez(file, train=train, test=test, lam=lam)
     main(["diagnose", *map(str, files), "--out", str(tmp_path / "run")])
-    (warning,) = (text for text in cpe.Study(tmp_path / "run").warnings if text.startswith("A few draws"))
-    assert "at λ = 0.5:" in warning
-    assert "by up to 70 nats" in warning
+    (warning,) = (text for text in cpe.Study(tmp_path / "run").warnings if text.startswith(("A few draws", "Row")))
+    assert warning.startswith("A few draws rule the losses at λ = 1:")
+    assert "by up to 20 nats" in warning
 
 
 def test_a_folds_noise_scale_owes_nothing_to_its_test_rows(monkeypatch):

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tfp_cpe.aliases import Json
 from tfp_cpe.metrics.decision import find_one
 from tfp_cpe.metrics.estimate import Array
-from tfp_cpe.metrics.outliers import ruling_examples
+from tfp_cpe.metrics.outliers import rise_by_rare_draws, ruling_examples
 from tfp_cpe.report.notices import Notice, notice
 from tfp_cpe.study.analysis.panel import Panel
 
@@ -42,6 +42,8 @@ def find_outliers(panel: Panel, rows: Mapping[str, Rows], is_regression: bool) -
     lam = find_one(panel.lams) or min(panel.lams, key=lambda lam: abs(np.log(lam)))
     found: dict[str, Json] = {}
     for measured, own in rows.items():
+        if measured == "train" and any(map(rise_by_rare_draws, panel.statistics("gibbs_train", lam))):
+            continue  # The rows on which such a draw fails are not at fault.
         statistics = [fit.statistics.get(_LOSSES[measured]) for fit in panel.fits[lam]]
         terms = [part.by_example for part in statistics if part and len(part.by_example) == len(own.names)]
         if terms and (entry := outliers_among(np.mean(terms, axis=0), own, is_regression)):
