@@ -29,10 +29,8 @@ lint: $(VENV)/.installed
 docs: $(VENV)/.docs
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/mkdocs build
 
-# In a new folder, so that no notebook resumes an earlier run.
 notebooks: $(VENV)/.docs
-	work=$$(mktemp -d) && cp $(NOTEBOOKS) $$work && $(BIN)/jupyter execute --inplace $$work/*.ipynb \
-		&& cp $$work/*.ipynb notebooks && rm -r $$work
+	$(BIN)/python notebooks/refresh.py $(NOTEBOOKS)
 
 benchmark: $(VENV)/.installed $(PEERS)/.installed $(PEERS)-jax/.installed $(PEERS)-laplace/.installed
 	$(BIN)/python -m benchmarks.speed --peers $(PEERS) --jax $(PEERS)-jax --laplace $(PEERS)-laplace $(if $(TABLE),--table $(TABLE))

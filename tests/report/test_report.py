@@ -60,6 +60,15 @@ def test_progress_waits_before_it_estimates(capsys, monkeypatch):
     assert capsys.readouterr().out == "Fits: 1 of 2 done (finished a)\n"
 
 
+def test_a_notebook_without_widgets_gets_lines_of_progress(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ipywidgets", None)
+    terminal, lines = Terminal(), []
+    terminal.is_jupyter, terminal.say = True, lines.append
+    with progress.Progress(terminal, "Fits", ["a"]) as bar:
+        bar.finish(0)
+    assert lines == ["Fits: 1 of 1 done (finished a)"]
+
+
 def test_progress_estimates_the_time_remaining(capsys, monkeypatch):
     clock = [0.0]
     monkeypatch.setattr(progress.time, "monotonic", lambda: clock[0])

@@ -2,6 +2,7 @@
 
 import time
 from datetime import timedelta
+from importlib.util import find_spec
 from typing import Self
 
 from rich import progress
@@ -12,7 +13,7 @@ _SECONDS_TO_ESTIMATE = 3  # Before that, two workers' first reports would pass f
 
 
 class Progress:
-    """A live bar on a terminal or in a notebook. In a log it is a line for each fit, and one a minute between.
+    """A live bar on a terminal, or in a notebook that has widgets. Elsewhere it is a line for each fit and each minute.
 
     Args:
         terminal: Where to show it. None shows nothing.
@@ -25,7 +26,8 @@ class Progress:
         self._finished = 0
         self._last_line = time.monotonic() - 40
         self._first_report: tuple[float, float] | None = None
-        self._is_live = terminal is not None and (terminal.is_interactive or terminal.is_jupyter)
+        has_widgets = find_spec("ipywidgets") is not None
+        self._is_live = terminal is not None and (has_widgets if terminal.is_jupyter else terminal.is_interactive)
         columns = progress.TextColumn("{task.description}", markup=False), progress.BarColumn()
         self._bar = progress.Progress(*columns, console=terminal, transient=True, refresh_per_second=2)
         self._task = self._bar.add_task(title, total=len(names))
