@@ -65,6 +65,13 @@ def test_a_negligible_effect_is_not_called_underfitting(capsys):
     assert "underfit" not in printed + study._repr_html_()
 
 
+def test_the_error_of_weights_from_few_rows_is_not_taken_for_noise_that_varies():
+    rng = np.random.default_rng(0)
+    y = (x := rng.normal(size=(2030, 30)) / 2) @ rng.normal(size=30) + rng.normal(size=2030)
+    options = {"method": "exact", "lams": [1], "likelihood": Gaussian(1.0), "verbose": False}
+    assert cpe.sweep(linear_model(30), (x[:30], y[:30]), (x[30:], y[30:]), **options).warnings == []
+
+
 def test_a_wild_training_row_is_named_and_a_heavy_tailed_likelihood_advised():
     assert sweep(problem(200), problem(200, 1)).summary["panels"][0]["outliers"] == []
     study = sweep(with_wild(problem(200), 17), problem(200, 1))

@@ -11,7 +11,7 @@ from tfp_cpe.metrics.estimate import Array, Statistic
 from tfp_cpe.report.notices import Notice, notice
 from tfp_cpe.study.fitting.outcome import Outcome
 
-_LEAST_TARGETS = 30
+_LEAST_TARGETS, _LEAST_ROWS_FOR_AN_INPUT = 30, 3
 _FALSE_ALARMS = 0.001
 # With enough data every assumption fails, so a failure must also be of this size.
 _SHARE_BELOW_ZERO, _EXPLAINED, _NATS, _FACTOR = 0.05, 0.03, 0.02, 1.5
@@ -58,7 +58,9 @@ def likelihood_warnings(fits: Iterable[Outcome], evidence: Evidence) -> list[Not
     if "one scale" in assumed and is_whole and np.ndim(evidence.targets) == 2 and (ratio := _unevenness(standardised)):
         return [notice("try-per-output", factor=ratio)]
     inputs = evidence.inputs if evidence.inputs is not None and len(evidence.inputs) == len(squares) else None
-    if "constant noise" in assumed and _varies(squares, means, inputs):
+    # From few rows the weights are far off, and their error grows with the inputs even where the noise doesn't.
+    has_rows = inputs is None or len(evidence.targets) >= _LEAST_ROWS_FOR_AN_INPUT * inputs.shape[1]
+    if "constant noise" in assumed and has_rows and _varies(squares, means, inputs):
         return [notice("try-heteroscedastic")]
     if "light tails" in assumed and (gain := _gain_of_heavy_tails(squares)):
         return [notice("try-student-t", gain=gain)]
