@@ -102,11 +102,16 @@ def test_a_falling_data_term_is_not_settled():
 
 @pytest.mark.long
 def test_the_demo_converges_and_is_cold():
-    study = cpe.sweep(cpe.models.small_cnn((28, 28, 1), 10), **cpe.data.demo()._asdict(), prior=cpe.priors.Normal(0.1))
+    data = cpe.data.demo()
+    study = cpe.sweep(cpe.models.small_cnn((28, 28, 1), 10), **data._asdict(), prior=cpe.priors.Normal(0.1))
     table = study.table
     assert study.verdict == "cold"
     assert table["converged"].all()
     assert table["gibbs_train"].is_monotonic_decreasing
     assert table.set_index("lam")["free_energy"][1] <= 1.22
-    for own, lam in enumerate(table["lam"]):
-        assert (table["gibbs_train"] + table["kl"] / (lam * 4000)).idxmin() == own
+    # The two warmest fits are 0.005 apart in F at λ = 1. That has an error of 0.01 from 32 draws, and 0.002 from 1,024.
+    gibbs, kl = (table.set_index("lam")[column].copy() for column in ("gibbs_train", "kl"))
+    for lam in (0.5, 1):
+        gibbs[lam] = -np.mean(study.posterior(lam).log_likelihoods(data.train, num_draws=1024))
+    for lam in table["lam"]:
+        assert (gibbs + kl / (lam * 4000)).idxmin() == lam
