@@ -20,6 +20,8 @@ _CAUSES = {
 }
 _LOSS = "The loss is the mean negative log-likelihood of held-out examples, in nats, and lower is better."
 _OF_A_CANDIDATE = "These scores are from the data that chose it, before it was fitted again on all the data."
+_ONLY_VALUE = "No other value was scored on the validation data, so another may predict better."
+_ONLY_METHOD = "No other method was scored, so another may predict better."
 _TO_GET_BASELINES = "To see it beside simpler models, run it again with `--baselines`, or `baselines=True`."
 _BASELINES = (
     "The constant ignores the inputs. The plain network is trained in the ordinary way, to one set of weights. The "
@@ -79,7 +81,8 @@ def _of_curves(summary: Json) -> Answer | None:
     index, best = min(points, key=lambda pair: pair[1]["bayes_validation"]["value"])
     panel, axis = panels[index], Axis.of(panels[0])
     place = f" with {panel_titles(panels)[index]}" * (len(panels) > 1)
-    paragraphs = [f"{meaning_of(axis)} This value predicted the validation data best."]
+    why = "This value predicted the validation data best." if len(points) > 1 else _ONLY_VALUE
+    paragraphs = [f"{meaning_of(axis)} {why}"]
     one = next((own for own in panel["curves"] if abs(own["lam"] - 1) < 1e-9), None)
     if one and one is not best and one.get("bayes_test") and best.get("bayes_test"):
         gain = f", a gain of {cell(panel['test_gain'], True)}" if panel.get("test_gain") else ""
@@ -102,7 +105,7 @@ def _of_comparison(summary: Json) -> Answer | None:
     beside = "".join(f", against {own['scores']['nll']['mean']:.3f} for {own['method']}" for own in others[:1])
     paragraphs = [
         f"Its loss is {best['scores']['nll']['mean']:.3f}{beside}. {_LOSS}",
-        "The test data made this choice, so a small lead may be chance.",
+        "The test data made this choice, so a small lead may be chance." if others else _ONLY_METHOD,
     ]
     return Answer(f"Use {best['method']}", paragraphs, flags=["--method", best["method"]])
 
