@@ -47,11 +47,34 @@ def test_an_endless_data_set_is_an_error(wrap, monkeypatch):
         as_examples("train", wrap(batches))
 
 
-def test_a_sorted_stream_is_noticed(monkeypatch):
-    monkeypatch.setattr(stream, "_SHUFFLE_SIZE", 100)
-    ordered = tf.data.Dataset.from_tensor_slices((X, np.arange(300) // 100))
-    assert as_examples("train", lambda: ordered.batch(50)).is_badly_mixed()
-    assert not as_examples("train", lambda: ordered.shuffle(300, seed=0).batch(50)).is_badly_mixed()
+def numbered(labels):
+    rows = tf.data.Dataset.from_tensor_slices((np.arange(len(labels), dtype="float32")[:, None], labels))
+    return lambda: rows.batch(50)
+
+
+@pytest.mark.parametrize("order", [np.arange(5), np.array([2, 0, 4, 1, 3])])
+def test_a_sorted_stream_is_read_so_that_each_stretch_is_a_fair_sample(order, monkeypatch):
+    monkeypatch.setattr(stream, "_SHUFFLE_SIZE", 400)
+    examples = as_examples("train", numbered(np.repeat(order, 800)))
+    x, y = map(np.array, zip(*examples.endless(400, seed=0).take(40).as_numpy_iterator(), strict=True))
+    shares = (y[..., None] == np.arange(5)).mean(axis=1)
+    assert np.abs(shares - 0.2).sum(axis=1).mean() / 2 < 0.15  # Read in order, it would be about 0.6.
+    assert np.array_equal(np.repeat(order, 800)[x[..., 0].astype(int)], y)
+    assert len(np.unique(x)) == 4000
+
+
+@pytest.mark.parametrize("num_classes", [2, 1000])
+def test_a_shuffled_stream_is_read_at_one_place(num_classes, monkeypatch):
+    monkeypatch.setattr(stream, "_SHUFFLE_SIZE", 400)
+    labels = np.random.default_rng(0).integers(num_classes, size=4000)
+    assert as_examples("train", numbered(labels)).mixing.readers == 1
+
+
+def test_a_stream_that_cannot_be_mixed_is_refused(monkeypatch):
+    monkeypatch.setattr(stream, "_SHUFFLE_SIZE", 1000)
+    train = numbered(np.repeat(np.arange(300), 100))
+    with pytest.raises(ValueError, match="Shuffle it at its source"):
+        cpe.sweep(linear_model(1, 300), train, (-np.ones((3, 1)), np.arange(3)))
 
 
 @pytest.mark.slow

@@ -101,10 +101,18 @@ def test_the_loss_of_folds_by_time_is_that_of_the_rows_that_were_tested():
         cpe.sweep(cpe.models.linear, (x, Y), folds=3, out="run", **options)
 
 
-def test_a_leak_between_given_parts_is_pointed_out():
+def test_a_leak_between_given_parts_is_refused():
     parts = (TABLE[:200], Y[:200]), (TABLE[200:], Y[200:])
-    assert "groups-overlap" in codes(cpe.sweep(cpe.models.linear, *parts, group="patient", **EXACT))
-    assert "times-overlap" in codes(cpe.sweep(cpe.models.linear, *parts, time="day", **EXACT))
+    with pytest.raises(ValueError, match="Split the data by group"):
+        cpe.sweep(cpe.models.linear, *parts, group="patient", **EXACT)
+    with pytest.raises(ValueError, match="Split the data by time"):
+        cpe.sweep(cpe.models.linear, *parts, time="day", **EXACT)
+
+
+@pytest.mark.parametrize("rows", [slice(150, None), slice(50)])
+def test_held_out_examples_that_are_training_examples_are_refused(rows):
+    with pytest.raises(ValueError, match="of the test examples are training examples too"):
+        cpe.sweep(cpe.models.linear, (TABLE[:200], Y[:200]), (TABLE[rows], Y[rows]), **EXACT)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """A data set that is read anew for every pass, and never held whole."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from tfp_cpe._backend.devices import bounded
 from tfp_cpe.checks import InputError
 from tfp_cpe.inputs.examples import Examples
+from tfp_cpe.inputs.mixing import Mixing, plan_mixing, starts
 from tfp_cpe.random_streams import FixedSeed
 
 _SAMPLE_SIZE, _SAMPLE_BYTES = 2000, 2**27
@@ -68,12 +70,10 @@ class Stream(Examples):
     def shuffle_size(self) -> int:
         return min(_affordable(self.sample, _SHUFFLE_SIZE, _SHUFFLE_BYTES), len(self))
 
-    def is_badly_mixed(self) -> bool:
-        """Whether its targets come in an order that shuffling a window of it can't undo."""
-        if len(self) <= self.shuffle_size or not (y := self.y.reshape(len(self), -1)[:, 0]).std():
-            return False
-        windows = np.array_split(y, 2 * len(y) // self.shuffle_size)
-        return bool(np.var([window.mean() for window in windows]) > y.var() * (0.05 + 10 / len(windows[0])))
+    @functools.cached_property
+    def mixing(self) -> Mixing:
+        """How to read it for training, if its targets come in an order that shuffling a window of it can't undo."""
+        return plan_mixing(self.y, self.shuffle_size)
 
     def batches(self, batch_size: int) -> Iterator[Examples]:
         return map(self._as_wanted, self._read(bounded(batch_size)))
@@ -92,8 +92,15 @@ class Stream(Examples):
         return [array[rows] if len(array) else array for array in arrays]
 
     def endless(self, batch_size: int, seed: int) -> tf.data.Dataset:
-        """Batches for training, shuffled within a window."""
-        rows = self.make().unbatch().shuffle(self.shuffle_size, seed).repeat()
+        """Batches for training, shuffled within a window. A sorted stream is read at several places in turn."""
+        count = self.mixing.readers
+        if count == 1:
+            rows = self.make().unbatch().shuffle(self.shuffle_size, seed).repeat()
+        else:
+            # Each reader goes round the whole stream, so only its first skip reads examples in vain.
+            readers = [self.make().unbatch().repeat().skip(start) for start in starts(len(self), count)]
+            turns = tf.data.Dataset.range(count).repeat()
+            rows = tf.data.Dataset.choose_from_datasets(readers, turns).shuffle(self.shuffle_size, seed)
         return rows.batch(batch_size, drop_remainder=True)
 
     def _as_wanted(self, batch: Examples) -> Examples:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from tfp_cpe.checks import InputError
 from tfp_cpe.data.row_keys import RowKeys
@@ -14,6 +15,7 @@ from tfp_cpe.names import folded
 from tfp_cpe.report.notices import Notice, notice
 
 _TOLERATED_OVERLAP = 0.2
+_BEYOND_CHANCE = 1e-5  # A small part with few possible inputs can share many examples by luck.
 _FEW_CLUSTERS = 10
 
 
@@ -21,8 +23,8 @@ def data_notices(data: dict[str, Examples], learned: Preprocessing, fold_sizes: 
     train, notices = data["train"], _overlap_notices(data)
     if fold_sizes:
         notices.append(notice("folds", folds=len(fold_sizes), size=round(np.mean(fold_sizes)), total=len(train)))
-    if isinstance(train, Stream) and train.is_badly_mixed():
-        notices.append(notice("sorted-stream", window=train.shuffle_size))
+    if isinstance(train, Stream) and not train.mixing.is_tolerable:
+        raise InputError(str(notice("sorted-stream", window=train.shuffle_size)))
     if learned.columns:
         names, texts = [c.name for c in learned.columns], [c.name for c in learned.columns if c.categories]
         code = "columns-with-categories" if texts else "columns"
@@ -42,7 +44,8 @@ def data_notices(data: dict[str, Examples], learned: Preprocessing, fold_sizes: 
 
 
 def dependence_notices(divisions: Sequence[Mapping[str, RowKeys]], clusters: Mapping[str, Any]) -> list[Notice]:
-    """What the errors take as their unit, and any leak between the parts of the data or of a fold."""
+    """What the errors take as their unit. A leak between the parts of the data, or of a fold, is refused."""
+    _refuse_leaks(divisions)
     counts = {part: own.max() + 1 for part, own in clusters.items() if own is not None and part != "train"}
     if not counts:
         return []
@@ -55,19 +58,63 @@ def dependence_notices(divisions: Sequence[Mapping[str, RowKeys]], clusters: Map
     ]
     if train.groups is None and counts[part] == len(clusters[part]):
         notices = [notice("one-time")]
-    pairs: Any = [(own["train"], held_out) for own in divisions for name, held_out in own.items() if name != "train"]
     if train.times is not None:
-        is_leak = any(later.times.min() < earlier.times.max() for earlier, later in pairs)
-        notices.append(notice("times-overlap" if is_leak else "split-by-time"))
-    if train.groups is not None and any(set(a.groups) & set(b.groups) for a, b in pairs):
-        notices.append(notice("groups-overlap" if train.times is None else "groups-recur"))
+        notices.append(notice("split-by-time"))
+    if any(_share_groups(training, held_out) for training, held_out in _pairs(divisions)):
+        notices.append(notice("groups-recur"))
     return notices
 
 
+def _pairs(divisions: Sequence[Mapping[str, RowKeys]]) -> list[tuple[RowKeys, RowKeys]]:
+    """Each held-out part, after the training part that it judges."""
+    return [(parts["train"], keys) for parts in divisions for name, keys in parts.items() if name != "train"]
+
+
+def _share_groups(training: RowKeys, held_out: RowKeys) -> bool:
+    if training.groups is None or held_out.groups is None:
+        return False
+    return not set(training.groups).isdisjoint(held_out.groups)
+
+
+def _refuse_leaks(divisions: Sequence[Mapping[str, RowKeys]]) -> None:
+    """With a time, that decides the split, and groups may recur."""
+    for training, held_out in _pairs(divisions):
+        if training.times is not None and held_out.times is not None:
+            if held_out.times.min() < training.times.max():
+                raise InputError(str(notice("times-overlap")))
+        elif _share_groups(training, held_out):
+            raise InputError(str(notice("groups-overlap")))
+
+
 def _overlap_notices(data: dict[str, Examples]) -> list[Notice]:
-    """Held-out examples that are in the training data far more often than that repeats its own."""
-    seen = np.unique(fingerprints_of(data["train"]))
-    repeated = 1 - len(seen) / len(data["train"])
-    shares = {name: np.isin(fingerprints_of(part), seen).mean() for name, part in data.items() if name != "train"}
-    limit = _TOLERATED_OVERLAP + 2 * repeated
-    return [notice("overlap", share=share, part=name) for name, share in shares.items() if share > limit]
+    """Refuse held-out examples that are in the training data far more often than that repeats its own.
+
+    A part that holds all the training inputs is no split that went wrong. The user has asked for the losses on what
+    was trained on, and gets a notice that they are such. So does an overlap that may be luck.
+    """
+    train = data["train"]
+    seen = np.unique(fingerprints_of(train))
+    repeated = 1 - len(seen) / len(train)
+    # A fresh example matches one of the training data about as often as those match each other.
+    share_by_chance = min(2 * repeated + 2 / len(train), 1)
+    notices = []
+    for name, part in data.items():
+        if name == "train":
+            continue
+        is_seen = np.isin(fingerprints_of(part), seen)
+        if is_seen.mean() <= _TOLERATED_OVERLAP + 2 * repeated:
+            continue
+        overlap = notice("overlap", share=is_seen.mean(), part=name)
+        probability = special.bdtrc(is_seen.sum() - 1, len(is_seen), share_by_chance)
+        if probability < _BEYOND_CHANCE and not _holds_all_inputs(part, train):
+            raise InputError(str(overlap))
+        notices.append(overlap)
+    return notices
+
+
+def _holds_all_inputs(part: Examples, train: Examples) -> bool:
+    """A stream knows only the fingerprints of whole examples."""
+    if not isinstance(part, Stream) and not isinstance(train, Stream):
+        part = Examples(part.x)
+        train = Examples(train.x)
+    return bool(np.isin(fingerprints_of(train), fingerprints_of(part)).all())

@@ -1,0 +1,72 @@
+"""How many places of a stream to read at once, so that a window of it holds a fair sample of the targets."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+_READERS = 1, 4, 8, 16, 32, 64
+_MOST_LABELS, _QUANTILES = 2000, 10
+_FAIR, _TOLERABLE = 0.1, 0.3
+
+
+class Mixing(NamedTuple):
+    """A way to read a stream.
+
+    Attributes:
+        readers: At how many evenly spaced places it is read, in turn.
+        imbalance: The share of a window's targets that are then out of proportion, beyond what chance explains.
+    """
+
+    readers: int
+    imbalance: float
+
+    @property
+    def is_tolerable(self) -> bool:
+        """Whether training on such windows is like training on shuffled data."""
+        return self.imbalance <= _TOLERABLE
+
+
+def plan_mixing(targets: NDArray[Any], window: int) -> Mixing:
+    """The fewest readers that give fair windows of that length, or else the number that comes closest."""
+    if len(targets) <= window:
+        return Mixing(1, 0.0)
+    kinds = _kinds(targets)
+    by_chance = _imbalance_by_chance(kinds, window // 2)
+    tried = []
+    for readers in _READERS:
+        order = np.add.outer(np.arange(len(kinds) // readers), starts(len(kinds), readers)).ravel()
+        tried.append(Mixing(readers, _imbalance(kinds[order], window // 2) - by_chance))
+        if tried[-1].imbalance <= _FAIR:
+            break
+    return min(tried, key=lambda mixing: mixing.imbalance)
+
+
+def starts(length: int, readers: int) -> list[int]:
+    """Where each reader begins."""
+    return [reader * length // readers for reader in range(readers)]
+
+
+def _kinds(targets: NDArray[Any]) -> NDArray[np.intp]:
+    """A small number for each example: its class, or the decile of its first target."""
+    rows = targets.reshape(len(targets), -1)
+    is_binary = rows.shape[1] > 1 and np.isin(rows, (0, 1)).all()
+    values = rows.argmax(axis=1) if is_binary else rows[:, 0]
+    labels, kinds = np.unique(values, return_inverse=True)
+    if len(labels) <= _MOST_LABELS and (labels == np.round(labels)).all():
+        return kinds
+    return np.searchsorted(np.quantile(values, np.arange(1, _QUANTILES) / _QUANTILES), values)
+
+
+def _imbalance(kinds: NDArray[np.intp], window: int) -> float:
+    """The mean total variation distance between a window's kinds and those of the whole."""
+    shares = np.bincount(kinds) / len(kinds)
+    windows = np.array_split(kinds, max(len(kinds) // window, 1))
+    distances = [np.abs(np.bincount(part, minlength=len(shares)) / len(part) - shares).sum() / 2 for part in windows]
+    return float(np.mean(distances))
+
+
+def _imbalance_by_chance(kinds: NDArray[np.intp], window: int) -> float:
+    """That distance for shuffled data, where a share's mean absolute error is √(2/π) standard errors."""
+    shares = np.bincount(kinds) / len(kinds)
+    return float(np.minimum(np.sqrt(2 / np.pi * shares * (1 - shares) / window) / 2, shares).sum())
