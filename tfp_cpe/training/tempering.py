@@ -1,7 +1,8 @@
 """The one place where λ and the number of examples meet."""
 
-import warnings
 from typing import Any
+
+import keras
 
 from tfp_cpe.checks import InputError, positive_number, whole_number
 
@@ -24,14 +25,25 @@ def check_mean_loss(model: Any) -> None:
 
 
 def warn_of_averaging(loss: Any, output_shape: tuple[Any, ...]) -> None:
-    """Keras's own losses average over an example's targets, where a likelihood sums. That divides λ by their number."""
-    if not isinstance(loss, str) and not str(getattr(loss, "__module__", "")).startswith("keras."):
+    """Refuse one of Keras's own losses if it averages over an example's targets, which divides λ by their number."""
+    losses = keras.tree.flatten(loss)
+    if len(losses) != 1:
         return
-    name = loss if isinstance(loss, str) else getattr(loss, "__name__", loss.__class__.__name__)
-    positions = output_shape[1:-1] if "categorical" in name.lower() else output_shape[1:]
+    loss = losses[0]
+    if isinstance(loss, str):
+        name = loss
+    elif str(getattr(loss, "__module__", "")).startswith("keras."):
+        name = getattr(loss, "__name__", loss.__class__.__name__)
+    else:
+        return
+    plain_name = name.lower().replace("_", "")
+    if plain_name == "ctc":  # It is the log-likelihood of a whole sequence.
+        return
+    is_over_classes = "categorical" in plain_name or plain_name in ("ce", "crossentropy", "kld", "kldivergence")
+    positions = output_shape[1:-1] if is_over_classes else output_shape[1:]
     if any(length != 1 for length in positions):
-        warnings.warn(
+        raise InputError(
             f"The loss {name} averages over the targets of each example, which divides λ by their number. Compile "
-            "with one of `tfp_cpe.likelihoods`, which sum over them.",
-            stacklevel=2,
+            "with one of `tfp_cpe.likelihoods`, which sum over them: Categorical() or Bernoulli() on logits, or "
+            "Gaussian(noise_scale) for a squared error."
         )
