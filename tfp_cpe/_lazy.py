@@ -19,7 +19,7 @@ SERIALIZABLE = {
         "VariationalConv2D",
         "VariationalConv3D",
     ],
-    "tfp_cpe.layers.logits": ["Logits"],
+    "tfp_cpe.layers.logits": ["Logits", "Unlink"],
     "tfp_cpe.layers.noise_scale": ["NoiseScale"],
     "tfp_cpe.likelihoods": ["Bernoulli", "Categorical", "Gaussian", "NegativeBinomial", "Poisson"],
     "tfp_cpe.likelihoods.heteroscedastic": ["Heteroscedastic", "HeteroscedasticStudentT"],

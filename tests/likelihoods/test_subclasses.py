@@ -51,11 +51,6 @@ def test_arguments_that_go_to_the_base_class_are_saved():
         copy.get_config()
 
 
-def test_a_hook_by_its_old_name_gets_a_warning():
-    with pytest.warns(UserWarning, match="Old.spread is ignored. Define `aleatoric`"):
-        type("Old", (cpe.likelihoods.Likelihood,), {"spread": None})
-
-
 @pytest.mark.parametrize(
     "make",
     [

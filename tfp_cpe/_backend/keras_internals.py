@@ -59,6 +59,36 @@ def compiled_metrics(model: keras.Model) -> list[Any]:
     return [metric for metric in given if metric is not None]
 
 
+def watch_metric_lists(model: keras.Model, prepare: Callable[[Any], None]) -> None:
+    """Call `prepare` on the list of compiled metrics of each output, now or as soon as Keras has made those lists."""
+    compiled = _attribute(model, "_compile_metrics")
+
+    def prepare_all() -> None:
+        for metric_list in [*_attribute(compiled, "_flat_metrics"), *_attribute(compiled, "_flat_weighted_metrics")]:
+            if metric_list is not None:
+                prepare(metric_list)
+
+    def build(y_true: Any, y_pred: Any) -> None:
+        type(compiled).build(compiled, y_true, y_pred)
+        prepare_all()
+
+    if compiled.built:
+        prepare_all()
+    else:
+        vars(compiled)["build"] = build
+
+
+def metric_function(metric: keras.metrics.MeanMetricWrapper) -> tuple[Callable[..., Any], dict[str, Any]]:
+    """The function that a metric averages, and the settings that it passes to it."""
+    return _attribute(metric, "_fn"), dict(_attribute(metric, "_fn_kwargs"))
+
+
+def replace_metric_function(metric: keras.metrics.MeanMetricWrapper, function: Callable[..., Any]) -> None:
+    """Have a metric average another function. A new metric would need new variables, which a traced step can't make."""
+    _attribute(metric, "_fn")
+    vars(metric)["_fn"] = function
+
+
 def variable_index(optimizer: keras.optimizers.Optimizer, variable: keras.Variable) -> int:
     """Where a variable stands among those that the optimizer was built for."""
     return _attribute(optimizer, "_get_variable_index")(variable)

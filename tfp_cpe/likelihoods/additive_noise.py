@@ -19,6 +19,7 @@ class AdditiveNoise(Likelihood):
     """Real targets that scatter around the outputs by `noise_scale`."""
 
     is_in_target_units = True
+    has_link = False
     free_parameter = "noise_scale"
 
     def __init__(

@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import inspect
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
@@ -12,10 +11,14 @@ import keras
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
+from scipy import special
 
+from tfp_cpe._backend.bounds import Bounds
+from tfp_cpe._backend.callers import model_using
+from tfp_cpe._backend.heads import bounds_of_outputs, exponentiated, logged
 from tfp_cpe._backend.keras_internals import mask_of, with_mask
 from tfp_cpe._backend.masks import is_by_position, leading, position_weights, zeroed
-from tfp_cpe._backend.probability import is_discrete, whole_cdf
+from tfp_cpe._backend.probability import accurate_cdf, is_discrete, whole_cdf
 from tfp_cpe._backend.replicas import share_of_mean
 from tfp_cpe.aliases import Distribution, Json, Shape, Tensor
 from tfp_cpe.checks import InputError
@@ -33,7 +36,7 @@ Units = tuple[Any, Any]
 
 _FISHER_DRAWS = 64
 _TYPICAL_OUTPUT = 0.5  # It is valid as a logit, a probability, a rate and a scale.
-_RENAMED = {"spread": "aleatoric", "disagreement": "epistemic", "takes_logits": "is_classification"}
+_TRIAL_OUTPUTS = -2.0, 0.5, 3.0
 
 
 class Likelihood(keras.losses.Loss, ABC):
@@ -61,6 +64,7 @@ class Likelihood(keras.losses.Loss, ABC):
         outputs_per_target: How many outputs the network needs for each target, such as 2 for a mean and a scale.
         is_in_target_units: Whether the outputs are in the targets' units, so that a sweep may standardise them.
         is_classification: Whether the targets are labels. The outputs are then logits.
+        has_link: Whether `distribution` may transform the outputs, so that a model's head must be checked for the same.
         free_parameter: The name of an attribute above 0, such as a noise scale, which a sweep learns if it is None.
         least_value: The least that it may learn for that.
         noise_scale, gamma: The noise's scale, and a factor on logits, where a likelihood has them.
@@ -69,16 +73,14 @@ class Likelihood(keras.losses.Loss, ABC):
     outputs_per_target: ClassVar[int] = 1
     is_in_target_units: ClassVar[bool] = False
     is_classification: ClassVar[bool] = False
+    has_link: ClassVar[bool] = True
     free_parameter: ClassVar[str | None] = None
     least_value: ClassVar[float] = 0.0
     noise_scale: Any = None
     gamma: float | None = None
     _variable: Any = None
-
-    def __init_subclass__(cls) -> None:
-        for old in sorted(_RENAMED.keys() & vars(cls)):
-            if _RENAMED[old] not in vars(cls):
-                warnings.warn(f"{cls.__name__}.{old} is ignored. Define `{_RENAMED[old]}` in its place.", stacklevel=3)
+    # For each of a model's outputs, whether its head has applied the exponential. Empty if it has for none.
+    _linked: tuple[bool, ...] = ()
 
     def __init__(self, *, name: str | None = None, dtype: str | None = None) -> None:
         # Keras's `reduction` is not on offer: any other than the mean would rescale λ.
@@ -97,8 +99,15 @@ class Likelihood(keras.losses.Loss, ABC):
             weights: Multiply the positions' terms. They are for the leading axes of the positions.
         """
         outputs = tf.convert_to_tensor(outputs)
-        targets, weights = self._aligned(targets, outputs), self._position_weights(outputs, weights)
-        log_p = self._checked_distribution(zeroed(outputs, weights)).log_prob(zeroed(targets, weights))
+        precision = outputs.dtype
+        weights = self._position_weights(outputs, weights)
+        outputs = zeroed(outputs, weights)
+        distribution = self._checked_distribution(outputs)
+        if is_discrete(distribution) and not self.is_classification and precision != tf.float64:
+            # For a large count, ln p is the small difference of terms that float32 rounds by more than that.
+            outputs = tf.cast(outputs, tf.float64)
+            distribution = self.distribution(outputs)
+        log_p = tf.cast(distribution.log_prob(zeroed(self._aligned(targets, outputs), weights)), precision)
         if weights is not None:
             log_p = zeroed(log_p, weights) * leading(weights, log_p)
         return tf.reduce_sum(log_p, axis=list(range(1, log_p.shape.rank)))
@@ -129,6 +138,14 @@ class Likelihood(keras.losses.Loss, ABC):
             return tf.sqrt(tf.reduce_mean(scores**2, axis=1)) * direction
         values, vectors = tf.linalg.eigh(tf.einsum("nd...i,nd...j->n...ij", scores, scores) / _FISHER_DRAWS)
         return tf.linalg.matvec(vectors, tf.sqrt(tf.nn.relu(values)) * direction)
+
+    def log_outputs(self, width: int) -> list[bool]:
+        """Return which of `width` outputs `distribution` takes as the logarithm of a mean or of a scale.
+
+        Where a model's head keeps such an output positive, it is taken for that mean or scale itself. By default these
+        are all the outputs if the mean is exp(outputs), and otherwise none.
+        """
+        return [self._has_mean(np.exp, width)] * width
 
     # The rest serves the package, and a subclass seldom changes it.
 
@@ -200,11 +217,35 @@ class Likelihood(keras.losses.Loss, ABC):
 
     def parameters(self, outputs: Tensor, dtype: str = "float64") -> Tensor:
         """Return a model's `outputs` as `distribution` takes them, in `dtype` and with their mask."""
-        return with_mask(tf.cast(outputs, dtype), mask_of(outputs))
+        return with_mask(logged(tf.cast(outputs, dtype), self._linked), mask_of(outputs))
 
     def outputs_like(self, given: Tensor, parameters: Tensor) -> Tensor:
         """Undo `parameters`: return other `parameters` in the form of the outputs that a model has `given`."""
-        return with_mask(parameters, mask_of(given))
+        return with_mask(exponentiated(parameters, self._linked), mask_of(given))
+
+    def linked_outputs(self, head: Bounds) -> tuple[bool, ...]:
+        """Return which outputs are means or scales already, given the bounds of a model's `head`. Empty if none is."""
+        if not head.is_positive.any():
+            return ()
+        is_linked = head.is_positive & np.array(self.log_outputs(head.lower.size))
+        return tuple(is_linked.tolist()) if is_linked.any() else ()
+
+    def for_head(self, head: Bounds) -> Self:
+        """Return this likelihood for the outputs of a model whose `head` has those bounds."""
+        linked = self.linked_outputs(head)
+        if linked == self._linked:
+            return self
+        other = copy.copy(self)
+        other._linked = linked
+        return other
+
+    def check_head(self, head: Bounds) -> None:
+        """Refuse a model whose `head` has those bounds, if it applies a link that can't be undone."""
+        if head.are_probabilities and self._has_mean(special.expit, head.lower.size):
+            raise InputError(
+                f"{type(self).__name__} applies a sigmoid to the outputs, but the model gives probabilities already. "
+                "Remove the sigmoid from the model, or give the distribution its outputs as `probs`."
+            )
 
     def log_prob_of_model(self, targets: Tensor, outputs: Tensor, weights: Tensor | None) -> Tensor:
         """Return `log_prob` in float64, for `targets`, `weights`, and `outputs` as they come from a model."""
@@ -222,7 +263,7 @@ class Likelihood(keras.losses.Loss, ABC):
         """Return P(Y < y) and P(Y > y) on a last axis, for `targets` and `outputs`. None if there is no `cdf`."""
         distribution, targets = self.distribution(outputs), self._aligned(targets, outputs)
         try:
-            below = distribution.cdf(targets)
+            below = accurate_cdf(distribution, targets)
         except NotImplementedError:
             return None
         return tf.stack([below - distribution.prob(targets) if is_discrete(distribution) else below, 1 - below], -1)
@@ -294,8 +335,12 @@ class Likelihood(keras.losses.Loss, ABC):
             )
 
     def __call__(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor | None = None) -> Tensor:
+        likelihood = self
+        if tf.is_tensor(y_pred) and not keras.backend.is_keras_tensor(y_pred):
+            likelihood = self._for_training(y_pred, model_using(self))
         # Keras's own reduction would average over the positions, and so divide λ by their number.
-        targets, outputs = tf.cast(y_true, self.dtype), self.parameters(y_pred, self.dtype)
+        targets = tf.cast(y_true, self.dtype)
+        outputs = likelihood.parameters(y_pred, self.dtype)
         weights = None if sample_weight is None else tf.cast(sample_weight, self.dtype)
         if is_by_position(weights):
             return share_of_mean(self.call(targets, outputs, weights))
@@ -304,12 +349,14 @@ class Likelihood(keras.losses.Loss, ABC):
 
     def call(self, y_true: Tensor, y_pred: Tensor, *weights: Tensor) -> Tensor:
         self._check_shape("y", tuple(y_true.shape[1:]), tuple(y_pred.shape[1:]))
-        # `fit` shows a loss its targets only batch by batch. XLA skips this check.
+        # `fit` shows a loss its targets only batch by batch.
         is_valid, expected = self.valid_targets(y_true, (1, *y_pred.shape[1:]))
-        is_bad = zeroed(~is_valid, self._position_weights(y_pred, *weights))
+        has_bad_target = tf.reduce_any(zeroed(~is_valid, self._position_weights(y_pred, *weights)))
         message = f"{type(self).__name__} needs {expected}, but a batch holds other targets. Correct them."
-        with tf.control_dependencies([tf.raw_ops.Assert(condition=~tf.reduce_any(is_bad), data=[message])]):
-            return -self.log_prob(y_true, y_pred, *weights)
+        with tf.control_dependencies([tf.raw_ops.Assert(condition=~has_bad_target, data=[message])]):
+            losses = -self.log_prob(y_true, y_pred, *weights)
+        # XLA drops the assertion. A factor, unlike a term, also keeps the gradient from passing for a right one.
+        return losses * tf.cast(tf.where(has_bad_target, np.nan, 1.0), losses.dtype)
 
     def get_config(self) -> Json:
         names: list[str] = []
@@ -326,11 +373,39 @@ class Likelihood(keras.losses.Loss, ABC):
             )
         return {name: getattr(self, name) for name in names if hasattr(self, name)}
 
+    def __copy__(self) -> Self:
+        """Unlike a pickle, a copy stays with the head that it is for."""
+        rebuild, arguments = self.__reduce__()
+        with tf.init_scope():  # An `__init__` may compute with tensors, and a loss is copied while it is traced.
+            other = rebuild(*arguments)
+        other._linked = self._linked
+        return other
+
     def __reduce__(self) -> tuple[Any, ...]:
         return self.from_config, (self.get_config(),)
 
     def __repr__(self) -> str:
         return self._written(("name", "dtype"))
+
+    def _for_training(self, outputs: Tensor, model: keras.Model | None) -> Self:
+        """This likelihood for the `outputs` that it is given as a loss, and the `model` that it was compiled into."""
+        if model is None and not tf.is_symbolic_tensor(outputs):
+            return self
+        head = bounds_of_outputs(outputs, model)
+        self.check_head(head)
+        return self.for_head(head)
+
+    def _has_mean(self, link: Callable[[Array], Array], width: int) -> bool:
+        """Whether the expected target is that function of the output."""
+        if self.outputs_per_target != 1:
+            return False
+        outputs = np.repeat(np.array(_TRIAL_OUTPUTS)[:, None], width, axis=1)
+        try:
+            with tf.init_scope():
+                mean = np.asarray(self.completed().mean(tf.constant(outputs)))
+        except (NotImplementedError, TypeError, ValueError, tf.errors.InvalidArgumentError):
+            return False  # It has no mean, or is meant for other outputs, such as positive ones.
+        return mean.shape == outputs.shape and np.allclose(mean, link(outputs))
 
     def _written(self, left_out: Sequence[str]) -> str:
         own = {key: value for key, value in self.get_config().items() if key not in left_out}

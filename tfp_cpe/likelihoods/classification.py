@@ -5,17 +5,19 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
+import keras
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 from scipy import special
 
+from tfp_cpe._backend.bounds import Bounds
 from tfp_cpe._backend.keras_internals import is_squashed, logits_of, mask_of
 from tfp_cpe._backend.masks import zeroed
 from tfp_cpe.aliases import Json, Tensor
 from tfp_cpe.checks import InputError, positive_number
 from tfp_cpe.likelihoods.base import Likelihood, by_example
-from tfp_cpe.likelihoods.logit_metrics import warn_of_metrics
+from tfp_cpe.likelihoods.logit_metrics import give_metrics_probabilities
 from tfp_cpe.metrics.curve import Curve
 from tfp_cpe.metrics.estimate import Array
 from tfp_cpe.metrics.prediction import Prediction
@@ -42,6 +44,28 @@ class Classification(Likelihood):
     @abstractmethod
     def by_class(self, mean: Tensor) -> Tensor:
         """Return a predicted `mean` with a last axis of classes."""
+
+    @property
+    def has_independent_outputs(self) -> bool:
+        """Whether each output is the logit of a label of its own."""
+        return self.positions((1, 2)) == (1, 2)
+
+    def log_outputs(self, width: int) -> list[bool]:
+        return [False] * width
+
+    def check_head(self, head: Bounds) -> None:
+        name = type(self).__name__
+        if head.are_probabilities:
+            kind = "sigmoid" if self.has_independent_outputs else "softmax"
+            raise InputError(
+                f"{name} takes logits, but the model gives probabilities, as from a {kind}. Remove that {kind}."
+            )
+        # A softmax ignores a shift, so its logits may have one sign, as those of a log_softmax do.
+        if self.has_independent_outputs and (head.is_negative | head.is_positive).any():
+            raise InputError(
+                f"{name} takes logits of either sign, but the model's head gives one sign only, as a log_sigmoid, a "
+                "log_softmax or a ReLU does. Remove that activation."
+            )
 
     def softened(self, temperature: float) -> Self:
         other = copy.copy(self)
@@ -106,8 +130,12 @@ class Classification(Likelihood):
                 f"{type(self).__name__} takes logits, but the model ends in a softmax or sigmoid. "
                 "Remove that activation from its last layer."
             )
-        warn_of_metrics(self, are_thresholded=self.positions((1, 2)) == (1, 2))
         return super().__call__(y_true, y_pred, sample_weight)
+
+    def _for_training(self, outputs: Tensor, model: keras.Model | None) -> Self:
+        if model is not None:
+            give_metrics_probabilities(model, self, outputs)
+        return super()._for_training(outputs, model)
 
     def _label_columns(self, mean: Array, classes: Sequence[Any] | None) -> Json:
         p = np.asarray(self.by_class(mean))

@@ -26,6 +26,8 @@ class _Counts(Likelihood):
 class Poisson(_Counts):
     """Counts whose mean and variance are both exp(outputs).
 
+    If the model ends in an activation that keeps its outputs positive, such as `exponential`, they are the means.
+
     >>> round(float(Poisson()([2.0], [[0.0]])), 4)
     1.6931
 
@@ -48,7 +50,8 @@ class Poisson(_Counts):
 class NegativeBinomial(_Counts):
     """Counts with the mean μ = exp(outputs) and the variance μ + dispersion · μ².
 
-    Most real counts vary more than a Poisson's. As the dispersion falls to 0, this becomes `Poisson`.
+    Most real counts vary more than a Poisson's. As the dispersion falls to 0, this becomes `Poisson`. As there, the
+    outputs of a positive head are the means themselves.
 
     >>> round(float(NegativeBinomial(dispersion=1.0)([2.0], [[0.0]])), 4)
     2.0794
@@ -59,7 +62,7 @@ class NegativeBinomial(_Counts):
     """
 
     free_parameter = "dispersion"
-    least_value = 0.001  # Below it, float32 loses the difference between two log-gamma functions.
+    least_value = 0.001  # Counts that vary no more than a Poisson's would drive it to 0.
 
     def __init__(self, dispersion: float | None = None, *, name: str | None = None, dtype: str | None = None) -> None:
         super().__init__(name=name, dtype=dtype)

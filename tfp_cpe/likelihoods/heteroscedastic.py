@@ -17,7 +17,8 @@ _DF = 4
 class Heteroscedastic(Likelihood):
     """Real targets, y ~ N(mean, scale²), where the network gives both the mean and ln scale (Nix and Weigend, 1994).
 
-    For k targets it needs 2k outputs: first the k means, and then the k log-scales.
+    For k targets it needs 2k outputs: first the k means, and then the k log-scales. If the model keeps one of those
+    positive, as by a softplus, it is the scale itself.
 
     >>> round(float(Heteroscedastic()([1.0], [[0.0, 0.0]])), 4)
     1.4189
@@ -36,6 +37,9 @@ class Heteroscedastic(Likelihood):
     def distribution(self, outputs: Tensor) -> Distribution:
         mean, log_scale = tf.split(outputs, 2, axis=-1)
         return distributions().Normal(mean, tf.exp(log_scale))
+
+    def log_outputs(self, width: int) -> list[bool]:
+        return [column >= width / 2 for column in range(width)]
 
     def valid_targets(self, targets: Tensor, output_shape: Shape) -> tuple[Tensor, str]:
         return tf.math.is_finite(targets), "finite numbers"

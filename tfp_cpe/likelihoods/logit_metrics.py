@@ -1,57 +1,81 @@
-"""Keras metrics that take logits for probabilities, and so report wrong numbers beside our likelihoods."""
+"""Keras's metrics expect probabilities, and beside our likelihoods a model gives logits. This converts between them."""
 
-import inspect
-import warnings
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import keras
+import numpy as np
 
-from tfp_cpe._backend.keras_internals import compiled_metrics
+from tfp_cpe._backend.keras_internals import (
+    compiled_metrics,
+    mask_of,
+    metric_function,
+    replace_metric_function,
+    watch_metric_lists,
+    with_mask,
+)
+from tfp_cpe.aliases import Tensor
 
-_FIXES = {"from_logits": "from_logits=True", "threshold": "threshold=0.0", "thresholds": "thresholds=0"}
-
-
-def warn_of_metrics(loss: keras.losses.Loss, *, are_thresholded: bool) -> None:
-    """Warn of the metrics that were compiled beside `loss` and expect probabilities.
-
-    Args:
-        are_thresholded: Whether each output is a label of its own, which a metric compares with a threshold.
-    """
-    model = _model_using(loss)
-    for metric in [] if model is None else compiled_metrics(model):
-        if fix := _fix_for(metric, are_thresholded):
-            name = metric if isinstance(metric, str) else getattr(metric, "name", None) or metric.__name__
-            warnings.warn(
-                f"{type(loss).__name__} makes the model's outputs logits, but the metric {name!r} takes them for "
-                f"probabilities, so its values are wrong. Use {fix}.",
-                stacklevel=2,
-            )
+_LIKELIHOOD = "_tfp_cpe_likelihood"
+# These compare the outputs with each other, or are meant for scores of either sign.
+_ON_LOGITS = ("categoricalaccuracy", "hinge")
 
 
-def _model_using(loss: keras.losses.Loss) -> keras.Model | None:
-    """Keras tells a loss nothing of its model, and a plain model needs no callback of ours. So ask the call stack."""
-    frame = inspect.currentframe()
-    while frame := frame and frame.f_back:
-        owner = frame.f_locals.get("self") if frame.f_code.co_varnames[:1] == ("self",) else None
-        if isinstance(owner, keras.Model) and any(loss == own for own in keras.tree.flatten(vars(owner).get("loss"))):
-            return owner
-    return None
+def give_metrics_probabilities(model: keras.Model, likelihood: Any, logits: Tensor) -> None:
+    """Make the metrics that were compiled into `model` see the probabilities of `logits`, if they expect such."""
+    if not compiled_metrics(model):
+        return
+    # A model may have several outputs, each with its own loss, so the tensor says which one it belongs to.
+    setattr(logits, _LIKELIHOOD, likelihood)
+    watch_metric_lists(model, _convert_for)
 
 
-def _fix_for(metric: Any, are_thresholded: bool) -> str | None:
-    if isinstance(metric, str) and metric.lower() in ("accuracy", "acc"):
-        return "`keras.metrics.BinaryAccuracy(threshold=0.0)`" if are_thresholded else None
-    if isinstance(metric, str):  # Making the metric would make variables, which a traced step may not.
-        metric = {name.lower(): item for name, item in vars(keras.metrics).items()}.get(metric.lower())
-    if not str(getattr(metric, "__module__", "")).startswith("keras."):
-        return None
-    if isinstance(metric, keras.metrics.Metric):
-        settings = metric.get_config()
+def _convert_for(metric_list: Any) -> None:
+    """The list belongs to one call of `compile`. The metrics in it are the user's, and stay as they are."""
+    vars(metric_list)["update_state"] = functools.partial(_update, metric_list.metrics)
+
+
+def _update(metrics: list[keras.Metric], y_true: Tensor, y_pred: Tensor, sample_weight: Tensor | None = None) -> None:
+    likelihood = getattr(y_pred, _LIKELIHOOD, None)
+    for metric in metrics:
+        outputs = y_pred
+        if likelihood is not None:
+            if likelihood.has_independent_outputs:
+                _make_binary(metric)
+            if _expects_probabilities(metric):
+                outputs = with_mask(likelihood.mean(likelihood.parameters(y_pred, likelihood.dtype)), mask_of(y_pred))
+        metric.update_state(y_true, outputs, sample_weight=sample_weight)
+
+
+def _make_binary(metric: keras.Metric) -> None:
+    """Keras reads "accuracy" by the outputs' shape, and so takes several labels of 0 or 1 for one class."""
+    is_categorical = isinstance(metric, keras.metrics.CategoricalAccuracy | keras.metrics.SparseCategoricalAccuracy)
+    if is_categorical and metric.name.lower() in ("accuracy", "acc"):
+        replace_metric_function(metric, keras.metrics.binary_accuracy)
+
+
+def _expects_probabilities(metric: keras.Metric) -> bool:
+    """A metric of the user's own gets the outputs as they are, and so does one that was set up for logits."""
+    if not _is_from_keras(type(metric)):
+        return False
+    name = type(metric).__name__
+    if isinstance(metric, keras.metrics.MeanMetricWrapper):
+        function, settings = metric_function(metric)
+        if not _is_from_keras(function):
+            return False
+        name = getattr(function, "__name__", type(function).__name__)
+        if isinstance(function, keras.losses.Loss):
+            settings = function.get_config()
     else:
-        settings = {name: own.default for name, own in inspect.signature(metric).parameters.items()}
+        settings = metric.get_config()
+    if any(kind in name.lower().replace("_", "") for kind in _ON_LOGITS):
+        return False
     if "from_logits" in settings:
-        return None if settings["from_logits"] else f"`{_FIXES['from_logits']}` in it"
-    for name in ("threshold", "thresholds") if are_thresholded else ():
-        if name in settings and settings[name] in (None, 0.5):
-            return f"`{_FIXES[name]}` in it, or `tfp_cpe.metrics` on the posterior's predictions"
-    return None
+        return not settings["from_logits"]
+    thresholds = settings.get("threshold", settings.get("thresholds"))
+    return thresholds is None or bool(np.all((np.array(thresholds) > 0) & (np.array(thresholds) < 1)))
+
+
+def _is_from_keras(code: Callable[..., Any]) -> bool:
+    return str(getattr(code, "__module__", "")).startswith("keras.")
