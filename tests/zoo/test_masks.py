@@ -13,6 +13,7 @@ import tfp_cpe as cpe
 from tests.zoo import animals
 from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.likelihoods import Bernoulli, Categorical, Gaussian
+from tfp_cpe.posteriors.point import Point
 from tfp_cpe.training import curvature
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -170,20 +171,62 @@ class DropsMask(layers.Layer):
         return 2 * x
 
 
-def test_a_mask_that_a_layer_drops_gets_a_warning_unless_there_are_weights(recwarn):
-    stack = [layers.Embedding(5, 2, mask_zero=True), DropsMask(name="dropper"), layers.Dense(3)]
-    model, data = keras.Sequential([keras.Input((3,), dtype="int32"), *stack]), (TOKENS, TAGS.clip(0))
-    options = {"lams": [1], "method": "sgd", "epochs": 1, "workers": 1, "verbose": False}
-    for call in (
-        lambda: cpe.to_variational(model),
-        lambda: cpe.laplace(model, data, Categorical()),
-        lambda: cpe.sweep(model, data, data, **options),
-    ):
-        with pytest.warns(UserWarning, match="no further than 'dropper'"):
-            call()
-    recwarn.clear()
-    cpe.laplace(model, (*data, TOKENS > 0), Categorical())
-    assert not any("no further" in str(warning.message) for warning in recwarn)
+def losing_its_mask(*middle):
+    keras.utils.set_random_seed(0)
+    stack = [layers.Embedding(5, 2, mask_zero=True), *middle, layers.Dense(3)]
+    return keras.Sequential([keras.Input((3,), dtype="int32"), *stack])
+
+
+def recurrent():
+    return layers.Bidirectional(layers.GRU(2, return_sequences=True))
+
+
+def real_tokens_loss(probabilities):
+    chosen = np.take_along_axis(probabilities, TAGS.clip(0)[..., None], -1)
+    return -np.log(chosen[TOKENS > 0]).sum() / len(TOKENS)
+
+
+SWEEP = {"lams": [1], "method": "sgd", "prior": cpe.priors.Normal(1.0), "epochs": 1, "workers": 1, "verbose": False}
+
+
+@pytest.mark.parametrize("middle", [lambda: [DropsMask()], lambda: [recurrent(), recurrent()]])
+def test_a_sweeps_copy_passes_on_a_mask_that_a_layer_drops(middle):
+    study = cpe.sweep(losing_its_mask(*middle()), (TOKENS, TAGS), (TOKENS, TAGS), point_fit=False, **SWEEP)
+    prediction = study.posterior(1).predict(TOKENS)
+    np.testing.assert_array_equal(prediction.mask, TOKENS > 0)
+    assert study.table["bayes_test"][0] == pytest.approx(real_tokens_loss(prediction.mean))
+
+
+@pytest.mark.parametrize("middle", [DropsMask, recurrent, lambda: keras.Sequential([recurrent(), DropsMask()])])
+def test_a_converted_model_passes_on_a_mask_that_a_layer_drops(middle):
+    plain = losing_its_mask(middle())
+    expected = real_tokens_loss(special.softmax(plain(TOKENS), axis=-1))
+    model = cpe.to_variational(plain, prior=cpe.priors.Normal(1.0), initial_scale=1e-9)
+    model.compile(keras.optimizers.SGD(0.0), Categorical())
+    history = model.fit(TOKENS, TAGS, callbacks=[cpe.TemperedELBO(24)], verbose=0).history
+    log_p = cpe.MeanField(model, Categorical()).log_likelihoods((TOKENS, TAGS), num_draws=2)
+    assert [history["nll"][0], -log_p.mean()] == pytest.approx([expected] * 2, rel=1e-5)
+
+
+def test_padding_that_would_count_is_refused_unless_there_are_weights():
+    model = losing_its_mask(DropsMask(name="dropper"), recurrent())
+    model.layers[2].supports_masking = True
+    data = TOKENS, TAGS.clip(0)
+    with pytest.raises(ValueError, match="no further than 'dropper'"):
+        cpe.laplace(model, data, Categorical())
+    with pytest.raises(ValueError, match="no further than 'dropper'"):  # The mask would change the trained GRU.
+        cpe.sweep(model, data, data, validation=data, warm_start=True, **SWEEP)
+    posterior = Point(model, Categorical())
+    expected = real_tokens_loss(special.softmax(model(TOKENS), axis=-1))
+    assert -posterior.log_likelihoods((*data, TOKENS > 0)).mean() == pytest.approx(expected, rel=1e-5)
+    assert np.isfinite(posterior.log_likelihoods((TOKENS.clip(1), data[1]))).all()
+
+
+def test_an_encoder_uses_its_mask_and_loses_none():
+    model = losing_its_mask(layers.GRU(2), layers.RepeatVector(3))
+    chosen = np.take_along_axis(special.log_softmax(model(TOKENS), axis=-1), TAGS.clip(0)[..., None], -1)
+    log_p = Point(model, Categorical()).log_likelihoods((TOKENS, TAGS.clip(0)))
+    np.testing.assert_allclose(log_p[0], chosen.sum(axis=(1, 2)), rtol=1e-5)
 
 
 def test_attention_can_be_linearised_although_its_key_bias_has_no_gradient():

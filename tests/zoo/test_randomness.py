@@ -74,12 +74,19 @@ def test_a_method_that_never_trains_says_that_nothing_is_augmented():
     assert any("adds no noise" in notice for notice in study.summary["notices"])
 
 
-def test_a_model_that_is_random_in_inference_gets_a_warning():
+def test_a_model_that_is_random_in_inference_is_refused():
     model = first_pixel(AlwaysNoisy(name="noisy"))
-    with pytest.warns(UserWarning, match="noisy are random in inference too"):
+    with pytest.raises(ValueError, match="noisy are random in inference too"):
         cpe.MeanField(cpe.to_variational(model), Gaussian(1.0)).predict(DATA[0])
-    with pytest.warns(UserWarning, match="noisy are random in inference too"):
+    with pytest.raises(ValueError, match="noisy are random in inference too"):
         sweep(model, method="sgd")
+
+
+def test_dropout_that_stays_on_is_what_mc_dropout_samples():
+    inputs = keras.Input((1, 2, 1))
+    model = keras.Model(inputs, first_pixel()(layers.Dropout(0.5)(inputs, training=True)))
+    draws = sweep(model, method="mc-dropout").posterior(1).predict_draws(DATA[0], num_draws=16)[..., 0]
+    assert set(np.round(draws / A, 3).mean(axis=1).tolist()) == {0, 2}
 
 
 def test_no_two_streams_share_a_key():
@@ -125,10 +132,23 @@ def test_every_seed_in_the_package_is_named_in_one_place():
     assert [path.name for path in sources if seeded.search(path.read_text("utf-8"))] == []
 
 
-def test_noise_that_cannot_be_repeated_gets_a_warning():
+def test_every_draw_sees_the_same_noise_from_tf_random():
     class Unseeded(layers.Layer):
         def call(self, x, training=False):
             return x + tf.random.normal(tf.shape(x)) if training else x
 
-    with pytest.warns(UserWarning, match="SeedGenerator"):
-        sweep(first_pixel(Unseeded()), method="sgd")
+    original = tf.random.normal
+    table = sweep(first_pixel(Unseeded()), lams=[1, 2]).table
+    assert abs(table["gibbs_train"][0] - CLEAN - 0.5) < 4.5 * np.sqrt(0.5 / len(A))
+    assert table["gibbs_train"][0] == pytest.approx(table["gibbs_train"][1], abs=1e-4)
+    assert abs(table["cov_d_gibbs_train"][0]) < 1e-6
+    assert tf.random.normal is original
+
+
+def test_noise_that_cannot_be_repeated_is_refused():
+    class Unrepeatable(layers.Layer):
+        def call(self, x, training=False):
+            return x * tf.random.gamma(tf.shape(x), 2.0) if training else x
+
+    with pytest.raises(ValueError, match="SeedGenerator"):
+        sweep(first_pixel(Unrepeatable()), method="sgd")

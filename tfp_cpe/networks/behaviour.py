@@ -7,12 +7,13 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from tfp_cpe._backend.keras_internals import all_layers, mask_of, seed_states
+from tfp_cpe._backend.keras_internals import all_layers, seed_states
 from tfp_cpe.aliases import Tensor
 from tfp_cpe.checks import InputError
 from tfp_cpe.networks.copying import custom_objects, inputs_of, is_graph, leaf_layers, symbolic_inputs
 from tfp_cpe.networks.layer_calls import recording_calls
 from tfp_cpe.networks.layer_state import is_users, own_weights
+from tfp_cpe.networks.lost_masks import lost_mask
 from tfp_cpe.networks.random_layers import WithTrainingNoise, at_means, only_noise_training
 from tfp_cpe.random_streams import RandomStream
 from tfp_cpe.report.notices import Notice, notice
@@ -30,47 +31,39 @@ def refuse_stateful(model: keras.Layer) -> None:
         )
 
 
-def check_repeatable(model: keras.Model, x: Tensor) -> list[Notice]:
-    """Refuse a model whose outputs depend on its earlier calls. Returns a notice if they are random in inference."""
+def check_repeatable(model: keras.Model, x: Tensor) -> None:
+    """Refuse a model whose outputs in inference depend on its earlier calls, or on chance."""
     refuse_stateful(model)
     with _Recording() as scope:
         if _are_alike(model, *_passes(model, x, training=False)):
-            return []
+            return
     if keepers := [layer for layer in all_layers(model) if any(map(scope.has_changed, own_weights(layer)))]:
         raise InputError(
             f"{keepers[0].name!r} is stateful: a call changes its variables, and with them its next outputs. "
             f"{_INDEPENDENT}. Update them only `if training`."
         )
-    return [notice("random-in-inference", layers=[layer.name for layer in _drawing_layers(model, scope)])]
+    names = [layer.name for layer in _drawing_layers(model, scope)]
+    raise InputError(str(notice("random-in-inference", layers=names)))
 
 
-def lost_mask_notices(model: keras.Model, x: Tensor) -> list[Notice]:
-    """A notice if the outputs have a position for each token, but a layer has dropped the mask of their padding."""
-    with keras.StatelessScope(), at_means(), recording_calls(all_layers(model)[1:]) as calls:
-        outputs = model(keras.tree.map_structure(tf.convert_to_tensor, x), training=False)
-    if keras.tree.is_nested(outputs) or mask_of(outputs) is not None or outputs.shape.rank < 3:
-        return []
-    masks = [(call.layer, mask_of(keras.tree.flatten(call.inputs)[0])) for call in calls]
-    if not (takers := [layer for layer, mask in masks if mask is not None and mask.shape == outputs.shape[:-1]]):
-        return []
-    return [notice("mask-lost", layer=takers[-1].name)]
-
-
-def unseeded_noise_notices(model: keras.Model, x: Tensor) -> list[Notice]:
-    """A notice if the noise of a model that is `random_in_training` can't be repeated."""
+def refuse_unseeded_noise(model: keras.Model, x: Tensor) -> None:
+    """Refuse a model that is `random_in_training`, if `WithTrainingNoise` can't make that noise repeat."""
     outputs = []
     for _ in range(2):
         with keras.StatelessScope():
             outputs += _passes(WithTrainingNoise(model), x, training=False, count=1)
-    return [] if _are_alike(model, *outputs) else [notice("unseeded-noise")]
+    if not _are_alike(model, *outputs):
+        raise InputError(str(notice("unseeded-noise")))
 
 
 def posterior_obstacles(model: keras.Model, x: Tensor) -> list[Notice]:
-    """What `check_repeatable` would say after training, as notices for a model that can be trained all the same."""
+    """What a posterior would refuse after training, as notices for a model that can be trained all the same."""
     try:
-        return check_repeatable(model, x) + lost_mask_notices(model, x)
+        check_repeatable(model, x)
     except InputError as error:
         return [notice("no-posterior-later", cause=str(error))]
+    lost = lost_mask(model, x)
+    return [] if lost is None else [notice("mask-lost", layer=lost.layer.name)]
 
 
 def random_in_training(model: keras.Model, x: Tensor) -> list[str]:

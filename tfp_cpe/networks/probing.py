@@ -1,6 +1,7 @@
 """Running a model on data, to say before any training why they don't fit."""
 
 import itertools
+import warnings
 from typing import Any
 
 import keras
@@ -8,16 +9,19 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from tfp_cpe._backend.bounds import UNBOUNDED
+from tfp_cpe._backend.heads import head_of
 from tfp_cpe._backend.keras_internals import all_layers, is_squashed, mask_of
 from tfp_cpe.checks import InputError
 from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.likelihoods.base import Likelihood
 from tfp_cpe.metrics.scoring.positions import product_of, with_padding_filled
-from tfp_cpe.networks.behaviour import check_repeatable, lost_mask_notices, refuse_stateful
+from tfp_cpe.networks.behaviour import check_repeatable, refuse_stateful
 from tfp_cpe.networks.layer_calls import recording_calls
+from tfp_cpe.networks.lost_masks import refuse_counted_padding
 from tfp_cpe.networks.random_layers import at_means
+from tfp_cpe.networks.stored_models import is_as_stored
 from tfp_cpe.random_streams import RandomStream
-from tfp_cpe.report.notices import Notice
 
 _BATCH_SIZE = 1000
 
@@ -52,6 +56,7 @@ def outputs_of_first(name: str, model: keras.Model, examples: Examples) -> Any:
 def check_examples(name: str, model: keras.Model, likelihood: Likelihood, examples: Examples) -> None:
     """Refuse a model, a likelihood and data that don't fit each other."""
     outputs = outputs_of_first(name, model, examples)
+    refuse_counted_padding(model, examples)
     if examples.y is not None:
         likelihood.check_targets(name, counted_targets(name, model, examples, outputs), tuple(outputs.shape[1:]))
     likelihood.check_outputs(outputs, examples.at_hand[:1].weights)
@@ -122,11 +127,44 @@ def check_indices(name: str, model: keras.Model, examples: Examples) -> None:
             raise refusal
 
 
-def check_model(model: keras.Model, likelihood: Likelihood, examples: Examples) -> list[Notice]:
-    """Refuse what would make a posterior over this model wrong, and return notices of what makes it doubtful."""
+def likelihood_for(model: keras.Model, likelihood: Likelihood, x: Any = None) -> Likelihood:
+    """`likelihood`, set to take the outputs of a positive head for the means or scales that they are.
+
+    Args:
+        x: A batch of the model's inputs. By default they are like those that it was built for.
+    """
+    if is_as_stored(model):
+        return likelihood.for_head(UNBOUNDED)
+    if likelihood.is_classification or not likelihood.has_link:
+        return likelihood  # They take no logarithms, so the model need not be traced.
+    return likelihood.for_head(head_of(model, x))
+
+
+def check_head(model: keras.Model, likelihood: Likelihood, x: Any) -> None:
+    """Refuse a head that applies a link which `likelihood` can't undo, given a batch `x` of inputs."""
+    if is_as_stored(model) or not likelihood.has_link:
+        return
+    with keras.StatelessScope(), at_means():
+        outputs = model(keras.tree.map_structure(tf.convert_to_tensor, x), training=False)
+    if likelihood.is_classification and is_squashed(outputs):
+        likelihood.check_outputs(outputs)
+    else:
+        likelihood.check_head(head_of(model, x))
+
+
+def check_model(model: keras.Model, likelihood: Likelihood, examples: Examples) -> None:
+    """Refuse what would make a posterior over this model wrong."""
     # This fails here, and not in a trace, if a parameter is unset.
     likelihood.distribution(likelihood.parameters(outputs_of_first("train", model, examples)))
+    x = examples.at_hand[:8].x
+    if is_as_stored(model):
+        # It must still predict, and its model can no longer be changed.
+        try:
+            check_repeatable(model, x)
+        except InputError as error:
+            warnings.warn(str(error), stacklevel=2)
+        return
     if likelihood.is_classification:
         refuse_hidden_probabilities(model, examples)
-    x, has_padding_counted = examples.at_hand[:8].x, examples.y is not None and examples.weights is None
-    return check_repeatable(model, x) + (lost_mask_notices(model, x) if has_padding_counted else [])
+    check_head(model, likelihood, x)
+    check_repeatable(model, x)

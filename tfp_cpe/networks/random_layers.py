@@ -12,6 +12,7 @@ from tfp_cpe._backend.keras_internals import all_layers, calls_replaced, seed_st
 from tfp_cpe.aliases import Tensor
 from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.networks.penalties import dropout_suspended
+from tfp_cpe.networks.stateless_random import tf_random_seeded
 
 _sampling = ContextVar("sampling", default=True)
 
@@ -53,7 +54,7 @@ class WithTrainingNoise(keras.Layer):
         count = tf.bitcast(tf.fingerprint(tf.concat(prints, axis=1))[0, :4], tf.int32) % 2**30
         for state in (state for layer in all_layers(self.model) for state in seed_states(layer)):
             state.assign(tf.stack([state.value[0], tf.cast(count, state.dtype)]))
-        with only_noise_training(self.model):
+        with only_noise_training(self.model), tf_random_seeded(count):
             return self.model(x, training=True)
 
     def compute_mask(self, inputs: Any, previous_mask: Tensor = None) -> None:

@@ -33,6 +33,7 @@ class Archive:
         arrays: Whatever else that kind needs.
         preprocessing: From `Preprocessing.to_json`.
         layer_state: From `unsaved_state`. Files of version 0.1 have none.
+        reads_head: Whether the likelihood takes a positive head's outputs for means or scales.
     """
 
     kind: str
@@ -41,6 +42,7 @@ class Archive:
     arrays: Arrays
     preprocessing: dict[str, Any]
     layer_state: Mapping[str, NDArray[Any]]
+    reads_head: bool
 
     def write(self, path: Path) -> None:
         """Write the file whole or not at all, so that a failure leaves an older one as it was."""
@@ -50,6 +52,7 @@ class Archive:
             "kind": self.kind,
             "likelihood": self.likelihood,
             "preprocessing": self.preprocessing,
+            "reads_head": self.reads_head,
         }
         with whole_file(path) as stream, zipfile.ZipFile(stream, "w") as file:
             file.writestr("posterior.json", json.dumps(header, indent=2))
@@ -75,7 +78,9 @@ class Archive:
                 arrays = {Path(name).stem: functools.partial(_read_array, file, name) for name in names}
                 model = read_member(file, "model.keras", MAX_ARRAY_BYTES)
                 state = {Path(n).stem: read_array(file, n) for n in file.namelist() if n.startswith("layers/")}
-                return cls(header["kind"], model, header["likelihood"], arrays, header.get("preprocessing", {}), state)
+                preprocessing = header.get("preprocessing", {})
+                reads_head = header.get("reads_head", False)
+                return cls(header["kind"], model, header["likelihood"], arrays, preprocessing, state, reads_head)
         except TooLargeError:
             raise
         except DAMAGE as error:

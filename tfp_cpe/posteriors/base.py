@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import functools
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -16,7 +15,7 @@ from numpy.typing import NDArray
 
 from tfp_cpe._backend.devices import can_compile, full_float32, uses_xla
 from tfp_cpe._backend.keras_internals import all_layers
-from tfp_cpe._backend.tracing import is_dense, traced
+from tfp_cpe._backend.tracing import is_dense, is_known_to_compile, traced
 from tfp_cpe._backend.vectors import unflatten
 from tfp_cpe._lazy import random_state_kept
 from tfp_cpe.aliases import Data, FilePath, Inputs, Tensor
@@ -28,12 +27,14 @@ from tfp_cpe.likelihoods import Likelihood
 from tfp_cpe.likelihoods.base import as_likelihood
 from tfp_cpe.metrics.estimate import Array
 from tfp_cpe.metrics.prediction import Prediction
-from tfp_cpe.networks.behaviour import check_copy, refuse_stateful
+from tfp_cpe.networks.behaviour import check_copy, made_up_inputs, refuse_stateful
 from tfp_cpe.networks.copying import custom_objects
 from tfp_cpe.networks.layer_state import State, has_users_code, is_users, unsaved_state
 from tfp_cpe.networks.model_files import model_from_bytes, model_to_bytes
-from tfp_cpe.networks.probing import check_examples, check_model
+from tfp_cpe.networks.penalties import dropout_suspended
+from tfp_cpe.networks.probing import check_examples, check_model, likelihood_for
 from tfp_cpe.networks.random_layers import WithTrainingNoise
+from tfp_cpe.networks.stored_models import is_as_stored
 from tfp_cpe.posteriors.archive import Archive, Arrays
 from tfp_cpe.posteriors.arviz import inference_data, require_arviz
 from tfp_cpe.posteriors.evaluation import Evaluation, ModelAverage, OfOneDraw
@@ -66,6 +67,8 @@ class Posterior(ABC):
     """
 
     kind: ClassVar[str]
+    _fixes_dropout: ClassVar[bool] = False  # Whether a draw sets the noise of the Dropout layers.
+    _is_model_checked = False
     _checked_form: Any = None
     _stack: tuple[Any, Tensor] | None = None
 
@@ -76,8 +79,10 @@ class Posterior(ABC):
         if not isinstance(model, keras.Model) or not model.weights:
             raise InputError(f"`model` must be a Keras model that has been built or trained. Received: {model!r}.")
         refuse_stateful(model)
-        self.likelihood, self.preprocessing = as_likelihood(likelihood), Preprocessing()
-        self._model, self._variables, self._checked_for = model, list(model.weights), set[bool]()
+        self.likelihood = likelihood_for(model, as_likelihood(likelihood))
+        self.preprocessing = Preprocessing()
+        self._model = model
+        self._variables = list(model.weights)
         self.weights = [tf.identity(variable.value) for variable in self._variables]
 
     @property
@@ -147,6 +152,7 @@ class Posterior(ABC):
             x, num_draws, seed: As for `predict`.
         """
         tail, draws = (1 - fraction("level", level)) / 2, self._outputs_by_draw(self._inputs(x), num_draws, seed)
+        draws = np.asarray(self.likelihood.parameters(tf.constant(draws)))
         return self.likelihood.quantile(draws, tail), self.likelihood.quantile(draws, 1 - tail)
 
     def merge(self, *others: "Posterior") -> "Posterior":
@@ -169,6 +175,9 @@ class Posterior(ABC):
             path: A new or empty folder.
             num_draws, seed: As for `predict`.
         """
+        x = None if self._is_model_checked else made_up_inputs(self._model)
+        if x is not None:  # An exported model checks nothing, so this is the last chance.
+            self._check_model(Examples(keras.tree.map_structure(np.asarray, x)))
         write_saved_model(Path(path).expanduser(), self._model, self.preprocessing, self._served(num_draws, seed))
 
     @full_float32()
@@ -196,9 +205,11 @@ class Posterior(ABC):
         """Write one file at `path`, which `tfp_cpe.load_posterior` opens."""
         with self._in_model():
             model, state = model_to_bytes(self._model), unsaved_state(self._model)
-            _warn_of_losses(self._model, model, state)
+            _check_reloading(self._model, model, state)
         likelihood = keras.saving.serialize_keras_object(self.likelihood)
-        archive = Archive(self.kind, model, likelihood, self.arrays(), self.preprocessing.to_json(), state)
+        preprocessing = self.preprocessing.to_json()
+        reads_head = not is_as_stored(self._model)
+        archive = Archive(self.kind, model, likelihood, self.arrays(), preprocessing, state, reads_head)
         archive.write(Path(path).expanduser())
 
     @abstractmethod
@@ -349,12 +360,17 @@ class Posterior(ABC):
         if examples.y is None and examples.weights is None and self._compiled_stacked and form == self._checked_form:
             return examples  # A dense network takes any inputs of that form, and checking takes longer than predicting.
         check_examples(name, self._model, self.likelihood, examples)
-        if (has_targets := examples.y is not None) not in self._checked_for:
-            for doubt in check_model(self._model, self.likelihood, examples):
-                warnings.warn(str(doubt), stacklevel=4)
-            self._checked_for.add(has_targets)
+        if not self._is_model_checked:
+            self._check_model(examples)
         self._checked_form = form or None
         return examples
+
+    def _check_model(self, examples: Examples) -> None:
+        # Only real inputs can show the head of a subclassed model that takes text or integers.
+        self.likelihood = likelihood_for(self._model, self.likelihood, examples.at_hand[:8].x)
+        with dropout_suspended(self._model) if self._fixes_dropout else contextlib.nullcontext():
+            check_model(self._model, self.likelihood, examples)
+        self._is_model_checked = True
 
     def _locate(self, variables: Sequence[keras.Variable]) -> list[int]:
         """Where each variable stands among the model's weights."""
@@ -402,6 +418,8 @@ class Posterior(ABC):
         activations = [getattr(layer, "activation", None) for layer in all_layers(self._model)]
         # Keras attaches the logits to their probabilities, and stacking would lose them.
         may_squash = keras.activations.softmax in activations or keras.activations.sigmoid in activations
+        if self.likelihood.is_classification and not is_known_to_compile(self._model):
+            may_squash = True  # By one of `keras.ops`, which is no layer.
         is_fit = is_plain and not may_squash and is_dense(self._model)
         return StackedNetwork(self._variables, self._outputs) if is_fit else None
 
@@ -426,10 +444,15 @@ class Posterior(ABC):
 
 
 @random_state_kept()
-def _warn_of_losses(model: keras.Model, saved: bytes, state: State) -> None:
-    """A user's layer may not come back from a file as it was. The posterior in memory is still right."""
-    if own := custom_objects(model):
-        try:
-            check_copy(model, model_from_bytes(saved, own, state, safe_mode=False))
-        except (NotImplementedError, TypeError, ValueError) as error:
-            warnings.warn(f"This file won't load as the posterior that it was saved from. {error!s:.400}", stacklevel=4)
+def _check_reloading(model: keras.Model, saved: bytes, state: State) -> None:
+    """Refuse to write a file from which a user's layer would not come back as it was."""
+    users_objects = custom_objects(model)
+    if not users_objects:
+        return
+    try:
+        check_copy(model, model_from_bytes(saved, users_objects, state, safe_mode=False))
+    except (NotImplementedError, TypeError, ValueError) as error:
+        raise InputError(
+            f"Nothing is saved, since the file won't load as the posterior that it was saved from. {error!s:.400} "
+            "The posterior in memory is still right, and `export` stores it without any layer's config."
+        ) from error

@@ -24,7 +24,7 @@ from tfp_cpe.likelihoods.base import Likelihood
 from tfp_cpe.metrics.estimate import Array
 from tfp_cpe.metrics.scoring.positions import spread_over
 from tfp_cpe.networks.layer_calls import Call, has_row_per_example, probe_batch, recording_calls
-from tfp_cpe.networks.probing import outputs_of_first
+from tfp_cpe.networks.probing import likelihood_for, outputs_of_first
 from tfp_cpe.networks.random_layers import as_seen_by
 from tfp_cpe.random_streams import RandomStream
 
@@ -79,6 +79,7 @@ def require_curvature(model: keras.Model, likelihood: Likelihood, train: Example
 
 def diagonal(model: keras.Model, likelihood: Likelihood, train: Examples, variables: Sequence[keras.Variable]) -> Array:
     """The curvature's diagonal for `variables`, end to end. They may belong to any layer."""
+    likelihood = likelihood_for(model, likelihood, train.at_hand[:8].x)
     wanted = set(map(id, variables))
     layers = [layer for layer in linear_layers(model, train) if wanted.issuperset(map(id, layer.weights))]
     quick = [variable for layer in layers for variable in layer.weights]
@@ -124,6 +125,7 @@ def kronecker_factors(
     The layer's weights are a matrix [inputs, outputs] with the bias as its last row. A is the mean product of its
     inputs, and G that of the gradients at its outputs, summed over a convolution's positions.
     """
+    likelihood = likelihood_for(model, likelihood, train.at_hand[:8].x)
     model = as_seen_by(train, model)
 
     def of_inputs(x: Tensor) -> list[Any]:
@@ -147,6 +149,7 @@ def rotated_diagonals(
     In the factors' eigenbases these are the best eigenvalues (George et al., 2018). The factors' own take a
     convolution's positions for independent, and before global pooling are too small by about their number.
     """
+    likelihood = likelihood_for(model, likelihood, train.at_hand[:8].x)
     model, bases = as_seen_by(train, model), keras.tree.map_structure(tf.constant, list(bases))
 
     def by_layer(x: Tensor, direction: Tensor) -> list[Any]:

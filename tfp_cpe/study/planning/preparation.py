@@ -4,19 +4,21 @@ import itertools
 from typing import Any
 
 import keras
-import numpy as np
 
+from tfp_cpe._backend.heads import head_of
 from tfp_cpe._backend.keras_internals import all_layers, is_squashed
 from tfp_cpe.checks import InputError
 from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.layers.base import VariationalLayer
-from tfp_cpe.layers.logits import Logits
-from tfp_cpe.likelihoods.base import Units
+from tfp_cpe.layers.logits import Logits, Unlink
+from tfp_cpe.likelihoods.base import Likelihood, Units
 from tfp_cpe.networks import copying, penalties
 from tfp_cpe.networks.behaviour import check_copy
-from tfp_cpe.networks.layer_state import copy_state
-from tfp_cpe.networks.probing import extreme_outputs, outputs_of_first, refuse_hidden_probabilities
+from tfp_cpe.networks.layer_calls import recording_calls
+from tfp_cpe.networks.layer_state import copy_state, is_users
+from tfp_cpe.networks.probing import outputs_of_first, refuse_hidden_probabilities
 from tfp_cpe.report.notices import Notice, notice
+from tfp_cpe.study.planning.target_units import units_layer
 
 _RESHAPES = (keras.layers.Flatten, keras.layers.Identity, keras.layers.Permute, keras.layers.Reshape)
 _SQUASHES = ("softmax", "log_softmax", "sigmoid", "log_sigmoid")
@@ -42,15 +44,21 @@ def prepare(
     keep_dropout: bool = False,
     freeze_batchnorm: bool = False,
     units: Units | None = None,
+    likelihood: Likelihood | None = None,
 ) -> tuple[keras.Model, list[Notice]]:
     """Copy a built model without weight regularizers and Dropout, and say what was changed.
 
     Args:
         logits: Also remove a final softmax or sigmoid.
-        units: From `Likelihood.output_units`. A linear last layer then predicts the targets standardised, and a fixed
-            layer after it restores their units.
+        units: From `Likelihood.output_units`. The network then predicts the targets standardised, and a fixed layer
+            after it restores their units.
+        likelihood: Where it takes logarithms and the model's head gives positive outputs, the copy gives their
+            logarithms.
     """
     squash = final_squash(model) if logits else None
+    x = train.at_hand[:8].x
+    linked = likelihood.linked_outputs(head_of(model, x)) if likelihood else ()
+    exponential = _final_exponential(model, train) if linked and all(linked) else None
     changes = {
         "regularizers-dropped": penalties.regularized_layers(model),
         "dropout-off": [] if keep_dropout else penalties.dropout_layers(model),
@@ -71,6 +79,8 @@ def prepare(
             if isinstance(layer, keras.layers.Softmax):
                 return keras.layers.Identity(name=layer.name, dtype=layer.dtype_policy)
             config["activation"] = "linear"
+        if layer is exponential:
+            config["activation"] = "linear"
         return copying.rebuild(layer, config)
 
     copy = copying.copy_model(model, copy_layer, copy_state)
@@ -81,16 +91,26 @@ def prepare(
     if logits and is_squashed(outputs_of_first("train", copy, train)):
         note("squash-removed", copying.operations(copy)[-1])
         copy = followed_by(copy, Logits())
-    if units:
-        if (train.y[0].size == 1 or np.ndim(units[0])) and _is_unbounded(copy, train):
-            offset, scale = np.asarray(units).tolist()
-            copy = followed_by(copy, keras.layers.Rescaling(scale, offset, dtype="float32"))
-        else:
-            note("targets-unscaled", copy)
+    last_layers = []
+    if linked and exponential is None:
+        last_layers.append(Unlink(linked, dtype="float32"))
+    rescaling = units_layer(copy, head_of(copy, x), train, units, likelihood) if units else None
+    if rescaling is not None:
+        last_layers.append(rescaling)
+    for layer in last_layers:
+        copy = followed_by(copy, layer)
+    if likelihood and likelihood.linked_outputs(head_of(copy, x)):
+        # These are logarithms by now, though a bound or an offset keeps them above 0.
+        copy = followed_by(copy, Unlink(dtype="float32"))
     _refuse_other_penalties(copy, train)
     if logits:
         refuse_hidden_probabilities(copy, train)
-    return copy, [notice(change, layers=names) for change, names in changes.items() if names]
+    notices = [notice(change, layers=names) for change, names in changes.items() if names]
+    if exponential is not None:
+        notices.append(notice("link-removed", link="exponential", layers=[exponential.name]))
+    elif linked:
+        notices.append(notice("link-undone", layers=[copying.operations(model)[-1].name]))
+    return copy, notices
 
 
 def final_squash(model: keras.Model) -> keras.Layer | None:
@@ -117,11 +137,15 @@ def scales_its_inputs(model: Any) -> bool:
     return any(isinstance(step, keras.layers.Rescaling | keras.layers.Normalization) for step in untrained + inside)
 
 
-def _is_unbounded(model: keras.Model, train: Examples) -> bool:
-    if (activation := getattr(copying.operations(model)[-1], "activation", None)) is not None:
-        return activation is keras.activations.linear
-    outputs = extreme_outputs(model, train)
-    return bool(outputs.min() < -2 and outputs.max() > 2)
+def _final_exponential(model: keras.Model, train: Examples) -> keras.Layer | None:
+    """The last layer, if its activation is the exponential and it acts nowhere else in the model."""
+    last = copying.operations(model)[-1]
+    if getattr(last, "activation", None) is not keras.activations.exponential or is_users(last):
+        return None
+    with recording_calls([last]) as calls:
+        outputs_of_first("train", model, train)
+    is_recurrent = isinstance(last, keras.layers.RNN)  # Its activation acts on its state too.
+    return last if len(calls) == 1 and not is_recurrent else None
 
 
 def followed_by(model: keras.Model, layer: keras.Layer) -> keras.Model:

@@ -1,15 +1,16 @@
 """The settings of an experiment: every combination of method, model, prior, likelihood and augmentation, checked."""
 
 import contextlib
-import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import keras
 
+from tfp_cpe._backend.bounds import UNBOUNDED
+from tfp_cpe._backend.keras_internals import all_layers
 from tfp_cpe._lazy import random_state_kept
 from tfp_cpe.aliases import Json, Shape
 from tfp_cpe.checks import InputError
@@ -20,12 +21,14 @@ from tfp_cpe.inputs.preprocessing import Preprocessing
 from tfp_cpe.layers.weight import gaussian_weights, is_variational
 from tfp_cpe.likelihoods.base import Likelihood, Units
 from tfp_cpe.likelihoods.inference import Task
+from tfp_cpe.methods.dropout.method import MCDropout
 from tfp_cpe.metrics.axis import LAMBDA, Axis
 from tfp_cpe.networks import behaviour
 from tfp_cpe.networks.copying import overridden_steps
 from tfp_cpe.networks.layer_state import is_users
+from tfp_cpe.networks.lost_masks import refuse_counted_padding, restore_mask
 from tfp_cpe.networks.penalties import dropout_suspended
-from tfp_cpe.networks.probing import check_examples, check_indices, counted_targets, outputs_of_first
+from tfp_cpe.networks.probing import check_examples, check_head, check_indices, counted_targets, outputs_of_first
 from tfp_cpe.networks.roles import assign_roles
 from tfp_cpe.priors import Prior, WeightInfo
 from tfp_cpe.priors.learned import start_of
@@ -160,8 +163,14 @@ def _of_model(
     train, classes, start = split.data["train"], list(split.preprocessing.classes), request.start
     augmentations = _told_apart([augmentation_of(choice, train, split.preprocessing) for choice in request.augments])
     model, output_shape = built_copy(given, train)
+    if train.weights is None:
+        keeps_weights = start.warm_start or any(not layer.trainable and layer.weights for layer in all_layers(model))
+        restore_mask(model, train.at_hand[:8].x, may_change_outputs=not keeps_weights)
+        refuse_counted_padding(model, train)
     targets = counted_targets("train", model, train, outputs_of_first("train", model, train))
     likelihoods = [own or task.likelihood_for(targets, output_shape) for own in request.likelihoods]
+    # A posterior's likelihood may be set for the head of its model. Here the copies give what it takes by default.
+    likelihoods = [likelihood.for_head(UNBOUNDED) for likelihood in likelihoods]
     notices = []
     if request.likelihoods == [None]:
         if not likelihoods[0].is_classification and final_squash(model) is not None:
@@ -176,20 +185,35 @@ def _of_model(
     notices += [notice("own-steps", steps=steps)] if (steps := overridden_steps(given)) else []
     _check_width(name, output_shape, classes)
 
-    @functools.cache
+    copies: dict[Hashable, tuple[keras.Model, ModelTemplate, list[Notice]]] = {}
+
     def prepared(
-        logits: bool, units: Units | None, keeps_dropout: bool
+        likelihood: Likelihood, units: Units | None, keeps_dropout: bool
     ) -> tuple[keras.Model, ModelTemplate, list[Notice]]:
-        options = {"logits": logits, "keep_dropout": keeps_dropout, "freeze_batchnorm": start.freeze_batchnorm}
-        copy, changes = prepare(model, train, units=units, **options)
-        assign_roles(copy)
-        return copy, ModelTemplate.of(copy, train, start, keeps_dropout), changes
+        """A copy of the model, shared by all the likelihoods that need the same."""
+        logits = likelihood.is_classification
+        log_outputs = tuple(likelihood.log_outputs(output_shape[-1] if output_shape else 1))
+        key = logits, log_outputs, units, keeps_dropout
+        if key not in copies:
+            copy, changes = prepare(
+                model,
+                train,
+                logits=logits,
+                keep_dropout=keeps_dropout,
+                freeze_batchnorm=start.freeze_batchnorm,
+                units=units,
+                likelihood=likelihood if any(log_outputs) else None,
+            )
+            assign_roles(copy)
+            copies[key] = copy, ModelTemplate.of(copy, train, start, keeps_dropout), changes
+        return copies[key]
 
     for label, _, method in request.methods:
         random_layers, of_behaviour = _behaviour(model, train, method)
         for prior, likelihood, augmentation in itertools.product(request.priors, likelihoods, augmentations):
             units = _units(likelihood, targets, output_shape) if split.scales_targets else None
-            copy, template, changes = prepared(likelihood.is_classification, units, method.keeps_dropout)
+            copy, template, changes = prepared(likelihood, units, method.keeps_dropout)
+            check_head(copy, likelihood, train.at_hand[:8].x)
             for part, examples in split.data.items():
                 check_examples(part, copy, likelihood, examples)
                 check_indices(part, copy, examples)
@@ -227,14 +251,17 @@ def _units(likelihood: Likelihood, targets: Any, output_shape: Shape) -> Units |
 def _behaviour(model: keras.Model, train: Examples, method: Method) -> tuple[tuple[str, ...], list[Notice]]:
     """The layers that will add noise to the training data, and notices of what the model does beside its function."""
     x = train.at_hand[:8].x
-    with contextlib.nullcontext() if method.keeps_dropout else dropout_suspended(model):
-        notices = behaviour.check_repeatable(model, x)
-    notices += behaviour.lost_mask_notices(model, x) if train.weights is None else []
-    if not (names := behaviour.random_in_training(model, x)):
-        return (), notices
+    # In MC dropout a draw sets the noise of the Dropout layers, even of those that are called with `training=True`.
+    is_dropout_free = method.keeps_dropout and not isinstance(method, MCDropout)
+    with contextlib.nullcontext() if is_dropout_free else dropout_suspended(model):
+        behaviour.check_repeatable(model, x)
+    names = behaviour.random_in_training(model, x)
+    if not names:
+        return (), []
     if method.is_full_batch:
-        return (), [*notices, notice("no-training-noise", layers=names)]
-    return tuple(names), [*notices, notice("training-noise", layers=names), *behaviour.unseeded_noise_notices(model, x)]
+        return (), [notice("no-training-noise", layers=names)]
+    behaviour.refuse_unseeded_noise(model, x)
+    return tuple(names), [notice("training-noise", layers=names)]
 
 
 def _num_weights(model: keras.Model) -> int:
