@@ -41,6 +41,7 @@ class Network(keras.Model):
 
 
 def layer_a(units=3, **options):
+    options = {"prior": cpe.priors.Normal(1.0)} | options
     return cpe.layers.VariationalDense(units, use_bias=False, kernel_initializer="ones", initial_scale=0.5, **options)
 
 

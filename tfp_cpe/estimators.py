@@ -23,7 +23,11 @@ from tfp_cpe.study.fit import run_fit
 __all__ = ["BayesianClassifier", "BayesianRegressor"]
 
 _FEWEST_EXAMPLES = 6  # Two for each fold.
-_UNUSED = dict.fromkeys(("test", "validation", "time", "standardise", "executor", "out")) | {"augment": "none"}
+_UNUSED = {
+    **dict.fromkeys(("test", "validation", "time", "standardise", "executor", "out")),
+    "augment": "none",
+    "reports_scores": False,
+}
 
 
 class _Estimator(BaseEstimator):
@@ -36,12 +40,14 @@ class _Estimator(BaseEstimator):
         prior: Prior | None = None,
         likelihood: Any = None,
         method: MethodChoice | None = None,
+        warm_start: bool | None = None,
         minutes: float = 15,
         random_state: int = 0,
         workers: int | None = None,
         verbose: bool = False,
     ) -> None:
         self.model, self.prior, self.likelihood, self.method = model, prior, likelihood, method
+        self.warm_start = warm_start
         self.minutes, self.random_state, self.workers, self.verbose = minutes, random_state, workers, verbose
 
     def _fit(self, x: Any, y: NDArray[Any], groups: ArrayLike | None) -> Self:
@@ -98,7 +104,7 @@ class BayesianClassifier(ClassifierMixin, _Estimator):
     It takes arrays with a row for each example, or DataFrames, which may hold text. Missing values are imputed.
 
     Args:
-        model, prior, likelihood, method, minutes, workers, verbose: As for `tfp_cpe.fit`.
+        model, prior, likelihood, method, warm_start, minutes, workers, verbose: As for `tfp_cpe.fit`.
         random_state: A whole number that fixes the fresh weights and all noise.
 
     Attributes:
@@ -136,7 +142,7 @@ class BayesianRegressor(RegressorMixin, _Estimator):
     It takes arrays with a row for each example, or DataFrames, which may hold text. Missing values are imputed.
 
     Args:
-        model, prior, likelihood, method, minutes, workers, verbose: As for `tfp_cpe.fit`.
+        model, prior, likelihood, method, warm_start, minutes, workers, verbose: As for `tfp_cpe.fit`.
         random_state: A whole number that fixes the fresh weights and all noise.
 
     Attributes:

@@ -36,6 +36,7 @@ class RandomStream(Enum):
     MEMBERS = (16, 0)
     DROPOUT_MASKS = (17, 0)
     SELF_CHECK = (18, 0)
+    HELD_OUT = (30, 0)
 
     def key(self, seed: int = 0, *indices: int) -> int:
         """A Philox key that is unrelated to that of any other stream, seed or indices."""

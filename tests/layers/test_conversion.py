@@ -181,3 +181,18 @@ def test_models_that_cannot_convert_are_refused():
 def test_a_layer_that_rewrites_its_weights_is_refused():
     with pytest.raises(ValueError, match="rewrites its own weights"):
         cpe.layers.Variational(layers.SpectralNormalization(layers.Dense(2)))(np.ones((1, 2)), training=True)
+
+
+@pytest.mark.parametrize("steps", [("backbone", "head"), ("head", "backbone"), ("head", None)])
+def test_converting_in_two_steps_leaves_each_part_its_own_prior(steps, tmp_path):
+    backbone = keras.Sequential([keras.Input((2,)), keras.layers.Dense(3)], name="backbone")
+    model = keras.Sequential([keras.Input((2,)), backbone, keras.layers.Dense(1, name="head")])
+    scales = {"backbone": 0.1, None: 0.1, "head": 2.0}
+    for step in steps:
+        model = cpe.to_variational(model, only=step and [step], prior=cpe.priors.Normal(scales[step]))
+    model.save(tmp_path / "model.keras")
+    for version in (model, keras.saving.load_model(tmp_path / "model.keras")):
+        assert [gaussian.prior.scale for gaussian in gaussian_weights(version)] == [0.1, 0.1, 2, 2]
+
+    changed = cpe.to_variational(model, only=["head"], prior=cpe.priors.Normal(5.0))
+    assert [gaussian.prior.scale for gaussian in gaussian_weights(changed)] == [0.1, 0.1, 5, 5]

@@ -359,6 +359,51 @@ def subclassed_on_text():
     return model, TEXTS
 
 
+class Pinned(layers.Layer):
+    """Calls a layer as in inference, also in training, as fine-tuning does with BatchNorm."""
+
+    def __init__(self, layer, **options):
+        super().__init__(**options)
+        self.layer = layer
+
+    def build(self, shape):
+        if not self.layer.built:
+            self.layer.build(shape)
+
+    def call(self, x):
+        return self.layer(x, training=False)
+
+    def get_config(self):
+        return super().get_config() | {"layer": keras.saving.serialize_keras_object(self.layer)}
+
+    @classmethod
+    def from_config(cls, config):
+        return cls(**config | {"layer": keras.saving.deserialize_keras_object(config["layer"])})
+
+
+@animal
+def pinned_to_inference():
+    norm = layers.BatchNormalization()
+    model, x = chain(numbers(2), layers.Dense(2), Pinned(norm), Pinned(layers.Dropout(0.5)))
+    norm.moving_mean.assign([5.0, -1.0])
+    norm.moving_variance.assign([4.0, 0.5])
+    return model, x
+
+
+class SeededInBuild(layers.Layer):
+    def build(self, shape):
+        self.kernel = self.add_weight(shape=(shape[-1], 2), initializer=keras.initializers.RandomNormal(0, 0.5, seed=3))
+
+    def call(self, x):
+        return ops.matmul(x, self.kernel)
+
+
+@animal
+def seeded_initializers():
+    first = layers.Dense(2, "tanh", kernel_initializer=keras.initializers.GlorotUniform(seed=1))
+    return chain(numbers(2), first, SeededInBuild())
+
+
 @refused("stateful")
 def stateful():
     rnn = layers.Bidirectional(layers.SimpleRNN(2, stateful=True))

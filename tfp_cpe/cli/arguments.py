@@ -20,7 +20,6 @@ LIKELIHOODS = {
     "negative-binomial": "NegativeBinomial",
 }
 DEMO_EPOCHS = 30  # Enough for the free energy, the verdict and the best λ of a fit of free length.
-LAMBDAS = [0.5, 1.0, 2.0, 4.0, 8.0, 16.0]
 _DATA_HELP = (
     "a table as CSV or other text, .xlsx, Parquet or ARFF; an .npz file with the arrays x and y; a folder of IDX "
     "files, CIFAR batches or class folders; demo; "
@@ -73,16 +72,17 @@ def build_parser() -> argparse.ArgumentParser:
 
     add = sweep.add_mutually_exclusive_group().add_argument
     powers = "powers of the likelihood; above 1 is cold (default: 0.5 1 2 4 8 16)"
-    add("--lambda", dest="lams", default=LAMBDAS, **_SEVERAL, type=values.positive, metavar="L", help=powers)
+    add("--lambda", dest="lams", default=None, **_SEVERAL, type=values.positive, metavar="L", help=powers)
     whole = "temperatures of the prior and the likelihood together, in place of lambda; below 1 is cold"
     add("--temperature", dest="temperatures", default=None, **_SEVERAL, type=values.positive, metavar="T", help=whole)
     add = sweep.add_argument
-    add("--extend", action="store_true", help="grow the grid until the loss on validation data has turned")
+    growth = "grow the grid until the loss on validation data has turned (default: unless you give the grid)"
+    add("--extend", action=argparse.BooleanOptionalAction, help=growth)
     add("--no-point-fit", dest="point_fit", action="store_false", help="skip the fit that measures underfitting")
 
     add = tune.add_argument
-    bounds = "the lowest and highest lambda to try (default: 0.0625 256)"
-    add("--bounds", default=(1 / 16, 256), nargs=2, type=values.positive, metavar="L", help=bounds)
+    bounds = "the lowest and highest lambda to try (default: 0.0625 256, and further while the loss falls)"
+    add("--bounds", nargs=2, type=values.positive, metavar="L", help=bounds)
     add(
         "--tolerance",
         default=0.01,
@@ -94,9 +94,10 @@ def build_parser() -> argparse.ArgumentParser:
     method: dict[str, Any] = {"default": "mfvi", "type": values.method, "metavar": "NAME"}
     sweep.add_argument("--method", **method, **_SEVERAL, help=f"{_METHOD_HELP}; a panel each (default: mfvi)")
     tune.add_argument("--method", **method, help=f"{_METHOD_HELP} (default: mfvi)")
+    beside = "the best fit beside a constant, a linear model, boosted trees and a plain network"
     for command in (sweep, tune):
-        beside = "score the best fit beside a constant, a linear model and a plain network"
-        command.add_argument("--baselines", action="store_true", help=beside)
+        command.add_argument("--baselines", action="store_true", help=f"score {beside}")
+    compare.add_argument("--no-baselines", dest="baselines", action="store_false", help=f"don't score {beside}")
     for command in (sweep, tune, compare):
         add = command.add_argument
         optimizers = "natural-gradient, or a Keras optimizer such as adam (default: the method's own)"
@@ -127,7 +128,7 @@ def build_parser() -> argparse.ArgumentParser:
         add, length = command.add_argument, DEMO_EPOCHS if command is demo else "the method chooses"
         add("--seeds", type=values.count, default=1, metavar="N", help="how often to repeat each fit (default: 1)")
         add("--epochs", type=values.count, metavar="N", help=f"a fixed length of training (default: {length})")
-        add("--draws", type=values.count, default=32, metavar="N", help="draws from each posterior (default: 32)")
+        add("--draws", type=values.count, metavar="N", help="draws from each posterior (default: as needed, from 32)")
         _add_workers(command, default_folder=command.prog.split()[-1])
 
     _add_predict(add_command("predict", "Predict with uncertainty, from the best posterior of a run."))
@@ -203,7 +204,10 @@ def _add_data(command: argparse.ArgumentParser, missing: str = "refuse") -> None
     add("--validation-data", metavar="NAME|PATH", help="other data to choose lambda on (default: the same)")
     add("--test-size", type=values.count, metavar="N", help="keep only N test examples")
     add("--train-size", type=values.count, metavar="N", help="keep only N training examples")
-    scaling = "by the training part (default: tables and images, unless the model scales them or starts warm)"
+    scaling = (
+        "by the training part (default: tables, pixels, and arrays under our own network and prior, but never tokens "
+        "or the inputs of trained or frozen layers)"
+    )
     add("--standardise", action=argparse.BooleanOptionalAction, help=scaling)
 
 
@@ -220,7 +224,7 @@ def _add_model(command: argparse.ArgumentParser, *, panels: bool, is_chosen: boo
 
     Args:
         panels: Whether some flags take several values.
-        is_chosen: Whether the command chooses the prior, the start and the training by itself.
+        is_chosen: Whether the command chooses the prior and the training by itself.
     """
     group = command.add_argument_group("model")
     add = group.add_argument
@@ -230,19 +234,17 @@ def _add_model(command: argparse.ArgumentParser, *, panels: bool, is_chosen: boo
     count = _SEVERAL if panels else {"nargs": 1}
     numbers: dict[str, Any] = {**count, "type": values.positive}
     each = ", a panel each" if panels else ""
-    priors = (
-        f"{', '.join(PRIORS)}{each}; fan-in suits a network's widths (default: {'fan-in' if is_chosen else 'normal'})"
-    )
+    alone = "" if is_chosen else ", or normal with --prior-scale"
+    priors = f"{', '.join(PRIORS)}{each} (default: fan-in{alone})"
     add(
         "--prior",
-        default=None if is_chosen else ["normal"],
         **count,
         type=values.one_of("prior", tuple(PRIORS)),
         metavar="NAME",
         help=priors,
     )
     scales = f"each weight's prior sd, or a factor on the fan-in or learned prior{each} (default: 1)"
-    add("--prior-scale", default=[1.0], metavar="S", help=scales, **numbers)
+    add("--prior-scale", metavar="S", help=scales, **numbers)
     kinds = f"{', '.join(LIKELIHOODS)}{each}; implies regression (default: as the targets call for)"
     add("--likelihood", **count, type=values.one_of("likelihood", tuple(LIKELIHOODS)), metavar="NAME", help=kinds)
     dispersion = f"of the negative binomial, whose variance is mean + D * mean^2{each} (default: estimated)"
@@ -256,9 +258,10 @@ def _add_model(command: argparse.ArgumentParser, *, panels: bool, is_chosen: boo
     add("--augment", default=["none"], **count, type=augment, metavar="A", help=augments)
     precision = "mixed_float16 for a T4, or mixed_bfloat16 for an A100; a saved model keeps its own (default: float32)"
     add("--precision", choices=("float32", "mixed_float16", "mixed_bfloat16"), metavar="NAME", help=precision)
+    start = "needed for a trained model: start from its own weights, or discard them"
+    add("--warm-start", action=argparse.BooleanOptionalAction, help=start)
     if is_chosen:
         return
-    add("--warm-start", action="store_true", help="start from the model's own weights, not from fresh ones")
     add("--centre-prior", action="store_true", help="with --warm-start: centre the prior on those weights")
     add("--freeze-batchnorm", action="store_true", help="with --warm-start: keep BatchNorm as it is")
     add("--batch-size", type=values.count, metavar="N", help="examples in a training step (default: 100)")
@@ -294,7 +297,7 @@ def _add_posterior(command: argparse.ArgumentParser) -> None:
     place("--temperature", type=values.positive, metavar="T", help="the same, for a sweep in T")
     add("--panel", type=int, metavar="N", help="counted from 0 (default: the best on validation data)")
     add("--method", metavar="NAME", help="which of the run's methods")
-    add("--draws", type=values.count, metavar="N", help="draws to average (default: 32, or all that a chain has)")
+    add("--draws", type=values.count, metavar="N", help="draws to average (default: as many as measured it)")
     add("--import", dest="imports", default=[], **_SEVERAL, metavar="MODULE", help=_IMPORT_HELP)
     _add_device(command)
 

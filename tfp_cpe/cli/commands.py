@@ -38,9 +38,9 @@ def _start(arguments: argparse.Namespace) -> None:
 
 
 def _status(folders: Iterable[Path]) -> int:
-    """3 if any fit in the run folders left no posterior. The candidates of `fit` are only measured."""
+    """3 if any fit in the run folders left no posterior. The candidates and baselines of `fit` are only measured."""
     tables = (RunFolder(folder).read_table() for folder in folders)
-    if not (count := sum((own["posterior"].isna() & (own.get("role") != "candidate")).sum() for own in tables)):
+    if not (count := sum((own["posterior"].isna() & (own.get("role", "chosen") == "chosen")).sum() for own in tables)):
         return 0
     print(f"tfp-cpe: {count} of the fits failed. The column `trouble` of results.csv says why.", file=sys.stderr)
     return 3

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import keras
-import numpy as np
 import pandas as pd
 
 import tfp_cpe as cpe
@@ -22,13 +21,14 @@ from tfp_cpe.data.tables.identifiers import RowNumbersWarning
 from tfp_cpe.data.tables.reading import Schema, read_inputs
 from tfp_cpe.likelihoods.inference import likelihood_of_task
 from tfp_cpe.methods.catalog import METHODS, MethodChoice
+from tfp_cpe.models.origin import is_ours
 from tfp_cpe.report.terminal import Terminal
 from tfp_cpe.runs.folder import RunFolder
 from tfp_cpe.runs.state import stored_run
 from tfp_cpe.study.compare import DEFAULT_METHODS, run_compare
 from tfp_cpe.study.explain import run_explain
 from tfp_cpe.study.fit import FEW_EXAMPLES, run_fit
-from tfp_cpe.study.planning.preparation import scales_its_inputs
+from tfp_cpe.study.planning.scaling import takes_raw_inputs
 from tfp_cpe.study.pools.task import KILLED, OUT_OF_MEMORY
 from tfp_cpe.study.sweep import run_sweep
 from tfp_cpe.study.tune import run_tune
@@ -37,14 +37,14 @@ _PASSED_ON = (
     *("seeds", "epochs", "batch_size", "optimizer", "learning_rate", "folds", "workers", "executor"),
     *("warm_start", "centre_prior", "freeze_batchnorm"),
 )
-_UNUSED_BY_A_SEARCH = {name: None for name in (*_PASSED_ON, "draws") if name not in ("workers", "executor")}
+_UNUSED_BY_A_SEARCH = {
+    name: None for name in (*_PASSED_ON, "draws") if name not in ("workers", "executor", "warm_start")
+}
 
 
 def demo(arguments: argparse.Namespace) -> cpe.Study:
     arguments.out = arguments.out or _default_folder("demo", arguments.frontend.work)
-    stored = stored_run(RunFolder(Path(arguments.out).expanduser())) or {}
-    is_of_free_length = stored.get("run", {}).get("epochs", DEMO_EPOCHS) is None  # As version 0.1 began it.
-    arguments.epochs = arguments.epochs or (None if is_of_free_length else DEMO_EPOCHS)
+    arguments.epochs = arguments.epochs or DEMO_EPOCHS
     return sweep(arguments)
 
 
@@ -54,21 +54,22 @@ def explain(arguments: argparse.Namespace) -> cpe.Explanation:
 
 def fit(arguments: argparse.Namespace) -> cpe.Selection:
     given = _search_options(arguments)
-    if not arguments.validation_data and sum(len(given[part][1]) for part in ("train", "validation")) < FEW_EXAMPLES:
+    is_held_out_here = not (arguments.validation_data or arguments.warm_start)
+    if is_held_out_here and sum(len(given[part][1]) for part in ("train", "validation")) < FEW_EXAMPLES:
         given |= {"train": joined([given["train"], given["validation"]]), "validation": None}  # It then takes folds.
     return run_fit(given, arguments.frontend)
 
 
 def _search_options(arguments: argparse.Namespace) -> dict[str, Any]:
     """Those of a sweep, with None for all that the user left open."""
-    is_prior_given = arguments.prior is not None or arguments.prior_scale != [1.0]
-    vars(arguments).update(_UNUSED_BY_A_SEARCH, prior=arguments.prior or ["fan-in"])
+    vars(arguments).update(_UNUSED_BY_A_SEARCH)
+    if arguments.prior is None and arguments.prior_scale is not None:
+        arguments.prior = ["fan-in"]
     with warnings.catch_warnings(action="ignore", category=RowNumbersWarning):  # Such a column is left out anyway.
         given = _single(_options(arguments, _load(arguments)))
     is_named = any(getattr(arguments, name) for name in ("likelihood", "dispersion", "gamma", "noise_scale"))
     return given | {
         "model": given["model"] if arguments.model else None,
-        "prior": given["prior"] if is_prior_given else None,
         "likelihood": given["likelihood"] if is_named else None,
         "task": None if is_named else arguments.task,
         "method": next(iter(_methods(arguments, "method")), None),
@@ -78,7 +79,7 @@ def _search_options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def sweep(arguments: argparse.Namespace) -> cpe.Study:
     own = {
-        "lams": lambda_grid(arguments.lams),
+        "lams": arguments.lams and lambda_grid(arguments.lams),
         **{name: getattr(arguments, name) for name in ("temperatures", "extend", "point_fit", "baselines")},
         "method": _methods(arguments, "method"),
     }
@@ -98,6 +99,7 @@ def compare(arguments: argparse.Namespace) -> cpe.Comparison:
     elif arguments.ood_data:
         ood = _outside(arguments, data.train[0])
     own = {"methods": _methods(arguments, "methods") or DEFAULT_METHODS, "ood": ood, "lam": arguments.lam}
+    own["baselines"] = arguments.baselines
     return run_compare(_single(_options(arguments, data)) | own, arguments.frontend)
 
 
@@ -135,7 +137,8 @@ def _load(arguments: argparse.Namespace) -> Splits:
         **{name: getattr(arguments, name) for name in names},
         **vars(layout_of(arguments)),
     )
-    if arguments.warm_start and (data.validation is None or (data.test is None and arguments.command != "tune")):
+    lacks_data = data.validation is None or (data.test is None and arguments.command != "tune")
+    if arguments.warm_start and lacks_data and arguments.command not in ("fit", "explain"):
         raise InputError(
             "--warm-start needs data that the trained model has never seen, so none can be held out of its training "
             "data. Pass --validation-data and --test-data."
@@ -145,13 +148,14 @@ def _load(arguments: argparse.Namespace) -> Splits:
 
 def _options(arguments: argparse.Namespace, data: Splits) -> dict[str, Any]:
     x = data.train[0]
-    is_pixels = isinstance(x, np.ndarray) and x.dtype == np.uint8 and x.ndim == 4
     name = arguments.model or ("small-cnn" if x.ndim == 4 else "mlp")
     if arguments.precision:
         keras.config.set_dtype_policy(arguments.precision)
     model, standardise = find_model(name, arguments.imports), arguments.standardise
-    if standardise is None and is_pixels and not (arguments.warm_start or scales_its_inputs(model)):
-        standardise = (DEMO_SCALING.mean, DEMO_SCALING.sd) if arguments.data == "demo" else True
+    is_known = is_ours(model) or isinstance(model, keras.Model)
+    is_scaled = standardise is None and is_known and not (arguments.warm_start or takes_raw_inputs(model, x))
+    if is_scaled and arguments.data == "demo":  # As `tfp_cpe.data.demo` scales it.
+        standardise = (DEMO_SCALING.mean, DEMO_SCALING.sd)
     sizes = ", ".join(f"{len(pair[1]):,} {part}" for part, pair in data._asdict().items() if pair is not None)
     Terminal().say(f"Model: {name}. " * bool(arguments.model or "minutes" not in arguments) + f"Examples: {sizes}.")
     return {
@@ -159,11 +163,7 @@ def _options(arguments: argparse.Namespace, data: Splits) -> dict[str, Any]:
         **data._asdict(),
         "standardise": standardise,
         "missing": "impute" if arguments.missing == "impute" else "refuse",
-        "prior": [
-            getattr(cpe.priors, PRIORS[name])(scale=scale)
-            for name in arguments.prior
-            for scale in arguments.prior_scale
-        ],
+        "prior": _priors(arguments),
         "likelihood": _likelihoods(arguments, model),
         "augment": [augmentation_for(arguments.data, name) for name in arguments.augment],
         "num_draws": arguments.draws,
@@ -173,7 +173,15 @@ def _options(arguments: argparse.Namespace, data: Splits) -> dict[str, Any]:
 
 
 def _single(options: dict[str, Any]) -> dict[str, Any]:
-    return options | {name: options[name][0] for name in ("prior", "likelihood", "augment")}
+    return options | {name: options[name] and options[name][0] for name in ("prior", "likelihood", "augment")}
+
+
+def _priors(arguments: argparse.Namespace) -> list[cpe.priors.Prior] | None:
+    """None leaves the prior to the command. `--prior-scale` by itself is the sd of a Normal prior."""
+    if arguments.prior is None and arguments.prior_scale is None:
+        return None
+    kinds = [getattr(cpe.priors, PRIORS[name]) for name in arguments.prior or ["normal"]]
+    return [kind(scale=scale) for kind in kinds for scale in arguments.prior_scale or [1.0]]
 
 
 def _likelihoods(arguments: argparse.Namespace, model: Any) -> list[Any]:

@@ -16,6 +16,8 @@ _PHRASES = {
     "likelihood=Gaussian()": "`--task regression`",
     **{f"likelihood={kind}()": f"`--likelihood {name}`" for name, kind in LIKELIHOODS.items() if name != "gaussian"},
     "extend=True": "`--extend`",
+    "warm_start=True": "`--warm-start`",
+    "warm_start=False": "`--no-warm-start`",
     "prior=FanIn()": "`--prior fan-in`",
     "train": "the training data",
     "test": "the test data",
@@ -49,8 +51,10 @@ class CommandLine(Frontend):
 
     def suggest(self, command: str, changes: Mapping[str, Any], prior: str) -> str:
         flags: dict[str, Any] = dict.fromkeys(
-            ["--out", *["--lambda", "--no-point-fit", "--extend"] * (command == "tune")]
+            ["--out", *["--lambda", "--no-point-fit", "--extend", "--no-extend"] * (command == "tune")]
         )
+        if "prior_scale" in changes and prior.startswith("FanIn("):  # By itself, that flag means a Normal prior.
+            flags["--prior"] = ["fan-in"]
         for name, value in changes.items():
             words = [f"{item:.4g}" for item in value] if isinstance(value, list) else [str(value)]
             flags[self._flag(name)] = [] if value is True else words

@@ -55,7 +55,7 @@ def choose_posterior(
             for i, own in enumerate(panels)
             if method is None or own["method"] == known_name("method", method, methods)
         ]
-        panel = min(allowed, key=lambda index: _validation_loss(panels[index], lam))
+        panel = min(allowed, key=lambda index: _rank(panels[index], lam))
     run = (Tuning if summary["kind"] == "tuning" else Study)(path, custom_objects=custom_objects)
     posterior = run.posterior(lam, panel=panel)
     chosen = lam or panels[panel]["best_lam"]
@@ -102,6 +102,9 @@ def _refuse_unused(what: str, flags: dict[str, Any]) -> None:
         raise InputError(f"This is {what}. Leave out {' and '.join(given)}.")
 
 
-def _validation_loss(panel: dict[str, Any], lam: float | None) -> float:
+def _rank(panel: dict[str, Any], lam: float | None) -> tuple[bool, float]:
+    """A fit that has converged comes first, and then the lowest validation loss."""
     points = (point for point in panel["curves"] if lam is None or np.isclose(point["lam"], lam))
-    return min((point["bayes_validation"]["value"] for point in points if point["bayes_validation"]), default=np.inf)
+    scored = [point for point in points if point["bayes_validation"]]
+    ranks = [(not point["converged"], point["bayes_validation"]["value"]) for point in scored]
+    return min(ranks, default=(True, np.inf))

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfp_cpe._backend.devices import bounded
+from tfp_cpe.random_streams import RandomStream
 
 
 @dataclass(frozen=True)
@@ -20,12 +21,14 @@ class Examples:
         y: The targets, or None for data that is only to be predicted.
         weights: One for each position of each example's targets, or None.
         has_training_noise: Whether a model's random layers, such as RandomFlip, act on these as they do in training.
+        clusters: For training data with groups or times, the independent unit of each example.
     """
 
     x: Any
     y: Any = None
     weights: Any = None
     has_training_noise: bool = False
+    clusters: NDArray[np.intp] | None = None
 
     def __len__(self) -> int:
         return len(keras.tree.flatten(self.x)[0])
@@ -42,6 +45,16 @@ class Examples:
     def at_hand(self) -> "Examples":
         """The examples that can be indexed: all of them here, and a random sample of a stream."""
         return self
+
+    def folds(self, count: int, seed: int) -> list[NDArray[np.intp]]:
+        """The rows of up to `count` random parts of about equal size, each of which holds whole clusters."""
+        has_clusters = self.clusters is not None and len(np.unique(self.clusters)) > 1
+        units = np.asarray(self.clusters) if has_clusters else np.arange(len(self))
+        shuffled = RandomStream.HELD_OUT.generator(seed).permutation(np.unique(units))
+        return [np.flatnonzero(np.isin(units, part)) for part in np.array_split(shuffled, min(count, len(shuffled)))]
+
+    def rows_outside(self, rows: NDArray[np.intp]) -> NDArray[np.intp]:
+        return np.setdiff1d(np.arange(len(self)), rows)
 
     def batches(self, batch_size: int) -> Iterator["Examples"]:
         """Every example once, though for a stream in any order."""

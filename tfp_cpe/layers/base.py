@@ -4,14 +4,18 @@ import math
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tfp_cpe._backend.keras_internals import is_first_call_of_pass, seed_source
 from tfp_cpe.checks import boolean, positive_number
 from tfp_cpe.layers.weight import GaussianWeight, gaussian_weights, is_variational
 from tfp_cpe.networks.random_layers import is_sampling
-from tfp_cpe.priors import Prior, WeightInfo
+from tfp_cpe.priors import Normal, Prior, WeightInfo
 from tfp_cpe.priors.term import as_prior
+
+# An entry beside a layer's variables in a file. Files without it are from when the default prior was N(0, 1).
+_FAN_IN_BY_DEFAULT = "fan_in_by_default"
 
 
 class VariationalLayer(keras.layers.Layer):
@@ -20,7 +24,7 @@ class VariationalLayer(keras.layers.Layer):
     It samples whether training or not. `tfp_cpe.MeanField` gives draws that stay fixed across batches.
 
     Args:
-        prior: One of `tfp_cpe.priors`, for every weight. N(0, 1) by default.
+        prior: One of `tfp_cpe.priors`, for every weight. `FanIn()` by default.
         initial_scale: The posterior's standard deviation before training.
         centre_prior: Centre the prior on the initial means, and not on 0.
     """
@@ -30,6 +34,7 @@ class VariationalLayer(keras.layers.Layer):
     ) -> None:
         super().__init__(**kwargs)
         self.prior = as_prior(prior)
+        self._has_default_prior = prior is None
         self.initial_scale = positive_number("initial_scale", initial_scale)
         self.centre_prior = boolean("centre_prior", centre_prior)
 
@@ -40,6 +45,24 @@ class VariationalLayer(keras.layers.Layer):
             "initial_scale": self.initial_scale,
             "centre_prior": self.centre_prior,
         }
+
+    def save_own_variables(self, store: Any) -> None:
+        super().save_own_variables(store)
+        store[_FAN_IN_BY_DEFAULT] = np.ones((), "int8")
+
+    def load_own_variables(self, store: Any) -> None:
+        names = list(store.keys())
+        super().load_own_variables({name: store[name] for name in names if name != _FAN_IN_BY_DEFAULT})
+        # A layer that the user's own class creates is rebuilt by that code, so its file names no prior.
+        if self._has_default_prior and _FAN_IN_BY_DEFAULT not in names:
+            self.set_prior(Normal())
+
+    def set_prior(self, prior: Prior) -> None:
+        """Give the layer, built or not, another `prior`. A model must be compiled again to train with it."""
+        self.prior = prior
+        self._has_default_prior = False
+        for gaussian in gaussian_weights(self) if is_variational(self) else ():
+            gaussian.prior = prior
 
     @property
     def _bookkeeping(self) -> list[keras.Variable]:

@@ -47,6 +47,9 @@ def to_variational(
     The copy is not compiled, and its posterior means are the given weights. It has no weight regularizers,
     since the prior takes their place. Frozen weights and normalisation layers keep point values. Warnings name them.
 
+    A model can be converted in several steps, and a layer that is variational already keeps its prior. If all the
+    chosen layers are, they get the given `prior`.
+
     Args:
         prior, initial_scale: As for each of `tfp_cpe.layers`.
         estimator: For the Dense and Conv layers. All others draw their weights once for each batch.
@@ -55,7 +58,9 @@ def to_variational(
     """
     given, model = model, copying.as_graph(model)
     options: dict[str, Any] = {"initial_scale": initial_scale, "estimator": estimator, "centre_prior": centre_prior}
-    converted = convert(model, _chosen(model, only), prior=as_prior(prior), **options)
+    chosen = _chosen(model, only)
+    is_change_of_prior = prior is not None and not any(map(_is_convertible, chosen))
+    converted = convert(model, chosen, chosen if is_change_of_prior else [], prior=as_prior(prior), **options)
     notices = point_weight_notices(converted)
     if converted.built and (x := made_up_inputs(converted)) is not None:
         refuse_rewriting(converted, x)
@@ -96,17 +101,21 @@ def to_plain(model: keras.Model) -> keras.Model:
 def convert(
     model: keras.Model,
     chosen: Sequence[keras.Layer],
+    given_the_prior: Sequence[keras.Layer],
     *,
     prior: Prior,
     estimator: str = "reparameterization",
     **own: Any,
 ) -> keras.Model:
-    """`to_variational`, without its warnings. A layer that is variational already only gets the new prior."""
+    """`to_variational`, without its warnings.
+
+    Args:
+        chosen: The plain layers to make variational.
+        given_the_prior: The layers in which `prior` replaces that of any weights that are variational already.
+    """
 
     def copy_layer(layer: keras.Layer) -> keras.Layer:
         config = penalties.without_regularizers(layer.get_config())
-        if isinstance(layer, VariationalLayer):
-            return copying.rebuild(layer, {**config, "prior": prior})
         if layer not in chosen or not _is_convertible(layer):
             return copying.rebuild(layer, config)
         # A twin makes all its weights uncertain, which LoRA or a frozen kernel rules out.
@@ -121,9 +130,23 @@ def convert(
     if not any(isinstance(layer, VariationalLayer) for layer in all_layers(converted)):
         raise InputError("The model has nothing to make variational. It needs a layer with trainable weights.")
     penalties.drop_regularizers(converted)
-    for gaussian in gaussian_weights(converted) if is_variational(converted) else ():
-        gaussian.prior = prior  # Also where a layer of the user's made the variational ones.
+    for source, copy in zip(copying.leaf_layers(model), copying.leaf_layers(converted), strict=True):
+        if source in given_the_prior:
+            for layer in _variational_layers(copy):
+                layer.set_prior(prior)
+        elif _variational_layers(source):  # A layer of the user's makes them anew, with the prior in its code.
+            for before, after in zip(_variational_layers(source), _variational_layers(copy), strict=True):
+                after.set_prior(before.prior)
     return converted
+
+
+def priors_of(model: keras.Model) -> list[Prior]:
+    """The different priors that a model's variational layers have."""
+    return list({repr(layer.prior): layer.prior for layer in _variational_layers(model)}.values())
+
+
+def _variational_layers(layer: keras.Layer) -> list[VariationalLayer]:
+    return [part for part in all_layers(layer) if isinstance(part, VariationalLayer)]
 
 
 def refuse_rewriting(converted: keras.Model, x: Any) -> None:
@@ -164,15 +187,15 @@ def _chosen(model: keras.Model, only: Any) -> list[keras.Layer]:
         return layers
     if only == "last":
         steps = [step for step in copying.operations(model) if isinstance(step, keras.Layer)]
-        return [step for step in steps if _is_convertible(step)][-1:]
+        return [step for step in steps if _is_convertible(step) or _variational_layers(step)][-1:]
     groups = {layer.name: copying.leaf_layers(layer) for layer in all_layers(model)[1:] if copying.is_graph(layer)}
-    groups |= {layer.name: [layer] for layer in layers if _is_convertible(layer)}
+    groups |= {layer.name: [layer] for layer in layers if _is_convertible(layer) or _variational_layers(layer)}
     names = [only] if isinstance(only, str) else only
     return [layer for name in names for layer in groups[known_name("layer", getattr(name, "name", name), groups)]]
 
 
 def _is_convertible(layer: keras.Layer) -> bool:
-    if not layer.trainable or getattr(layer, "quantization_mode", None) or is_variational(layer):
+    if not layer.trainable or getattr(layer, "quantization_mode", None) or _variational_layers(layer):
         return False
     if layer.built:
         return bool(uncertain_positions(layer))

@@ -26,7 +26,7 @@ class VariationalDense(VariationalAffine):
 
     Args:
         units, activation, use_bias: As for `keras.layers.Dense`.
-        prior: One of `tfp_cpe.priors`, for the kernel and the bias. N(0, 1) by default.
+        prior: One of `tfp_cpe.priors`, for the kernel and the bias. `FanIn()` by default.
         estimator: How a call samples. `reparameterization` draws one set of weights for the batch. `flipout` (Wen
             et al., 2018) and `local_reparameterization` (Kingma et al., 2015) give each example noise of its own,
             and so steadier gradients, for a second pass through the linear map.

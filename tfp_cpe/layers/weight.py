@@ -1,7 +1,7 @@
 """One tensor of weights under a factorised Gaussian, and its KL from the prior."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +19,15 @@ from tfp_cpe.priors import Learned, Prior, WeightInfo
 from tfp_cpe.priors.factored import AdaptingNormal
 from tfp_cpe.random_streams import RandomStream
 
+NOT_TEMPERED = (
+    "A variational layer weights its KL by 1/(λN), but this training has not been told N and λ. Pass "
+    "`callbacks=[tfp_cpe.TemperedELBO(num_data=len(x))]` to every call of `fit`."
+)
+
+
+def _never() -> bool:
+    return False
+
 
 @dataclass(eq=False)
 class GaussianWeight(keras.regularizers.Regularizer):
@@ -34,6 +43,7 @@ class GaussianWeight(keras.regularizers.Regularizer):
         stream: Added to that key for the noise of a sampled KL.
         info: What its prior may know of the tensor.
         is_in_loss: Whether its KL has been asked for, as a training step must.
+        is_tempered: Tells whether the training that now runs has set `kl_weight`.
     """
 
     mean: keras.Variable
@@ -45,6 +55,7 @@ class GaussianWeight(keras.regularizers.Regularizer):
     stream: int
     info: WeightInfo
     is_in_loss: bool = False
+    is_tempered: Callable[[], bool] = _never
 
     @property
     def scale(self) -> Tensor:
@@ -99,7 +110,17 @@ class GaussianWeight(keras.regularizers.Regularizer):
         key, count = tf.unstack(self.noise_state.value)
         shape = (1, *self.mean.shape)
         kl = self._kl(lambda: noise.quick_normal(shape, key + self.stream, count, self.mean.dtype))
-        return ops.cast(self.kl_weight, kl.dtype) * kl
+        return self._only_trained_when_tempered(ops.cast(self.kl_weight, kl.dtype) * kl)
+
+    def _only_trained_when_tempered(self, term: Tensor) -> Tensor:
+        """Refuse to train with the weight of an earlier fit. `evaluate` takes no gradient, and may still use it."""
+
+        def checked(slope: Tensor) -> Tensor:
+            if not self.is_tempered():
+                raise InputError(NOT_TEMPERED)
+            return slope
+
+        return tf.custom_gradient(lambda value: (tf.identity(value), checked))(term)
 
     def _kl(self, draw_noise: Any) -> Tensor:
         self.is_in_loss |= not is_inferring_shapes()

@@ -18,6 +18,12 @@ _FINDINGS = {
     "warm": "There is no cold posterior effect: {warmer} improves the predictions",
     "flat": "There is no cold posterior effect: changing λ near 1 makes no practical difference",
 }
+# An approximation can underfit by itself, so its verdict claims nothing of the model.
+_APPROXIMATE_FINDINGS = {
+    "cold": "The approximation by {method} is cold: {colder} improves its predictions",
+    "warm": "The approximation by {method} is warm: {warmer} improves its predictions",
+    "flat": "The approximation by {method} is neither cold nor warm: changing λ near 1 makes no practical difference",
+}
 # For methods in which λ only weakens the weight decay.
 _DECAY_FINDINGS = {
     "cold": "Weaker weight decay, from a λ above 1, improves the predictions",
@@ -71,26 +77,34 @@ class Verdict:
         """Return the verdict in words. Unless the method `is_bayesian`, they speak of weight decay."""
         return self.sentence_along(LAMBDA, is_bayesian)
 
-    def sentence_along(self, axis: Axis, is_bayesian: bool) -> str:
-        """Return `sentence` in terms of what a sweep varied, which is its `axis`. `is_bayesian` is as there."""
+    def sentence_along(self, axis: Axis, is_bayesian: bool, approximation: str | None = None) -> str:
+        """Return `sentence` in terms of what a sweep varied.
+
+        Args:
+            axis: What it varied.
+            is_bayesian: As for `sentence`.
+            approximation: The name of the method, if that only approximates the tempered posterior.
+        """
         low, high = (slope := axis.slope(self.slope)).interval()
         evidence = f"dB/dλ at λ = 1 is {slope.value:.3g}, with a 95% interval of {low:.3g} to {high:.3g}"
         if self.reason is None:
             evidence += f", all within ±{self.margin:g}" * self.is_negligible
-            return axis.worded(f"{self._finding(axis, is_bayesian)} ({evidence}).")
+            return axis.worded(f"{self._finding(axis, is_bayesian, approximation)} ({evidence}).")
         measured = f" ({evidence})" if self.reason == "too noisy" else ""
         return axis.worded(f"{_OBSTACLES[self.reason]}{measured}.")
 
-    def _finding(self, axis: Axis, is_bayesian: bool) -> str:
+    def _finding(self, axis: Axis, is_bayesian: bool, approximation: str | None) -> str:
         colder, warmer = ("raising λ above 1", "lowering λ below 1")[:: axis.power]
-        finding = (_FINDINGS if is_bayesian else _DECAY_FINDINGS)[self.label].format(colder=colder, warmer=warmer)
+        findings = _APPROXIMATE_FINDINGS if approximation else _FINDINGS if is_bayesian else _DECAY_FINDINGS
+        finding = findings[self.label].format(colder=colder, warmer=warmer, method=approximation)
         if self.label == "flat":
             most = math.log(2) * max(map(abs, self.slope.interval()))
             return f"{finding}, as doubling or halving it moves B by at most {most:.2g} nats per example"
         change = "doubling" if (self.label == "cold") != axis.tempers_prior else "halving"
         size = f"{abs(self.effect.value):.2g} nats per example"
         if self.is_negligible:
-            return f"The effect of λ near 1 is negligible: {change} it lowers B, but only by about {size}"
+            under = f" under {approximation}" if approximation else ""
+            return f"The effect of λ near 1 is negligible{under}: {change} it lowers B, but only by about {size}"
         return f"{finding}, by about {size} for a {change} of λ" + ", which may be negligible" * self.may_be_negligible
 
 

@@ -6,6 +6,7 @@ import keras
 from keras import layers
 
 from tfp_cpe.checks import InputError
+from tfp_cpe.models.origin import ours
 
 
 def small_cnn(input_shape: Sequence[int], num_outputs: int) -> keras.Model:
@@ -46,7 +47,8 @@ def _lenet(name: str, input_shape: Sequence[int], num_outputs: int, middle: list
     check_images(name, input_shape, smallest=4)
     stem = [_convolution(6), layers.MaxPooling2D(), _convolution(16), layers.MaxPooling2D()]
     head = [layers.Dense(84, "relu"), layers.Dense(num_outputs)]
-    return keras.Sequential([keras.Input(input_shape), *stem, *middle, *head], name=name)
+    model = keras.Sequential([keras.Input(input_shape), *stem, *middle, *head], name=name)
+    return ours(model)
 
 
 def _convolution(channels: int) -> keras.Layer:

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import keras
 from keras import layers
 
+from tfp_cpe.models.origin import ours
+
 
 def mlp(input_shape: Sequence[int], num_outputs: int, *, hidden: Sequence[int] = (50, 50)) -> keras.Model:
     """ReLU layers of the widths `hidden`, on flattened inputs.
@@ -34,4 +36,5 @@ def linear(input_shape: Sequence[int], num_outputs: int) -> keras.Model:
 
 def _stack(name: str, input_shape: Sequence[int], num_outputs: int, hidden: Sequence[int]) -> keras.Model:
     body = [layers.Dense(width, "relu") for width in hidden]
-    return keras.Sequential([keras.Input(input_shape), layers.Flatten(), *body, layers.Dense(num_outputs)], name=name)
+    model = keras.Sequential([keras.Input(input_shape), layers.Flatten(), *body, layers.Dense(num_outputs)], name=name)
+    return ours(model)

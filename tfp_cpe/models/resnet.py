@@ -7,6 +7,7 @@ from keras import layers
 
 from tfp_cpe.aliases import Tensor
 from tfp_cpe.models.cnn import check_images
+from tfp_cpe.models.origin import ours
 
 
 def resnet18(input_shape: Sequence[int], num_outputs: int) -> keras.Model:
@@ -63,7 +64,8 @@ def _resnet(
     for stage, (width, blocks) in enumerate(blocks_by_width.items()):
         for block in range(blocks):
             x = _block(x, width, stride=2 if stage and not block else 1, bottleneck=bottleneck)
-    return keras.Model(inputs, layers.Dense(num_outputs)(layers.GlobalAveragePooling2D()(x)), name=name)
+    model = keras.Model(inputs, layers.Dense(num_outputs)(layers.GlobalAveragePooling2D()(x)), name=name)
+    return ours(model)
 
 
 def _block(x: Tensor, width: int, stride: int, bottleneck: bool) -> Tensor:

@@ -6,6 +6,7 @@ import keras
 from keras import layers
 
 from tfp_cpe.models.cnn import check_images
+from tfp_cpe.models.origin import ours
 
 _STAGES = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))
 
@@ -31,4 +32,5 @@ def vgg16(input_shape: Sequence[int], num_outputs: int) -> keras.Model:
     stack.append(layers.Flatten())
     for _ in range(2):
         stack += [layers.Dropout(0.5), layers.Dense(512, "relu")]
-    return keras.Sequential([*stack, layers.Dense(num_outputs)], name="vgg16")
+    model = keras.Sequential([*stack, layers.Dense(num_outputs)], name="vgg16")
+    return ours(model)

@@ -20,6 +20,7 @@ from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.random_streams import RandomStream
 
 _MAX_EXAMPLES, _BATCH_SIZE = 2000, 250
+_LEAST_UPDATE = 1e-6  # As a share of a moving statistic. Less is rounding.
 
 
 def moving_statistics(model: keras.Model) -> list[keras.Variable]:
@@ -33,6 +34,8 @@ class BatchStatistics:
 
     def __init__(self, model: keras.Model, train: Examples) -> None:
         self._model, self._statistics = model, moving_statistics(model)
+        position = {id(weight): index for index, weight in enumerate(model.weights)}
+        self._positions = [position[id(variable)] for variable in self._statistics]
         train = train.at_hand
         rows = RandomStream.BATCH_STATISTICS.generator().permutation(len(train))[:_MAX_EXAMPLES]
         self._batches = [train[part].x for part in np.array_split(rows, max(len(rows) // bounded(_BATCH_SIZE), 1))]
@@ -50,7 +53,9 @@ class BatchStatistics:
         pooled, spreads = (np.split(own, self._ends) for own in (by_batch.mean(axis=0), by_batch.var(axis=0)))
         for variance, spread_of_means in zip(pooled[1::2], spreads[::2], strict=True):
             variance += spread_of_means  # Without it, smaller batches would give smaller variances.
-        return np.concatenate(pooled)
+        # A layer that is called as in inference updates nothing, and normalises by the statistics that it holds.
+        held = np.concatenate([np.asarray(weights[position], np.float64) for position in self._positions])
+        return np.where(1 - kept.numpy() < _LEAST_UPDATE, held, np.concatenate(pooled))
 
     def _update(self, weights: Sequence[Any], start: Any, x: Tensor) -> Any:
         state = [*zip(self._model.weights, weights, strict=True)]
@@ -58,3 +63,19 @@ class BatchStatistics:
         with keras.StatelessScope(state) as scope:
             self._model(x, training=True)
         return tf.concat([tf.cast(scope.get_current_value(v), tf.float64) for v in self._statistics], axis=0)
+
+
+class StatisticsRefresher:
+    """When called, gives a model the BatchNorm statistics of its present weights, which the moving ones lag behind."""
+
+    def __init__(self, model: keras.Model, train: Examples) -> None:
+        self._model = model
+        self._statistics = moving_statistics(model)
+        self._measure = BatchStatistics(model, train) if self._statistics else None
+
+    def __call__(self) -> None:
+        if self._measure is None:
+            return
+        measured = self._measure([tf.convert_to_tensor(weight) for weight in self._model.weights])
+        for variable, value in zip(self._statistics, unflatten(measured, self._statistics), strict=True):
+            variable.assign(value)

@@ -1,7 +1,6 @@
 """Posteriors in which each draw has BatchNorm statistics of its own."""
 
 import collections
-import warnings
 from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
@@ -11,15 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfp_cpe.checks import InputError
+from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.inputs.gathering import as_inputs
 from tfp_cpe.likelihoods.base import Likelihood
 from tfp_cpe.networks.batch_statistics import BatchStatistics, moving_statistics
+from tfp_cpe.networks.behaviour import made_up_inputs
 from tfp_cpe.posteriors.archive import Arrays
 from tfp_cpe.posteriors.base import NUM_DRAWS, Posterior
 
 _SHARED_STATISTICS = (
-    "All draws share BatchNorm's moving statistics, which overstates their losses. To give each its own, pass the "
-    "training inputs: `MeanField(model, likelihood, train=x)`."
+    "Each draw needs BatchNorm statistics of its own, since the moving ones fit none of the draws. Pass the training "
+    "inputs to measure them on, as in `MeanField(model, likelihood, train=x)`."
 )
 
 
@@ -34,6 +35,7 @@ class Renormalised(Posterior):
         self._statistic_positions = self._locate(moving_statistics(model))
         self._statistics: dict[tuple[int, int], NDArray[Any]] = {}
         self._measure: BatchStatistics | None = None
+        self._may_share_statistics = not self._statistic_positions
         if train is not None:
             self.renormalise_on(train)
 
@@ -53,10 +55,22 @@ class Renormalised(Posterior):
     def sample(self, index: int, seed: int) -> list[Any]:
         weights = self._sample_weights(index, seed)
         if self._measure is None and not self._statistics:
-            if self._statistic_positions:
-                warnings.warn(_SHARED_STATISTICS, stacklevel=2)
+            self._require_shared_statistics_to_fit()
             return weights
         return self._replaced(weights, self._statistic_positions, self._own_statistics(weights, index, seed))
+
+    def _require_shared_statistics_to_fit(self) -> None:
+        """They do where no uncertain weight comes before a BatchNorm that updates, as under a last-layer posterior."""
+        if self._may_share_statistics:
+            return
+        x = made_up_inputs(self._model)
+        if x is None:
+            raise InputError(_SHARED_STATISTICS)
+        measure = BatchStatistics(self._model, Examples(keras.tree.map_structure(np.asarray, x)))
+        first, second = (measure(self._sample_weights(index, seed=0)) for index in range(2))
+        if not np.allclose(first, second, rtol=1e-5, atol=1e-7):
+            raise InputError(_SHARED_STATISTICS)
+        self._may_share_statistics = True
 
     def _own_statistics(self, weights: Sequence[Any], index: int, seed: int) -> NDArray[Any]:
         if (seed, index) not in self._statistics:
@@ -70,7 +84,7 @@ class Renormalised(Posterior):
         return self._statistics[seed, index]
 
     def arrays(self) -> Arrays:
-        for index in range(NUM_DRAWS if self._measure else 0):
+        for index in range(NUM_DRAWS if self._measure else 1):
             self.sample(index, seed=0)
         if not self._statistics:
             return {}
@@ -80,6 +94,7 @@ class Renormalised(Posterior):
         }
 
     def _restore_statistics(self, arrays: Arrays) -> None:
+        self._may_share_statistics = True  # A file without statistics was measured with the moving ones.
         if "draws" in arrays:
             draws = map(tuple, arrays["draws"]().tolist())
             self._statistics = dict(zip(draws, arrays["statistics"](), strict=True))

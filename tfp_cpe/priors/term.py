@@ -12,6 +12,7 @@ from tfp_cpe.checks import InputError
 from tfp_cpe.metrics.estimate import Array
 from tfp_cpe.priors.base import Prior, WeightInfo
 from tfp_cpe.priors.factored import AdaptingNormal
+from tfp_cpe.priors.fan_in import FanIn
 from tfp_cpe.priors.normal import Normal
 
 
@@ -62,9 +63,9 @@ def require_normal(prior: Prior, variables: Sequence[keras.Variable], needed_by:
 
 
 def as_prior(prior: object) -> Prior:
-    """The prior that an argument stands for: itself, a serialized one, or N(0, 1) for None."""
+    """The prior that an argument stands for: itself, a serialized one, or the default for None."""
     if isinstance(prior, dict):
         prior = keras.saving.deserialize_keras_object(prior)
     if prior is not None and not isinstance(prior, Prior):
         raise InputError(f"`prior` must be one of `tfp_cpe.priors`, such as Normal(scale=0.1). Received: {prior!r}.")
-    return prior or Normal()
+    return prior or FanIn()

@@ -31,6 +31,7 @@ def run(settings: SimpleNamespace, folder: Path, terminal: Terminal) -> None:
             prior=tables.prior_of(settings.weight_decay, settings.train_size),
             likelihood=cpe.likelihoods.Gaussian(settings.noise_scale),
             seeds=[settings.seed],
+            baselines=False,
             out=folder / "comparison",
             **{
                 name: getattr(settings, name)

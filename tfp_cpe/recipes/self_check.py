@@ -28,7 +28,9 @@ _SIZES = np.geomspace(0.05, 0.9, _WEIGHTS)  # Of the features. The prior rules t
 # Both are over 4 Monte Carlo standard errors, for a chain whose draws are worth half their number.
 _MEAN_TOLERANCE, _SD_TOLERANCE = 0.3, 0.2
 _BAYESIAN: dict[str, MethodChoice] = {
-    **{name: name for name in ("exact", "mfvi", "laplace", "laplace-kfac", "sgld", "cyclical-sgld", "hmc")},
+    **{name: name for name in ("exact", "mfvi")},
+    **{name: (name, {"tune_scale": False}) for name in ("laplace", "laplace-kfac")},
+    **{name: name for name in ("sgld", "cyclical-sgld", "hmc")},
     "mclmc": ("mclmc", {"chains": 1}),
     "mfvi-ensemble": ("mfvi-ensemble", {"members": 2}),
 }
@@ -92,6 +94,7 @@ def against_closed_form(method: MethodChoice, noise_scale: float = 1.0, has_widt
 
     model = keras.Sequential([keras.Input((_WEIGHTS,)), keras.layers.Dense(1, use_bias=False)])
     options = {"lam": _LAM, "likelihood": cpe.likelihoods.Gaussian(noise_scale), "num_draws": _DRAWS, "workers": 1}
+    options |= {"prior": cpe.priors.Normal(), "baselines": False}
     result = cpe.compare(model, (x, y), (-x, -y), methods={"checked": method}, verbose=False, **options)  # type: ignore[arg-type]
     found = result.posterior("checked").predict(np.eye(_WEIGHTS), num_draws=_DRAWS if has_width else None)
     of_mean = np.max(np.abs(found.mean.ravel() - mean) / sd)

@@ -32,6 +32,7 @@ def run(settings: SimpleNamespace, folder: Path, terminal: Terminal) -> None:
         prior=prior_of(settings.weight_decay, len(data.train[1])),
         likelihood=cpe.likelihoods.Categorical(),
         augment=augmentation_for(settings.data, settings.augment),
+        baselines=False,
         out=folder / "comparison",
         **{name: getattr(settings, name) for name in shared},
     )

@@ -1,5 +1,6 @@
 """What a run comes to, in words, for the top of its page and of its output on the terminal."""
 
+import math
 import shlex
 from dataclasses import dataclass, field
 
@@ -8,7 +9,14 @@ from tfp_cpe.metrics.axis import Axis
 from tfp_cpe.report.tables import Rows, cell
 from tfp_cpe.report.titles import is_negligible, method_title, panel_titles, variant_title
 
-_ROLES = {"chosen": "this posterior", "linear": "linear model", "plain": "plain network", "constant": "constant"}
+_ROLES = {
+    "chosen": "this posterior",
+    "linear": "linear model",
+    "boosting": "boosted trees",
+    "plain": "plain network",
+    "untouched": "your network as given",
+    "constant": "constant",
+}
 _CAUSES = {
     "none": "There is nothing to mend",
     "unknown": "The cause is unknown",
@@ -22,9 +30,13 @@ _LOSS = "The loss is the mean negative log-likelihood of held-out examples, in n
 _OF_A_CANDIDATE = "These scores are from the data that chose it, before it was fitted again on all the data."
 _ONLY_VALUE = "No other value was scored on the validation data, so another may predict better."
 _ONLY_METHOD = "No other method was scored, so another may predict better."
+_CHOSEN_ON = {
+    "validation": "It predicted the validation data best.",
+    "test": "With no validation data, the test data made this choice, so a small lead may be chance.",
+}
 _TO_GET_BASELINES = "To see it beside simpler models, run it again with `--baselines`, or `baselines=True`."
 _BASELINES = (
-    "The constant ignores the inputs. The plain network is trained in the ordinary way, to one set of weights. The "
+    "The constant ignores the inputs. The plain network is one set of weights, trained in the ordinary way. The "
     "gain is how much lower this posterior's loss is. Each ± is a standard error."
 )
 
@@ -57,11 +69,14 @@ def answer_of(summary: Json) -> Answer | None:
 
 def _of_selection(summary: Json) -> Answer:
     chosen, count = summary["chosen"], len(summary["candidates"])
+    if chosen["method"] == "as-given":
+        how = f"None of {count - 1} posteriors predicted the validation data clearly better."
+        return Answer("Keep your network as it is", [how, _gains(summary)], table=score_rows(summary["scores"]))
     heading = f"Use the {variant_title(chosen, with_method=False)}"
     how = f"It is fitted by {method_title(chosen['method'])} at {_power(chosen['lam'])}."
     how += f" Of {count} candidates, none predicted the validation data clearly better." * (count > 1)
     paragraphs = [how, _gains(summary)]
-    return Answer(heading, paragraphs, table=_score_rows(summary["scores"]), flags=[] if chosen["posterior"] else None)
+    return Answer(heading, paragraphs, table=score_rows(summary["scores"]), flags=[] if chosen["posterior"] else None)
 
 
 def _of_explanation(summary: Json) -> Answer:
@@ -70,7 +85,7 @@ def _of_explanation(summary: Json) -> Answer:
     paragraphs = [summary["explanation"], f"{use} {_gains(summary)}"]
     tone = summary["verdict"] if is_clear else "flat"
     flags: list[str] | None = [] if chosen["posterior"] else None
-    return Answer(_CAUSES[summary["cause"]], paragraphs, tone, _score_rows(summary["scores"]), flags)
+    return Answer(_CAUSES[summary["cause"]], paragraphs, tone, score_rows(summary["scores"]), flags)
 
 
 def _of_curves(summary: Json) -> Answer | None:
@@ -78,10 +93,13 @@ def _of_curves(summary: Json) -> Answer | None:
     points = [(i, point) for i, own in enumerate(panels) for point in own["curves"] if point.get("bayes_validation")]
     if not points:
         return None
-    index, best = min(points, key=lambda pair: pair[1]["bayes_validation"]["value"])
+    converged = [(index, point) for index, point in points if point["converged"]]
+    index, best = min(converged or points, key=lambda pair: pair[1]["bayes_validation"]["value"])
     panel, axis = panels[index], Axis.of(panels[0])
     place = f" with {panel_titles(panels)[index]}" * (len(panels) > 1)
     why = "This value predicted the validation data best." if len(points) > 1 else _ONLY_VALUE
+    if 0 < len(converged) < len(points):
+        why = "Of the fits that converged, this one predicted the validation data best."
     paragraphs = [f"{meaning_of(axis)} {why}"]
     one = next((own for own in panel["curves"] if abs(own["lam"] - 1) < 1e-9), None)
     if one and one is not best and one.get("bayes_test") and best.get("bayes_test"):
@@ -93,7 +111,7 @@ def _of_curves(summary: Json) -> Answer | None:
         paragraphs.append("That fit had not converged, so read the warnings before you rely on it.")
     tone = "flat" if is_negligible(panel) else panel.get("verdict", "tuned")
     paragraphs += [_TO_GET_BASELINES] * (summary.get("baselines") == [])
-    table = _score_rows(summary["baselines"]) if summary.get("baselines") else None
+    table = score_rows(summary["baselines"]) if summary.get("baselines") else None
     return Answer(f"Use {axis.symbol} = {axis.value(best['lam']):g}{place}", paragraphs, tone, table)
 
 
@@ -101,13 +119,18 @@ def _of_comparison(summary: Json) -> Answer | None:
     scored = [own for own in summary["methods"] if (own["scores"].get("nll") or {}).get("mean") is not None]
     if not scored:
         return None
-    best, *others = sorted(scored, key=lambda own: own["scores"]["nll"]["mean"])
-    beside = "".join(f", against {own['scores']['nll']['mean']:.3f} for {own['method']}" for own in others[:1])
+    ranked = sorted(scored, key=lambda own: own["scores"]["nll"]["mean"])
+    winner = summary.get("winner") or {"method": ranked[0]["method"], "chosen_on": "test"}
+    losses = {entry["method"]: entry["scores"]["nll"]["mean"] for entry in ranked}
+    name = winner["method"]
+    others = [method for method in losses if method != name]
+    beside = f", against {losses[others[0]]:.3f} for {others[0]}" if others else ""
     paragraphs = [
-        f"Its loss is {best['scores']['nll']['mean']:.3f}{beside}. {_LOSS}",
-        "The test data made this choice, so a small lead may be chance." if others else _ONLY_METHOD,
+        f"Its loss on the test data is {losses.get(name, math.nan):.3f}{beside}. {_LOSS}",
+        _CHOSEN_ON[winner["chosen_on"]] if others else _ONLY_METHOD,
     ]
-    return Answer(f"Use {best['method']}", paragraphs, flags=["--method", best["method"]])
+    table = score_rows(summary["baselines"]) if summary.get("baselines") else None
+    return Answer(f"Use {name}", paragraphs, table=table, flags=["--method", name])
 
 
 _BY_KIND = {
@@ -162,7 +185,7 @@ def _gains(summary: Json) -> str:
     return " ".join(said)
 
 
-def _score_rows(entries: list[Json]) -> tuple[Rows, str]:
+def score_rows(entries: list[Json]) -> tuple[Rows, str]:
     headings = {
         "bayes_test": "loss",
         "gain": "gain",

@@ -12,6 +12,7 @@ _NETWORKS = {"linear": "linear model", "constant": "constant", "small-cnn": "sma
 _METHODS = {
     "exact": "the closed form",
     "mfvi": "MFVI",
+    "as-given": "the network as it was given",
     "mfvi-ensemble": "an ensemble of MFVI fits",
     **{name: f"the sampler {name.upper()}" for name in ("hmc", "mclmc", "sgld")},
 }
@@ -52,6 +53,8 @@ def verdict_heading(panel: Json) -> str:
     words = verdict if panel["is_bayesian"] else _DECAY_VERDICTS.get(verdict, verdict)
     if panel.get("is_finite_run"):
         return f"{words} (a finite run)"
+    if panel.get("is_approximation") and verdict != "inconclusive":
+        words = f"{words} under {method_title(panel['method'])}"
     return f"{words}, but negligibly" if is_negligible(panel) else words
 
 

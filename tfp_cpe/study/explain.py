@@ -12,6 +12,7 @@ from tfp_cpe.data.own_augmentation import AugmentChoice
 from tfp_cpe.data.row_keys import KeyChoice
 from tfp_cpe.likelihoods.base import Likelihood
 from tfp_cpe.methods.catalog import MethodChoice
+from tfp_cpe.posteriors.base import NUM_DRAWS
 from tfp_cpe.priors import Prior
 from tfp_cpe.report.frontend import Frontend
 from tfp_cpe.report.notices import distinct, notice
@@ -22,9 +23,9 @@ from tfp_cpe.study.analysis.reliability import falling_end
 from tfp_cpe.study.experiment import claimed_folder, publish
 from tfp_cpe.study.planning.request import Model
 from tfp_cpe.study.results import Explanation
-from tfp_cpe.study.search import baselines
 from tfp_cpe.study.search.changes import AROUND_ONE, changes_to, measure_changes, with_best_sampler
 from tfp_cpe.study.search.problem import Problem
+from tfp_cpe.study.search.quick_methods import MFVI, with_one_noise
 from tfp_cpe.study.search.trials import MOST_FITS_AT_ONCE, Clock, Trials
 from tfp_cpe.study.search.variant import Variant, named_method
 from tfp_cpe.study.summaries import explanation_summary, scores
@@ -53,6 +54,7 @@ def explain(
     likelihood: Likelihood | None = None,
     method: MethodChoice | None = None,
     augment: AugmentChoice = "none",
+    warm_start: bool | None = None,
     minutes: float = 15,
     seed: int = 0,
     workers: int | None = None,
@@ -78,12 +80,13 @@ def explain(
         task: `classification` or `regression`, where the targets are whole numbers that could be either.
         group, time: Which examples belong together, and when each was observed: a DataFrame's column, an array for
             `train`, or a dict with an array for each part. Held-out parts then hold whole groups, or later examples.
-        standardise: Whether to standardise the inputs and a regression's targets. By default it does for a table, and
-            for our own choice of network. A pair `(mean, sd)` gives an array's own.
+        standardise: As for `sweep`.
         prior: One of `tfp_cpe.priors`. By default it is `FanIn`.
         likelihood: One of `tfp_cpe.likelihoods`. By default it follows from the targets.
         method: The sampler to trust, as `sweep` takes it. By default it is `exact`, `mclmc`, `hmc` or `sgld`.
         augment: As for `sweep`.
+        warm_start: Needed for a model that holds trained weights. True starts from them, and needs `test` data that the
+            model has never seen. False discards them.
         minutes: The time budget, which further fits must fit into. The two slopes and the baselines always run.
         seed: Fixes the fresh weights and all noise.
         workers: How many processes fit at once. By default one for each core, or one for each GPU.
@@ -121,7 +124,7 @@ def run_explain(given: Json, frontend: Frontend) -> Explanation:
         # The sampler learns any noise scale, since MFVI would take its own misfit for noise.
         is_learned, base = base.likelihood.is_incomplete, trials.completed(base)
         frontend.announce(learned := [own for own in trials.plan(base).notices if own not in told])
-        variants = [replace(base, method=baselines.MFVI), base]
+        variants = [replace(base, method=MFVI), base]
         trials, panels = _clear_slopes(problem, trials, variants, frontend)
 
         entry, effects = entry_of(trials.plan(base), panels[1]), list[attribution.Effect]()
@@ -156,12 +159,17 @@ def _clear_slopes(
         slope, root = entries[1]["slope_at_one"], trials.root
         if entries[1]["reason"] != "too noisy" or not slope or slope["high"] - slope["low"] <= 2 * _NARROW_ENOUGH:
             return trials, panels
+        may_pool = not root.request.start.warm_start  # A trained model may have seen the training part.
         pool = problem.parts.absorbing("validation", "test")
         if attribution.main_noise(panels[1]) == "fits" and len(root.request.seeds) == 1:
-            seeds, draws = [root.request.seeds[0] + k for k in range(_MORE_SEEDS)], _MORE_DRAWS * root.request.num_draws
-            step, request = "more-seeds", replace(root.request, seeds=seeds, num_draws=draws)
+            seeds = [root.request.seeds[0] + k for k in range(_MORE_SEEDS)]
+            draws = max(fit.num_draws or NUM_DRAWS for fit in panels[1].outcomes) // _chains_of(variants[1])
+            step, request = (
+                "more-seeds",
+                replace(root.request, seeds=seeds, num_draws=_MORE_DRAWS * max(draws, NUM_DRAWS)),
+            )
             root = replace(root, request=request, name=root.keyed("seeds"))
-        elif not root.data.num_folds and 2 * _NUM_FOLDS <= pool.count("train") <= _MOST_TO_CROSS_VALIDATE:
+        elif may_pool and not root.data.num_folds and 2 * _NUM_FOLDS <= pool.count("train") <= _MOST_TO_CROSS_VALIDATE:
             try:
                 step, root = "more-folds", replace(problem.plan(pool, _NUM_FOLDS), name="folds")
             except InputError:  # There are too few groups or times for it.
@@ -172,6 +180,10 @@ def _clear_slopes(
             return trials, panels
         frontend.tell(notice(step, time=duration(further.seconds(wanted))))
         trials = further
+
+
+def _chains_of(variant: Variant) -> int:
+    return getattr(variant.method.method, "chains", 1)
 
 
 def _until_turned(base: Variant, panel: Panel, trials: Trials) -> Panel:
@@ -189,7 +201,7 @@ def _until_turned(base: Variant, panel: Panel, trials: Trials) -> Panel:
 def _recommendation(variants: list[Variant], panels: list[Panel], trials: Trials) -> Json:
     """The part of the summary that says what to use, and how that scores beside the baselines."""
     index, lam = explanation_summary.recommended(panels)
-    by_role = {"chosen": (fits := panels[index].fits[lam])} | baselines.fit_baselines(variants[1], trials)
+    by_role = {"chosen": (fits := panels[index].fits[lam])} | trials.baselines(with_one_noise(variants[1], trials))
     rows = trials.root.data.rows["test"]
     return {
         "chosen": variants[index].describe() | {"panel": index, "lam": lam, "posterior": fits[0].file},

@@ -21,11 +21,11 @@ from tfp_cpe.study.planning.identity import digest_of_examples
 from tfp_cpe.study.planning.plan import Plan
 from tfp_cpe.study.planning.request import Model
 from tfp_cpe.study.results import Selection
-from tfp_cpe.study.search.baselines import constant_model, plain_network
-from tfp_cpe.study.search.candidates import Candidate, Search
+from tfp_cpe.study.search.candidates import Search
 from tfp_cpe.study.search.problem import Problem
+from tfp_cpe.study.search.quick_methods import with_one_noise
 from tfp_cpe.study.search.trials import MOST_FITS_AT_ONCE, Clock, Trials
-from tfp_cpe.study.search.variant import named_method
+from tfp_cpe.study.search.variant import Variant, named_method
 from tfp_cpe.study.summaries import selection_summary
 
 if TYPE_CHECKING:
@@ -49,6 +49,7 @@ def fit(
     likelihood: Likelihood | None = None,
     method: MethodChoice | None = None,
     augment: AugmentChoice = "none",
+    warm_start: bool | None = None,
     minutes: float = 15,
     seed: int = 0,
     workers: int | None = None,
@@ -78,15 +79,17 @@ def fit(
             makes one. With None it is a dense network for tables and arrays, and a CNN for images.
         train: The data to fit: a pair `(x, y)` of arrays or of a DataFrame and its targets, or a batched
             `tf.data.Dataset`, which is read once.
-        test: Held-out data, on which the result is scored beside a constant, a linear model and a plain network.
+        test: Held-out data, on which the result is scored beside the baselines.
         validation: Other held-out data to choose on. By default it is taken from `train`.
         task: `classification` or `regression`, where the targets are whole numbers that could be either.
         group, time: Which examples belong together, and when each was observed: a DataFrame's column, an array for
             `train`, or a dict with an array for each part. Held-out parts then hold whole groups, or later examples.
-        standardise: Whether to standardise the inputs and a regression's targets. By default it does, unless the
-            model scales its inputs or takes whole numbers. A pair `(mean, sd)` gives an array's own.
+        standardise: As for `sweep`.
         prior, likelihood, method: As for `sweep`. One that you give is kept, and the others are chosen.
         augment: As for `sweep`.
+        warm_start: Needed for a model that holds trained weights. True starts from them, and needs held-out data that
+            the model has never seen. The network then stays as it is, unless a posterior is clearly better. False
+            discards them.
         minutes: The time budget, which further candidates must fit into. The first two and the last fit always run.
         seed: Fixes the fresh weights and all noise.
         workers: How many processes fit at once. By default one for each core, or one for each GPU.
@@ -126,33 +129,35 @@ def run_fit(given: Json, frontend: Frontend) -> Selection:
         if best.score == float("inf"):
             raise InputError(f"Every candidate failed. {best.outcome.trouble or ''}".strip())
         variant = trials.completed(best.candidate.variant)
-        last = {"chosen": search.for_refit(replace(best.candidate, variant=variant))}
-        if test is not None and search.linear:
-            network = variant if variant.network is not search.linear.network else search.network
-            last["linear"] = Candidate(trials.completed(search.linear))
-            if refits.can_plan(plain := plain_network(trials.completed(network), refits)):
-                last["plain"] = Candidate(plain)
-            last["constant"] = Candidate(constant_model(variant))
-        panels = refits.run("Last fits", [own.wanted for own in last.values()])
-
-        plan = refits.plan(last["chosen"].variant)
+        chosen = search.for_refit(replace(best.candidate, variant=variant))
+        (panel,) = refits.run("Last fit", [chosen.wanted])
+        rivals = {} if test is None else refits.baselines(_like_for_baselines(variant, search, trials))
+        plan = refits.plan(chosen.variant)
         # A prior that won on held-out data needs no warning of its width.
         of_model = [own for own in plan.notices if "prior" in fixed or not own.code.startswith("absurd-")]
         frontend.announce(of_model)
-        outcomes = {role: (last[role], panel.outcomes[0]) for role, panel in zip(last, panels, strict=True)}
-        rows = selection_summary.table_rows(search.tried, outcomes)
-        summary = selection_summary.summary(search.tried, best, outcomes, selection, plan)
+        last = {"chosen": panel.outcomes[0]} | {role: fits[0] for role, fits in rivals.items()}
+        rows = selection_summary.table_rows(search.tried, chosen, last)
+        summary = selection_summary.summary(search.tried, best, chosen, last, selection, plan)
         summary["warnings"] += [notice("out-of-time")] * clock.has_run_out
         summary["settings"] = {"minutes": given["minutes"]}
         folder = publish(replace(plan, notices=distinct([*notices, *of_model])), rows, summary, dispatcher)
     return Selection(folder, custom_objects=plan.custom_objects)
 
 
+def _like_for_baselines(winner: Variant, search: Search, trials: Trials) -> Variant:
+    """The winner's network, or the first one if the linear model won."""
+    if search.untouched is not None:
+        return trials.completed(search.untouched)
+    has_linear_won = search.linear is not None and winner.network is search.linear.network
+    return with_one_noise(search.network if has_linear_won else winner, trials)
+
+
 def _plans(problem: Problem) -> tuple[Plan, Plan]:
     """Of the last fits, on all but the test data, and of the candidates, which never see that."""
     parts = problem.parts.without("test")
     final = replace(problem.plan(problem.parts.absorbing("validation")), name="final")
-    if "validation" in parts.data or parts.count("train") >= FEW_EXAMPLES:
+    if "validation" in parts.data or parts.count("train") >= FEW_EXAMPLES or problem.arguments["warm_start"]:
         return final, replace(problem.plan(parts.with_part("validation")), keeps_posteriors=False)
     return final, replace(problem.plan(parts, _NUM_FOLDS), keeps_posteriors=False)
 

@@ -13,7 +13,7 @@ from tfp_cpe.aliases import FilePath
 from tfp_cpe.checks import InputError, known_name, positive_number
 from tfp_cpe.metrics.axis import TEMPERATURE, Axis
 from tfp_cpe.report import comparison
-from tfp_cpe.report.answers import answer_of
+from tfp_cpe.report.answers import answer_of, score_rows
 from tfp_cpe.report.figures.curves import draw_curves, draw_on, draw_overlay
 from tfp_cpe.report.figures.searches import draw_candidates, draw_causes
 from tfp_cpe.report.page import render
@@ -200,7 +200,12 @@ class Comparison(_Run):
 
     def __repr__(self) -> str:
         headings, *rows = comparison.table_rows(self.summary)
-        return str(pd.DataFrame(rows, columns=headings).to_string(index=False))
+        text = str(pd.DataFrame(rows, columns=headings).to_string(index=False))
+        if not self.summary.get("baselines"):
+            return text
+        headings, *rows = score_rows(self.summary["baselines"])[0]
+        rows[0][0] = self.summary["winner"]["method"]
+        return f"{text}\n\n{pd.DataFrame(rows, columns=headings).to_string(index=False)}"
 
 
 class _Search(_Run):

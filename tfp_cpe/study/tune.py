@@ -22,6 +22,7 @@ from tfp_cpe.report.notices import notice
 from tfp_cpe.study.analysis import bracketing, reliability
 from tfp_cpe.study.analysis.optimum import describe_optimum
 from tfp_cpe.study.analysis.panel import Panel
+from tfp_cpe.study.baselines.best_fit import beside_baselines
 from tfp_cpe.study.experiment import run_experiment
 from tfp_cpe.study.fitting.dispatch import Dispatcher
 from tfp_cpe.study.fitting.grid import fit_panels
@@ -29,11 +30,13 @@ from tfp_cpe.study.planning.callbacks import Callbacks
 from tfp_cpe.study.planning.plan import Plan
 from tfp_cpe.study.planning.request import Model, Request, refuse_lists
 from tfp_cpe.study.results import Tuning
-from tfp_cpe.study.search.best_fit import beside_baselines
 from tfp_cpe.study.summaries.sweep_summary import Subject, measurements, table_rows
 
 if TYPE_CHECKING:
     from distributed import Client
+
+_BOUNDS, _WIDEST_BOUNDS = (1 / 16, 256), (1 / 4096, 65_536)
+_WIDENING = 16
 
 
 def tune(
@@ -47,20 +50,20 @@ def tune(
     time: KeyChoice = None,
     standardise: bool | tuple[ArrayLike, ArrayLike] | None = None,
     missing: str = "refuse",
-    bounds: tuple[float, float] = (1 / 16, 256),
+    bounds: tuple[float, float] | None = None,
     tolerance: float = 0.01,
     method: MethodChoice = "mfvi",
     prior: Prior | None = None,
     likelihood: Likelihood | None = None,
     augment: AugmentChoice = "none",
     seeds: int | Sequence[int] = 1,
-    num_draws: int = 32,
+    num_draws: int | None = None,
     epochs: int | None = None,
     batch_size: int | None = None,
     optimizer: keras.optimizers.Optimizer | str | None = None,
     learning_rate: float | keras.optimizers.schedules.LearningRateSchedule | None = None,
     callbacks: Callbacks = (),
-    warm_start: bool = False,
+    warm_start: bool | None = None,
     centre_prior: bool = False,
     freeze_batchnorm: bool = False,
     baselines: bool = False,
@@ -91,7 +94,8 @@ def tune(
             `(x, y, weights)`, gives each position of the targets a weight, such as 0 for padding.
         validation: Held-out data to choose on.
         test: Other held-out data, which is only reported.
-        bounds: The lowest and the highest λ to try.
+        bounds: The lowest and the highest λ to try. By default they are 1/16 and 256, and move out as far as 1/4,096
+            and 65,536 while the loss is still falling there.
         tolerance: In nats. The search ends when another fit promises less than this.
         method: A name, a pair of a name and its options, such as `("swag", {"rank": 10})`, or a `Method` of
             your own. The names are `mfvi`, `sgld`, `cyclical-sgld`, `mclmc`, `hmc`, `exact`,
@@ -103,17 +107,20 @@ def tune(
             `train`, or a dict with an array for each part. Folds then keep a group whole, or test on later examples,
             and the standard errors take a group, or a stretch of time, as their unit. By default they are the columns
             that `tfp_cpe.data.load` was given.
-        standardise: Whether to standardise the inputs, and a regression's targets, by the training data. By default
-            only for a DataFrame. A pair `(mean, sd)` gives an array's own. The posteriors then do so themselves.
+        standardise: Whether to standardise the inputs, and a regression's targets, by the training data. By default it
+            does for a DataFrame and for raw pixels, and for other arrays if the network is one of `tfp_cpe.models` and
+            no `prior` is given. Tokens, and the inputs of trained or frozen layers, stay as they are. A pair
+            `(mean, sd)` gives an array's own. The posteriors then do so themselves.
         missing: `refuse` a DataFrame with missing inputs, or `impute` them from the training data. The posteriors
             then do so themselves.
-        prior: One of `tfp_cpe.priors`. N(0, 1) by default.
+        prior: One of `tfp_cpe.priors`. By default that of the model's variational layers, or else `FanIn()`.
         likelihood: One of `tfp_cpe.likelihoods`. By default it follows from the targets.
         augment: For images: `none`, `standard` (crop and flip), `crop` (for digits) or `shuffle` (one fixed
             permutation of the pixels). Or a Keras layer, such as a Sequential of several, or a function of a batch of
             inputs. The training loss is then measured on augmented data.
         seeds: How often to repeat each fit, or a list of seeds. With one, the errors leave out training noise.
-        num_draws: How many draws from each posterior measure it.
+        num_draws: How many draws measure each posterior, or each chain of a sampler. By default a fit takes at least
+            32, and as many more as make the bias of its Bayes loss small beside its error.
         epochs: A fixed length of training. By default the method chooses.
         batch_size: The examples in a training step, 100 by default.
         optimizer: In place of the method's own. A Keras optimizer or its name, or for SGLD a `tfp_cpe.SGLD`,
@@ -121,10 +128,11 @@ def tune(
         learning_rate: The peak rate, or a schedule to follow. By default the method chooses.
         callbacks: Keras callbacks, of which each fit gets copies. Or a function that is given a fit's name and returns
             them, so that each can write files of its own. Their epochs are stretches of up to one pass over the data.
-        warm_start: Start every fit from the model's own weights. It must never have seen `validation` or `test`.
+        warm_start: Needed for a model that holds trained weights. True starts every fit from them, and the model must
+            then never have seen `validation` or `test`. False discards them. Frozen layers always keep theirs.
         centre_prior, freeze_batchnorm: With `warm_start`: centre the prior on those weights, and keep BatchNorm fixed.
-        baselines: Also fit a constant, a linear model and the network in the ordinary way, and score the best
-            posterior beside them.
+        baselines: Also fit a constant, a linear model, boosted trees for a table, and the network in the ordinary way,
+            and score the best posterior beside them.
         workers: How many processes fit at once. By default one for each core, or one for each GPU.
         executor: Fit on a `concurrent.futures` executor or a Dask client, whose workers need no shared files.
         out: The folder for the results. The same call goes on where it stopped there, and computes only what is
@@ -142,14 +150,18 @@ def run_tune(given: Json, frontend: Frontend) -> Tuning:
     refuse_lists("`tune`", given)
     if given["validation"] is None and given["folds"] is None:
         raise InputError("λ is chosen on held-out data. Pass `validation`, or `folds` to cross-validate.")
-    if len(ends := lambda_grid(given["bounds"])) != 2 or ends[0] > ends[1]:
+    if len(ends := lambda_grid(_BOUNDS if given["bounds"] is None else given["bounds"])) != 2 or ends[0] > ends[1]:
         raise InputError(f"`bounds` must be the lowest and the highest λ, such as (0.1, 100). Received: {ends}.")
-    bounds, tolerance = (ends[0], ends[1]), positive_number("tolerance", given["tolerance"])
+    first_bounds, tolerance = (ends[0], ends[1]), positive_number("tolerance", given["tolerance"])
     has_test = given["test"] is not None or given["folds"] is not None
     baselines = boolean("baselines", given["baselines"])
 
     def analyse(plan: Plan, dispatcher: Dispatcher) -> tuple[list[Json], Json]:
-        panel = reliability.with_cross_checks(_search(plan, dispatcher, bounds, tolerance))
+        bounds = first_bounds
+        panel = _search(plan, dispatcher, bounds, tolerance)
+        while given["bounds"] is None and _widened(panel, bounds, tolerance) != bounds:
+            bounds = _widened(panel, bounds, tolerance)
+            panel = _search(plan, dispatcher, bounds, tolerance)
         subject = Subject.of(plan, [panel], 0)
         entry = measurements(subject, panel) | describe_optimum(panel, bounds, tolerance)
         rows = table_rows(0, subject, panel)
@@ -161,7 +173,7 @@ def run_tune(given: Json, frontend: Frontend) -> Tuning:
 
     plan = Plan.of("tuning", Request.of(given))
     plan = replace(plan, notices=plan.notices + [notice("no-test-data")] * (not has_test))
-    folder = run_experiment(plan, analyse, frontend, len(bracketing.first_lams(bounds)))
+    folder = run_experiment(plan, analyse, frontend, len(bracketing.first_lams(first_bounds)))
     tuning = Tuning(folder, custom_objects=plan.custom_objects)
     if frontend.terminal is None and tuning.optimum == "at a bound":
         frontend.announce([notice("falling-at-bound")])
@@ -176,7 +188,17 @@ def _search(plan: Plan, dispatcher: Dispatcher, bounds: tuple[float, float], tol
         losses = {lam: math.inf if math.isnan(loss) else loss for lam, loss in losses.items()}
         collapsed = [lam for lam in panel.lams if reliability.is_collapsed(panel, lam)]
         lams = list(filter(None, [bracketing.next_lam(losses, bounds, tolerance, collapsed)]))
-    return panel
+    return reliability.with_cross_checks(panel)
+
+
+def _widened(panel: Panel, bounds: tuple[float, float], tolerance: float) -> tuple[float, float]:
+    """The bounds, with one moved out if the loss is still falling there."""
+    low, high = bounds
+    if describe_optimum(panel, bounds, tolerance)["optimum"] != "at a bound":
+        return bounds
+    if panel.best_lam() == low:
+        return max(low / _WIDENING, _WIDEST_BOUNDS[0]), high
+    return low, min(high * _WIDENING, _WIDEST_BOUNDS[1])
 
 
 def _drop_what_a_search_lacks(record: Json, has_test: bool) -> None:

@@ -11,8 +11,7 @@ import numpy as np
 import tensorflow as tf
 from scipy import stats
 
-from tfp_cpe._backend.vectors import unflatten
-from tfp_cpe.networks.batch_statistics import BatchStatistics, moving_statistics
+from tfp_cpe.networks.batch_statistics import StatisticsRefresher
 from tfp_cpe.random_streams import RandomStream
 from tfp_cpe.report.notices import Notice, notice
 from tfp_cpe.training.batches import BATCH_SIZE, block_length
@@ -107,7 +106,7 @@ class DescentMethod(Method):
             figures = {"learning_rate": peak} if peak else {}
             fit = Fit(None, steps=len(watch.losses) * period_steps, figures=figures, history=watch.losses)
             if not watch.blew_up and all(np.isfinite(weight).all() for weight in model.get_weights()):
-                _measure_statistics(model, target)
+                StatisticsRefresher(model, target.train)()
                 status = "stopped-early" if len(watch.losses) < periods else "still-falling" * is_falling(watch.losses)
                 trouble = notice(status) if status else None
                 return Descent(model, replace(fit, trouble=trouble), schedule)
@@ -160,11 +159,3 @@ def _highest_sound_loss(model: keras.Model, target: Target, num_examples: int) -
     log_p = target.likelihood.log_prob_of_model(sample.y, outputs, sample.weights)
     start = float(-tf.reduce_mean(log_p)) + sum(map(float, model.losses))
     return start + max(abs(start), 1, 5 * float(np.std(log_p)) / math.sqrt(num_examples))
-
-
-def _measure_statistics(model: keras.Model, target: Target) -> None:
-    """BatchNorm's moving statistics lag behind the weights, by far in a short run."""
-    if statistics := moving_statistics(model):
-        measured = BatchStatistics(model, target.train)([tf.convert_to_tensor(weight) for weight in model.weights])
-        for variable, value in zip(statistics, unflatten(measured, statistics), strict=True):
-            variable.assign(value)

@@ -29,6 +29,7 @@ from tfp_cpe.report.notices import Notice, notice
 from tfp_cpe.training.tempering import penalty_weight
 
 DIVERGED = notice("diverged")
+_PARTS_FOR_HOLDING_OUT = 5
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,18 @@ class Target:
         for variable in model.trainable_weights:
             variable.regularizer = PriorTerm(self.prior, variable, self.penalty_weight)
 
+    def with_rows_held_out(self, seed: int) -> tuple[Self, Examples]:
+        """Return this target on four fifths of its examples, and the other fifth, which `seed` picks.
+
+        Of a stream, both are taken from the sample that is in memory.
+        """
+        originals, augment = self.augmented or (self.train.at_hand, None)
+        held_out = originals.folds(_PARTS_FOR_HOLDING_OUT, seed)[0]
+        rest = originals.rows_outside(held_out)
+        train = replace(self.train.at_hand[rest], has_training_noise=self.train.has_training_noise)
+        augmented = None if augment is None else (originals[rest], augment)
+        return replace(self, train=train, augmented=augmented), originals[held_out]
+
     def require_whole_data(self, method: str) -> None:
         """Refuse streamed or augmented data, on behalf of the `method` of that name."""
         if isinstance(self.train, Stream):
@@ -128,6 +141,7 @@ class Run:
         checkpoints: A folder that outlasts a crash, if there is one.
         other_start: Given a number from 1 on, returns other fresh weights for the model, as `get_weights` would.
         members: The finished fits of the method's `member_methods`.
+        may_add_draws: Whether `num_draws` is only the least number, since the user gave none.
     """
 
     seed: int
@@ -138,6 +152,7 @@ class Run:
     checkpoints: Path | None = None
     other_start: Callable[[int], list[Any]] | None = None
     members: Sequence["Fit"] = ()
+    may_add_draws: bool = False
 
     def checkpoint(self, stage: str) -> Path | None:
         """Return the folder in which the training run called `stage` may save itself, or None."""
@@ -256,6 +271,11 @@ class Method(ABC):
         """What the results call an instance that was passed as such: its class, and its options."""
         listed = ",".join(f"{name}={value}" for name, value in vars(self).items() if not name.startswith("_"))
         return f"{type(self).__name__}:{listed}".removesuffix(":")
+
+    @property
+    def is_approximation(self) -> bool:
+        """Whether its posterior differs from the tempered one however long it runs, so that a verdict is about it."""
+        return self.is_bayesian and not (self.closed_form or self.is_chain)
 
     @property
     def needs_validation(self) -> bool:

@@ -46,7 +46,7 @@ def hmc(
         model: A built Keras model.
         train: A pair `(x, y)`, or a batched `tf.data.Dataset`. Every step uses all of it.
         likelihood: One of `tfp_cpe.likelihoods`.
-        prior: One of `tfp_cpe.priors`, for every trainable weight. N(0, 1) by default.
+        prior: One of `tfp_cpe.priors`, for every trainable weight. `FanIn()` by default.
         lam: λ, the power of the likelihood.
         num_draws: How many draws to keep from each chain.
         burn_in: The transitions before the first draw, over which the step size adapts.

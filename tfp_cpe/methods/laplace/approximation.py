@@ -42,7 +42,7 @@ def laplace(
         model: A trained Keras model.
         train: The data that it was trained on: a pair `(x, y)`, or a batched `tf.data.Dataset`.
         likelihood: One of `tfp_cpe.likelihoods`.
-        prior: A Normal one: N(0, 1) by default, or `FanIn`. `Learned` maximises the evidence at the given weights.
+        prior: `FanIn()` by default, or `Normal`. `Learned` maximises the evidence at the given weights.
         lam: λ, the power of the likelihood.
         structure: `diagonal`, over any trainable weights, or `kfac`, a Kronecker product for each Dense and Conv2D
             layer. There a warning names the other layers, which stay fixed.

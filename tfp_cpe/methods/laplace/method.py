@@ -30,19 +30,31 @@ _MAX_ROUNDS, _SETTLED_FACTOR = 4, 1.25
 
 @dataclass(frozen=True)
 class Laplace(DescentMethod):
+    """The Gaussian around a mode. Its raw spread is often far too wide, so by default held-out rows choose it.
+
+    Attributes:
+        curvature_scale: A fixed factor on the curvature.
+        tune_scale: True searches that factor on the validation data, and False leaves it at 1. With neither option, the
+            whole covariance is shrunk or widened if that is clearly better on held-out rows.
+    """
+
     is_kfac: bool
     last_layer: bool = False
     linearised: bool = True
-    curvature_scale: float = 1.0
-    tune_scale: bool = False
+    curvature_scale: float | None = None
+    tune_scale: bool | None = None
     scale_prior: bool = False
 
+    revision = 3
     learns_prior = True
 
     def __post_init__(self) -> None:
-        for name in ("last_layer", "linearised", "tune_scale", "scale_prior"):
+        for name in ("last_layer", "linearised", "scale_prior"):
             boolean(name, getattr(self, name))
-        if positive_number("curvature_scale", self.curvature_scale) != 1 and self.tune_scale:
+        if self.tune_scale is not None:
+            boolean("tune_scale", self.tune_scale)
+        is_scaled = self.curvature_scale is not None and positive_number("curvature_scale", self.curvature_scale) != 1
+        if is_scaled and self.tune_scale:
             raise InputError("`tune_scale` chooses the `curvature_scale`. Give only one of them.")
         if self.scale_prior and not self.tune_scale:
             raise InputError("`scale_prior` is a setting of the search. Give `tune_scale` too.")
@@ -53,7 +65,11 @@ class Laplace(DescentMethod):
 
     @property
     def needs_validation(self) -> bool:
-        return self.tune_scale
+        return bool(self.tune_scale)
+
+    @property
+    def _chooses_spread(self) -> bool:
+        return self.tune_scale is None and self.curvature_scale is None
 
     def check(self, model: keras.Model, target: Target, training: Training) -> list[Notice]:
         require_normal(target.prior, model.trainable_weights, "The Laplace approximation")
@@ -68,14 +84,36 @@ class Laplace(DescentMethod):
     ) -> Iterator[Fit]:
         if isinstance(target.prior, Learned) and is_unlearned(target.prior):
             return iter([self._learn(target.prior, model, target, training, run)])
+        if training.is_auxiliary:  # What it learns must not depend on a spread that was tuned to make up for it.
+            methods = [replace(method, tune_scale=False) if method._chooses_spread else method for method in methods]
+        if run.validation is None and any(method._chooses_spread for method in methods):
+            return self._fit_after_a_pilot(methods, model, target, training, run)
         return super().fit_together(methods, model, target, training, run)
+
+    def _fit_after_a_pilot(
+        self, methods: Sequence[Self], model: keras.Model, target: Target, training: Training, run: Run
+    ) -> Iterator[Fit]:
+        """Without validation data, choose the spreads by a fit that leaves some rows out, and then fit on all."""
+        start = model.get_weights()
+        fewer, held_out = target.with_rows_held_out(run.seed)
+        pilot_run = replace(run, validation=held_out, checkpoints=run.checkpoint("pilot"), report=lambda share: None)
+        pilots = super().fit_together(methods, model, fewer, replace(training, callbacks=()), pilot_run)
+        factors = [pilot.figures.get("curvature_scale", 1.0) for pilot in pilots]
+        model.set_weights(start)
+        fits = super().fit_together(methods, model, target, training, run)
+        for method, fit, factor in zip(methods, fits, factors, strict=True):
+            if method._chooses_spread and isinstance(fit.posterior, LaplaceGaussian):
+                yield _with_posterior(fit, fit.posterior._scaled(factor, scale_prior=True))
+            else:
+                yield fit
 
     def _learn(self, prior: Learned, model: keras.Model, target: Target, training: Training, run: Run) -> Fit:
         """Find the mode under the present scales, and the scales with the most evidence at that mode, in turn."""
         scales: Scales = {}
+        untuned = replace(self, tune_scale=False) if self._chooses_spread else self
         for turn in range(_MAX_ROUNDS):
             held = replace(target, prior=prior.holding(scales))
-            fit = self.fit(model, held, training, replace(run, checkpoints=run.checkpoint(f"round{turn}")))
+            fit = untuned.fit(model, held, training, replace(run, checkpoints=run.checkpoint(f"round{turn}")))
             if not isinstance(fit.posterior, LaplaceGaussian):
                 return fit
             before, scales = fit.posterior._learned_scales(), fit.posterior.replace(prior=prior)._learned_scales()
@@ -94,8 +132,13 @@ class Laplace(DescentMethod):
         posterior = posterior.replace(linearised=self.linearised, curvature_scale=self.curvature_scale)
         if self.tune_scale:
             posterior = posterior._tuned(run.validation, self.scale_prior, seed=run.seed)
-        figures = descent.fit.figures | {"curvature_scale": posterior.curvature_scale}
-        return replace(descent.fit, posterior=posterior, trouble=trouble, figures=figures)
+        elif self._chooses_spread and run.validation is not None:
+            posterior = posterior._with_sound_spread(run.validation, run.seed)
+        return _with_posterior(replace(descent.fit, trouble=trouble), posterior)
+
+
+def _with_posterior(fit: Fit, posterior: LaplaceGaussian) -> Fit:
+    return replace(fit, posterior=posterior, figures=fit.figures | {"curvature_scale": posterior.curvature_scale})
 
 
 def _gain_of_newton_step(posterior: LaplaceGaussian, model: keras.Model, target: Target) -> float:

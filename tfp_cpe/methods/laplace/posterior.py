@@ -3,7 +3,7 @@
 import copy
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -17,10 +17,11 @@ from tfp_cpe.aliases import Data, Tensor
 from tfp_cpe.checks import InputError, boolean, positive_number
 from tfp_cpe.likelihoods.base import Likelihood
 from tfp_cpe.methods.laplace.tangent import NO_TANGENT, linearise
+from tfp_cpe.metrics.estimate import Statistic, paired_difference
 from tfp_cpe.metrics.losses import bayes_statistic
 from tfp_cpe.networks.roles import index_of
 from tfp_cpe.posteriors.archive import Arrays
-from tfp_cpe.posteriors.base import Posterior
+from tfp_cpe.posteriors.base import NUM_DRAWS, Posterior
 from tfp_cpe.priors import Normal, Prior
 from tfp_cpe.priors.learned import Scales, is_unlearned, towards_most_evidence
 from tfp_cpe.priors.term import PriorTerm, as_prior, require_normal
@@ -28,6 +29,8 @@ from tfp_cpe.random_streams import RandomStream
 from tfp_cpe.training.tempering import penalty_weight
 
 _POWERS_OF_TEN = range(-2, 9)
+_POWERS_FOR_THE_SPREAD = 0, 1, 2, 3, 5
+_STANDARD_ERRORS_OF_A_GAIN = 2
 _MAX_ITERATIONS = 100
 
 
@@ -155,25 +158,40 @@ class LaplaceGaussian(Posterior):
         return tuned
 
     def _tuned(self, validation: Data, scale_prior: bool, num_draws: int = 16, seed: int = 0) -> Self:
-        examples = self._examples("validation", validation)
+        losses = self._losses_by_power(validation, _POWERS_OF_TEN, scale_prior, num_draws, seed)
+        return self._scaled(10.0 ** _best_power(losses), scale_prior)
+
+    def _with_sound_spread(self, held_out: Data, seed: int) -> Self:
+        """With its covariance scaled by the best factor, if that is clearly better. The limit of that is the mode."""
+        losses = self._losses_by_power(held_out, _POWERS_FOR_THE_SPREAD, True, NUM_DRAWS, seed)
+        best = _best_power(losses)
+        gain = paired_difference([losses[best]], [losses[0]])
+        if math.isfinite(losses[0].value) and not gain.value > _STANDARD_ERRORS_OF_A_GAIN * gain.stderr:
+            return self
+        return self._scaled(10.0**best, scale_prior=True)
+
+    def _losses_by_power(
+        self, data: Data, powers: Sequence[float], scale_prior: bool, num_draws: int, seed: int
+    ) -> dict[float, Statistic]:
+        """The Bayes loss for a factor of ten to each of the `powers`, and to half a power either side of the best."""
+        examples = self._examples("validation", data)
         self.predict(examples.at_hand[:1], num_draws=1)  # Compiles once, for all the copies.
-        losses: dict[float, float] = {}
 
-        def scaled(power: float) -> Any:
-            other, factor = self.replace(curvature_scale=10.0**power), 10.0 ** (-power / 2)
-            if scale_prior:
-                other.prior = Normal(self.prior.scale * factor) if isinstance(self.prior, Normal) else None
-                other._prior_scales = factor * self._prior_scales
-            return other
+        def loss(power: float) -> Statistic:
+            scaled = self._scaled(10.0**power, scale_prior)
+            return bayes_statistic(np.asarray(scaled.log_likelihoods(examples, num_draws=num_draws, seed=seed)))
 
-        def best_of(powers: Sequence[float]) -> float:
-            for power in powers:
-                loss = bayes_statistic(scaled(power).log_likelihoods(examples, num_draws=num_draws, seed=seed)).value
-                losses[power] = math.inf if math.isnan(loss) else loss
-            return min(losses, key=losses.__getitem__)
+        losses: dict[float, Statistic] = {power: loss(power) for power in powers}
+        coarse = _best_power(losses)
+        return losses | {power: loss(power) for power in (coarse - 0.5, coarse + 0.5)}
 
-        coarse = best_of(_POWERS_OF_TEN)
-        return scaled(best_of([coarse - 0.5, coarse + 0.5]))
+    def _scaled(self, factor: float, scale_prior: bool) -> Self:
+        """With `factor` on the curvature, and with `scale_prior` on the whole precision."""
+        other = self.replace(curvature_scale=factor)
+        if scale_prior and factor != 1:
+            other.prior = Normal(self.prior.scale / math.sqrt(factor)) if isinstance(self.prior, Normal) else None
+            other._prior_scales = self._prior_scales / math.sqrt(factor)
+        return other
 
     def _precision(self, block: Block) -> NDArray[Any]:
         data_weight = self.curvature_scale / penalty_weight(self.lam, self._num_data)
@@ -238,3 +256,7 @@ class LaplaceGaussian(Posterior):
         posterior.prior = None if math.isnan(prior_scale) else Normal(prior_scale)
         posterior._prior_scales = arrays.get("prior_scales", lambda: np.full(len(model.weights), prior_scale))()
         return posterior.replace(lam=lam, curvature_scale=scale, linearised=bool(linearised))
+
+
+def _best_power(losses: Mapping[float, Statistic]) -> float:
+    return min(losses, key=lambda power: np.nan_to_num(losses[power].value, nan=math.inf))

@@ -12,10 +12,13 @@ import wrapt
 from tfp_cpe._backend.keras_internals import all_layers, compiled_loss
 from tfp_cpe._backend.tracing import traced
 from tfp_cpe.aliases import Tensor
-from tfp_cpe.layers.weight import GaussianWeight, gaussian_weights, kl_divergence
+from tfp_cpe.checks import InputError
+from tfp_cpe.layers.weight import NOT_TEMPERED, GaussianWeight, gaussian_weights, kl_divergence
 from tfp_cpe.likelihoods.base import Likelihood
 from tfp_cpe.networks.copying import overridden_steps
 from tfp_cpe.training.tempering import check_mean_loss, warn_of_averaging
+
+_NO_FIT = object()
 
 
 class LossParts:
@@ -23,12 +26,17 @@ class LossParts:
 
     A callback sees only the total, and a built model accepts no new metric. This stays on the model, so that
     a second `fit` needs no new trace. It is not saved with it.
+
+    Attributes:
+        drift: What `ScaleHistory.drift` gave at the end of the last fit.
     """
 
     def __init__(self, model: keras.Model) -> None:
         self._model, self._compute_loss = model, model.compute_loss
         self._pending_weight: float | None = None
+        self._tempered_fit: Any = _NO_FIT
         self.has_seen_nll = False
+        self.drift: float | None = None
         self.kl = traced(functools.partial(kl_divergence, model))
         with model.distribute_strategy.scope():
             self._nll = keras.metrics.Mean(name="nll")
@@ -42,6 +50,24 @@ class LossParts:
             model.make_train_function(force=True)
             model.make_test_function(force=True)
         return model.compute_loss
+
+    def begin_fit(self) -> None:
+        """Let the `fit` that has just begun train with the KL's weight, and no later one."""
+        self._tempered_fit = self._present_fit()
+        self.drift = None
+        if not isinstance(self._model.train_function, _TemperedStep):
+            self._model.train_function = _TemperedStep(self._model.train_function, self.is_tempered)
+
+    def end_fit(self) -> None:
+        self._tempered_fit = _NO_FIT
+
+    def is_tempered(self) -> bool:
+        """Whether the fit that now runs is the one that `begin_fit` was called for."""
+        return self._tempered_fit is self._present_fit()
+
+    def _present_fit(self) -> Any:
+        """Each call of `fit` makes a new `History`, which tells it even from a fit that was interrupted."""
+        return getattr(self._model, "history", None)
 
     def set_kl_weight(self, weight: float) -> None:
         """Set 1/(λN) in every variational layer. Those that the first batch will build get it then."""
@@ -73,6 +99,11 @@ class LossParts:
         # Variables, because a traced step would not see a change to a Python attribute.
         for gaussian in gaussian_weights(self._model):
             gaussian.kl_weight.assign(weight)
+            gaussian.is_tempered = self.is_tempered
+
+    def count_examples(self) -> int:
+        """How many examples the loss has seen since the last `take_nll`. It is 0 if a step of the user's hides them."""
+        return 0 if overridden_steps(self._model) else round(float(self._nll.count.numpy()))
 
     def take_nll(self) -> float:
         """The mean NLL of the examples since the last call. NaN if there were none."""
@@ -102,6 +133,19 @@ class LossParts:
         # Keras divides each replica's loss by their number.
         nll = tf.reduce_mean(nll) * tf.distribute.get_strategy().num_replicas_in_sync
         self._nll.update_state(nll, sample_weight=count)
+
+
+class _TemperedStep(wrapt.CallableObjectProxy):
+    """A model's `train_function`. Its trace outlives a fit, so the check that was made in tracing is made again."""
+
+    def __init__(self, step: Callable[..., Any], is_tempered: Callable[[], bool]) -> None:
+        super().__init__(step)
+        self._self_is_tempered = is_tempered
+
+    def __call__(self, *arguments: Any) -> Any:
+        if not self._self_is_tempered():
+            raise InputError(NOT_TEMPERED)
+        return self.__wrapped__(*arguments)
 
 
 class _WatchedLoss(wrapt.ObjectProxy):

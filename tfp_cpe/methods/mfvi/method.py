@@ -83,10 +83,11 @@ class MFVI(Method):
             kept.trainer = Trainer(model, optimizer, target, batch_size, schedule.block_steps, is_long)
         learners = [own for own in gaussian_weights(model) if isinstance(own.own_prior, AdaptingNormal)]
         is_by_unit = any(own.learned_scales()[1:] for own in learners)
+        lam = schedule.warmed_up_lam if is_by_unit else target.lam
         kept.trainer.fit(
             target,
             [
-                TemperedELBO(num_data, schedule.warmed_up_lam if is_by_unit else target.lam),
+                TemperedELBO(num_data, lam, epoch_is_one_pass=False, adapt_steps=False),
                 schedule,
                 *training.callbacks,
             ],
@@ -116,7 +117,9 @@ def _variational(model: keras.Model, target: Target) -> keras.Model:
         raise InputError("`centre_prior` needs a plain model. Convert this one back with `tfp_cpe.to_plain`.")
     chosen = [] if is_variational(model) else leaf_layers(model)
     scale = min([0.01, *(PriorTerm(target.prior, weight).scale / 3 for weight in model.trainable_weights)])
-    converted = convert(model, chosen, prior=target.prior, initial_scale=scale, centre_prior=target.is_centred)
+    converted = convert(
+        model, chosen, leaf_layers(model), prior=target.prior, initial_scale=scale, centre_prior=target.is_centred
+    )
     turn_off_dropout(converted)
     _pass_on_indices(model, converted)
     return converted

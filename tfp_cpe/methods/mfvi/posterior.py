@@ -1,6 +1,7 @@
 """The posterior of a model with variational layers."""
 
 import functools
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
@@ -13,23 +14,27 @@ from tfp_cpe._backend.tracing import traced
 from tfp_cpe.aliases import Inputs, Tensor
 from tfp_cpe.layers.weight import gaussian_weights
 from tfp_cpe.likelihoods.base import Likelihood
+from tfp_cpe.methods.mfvi.loss_parts import LossParts
 from tfp_cpe.networks.random_layers import at_means
 from tfp_cpe.posteriors.archive import Arrays
 from tfp_cpe.posteriors.renormalised import Renormalised
 from tfp_cpe.random_streams import RandomStream
+from tfp_cpe.report.notices import notice
 
 
 class MeanField(Renormalised):
     """The factorised Gaussian that a variational model holds, as it is now.
 
     A draw is the plain network at one sample of the weights, whichever `estimator` trained it. Its noise
-    depends on the seed and the draw's number alone, so fits of one architecture at different λ are paired.
+    depends on the seed and the draw's number alone, so fits of one architecture at different λ are paired. A
+    warning says if the scales were still drifting at the end of the model's last `fit`.
 
     Args:
         model: A built model with variational layers.
         likelihood: The one that it was trained with.
-        train: For a model with BatchNorm: the training inputs, as `predict` takes them. Each draw then gets
-            statistics of its own. `save` keeps those of the default draws and of all that were used, not the inputs.
+        train: The training inputs, as `predict` takes them. They are needed if BatchNorm follows a variational layer,
+            to give each draw statistics of its own. `save` keeps those of the default draws and of all that were used,
+            and not the inputs.
     """
 
     kind = "mean-field"
@@ -38,6 +43,8 @@ class MeanField(Renormalised):
         gaussians = gaussian_weights(model)
         super().__init__(model, likelihood, train=train)
         self._positions = [self._locate([gaussian.mean, gaussian.log_scale]) for gaussian in gaussians]
+        if isinstance(model.compute_loss, LossParts) and model.compute_loss.drift is not None:
+            warnings.warn(str(notice("scales-drifting", change=model.compute_loss.drift)), stacklevel=2)
 
     def outputs_at_means(self, x: Tensor) -> NDArray[Any]:
         """The network's outputs for a batch `x`, with every weight at its posterior mean."""

@@ -37,8 +37,10 @@ def underfitting(panel: Panel, entry: Json) -> Json:
         meaning = "gap-inconclusive" if entry["verdict"] == "inconclusive" else "gap-harmless"
     elif abs(entry["slope_at_one"]["value"]) <= FLAT_MARGIN:
         meaning = "gap-negligible" if is_negligible(entry) else "gap-perhaps-negligible"
+    elif entry["outliers"]:
+        meaning = "gap-of-outliers"
     else:
-        meaning = "gap-of-outliers" if entry["outliers"] else "gap-underfits"
+        meaning = "gap-of-the-approximation" if entry.get("is_approximation") else "gap-underfits"
     text = sentences(notice("gap", gap=gap, point_loss=point_loss).along(panel.axis), notice(meaning))
     return {"point_loss": point_loss, "gap": estimate_to_json(gap), "diagnosis": text}
 

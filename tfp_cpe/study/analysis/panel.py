@@ -75,9 +75,14 @@ class Panel:
         }
 
     def best_lam(self) -> float | None:
-        """The λ of the grid with the lowest Bayes loss on validation data, if there is such data."""
+        """The λ of the grid with the lowest Bayes loss on validation data, if there is such data.
+
+        A fit that has not converged is not the posterior at its λ, so it is chosen only if none has.
+        """
         losses = {lam: self.mean("bayes_validation", lam).value for lam in self.fits}
-        return min((lam for lam in losses if math.isfinite(losses[lam])), key=losses.__getitem__, default=None)
+        scored = [lam for lam in losses if math.isfinite(losses[lam])]
+        converged = [lam for lam in scored if all(fit.trouble is None for fit in self.fits[lam])]
+        return min(converged or scored, key=losses.__getitem__, default=None)
 
     def stationarity(self, low: float, high: float) -> float:
         """N·√(λ₁λ₂)·ΔĜ / −ΔKL between two fits. It is near 1 if both minimise F, where λN·dĜ = −dKL."""

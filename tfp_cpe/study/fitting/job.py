@@ -21,7 +21,7 @@ from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.methods.catalog import load_posterior
 from tfp_cpe.metrics.estimate import UNMEASURED
 from tfp_cpe.networks.model_files import register_again
-from tfp_cpe.posteriors.base import Posterior
+from tfp_cpe.posteriors.base import NUM_DRAWS, Posterior
 from tfp_cpe.random_streams import RandomStream
 from tfp_cpe.report.notices import Notice, as_notice
 from tfp_cpe.study.fitting.measuring import measure
@@ -63,6 +63,7 @@ class Job:
     Attributes:
         fits: Settings that differ only in methods that can share their training. A key names a fit in its folder.
         data: The part `train`, and those to measure: `test`, `validation` and `ood`. With none of them, nothing is.
+        num_draws: None stands for as many as the losses need.
         measures: The `losses` and scores, the `profile` of the likelihood's free parameter on `test`, or `nothing`.
         members: For a method that joins several fits.
         saves_posteriors: Whether the run folder gets them.
@@ -74,7 +75,7 @@ class Job:
     seed: int
     data: Mapping[str, Examples]
     training: Training
-    num_draws: int
+    num_draws: int | None
     name: str = "a fit"
     saves_posteriors: bool = False
     is_comparison: bool = False
@@ -146,9 +147,8 @@ class Job:
     def _finish(self, key: str, fit: Fit, target: Target, workspace: Workspace) -> Outcome:
         outcome, held_out = self.failed(None)[key], {name: part for name, part in self.data.items() if name != "train"}
         if fit.posterior is not None and self.measures == "profile":
-            outcome = replace(
-                outcome, profile=Profile.measure(fit.posterior, held_out["test"], self.num_draws, self.seed)
-            )
+            profile = Profile.measure(fit.posterior, held_out["test"], self.num_draws or NUM_DRAWS, self.seed)
+            outcome = replace(outcome, profile=profile)
         elif fit.posterior is not None and held_out and self.measures == "losses":
             options = self.num_draws, self.is_comparison
             fit, outcome = measure(fit, outcome, self.fits[key].method, target, held_out, *options)
@@ -178,7 +178,17 @@ class Job:
             own = workspace.checkpoints and workspace.checkpoints / self.key / f"revision{self.setting.method.revision}"
             validation = self.data.get("validation")
             members = [member.open(Path(scratch), self.setting.custom_objects) for member in self.members]
-            yield Run(self.seed, self.num_draws, report, Path(scratch), validation, own, self._other_start, members)
+            yield Run(
+                self.seed,
+                self.num_draws or NUM_DRAWS,
+                report,
+                Path(scratch),
+                validation,
+                own,
+                self._other_start,
+                members,
+                may_add_draws=self.num_draws is None and self.measures == "losses",
+            )
 
     def _other_start(self, index: int) -> list[Any]:
         key = RandomStream.OTHER_START.key(self.seed, index)

@@ -7,12 +7,15 @@ import numpy as np
 
 from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.likelihoods.base import Likelihood, by_example
+from tfp_cpe.metrics.enough_draws import with_grouped_draws
 from tfp_cpe.metrics.estimate import UNMEASURED, Statistic, combine
 from tfp_cpe.metrics.losses import bayes_statistic
 from tfp_cpe.metrics.prediction import Prediction
 from tfp_cpe.metrics.scoring.ensemble import nll_by_draws
 from tfp_cpe.metrics.scoring.positions import product_of, weighted_variance
+from tfp_cpe.posteriors.base import NUM_DRAWS
 from tfp_cpe.posteriors.evaluation import Evaluation
+from tfp_cpe.posteriors.more_draws import groups_of_draws, with_enough_draws
 from tfp_cpe.report.notices import notice
 from tfp_cpe.study.fitting.outcome import Outcome
 from tfp_cpe.training.method import Fit, Method, Target
@@ -24,37 +27,51 @@ def measure(
     method: Method,
     target: Target,
     held_out: Mapping[str, Examples],
-    num_draws: int,
+    wanted_draws: int | None,
     is_comparison: bool,
 ) -> tuple[Fit, Outcome]:
     """The fit with any trouble that its draws show, and its outcome with their measurements.
 
-    `validation` stands in for a missing `test`.
+    Args:
+        held_out: The parts to measure on. `validation` stands in for a missing `test`.
+        wanted_draws: For each chain. None stands for as many as the Bayes losses need.
     """
     assert fit.posterior is not None
-    posterior, likelihood, name = fit.posterior, target.likelihood, "test" if "test" in held_out else "validation"
+    posterior = fit.posterior
+    likelihood = target.likelihood
+    name = "test" if "test" in held_out else "validation"
     chains = posterior.num_chains
-    # A point, or a set of iterates, may hold fewer draws than were asked for.
-    num_draws = min(chains * num_draws, len(posterior)) if isinstance(posterior, Sized) else num_draws
-    unneeded = {"validation", *["train"] * (not method.checks_draws)} if is_comparison else set()
-    parts = {key: part for key, part in {"train": target.train, **held_out}.items() if key not in unneeded}
-    found = posterior.evaluate(parts, num_draws, outcome.seed, keep_means=is_comparison)
-    test, train = found[name], found.get("train")
-    num_draws = num_draws if test.log_likelihoods is None else len(test.log_likelihoods)
-
+    least_draws = chains * (wanted_draws or NUM_DRAWS)
+    num_draws = least_draws
+    if isinstance(posterior, Sized):  # A point may hold fewer draws than were asked for, and a chain more.
+        has_grown = wanted_draws is None and method.is_chain and len(posterior) % least_draws == 0
+        num_draws = len(posterior) if has_grown else min(least_draws, len(posterior))
+    needs_train = method.checks_draws or not is_comparison
+    parts = {"train": target.train, **held_out} if needs_train else held_out
+    first = posterior.evaluate(parts, num_draws, outcome.seed, keep_means=is_comparison)
+    # Only a Bayes loss is biased, so further draws leave out the training data.
+    found = with_enough_draws(posterior, held_out, first, outcome.seed) if wanted_draws is None else first
+    test = found[name]
     statistics = dict(zip(("gibbs_test", "bayes_test"), test.losses(), strict=True))
     if "validation" in found:
         statistics["bayes_validation"] = found["validation"].losses()[1]
-    if train is not None:
-        statistics |= _of_training(train, test, outcome.num_data)
+    if needs_train:
+        train = first["train"]
+        statistics |= _of_training(train, first[name], outcome.num_data)
         if outcome.tempers_prior:  # Their formulas hold the prior fixed.
             statistics |= {key: UNMEASURED for key in statistics if key.startswith("cov_d_")}
         outcome = replace(outcome, explained=_explained(likelihood, train.prediction, target.train))
         if method.checks_draws:
-            fit = method.check_draws(fit, target, train.log_likelihoods, test.log_likelihoods)
+            fit = method.check_draws(fit, target, train.log_likelihoods, first[name].log_likelihoods)
+    if test.log_likelihoods is not None:
+        num_draws = len(test.log_likelihoods)
+        num_groups = least_draws if isinstance(posterior, Sized) else len(first[name].log_likelihoods)
+        if num_draws > num_groups:
+            groups = groups_of_draws(posterior, num_draws, num_groups)
+            statistics = {key: with_grouped_draws(statistic, groups) for key, statistic in statistics.items()}
     if chains > 1 and num_draws % chains == 0:
-        statistics = {key: replace(own, chains=chains) for key, own in statistics.items()}
-        by_chain = [bayes_statistic(own).value for own in np.split(test.log_likelihoods, chains)]
+        statistics = {key: replace(statistic, chains=chains) for key, statistic in statistics.items()}
+        by_chain = [bayes_statistic(log_p).value for log_p in np.split(test.log_likelihoods, chains)]
         outcome = replace(outcome, by_chain=by_chain)
     outcome = replace(
         outcome, statistics=outcome.statistics | statistics, num_draws=None if method.closed_form else num_draws
@@ -68,13 +85,12 @@ def measure(
     if not likelihood.is_classification:
         outcome = _with_residuals(outcome, test.prediction)
     if is_comparison:
-        scores = {key: likelihood.uncertainties(own.prediction) for key, own in found.items() if key != "train"}
+        scores = {key: likelihood.uncertainties(found[key].prediction) for key in (name, "ood") if key in found}
         uncertainties = {kind: {key: own[kind] for key, own in scores.items()} for kind in scores[name]}
-        curves = (
-            []
-            if test.means is None
-            else [nll_by_draws(test.log_likelihoods), *likelihood.curves_by_draws(y, test.means, weights)]
-        )
+        curves = []
+        if first[name].means is not None:
+            curves = [nll_by_draws(first[name].log_likelihoods)]
+            curves += likelihood.curves_by_draws(y, np.asarray(first[name].means), weights)
         outcome = replace(outcome, uncertainties=uncertainties, curves=curves)
     return fit, outcome
 

@@ -1,11 +1,13 @@
 """From the user's data to what the fits take: the task, the folds, and preprocessing learned on each training part."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import keras
 import numpy as np
 import pandas as pd
+import tensorflow as tf
 from numpy.typing import NDArray
 
 from tfp_cpe.aliases import Inputs
@@ -13,18 +15,19 @@ from tfp_cpe.checks import InputError
 from tfp_cpe.data.folds import Fold, plan_folds
 from tfp_cpe.data.row_keys import RowKeys, key_column, row_keys
 from tfp_cpe.data.splits import rows_of
-from tfp_cpe.inputs.arrays import takes_text
+from tfp_cpe.inputs.arrays import as_input_array, takes_text
 from tfp_cpe.inputs.columns import spread_of
 from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.inputs.gathering import as_examples, as_inputs, as_parts, without_targets
 from tfp_cpe.inputs.preprocessing import Preprocessing
 from tfp_cpe.inputs.stream import Stream
 from tfp_cpe.likelihoods.inference import Task
+from tfp_cpe.models.origin import is_ours
 from tfp_cpe.report.notices import Notice, notice
 from tfp_cpe.study.analysis.outliers import Rows
 from tfp_cpe.study.planning.data_notices import data_notices, dependence_notices
-from tfp_cpe.study.planning.preparation import scales_its_inputs
 from tfp_cpe.study.planning.request import Model, Request
+from tfp_cpe.study.planning.scaling import choose_scaling
 
 _LARGEST_OFFSET = 1e5  # In standard deviations. Beyond it, float32 rounds away a hundredth of one.
 
@@ -69,18 +72,25 @@ class PreparedData:
         return len(self.splits) - 1
 
 
-def prepare_data(request: Request, *, chooses_lam: bool) -> PreparedData:
-    """Check the data, find its task, and learn the preprocessing of each training part."""
-    model, start, standardise = request.models[0], request.start, request.standardise
+def prepare_data(request: Request, models: Sequence[Model], *, chooses_lam: bool) -> PreparedData:
+    """Check the data, find its task, and learn the preprocessing of each training part.
+
+    Args:
+        models: Those of the request, or what its functions make, which decide how the data is scaled.
+    """
+    model, start = request.models[0], request.start
     given = {name: part for name, part in request.parts.items() if part is not None and name != "ood"}
     parts: dict[str, Any] = {
         name: as_examples(name, part, model) if callable(part) else as_parts(name, part) for name, part in given.items()
     }
+    if all(map(is_ours, request.models)):
+        parts = {name: _with_one_array(part) for name, part in parts.items()}
     train = parts["train"]
     is_table = not isinstance(train, Examples) and isinstance(train[0], pd.DataFrame) and not takes_text(model)
-    if standardise is None:  # A trained model, or one that scales them, expects its inputs as they are.
-        standardise = is_table and not (start.warm_start or any(map(scales_its_inputs, request.models)))
     is_streamed = any(isinstance(part, Stream) for part in parts.values())
+    is_in_parts = not any(isinstance(part, Examples) for part in parts.values())
+    scaling = choose_scaling(request, models, train[0] if is_in_parts and not takes_text(model) else None)
+    standardise = scaling.inputs
     if is_streamed and (standardise is not False or request.folds is not None or is_table):
         raise InputError("Streamed data is used as it comes: not in folds, standardised, or beside a table.")
     targets = {name: part.y if isinstance(part, Examples) else part[1] for name, part in parts.items()}
@@ -101,10 +111,13 @@ def prepare_data(request: Request, *, chooses_lam: bool) -> PreparedData:
             x, standardise, list(task.classes), request.imputes, time, keys["train"].day_first
         )
         data = {name: _examples(name, part, learned, model) for name, part in chosen.items()}
-        is_scaled = standardise is not False and not task.classes
+        clusters = keys["train"][rows.get("train", slice(None))].clusters
+        if clusters is not None:
+            data["train"] = replace(data["train"], clusters=clusters)
+        is_scaled = scaling.targets and not task.classes
         if is_scaled:
             _refuse_large_offset(data["train"].y)
-        return Split(data, learned, is_scaled, rows, keys["train"][rows.get("train", slice(None))].clusters)
+        return Split(data, learned, is_scaled, rows, clusters)
 
     whole = split(parts, {})
     if start.warm_start and any(column.categories for column in whole.preprocessing.columns):
@@ -128,6 +141,13 @@ def prepare_data(request: Request, *, chooses_lam: bool) -> PreparedData:
         for index, own in enumerate(folds or [whole]):
             own.data["ood"] = _outside(ood, own.preprocessing, model, slice(index, None, len(folds)) if folds else None)
     return PreparedData([whole, *folds], task, notices, named, clusters, parts_of_rows)
+
+
+def _with_one_array(part: Any) -> Any:
+    """A part whose inputs are an array, if they were a list or a tensor. Our networks take a single input."""
+    if isinstance(part, Examples) or not isinstance(part[0], list | tf.Tensor):
+        return part
+    return as_input_array("the inputs", part[0], None), *part[1:]
 
 
 def _outside(ood: Inputs, learned: Preprocessing, model: Model, share: slice | None) -> Examples:

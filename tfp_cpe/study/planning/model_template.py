@@ -6,6 +6,7 @@ from typing import Any
 
 import keras
 
+from tfp_cpe._backend.initializers import ignoring_initializer_seeds
 from tfp_cpe._backend.keras_internals import all_layers
 from tfp_cpe._lazy import random_state_kept
 from tfp_cpe.checks import InputError, boolean
@@ -96,7 +97,8 @@ class ModelTemplate:
     def _started(self, model: keras.Model) -> keras.Model:
         if not self.start.warm_start:
             weights = model.weights
-            model = copying.plain_copy(model, fresh=[weights[position] for position in self.learned])
+            with ignoring_initializer_seeds():
+                model = copying.plain_copy(model, fresh=[weights[position] for position in self.learned])
         if self.start.centre_prior:
             centre_prior_on_weights(model)
         penalties.remove_from_built(model, self.keeps_dropout)

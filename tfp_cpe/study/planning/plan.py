@@ -5,14 +5,18 @@ from dataclasses import dataclass
 from importlib import metadata
 from typing import Any, Self
 
+import keras
 import tensorflow as tf
 
 from tfp_cpe import __version__
+from tfp_cpe._lazy import random_state_kept
 from tfp_cpe.aliases import Json
+from tfp_cpe.models.origin import is_ours
 from tfp_cpe.report.notices import Notice, notice
 from tfp_cpe.study.planning.data import PreparedData, prepare_data
 from tfp_cpe.study.planning.request import Request
-from tfp_cpe.study.planning.settings import Setting, plan_settings
+from tfp_cpe.study.planning.settings import Setting, made, plan_settings
+from tfp_cpe.study.planning.trained_weights import refuse_unanswered
 
 
 @dataclass(frozen=True)
@@ -38,8 +42,15 @@ class Plan:
 
     @classmethod
     def of(cls, kind: str, request: Request) -> Self:
-        data, start = prepare_data(request, chooses_lam=kind not in ("comparison", "selection")), request.start
+        start = request.start
+        chooses_lam = kind not in ("comparison", "selection")
+        data = prepare_data(request, request.models, chooses_lam=chooses_lam)
+        models = _users_models(request, data)
+        if any(model not in request.models for model in models):  # Only now is it known what a function makes.
+            data = prepare_data(request, models, chooses_lam=chooses_lam)
         planned = [plan_settings(request, data.task, split) for split in data.splits]
+        if request.is_start_open:
+            refuse_unanswered(models)
         own = [notice("warm-start")] * start.warm_start + [notice("data-used-twice")] * start.centre_prior
         return cls(kind, request, data, [settings for settings, _ in planned], data.notices + own + planned[0][1])
 
@@ -83,3 +94,11 @@ class Plan:
         versions |= {name: metadata.version(name) for name in ("keras", "tensorflow-probability", "numpy")}
         classes = list(whole.preprocessing.classes) or None
         return {"settings": settings, "versions": versions, "classes": classes, "notices": self.notices}
+
+
+@random_state_kept()
+def _users_models(request: Request, data: PreparedData) -> list[keras.Model]:
+    """The models that were given, and what the user's functions make for the data. Ours make only fresh ones."""
+    train = data.splits[0].data["train"]
+    given = [model for model in request.models if isinstance(model, keras.Model) or not is_ours(model)]
+    return [made(model, train, data.task.num_outputs) for model in given]

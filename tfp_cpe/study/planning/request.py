@@ -12,12 +12,14 @@ from tfp_cpe.checks import InputError, known_name, positive_number, whole_number
 from tfp_cpe.data.folds import Splitter
 from tfp_cpe.data.own_augmentation import AugmentChoice
 from tfp_cpe.data.row_keys import KeyChoice
+from tfp_cpe.layers.conversion import priors_of
 from tfp_cpe.likelihoods.base import Likelihood, as_likelihood
 from tfp_cpe.likelihoods.inference import for_named_targets
 from tfp_cpe.methods.catalog import choose_method, is_one_choice
 from tfp_cpe.methods.mfvi.natural_gradient import NaturalGradient
 from tfp_cpe.metrics.axis import LAMBDA, TEMPERATURE, Axis
 from tfp_cpe.metrics.covariance import MIN_DRAWS
+from tfp_cpe.models.origin import is_ours
 from tfp_cpe.priors import Prior
 from tfp_cpe.priors.term import as_prior
 from tfp_cpe.study.planning.callbacks import Callbacks, callbacks_for
@@ -43,6 +45,9 @@ class Request:
     Attributes:
         likelihoods: None stands for that which the targets call for.
         parts: The data as it was given: `train`, and `test`, `validation` and `ood`, each of which may be None.
+        num_draws: None stands for as many as the losses need.
+        has_default_prior: Whether the prior is our choice.
+        is_start_open: Whether the user has not said if trained weights are to be kept.
         temperatures: The grid of a sweep in T. Otherwise it is empty.
     """
 
@@ -57,7 +62,7 @@ class Request:
     start: Start
     training: Training
     seeds: list[int]
-    num_draws: int
+    num_draws: int | None
     workers: int | None
     executor: Any
     out: FilePath | None
@@ -66,6 +71,8 @@ class Request:
     imputes: bool = False
     group: KeyChoice = None
     time: KeyChoice = None
+    has_default_prior: bool = False
+    is_start_open: bool = False
 
     @property
     def axis(self) -> Axis:
@@ -74,11 +81,12 @@ class Request:
     @classmethod
     def of(cls, given: Json) -> Self:
         """Check a command's arguments, which are given by their names in Python."""
-        start = Start(given["warm_start"], given["centre_prior"], given["freeze_batchnorm"])
+        is_start_open = given["warm_start"] is None
+        start = Start(False if is_start_open else given["warm_start"], given["centre_prior"], given["freeze_batchnorm"])
         models, methods = _as_list("model", given["model"]), _named_methods(given.get("methods", given.get("method")))
         if bad := [own for own in models if not callable(own) or (isinstance(own, keras.Layer) and not _is_model(own))]:
             raise InputError(f"`model` must be a Keras model, or a function that makes one. Received: {bad[0]!r}.")
-        if start.warm_start and not all(_is_model(model) and model.weights for model in models):
+        if start.warm_start and not all(map(_may_be_trained, models)):
             raise InputError("`warm_start` needs a model with trained weights, such as one from a .keras file.")
         callbacks, temperatures = callbacks_for(given.get("callbacks"), "check"), given.get("temperatures") or ()
         choosers = [f"The method {own.label!r}" for own in methods if own.method.needs_validation]
@@ -96,7 +104,7 @@ class Request:
             )
         if given["validation"] is None and choosers:
             raise InputError(f"{choosers[0]} chooses on validation data. Pass `validation`.")
-        if given["validation"] is None and start.warm_start:
+        if given["validation"] is None and start.warm_start and not given.get("splits_its_data"):
             raise InputError("`warm_start` needs `validation` and `test` data that the trained model has never seen.")
         likelihoods = [own and as_likelihood(own) for own in _as_list("likelihood", given["likelihood"])]
         if (
@@ -108,14 +116,19 @@ class Request:
         return cls(
             methods,
             models,
-            [as_prior(prior) for prior in _as_list("prior", given["prior"])],
+            [
+                as_prior(prior_of_layers(models) if prior is None else prior)
+                for prior in _as_list("prior", given["prior"])
+            ],
             likelihoods,
             _as_list("augment", given["augment"]),
             parts={name: given.get(name) for name in ("train", "test", "validation", "ood")},
             start=start,
             training=plan_training(given["epochs"], given["batch_size"], given["optimizer"], given["learning_rate"]),
             seeds=plan_seeds(given["seeds"]),
-            num_draws=whole_number("num_draws", given["num_draws"], MIN_DRAWS),
+            num_draws=None if given["num_draws"] is None else whole_number("num_draws", given["num_draws"], MIN_DRAWS),
+            has_default_prior=given.get("has_default_prior", given["prior"] is None),
+            is_start_open=is_start_open,
             callbacks=given["callbacks"] if callable(given.get("callbacks")) else callbacks,
             temperatures=temperatures,
             imputes=known_name("`missing`", given.get("missing", "refuse"), ("refuse", "impute")) == "impute",
@@ -131,6 +144,21 @@ def refuse_lists(command: str, given: Json) -> None:
         listed = "one method, " * ("method" in given) + "one model, one prior, one likelihood and one `augment`"
         chain = " To chain layers, put them in a `keras.Sequential`." * isinstance(given["augment"], list | tuple)
         raise InputError(f"{command} takes {listed}. Call it once for each.{chain}")
+
+
+def prior_of_layers(models: Sequence[Model]) -> Prior | None:
+    """The prior that the models' own variational layers have, if there are such layers."""
+    priors = {repr(prior): prior for model in filter(_is_model, models) for prior in priors_of(model)}
+    if len(priors) > 1:
+        raise InputError(
+            f"The model's layers have different priors ({', '.join(priors)}), but this command gives them all one. "
+            "Pass that as `prior`, or train the model by `model.fit`."
+        )
+    return next(iter(priors.values()), None)
+
+
+def _may_be_trained(model: Any) -> bool:
+    return bool(model.weights) if _is_model(model) else not is_ours(model)
 
 
 def _is_model(model: object) -> bool:

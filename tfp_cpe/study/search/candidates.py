@@ -8,6 +8,7 @@ import keras
 
 from tfp_cpe.likelihoods import Heteroscedastic, HeteroscedasticStudentT
 from tfp_cpe.likelihoods.inference import are_continuous
+from tfp_cpe.methods.baselines.network import AsGiven
 from tfp_cpe.methods.ensemble import Ensemble
 from tfp_cpe.metrics.estimate import Statistic
 from tfp_cpe.priors import Learned
@@ -15,13 +16,14 @@ from tfp_cpe.priors.scaled import rescaled
 from tfp_cpe.study.analysis.attribution import is_better
 from tfp_cpe.study.fitting.outcome import Outcome
 from tfp_cpe.study.planning.request import NamedMethod
-from tfp_cpe.study.search.baselines import has_flat_outputs, linear_model, with_quick_method
 from tfp_cpe.study.search.networks import LINEAR
+from tfp_cpe.study.search.quick_methods import has_flat_outputs, linear_model, with_quick_method
 from tfp_cpe.study.search.trials import Trials
 from tfp_cpe.study.search.variant import Variant, named_method
 
 _MOST_ROUNDS = 4
 _PRIOR_FACTOR = 3.0
+_AS_GIVEN = NamedMethod("as-given", "as-given", AsGiven())
 
 
 @dataclass(frozen=True)
@@ -73,8 +75,10 @@ class Search:
         is_real = is_open and first.likelihood.is_in_target_units
         # Around tied targets a density can grow without bound, and would win for no good reason.
         self._varies_noise = is_real and are_continuous(trials.train.y)
-        self.network = self._with_method(first.with_constant_noise() if is_real and first.allows_noise_scale else first)
+        learns_noise = is_real and first.allows_noise_scale and not trials.root.request.start.warm_start
+        self.network = self._with_method(first.with_constant_noise() if learns_noise else first)
         self.tried: list[Tried] = []
+        self.untouched = replace(first, method=_AS_GIVEN) if trials.root.request.start.warm_start else None
         self.linear = self.network if first.network is LINEAR else self._linear_model(first)
 
     def first_round(self) -> list[Candidate]:
@@ -89,7 +93,16 @@ class Search:
         return self._affordable([Candidate(own) for own in others], [*{own.key: own for own in needed}.values()])
 
     def run(self, first_round: Sequence[Candidate]) -> Tried:
-        """Return the best. A later candidate must beat it by a standard error, or noise would pick among equals."""
+        """Return the best. A trained network stays as it is, unless a posterior is clearly better."""
+        best = self._best_posterior(first_round)
+        if self.untouched is None or not self._trials.can_plan(self.untouched):
+            return best
+        (untouched,) = self._try([Candidate(self.untouched)], 1)
+        is_beaten = not math.isfinite(untouched.score) or is_better([best.loss], [untouched.loss])
+        return best if is_beaten else untouched
+
+    def _best_posterior(self, first_round: Sequence[Candidate]) -> Tried:
+        """A later candidate must beat the best by a standard error, or noise would pick among equals."""
         best = min(self._try(first_round, 1), key=lambda own: own.score)
         promising: Collection[str] | None = None
         for number in range(2, _MOST_ROUNDS + 1 if math.isfinite(best.score) else 0):
@@ -115,7 +128,12 @@ class Search:
         is_tied = isinstance(
             candidate.variant.prior, Learned
         )  # Its scales belong to the mode that they were learned in.
-        if "method" in self._fixed or is_tied or (method.is_chain and not method.is_full_batch):
+        if (
+            "method" in self._fixed
+            or is_tied
+            or not method.is_bayesian
+            or (method.is_chain and not method.is_full_batch)
+        ):
             return candidate
         if method.is_chain:
             method = method.with_options(label, {"max_steps": 2 * method.max_steps})  # type: ignore[attr-defined]

@@ -74,12 +74,6 @@ def _dense(width: int) -> Network:
     return Network(f"mlp-{width}", functools.partial(models.mlp, hidden=(width, width)), width)
 
 
-def _constant(input_shape: Any, num_outputs: int) -> keras.Model:
-    blind = keras.layers.Dense(1, use_bias=False, kernel_initializer="zeros", trainable=False)
-    layers = keras.Input(input_shape), keras.layers.Flatten(), blind, keras.layers.Dense(num_outputs)
-    return keras.Sequential(layers, name="constant")
-
-
-CONSTANT, LINEAR = Network("constant", _constant), Network("linear", models.linear)
+LINEAR = Network("linear", models.linear)
 _SMALL_CNN, _LARGE_CNN = Network("small-cnn", models.small_cnn), Network("large-cnn", models.large_cnn)
 _OURS = LINEAR, _SMALL_CNN, _LARGE_CNN, Network(f"mlp-{_MLP_WIDTH}", models.mlp, _MLP_WIDTH)

@@ -14,16 +14,15 @@ from tfp_cpe.likelihoods.inference import are_low_counts, likelihood_of_task
 from tfp_cpe.priors import FanIn
 from tfp_cpe.report.notices import notice
 from tfp_cpe.study.planning.plan import Plan
-from tfp_cpe.study.planning.preparation import scales_its_inputs
-from tfp_cpe.study.planning.request import Request, refuse_lists
+from tfp_cpe.study.planning.request import Request, prior_of_layers, refuse_lists
 from tfp_cpe.study.search.networks import Network
 from tfp_cpe.study.search.parts import Parts
 from tfp_cpe.study.search.variant import Variant
 
 _OF_SWEEP = {
-    **dict.fromkeys(("folds", "epochs", "batch_size", "optimizer", "learning_rate")),
-    **dict.fromkeys(("warm_start", "centre_prior", "freeze_batchnorm"), False),
-    **{"method": "mfvi", "num_draws": 32},
+    **dict.fromkeys(("folds", "epochs", "batch_size", "optimizer", "learning_rate", "num_draws")),
+    **dict.fromkeys(("centre_prior", "freeze_batchnorm"), False),
+    **{"method": "mfvi", "splits_its_data": True},
 }
 
 
@@ -47,16 +46,16 @@ class Problem:
         refuse_lists(f"`{command}`", given)
         parts, seconds = Parts.of(given), 60 * positive_number("minutes", given["minutes"])
         network = Network.of(given["model"], x := parts.inputs, parts.count("train", "validation"))
-        is_table, standardise = isinstance(x, pd.DataFrame), given["standardise"]
-        # Whole numbers may be a model's tokens, and `explain` is about the user's model as it is.
-        may_scale = isinstance(x, np.ndarray) and x.ndim > 1 and (x.dtype.kind == "f" or x.ndim == 4)
-        if standardise is None and not is_table and not scales_its_inputs(network.model):
-            standardise = given["model"] is None or (may_scale and kind == "selection")
+        has_unseen_data = given["test"] is not None or (kind == "selection" and given["validation"] is not None)
+        if given["warm_start"] and given.get("reports_scores", True) and not has_unseen_data:
+            raise InputError("`warm_start` needs data that the trained model has never seen. Pass `test`.")
+        is_table = isinstance(x, pd.DataFrame)
+        ours = FanIn(bias_scale=1.0) if is_table or getattr(x, "ndim", 0) == 2 else FanIn()
         own = {
             "model": network.model,
-            "prior": given["prior"] or FanIn(bias_scale=1.0 if is_table or getattr(x, "ndim", 0) == 2 else 0.15),
+            "prior": given["prior"] or prior_of_layers([network.model]) or ours,
+            "has_default_prior": given["prior"] is None,
             "likelihood": _likelihood(given, parts.data["train"][1]),
-            "standardise": standardise,
             "missing": "impute" if is_table else "refuse",
             "seeds": [given["seed"]],
         }

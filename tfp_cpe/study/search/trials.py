@@ -9,10 +9,13 @@ from tfp_cpe.report.notices import Notice
 from tfp_cpe.report.titles import variant_title
 from tfp_cpe.study.analysis.panel import Panel
 from tfp_cpe.study.analysis.reliability import with_cross_checks
+from tfp_cpe.study.baselines.fits import fit_baselines
 from tfp_cpe.study.fitting.dispatch import Dispatcher
 from tfp_cpe.study.fitting.grid import Grid, fit_grids
+from tfp_cpe.study.fitting.outcome import Outcome
 from tfp_cpe.study.learning.free_parameter import with_free_parameters
 from tfp_cpe.study.learning.prior_scales import with_prior_scales
+from tfp_cpe.study.planning.model_template import Start
 from tfp_cpe.study.planning.plan import Plan
 from tfp_cpe.study.planning.preparation import built_copy
 from tfp_cpe.study.planning.request import NamedMethod
@@ -133,6 +136,11 @@ class Trials:
                 self.clock.pace[variant.method.label] = longest / runs / self._estimate(variant)
         return panels
 
+    def baselines(self, like: Variant) -> dict[str, list[Outcome]]:
+        """The fits of each baseline for a variant's network, by its role."""
+        request = self._draft(like).request
+        return fit_baselines(replace(self.root, request=request), self.clock.dispatcher, self.root.keyed(like.key))
+
     def _estimate(self, variant: Variant) -> float:
         return cost.seconds_per_fit(variant.method.method, len(self.train), self._per_example(variant))
 
@@ -161,7 +169,9 @@ class Trials:
             data.data["train"], self._width(variant), with_noise_scale=variant.has_noise_scale
         )
         request = replace(root.request, models=[model], priors=[variant.prior], likelihoods=[variant.likelihood])
-        request = replace(request, methods=[variant.method], augments=[variant.augment], training=variant.training)
+        request = replace(request, methods=[variant.method], augments=[variant.augment])
+        if not variant.network.is_users:  # Ours have no trained weights to start from.
+            request = replace(request, start=Start())
         (setting,), notices = plan_settings(request, root.data.task, data)
         plan = replace(
             root, request=request, by_split=[[replace(setting, model=variant.network.name)]], notices=notices

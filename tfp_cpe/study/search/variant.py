@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from tfp_cpe.aliases import Json
 from tfp_cpe.data.own_augmentation import AugmentChoice
@@ -12,7 +12,6 @@ from tfp_cpe.priors import Prior, WeightInfo
 from tfp_cpe.priors.learned import start_of
 from tfp_cpe.study.planning.request import NamedMethod
 from tfp_cpe.study.search.networks import Network
-from tfp_cpe.training.method import Training
 
 
 def named_method(choice: MethodChoice) -> NamedMethod:
@@ -35,7 +34,6 @@ class Variant:
     method: NamedMethod
     augment: AugmentChoice = "none"
     has_noise_scale: bool = False
-    training: Training = field(default_factory=Training)
 
     @property
     def is_augmented(self) -> bool:
@@ -45,7 +43,7 @@ class Variant:
     def key(self) -> str:
         """Names its fits in a folder, by content, so that a run with another budget finds those that it shares."""
         content = self.network.key, self.prior, self.likelihood, self.method.name, self.is_augmented
-        digest = zlib.crc32(repr((*content, self.has_noise_scale, self.training.learning_rate)).encode())
+        digest = zlib.crc32(repr((*content, self.has_noise_scale)).encode())
         readable = re.sub("[^a-z0-9]+", "-", f"{self.network.key}-{self.method.label:.30}".lower())
         return f"{readable}-{digest:08x}"
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,24 @@ if TYPE_CHECKING:
 
 _NUM_BINS = 30
 _SCORES = "accuracy", "ece", "ece_equal_mass", "brier", "rmse", "coverage"
+
+
+class Winner(NamedTuple):
+    """The position of the best method, and the part of the data that chose it."""
+
+    position: int
+    part: str
+
+
+def winner(by_method: Sequence[Sequence[Outcome]]) -> Winner | None:
+    """The method with the lowest loss on validation data, or without such data on test data. None if all failed."""
+    scored = [index for index, seeds in enumerate(by_method) if all(fit.uncertainties for fit in seeds)]
+    if not scored:
+        return None
+    has_validation = all("bayes_validation" in fit.statistics for index in scored for fit in by_method[index])
+    part = "validation" if has_validation else "test"
+    losses = {index: np.mean([fit.statistics[f"bayes_{part}"].value for fit in by_method[index]]) for index in scored}
+    return Winner(min(scored, key=lambda index: np.nan_to_num(losses[index], nan=math.inf)), part)
 
 
 def table_row(fit: Outcome) -> Json:
@@ -63,6 +81,8 @@ def _scores(fit: Outcome) -> dict[str, Estimate]:
     if not fit.uncertainties:
         return {}
     scores = {"nll": fit.statistics["bayes_test"].estimate()}
+    if "bayes_validation" in fit.statistics:
+        scores["validation_nll"] = fit.statistics["bayes_validation"].estimate()
     scores |= {name: fit.statistics[name].estimate() for name in _SCORES if name in fit.statistics}
     for index, (kind, own) in enumerate(fit.uncertainties.items()):
         if "ood" in own:

@@ -12,6 +12,7 @@ from tfp_cpe.runs.folder import estimate_to_json
 from tfp_cpe.study.analysis import attribution
 from tfp_cpe.study.analysis.attribution import Effect
 from tfp_cpe.study.analysis.panel import Panel
+from tfp_cpe.study.analysis.reliability import is_converged
 from tfp_cpe.study.summaries import sweep_summary
 from tfp_cpe.study.summaries.scores import NEGLIGIBLE_NATS
 
@@ -65,7 +66,8 @@ def recommended(panels: Sequence[Panel]) -> tuple[int, float]:
         for lam in panel.lams
     }
     usual, sound = (SAMPLER, 1.0), {place: loss for place, loss in losses.items() if math.isfinite(loss)}
-    best = min(sound, key=sound.__getitem__, default=usual)
+    converged = [(index, lam) for index, lam in sound if is_converged(panels[index], lam)]
+    best = min(converged or sound, key=sound.__getitem__, default=usual)
     if usual not in sound:
         return best
     is_clear = attribution.is_better(*(panels[i].statistics("bayes_validation", lam) for i, lam in (best, usual)))

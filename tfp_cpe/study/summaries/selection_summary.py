@@ -20,30 +20,43 @@ _FAULTS = "not-finite", "rejected-steps", "too-hot"  # Any other trouble only sa
 _SCORES = {"bayes_test": "nll", "accuracy": "accuracy", "rmse": "rmse", "coverage": "coverage"}
 
 
-def table_rows(tried: Sequence["Tried"], last: Mapping[str, tuple["Candidate", Outcome]]) -> list[Json]:
+def table_rows(tried: Sequence["Tried"], chosen: "Candidate", last: Mapping[str, Outcome]) -> list[Json]:
     """A row for each candidate, scored on validation data, and one for each of the last fits, scored on test data."""
-    fits = [("candidate", own.round, own.candidate, own.outcome) for own in tried]
-    rows = []
-    for role, number, candidate, fit in [*fits, *((role, None, *own) for role, own in last.items())]:
-        row = {"role": role, "round": number, **candidate.variant.describe(), "lam": candidate.lam, "seed": fit.seed}
-        for key in (key for key in _SCORES if key in fit.statistics):
-            estimate = fit.statistics[key].estimate()
-            row |= {_SCORES[key]: estimate.value, f"{_SCORES[key]}_se": estimate.stderr}
-        rows.append(row | fit.status | {"steps": fit.steps, "seconds": round(fit.seconds, 2), "posterior": fit.file})
+    rows = [_row("candidate", _described(one.candidate), one.outcome, one.round) for one in tried]
+    for role, fit in last.items():
+        rows.append(_row(role, _described(chosen) if role == "chosen" else {"model": role}, fit))
     return rows
+
+
+def _described(candidate: "Candidate") -> Json:
+    return candidate.variant.describe() | {"lam": candidate.lam}
+
+
+def _row(role: str, described: Json, fit: Outcome, number: int | None = None) -> Json:
+    row = {"role": role, "round": number, **described, "seed": fit.seed}
+    for key in (key for key in _SCORES if key in fit.statistics):
+        estimate = fit.statistics[key].estimate()
+        row |= {_SCORES[key]: estimate.value, f"{_SCORES[key]}_se": estimate.stderr}
+    return row | fit.status | {"steps": fit.steps, "seconds": round(fit.seconds, 2), "posterior": fit.file}
 
 
 def summary(
     tried: Sequence["Tried"],
     best: "Tried",
-    last: Mapping[str, tuple["Candidate", Outcome]],
+    candidate: "Candidate",
+    last: Mapping[str, Outcome],
     selection: "Plan",
     final: "Plan",
 ) -> Json:
-    """Without test data, the scores are those that chose the winner."""
-    candidate, refit = last["chosen"]
+    """Without test data, the scores are those that chose the winner.
+
+    Args:
+        candidate: The winner, as it was fitted again.
+        last: That fit as `chosen`, and those of the baselines, by their roles.
+    """
+    refit = last["chosen"]
     has_test, is_regression = "test" in final.data.rows, not candidate.variant.likelihood.is_classification
-    by_role = {role: [fit] for role, (_, fit) in last.items()} if has_test else {"chosen": [best.outcome]}
+    by_role = {role: [fit] for role, fit in last.items()} if has_test else {"chosen": [best.outcome]}
     rows = final.data.rows["test"] if has_test else selection.data.rows.get("validation") or selection.data.rows["test"]
     (fit,), entries = by_role["chosen"], scores.score_entries(by_role)
     warnings = scores.score_warnings(entries)

@@ -10,6 +10,7 @@ from tfp_cpe.aliases import Json
 from tfp_cpe.metrics.decision import find_one, verdict, verdict_stencil
 from tfp_cpe.metrics.estimate import paired_difference
 from tfp_cpe.report.notices import Notice, notice, sentences
+from tfp_cpe.report.titles import method_title
 from tfp_cpe.runs.folder import estimate_to_json
 from tfp_cpe.study.analysis import breakdown, modes, reliability
 from tfp_cpe.study.analysis.outliers import Rows, find_outliers, outlier_warning
@@ -46,6 +47,7 @@ class Subject:
     doubts: Sequence[Notice] = ()
     parameter: str | None = None
     evidence: Evidence = field(default_factory=Evidence)
+    is_approximation: bool = False
 
     @classmethod
     def of(cls, plan: "Plan", panels: Sequence[Panel], index: int) -> Self:
@@ -64,6 +66,7 @@ class Subject:
             doubts=reliability.doubtful_estimates(likelihood, setting.noise_source),
             parameter=likelihood.parameter_in_words,
             evidence=Evidence.of(likelihood.assumptions, plan.data.splits[0].data, plan.data.num_folds),
+            is_approximation=method.is_approximation,
         )
 
 
@@ -93,7 +96,9 @@ def with_verdict(subject: Subject, panel: Panel) -> Json:
     )
     axis = panel.axis
     has_interval, has_sign = judged.reason in (None, "too noisy"), judged.reason is None
+    approximation = method_title(subject.described["method"]) if subject.is_approximation else None
     caveats = {
+        "of-the-approximation": has_sign and subject.is_approximation,
         "one-seed": has_interval and len(panel.by_seed()) == 1 and not subject.closed_form,
         "noise-taken-as-known": has_sign and subject.noise_source != "given",
         "not-bayesian": has_sign and not subject.is_bayesian,
@@ -111,7 +116,7 @@ def with_verdict(subject: Subject, panel: Panel) -> Json:
     return entry | {
         "verdict": judged.label,
         "reason": judged.reason,
-        "explanation": sentences(judged.sentence_along(axis, subject.is_bayesian), *said),
+        "explanation": sentences(judged.sentence_along(axis, subject.is_bayesian, approximation), *said),
         "slope_at_one": estimate_to_json(axis.slope(judged.slope)),
         "effect": estimate_to_json(judged.effect),
         "is_negligible": has_sign and judged.is_negligible,
@@ -138,6 +143,7 @@ def measurements(subject: Subject, panel: Panel) -> Json:
     return {
         **subject.described,
         "is_bayesian": subject.is_bayesian,
+        "is_approximation": subject.is_approximation,
         "swept": panel.axis.column,
         "best_lam": best,
         "test_gain": estimate_to_json(paired_difference(*losses)) if losses[1:] else None,

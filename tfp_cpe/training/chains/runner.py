@@ -12,6 +12,7 @@ import numpy as np
 from tfp_cpe._backend.devices import full_float32
 from tfp_cpe.aliases import Json
 from tfp_cpe.metrics.chains import MIN_CHAIN_LENGTH
+from tfp_cpe.metrics.enough_draws import growth_of_draws
 from tfp_cpe.posteriors.draw_store import Draw, DrawStore
 from tfp_cpe.posteriors.mixing import Mixing
 from tfp_cpe.posteriors.samples import Samples, Thermometers, describe_target
@@ -60,6 +61,8 @@ class _Chain:
 class ChainRunner:
     """Runs chains in turn, each for `run.num_draws` draws, and resumes them exactly from a checkpoint.
 
+    If the run `may_add_draws`, chains that have mixed go on until the bias of their Bayes loss is small.
+
     A chain that diverges or overheats starts again with half the step, if its sampler allows that.
 
     Args:
@@ -77,6 +80,7 @@ class ChainRunner:
         self._saved: set[str] = set()
         self._folder, self._pace = run.checkpoint("chains"), Pace()
         self._rounds, self._progress = 0, 0.0
+        self._num_draws = run.num_draws
 
     @full_float32()
     def fit(self) -> Fit:
@@ -84,7 +88,8 @@ class ChainRunner:
         self._restore()
         while all(map(self._fill, range(len(self._chains)))):
             posterior = self._posterior()
-            if not self._go_on(posterior):
+            has_grown = self._num_draws > self._run.num_draws
+            if (has_grown or not self._go_on(posterior)) and not self._add_draws(posterior):
                 return self._result(posterior)
             self._rounds += 1
         return Fit(None, steps=sum(chain.steps for chain in self._chains), trouble=notice("chain-diverged"))
@@ -93,7 +98,7 @@ class ChainRunner:
         """Run a chain until it has all its draws. Return False if it diverged."""
         chain, sampler = self._chains[index], self._sampler
         self._take_up(index)
-        while len(chain.kept) < self._run.num_draws:
+        while len(chain.kept) < self._num_draws:
             if chain.steps == chain.stop:
                 chain.stop += self._next_stretch(chain)
             steps = min(chain.stop - chain.steps, sampler.block_steps)
@@ -105,7 +110,7 @@ class ChainRunner:
                     return False
                 self._take_up(index)
             if self._folder:
-                is_full = len(chain.kept) == self._run.num_draws
+                is_full = len(chain.kept) == self._num_draws
                 self._pace.save_if_due(functools.partial(self._save, chain), is_finished=is_full)
             self._report()
         self._put_down(chain)
@@ -149,6 +154,19 @@ class ChainRunner:
             chain.kept, chain.readings = ([own[i] for i in chosen] for own in (chain.kept, chain.readings))
             chain.spacing *= _WIDER
         self._draws = {name: self._draws[name] for names in self._names() for name in names}
+        return True
+
+    def _add_draws(self, posterior: Samples) -> bool:
+        """Set the chains up for twice the draws, if the loss needs those and the budget has room for them."""
+        if not self._run.may_add_draws:
+            return False
+        if any(chain.steps + self._num_draws * chain.spacing > self._budget for chain in self._chains):
+            return False
+        held = self._run.validation or self._target.train
+        loss = posterior.evaluate({"held": held}, len(posterior), seed=0)["held"].losses()[1]
+        if growth_of_draws([loss], len(posterior)) == 1:
+            return False
+        self._num_draws *= 2
         return True
 
     def _mixing(self, posterior: Samples) -> Mixing:
@@ -202,7 +220,7 @@ class ChainRunner:
 
     def _report(self) -> None:
         warm = np.mean([max(chain.stage, 0) for chain in self._chains]) / self._sampler.num_stages
-        drawn = np.mean([len(chain.kept) for chain in self._chains]) / self._run.num_draws
+        drawn = np.mean([len(chain.kept) for chain in self._chains]) / self._num_draws
         share = _FIRST_ROUND_SHARE * (_WARM_UP_SHARE * warm + (1 - _WARM_UP_SHARE) * drawn)
         self._progress = max(self._progress, float(1 - (1 - share) * 0.7**self._rounds))
         self._run.report(self._progress)
@@ -214,10 +232,12 @@ class ChainRunner:
         for name in set(names) - self._saved:
             write_record(self._folder / f"{name}-0", self._draws[name]())
         self._saved.update(names)
-        record = {"chains": list(map(vars, self._chains)), "variables": in_hand.variables}
+        record: Json = {"chains": list(map(vars, self._chains)), "variables": in_hand.variables}
+        record["num_draws"] = self._num_draws
         write_record(self._folder / "latest", record | {"draws": dict.fromkeys(names, 1)})
 
     def _restore(self) -> None:
         if self._folder and (saved := read_latest(self._folder, self._sampler.variables)):
             self._chains, self._saved = [_Chain(**own) for own in saved["chains"]], set(saved["draws"])
+            self._num_draws = saved.get("num_draws", self._num_draws)
             self._draws = {name: functools.partial(read_record, self._folder / f"{name}-0") for name in self._saved}

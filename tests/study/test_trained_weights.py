@@ -1,0 +1,110 @@
+"""A trained network is never reinitialised in silence, and `fit` never answers with something worse."""
+
+import keras
+import numpy as np
+import pytest
+from keras import layers
+
+import tfp_cpe as cpe
+from tests.zoo.animals import ANIMALS
+from tfp_cpe.cli.main import main
+from tfp_cpe.estimators import BayesianClassifier
+from tfp_cpe.networks.trained import trained_layers
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(3000, 6)).astype("float32")
+Y = (np.sin(2 * X[:, 0]) + X[:, 1] * X[:, 2] + 0.3 * RNG.normal(size=3000) > 0).astype(int)
+TRAIN, TEST = (X[:100], Y[:100]), (X[100:700], Y[100:700])
+
+
+def fresh():
+    return keras.Sequential([keras.Input((6,)), layers.Dense(32, "tanh", name="body"), layers.Dense(2, name="head")])
+
+
+@pytest.fixture(scope="module")
+def trained_file(tmp_path_factory):
+    """Trained on other rows, and saved with no trace of an optimizer."""
+    keras.utils.set_random_seed(0)
+    model, path = fresh(), tmp_path_factory.mktemp("trained") / "net.keras"
+    model.compile(keras.optimizers.Adam(0.02), cpe.likelihoods.Categorical())
+    model.fit(X[700:], Y[700:], epochs=30, batch_size=100, verbose=0)
+    copy = fresh()
+    copy.set_weights(model.get_weights())
+    copy.save(path)
+    return path
+
+
+@pytest.fixture
+def trained(trained_file):
+    return keras.saving.load_model(trained_file)
+
+
+def under_a_fresh_head(model):
+    return keras.Sequential([keras.Input((6,)), model.get_layer("body"), layers.Dense(2, name="new")])
+
+
+def test_trained_layers_are_found_by_what_they_hold(trained):
+    assert trained_layers(trained) == ["body", "head"]
+    assert trained_layers(cpe.to_variational(trained)) == ["body", "head"]
+    model = under_a_fresh_head(trained)
+    assert trained_layers(model) == ["body"]
+    model.get_layer("body").trainable = False
+    assert trained_layers(model) == []
+
+
+def test_so_is_one_without_a_bias(trained):
+    model = keras.Sequential([keras.Input((6,)), layers.Dense(32, use_bias=False, name="body"), layers.Dense(2)])
+    model.get_layer("body").set_weights(trained.get_weights()[:1])
+    assert trained_layers(model) == ["body"]
+
+
+@pytest.mark.parametrize("make", [cpe.models.resnet20, cpe.models.small_cnn, cpe.models.mlp])
+def test_our_fresh_networks_raise_no_question(make):
+    assert trained_layers(make((16, 16, 1), 3)) == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", sorted(set(ANIMALS) - {"pinned_to_inference"}))
+def test_nor_does_any_fresh_animal(name):
+    assert trained_layers(ANIMALS[name]()[0]) == []
+
+
+@pytest.mark.parametrize("command", [cpe.sweep, cpe.tune, cpe.compare, cpe.fit, cpe.explain])
+def test_every_command_asks_before_it_writes_anything(command, trained, tmp_path):
+    with pytest.raises(cpe.InputError, match=r"in 'body', 'head'.*`warm_start=True`.*`warm_start=False`"):
+        command(trained, TRAIN, TEST, out=tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_so_do_a_function_an_estimator_and_the_command_line(trained, trained_file, tmp_path, capsys):
+    with pytest.raises(cpe.InputError, match="trained weights, in 'body'"):
+        cpe.sweep(lambda shape, outputs: under_a_fresh_head(trained), TRAIN, TEST)
+    with pytest.raises(cpe.InputError, match="trained weights"):
+        BayesianClassifier(trained).fit(*TRAIN)
+    np.savez(tmp_path / "data.npz", x=TRAIN[0], y=TRAIN[1])
+    assert main(["fit", "--data", str(tmp_path / "data.npz"), "--model", str(trained_file)]) == 2
+    assert "--no-warm-start" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("warm_start", [True, False])
+def test_the_answer_is_followed(warm_start, trained):
+    options = {"method": "sgd", "epochs": 1, "learning_rate": 1e-9, "lams": [1], "workers": 1, "verbose": False}
+    study = cpe.sweep(trained, TRAIN, TEST, validation=TEST, warm_start=warm_start, **options)
+    assert np.allclose(study.posterior().draw(0)(TEST[0]), trained(TEST[0]), atol=1e-4) == warm_start
+
+
+@pytest.mark.parametrize("command", [cpe.fit, cpe.explain])
+def test_a_search_takes_no_test_data_from_what_the_model_may_have_seen(command, trained):
+    with pytest.raises(cpe.InputError, match="Pass `test`"):
+        command(trained, TRAIN, warm_start=True)
+
+
+@pytest.mark.slow
+def test_fit_is_not_beaten_by_the_network_that_it_was_given(trained):
+    selection = cpe.fit(trained, TRAIN, TEST, warm_start=True, minutes=1e-6, workers=1, verbose=False)
+    given = float(cpe.likelihoods.Categorical()(TEST[1], trained(TEST[0])))
+    scores = {entry["role"]: entry["bayes_test"]["value"] for entry in selection.summary["scores"]}
+    assert scores["untouched"] == pytest.approx(given, abs=1e-5)
+    assert cpe.metrics.bayes_loss(selection.posterior().log_likelihoods(TEST)).value <= given + 1e-5
+    assert scores["chosen"] < scores["linear"] - 0.1

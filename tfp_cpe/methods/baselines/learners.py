@@ -1,0 +1,77 @@
+"""scikit-learn's estimators as baselines, each along a path from its simplest fit to its most flexible."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+import numpy as np
+from sklearn import dummy, ensemble, linear_model
+from sklearn.base import BaseEstimator
+
+from tfp_cpe.aliases import Json
+
+
+class Kind(Enum):
+    """What a column of targets holds."""
+
+    CLASSES = auto()
+    COUNTS = auto()
+    AMOUNTS = auto()
+
+
+class Learner(ABC):
+    """A family of estimators."""
+
+    @abstractmethod
+    def estimator(self, kind: Kind, seed: int) -> BaseEstimator:
+        """Return a new one, which goes on from its last fit where it can."""
+
+    @abstractmethod
+    def path(self, kind: Kind, num_examples: int) -> Sequence[Json]:
+        """Return its settings, from the most regularised to the least."""
+
+
+@dataclass(frozen=True)
+class Linear(Learner):
+    """Logistic, Poisson or ridge regression."""
+
+    def estimator(self, kind: Kind, seed: int) -> BaseEstimator:
+        if kind is Kind.CLASSES:
+            return linear_model.LogisticRegression(max_iter=300, warm_start=True)
+        if kind is Kind.COUNTS:
+            return linear_model.PoissonRegressor(max_iter=300, warm_start=True)
+        return linear_model.Ridge()
+
+    def path(self, kind: Kind, num_examples: int) -> Sequence[Json]:
+        penalties = np.geomspace(1e4, 1e-3, 15)
+        if kind is Kind.CLASSES:
+            return [{"C": 1 / penalty} for penalty in penalties]
+        # Poisson regression averages its loss over the examples, and the others sum it.
+        return [{"alpha": penalty / num_examples if kind is Kind.COUNTS else penalty} for penalty in penalties]
+
+
+@dataclass(frozen=True)
+class Boosting(Learner):
+    """Histogram gradient boosting, with ever more trees."""
+
+    def estimator(self, kind: Kind, seed: int) -> BaseEstimator:
+        options: dict[str, Any] = {"early_stopping": False, "warm_start": True, "random_state": seed % 2**32}
+        if kind is Kind.CLASSES:
+            return ensemble.HistGradientBoostingClassifier(**options)
+        return ensemble.HistGradientBoostingRegressor("poisson" if kind is Kind.COUNTS else "squared_error", **options)
+
+    def path(self, kind: Kind, num_examples: int) -> Sequence[Json]:
+        return [{"max_iter": count} for count in (1, 5, 10, 16, 25, 40, 64, 100, 160, 250, 400, 640, 1000)]
+
+
+@dataclass(frozen=True)
+class Constant(Learner):
+    """The classes' shares, or the mean target."""
+
+    def estimator(self, kind: Kind, seed: int) -> BaseEstimator:
+        return dummy.DummyClassifier() if kind is Kind.CLASSES else dummy.DummyRegressor()
+
+    def path(self, kind: Kind, num_examples: int) -> Sequence[Json]:
+        return [{}]

@@ -1,0 +1,152 @@
+"""A scikit-learn estimator as a method, with its regularisation and its noise chosen on held-out rows."""
+
+import math
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.preprocessing import StandardScaler
+
+from tfp_cpe.aliases import Json
+from tfp_cpe.checks import InputError
+from tfp_cpe.inputs.examples import Examples
+from tfp_cpe.inputs.stream import Stream
+from tfp_cpe.likelihoods import Likelihood
+from tfp_cpe.methods.baselines.learners import Constant, Kind, Learner
+from tfp_cpe.methods.baselines.noise import with_best_parameter
+from tfp_cpe.methods.baselines.targets import TargetColumns
+from tfp_cpe.metrics.estimate import Array
+from tfp_cpe.networks.probing import outputs_of_first
+from tfp_cpe.posteriors.evaluation import Evaluation, ModelAverage, OfOneDraw
+from tfp_cpe.report.notices import Notice
+from tfp_cpe.training.method import Fit, Method, Run, Target, Training
+
+_NUM_FOLDS = 5
+_ENOUGH_HELD_OUT = 500
+_PATIENCE = 2
+
+
+@dataclass(frozen=True)
+class ScikitLearn(Method):
+    """The `learner` on the flattened inputs. The model only says how many outputs there are."""
+
+    learner: Learner
+
+    is_bayesian = False
+
+    def check(self, model: keras.Model, target: Target, training: Training) -> list[Notice]:
+        train = target.train
+        TargetColumns.of(target.likelihood, train, _output_shape(model, train))
+        is_one_array = isinstance(train.x, np.ndarray) and train.x.dtype.kind in "biuf"
+        if not isinstance(self.learner, Constant) and (isinstance(train, Stream) or not is_one_array):
+            raise InputError("This baseline needs its inputs in memory, as one array of numbers.")
+        return []
+
+    def fit(self, model: keras.Model, target: Target, training: Training, run: Run) -> Fit:
+        train = target.train
+        columns = TargetColumns.of(target.likelihood, train, _output_shape(model, train))
+        scaler = StandardScaler().fit(self._features(train))
+        rows = Examples(scaler.transform(self._features(train)), train.y, clusters=train.clusters)
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # Held-out rows judge each fit.
+            setting, likelihood = self._choose(rows, columns, run.seed)
+            estimators = _Estimators(self.learner, columns, rows, run.seed)
+            estimators.fit(setting)
+
+        def outputs(examples: Examples) -> Array:
+            return estimators.outputs(scaler.transform(self._features(examples)))
+
+        return Fit(_Predictor(outputs, likelihood))  # type: ignore[arg-type]
+
+    def _features(self, examples: Examples) -> NDArray[Any]:
+        if isinstance(self.learner, Constant):
+            return np.zeros((len(examples), 1))
+        flat = examples.map(lambda batch: [batch.x.reshape(len(batch), -1)], len(examples))[0]
+        return flat.astype(np.result_type(flat.dtype, np.float32), copy=False)
+
+    def _choose(self, rows: Examples, columns: TargetColumns, seed: int) -> tuple[Json, Likelihood]:
+        """The best setting on the learner's path, by as many folds as hold out enough rows, and the noise there."""
+        folds = rows.folds(_NUM_FOLDS, seed)
+        folds = folds[: math.ceil(_ENOUGH_HELD_OUT / len(folds[0]))]
+        held_out = rows[np.concatenate(folds)]
+        by_fold = [_Estimators(self.learner, columns, rows[rows.rows_outside(fold)], seed) for fold in folds]
+        path = self.learner.path(columns.kind, len(rows))
+        losses: list[float] = []
+        likelihoods = []
+        for setting in path:
+            for estimators in by_fold:
+                estimators.fit(setting)
+            outputs = np.concatenate(
+                [fitted.outputs(rows.x[fold]) for fitted, fold in zip(by_fold, folds, strict=True)]
+            )
+            likelihoods.append(with_best_parameter(columns.likelihood, outputs, held_out))
+            losses.append(-float(np.mean(likelihoods[-1].log_prob_of_model(held_out.y, outputs, None))))
+            if _has_turned(losses):
+                break
+        best = int(np.nanargmin(losses))
+        return path[best], likelihoods[best]
+
+
+def _has_turned(losses: list[float]) -> bool:
+    """At its start a path is level but for noise, so a rise counts only if it is clear."""
+    return len(losses) - 1 - int(np.nanargmin(losses)) >= _PATIENCE and losses[-1] > np.nanmin(losses) + 0.005
+
+
+class _Estimators:
+    """An estimator for each column of the targets."""
+
+    def __init__(self, learner: Learner, columns: TargetColumns, train: Examples, seed: int) -> None:
+        self._columns = columns
+        self._x = train.x
+        self._targets = columns.split(train.y)
+        # A column of one value leaves nothing to learn, and most estimators refuse it.
+        self._learners = [learner if np.ptp(targets) else Constant() for targets in self._targets]
+        self._estimators = [chosen.estimator(columns.kind, seed) for chosen in self._learners]
+
+    def fit(self, setting: Json) -> None:
+        for learner, estimator, targets in zip(self._learners, self._estimators, self._targets, strict=True):
+            estimator.set_params(**({} if isinstance(learner, Constant) else setting)).fit(self._x, targets)
+
+    def outputs(self, x: NDArray[Any]) -> Array:
+        """What the likelihood takes: logits, log-rates or means."""
+        if self._columns.kind is Kind.CLASSES:
+            return self._columns.logits([self._probabilities(estimator, x) for estimator in self._estimators])
+        means = np.column_stack([estimator.predict(x) for estimator in self._estimators]).astype(np.float64)
+        return np.log(np.maximum(means, 0.5 / len(self._x))) if self._columns.kind is Kind.COUNTS else means
+
+    def _probabilities(self, estimator: Any, x: NDArray[Any]) -> Array:
+        """A class that the training rows lack counts as half an example."""
+        probabilities = np.full((len(x), self._columns.num_classes), 0.5 / len(self._x))
+        probabilities[:, estimator.classes_] = estimator.predict_proba(x)
+        return probabilities
+
+
+@dataclass(frozen=True)
+class _Predictor:
+    """Is measured as a `Posterior` of one draw is."""
+
+    outputs: Callable[[Examples], Array]
+    likelihood: Likelihood
+    num_chains = 1
+
+    def __len__(self) -> int:
+        return 1
+
+    def evaluate(
+        self, parts: Mapping[str, Examples], num_draws: int, seed: int, *, keep_means: bool = False
+    ) -> dict[str, Evaluation]:
+        evaluations = {}
+        for name, examples in parts.items():
+            draw = OfOneDraw.of(self.likelihood, self.outputs(examples), examples.y, None)
+            average = ModelAverage(self.likelihood, 1, keeps_means=keep_means)
+            average.add(OfOneDraw(*map(np.asarray, draw)))
+            evaluations[name] = average.result()
+        return evaluations
+
+
+def _output_shape(model: keras.Model, train: Examples) -> tuple[int, ...]:
+    return tuple(outputs_of_first("train", model, train).shape[1:])

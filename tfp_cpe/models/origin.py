@@ -1,0 +1,23 @@
+"""Telling our networks from the user's, since only of ours is it known that they suit standardised inputs."""
+
+import functools
+import weakref
+from typing import Any
+
+import keras
+
+_made_here = weakref.WeakSet[keras.Model]()
+
+
+def ours(model: keras.Model) -> keras.Model:
+    """Remember that this package made a `model`, and return it."""
+    _made_here.add(model)
+    return model
+
+
+def is_ours(model: Any) -> bool:
+    """Whether `model` is one of the functions of `tfp_cpe.models`, or a network that one of them made."""
+    if isinstance(model, keras.Model):
+        return model in _made_here
+    function = model.func if isinstance(model, functools.partial) else model
+    return str(getattr(function, "__module__", "")).startswith("tfp_cpe.models.")

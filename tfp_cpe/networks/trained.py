@@ -1,0 +1,52 @@
+"""Which layers of a model have been trained, found from their weights, since a loaded model keeps no other trace."""
+
+import math
+
+import keras
+import numpy as np
+from numpy.typing import NDArray
+from scipy import stats
+
+from tfp_cpe._lazy import random_state_kept
+from tfp_cpe.networks.batch_statistics import moving_statistics
+from tfp_cpe.networks.copying import as_graph, leaf_layers, plain_copy
+
+_CHANCE = 1e-8  # That a fresh tensor is taken for a trained one, by each of the tests.
+_MOST_COMPARED = 100_000
+_FAR_BEYOND, _FEWEST_FOR_A_RANGE = 10, 12
+
+
+@random_state_kept()
+def trained_layers(model: keras.Model) -> list[str]:
+    """The names of the trainable layers that hold weights which their initializers would not have given."""
+    if not model.built or not model.trainable_weights:
+        return []
+    graph = as_graph(model)
+    learned = [*graph.trainable_weights, *moving_statistics(graph)]
+    layers = [layer for layer in leaf_layers(graph) if layer.trainable_weights]
+    optimizer = getattr(model, "optimizer", None)
+    if isinstance(optimizer, keras.Optimizer) and int(optimizer.iterations.numpy()) > 0:
+        return [layer.name for layer in layers]
+    twins = [plain_copy(graph, fresh=learned).weights for _ in range(2)]
+    fresh = {id(weight): pair for weight, *pair in zip(graph.weights, *twins, strict=True)}
+    changed = {id(weight) for weight in learned if not _could_be_fresh(*map(_values, (weight, *fresh[id(weight)])))}
+    return [layer.name for layer in layers if any(id(weight) in changed for weight in layer.weights)]
+
+
+def _values(weight: keras.Variable) -> NDArray[np.float64]:
+    return np.asarray(weight.numpy().ravel()[:_MOST_COMPARED], np.float64)
+
+
+def _could_be_fresh(given: NDArray[np.float64], first: NDArray[np.float64], second: NDArray[np.float64]) -> bool:
+    """Whether the `given` values could be a third draw of the initializer that drew the other two."""
+    if np.array_equal(first, second):  # A constant, such as a bias of 0, or an initializer with a seed.
+        return bool(np.allclose(given, first, rtol=1e-5, atol=1e-7))
+    fresh = np.concatenate([first, second])
+    largest = np.abs(fresh).max()
+    # Training soon pushes weights past the bounds of a uniform or truncated initializer. By chance, the k largest of
+    # all the values are among the given ones with a probability below 3⁻ᵏ.
+    if np.count_nonzero(np.abs(given) > largest) > math.log(1 / _CHANCE, 3):
+        return False
+    if len(fresh) >= _FEWEST_FOR_A_RANGE and np.abs(given).max() > _FAR_BEYOND * largest:
+        return False
+    return bool(stats.ks_2samp(given, fresh, method="asymp").pvalue >= _CHANCE)

@@ -1,0 +1,39 @@
+"""Evaluating a posterior with as many draws as its Bayes losses need."""
+
+from collections.abc import Mapping, Sized
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfp_cpe.inputs.examples import Examples
+from tfp_cpe.metrics.enough_draws import growth_of_draws
+from tfp_cpe.posteriors.base import Posterior
+from tfp_cpe.posteriors.evaluation import Evaluation
+
+
+def with_enough_draws(
+    posterior: Posterior, parts: Mapping[str, Examples], found: Mapping[str, Evaluation], seed: int
+) -> dict[str, Evaluation]:
+    """Evaluate the held-out `parts` again, with more draws than gave `found`, until the bias of their losses is small.
+
+    The posterior then predicts with that many draws by default, so that it gives the loss that was reported.
+    """
+    found = {name: found[name] for name in parts}
+    scored = [name for name, part in parts.items() if part.y is not None]
+    if isinstance(posterior, Sized) or found[scored[0]].log_likelihoods is None:
+        return found
+    while True:
+        num_draws = len(found[scored[0]].log_likelihoods)
+        growth = growth_of_draws([found[name].losses()[1] for name in scored], num_draws)
+        if growth == 1 or len(posterior._indices(growth * num_draws)) != growth * num_draws:
+            return found
+        posterior.num_draws = growth * num_draws
+        found = posterior.evaluate(parts, posterior.num_draws, seed)
+
+
+def groups_of_draws(posterior: Posterior, num_draws: int, num_groups: int) -> NDArray[np.intp]:
+    """For each of the draws, its group. A chain's groups are stretches, and otherwise group k holds draw k."""
+    if isinstance(posterior, Sized):
+        return np.arange(num_draws) * num_groups // num_draws
+    places = np.argsort(posterior._indices(num_groups))
+    return places[np.asarray(posterior._indices(num_draws)) % num_groups]

@@ -1,0 +1,122 @@
+"""The one rule, for every command, of which data is standardised unless the user says otherwise."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+import pandas as pd
+
+from tfp_cpe._backend.keras_internals import all_layers
+from tfp_cpe.checks import InputError
+from tfp_cpe.models.origin import is_ours
+from tfp_cpe.networks import copying
+from tfp_cpe.networks.layer_state import is_users
+from tfp_cpe.study.planning.preparation import scales_its_inputs
+from tfp_cpe.study.planning.request import Model, Request
+
+_TOKEN_LAYERS = (
+    keras.layers.CategoryEncoding,
+    keras.layers.Discretization,
+    keras.layers.Embedding,
+    keras.layers.HashedCrossing,
+    keras.layers.Hashing,
+    keras.layers.IntegerLookup,
+)
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """What to standardise by the training data.
+
+    Attributes:
+        inputs: Whether to standardise them, or an array's own mean and sd.
+        targets: Whether a regression predicts them standardised.
+    """
+
+    inputs: bool | tuple[Any, Any]
+    targets: bool
+
+
+def choose_scaling(request: Request, models: Sequence[Model], x: Any) -> Scaling:
+    """Tables and raw pixels are scaled, and so are other arrays when the network and the prior are both ours.
+
+    A prior that the user names, or a network that they built, was chosen for the arrays as they are. Tokens, and the
+    inputs of trained or frozen layers, are never scaled.
+
+    Args:
+        models: Those of the request, or what its functions make.
+        x: The training inputs, or None if any part is streamed.
+    """
+    built = [model for model in models if isinstance(model, keras.Model)]
+    if request.standardise is not None:
+        if request.standardise is not False and not is_pixels(x) and any(map(takes_tokens, built)):
+            raise InputError(
+                "The model looks its inputs up as tokens, which scaling would mix up. Leave out `standardise`."
+            )
+        return Scaling(request.standardise, targets=request.standardise is not False)
+    is_all_ours = request.has_default_prior and all(map(is_ours, request.models))
+    is_scalable = isinstance(x, pd.DataFrame) or is_pixels(x) or (is_all_ours and _is_numbers(x))
+    if request.start.warm_start or not is_scalable:
+        return Scaling(inputs=False, targets=False)
+    return Scaling(
+        inputs=not any(takes_raw_inputs(model, x) for model in built),
+        targets=not any(map(_ends_frozen, built)),
+    )
+
+
+def is_pixels(x: Any) -> bool:
+    """Whether the inputs are images with values from 0 to 255."""
+    return isinstance(x, np.ndarray) and x.dtype == np.uint8 and x.ndim == 4
+
+
+def takes_raw_inputs(model: Model, x: Any) -> bool:
+    """Whether a model was made for the inputs `x` as they are."""
+    if not isinstance(model, keras.Model):
+        return False
+    if scales_its_inputs(model) or any(map(_is_frozen, _up_to_last_trainable(model))):
+        return True
+    if is_pixels(x):  # Such as a Lambda that divides by 255.
+        return any(_is_own_arithmetic(step) for step in itertools.takewhile(_has_no_weights, _steps(model)))
+    return takes_tokens(model)
+
+
+def takes_tokens(model: keras.Model) -> bool:
+    """Whether a model's inputs are indices or codes, whose exact values matter."""
+    has_whole_inputs = any("int" in part.dtype for part in getattr(model, "inputs", None) or ())
+    return has_whole_inputs or any(isinstance(layer, _TOKEN_LAYERS) for layer in all_layers(model))
+
+
+def _is_numbers(x: Any) -> bool:
+    return isinstance(x, np.ndarray) and x.ndim > 1 and x.dtype.kind in "biuf"
+
+
+def _steps(model: keras.Model) -> list[Any]:
+    return copying.operations(model) if copying.is_graph(model) else model.layers
+
+
+def _up_to_last_trainable(model: keras.Model) -> list[keras.Layer]:
+    layers = [part for step in _steps(model) if isinstance(step, keras.Layer) for part in all_layers(step)]
+    while layers and _is_frozen(layers[-1]):
+        layers.pop()
+    return layers
+
+
+def _ends_frozen(model: keras.Model) -> bool:
+    """Whether the last layer with weights is frozen, and so gives the outputs their size."""
+    with_weights = [layer for layer in all_layers(model) if layer.weights]
+    return bool(with_weights) and _is_frozen(with_weights[-1])
+
+
+def _is_frozen(layer: keras.Layer) -> bool:
+    return not layer.trainable and not isinstance(layer, keras.layers.InputLayer)
+
+
+def _has_no_weights(step: Any) -> bool:
+    return not getattr(step, "weights", None)
+
+
+def _is_own_arithmetic(step: Any) -> bool:
+    return not isinstance(step, keras.Layer) or isinstance(step, keras.layers.Lambda) or is_users(step)
