@@ -179,8 +179,5 @@ def test_the_readmes_example_ends_near_what_a_sweep_reaches():
         train, test = cpe.MeanField(model, likelihood).log_likelihoods(data.train, data.test)
         free_energy = cpe.metrics.gibbs_loss(train).value + float(cpe.kl_divergence(model)) / (row["lam"] * 4000)
         bayes_loss = cpe.metrics.bayes_loss(test).value
-        print(
-            f"λ = {row['lam']}: F {free_energy:.3f}, {row['free_energy']:.3f}; B {bayes_loss:.3f}, {row['bayes_test']:.3f}"
-        )
         assert free_energy == pytest.approx(row["free_energy"], abs=0.3)
         assert bayes_loss == pytest.approx(row["bayes_test"], abs=0.07)
