@@ -86,10 +86,3 @@ def test_trainable_weights_are_fresh_and_the_rest_are_kept():
     assert np.array_equal(copy.layers[2].kernel, build(1).layers[2].kernel)
     assert not np.array_equal(copy.layers[2].kernel, build(2).layers[2].kernel)
     assert not np.array_equal(copy.layers[2].kernel, model.layers[2].kernel)
-
-
-@pytest.mark.parametrize(("last", "is_scaled"), [(layers.Flatten, True), (layers.ReLU, False)])
-def test_a_linear_output_gets_the_targets_units_and_any_other_a_notice(last, is_scaled):
-    model = built_copy(keras.Sequential([layers.Dense(1, kernel_initializer="ones"), last()]), TRAIN)[0]
-    copy, changes = prepare(model, TRAIN, logits=False, units=(100.0, 10.0))
-    assert (copy(np.ones((1, 2))).numpy().item(), len(changes)) == ((120, 0) if is_scaled else (2, 1))

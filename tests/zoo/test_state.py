@@ -162,9 +162,9 @@ def test_lora_leaves_its_sixteen_factors_uncertain_and_says_so():
     assert sum(np.prod(gaussian.mean.shape) for gaussian in gaussian_weights(model)) == 16
 
 
-def test_saving_warns_when_a_users_layer_will_not_come_back(tmp_path):
+def test_saving_is_refused_when_a_users_layer_will_not_come_back(tmp_path):
     model, x = animals.incomplete_config()
-    with pytest.warns(UserWarning, match="won't load as the posterior.*forgetful"):
+    with pytest.raises(ValueError, match=r"won't load as the posterior.*forgetful"):
         cpe.laplace(model, (x, Y), Categorical()).save(tmp_path / "posterior")
 
 

@@ -13,41 +13,6 @@ from tests.problems import BLOBS, DATA_A, KL_A, NLL_A, layer_a, linear_model
 from tests.zoo import animals
 from tfp_cpe.likelihoods import Bernoulli, Categorical
 
-SIGNS = np.array([[1.0], [-1.0]]), np.array([1, 0])
-
-
-def evaluate(metric, likelihood=None):
-    model = linear_model(1, 1 if likelihood is None else 2, kernel_initializer=keras.initializers.Constant(0.4))
-    model.compile(loss=likelihood or Bernoulli(), metrics=[metric])
-    return model.evaluate(*SIGNS, verbose=0)[1]
-
-
-@pytest.mark.parametrize(
-    ("metric", "likelihood", "fix"),
-    [
-        (lambda: "accuracy", None, r"BinaryAccuracy\(threshold=0.0\)"),
-        (lambda: "binary_accuracy", None, "threshold=0.0"),
-        (lambda: keras.metrics.binary_accuracy, None, "threshold=0.0"),
-        (keras.metrics.Precision, None, "thresholds=0"),
-        (keras.metrics.AUC, None, "from_logits=True"),
-        (keras.metrics.SparseCategoricalCrossentropy, Categorical(), "from_logits=True"),
-    ],
-)
-def test_a_metric_that_takes_logits_for_probabilities_gets_a_warning_with_its_fix(metric, likelihood, fix):
-    with pytest.warns(UserWarning, match=fix):
-        evaluate(metric(), likelihood)
-
-
-@pytest.mark.filterwarnings("error::UserWarning")
-def test_those_fixes_are_right_and_silent():
-    fixed = (
-        keras.metrics.BinaryAccuracy(threshold=0.0),
-        keras.metrics.Precision(thresholds=0),
-        keras.metrics.AUC(from_logits=True),
-    )
-    assert [evaluate(metric) for metric in fixed] == [1, 1, 1]
-    assert evaluate("accuracy", Categorical()) == 0.5
-
 
 class OwnStep(keras.Model):
     def loss_of(self, y, outputs):
@@ -102,11 +67,11 @@ def test_a_copy_says_that_it_lacks_a_users_steps():
         cpe.to_variational(model)
 
 
-def test_a_keras_loss_that_averages_over_positions_gets_a_warning():
+def test_a_keras_loss_that_averages_over_positions_is_refused():
     model, x = animals.tagger()
     model = cpe.to_variational(model)
     model.compile(loss=keras.losses.SparseCategoricalCrossentropy(from_logits=True))
-    with pytest.warns(UserWarning, match="divides λ by their number"):
+    with pytest.raises(ValueError, match="divides λ by their number"):
         model.evaluate(x, x % 3, callbacks=[cpe.TemperedELBO(8)], verbose=0)
 
 

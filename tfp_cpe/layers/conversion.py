@@ -18,6 +18,7 @@ from tfp_cpe.layers.wrapper import Variational, rewriting_error, uncertain_posit
 from tfp_cpe.networks import copying, penalties
 from tfp_cpe.networks.behaviour import check_copy, learned_in_passing, made_up_inputs, posterior_obstacles
 from tfp_cpe.networks.layer_state import copy_state, is_users, own_weights
+from tfp_cpe.networks.lost_masks import restore_mask
 from tfp_cpe.networks.roles import is_normalisation
 from tfp_cpe.priors import Prior
 from tfp_cpe.priors.term import as_prior
@@ -65,6 +66,7 @@ def to_variational(
     if converted.built and (x := made_up_inputs(converted)) is not None:
         refuse_rewriting(converted, x)
         check_copy(given, converted, x)
+        restore_mask(converted, x, may_change_outputs=False)
         notices += posterior_obstacles(converted, x)
     if steps := copying.overridden_steps(given):
         notices.append(notice("own-steps", steps=steps))

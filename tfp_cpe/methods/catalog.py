@@ -22,6 +22,7 @@ from tfp_cpe.methods.sgld.method import Langevin
 from tfp_cpe.methods.swag.method import Averaging
 from tfp_cpe.methods.swag.variants import VARIANTS
 from tfp_cpe.networks.model_files import model_from_bytes, naming_unknown_objects
+from tfp_cpe.networks.stored_models import take_as_stored
 from tfp_cpe.posteriors.archive import Archive
 from tfp_cpe.posteriors.base import Posterior
 from tfp_cpe.posteriors.kinds import posterior_class
@@ -74,6 +75,8 @@ def load_posterior(path: FilePath, *, custom_objects: dict[str, Any] | None = No
     archive = Archive.read(Path(path).expanduser())
     with random_state_kept():
         model = model_from_bytes(archive.model, custom_objects, archive.layer_state)
+    if not archive.reads_head:
+        take_as_stored(model)
     with naming_unknown_objects():
         likelihood = keras.saving.deserialize_keras_object(archive.likelihood, custom_objects)
     posterior = posterior_class(archive.kind).from_arrays(model, likelihood, archive.arrays)

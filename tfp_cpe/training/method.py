@@ -1,7 +1,6 @@
 """`Method`, and the values that a command and an inference method hand each other."""
 
 import math
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass, replace
@@ -18,7 +17,7 @@ from tfp_cpe.inputs.stream import Stream
 from tfp_cpe.layers.weight import refuse_variational
 from tfp_cpe.likelihoods.base import Likelihood, as_likelihood
 from tfp_cpe.metrics.estimate import Array
-from tfp_cpe.networks.probing import check_examples, check_model
+from tfp_cpe.networks.probing import check_examples, check_model, likelihood_for
 from tfp_cpe.networks.roles import assign_roles
 from tfp_cpe.posteriors.base import Posterior
 from tfp_cpe.posteriors.mixing import Temperatures
@@ -122,8 +121,8 @@ class Target:
             raise InputError(f"`model` must be a Keras model. Received: {model!r}.")
         examples, likelihood = as_examples("train", train, model), as_likelihood(likelihood)
         check_examples("train", model, likelihood, examples)
-        for doubt in check_model(model, likelihood, examples):
-            warnings.warn(str(doubt), stacklevel=3)
+        likelihood = likelihood_for(model, likelihood, examples.at_hand[:8].x)
+        check_model(model, likelihood, examples)
         assign_roles(model)
         return cls(examples, as_prior(prior), likelihood, positive_number("lam", lam))
 

@@ -33,6 +33,7 @@ class DropoutMasks(Posterior):
     """
 
     kind = "dropout"
+    _fixes_dropout = True
 
     def __init__(self, model: keras.Model, likelihood: Likelihood) -> None:
         super().__init__(model, likelihood)
