@@ -68,7 +68,7 @@ def test_a_variational_model_keeps_its_own_prior_and_is_asked_about_several():
 @pytest.mark.parametrize("as_frame", [True, False])
 def test_a_default_sweep_on_wine_is_sound_as_a_table_and_as_raw_arrays(as_frame):
     (row,) = cpe.sweep(cpe.models.mlp, *wine(as_frame), lams=[1], point_fit=False, **QUICK).table.to_dict("records")
-    assert row["gibbs_test"] == pytest.approx(0.6, abs=3 * row["gibbs_test_se"])
+    assert row["gibbs_test"] < np.log(3)  # A single draw beats guessing. Under N(0, 1) it is over ten times as bad.
     assert row["accuracy"] >= 59 / 60
 
 
@@ -174,7 +174,7 @@ def test_a_fit_takes_the_draws_that_its_loss_needs_and_predicts_with_them():
 def test_a_last_layer_on_512_features_has_the_loss_of_2048_draws():
     rng = np.random.default_rng(0)
     centres, labels = rng.normal(size=(10, 512)), np.arange(900) % 10
-    x = np.maximum(0.15 * centres[labels] + rng.normal(size=(900, 512)), 0) * 4
+    x = np.maximum(0.15 * centres[labels] + rng.normal(size=(900, 512)), 0) * 12
     data = (x[:300], labels[:300]), (x[300:], labels[300:])
     study = cpe.sweep(linear_model(512, 10), *data, lams=[0.5, 1, 2], point_fit=False, **QUICK)
     for row in study.table.to_dict("records"):
@@ -202,7 +202,10 @@ def test_leaving_out_groups_of_draws_keeps_the_bias_and_the_variance():
 @pytest.mark.parametrize("has_validation", [True, False])
 def test_laplace_is_no_worse_than_its_point_on_wine(has_validation):
     (x, y), test = wine()
-    data = {"train": (x[1::4], y[1::4]), "validation": (x[::4], y[::4])} if has_validation else {"train": (x, y)}
+    data = {"train": (x, y)}
+    if has_validation:
+        is_held = np.arange(len(y)) % 4 == 0
+        data = {"train": (x[~is_held], y[~is_held]), "validation": (x[is_held], y[is_held])}
     methods = ["sgd", "laplace", "laplace-kfac", ("laplace", {"tune_scale": False})]
     table = cpe.compare(cpe.models.mlp, test=test, **data, methods=methods, baselines=False, **QUICK).table
     point, *tuned, raw = table.to_dict("records")

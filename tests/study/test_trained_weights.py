@@ -9,6 +9,8 @@ import tfp_cpe as cpe
 from tests.zoo.animals import ANIMALS
 from tfp_cpe.cli.main import main
 from tfp_cpe.estimators import BayesianClassifier
+from tfp_cpe.networks.batch_statistics import moving_statistics
+from tfp_cpe.networks.copying import as_graph, plain_copy
 from tfp_cpe.networks.trained import trained_layers
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -65,9 +67,13 @@ def test_our_fresh_networks_raise_no_question(make):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", sorted(set(ANIMALS) - {"pinned_to_inference"}))
-def test_nor_does_any_fresh_animal(name):
-    assert trained_layers(ANIMALS[name]()[0]) == []
+@pytest.mark.parametrize("name", ANIMALS)
+def test_nor_does_any_kind_of_layer_until_its_weights_have_moved(name):
+    moved = as_graph(ANIMALS[name]()[0])
+    assert trained_layers(plain_copy(moved, fresh=[*moved.trainable_weights, *moving_statistics(moved)])) == []
+    for weight in moved.trainable_weights:
+        weight.assign_add(np.full(weight.shape, 0.01, weight.dtype))
+    assert trained_layers(moved)
 
 
 @pytest.mark.parametrize("command", [cpe.sweep, cpe.tune, cpe.compare, cpe.fit, cpe.explain])

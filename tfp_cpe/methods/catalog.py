@@ -8,7 +8,7 @@ import keras
 
 from tfp_cpe._lazy import random_state_kept
 from tfp_cpe.aliases import FilePath
-from tfp_cpe.checks import known_name
+from tfp_cpe.checks import known_name, whole_number
 from tfp_cpe.inputs.preprocessing import Preprocessing
 from tfp_cpe.methods.dropout.method import MCDropout
 from tfp_cpe.methods.ensemble import Ensemble
@@ -81,4 +81,6 @@ def load_posterior(path: FilePath, *, custom_objects: dict[str, Any] | None = No
         likelihood = keras.saving.deserialize_keras_object(archive.likelihood, custom_objects)
     posterior = posterior_class(archive.kind).from_arrays(model, likelihood, archive.arrays)
     posterior.preprocessing = Preprocessing.from_json(archive.preprocessing)
+    if archive.num_draws is not None:
+        posterior.num_draws = whole_number("num_draws", archive.num_draws)
     return posterior

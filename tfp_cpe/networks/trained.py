@@ -14,6 +14,7 @@ from tfp_cpe.networks.copying import as_graph, leaf_layers, plain_copy
 _CHANCE = 1e-8  # That a fresh tensor is taken for a trained one, by each of the tests.
 _MOST_COMPARED = 100_000
 _FAR_BEYOND, _FEWEST_FOR_A_RANGE = 10, 12
+_FEWEST_FOR_A_DISTRIBUTION = 50  # The test's asymptotic p-value is too low for fewer.
 
 
 @random_state_kept()
@@ -49,4 +50,6 @@ def _could_be_fresh(given: NDArray[np.float64], first: NDArray[np.float64], seco
         return False
     if len(fresh) >= _FEWEST_FOR_A_RANGE and np.abs(given).max() > _FAR_BEYOND * largest:
         return False
+    if len(given) < _FEWEST_FOR_A_DISTRIBUTION:
+        return True
     return bool(stats.ks_2samp(given, fresh, method="asymp").pvalue >= _CHANCE)

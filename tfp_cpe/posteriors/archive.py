@@ -34,6 +34,7 @@ class Archive:
         preprocessing: From `Preprocessing.to_json`.
         layer_state: From `unsaved_state`. Files of version 0.1 have none.
         reads_head: Whether the likelihood takes a positive head's outputs for means or scales.
+        num_draws: How many draws it predicts with by default, if the file says.
     """
 
     kind: str
@@ -43,6 +44,7 @@ class Archive:
     preprocessing: dict[str, Any]
     layer_state: Mapping[str, NDArray[Any]]
     reads_head: bool
+    num_draws: int | None
 
     def write(self, path: Path) -> None:
         """Write the file whole or not at all, so that a failure leaves an older one as it was."""
@@ -53,6 +55,7 @@ class Archive:
             "likelihood": self.likelihood,
             "preprocessing": self.preprocessing,
             "reads_head": self.reads_head,
+            "num_draws": self.num_draws,
         }
         with whole_file(path) as stream, zipfile.ZipFile(stream, "w") as file:
             file.writestr("posterior.json", json.dumps(header, indent=2))
@@ -80,7 +83,8 @@ class Archive:
                 state = {Path(n).stem: read_array(file, n) for n in file.namelist() if n.startswith("layers/")}
                 preprocessing = header.get("preprocessing", {})
                 reads_head = header.get("reads_head", False)
-                return cls(header["kind"], model, header["likelihood"], arrays, preprocessing, state, reads_head)
+                parts = model, header["likelihood"], arrays, preprocessing, state
+                return cls(header["kind"], *parts, reads_head, header.get("num_draws"))
         except TooLargeError:
             raise
         except DAMAGE as error:

@@ -43,6 +43,7 @@ from tfp_cpe.posteriors.stacked import StackedNetwork
 
 NUM_DRAWS = 32
 BATCH_SIZE = 250
+_LARGEST_DEFAULT_EXPORT = 2**31  # In bytes.
 
 
 class Posterior(ABC):
@@ -63,10 +64,12 @@ class Posterior(ABC):
     Attributes:
         weights: A tensor for each of the model's weights, as they were when the posterior was made.
         preprocessing: From the user's data to what the model takes.
+        num_draws: How many draws it predicts with by default: 32, or as many as a sweep needed to measure its loss.
         kind: Names the class in a saved file. By default it is the name of the class.
     """
 
     kind: ClassVar[str]
+    num_draws: int = NUM_DRAWS
     _fixes_dropout: ClassVar[bool] = False  # Whether a draw sets the noise of the Dropout layers.
     _is_model_checked = False
     _checked_form: Any = None
@@ -108,7 +111,7 @@ class Posterior(ABC):
         Args:
             data: Each a pair `(x, y)`, a batched `tf.data.Dataset` of such pairs, or a function that makes one.
                 A third part holds a weight for each position of the targets.
-            num_draws: How many draws to use: 32 by default, or all that a chain has.
+            num_draws: How many draws to use. By default they are the attribute `num_draws`, or all that a chain has.
             seed: Picks the draws.
             batch_size: How many examples to evaluate at once, which changes only the memory and the speed.
 
@@ -175,6 +178,12 @@ class Posterior(ABC):
             path: A new or empty folder.
             num_draws, seed: As for `predict`.
         """
+        size = self.num_draws * sum(weight.numpy().nbytes for weight in self._model.trainable_weights)
+        if num_draws is None and self.num_draws > NUM_DRAWS and size > _LARGEST_DEFAULT_EXPORT:
+            raise InputError(
+                f"This posterior predicts with {self.num_draws:,} draws, which would take up to {size / 2**30:.0f} GiB. "
+                f"Pass `num_draws={self.num_draws}` to write them all, or fewer for a somewhat higher loss."
+            )
         x = None if self._is_model_checked else made_up_inputs(self._model)
         if x is not None:  # An exported model checks nothing, so this is the last chance.
             self._check_model(Examples(keras.tree.map_structure(np.asarray, x)))
@@ -209,7 +218,7 @@ class Posterior(ABC):
         likelihood = keras.saving.serialize_keras_object(self.likelihood)
         preprocessing = self.preprocessing.to_json()
         reads_head = not is_as_stored(self._model)
-        archive = Archive(self.kind, model, likelihood, self.arrays(), preprocessing, state, reads_head)
+        archive = Archive(self.kind, model, likelihood, self.arrays(), preprocessing, state, reads_head, self.num_draws)
         archive.write(Path(path).expanduser())
 
     @abstractmethod
@@ -247,7 +256,7 @@ class Posterior(ABC):
 
     def _indices(self, num_draws: int | None) -> Sequence[int]:
         """Which draws to use."""
-        return range(NUM_DRAWS if num_draws is None else whole_number("num_draws", num_draws))
+        return range(self.num_draws if num_draws is None else whole_number("num_draws", num_draws))
 
     def _for_arviz(self, num_draws: int | None) -> tuple[list[Sequence[int]], Array | None]:
         """The draws to hand over from each chain, and their log-likelihoods on the training data if those are known."""

@@ -16,7 +16,7 @@ from tfp_cpe.likelihoods.base import Likelihood
 from tfp_cpe.networks.batch_statistics import BatchStatistics, moving_statistics
 from tfp_cpe.networks.behaviour import made_up_inputs
 from tfp_cpe.posteriors.archive import Arrays
-from tfp_cpe.posteriors.base import NUM_DRAWS, Posterior
+from tfp_cpe.posteriors.base import Posterior
 
 _SHARED_STATISTICS = (
     "Each draw needs BatchNorm statistics of its own, since the moving ones fit none of the draws. Pass the training "
@@ -84,7 +84,7 @@ class Renormalised(Posterior):
         return self._statistics[seed, index]
 
     def arrays(self) -> Arrays:
-        for index in range(NUM_DRAWS if self._measure else 1):
+        for index in range(self.num_draws if self._measure else 1):
             self.sample(index, seed=0)
         if not self._statistics:
             return {}

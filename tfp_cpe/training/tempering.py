@@ -24,7 +24,7 @@ def check_mean_loss(model: Any) -> None:
         )
 
 
-def warn_of_averaging(loss: Any, output_shape: tuple[Any, ...]) -> None:
+def refuse_averaging(loss: Any, output_shape: tuple[Any, ...]) -> None:
     """Refuse one of Keras's own losses if it averages over an example's targets, which divides λ by their number."""
     losses = keras.tree.flatten(loss)
     if len(losses) != 1:

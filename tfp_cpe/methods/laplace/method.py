@@ -14,6 +14,7 @@ from tfp_cpe.checks import InputError, boolean, positive_number
 from tfp_cpe.methods.laplace.approximation import CurvatureOverflowError, approximate
 from tfp_cpe.methods.laplace.coverage import Coverage
 from tfp_cpe.methods.laplace.posterior import LaplaceGaussian
+from tfp_cpe.networks.copying import leaf_layers
 from tfp_cpe.networks.random_layers import as_seen_by
 from tfp_cpe.posteriors.base import BATCH_SIZE
 from tfp_cpe.priors.learned import Learned, Scales, is_unlearned
@@ -35,7 +36,7 @@ class Laplace(DescentMethod):
     Attributes:
         curvature_scale: A fixed factor on the curvature.
         tune_scale: True searches that factor on the validation data, and False leaves it at 1. With neither option, the
-            whole covariance is shrunk or widened if that is clearly better on held-out rows.
+            whole covariance is scaled by the factor that predicts held-out rows best.
     """
 
     is_kfac: bool
@@ -84,7 +85,8 @@ class Laplace(DescentMethod):
     ) -> Iterator[Fit]:
         if isinstance(target.prior, Learned) and is_unlearned(target.prior):
             return iter([self._learn(target.prior, model, target, training, run)])
-        if training.is_auxiliary:  # What it learns must not depend on a spread that was tuned to make up for it.
+        # What an auxiliary fit learns must not depend on a spread that was tuned to make up for it.
+        if training.is_auxiliary or _is_linear_regression(model, target):
             methods = [replace(method, tune_scale=False) if method._chooses_spread else method for method in methods]
         if run.validation is None and any(method._chooses_spread for method in methods):
             return self._fit_after_a_pilot(methods, model, target, training, run)
@@ -135,6 +137,15 @@ class Laplace(DescentMethod):
         elif self._chooses_spread and run.validation is not None:
             posterior = posterior._with_sound_spread(run.validation, run.seed)
         return _with_posterior(replace(descent.fit, trouble=trouble), posterior)
+
+
+def _is_linear_regression(model: keras.Model, target: Target) -> bool:
+    """Whether the true posterior is Gaussian, so that there is no error of the approximation to make up for."""
+    layers = [layer for layer in leaf_layers(model) if layer.trainable_weights]
+    is_linear = len(layers) == 1 and getattr(layers[0], "activation", None) is keras.activations.linear
+    likelihood = target.likelihood
+    has_gaussian_noise = "light tails" in likelihood.assumptions and likelihood.outputs_per_target == 1
+    return is_linear and likelihood.is_in_target_units and has_gaussian_noise
 
 
 def _with_posterior(fit: Fit, posterior: LaplaceGaussian) -> Fit:

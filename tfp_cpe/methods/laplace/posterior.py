@@ -17,7 +17,7 @@ from tfp_cpe.aliases import Data, Tensor
 from tfp_cpe.checks import InputError, boolean, positive_number
 from tfp_cpe.likelihoods.base import Likelihood
 from tfp_cpe.methods.laplace.tangent import NO_TANGENT, linearise
-from tfp_cpe.metrics.estimate import Statistic, paired_difference
+from tfp_cpe.metrics.estimate import Statistic
 from tfp_cpe.metrics.losses import bayes_statistic
 from tfp_cpe.networks.roles import index_of
 from tfp_cpe.posteriors.archive import Arrays
@@ -30,7 +30,6 @@ from tfp_cpe.training.tempering import penalty_weight
 
 _POWERS_OF_TEN = range(-2, 9)
 _POWERS_FOR_THE_SPREAD = 0, 1, 2, 3, 5
-_STANDARD_ERRORS_OF_A_GAIN = 2
 _MAX_ITERATIONS = 100
 
 
@@ -162,13 +161,9 @@ class LaplaceGaussian(Posterior):
         return self._scaled(10.0 ** _best_power(losses), scale_prior)
 
     def _with_sound_spread(self, held_out: Data, seed: int) -> Self:
-        """With its covariance scaled by the best factor, if that is clearly better. The limit of that is the mode."""
+        """With its whole covariance scaled by the factor that predicts best. The limit of that is the mode itself."""
         losses = self._losses_by_power(held_out, _POWERS_FOR_THE_SPREAD, True, NUM_DRAWS, seed)
-        best = _best_power(losses)
-        gain = paired_difference([losses[best]], [losses[0]])
-        if math.isfinite(losses[0].value) and not gain.value > _STANDARD_ERRORS_OF_A_GAIN * gain.stderr:
-            return self
-        return self._scaled(10.0**best, scale_prior=True)
+        return self._scaled(10.0 ** _best_power(losses), scale_prior=True)
 
     def _losses_by_power(
         self, data: Data, powers: Sequence[float], scale_prior: bool, num_draws: int, seed: int

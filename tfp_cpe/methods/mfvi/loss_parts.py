@@ -16,7 +16,7 @@ from tfp_cpe.checks import InputError
 from tfp_cpe.layers.weight import NOT_TEMPERED, GaussianWeight, gaussian_weights, kl_divergence
 from tfp_cpe.likelihoods.base import Likelihood
 from tfp_cpe.networks.copying import overridden_steps
-from tfp_cpe.training.tempering import check_mean_loss, warn_of_averaging
+from tfp_cpe.training.tempering import check_mean_loss, refuse_averaging
 
 _NO_FIT = object()
 
@@ -126,7 +126,7 @@ class LossParts:
         """Take in a batch's data term. One that is seen twice leaves the mean as it is."""
         self._assign_pending()
         self.has_seen_nll, outputs = True, keras.tree.flatten(outputs)[0]
-        warn_of_averaging(self._model.loss, tuple(outputs.shape))
+        refuse_averaging(self._model.loss, tuple(outputs.shape))
         count = tf.cast(tf.shape(outputs)[0], tf.float32)
         if tf.distribute.has_strategy() and isinstance(self._model.loss, Likelihood):  # It holds its share.
             count = tf.distribute.get_replica_context().all_reduce("mean", count)

@@ -67,9 +67,9 @@ class Averaging(DescentMethod):
         batch_size = training.batch_size or self.default_batch_size(len(target.train))
         if training.epochs == 1 and batch_size >= len(target.train):
             raise InputError(f"{self.variant!r} needs at least 2 training steps. Raise `epochs`.")
-        notices = super().check(model, target, training)
         if self.variant != "swa" and batch_size >= len(target.train):
-            notices.append(notice("one-batch"))
+            raise InputError(str(notice("one-batch")))
+        notices = super().check(model, target, training)
         if not isinstance(training.learning_rate, float | None):
             notices.append(notice("own-schedule"))
         return notices
