@@ -181,7 +181,7 @@ class Posterior(ABC):
         size = self.num_draws * sum(weight.numpy().nbytes for weight in self._model.trainable_weights)
         if num_draws is None and self.num_draws > NUM_DRAWS and size > _LARGEST_DEFAULT_EXPORT:
             raise InputError(
-                f"This posterior predicts with {self.num_draws:,} draws, which would take up to {size / 2**30:.0f} GiB. "
+                f"This posterior predicts with {self.num_draws:,} draws, which take up to {size / 2**30:.0f} GiB. "
                 f"Pass `num_draws={self.num_draws}` to write them all, or fewer for a somewhat higher loss."
             )
         x = None if self._is_model_checked else made_up_inputs(self._model)

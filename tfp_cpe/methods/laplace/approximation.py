@@ -32,6 +32,7 @@ def laplace(
     structure: str = "diagonal",
     last_layer: bool = False,
     linearised: bool = True,
+    validation: Data | None = None,
 ) -> LaplaceGaussian:
     """The Gaussian around a trained model's weights, with the precision λN·F + I/σ².
 
@@ -49,6 +50,8 @@ def laplace(
         last_layer: Cover only the last layer that has trainable weights.
         linearised: Predict with the network's tangent at the mode. Drawing the network itself predicts badly
             unless it is shallow, or the curvature is scaled up.
+        validation: Data that the model has not been trained on. The whole covariance is then scaled by the factor that
+            predicts it best, since the raw one is often far too wide.
 
     Returns:
         A posterior that also has `replace`, for another prior or λ, and `tune_scale`.
@@ -59,7 +62,8 @@ def laplace(
     coverage = Coverage.plan(model, target.train, is_kfac, boolean("last_layer", last_layer), linearised)
     for notice in coverage.notices:
         warnings.warn(str(notice), stacklevel=2)
-    return approximate(model, target, coverage).replace(linearised=linearised)
+    posterior = approximate(model, target, coverage).replace(linearised=linearised)
+    return posterior if validation is None else posterior._with_sound_spread(validation, seed=0)
 
 
 def approximate(model: keras.Model, target: Target, coverage: Coverage) -> LaplaceGaussian:
