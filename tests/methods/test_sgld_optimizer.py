@@ -130,10 +130,14 @@ def test_sparse_gradients_xla_and_mixed_precision(policy, xla):
     assert_mean(model.get_weights()[0][2:].ravel() ** 2, 1)  # Rows that no example uses follow the prior.
 
 
-def test_a_regularizer_is_named_as_a_second_prior():
+def test_a_regularizer_is_refused_as_a_second_prior_but_its_model_still_opens(tmp_path):
     model = linear_model(1, kernel_regularizer="l2")
-    with pytest.warns(UserWarning, match="kernel act as a second prior"):
-        cpe.SGLD(0.1, num_data=2).build(model.trainable_weights)
+    model.compile(cpe.SGLD(0.1, num_data=2), Gaussian(1.0))
+    model.optimizer.build(model.trainable_weights)
+    model.save(tmp_path / "model.keras")
+    opened = keras.saving.load_model(tmp_path / "model.keras")
+    with pytest.raises(cpe.InputError, match="kernel would act as a second prior"):
+        opened.fit(np.ones((2, 1)), np.ones(2), verbose=0)
 
 
 @pytest.mark.parametrize(

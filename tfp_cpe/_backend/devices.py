@@ -45,8 +45,9 @@ def configure(*, device: str = "auto", xla: bool | None = None, tf32: bool | Non
     precision follows the dtype policy that a model was built with.
 
     Args:
-        device: With `auto`, a GPU is used if TensorFlow sees one. `cpu` hides the GPUs from TensorFlow, which is only
-            possible before its first computation. With `gpu`, a run that would fit on a CPU is refused.
+        device: With `auto`, a GPU is used if TensorFlow sees one, except that the fits of a small table run side by
+            side on the CPU's cores. `cpu` hides the GPUs from TensorFlow, which is only possible before its first
+            computation. With `gpu`, every fit runs on a GPU, and a run is refused if there is none.
         xla: Whether to compile with XLA. By default a GPU does, and a CPU only for small dense networks. A model that
             XLA can't compile always runs without it.
         tf32: Whether a GPU such as the A100 may round float32 products to 10 bits. By default training may, while
@@ -92,6 +93,13 @@ def visible_gpus() -> list[int]:
 
 def has_gpu() -> bool:
     return bool(visible_gpus())
+
+
+def cap_gpu_memory(megabytes: int) -> None:
+    """Let this process take no more than that of its GPU. That is only possible before its first computation."""
+    capped = tf.config.LogicalDeviceConfiguration(memory_limit=megabytes)
+    for gpu in tf.config.get_visible_devices("GPU"):
+        tf.config.set_logical_device_configuration(gpu, [capped])
 
 
 def device_name() -> str:
@@ -166,11 +174,16 @@ def can_compile(function: Callable[..., Any], *arguments: Any) -> bool:
     return True
 
 
+def turn_off_tf32() -> None:
+    """Turn TF32 off, unless the user chose it. Its rounding distorts a sharp posterior, and no diagnostic shows it."""
+    tf.config.experimental.enable_tensor_float_32_execution(bool(_choices.tf32))
+
+
 @contextlib.contextmanager
 def full_float32() -> Iterator[None]:
-    """Turn TF32 off, unless the user chose it. Its rounding distorts a sharp posterior, and no diagnostic shows it."""
+    """`turn_off_tf32` for a while."""
     before = tf.config.experimental.tensor_float_32_execution_enabled()
-    tf.config.experimental.enable_tensor_float_32_execution(bool(_choices.tf32))
+    turn_off_tf32()
     try:
         yield
     finally:

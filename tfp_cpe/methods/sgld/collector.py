@@ -8,16 +8,19 @@ from typing import Any
 import keras
 import numpy as np
 
-from tfp_cpe._backend.keras_internals import all_layers
+from tfp_cpe._backend.devices import full_float32
 from tfp_cpe._backend.replicas import check_strategy
 from tfp_cpe.aliases import Inputs
 from tfp_cpe.checks import InputError, boolean, whole_number
 from tfp_cpe.inputs.gathering import as_inputs
+from tfp_cpe.layers.weight import refuse_variational
 from tfp_cpe.likelihoods.base import Likelihood
+from tfp_cpe.methods.sgld.chain_step import ChainStep
 from tfp_cpe.methods.sgld.optimizer import SGLD
 from tfp_cpe.methods.sgld.snapshot import Snapshot
 from tfp_cpe.networks.batch_statistics import moving_statistics
 from tfp_cpe.networks.behaviour import refuse_stateful
+from tfp_cpe.networks.penalties import dropout_suspended
 from tfp_cpe.posteriors.draw_store import Draw, DrawStore
 from tfp_cpe.posteriors.samples import Samples, Thermometers, changing_weights, describe_target
 from tfp_cpe.report.notices import notice
@@ -30,6 +33,9 @@ class CollectDraws(keras.callbacks.Callback):
 
     Steps are the optimizer's own count, so a resumed chain keeps its rhythm. A chain that diverges is stopped.
 
+    Dropout and weight regularizers would change what is sampled, so the model trains without them until it is
+    compiled again. Its layers keep their settings.
+
     Args:
         burn_in: Take no draw in this many steps.
         thinning: The steps from one draw to the next. One epoch by default.
@@ -37,8 +43,8 @@ class CollectDraws(keras.callbacks.Callback):
             each cycle that has noise, with the last at its end. 1 by default.
         directory: Keep the draws on disk, in a new folder under this one, and not in memory. Delete it when you
             are done with the posterior, or have saved it.
-        train: For a model with BatchNorm: the training inputs, on which each draw's statistics are then measured.
-            Otherwise a draw takes the moving statistics, which lag behind the weights.
+        train: The training inputs, on which each draw's BatchNorm statistics are measured. A model whose BatchNorm
+            trains needs them, since its moving statistics lag behind the weights.
         midpoints: Keep the middle of the last step, not its end. The ends are spread too widely, by as much as the
             step is large, and on a Gaussian posterior the middles are not. It needs `momentum` above 0.
 
@@ -102,6 +108,8 @@ class CollectDraws(keras.callbacks.Callback):
             raise InputError("With a Cyclical rate, use `draws_per_cycle`: `thinning` would draw while noise is off.")
         if self._takes_midpoints and not self._sampler.momentum:
             raise InputError("SGLD remembers its last step only with `momentum` above 0. Set that, or no `midpoints`.")
+        if self.thinning and self.model.steps_per_execution > self.thinning:
+            raise InputError("`steps_per_execution` exceeds `thinning`, so draws would be skipped. Lower it.")
         self.step = int(self._sampler.iterations.numpy())
         self._snapshot: Snapshot | None = None
         self._inputs = None if self._train is None else as_inputs("train", self._train, self.model)
@@ -111,13 +119,18 @@ class CollectDraws(keras.callbacks.Callback):
         if self._draws and not (target == self._target and self._has_same_model()):
             raise InputError("The target or the frozen layers have changed since the last draw. Make a new callback.")
         self._target, self._likelihood = target, self.model.loss
-        self._find_weights()
+        self._prepare_model()
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        before, self.step = self.step, int(self._sampler.iterations.numpy())
+        if not self._was_built:  # Its first step has made its weights, and perhaps further layers.
+            self._prepare_model()
+        before = self.step
+        self.step = int(self._sampler.iterations.numpy())
+        num_due = self._draws_due(self.step) - self._draws_due(max(before, self.burn_in))
         if not math.isfinite(logs["loss"]):
             self._stop()
-        elif self.step > self.burn_in and self._draws_due(self.step) > self._draws_due(max(before, self.burn_in)):
+        elif self.step > self.burn_in and num_due > 0:
+            self._refuse_a_missed_draw(num_due)
             self._take_draw()
         elif before < self.burn_in <= self.step:
             self._sampler.read_thermometers()  # Forget those of the burn-in.
@@ -134,40 +147,44 @@ class CollectDraws(keras.callbacks.Callback):
         per_cycle, start = self.draws_per_cycle or 1, cycle.exploration_steps
         return cycles * per_cycle + max(position - start, 0) * per_cycle // (cycle.cycle_steps - start)
 
+    def _refuse_a_missed_draw(self, num_due: int) -> None:
+        """Several steps in one call may have passed the point of a draw, and run on into the next cycle."""
+        cycle = self._sampler.cycle
+        if cycle is None or self.model.steps_per_execution == 1:
+            return
+        has_noise = bool(cycle.is_sampling(self.step - 1))
+        if num_due > 1 or not has_noise:
+            raise InputError(
+                f"With `steps_per_execution`, the chain ran past a draw of its cycle before step {self.step}. Set that "
+                "to 1, or to a number that divides both the steps of an epoch and those at which draws are due."
+            )
+
     def _take_draw(self) -> None:
-        if not self._draws:  # Only now is the model sure to be built.
-            self._find_weights()
-            self._warn_of_surprises()
-        self._snapshot = self._snapshot or Snapshot(
-            self.model, self._sampler, self._inputs, midpoints=self._takes_midpoints
-        )
-        vector = self._snapshot()
+        if self._snapshot is None:
+            self._snapshot = Snapshot(self.model, self._sampler, self._inputs, midpoints=self._takes_midpoints)
+        with full_float32(), dropout_suspended(self.model):  # BatchNorm is measured as the chain sees it.
+            vector = self._snapshot()
         if np.isfinite(vector).all():
             self._draws.append(self._store.add(vector))
             self._readings.append(self._sampler.read_thermometers())
         else:
             self._stop()
 
-    def _find_weights(self) -> None:
-        self._variables, self._tensors = changing_weights(self.model), self.model.trainable_weights
+    def _prepare_model(self) -> None:
+        self._variables = changing_weights(self.model)
+        self._tensors = self.model.trainable_weights
+        self._was_built = self.model.built
+        refuse_variational(self.model.weights)
+        if self.model.built and self._inputs is None and moving_statistics(self.model):
+            raise InputError(
+                "BatchNorm's moving statistics lag behind the weights, so each draw needs its own. Pass the training "
+                "inputs, as in `CollectDraws(train=x)`, or freeze those layers."
+            )
+        ChainStep.install(self.model)
 
     def _has_same_model(self) -> bool:
         same_weights = list(map(id, changing_weights(self.model))) == list(map(id, self._variables))
         return same_weights and repr(self.model.loss) == repr(self._likelihood)
-
-    def _warn_of_surprises(self) -> None:
-        surprises = {
-            "BatchNorm's moving statistics lag behind the weights, which can overstate the draws' losses by far. Pass "
-            "the training inputs: `CollectDraws(train=x)`.": self._inputs is None and moving_statistics(self.model),
-            "Dropout is on while the chain runs, so it doesn't sample this network's posterior. Remove it.": any(
-                isinstance(layer, keras.layers.Dropout) and layer.rate for layer in all_layers(self.model)
-            ),
-            "`steps_per_execution` exceeds `thinning`, so some draws are skipped. Lower it.": (
-                self.thinning and self.model.steps_per_execution > self.thinning
-            ),
-        }
-        for surprise in filter(surprises.get, surprises):
-            warnings.warn(surprise, stacklevel=2)
 
     def _stop(self) -> None:
         self.diverged = self.model.stop_training = True

@@ -2,7 +2,7 @@
 
 import math
 import random
-import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -11,7 +11,7 @@ import tensorflow as tf
 from keras import ops
 from numpy.typing import NDArray
 
-from tfp_cpe._backend import noise
+from tfp_cpe._backend import devices, noise
 from tfp_cpe._backend.fusion import fused
 from tfp_cpe._backend.keras_internals import variable_index
 from tfp_cpe.aliases import Tensor
@@ -34,12 +34,16 @@ class SGLD(keras.optimizers.Optimizer):
 
     That is SGLD (Welling and Teh, 2011) for β = 0, and SGHMC (Chen et al., 2014) otherwise.
 
+    It computes without TF32, unless `configure` allows that. `CollectDraws` keeps this to the chain's own steps.
+    Without that callback, TF32 stays off from the first step on, since Keras tells no optimizer when a `fit` begins.
+
     Args:
         learning_rate: η, on the scale of Keras's SGD: a number, or a schedule such as those of `tfp_cpe.schedules`.
         num_data: N, the number of training examples before any augmentation.
         lam: λ, the power of the likelihood.
         prior: One of `tfp_cpe.priors`, for every trainable weight. N(0, 1) by default. The optimizer adds its
-            gradient, so the model needs no regularizer.
+            gradient, so weight regularizers would be a second prior. `CollectDraws` leaves them out of the chain, and
+            without it they are refused.
         temperature: T, which tempers prior and likelihood together. It is not 1/λ.
         momentum: β, the share of the velocity that is kept, as in Keras's SGD.
         preconditioner: Set G to one over each gradient's root mean square, as RMSprop does. Otherwise G = 1.
@@ -79,13 +83,20 @@ class SGLD(keras.optimizers.Optimizer):
         """Create the state. Saved models rely on its order."""
         if self.built:
             return
-        _check_penalties(variables)
+        refuse_variational(variables)
         super().build(variables)
         self._terms = [PriorTerm(self.prior, v, penalty_weight(self.lam, self.num_data)) for v in variables]
         self._velocities = [self.add_variable_from_reference(variable, "velocity") for variable in variables]
         self._thermometers = [self.add_variable((3,), name="thermometer", dtype=v.dtype) for v in variables]
         if self.preconditioner:
             self._squares = [self.add_variable_from_reference(variable, "mean_square") for variable in variables]
+
+    def apply(self, grads: Sequence[Tensor], trainable_variables: Sequence[keras.Variable] | None = None) -> None:
+        """Take one step, given the mean NLL's `grads` for the `trainable_variables`."""
+        # Checked here and not in `build`, which also runs when a saved model is only opened.
+        _refuse_regularizers(trainable_variables or ())
+        devices.turn_off_tf32()
+        super().apply(grads, trainable_variables)
 
     def update_step(self, gradient: Tensor, variable: keras.Variable, learning_rate: Tensor) -> None:
         index, dtype = variable_index(self, variable), variable.dtype
@@ -150,11 +161,12 @@ def _velocity(gradient: Tensor, kick: Any, velocity: Any, gain: Any, rate: Tenso
     return beta * velocity - rate * gain * gradient + tf.sqrt(2 * (1 - beta) * heat * gain) * kick
 
 
-def _check_penalties(variables: list[keras.Variable]) -> None:
-    refuse_variational(variables)
-    if penalised := [variable for variable in variables if getattr(variable, "regularizer", None) is not None]:
-        warnings.warn(
-            f"The regularizers of {', '.join(variable.path for variable in penalised)} act as a second prior, which "
-            "is raised to the power λ. Remove them to sample the posterior of SGLD's `prior`.",
-            stacklevel=2,
+def _refuse_regularizers(variables: Sequence[keras.Variable]) -> None:
+    penalised = [variable for variable in variables if getattr(variable, "regularizer", None) is not None]
+    if penalised:
+        refuse_variational(penalised)  # Their KL is a regularizer too.
+        raise InputError(
+            f"The regularizers of {', '.join(variable.path for variable in penalised)} would act as a second prior "
+            "beside SGLD's `prior`. Build the model and pass `CollectDraws` to `fit`, which leaves them out, or set "
+            "each weight's `regularizer` to None."
         )
