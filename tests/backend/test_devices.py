@@ -24,7 +24,7 @@ from tfp_cpe.methods.dropout.posterior import DropoutMasks
 from tfp_cpe.methods.hmc.sampler import NoUTurnSampler
 from tfp_cpe.networks.batch_statistics import BatchStatistics
 from tfp_cpe.networks.probing import check_indices
-from tfp_cpe.study.pools.local import LocalPool, worker_environments
+from tfp_cpe.study.pools.local import LocalPool, worker_setups
 from tfp_cpe.study.pools.remote import RemotePool
 from tfp_cpe.study.pools.task import OUT_OF_MEMORY, Failure, Workspace, attempt
 from tfp_cpe.training import compiling
@@ -39,6 +39,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*converged")
 
 @pytest.fixture(autouse=True)
 def _default_choices():
+    tf.config.experimental.enable_tensor_float_32_execution(True)  # An earlier test's bare SGLD leaves it off.
     yield
     cpe.configure()
 
@@ -220,7 +221,13 @@ def test_cudnn_is_kept_out_of_an_export_and_of_a_tangent(monkeypatch, tmp_path):
 
 @pytest.mark.parametrize(
     ("method", "tf32", "expected"),
-    [("mclmc", None, {False}), ("mclmc", True, {True}), ("mfvi", None, {True, False}), ("mfvi", False, {False})],
+    [
+        ("mclmc", None, {False}),
+        ("mclmc", True, {True}),
+        ("mfvi", None, {True, False}),
+        ("mfvi", False, {False}),
+        ("sgld", None, {False}),
+    ],
 )
 def test_only_training_uses_tf32_unless_the_user_chooses(method, tf32, expected):
     cpe.configure(tf32=tf32)
@@ -230,6 +237,37 @@ def test_only_training_uses_tf32_unless_the_user_chooses(method, tf32, expected)
     cpe.sweep(model, BLOBS, (BLOBS[0] + 1, BLOBS[1]), method=method, **QUICK)
     assert {is_on for size, is_on in Witness.seen if size == len(BLOBS[1])} == expected
     assert has_tf32() == (tf32 is not False)
+
+
+def fit_by_sgld(model, callbacks):
+    """Whether TF32 was on, in each step."""
+    Witness.seen.clear()
+    model.fit(*BLOBS, batch_size=50, callbacks=callbacks, verbose=0)
+    return {is_on for _, is_on in Witness.seen}
+
+
+def sgld_model():
+    model = keras.Sequential([keras.Input((2,)), Witness(), layers.Dense(3)])
+    model.compile(cpe.SGLD(0.01, num_data=len(BLOBS[1])), CATEGORICAL)
+    return model
+
+
+@pytest.mark.parametrize("collects", [False, True])
+@pytest.mark.parametrize(("tf32", "expected"), [(None, {False}), (True, {True})])
+def test_sgld_in_a_stock_fit_uses_no_tf32_unless_the_user_chooses(collects, tf32, expected):
+    cpe.configure(tf32=tf32)
+    model = sgld_model()
+    assert fit_by_sgld(model, [cpe.CollectDraws()] if collects else []) == expected
+    assert fit_by_sgld(model, []) == expected  # A second fit traces nothing.
+
+
+def test_a_chain_with_a_collector_leaves_tf32_to_other_models_even_if_it_is_interrupted():
+    def interrupt(batch, logs):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        fit_by_sgld(sgld_model(), [cpe.CollectDraws(), keras.callbacks.LambdaCallback(on_train_batch_end=interrupt)])
+    assert has_tf32()
 
 
 def test_a_lower_batch_size_bounds_evaluation_batchnorm_and_curvature(gpu):
@@ -296,7 +334,7 @@ def test_the_choices_reach_a_local_worker_and_an_executor(tmp_path, monkeypatch)
             return super().submit(*call)
 
     with Forgetful(1) as executor:
-        for pool in LocalPool(worker_environments(1, [])), RemotePool(executor, Examples):
+        for pool in LocalPool(worker_setups(1, [])), RemotePool(executor, Examples):
             assert list(pool.run({0: task}, Workspace(tmp_path), print)) == [(0, (False, False))]
             pool.close()
 

@@ -20,6 +20,8 @@ Y = X @ [1.0, -0.5] + (ROWS % 3 - 1) / 2
 TABLE = pd.DataFrame({"area": 90 + 8 * X[:, 0], "town": np.where(X[:, 1] > 0, "Ayr", "Bath")})
 LABELS = np.where(Y > 0, "dear", "cheap")
 LIKELIHOOD = cpe.likelihoods.Gaussian(0.5)
+# The defaults of the release that wrote the folders, which a run must name to resume them.
+SETTINGS = {"prior": cpe.priors.Normal(1.0), "num_draws": 32, "standardise": False}
 METHODS = ["mfvi", "sgld", "sgd", "swag", "laplace", "laplace-kfac"]
 
 
@@ -30,17 +32,19 @@ def network(shape, outputs):
 
 def sweep(out, lams=(0.5, 1, 2)):
     train, test = (X[:12], Y[:12]), (X[12:], Y[12:])
-    return cpe.sweep(cpe.models.linear, train, test, lams=lams, method="exact", likelihood=LIKELIHOOD, out=out)
+    options = {"lams": lams, "method": "exact", "likelihood": LIKELIHOOD, **SETTINGS}
+    return cpe.sweep(cpe.models.linear, train, test, out=out, **options)
 
 
 def tune(out):
     train, validation = (X[:12], Y[:12]), (X[12:], Y[12:])
-    return cpe.tune(cpe.models.linear, train, validation, bounds=(1, 2), method="exact", out=out)
+    return cpe.tune(cpe.models.linear, train, validation, bounds=(1, 2), method="exact", out=out, **SETTINGS)
 
 
 def compare(out):
     train, test = (TABLE[:12], LABELS[:12]), (TABLE[12:], LABELS[12:])
-    return cpe.compare(network, train, test, methods=METHODS, epochs=20, num_draws=3, workers=1, out=out)
+    options = SETTINGS | {"num_draws": 3, "standardise": True}
+    return cpe.compare(network, train, test, methods=METHODS, epochs=20, workers=1, out=out, **options)
 
 
 def diagnose(out):

@@ -11,7 +11,7 @@ import keras
 import pandas as pd
 
 import tfp_cpe as cpe
-from tests.formats.stored import LIKELIHOOD, ROWS, TABLE, X, Y, network, predict, train_on
+from tests.formats.stored import LIKELIHOOD, ROWS, SETTINGS, TABLE, X, Y, network, predict, train_on
 from tfp_cpe.layers.noise_scale import NoiseScale
 
 UNTIDY = TABLE.assign(area=TABLE["area"].where(ROWS % 6 > 0), day=pd.date_range("2024-01-01", periods=24))
@@ -36,11 +36,12 @@ def fit(out):
 
 
 def explain(out):
-    return cpe.explain(cpe.models.linear, **_PARTS, prior=cpe.priors.Normal(0.1), minutes=1e-6, out=out, **_LINEAR)
+    options = {"prior": cpe.priors.Normal(0.1), "standardise": False, "minutes": 1e-6}
+    return cpe.explain(cpe.models.linear, **_PARTS, out=out, **options, **_LINEAR)
 
 
 def in_temperature(out):
-    return cpe.sweep(cpe.models.linear, **_PARTS, temperatures=[0.5, 1, 2], out=out, **_LINEAR)
+    return cpe.sweep(cpe.models.linear, **_PARTS, temperatures=[0.5, 1, 2], out=out, **_LINEAR, **SETTINGS)
 
 
 def write(folder):

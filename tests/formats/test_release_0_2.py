@@ -12,6 +12,7 @@ import tfp_cpe as cpe
 from tests.formats import stored_0_2
 from tests.formats.stored import X, predict, train_on
 from tfp_cpe.cli.main import main
+from tfp_cpe.methods.catalog import METHODS
 
 FOLDER = Path(__file__).with_name("release0.2")
 EXPECTED = json.loads((FOLDER / "expected.json").read_text())
@@ -35,8 +36,17 @@ def test_a_model_with_a_learned_prior_trains_on_as_it_did():
         ("temperature", stored_0_2.in_temperature, cpe.Study, X[:3]),
     ],
 )
-def test_a_run_folder_predicts_is_reported_and_resumes_without_a_new_fit(name, run, kind, x, tmp_path):
+def test_a_run_folder_predicts_is_reported_and_resumes_with_only_its_outdated_fits_done_again(
+    name, run, kind, x, tmp_path
+):
     folder = shutil.copytree(FOLDER / name, tmp_path / name)
     np.testing.assert_allclose(predict(kind(folder).posterior(), x), EXPECTED[name], rtol=1e-4)
     assert main(["report", str(folder)]) == 0
-    assert run(folder).table["seconds"].equals(kind(FOLDER / name).table["seconds"])
+
+    before = kind(folder).table.dropna(subset="posterior")
+    fits = before.merge(run(folder).table, on=["posterior", "method"], suffixes=("_before", ""))
+    current_revisions = [METHODS[method].revision for method in fits["method"]]
+    assert len(fits) > 0
+    assert fits["revision"].tolist() == current_revisions
+    is_kept = fits["seconds"] == fits["seconds_before"]
+    assert is_kept.tolist() == (fits["revision_before"] == current_revisions).tolist()

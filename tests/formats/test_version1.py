@@ -12,6 +12,7 @@ import pytest
 
 import tfp_cpe as cpe
 from tests.formats import stored
+from tests.problems import assert_same_results
 from tfp_cpe.cli.main import main
 from tfp_cpe.networks.model_files import model_to_bytes
 
@@ -51,13 +52,26 @@ def test_a_swag_directory_gives_its_posterior():
     [
         ("sweep", stored.sweep, cpe.Study),
         ("tuning", stored.tune, cpe.Tuning),
-        ("comparison", stored.compare, cpe.Comparison),
+        pytest.param("comparison", stored.compare, cpe.Comparison, marks=pytest.mark.slow),
     ],
 )
-def test_a_run_folder_is_reported_and_resumed_without_a_new_fit(name, run, kind, tmp_path):
+def test_a_resumed_folder_gets_the_fits_of_a_new_one_and_keeps_its_old_files(name, run, kind, tmp_path):
+    folder = shutil.copytree(FOLDER / name, tmp_path / name)
+    resumed = run(folder)
+    assert (resumed.table["version"] == cpe.__version__).all()
+    assert_same_results(resumed, run(None))
+
+    kept = folder / "outdated" / "1"
+    assert kind(kept).table.equals(kind(FOLDER / name).table)
+    for old in [*(FOLDER / name).glob("posteriors/*"), *(FOLDER / name).glob("state/fits/*")]:
+        assert (kept / old.relative_to(FOLDER / name)).read_bytes() == old.read_bytes()
+
+
+@pytest.mark.parametrize("name", ["sweep", "tuning", "comparison"])
+def test_a_run_folder_is_reported(name, tmp_path):
     folder = shutil.copytree(FOLDER / name, tmp_path / name)
     assert main(["report", str(folder)]) == 0
-    assert run(folder).table["seconds"].equals(kind(FOLDER / name).table["seconds"])
+    assert (folder / "report.html").exists()
 
 
 def test_a_diagnosis_is_reported(tmp_path):

@@ -13,7 +13,7 @@ from tests.problems import assert_same_results, sweep_reference
 from tfp_cpe.cli import cluster
 from tfp_cpe.cli.main import main
 from tfp_cpe.study.planning.model_template import ModelTemplate
-from tfp_cpe.study.pools.local import LocalPool, worker_environments
+from tfp_cpe.study.pools.local import LocalPool, worker_setups
 from tfp_cpe.study.pools.task import KILLED, Failure, Workspace
 
 
@@ -34,7 +34,7 @@ class Fragile:
 
 @pytest.mark.slow
 def test_a_killed_workers_task_is_tried_three_times_and_the_others_finish(tmp_path):
-    pool, tasks = LocalPool(worker_environments(2, [])), [Fragile("a", 9), Fragile("b", 1), Fragile("c", 0)]
+    pool, tasks = LocalPool(worker_setups(2, [])), [Fragile("a", 9), Fragile("b", 1), Fragile("c", 0)]
     results = dict(pool.run(dict(enumerate(tasks)), Workspace(tmp_path), print))
     pool.close()
     assert results == {0: Failure(KILLED), 1: 2, 2: 1}
@@ -43,7 +43,7 @@ def test_a_killed_workers_task_is_tried_three_times_and_the_others_finish(tmp_pa
 
 def test_each_worker_gets_one_of_the_visible_gpus(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,7")
-    assert [own["CUDA_VISIBLE_DEVICES"] for own in worker_environments(3, [0, 2])] == ["4", "7", "4"]
+    assert [setup.environment["CUDA_VISIBLE_DEVICES"] for setup in worker_setups(3, [0, 2])] == ["4", "7", "4"]
 
 
 def test_an_executor_of_threads_gives_the_results_of_one_process(tmp_path):

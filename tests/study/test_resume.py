@@ -136,12 +136,12 @@ def test_each_change_is_refused_by_name(tmp_path, monkeypatch):
         model = keras.Sequential([keras.Input((2,)), *layers])
         model.layers[0].adapt(x + mean)
         fixed = {"method": "exact", "lams": [2], "likelihood": cpe.likelihoods.Gaussian(1), "out": tmp_path}
-        return cpe.sweep(model, train, (x + 1, y), prior=cpe.priors.Normal(scale), **fixed)
+        return cpe.sweep(model, train, (x + 1, y), prior=cpe.priors.Normal(scale), standardise=False, **fixed)
 
     written = run().table
     for change, message in [
-        ({"scale": 2}, r"`panels\[0\].prior.scale` is 2.0, not 1.0"),
-        ({"train": (x, y + (y == 1))}, "`data.train` holds other examples. Undo"),
+        ({"scale": 2}, r"`prior` is Normal\(scale=2.0\), but the folder has Normal\(scale=1.0\)"),
+        ({"train": (x, y + (y == 1))}, "`data.train` holds other examples. Use"),
         ({"train": (x[::-1], y[::-1])}, "`data.train` holds its examples in another order"),
         ({"kernel_initializer": "ones"}, "kernel_initializer.class_name` is 'Ones'"),
         ({"mean": 1.0}, "starts from other weights"),
@@ -169,10 +169,10 @@ def test_a_rebuilt_model_is_the_same_and_an_edited_one_is_not():
         return json.loads(json.dumps(identify(Plan.of("sweep", Request.of(call.arguments)))))
 
     first = identity()
-    assert list(differences(first, identity())) == []
+    assert differences(first, identity()) == []
     edits = {"dtype": "mixed_float16", "low": -4.0, "causal": True, "rate": 0.2}
     for (name, value), word in zip(edits.items(), ["dtype", "constants", "causal", "learning_rate"], strict=True):
-        assert word in next(differences(first, identity(**{name: value})))
+        assert word in differences(first, identity(**{name: value}))[0]
 
 
 def test_a_run_that_replaces_an_empty_one_shares_no_checkpoints_with_it(tmp_path):

@@ -7,18 +7,35 @@ import json
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from tfp_cpe.checks import InputError
 from tfp_cpe.runs.differences import differences
 from tfp_cpe.runs.folder import FORMAT_VERSION, RunFolder, read_versioned
+from tfp_cpe.runs.outdated import preserve
 from tfp_cpe.storage.atomic import is_token, new_token, remove_partials, write_whole
 from tfp_cpe.storage.limits import DAMAGE
 from tfp_cpe.storage.lock import LOCK, locked
 from tfp_cpe.storage.records import DamagedError, read_record, write_record
 
 _COPIES = ("run.json", "run-copy.json")  # No finished fit can be trusted without it.
+_MOST_DIFFERENCES = 4  # That a message lists.
+
+
+@dataclass(frozen=True)
+class FinishedFit:
+    """What a folder keeps of a training run.
+
+    Attributes:
+        files: The SHA-256 of each file that it wrote, by its name in the run folder.
+        basis: Stands for what it took from earlier fits, such as a noise scale. It is empty if it took nothing.
+    """
+
+    result: Any
+    files: dict[str, str]
+    basis: str = ""
 
 
 class RunState:
@@ -32,21 +49,50 @@ class RunState:
         self.run, self._path = run, run.path / "state"
         self.checkpoints = self._path / f"checkpoints-{token}"
 
-    def finished(self, key: str, classes: Mapping[str, Callable[..., Any]]) -> Any:
-        """A fit's result, or None. Raises `DamagedError` if that or one of its posteriors is not as it was written."""
-        if not (path := self._path / "fits" / f"{key}.fit").exists():
+    def finished(self, key: str, classes: Mapping[str, Callable[..., Any]]) -> FinishedFit | None:
+        """A fit's record, if it has one. Raises `DamagedError` if that can't be read."""
+        if not self._record(key).exists():
             return None
-        record = read_record(path, classes)
-        for name, digest in record["files"].items():
+        return FinishedFit(**read_record(self._record(key), classes))
+
+    def check_files(self, fit: FinishedFit) -> None:
+        """Raise `DamagedError` if one of a fit's posteriors is not as it was written."""
+        for name, digest in fit.files.items():
             if _digest(self.run.path / name) != digest:
                 raise DamagedError(f"{str(self.run.path / name)!r} is missing or damaged")
-        return record["result"]
 
-    def keep(self, key: str, result: Any, files: Iterable[str]) -> None:
+    def set_aside(self, key: str, files: Iterable[str]) -> Path:
+        """Make room for a finished fit to be done again, and return the folder that keeps it and its `files`."""
+        folder = preserve(self.run, self._record(key))
+        for name in files:
+            (self.run.path / name).unlink(missing_ok=True)
+        self._record(key).unlink()
+        return folder
+
+    def begin(self, key: str, basis: str) -> None:
+        """Drop a fit's checkpoints, if it was begun on another `basis`."""
+        note = self._note_of_basis(key)
+        begun_on = note.read_text(encoding="utf-8") if note.exists() else ""
+        if begun_on != basis:
+            shutil.rmtree(self.checkpoints / key, ignore_errors=True)
+            write_whole(note, basis)
+
+    def keep(self, key: str, result: Any, files: Iterable[str], basis: str) -> None:
         """Mark a fit as finished. `files` are those of the run folder that it may have written."""
-        digests = {name: digest for name in files if (digest := _digest(self.run.path / name))}
-        write_record(self._path / "fits" / f"{key}.fit", {"result": result, "files": digests})
+        digests = {}
+        for name in files:
+            digest = _digest(self.run.path / name)
+            if digest is not None:
+                digests[name] = digest
+        write_record(self._record(key), vars(FinishedFit(result, digests, basis)))
         shutil.rmtree(self.checkpoints / key, ignore_errors=True)
+        self._note_of_basis(key).unlink(missing_ok=True)
+
+    def _record(self, key: str) -> Path:
+        return self._path / "fits" / f"{key}.fit"
+
+    def _note_of_basis(self, key: str) -> Path:
+        return self.checkpoints / f"{key}.basis"
 
 
 @contextlib.contextmanager
@@ -98,11 +144,11 @@ def _refuse_another(run: RunFolder, stored: dict[str, Any], identity: dict[str, 
             f"{str(run.path)!r} can't be resumed, since state/run.json and its copy are damaged. Its posteriors "
             "still open. Choose a new folder."
         )
-    if found := list(differences(stored["run"], identity)):
-        shown = found[:1] if found[0].startswith("`kind`") else found[:3]
+    found = differences(stored["run"], identity)
+    if found:
         raise InputError(
-            f"{str(run.path)!r} is already in use by a different run: {'; '.join(shown)}. Undo the change to go on "
-            "with that run, or choose a new folder."
+            f"{str(run.path)!r} is already in use by a different run: {'; '.join(found[:_MOST_DIFFERENCES])}. Use the "
+            "folder's settings to go on with that run, or choose a new folder."
         )
 
 

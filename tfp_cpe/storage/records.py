@@ -18,6 +18,10 @@ class DamagedError(Exception):
     """A record can't be read. Whatever it held can be computed again."""
 
 
+class ForeignRecordError(DamagedError):
+    """A record is whole, but holds a class or a field that its reader doesn't know. Another release wrote it."""
+
+
 def write_record(path: Path, value: Any) -> None:
     """Store numbers, text, arrays, and any lists, dicts and dataclasses of them. Tuples come back as lists."""
     with whole_file(path) as stream, zipfile.ZipFile(stream, "w") as file:
@@ -49,7 +53,12 @@ def read_record(path: Path, classes: Mapping[str, Callable[..., Any]] | None = N
         if "array" in part:
             return read_array(file, part["array"])
         items = {key: decode(item) for key, item in part["items"].items()}
-        return (classes or {})[part["class"]](**items) if "class" in part else items
+        if "class" not in part:
+            return items
+        try:
+            return (classes or {})[part["class"]](**items)
+        except (KeyError, TypeError) as error:
+            raise ForeignRecordError(f"{str(path)!r} is from another version of tfp_cpe ({error})") from None
 
     try:
         with zipfile.ZipFile(path) as file:

@@ -114,13 +114,14 @@ def make_job(plan: Plan, split: int, panels: Sequence[int], lam: float, seed: in
 
 
 def _key(plan: Plan, split: int, panel: int, lam: float, seed: int) -> str:
-    """What names a fit in its folder. Those of released folders must stay."""
-    setting = plan.by_split[split][panel]
+    """What names a fit in its folder."""
+    axis = plan.request.axis
     if plan.kind == "comparison":
-        return f"method{panel}-seed{seed}" + f"-fold{split}" * (split > 0)
-    # Version 0.1 gave a fold the noise scale of all the rows, and measured Ĝ without a model's random layers.
-    corrected = "-own-noise" * (split > 0 and setting.noise_source != "given") + "-augmented" * bool(
-        setting.random_layers
-    )
-    place = f"temperature{plan.request.axis.value(lam)!r}" if plan.request.axis.tempers_prior else f"lambda{lam!r}"
-    return f"{plan.name or f'panel{panel}'}-{place}-seed{seed}" + f"-fold{split}" * (split > 0) + corrected
+        words = [f"method{panel}"]
+    else:
+        place = f"temperature{axis.value(lam)!r}" if axis.tempers_prior else f"lambda{lam!r}"
+        words = [plan.name or f"panel{panel}", place]
+    words.append(f"seed{seed}")
+    if split > 0:
+        words.append(f"fold{split}")
+    return "-".join(words)

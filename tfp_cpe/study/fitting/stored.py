@@ -1,9 +1,7 @@
-"""Reading a job's result back from its folder, also as version 0.1 wrote it."""
+"""Reading a job's result back from its folder, if the job would still give that result."""
 
+import hashlib
 from collections.abc import Callable
-from dataclasses import replace
-from pathlib import PurePosixPath
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -12,55 +10,64 @@ from tfp_cpe.metrics.curve import Curve
 from tfp_cpe.metrics.estimate import Estimate, Statistic
 from tfp_cpe.metrics.scoring.answers import Answers, ClassAnswers
 from tfp_cpe.posteriors.mixing import Temperatures
+from tfp_cpe.priors import Learned
 from tfp_cpe.report.notices import Notice
-from tfp_cpe.runs.released import code_of
-from tfp_cpe.study.fitting.job import Job, posterior_file
+from tfp_cpe.runs.state import FinishedFit, RunState
+from tfp_cpe.storage.records import ForeignRecordError
+from tfp_cpe.study.fitting.job import Job
 from tfp_cpe.study.fitting.outcome import Outcome
 from tfp_cpe.study.fitting.profile import Profile
 
-
-def _answers(is_correct: Any = None, labels: Any = None, **own: Any) -> Answers:
-    return Answers(**own) if is_correct is None else ClassAnswers(is_correct=is_correct, labels=labels, **own)
-
-
-# Records name these, and their fields, so those must stay. Version 0.1 kept a comparison's fits as the last two.
-CLASSES: dict[str, Callable[..., Any]] = {
-    **{
-        kind.__name__: kind
-        for kind in (ClassAnswers, Curve, Estimate, Notice, Outcome, Profile, Statistic, Temperatures)
-    },
-    "Answers": _answers,
-    **dict.fromkeys(("Entry", "Scorecard"), SimpleNamespace),
+# Records name these and their fields. One that names others is outdated.
+_CLASSES: dict[str, Callable[..., Any]] = {
+    kind.__name__: kind
+    for kind in (Answers, ClassAnswers, Curve, Estimate, Notice, Outcome, Profile, Statistic, Temperatures)
 }
 
 
-def as_outcomes(job: Job, stored: Any) -> dict[str, Outcome]:
-    """The result of `job`, from what its record holds."""
-    outcomes = {}
-    for name, own in ({job.key: stored} if isinstance(stored, Outcome) else stored).items():
-        key = name if isinstance(own, Outcome) else PurePosixPath(name).stem
-        fit: Any = own if isinstance(own, Outcome) else _from_entry(own, key, job)
-        is_sentence = isinstance(fit.trouble, str)
-        outcomes[key] = replace(fit, trouble=Notice(code_of(fit.trouble), text=fit.trouble)) if is_sentence else fit
-    return outcomes
+class OutdatedError(Exception):
+    """A folder holds a job's result, but another revision made it, or made what it was built on."""
 
 
-def _from_entry(entry: SimpleNamespace, key: str, job: Job) -> Outcome:
-    figures, blank = dict(entry.figures), job.failed(entry.trouble)[key]
-    seconds, scoring = figures.pop("seconds"), figures.pop("seconds_scoring")
-    # Only a score's value and its error were kept. Two terms one error either side of it have the same.
-    scores = {name: Statistic(own.value + np.array([-1, 1]) * own.stderr) for name, own in entry.card.scores.items()}
-    return Outcome(
-        *(blank.lam, blank.seed, blank.num_data),
-        blank.statistics | {"bayes_test" if name == "nll" else name: own for name, own in scores.items()},
-        steps=figures.pop("steps"),
-        num_draws=figures.pop("num_draws", None),
-        seconds=seconds + scoring,
-        seconds_scoring=scoring,
-        has_posterior=entry.has_posterior,
-        file=posterior_file(key),
-        trouble=entry.trouble,
-        figures=figures,
-        curves=entry.card.curves,
-        uncertainties=entry.card.uncertainties,
-    )
+def stored_outcomes(job: Job, state: RunState) -> dict[str, Outcome]:
+    """The result of `job`, which is empty if the folder has none. Raises `OutdatedError` or `DamagedError`."""
+    try:
+        finished = state.finished(job.key, _CLASSES)
+    except ForeignRecordError as error:
+        raise OutdatedError(job.key) from error
+    if finished is None:
+        return {}
+    if not _is_current(finished, job):
+        raise OutdatedError(job.key)
+    state.check_files(finished)
+    return finished.result
+
+
+def basis_of(job: Job) -> str:
+    """A digest of what a job takes from earlier fits, which is empty if it takes nothing.
+
+    A job's key doesn't show that. When those fits are done again, this tells which others must follow.
+    """
+    setting = job.setting
+    parts = []
+    # Each round that learns a free parameter starts from the value that the last one found.
+    if setting.noise_source != "given" or job.measures == "profile":
+        parts.append(repr(setting.likelihood))
+    if isinstance(setting.prior, Learned) and setting.prior._held:
+        for factors in setting.prior._held.values():
+            parts.extend(repr(np.asarray(factor).tolist()) for factor in factors)
+    for member in job.members:
+        if member.outcome.revision != setting.method.revision:
+            parts.append(f"a member of revision {member.outcome.revision}")
+    if not parts:
+        return ""
+    return hashlib.sha256("\n".join(parts).encode()).hexdigest()
+
+
+def _is_current(finished: FinishedFit, job: Job) -> bool:
+    outcomes = finished.result
+    if not isinstance(outcomes, dict) or outcomes.keys() != job.fits.keys():
+        return False
+    if finished.basis != basis_of(job):
+        return False
+    return all(outcomes[key].revision == setting.method.revision for key, setting in job.fits.items())

@@ -22,7 +22,6 @@ from tfp_cpe.study.fitting.job import Job
 from tfp_cpe.study.fitting.outcome import Outcome
 from tfp_cpe.study.fitting.point_fit import as_point_fit
 from tfp_cpe.study.fitting.profile import REACH, Profile
-from tfp_cpe.study.learning.released import released_estimate
 from tfp_cpe.study.planning.plan import Plan
 from tfp_cpe.study.planning.settings import NUM_FOLDS
 
@@ -78,8 +77,6 @@ def _learn(job: Job, key: str, clusters: Any, dispatcher: Dispatcher) -> tuple[A
         job: Gives the method, the setting, the seed and the training data. The test data is not used.
         clusters: Those of the training examples, if they have any. Each stays in one fold.
     """
-    if released := released_estimate(job, key, dispatcher.state):
-        return released
     job = replace(job, fits={job.key: job.setting.for_learning()}, measures="profile")
     job = replace(job, training=replace(job.training, is_auxiliary=True))
     splits, value, is_closed = _splits(job, clusters), _first_guess(job), job.setting.method.closed_form

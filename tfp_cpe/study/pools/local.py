@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import itertools
 import os
 import pickle
 import signal
@@ -9,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent import futures
+from dataclasses import dataclass
 from typing import Any
 
 import loky
@@ -18,6 +20,8 @@ from loky.process_executor import BrokenProcessPool, TerminatedWorkerError
 
 from tfp_cpe.aliases import Json
 from tfp_cpe.checks import InputError
+from tfp_cpe.study.pools.cards import card_names, megabytes_for_each
+from tfp_cpe.study.pools.memory import available_bytes
 from tfp_cpe.study.pools.quiet_start import start_tensorflow
 from tfp_cpe.study.pools.task import (
     KILLED,
@@ -37,31 +41,45 @@ _MAX_TRIES = 3
 _reports: Any = None  # In a worker, the pipe that takes its progress.
 
 
-def affordable_workers(data_bytes: int) -> int:
-    """One for each core, as far as memory allows. Processes scale far better than TensorFlow's threads."""
-    fitting = psutil.virtual_memory().available // (_BYTES_PER_WORKER + 3 * data_bytes)
-    return max(min(loky.cpu_count(), int(fitting)), 1)
+@dataclass(frozen=True)
+class WorkerSetup:
+    """What a worker starts with.
+
+    Attributes:
+        environment: The variables that give it its threads and its GPU.
+        gpu_megabytes: The most that it may take of a GPU that it shares.
+    """
+
+    environment: dict[str, str]
+    gpu_megabytes: int | None = None
 
 
-def worker_environments(count: int, gpus: list[int]) -> list[dict[str, str]]:
+def affordable_workers(data_bytes: int, most: int | None = None) -> int:
+    """One for each core, or else `most`, as far as memory allows. Processes scale better than TensorFlow's threads."""
+    fitting = int(available_bytes() // (_BYTES_PER_WORKER + 3 * data_bytes))
+    return max(min(most or loky.cpu_count(), fitting), 1)
+
+
+def worker_setups(count: int, gpus: list[int]) -> list[WorkerSetup]:
     """Workers share the cores evenly, unless the user has set threads.
 
-    They take turns at `gpus`, which count among those that this process sees.
+    They take turns at `gpus`, which count among those that this process sees, and share each one's memory evenly.
     """
-    shares = dict.fromkeys(_THREAD_LIMITS, str(max(loky.cpu_count() // count, 1))) | {"TF_NUM_INTEROP_THREADS": "1"}
-    shared = {name: os.environ.get(name, share) for name, share in shares.items()}
+    cores_for_each = str(max(loky.cpu_count() // count, 1))
+    threads = {name: os.environ.get(name, cores_for_each) for name in _THREAD_LIMITS}
+    threads["TF_NUM_INTEROP_THREADS"] = os.environ.get("TF_NUM_INTEROP_THREADS", "1")
     if not gpus:
-        return [shared | {"CUDA_VISIBLE_DEVICES": "-1"}] * count
-    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
-    names = [listed.split(",")[gpu] if listed else str(gpu) for gpu in gpus]
-    return [shared | {"CUDA_VISIBLE_DEVICES": names[index % len(names)]} for index in range(count)]
+        return [WorkerSetup(threads | {"CUDA_VISIBLE_DEVICES": "-1"}) for _ in range(count)]
+    cards = list(itertools.islice(itertools.cycle(card_names(gpus)), count))
+    caps = {card: megabytes_for_each(card, cards.count(card)) for card in set(cards)}
+    return [WorkerSetup(threads | {"CUDA_VISIBLE_DEVICES": card}, caps[card]) for card in cards]
 
 
 class LocalPool(Pool):
     """A killed worker is replaced, and its task goes on from its checkpoint. The others notice nothing."""
 
-    def __init__(self, environments: list[dict[str, str]]) -> None:
-        self._workers = [_Worker(environment) for environment in environments]
+    def __init__(self, setups: list[WorkerSetup]) -> None:
+        self._workers = [_Worker(setup) for setup in setups]
 
     def run(
         self, tasks: Mapping[int, Task], workspace: Workspace, report: Callable[[int, float], None]
@@ -100,8 +118,8 @@ class LocalPool(Pool):
 class _Worker:
     """One process, which starts with its first task."""
 
-    def __init__(self, environment: dict[str, str]) -> None:
-        self._environment = environment
+    def __init__(self, setup: WorkerSetup) -> None:
+        self._setup = setup
         self._executor: Any = None
 
     def submit(self, task: Task, workspace: Workspace) -> "futures.Future[Any]":
@@ -111,7 +129,10 @@ class _Worker:
             self.stop()
         self._reports, self._sender = get_context().Pipe(duplex=False)
         self._executor = loky.ProcessPoolExecutor(
-            1, initializer=_start, initargs=(self._sender, os.getpid(), device_choices()), env=self._environment
+            max_workers=1,
+            initializer=_start,
+            initargs=(self._sender, os.getpid(), device_choices(), self._setup.gpu_megabytes),
+            env=self._setup.environment,
         )
         return self._executor.submit(_run, task, workspace)
 
@@ -131,13 +152,17 @@ def _last_line(error: Any) -> str:
     return str(error.__cause__ or error).strip("\n\"'").splitlines()[-1]
 
 
-def _start(reports: Any, parent: int, choices: Json) -> None:
+def _start(reports: Any, parent: int, choices: Json, gpu_megabytes: int | None) -> None:
     global _reports
     _reports = reports
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends its workers on Ctrl-C.
     threading.Thread(target=_end_with, args=[psutil.Process(parent)], daemon=True).start()
     start_tensorflow()
     take_device_choices(choices)
+    if gpu_megabytes is not None:
+        from tfp_cpe._backend import devices  # Late, since TensorFlow must first start quietly.
+
+        devices.cap_gpu_memory(gpu_megabytes)
 
 
 def _end_with(parent: psutil.Process) -> None:
