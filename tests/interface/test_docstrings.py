@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.interface.surface import is_ours, public_objects
+from tests.interface.public import is_ours, public_objects
 
 # Keras documents these, and calls them itself.
 OF_KERAS = re.compile(r"on_\w+|set_\w+|(get|from)_(build_)?config|build\w*|call|compute_\w+|update_step")
