@@ -22,6 +22,7 @@ EXAMPLES = {example.name: example for example in released_examples()}
 SLOW = {
     "0.1.0/README-sh-1",
     "0.2.0/README-sh-1",
+    "0.2.0/README-sh-2",
     "0.2.0/explain-sh-1",
     "0.2.0/guide-sh-1",
     "0.2.0/guide-sh-3",
