@@ -49,4 +49,6 @@ def test_a_run_folder_predicts_is_reported_and_resumes_with_only_its_outdated_fi
     assert len(fits) > 0
     assert fits["revision"].tolist() == current_revisions
     is_kept = fits["seconds"] == fits["seconds_before"]
-    assert is_kept.tolist() == (fits["revision_before"] == current_revisions).tolist()
+    is_outdated = fits["revision_before"] != current_revisions
+    assert not is_kept[is_outdated].any()
+    assert is_kept[(fits["method"] == "exact") & ~is_outdated].all()

@@ -67,3 +67,7 @@ def test_the_command_line_names_flags_with_which_the_run_goes_on(tmp_path, capsy
     assert "the folder has Normal(scale=1.0)" in message
     assert "pass `--no-standardise`" in message
     assert main([*command, *as_stored]) == 0
+
+
+def test_a_search_is_not_refused_for_draws_that_its_user_cannot_set():
+    assert differences({"kind": "selection", "num_draws": 32}, {"kind": "selection", "num_draws": None}) == []

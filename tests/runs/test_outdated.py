@@ -10,9 +10,10 @@ import tfp_cpe as cpe
 from tests.problems import assert_same_results, linear_model
 from tfp_cpe.methods.exact.method import Exact
 from tfp_cpe.runs.folder import RunFolder
-from tfp_cpe.runs.state import claim
+from tfp_cpe.runs.state import RunState, claim
 from tfp_cpe.study import experiment
 from tfp_cpe.study.fitting.job import Job
+from tfp_cpe.study.fitting.stored import OutdatedError, stored_outcomes
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(60, 2))
@@ -201,3 +202,19 @@ def test_a_checkpoint_is_dropped_when_its_fit_gets_another_basis(tmp_path):
         assert checkpoint.exists()
         state.begin("fit", "second")
         assert not checkpoint.exists()
+
+
+def test_a_fit_with_a_fixed_number_of_draws_is_outdated_once_that_is_left_open(tmp_path, monkeypatch):
+    jobs = []
+    run = Job.run
+
+    def recorded(job, *arguments):
+        jobs.append(job)
+        return run(job, *arguments)
+
+    monkeypatch.setattr(Job, "run", recorded)
+    compare(tmp_path, [Fixed()])
+    state = RunState(RunFolder(tmp_path), "unused")
+    assert list(stored_outcomes(jobs[0], state)) == ["method0-seed0"]
+    with pytest.raises(OutdatedError):
+        stored_outcomes(replace(jobs[0], num_draws=None), state)

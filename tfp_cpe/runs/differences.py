@@ -15,6 +15,8 @@ _MEANINGS = {
     "kept_weights": "starts from other weights",
     "probe_outputs": "computes another function",
 }
+# Their user can't choose the draws, so a fit that took another number is outdated instead.
+_SEARCHES = ("selection", "explanation")
 _OUTPUT_TOLERANCE = 0.01  # Of their range. A GPU rounds differently.
 
 
@@ -28,7 +30,7 @@ def differences(stored: Json, current: Json) -> list[str]:
         return [f"`kind` is {current.get('kind')!r}, not {stored.get('kind')!r}"]
     phrases = []
     explained = {"num_draws"}
-    if stored.get("num_draws") != current.get("num_draws"):
+    if current.get("kind") not in _SEARCHES and stored.get("num_draws") != current.get("num_draws"):
         phrases.append(_draws_phrase(stored.get("num_draws"), current.get("num_draws")))
 
     stored_priors = _priors(stored)

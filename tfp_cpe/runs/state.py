@@ -30,7 +30,7 @@ class FinishedFit:
 
     Attributes:
         files: The SHA-256 of each file that it wrote, by its name in the run folder.
-        basis: Stands for what it took from earlier fits, such as a noise scale. It is empty if it took nothing.
+        basis: Stands for what else decided its result, such as a noise scale from earlier fits. It may be empty.
     """
 
     result: Any

@@ -44,9 +44,9 @@ def stored_outcomes(job: Job, state: RunState) -> dict[str, Outcome]:
 
 
 def basis_of(job: Job) -> str:
-    """A digest of what a job takes from earlier fits, which is empty if it takes nothing.
+    """A digest of what decides a job's result, beside its key, its revision and the user's settings. It may be empty.
 
-    A job's key doesn't show that. When those fits are done again, this tells which others must follow.
+    Above all, that is what it takes from earlier fits. When those are done again, this tells which must follow.
     """
     setting = job.setting
     parts = []
@@ -59,6 +59,8 @@ def basis_of(job: Job) -> str:
     for member in job.members:
         if member.outcome.revision != setting.method.revision:
             parts.append(f"a member of revision {member.outcome.revision}")
+    if job.num_draws is None and not setting.method.closed_form:  # Fewer draws give a higher Bayes loss.
+        parts.append("as many draws as needed")
     if not parts:
         return ""
     return hashlib.sha256("\n".join(parts).encode()).hexdigest()
