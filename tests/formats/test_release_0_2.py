@@ -36,19 +36,25 @@ def test_a_model_with_a_learned_prior_trains_on_as_it_did():
         ("temperature", stored_0_2.in_temperature, cpe.Study, X[:3]),
     ],
 )
-def test_a_run_folder_predicts_is_reported_and_resumes_with_only_its_outdated_fits_done_again(
+def test_a_run_folder_predicts_is_reported_and_resumes_with_no_old_revision_and_no_file_lost(
     name, run, kind, x, tmp_path
 ):
     folder = shutil.copytree(FOLDER / name, tmp_path / name)
     np.testing.assert_allclose(predict(kind(folder).posterior(), x), EXPECTED[name], rtol=1e-4)
     assert main(["report", str(folder)]) == 0
 
-    before = kind(folder).table.dropna(subset="posterior")
-    fits = before.merge(run(folder).table, on=["posterior", "method"], suffixes=("_before", ""))
-    current_revisions = [METHODS[method].revision for method in fits["method"]]
+    fits = run(folder).table
+    fits = fits[fits["method"].isin(METHODS)]
     assert len(fits) > 0
-    assert fits["revision"].tolist() == current_revisions
-    is_kept = fits["seconds"] == fits["seconds_before"]
-    is_outdated = fits["revision_before"] != current_revisions
-    assert not is_kept[is_outdated].any()
-    assert is_kept[(fits["method"] == "exact") & ~is_outdated].all()
+    assert fits["revision"].tolist() == [METHODS[method].revision for method in fits["method"]]
+    contents = [path.read_bytes() for path in folder.rglob("*.posterior")]
+    for old in (FOLDER / name).glob("posteriors/*"):
+        assert old.read_bytes() in contents
+
+
+def test_fits_of_the_present_revision_are_not_done_again(tmp_path, monkeypatch):
+    folder = shutil.copytree(FOLDER / "temperature", tmp_path / "temperature")
+    before = cpe.Study(folder).table
+    monkeypatch.setattr(type(METHODS["exact"]), "revision", int(before["revision"][0]))
+    assert stored_0_2.in_temperature(folder).table["seconds"].equals(before["seconds"])
+    assert not (folder / "outdated").exists()

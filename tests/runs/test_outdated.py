@@ -218,3 +218,13 @@ def test_a_fit_with_a_fixed_number_of_draws_is_outdated_once_that_is_left_open(t
     assert list(stored_outcomes(jobs[0], state)) == ["method0-seed0"]
     with pytest.raises(OutdatedError):
         stored_outcomes(replace(jobs[0], num_draws=None), state)
+
+
+def test_another_versions_results_are_kept_if_the_new_ones_leave_out_its_fits(tmp_path, monkeypatch):
+    sweep(tmp_path, lams=[1, 2, 4])
+    sweep(tmp_path, lams=[1])
+    monkeypatch.setattr(experiment, "__version__", "99.0")
+    old = sweep(tmp_path, lams=[1, 2])
+    assert not (tmp_path / "outdated").exists()
+    sweep(tmp_path, lams=[1, 8])
+    assert cpe.Study(tmp_path / "outdated/1").table.equals(old.table)

@@ -5,6 +5,9 @@ import itertools
 import shutil
 from pathlib import Path
 
+import pandas as pd
+
+from tfp_cpe.checks import InputError
 from tfp_cpe.runs.folder import RunFolder
 
 # The summary comes first, since it marks a run as finished.
@@ -18,21 +21,41 @@ def preserve(run: RunFolder, record: Path) -> Path:
     The run itself then counts as unfinished, since its results speak of posteriors that are about to be replaced.
     """
     is_finished = (run.path / "summary.json").exists()
-    for number in itertools.count(1):
-        copy = run.path / "outdated" / str(number)
-        if not copy.exists():
-            _copy_run(run, copy)
-            break
-        copied_record = copy / record.relative_to(run.path)
-        if not is_finished and copied_record.exists() and filecmp.cmp(record, copied_record, shallow=False):
-            break  # An earlier round of fits, or a run that was interrupted, has made the copy.
+    copy = None if is_finished else _copy_that_holds(run, record)
+    if copy is None:
+        copy = _copy_run(run)
     for name in _RESULTS:
         (run.path / name).unlink(missing_ok=True)
     return copy
 
 
-def _copy_run(run: RunFolder, copy: Path) -> None:
-    """Make the copy whole or not at all."""
+def preserve_results_of_another_version(run: RunFolder, new_table: pd.DataFrame, version: str) -> None:
+    """Copy a run that another `version` of the package finished, if the `new_table` leaves out some of its fits.
+
+    A new version may choose other fits, or name them otherwise, and then never comes across the old ones.
+    """
+    try:
+        old_version = run.read_summary()["versions"]["tfp_cpe"]
+        old_posteriors = set(run.read_table()["posterior"].dropna())
+    except InputError:  # There are no results to lose.
+        return
+    if old_version != version and not old_posteriors <= set(new_table["posterior"]):
+        _copy_run(run)
+
+
+def _copy_that_holds(run: RunFolder, record: Path) -> Path | None:
+    """The copy that an earlier round of fits has made, or a run that was interrupted."""
+    for copy in sorted(run.path.glob("outdated/[0-9]*")):
+        copied_record = copy / record.relative_to(run.path)
+        if copied_record.exists() and filecmp.cmp(record, copied_record, shallow=False):
+            return copy
+    return None
+
+
+def _copy_run(run: RunFolder) -> Path:
+    """Make a copy under the next free number, whole or not at all."""
+    numbered = (run.path / "outdated" / str(number) for number in itertools.count(1))
+    copy = next(path for path in numbered if not path.exists())
     unfinished = copy.with_name("unfinished")
     shutil.rmtree(unfinished, ignore_errors=True)
     unfinished.mkdir(parents=True)
@@ -43,7 +66,7 @@ def _copy_run(run: RunFolder, copy: Path) -> None:
     for pattern in _FITS:
         for path in run.path.glob(pattern):
             _link_or_copy(path, unfinished / path.relative_to(run.path))
-    unfinished.rename(copy)
+    return unfinished.rename(copy)
 
 
 def _link_or_copy(source: Path, target: Path) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 
 import pandas as pd
 
+from tfp_cpe import __version__
 from tfp_cpe._backend import devices
 from tfp_cpe.aliases import Json
 from tfp_cpe.report.frontend import Frontend
@@ -17,6 +18,7 @@ from tfp_cpe.report.notices import notice
 from tfp_cpe.report.page import write_outputs
 from tfp_cpe.report.printing import print_run
 from tfp_cpe.runs.folder import RunFolder
+from tfp_cpe.runs.outdated import preserve_results_of_another_version
 from tfp_cpe.runs.state import RunState, claim
 from tfp_cpe.study.fitting.dispatch import Dispatcher, outdated_notice
 from tfp_cpe.study.learning.free_parameter import with_free_parameters
@@ -87,6 +89,7 @@ def publish(plan: Plan, rows: list[Json], findings: Json, dispatcher: Dispatcher
         if frontend.terminal is None:  # A terminal was told as they were found.
             frontend.announce([refitted])
     table = pd.DataFrame([row | {"trouble": row["trouble"] and frontend.phrase(row["trouble"])} for row in rows])
+    preserve_results_of_another_version(run, table, __version__)
     if plan.data.parts_of_rows is not None:
         run.write_rows(plan.data.parts_of_rows)
     run.write(plan.kind, table, frontend.worded(summary))
