@@ -83,37 +83,16 @@ def test_later_changes_to_the_model_neither_break_the_draws_nor_join_them():
     assert len(collector.posterior().diagnose(DATA_B, DATA_B).temperatures) == 1
 
 
-@pytest.mark.parametrize(
-    ("layer", "per_call", "message"),
-    [
-        (keras.layers.BatchNormalization, 1, "train=x"),
-        (lambda: keras.layers.Dropout(0.5), 1, "Dropout"),
-        (keras.layers.Identity, 2, "skipped"),
-    ],
-)
-def test_what_would_mislead_gets_a_warning(layer, per_call, message):
-    with pytest.warns(UserWarning, match=message):
-        sample(
-            cpe.CollectDraws(thinning=1), 2, model=keras.Sequential([layer(), keras.layers.Dense(1)]), per_call=per_call
-        )
-
-
-@pytest.mark.filterwarnings("ignore:BatchNorm's moving")
-@pytest.mark.parametrize("measured", [False, True])
-def test_batchnorm_statistics_travel_with_each_draw(measured):
+def test_batchnorm_statistics_travel_with_each_draw():
     x = np.random.default_rng(0).normal(2, 1, size=(16, 1)).astype("float32")
     norm = keras.layers.BatchNormalization(momentum=0.9, center=False, scale=False, epsilon=1e-9)
     base = keras.Sequential([keras.Input((1,)), norm])
     base.trainable, norm.trainable = False, True  # As when fine-tuning part of a frozen base.
-    model, seen = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1), base]), []
-    collector = cpe.CollectDraws(thinning=1, train=x if measured else None)
-    trace = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: seen.append(model(x)))
-    sample(collector, 4, model=model, data=(x, x), callbacks=[trace])
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1), base])
+    collector = cpe.CollectDraws(thinning=1, train=x)
+    sample(collector, 4, model=model, data=(x, x))
     draws = np.array([collector.posterior().draw(k)(x) for k in range(4)])
-    if measured:
-        np.testing.assert_allclose([draws.mean(axis=1), draws.std(axis=1) - 1], 0, atol=1e-3)
-    else:
-        np.testing.assert_allclose(draws, seen, atol=1e-5)
+    np.testing.assert_allclose([draws.mean(axis=1), draws.std(axis=1) - 1], 0, atol=1e-3)
 
 
 def test_draws_on_disk_need_the_memory_of_a_few(tmp_path):

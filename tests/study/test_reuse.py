@@ -84,6 +84,6 @@ def test_all_draws_at_once_give_what_each_gives_alone(likelihood, monkeypatch):
 
 
 def test_a_few_quick_fits_start_no_workers(monkeypatch):
-    monkeypatch.setattr("tfp_cpe.study.experiment.affordable_workers", lambda _: 8)
+    monkeypatch.setattr("tfp_cpe.study.placement.affordable_workers", lambda data_bytes, most: 8)
     options = {"likelihood": cpe.likelihoods.Gaussian(1.0), "epochs": 1, "point_fit": False, "verbose": False}
     assert cpe.sweep(cpe.models.linear, (X, Y), (X + 1, Y), **options).summary["settings"]["workers"] == 1

@@ -1,18 +1,13 @@
 """What a sweep says, beside what it measures."""
 
-import shutil
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
 
 import tfp_cpe as cpe
-from tests.formats import stored
 from tests.problems import linear_model
 from tfp_cpe.cli.main import main
 from tfp_cpe.likelihoods import Gaussian
-from tfp_cpe.methods.exact.method import Exact
 from tfp_cpe.methods.sgld.method import Langevin
 from tfp_cpe.methods.sgld.sampler import LangevinSampler
 from tfp_cpe.metrics import Estimate, Slopes
@@ -160,27 +155,6 @@ def test_a_folds_noise_scale_owes_nothing_to_its_test_rows(monkeypatch):
     (clean, wild), *_ = ((before[0], after[0]) for before, after in pairs if 99 in after[1])
     assert clean == wild
     assert max(after[0] for _, after in pairs) > 5 * clean
-
-
-def test_each_fit_records_its_version_and_revision_and_a_mixture_gets_a_warning(tmp_path, monkeypatch):
-    folder = shutil.copytree(Path(stored.__file__).with_name("version1") / "sweep", tmp_path / "sweep")
-    same = stored.sweep(folder, lams=(0.5, 1, 2, 4))
-    assert same.table["version"].tolist() == ["0.1.0"] * 3 + [cpe.__version__]
-    assert not any("revision" in text for text in same.warnings)
-
-    monkeypatch.setattr(Exact, "revision", 2)
-    mixed = stored.sweep(folder, lams=(1, 2, 8))
-    assert mixed.table["revision"].tolist() == [1, 1, 2]
-    assert mixed.warnings[0].startswith("The fits at λ = 1, λ = 2 are from an older version of the method, revision 1")
-
-
-@pytest.mark.slow
-def test_a_released_comparison_with_one_more_seed_names_the_older_samplers_fit(tmp_path):
-    folder = shutil.copytree(Path(stored.__file__).with_name("version1") / "comparison", tmp_path / "comparison")
-    train, test = (stored.TABLE[:12], stored.LABELS[:12]), (stored.TABLE[12:], stored.LABELS[12:])
-    options = {"methods": stored.METHODS, "epochs": 20, "num_draws": 3, "workers": 1, "verbose": False}
-    resumed = cpe.compare(stored.network, train, test, seeds=2, out=folder, **options)
-    assert any(text.startswith("The fits at sgld (seed 0) are from an older version") for text in resumed.warnings)
 
 
 def test_a_checkpoint_of_another_revision_is_not_resumed(tmp_path, monkeypatch):

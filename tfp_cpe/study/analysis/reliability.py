@@ -1,7 +1,7 @@
 """Reasons to distrust a panel's curves."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -150,11 +150,3 @@ def falling_end(panel: Panel) -> float | None:
 def edge_warnings(panel: Panel) -> list[Notice]:
     is_at_edge = len(panel.lams) > 1 and panel.best_lam() in (panel.lams[0], panel.lams[-1])
     return [notice("best-at-edge" if falling_end(panel) else "level-at-edge", lam=panel.best_lam())] * is_at_edge
-
-
-def revision_warnings(fits: Mapping[str, Outcome], compared: Iterable[Outcome]) -> list[Notice]:
-    """Name, by their keys, the `fits` that an older revision of the method made than some of those `compared`."""
-    newest = max((fit.revision for fit in compared if fit.has_posterior), default=0)
-    older = {name: fit for name, fit in fits.items() if fit.has_posterior and fit.revision < newest}
-    revisions, versions = (sorted({getattr(fit, name) for fit in older.values()}) for name in ("revision", "version"))
-    return [notice("older-fits", fits=list(older), revisions=revisions, versions=versions, newest=newest)] * bool(older)

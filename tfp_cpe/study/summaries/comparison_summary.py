@@ -11,7 +11,6 @@ from tfp_cpe.metrics.curve import Curve, mean_curve
 from tfp_cpe.metrics.estimate import Array, Estimate
 from tfp_cpe.metrics.scoring import detection
 from tfp_cpe.report.notices import Notice, distinct, notice
-from tfp_cpe.study.analysis.reliability import revision_warnings
 from tfp_cpe.study.fitting.outcome import Outcome
 
 if TYPE_CHECKING:
@@ -73,7 +72,7 @@ def method_warnings(label: str, method: "Method", seeds: Sequence[Outcome]) -> l
         for hit in [[fit.seed for fit in seeds if str(fit.trouble) == str(trouble)]]
     ]
     troubles += distinct(own.about(methods=[label]) for fit in seeds for own in method.check_fits([fit.figures]))
-    return troubles + revision_warnings({f"{label} (seed {fit.seed})": fit for fit in seeds}, seeds)
+    return troubles
 
 
 def _scores(fit: Outcome) -> dict[str, Estimate]:

@@ -51,17 +51,15 @@ class Subject:
 
     @classmethod
     def of(cls, plan: "Plan", panels: Sequence[Panel], index: int) -> Self:
-        setting, panel, has_seeds = plan.settings[index], panels[index], len(plan.request.seeds) > 1
+        setting = plan.settings[index]
+        panel = panels[index]
         method = setting.method
-        alike = (own for own, s in zip(panels, plan.settings, strict=True) if s.label == setting.label)
-        fits = {panel.axis.name(fit.lam) + f" (seed {fit.seed})" * has_seeds: fit for fit in panel.outcomes}
-        warnings = reliability.revision_warnings(fits, (fit for own in alike for fit in own.outcomes))
         of_method = method.is_bayesian, method.closed_form, method.is_chain
         traits = *of_method, not setting.likelihood.is_classification, setting.noise_source
         described, likelihood = setting.describe(), setting.likelihood
         return cls(
             *(described, plan.data.rows, *traits),
-            warnings=warnings + reliability.method_warnings(panel, method),
+            warnings=reliability.method_warnings(panel, method),
             noise_sd=described["noise_scale"] if "light tails" in likelihood.assumptions else None,
             doubts=reliability.doubtful_estimates(likelihood, setting.noise_source),
             parameter=likelihood.parameter_in_words,
