@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     from tfp_cpe.study.tune import tune
     from tfp_cpe.training.method import Fit, Method, Run, Target, Training
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _PACKAGES = "data", "estimators", "layers", "likelihoods", "metrics", "models", "priors", "schedules"
 _NAMES_BY_MODULE = {

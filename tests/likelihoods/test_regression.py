@@ -107,7 +107,7 @@ def test_two_poisson_draws_and_a_scale_for_each_output_give_the_known_values():
 def test_one_weight_by_hmc_matches_quadrature(likelihood, scipys, y):
     x, lam, grid = np.array([[-1.0], [0.3], [1.0], [1.2], [2.0]]), 2, np.linspace(-5, 5, 4001)
     density = np.exp(lam * log_density(scipys(grid[:, None] * x.T), y).sum(axis=1)) * stats.norm.pdf(grid)
-    posterior = cpe.hmc(linear_model(1), (x, y), likelihood, lam=lam, num_draws=1000)
+    posterior = cpe.hmc(linear_model(1), (x, y), likelihood, prior=cpe.priors.Normal(), lam=lam, num_draws=1000)
     weights = np.array([posterior.sample(k, 0)[0].numpy().item() for k in range(len(posterior))])
     mean = np.average(grid, weights=density)
     for draws, values in ((weights, grid), ((weights - mean) ** 2, (grid - mean) ** 2)):

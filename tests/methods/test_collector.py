@@ -13,7 +13,7 @@ from tfp_cpe.schedules import Cyclical
 
 def sample(collector, steps, rate=0.05, model=None, data=DATA_B, epochs=1, per_call=1, callbacks=(), **options):
     model = model or linear_model(1)
-    optimizer = cpe.SGLD(rate, num_data=len(data[1]), **options)
+    optimizer = cpe.SGLD(rate, num_data=len(data[1]), **{"prior": cpe.priors.Normal()} | options)
     model.compile(optimizer, Gaussian(1.0), steps_per_execution=per_call)
     batches = tf.data.Dataset.from_tensors(data).repeat(steps)
     model.fit(batches, epochs=epochs, callbacks=[collector, *callbacks], shuffle=False, verbose=0)
@@ -148,7 +148,7 @@ def test_misuse_is_refused(call, message):
 def test_midpoints_have_the_posteriors_variance_even_at_a_large_step(midpoints, inflation):
     # Problem B for 4,000 outputs at once. Its mean loss has the curvature 3, so ηH/(2 + 2β) = 0.6.
     model, draws = linear_model(1, 4000), cpe.CollectDraws(burn_in=39, midpoints=midpoints)
-    model.compile(cpe.SGLD(0.6, num_data=2, momentum=0.5), cpe.likelihoods.Gaussian(1.0))
+    model.compile(cpe.SGLD(0.6, num_data=2, momentum=0.5, prior=cpe.priors.Normal()), cpe.likelihoods.Gaussian(1.0))
     model.fit(DATA_B[0], np.tile(DATA_B[1][:, None], 4000), epochs=40, callbacks=[draws], verbose=0)
     assert_covariance(draws.posterior().draw(0)(np.ones((1, 1))).T, 5 / 6, inflation / 6)
 
@@ -163,7 +163,7 @@ def test_batchnorm_is_measured_at_the_midpoint():
     x = np.random.default_rng(0).normal(2, 1, size=(16, 1)).astype("float32")
     model, draws = linear_model(1), cpe.CollectDraws(train=x, midpoints=True)
     model.add(keras.layers.BatchNormalization(center=False, scale=False, epsilon=1e-9))
-    model.compile(cpe.SGLD(0.5, num_data=16, momentum=0.5), cpe.likelihoods.Gaussian(1.0))
+    model.compile(cpe.SGLD(0.5, num_data=16, momentum=0.5, prior=cpe.priors.Normal()), cpe.likelihoods.Gaussian(1.0))
     model.fit(x, x, callbacks=[draws], verbose=0)
     outputs = draws.posterior().draw(0)(x)
     np.testing.assert_allclose([outputs.mean(), outputs.std()], [0, 1], atol=1e-3)

@@ -25,7 +25,15 @@ def test_losses_and_slopes_equal_the_reference(name):
 
 
 def test_problem_b():
-    study = cpe.sweep(linear_model(1), DATA_B, ([[1]], [1]), lams=[1, 4], method="exact", likelihood=Gaussian(1))
+    study = cpe.sweep(
+        linear_model(1),
+        DATA_B,
+        ([[1]], [1]),
+        lams=[1, 4],
+        method="exact",
+        likelihood=Gaussian(1),
+        prior=cpe.priors.Normal(),
+    )
     row = study.table.iloc[0]
     found = row[["gibbs_train", "cov_d_gibbs_train", "bayes_test", "cov_d_bayes_test"]].tolist()
     assert found == pytest.approx([1.161994, -0.231481, 1.007919, -0.077948], abs=1e-6)

@@ -39,12 +39,14 @@ def moved(posterior):
 @pytest.mark.parametrize(("shape", "batch_size"), [((2,), 1), ((2, 1), 2), ((2,), 2), ((2, 1), 1)])
 def test_problem_b_has_precision_6_whatever_the_targets_shape_and_the_batch(structure, shape, batch_size, monkeypatch):
     monkeypatch.setattr("tfp_cpe.training.curvature._BATCH_SIZE", batch_size)
-    posterior = cpe.laplace(linear_model(1), (DATA_B[0], DATA_B[1].reshape(shape)), Gaussian(1.0), structure=structure)
+    posterior = cpe.laplace(
+        linear_model(1), (DATA_B[0], DATA_B[1].reshape(shape)), Gaussian(1.0), prior=Normal(), structure=structure
+    )
     assert precision(posterior) == pytest.approx(6)
 
 
 def test_prior_lambda_and_scale_are_applied_to_the_raw_curvature():
-    posterior = cpe.laplace(linear_model(1), DATA_B, Gaussian(1.0), lam=4)
+    posterior = cpe.laplace(linear_model(1), DATA_B, Gaussian(1.0), prior=Normal(), lam=4)
     others = posterior.replace(lam=1), posterior.replace(prior=Normal(0.5)), posterior.replace(curvature_scale=10)
     assert [precision(p) for p in (*others, posterior)] == pytest.approx([6, 24, 201, 21])
 
@@ -62,7 +64,7 @@ def test_draws_have_the_inverse_of_the_precision(structure, covariance):
 
 def test_kronecker_draws_follow_both_factors():
     model, x = linear_model(1, 3, use_bias=True), np.array([[2.0]])
-    posterior = cpe.laplace(model, (x, [0]), Categorical(), structure="kfac", lam=5)
+    posterior = cpe.laplace(model, (x, [0]), Categorical(), prior=Normal(), structure="kfac", lam=5)
     p = Categorical().mean(model(x)).numpy()[0]
     covariance = np.linalg.inv(5 * np.kron([[4, 2], [2, 1]], np.diag(p) - np.outer(p, p)) + np.eye(6))
     draws = [posterior._vector(posterior.sample(k, 0), [0, 1]) for k in range(1500)]
@@ -180,8 +182,8 @@ def test_default_training_matches_the_exact_posterior(name, method):
 def test_a_newton_step_gains_the_distance_to_the_mode_in_nats_per_example():
     (x, y), lam = (np.array(part, float).ravel() for part in DATA_B), 4
     (model := linear_model(1)).set_weights([np.zeros((1, 1))])
-    posterior = cpe.laplace(model, DATA_B, Gaussian(1.0), lam=lam)
-    gain = _gain_of_newton_step(posterior, model, Target.checked(model, DATA_B, None, Gaussian(1.0), lam))
+    posterior = cpe.laplace(model, DATA_B, Gaussian(1.0), prior=Normal(), lam=lam)
+    gain = _gain_of_newton_step(posterior, model, Target.checked(model, DATA_B, Normal(), Gaussian(1.0), lam))
     assert gain == pytest.approx((lam * x @ y) ** 2 / (2 * (lam * x @ x + 1)) / (lam * len(x)), rel=1e-5)
 
 

@@ -32,7 +32,7 @@ def test_default_training_finds_the_mean_field_optimum(name):
 def test_a_regularized_model_gets_problem_bs_posterior_and_a_notice():
     model = linear_model(1, kernel_regularizer=keras.regularizers.L2(10.0))
     options = {"lams": [1, 4], "likelihood": cpe.likelihoods.Gaussian(1), "workers": 1, "num_draws": 3}
-    study = cpe.sweep(model, DATA_B, DATA_B, point_fit=False, **options)
+    study = cpe.sweep(model, DATA_B, DATA_B, prior=cpe.priors.Normal(), point_fit=False, **options)
     assert "replaces the weight regularizers" in " ".join(study.summary["notices"])
     for lam, mean, variance in [(1, 0.8333, 0.16667), (4, 0.9524, 0.04762)]:
         weight = study.posterior(lam)._model.layers[0].posterior_distribution()

@@ -93,7 +93,9 @@ def test_sgld_agrees_with_hmc_on_a_small_network():
 def test_hmc_samples_problem_b_and_leaves_the_model_alone():
     model = linear_model(1, kernel_regularizer=keras.regularizers.L2(10.0))
     before = model.get_weights()[0].copy()
-    posterior = cpe.hmc(model, DATA_B, Gaussian(1.0), lam=4, num_draws=1010, burn_in=120, thinning=2)
+    posterior = cpe.hmc(
+        model, DATA_B, Gaussian(1.0), prior=cpe.priors.Normal(), lam=4, num_draws=1010, burn_in=120, thinning=2
+    )
     weights = np.array([posterior.draw(k)(np.ones((1, 1))).item() for k in range(len(posterior))])
     assert len(weights) == 1010
     for values, expected in ((weights, 0.9524), ((weights - 0.9524) ** 2, 0.04762)):

@@ -51,7 +51,7 @@ def test_the_noise_has_the_langevin_scale(options, sd):
 def test_chains_reach_problem_bs_posterior(options, mean, variance):
     # The preconditioner must have become nearly constant over the time in which a chain forgets.
     rate, steps = (0.01, 8000) if "preconditioner" in options else (0.003, 1000)
-    optimizer = cpe.SGLD(rate, num_data=2, **options)
+    optimizer = cpe.SGLD(rate, num_data=2, prior=cpe.priors.Normal(), **options)
     weights = run_problem_b(optimizer, steps)
     assert_mean(weights, mean)
     assert_mean((weights - mean) ** 2, variance)
@@ -60,7 +60,7 @@ def test_chains_reach_problem_bs_posterior(options, mean, variance):
 
 
 def test_the_kinetic_temperature_is_the_inflation_of_the_variance():
-    optimizer = cpe.SGLD(0.5, num_data=2, momentum=0.5)
+    optimizer = cpe.SGLD(0.5, num_data=2, momentum=0.5, prior=cpe.priors.Normal())
     inflation = 1 / (1 - 0.5 * 3 / (2 * 1.5))
     assert_mean((run_problem_b(optimizer, 200) - 5 / 6) ** 2, inflation / 6)
     kinetic, _, expected = optimizer.read_thermometers()[:, 0]
@@ -118,7 +118,7 @@ def test_a_resumed_chain_equals_an_unbroken_one(tmp_path):
 def test_sparse_gradients_xla_and_mixed_precision(policy, xla):
     stack = [keras.layers.Embedding(1002, 4, dtype=policy), keras.layers.Flatten(), keras.layers.Dense(2, dtype=policy)]
     model, x = keras.Sequential([keras.Input((1,), dtype="int32"), *stack]), np.arange(20) % 2
-    optimizer = cpe.SGLD(0.03, num_data=20, momentum=0.9)
+    optimizer = cpe.SGLD(0.03, num_data=20, momentum=0.9, prior=cpe.priors.Normal())
     if policy == "mixed_float16":
         optimizer = keras.optimizers.LossScaleOptimizer(optimizer, initial_scale=128.0)
     model.compile(optimizer, Categorical(), jit_compile=xla, steps_per_execution=100)

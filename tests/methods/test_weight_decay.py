@@ -13,7 +13,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Not converged")
 
 
 def sweep_b(method, model=None, **options):
-    defaults = {"lams": [1], "likelihood": Gaussian(1.0), "workers": 1, "num_draws": 4}
+    defaults = {"lams": [1], "likelihood": Gaussian(1.0), "prior": cpe.priors.Normal(), "workers": 1, "num_draws": 4}
     return cpe.sweep(model or linear_model(1), DATA_B, DATA_B, method=method, **defaults | options)
 
 

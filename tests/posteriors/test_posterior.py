@@ -146,5 +146,5 @@ def test_each_draw_gets_batch_statistics_of_its_own_and_keeps_them_when_saved(tm
     assert np.array_equal(loaded.predict(x).mean, posterior.predict(x).mean)
     with pytest.raises(ValueError, match="without BatchNorm statistics for draw 3 of seed 5"):
         loaded.predict(x, seed=5)
-    with pytest.warns(UserWarning, match="share BatchNorm's moving statistics"):
+    with pytest.raises(cpe.InputError, match="statistics of its own"):
         cpe.MeanField(model, Categorical()).predict(x)

@@ -1,5 +1,3 @@
-import functools
-
 import pytest
 
 import tfp_cpe as cpe
@@ -14,7 +12,12 @@ def test_a_posterior_of_the_wrong_width_fails():
 
 
 def test_a_posterior_that_ignores_its_prior_fails(monkeypatch):
-    monkeypatch.setattr(cpe, "compare", functools.partial(cpe.compare, prior=cpe.priors.Normal(100)))
+    compare = cpe.compare
+
+    def under_a_wide_prior(*arguments, **options):
+        return compare(*arguments, **options | {"prior": cpe.priors.Normal(100)})
+
+    monkeypatch.setattr(cpe, "compare", under_a_wide_prior)
     assert not self_check.against_closed_form("exact").is_sound
 
 

@@ -271,3 +271,29 @@ def test_a_verdict_by_an_approximation_names_it_and_claims_nothing_of_the_model(
     for claim in ("There is a cold posterior effect", "the posterior underfits"):
         assert claim in repr(by_closed_form) + by_closed_form.diagnosis
         assert claim not in repr(by_mfvi) + by_mfvi.diagnosis
+
+
+def test_refit_slopes_pair_arrays_with_a_multiple_of_the_draws():
+    log_p = np.random.default_rng(0).normal(size=(32, 50))
+    arrays = [np.tile(log_p, (copies, 1)) + np.log(lam) for lam, copies in ((0.5, 4), (1, 1), (2, 2))]
+    slope = cpe.metrics.refit_slopes([0.5, 1, 2], arrays, arrays)[1].gibbs_test
+    assert (slope.value, slope.stderr) == pytest.approx((-1, 0), abs=1e-9)
+
+
+def test_sgd_is_refitted_at_the_lowest_rate_that_any_lambda_needed():
+    options = {"method": "sgd", "prior": cpe.priors.Normal(0.01), "epochs": 100, "standardise": True}
+    alone = [exact(linear_model(3), lams=[lam], **options).table["learning_rate"].item() for lam in (0.1, 10)]
+    assert alone[0] < alone[1]
+    assert exact(linear_model(3), lams=[0.1, 10], **options).table["learning_rate"].tolist() == [alone[0]] * 2
+
+
+def test_laplace_as_a_function_tunes_its_spread_on_validation_data():
+    (x, y), test = wine()
+    x, test = (x - x.mean(axis=0)) / x.std(axis=0), ((test[0] - x.mean(axis=0)) / x.std(axis=0), test[1])
+    model, likelihood = cpe.models.mlp((13,), 3), cpe.likelihoods.Categorical()
+    model.compile(keras.optimizers.Adam(0.01), likelihood)
+    model.fit(x, y, epochs=10, verbose=0)
+    raw, tuned = (cpe.laplace(model, (x, y), likelihood, validation=held_out) for held_out in (None, test))
+    point = float(likelihood(test[1], model(test[0])))
+    assert cpe.metrics.bayes_loss(tuned.log_likelihoods(test)).value <= point + 0.001
+    assert cpe.metrics.bayes_loss(raw.log_likelihoods(test)).interval()[0] > point

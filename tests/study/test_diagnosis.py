@@ -7,6 +7,7 @@ import tfp_cpe as cpe
 from tests.problems import LINEAR_REFERENCE, sweep_reference
 from tfp_cpe.cli.arguments import build_parser
 from tfp_cpe.cli.invocation import CommandLine
+from tfp_cpe.methods.catalog import METHODS
 from tfp_cpe.report.frontend import Frontend
 from tfp_cpe.study.summaries.next_steps import next_steps
 
@@ -48,7 +49,9 @@ def test_one_setting_suggests_the_next_command(study):
     def commands(frontend):
         return [
             step["command"]
-            for step in next_steps(study.summary["panels"][2], study.summary["settings"], False, frontend)
+            for step in next_steps(
+                study.summary["panels"][2], study.summary["settings"], METHODS["mfvi"], False, frontend
+            )
         ]
 
     assert "Normal(0.3), tfp_cpe.priors.Normal(0.9)" in commands(Frontend(verbose=False))[0]

@@ -18,6 +18,7 @@ TABLE = pd.DataFrame({"Area (m²)": RNG.normal(900, 300, 60), "town": RNG.choice
 PRICE = 5e4 + 20 * TABLE["Area (m²)"] + 3000 * (TABLE["town"] == "Ayr") + RNG.normal(0, 1000, 60)
 KIND = pd.Series(np.where(TABLE["Area (m²)"] > 1100, "=large", "small"))
 EXACT = {"method": "exact", "likelihood": cpe.likelihoods.Gaussian(1000.0), "lams": [0.5, 1, 2], "verbose": False}
+EXACT["prior"] = cpe.priors.Normal()
 QUICK = {"lams": [1], "epochs": 20, "num_draws": 4, "workers": 1, "point_fit": False}
 
 
@@ -143,6 +144,7 @@ def test_a_centred_prior_gives_its_closed_form(method):
     model = linear_model(1, kernel_initializer=keras.initializers.Constant(4.0))
     options = {"likelihood": cpe.likelihoods.Gaussian(1.0), "lams": [1], "workers": 1, "point_fit": False}
     options |= {"method": method, "num_draws": 100, "warm_start": True, "centre_prior": True, "verbose": False}
+    options["prior"] = cpe.priors.Normal()
     with pytest.warns(UserWarning, match="used twice"):
         study = cpe.sweep(model, DATA_B, DATA_B, validation=DATA_B, **options)
     weights = study.posterior().predict_draws(np.ones((1, 1)), num_draws=100).ravel()

@@ -37,6 +37,7 @@ def panels(tmp_path_factory):
         test=blobs(600, 1),
         validation=blobs(300, 2),
         lams=[2, 0.5, 1],
+        num_draws=32,
         prior=Normal(0.2),
         likelihood=[Categorical(), Categorical(gamma=2)],
         seeds=[3, 7],
@@ -146,7 +147,9 @@ def test_a_noise_scale_that_the_data_cannot_tell_is_called_unreliable():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(200, 70))
     y = x @ rng.normal(size=70) + rng.normal(size=200)
-    study = cpe.sweep(linear_model(70), (x[:100], y[:100]), (x[100:], y[100:]), lams=[1], method="exact")
+    study = cpe.sweep(
+        linear_model(70), (x[:100], y[:100]), (x[100:], y[100:]), lams=[1], method="exact", prior=Normal()
+    )
     assert "is unreliable" in study.warnings[0]
 
 

@@ -24,7 +24,7 @@ def closed_form(temperature, noise=NOISE):
 
 
 def sweep_in_t(method="exact", temperatures=(0.5, 1, 2), **options):
-    return sweep_reference("orthogonal", method, lams=(0.5, 1, 2, 4, 8, 16), temperatures=temperatures, **options)
+    return sweep_reference("orthogonal", method, lams=None, temperatures=temperatures, **options)
 
 
 def test_exact_has_the_closed_form_and_its_slopes_in_t():

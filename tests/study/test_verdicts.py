@@ -64,6 +64,7 @@ def test_the_error_of_weights_from_few_rows_is_not_taken_for_noise_that_varies()
     rng = np.random.default_rng(0)
     y = (x := rng.normal(size=(2030, 30)) / 2) @ rng.normal(size=30) + rng.normal(size=2030)
     options = {"method": "exact", "lams": [1], "likelihood": Gaussian(1.0), "verbose": False}
+    options["prior"] = cpe.priors.Normal()
     assert cpe.sweep(linear_model(30), (x[:30], y[:30]), (x[30:], y[30:]), **options).warnings == []
 
 

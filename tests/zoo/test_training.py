@@ -55,10 +55,14 @@ def test_a_users_own_steps_log_the_data_term(loss):
     assert history["total"] == pytest.approx([NLL_A + KL_A / 1000] * 2)
 
 
-@pytest.mark.parametrize(("kind", "message"), [(WithoutKL, "lacks the KL"), (OwnLoss, "`nll` is NaN")])
-def test_a_step_that_hides_a_term_gets_a_warning(kind, message):
-    with pytest.warns(UserWarning, match=message):
-        fit(kind, Categorical())
+def test_a_step_that_leaves_out_the_kl_is_refused():
+    with pytest.raises(cpe.InputError, match="lacks the KL"):
+        fit(WithoutKL, Categorical())
+
+
+def test_a_step_that_hides_the_data_term_gets_a_warning():
+    with pytest.warns(UserWarning, match="`nll` is NaN"):
+        fit(OwnLoss, Categorical())
 
 
 def test_a_copy_says_that_it_lacks_a_users_steps():

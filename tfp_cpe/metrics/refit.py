@@ -1,7 +1,7 @@
 """Slopes in λ from fits at neighbouring values of λ."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 from tfp_cpe.checks import InputError, lambda_grid
 from tfp_cpe.metrics.covariance import Slopes
 from tfp_cpe.metrics.draws import as_train_and_test
-from tfp_cpe.metrics.estimate import UNDEFINED, Estimate, Statistic, combine, pool
+from tfp_cpe.metrics.enough_draws import with_grouped_draws
+from tfp_cpe.metrics.estimate import UNDEFINED, Array, Estimate, Statistic, combine, pool
 from tfp_cpe.metrics.losses import bayes_statistic, gibbs_statistic
 
 
@@ -22,7 +23,8 @@ def refit_slopes(lams: Sequence[float], trains: Sequence[ArrayLike], tests: Sequ
     Args:
         lams: The values of λ, in any order. The result follows that order.
         trains: For each λ, log-likelihoods of the training set: [draws, examples], or
-            [seeds, draws, examples] to have the errors cover training noise.
+            [seeds, draws, examples] to have the errors cover training noise. One λ may have a multiple of
+            another's draws.
         tests: The same for held-out data.
     """
     lams = lambda_grid(lams)
@@ -32,15 +34,23 @@ def refit_slopes(lams: Sequence[float], trains: Sequence[ArrayLike], tests: Sequ
             f"{len(trains)} training arrays and {len(tests)} test arrays."
         )
     pairs = [as_train_and_test(train, test, seeds=True) for train, test in zip(trains, tests, strict=True)]
-    if len(shapes := {(train.shape, test.shape) for train, test in pairs}) > 1:
+    fewest = min(train.shape[1] for train, _ in pairs)
+    shapes = {(train.shape, test.shape) for train, test in pairs}
+    sizes = {(train[0], train[2], test[2]) for train, test in shapes}
+    if len(sizes) > 1 or any(train[1] % fewest or fewest == 1 < train[1] for train, _ in shapes):
         raise InputError(
             "Refit slopes are paired, so use the same seeds, draws and examples at each λ. "
             f"Received arrays of different shapes: {sorted(shapes)}."
         )
+
+    def by_seed(statistic: Callable[[Array], Statistic], log_p: Array) -> list[Statistic]:
+        groups = np.arange(log_p.shape[1]) % fewest
+        return [with_grouped_draws(statistic(seed), groups) for seed in log_p]
+
     curves = (
-        [[gibbs_statistic(seed) for seed in train] for train, _ in pairs],
-        [[gibbs_statistic(seed) for seed in test] for _, test in pairs],
-        [[bayes_statistic(seed) for seed in test] for _, test in pairs],
+        [by_seed(gibbs_statistic, train) for train, _ in pairs],
+        [by_seed(gibbs_statistic, test) for _, test in pairs],
+        [by_seed(bayes_statistic, test) for _, test in pairs],
     )
     return [Slopes(*(refit_slope(lams, curve, lam) for curve in curves)) for lam in lams]
 

@@ -4,6 +4,7 @@ In training, each draw is normalised by its own batch's statistics. The moving s
 draws, and fit none of them: evaluating with those scores another model than the one that was trained.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -38,7 +39,7 @@ class BatchStatistics:
         self._positions = [position[id(variable)] for variable in self._statistics]
         train = train.at_hand
         rows = RandomStream.BATCH_STATISTICS.generator().permutation(len(train))[:_MAX_EXAMPLES]
-        self._batches = [train[part].x for part in np.array_split(rows, max(len(rows) // bounded(_BATCH_SIZE), 1))]
+        self._batches = [train[part].x for part in np.array_split(rows, math.ceil(len(rows) / bounded(_BATCH_SIZE)))]
         self._compiled_update = traced(self._update, reduce_retracing=True)
         *self._ends, size = np.cumsum([variable.shape[0] for variable in self._statistics])
         self._zeros = tf.zeros(size, tf.float64)

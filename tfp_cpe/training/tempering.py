@@ -1,10 +1,6 @@
 """The one place where λ and the number of examples meet."""
 
-from typing import Any
-
-import keras
-
-from tfp_cpe.checks import InputError, positive_number, whole_number
+from tfp_cpe.checks import positive_number, whole_number
 
 
 def penalty_weight(lam: float, num_data: int) -> float:
@@ -13,37 +9,3 @@ def penalty_weight(lam: float, num_data: int) -> float:
     The target is p(θ|D) ∝ p(D|θ)^λ · p(θ). Its negative logarithm over λN is mean NLL − ln p(θ)/(λN).
     """
     return 1 / (positive_number("lam", lam) * whole_number("num_data", num_data))
-
-
-def check_mean_loss(model: Any) -> None:
-    """Refuse a compiled loss that sums over the batch, which would multiply λ by the batch size."""
-    if (reduction := getattr(model.loss, "reduction", "mean")) not in ("mean", "sum_over_batch_size"):
-        raise InputError(
-            f"The loss must be a mean over the batch, or it would rescale λ, but its reduction is {reduction!r}. "
-            "Compile with one of `tfp_cpe.likelihoods`."
-        )
-
-
-def refuse_averaging(loss: Any, output_shape: tuple[Any, ...]) -> None:
-    """Refuse one of Keras's own losses if it averages over an example's targets, which divides λ by their number."""
-    losses = keras.tree.flatten(loss)
-    if len(losses) != 1:
-        return
-    loss = losses[0]
-    if isinstance(loss, str):
-        name = loss
-    elif str(getattr(loss, "__module__", "")).startswith("keras."):
-        name = getattr(loss, "__name__", loss.__class__.__name__)
-    else:
-        return
-    plain_name = name.lower().replace("_", "")
-    if plain_name == "ctc":  # It is the log-likelihood of a whole sequence.
-        return
-    is_over_classes = "categorical" in plain_name or plain_name in ("ce", "crossentropy", "kld", "kldivergence")
-    positions = output_shape[1:-1] if is_over_classes else output_shape[1:]
-    if any(length != 1 for length in positions):
-        raise InputError(
-            f"The loss {name} averages over the targets of each example, which divides λ by their number. Compile "
-            "with one of `tfp_cpe.likelihoods`, which sum over them: Categorical() or Bernoulli() on logits, or "
-            "Gaussian(noise_scale) for a squared error."
-        )

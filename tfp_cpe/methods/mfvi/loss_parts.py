@@ -16,7 +16,7 @@ from tfp_cpe.checks import InputError
 from tfp_cpe.layers.weight import NOT_TEMPERED, GaussianWeight, gaussian_weights, kl_divergence
 from tfp_cpe.likelihoods.base import Likelihood
 from tfp_cpe.networks.copying import overridden_steps
-from tfp_cpe.training.tempering import check_mean_loss, refuse_averaging
+from tfp_cpe.training.loss_checks import check_mean_loss, refuse_averaging
 
 _NO_FIT = object()
 

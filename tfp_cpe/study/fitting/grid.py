@@ -5,6 +5,7 @@ from collections.abc import Hashable, Mapping, Sequence
 
 from tfp_cpe.priors import Learned
 from tfp_cpe.study.analysis.panel import Panel
+from tfp_cpe.study.fitting.common_rate import jobs_at_common_rate
 from tfp_cpe.study.fitting.dispatch import Dispatcher
 from tfp_cpe.study.fitting.job import Job
 from tfp_cpe.study.fitting.longer_fits import longer_jobs
@@ -73,6 +74,10 @@ def fit_grids(title: str, grids: Sequence[Grid], dispatcher: Dispatcher) -> list
     """Fit them side by side, and return their panels in order."""
     jobs = list({job.key: job for grid in grids for job in grid.jobs}.values())  # Two grids may share fits.
     outcomes = _run(title, [*jobs, *(job for grid in grids for job in grid.points.values())], dispatcher)
+    slower = jobs_at_common_rate(jobs, outcomes)
+    refitted = _run("Fits at one rate", list(slower.values()), dispatcher) if slower else {}
+    for job in (job for job in jobs if job.key in slower):
+        outcomes |= {key: refitted[new_key] for key, new_key in zip(job.fits, slower[job.key].fits, strict=True)}
     longer = longer_jobs(jobs, outcomes)
     outcomes |= zip(longer, dispatcher.outcomes("Longer fits", list(longer.values())).values(), strict=True)
     return [panel for grid in grids for panel in grid.panels(outcomes)]
