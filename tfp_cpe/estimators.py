@@ -1,6 +1,7 @@
 """`fit` as scikit-learn estimators, for pipelines and cross-validation."""
 
 import contextlib
+import numbers
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,19 +10,23 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
+from sklearn.utils import check_random_state, check_X_y
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from tfp_cpe.checks import InputError
+from tfp_cpe.inputs.arrays import takes_text
 from tfp_cpe.methods.catalog import MethodChoice, load_posterior
 from tfp_cpe.metrics.estimate import Array
+from tfp_cpe.networks.portable import Portable
 from tfp_cpe.priors import Prior
 from tfp_cpe.report.frontend import Frontend
 from tfp_cpe.study.fit import run_fit
 
 __all__ = ["BayesianClassifier", "BayesianRegressor"]
 
+_OF_THE_SPLIT = "identifiers", "subjects"
 _FEWEST_EXAMPLES = 6  # Two for each fold.
 _UNUSED = {
     **dict.fromkeys(("test", "validation", "time", "standardise", "executor", "out")),
@@ -32,6 +37,7 @@ _UNUSED = {
 
 class _Estimator(BaseEstimator):
     _task: str
+    _custom_objects: dict[str, Any] | None = None
 
     def __init__(
         self,
@@ -42,70 +48,104 @@ class _Estimator(BaseEstimator):
         method: MethodChoice | None = None,
         warm_start: bool | None = None,
         minutes: float = 15,
-        random_state: int = 0,
+        random_state: int | np.random.RandomState | None = 0,
         workers: int | None = None,
         verbose: bool = False,
     ) -> None:
-        self.model, self.prior, self.likelihood, self.method = model, prior, likelihood, method
+        self.model = model
+        self.prior = prior
+        self.likelihood = likelihood
+        self.method = method
         self.warm_start = warm_start
-        self.minutes, self.random_state, self.workers, self.verbose = minutes, random_state, workers, verbose
+        self.minutes = minutes
+        self.random_state = random_state
+        self.workers = workers
+        self.verbose = verbose
 
     def _fit(self, x: Any, y: NDArray[Any], groups: ArrayLike | None) -> Self:
-        given = self.get_params(deep=False) | _UNUSED | {"train": (x, y), "group": groups, "seed": self.random_state}
-        selection = run_fit(given | {"task": None if self.likelihood else self._task}, _Quiet(self.verbose))
-        self.posterior_, self.candidates_ = selection.posterior(), selection.table.drop(columns="posterior")
+        seed = self.random_state
+        if not isinstance(seed, numbers.Integral):
+            seed = check_random_state(seed).randint(2**31 - 1)
+        task = None if self.likelihood else self._task
+        given = self.get_params(deep=False) | _UNUSED | {"train": (x, y), "group": groups, "seed": seed, "task": task}
+        selection = run_fit(given, _Quiet(self.verbose))
+        self.posterior_ = selection.posterior()
+        self.candidates_ = selection.table.drop(columns="posterior")
+        self._custom_objects = selection._custom_objects
         return self
 
     def _checked(self, X: Any, y: Any, **options: Any) -> tuple[Any, NDArray[Any]]:
-        self._has_text = isinstance(X, pd.DataFrame) and any(kind.kind not in "biuf" for kind in X.dtypes)
-        x, y = validate_data(self, X, y, ensure_min_samples=_FEWEST_EXAMPLES, **self._array_options, **options)
-        return self._as_table(X, x), y
+        if not isinstance(X, pd.DataFrame):
+            x, y = validate_data(self, X, y, ensure_min_samples=_FEWEST_EXAMPLES, **self._array_options, **options)
+            return self._as_fit_takes_it(x), y
+        validate_data(self, X, y, skip_check_array=True)  # One array can't hold a table's types.
+        rows = np.zeros((len(X), min(X.shape[1], 1)))
+        return self._as_fit_takes_it(X), check_X_y(rows, y, ensure_min_samples=_FEWEST_EXAMPLES, **options)[1]
 
     def _inputs(self, X: Any) -> Any:
         check_is_fitted(self)
-        return self._as_table(X, validate_data(self, X, reset=False, **self._array_options))
+        if isinstance(X, pd.DataFrame):
+            return self._as_fit_takes_it(validate_data(self, X, reset=False, skip_check_array=True))
+        options = self._array_options
+        if any(column.categories or column.is_date for column in self.posterior_.preprocessing.columns):
+            options = {"dtype": None, "ensure_all_finite": False}
+        return self._as_fit_takes_it(validate_data(self, X, reset=False, **options))
 
     @property
     def _array_options(self) -> dict[str, Any]:
-        return {
-            "dtype": None if self._has_text else np.float64,
-            "ensure_all_finite": not self._has_text and "allow-nan",
-        }
+        if takes_text(self.model):
+            return {"dtype": None, "ensure_all_finite": False, "ensure_2d": False, "allow_nd": True}
+        return {"dtype": "numeric", "ensure_all_finite": "allow-nan", "allow_nd": True}
 
-    def _as_table(self, given: Any, checked: NDArray[Any]) -> pd.DataFrame:
-        """Only a table's gaps are imputed, and only a table keeps its text."""
-        names = getattr(self, "feature_names_in_", [f"x{index}" for index in range(checked.shape[1])])
-        return pd.DataFrame(given if self._has_text else checked).set_axis(names, axis=1)
+    def _as_fit_takes_it(self, x: Any) -> Any:
+        """Rows of features become a table, whose gaps are imputed. Images, sequences and texts stay arrays."""
+        if not isinstance(x, pd.DataFrame) and (x.ndim != 2 or takes_text(self.model)):
+            return x
+        names = getattr(self, "feature_names_in_", [f"x{index}" for index in range(x.shape[1])])
+        table = x if isinstance(x, pd.DataFrame) else pd.DataFrame(x)
+        return table.set_axis(names, axis=1)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
+        tags.input_tags.three_d_array = True
         return tags
+
+    def __sklearn_clone__(self) -> Self:
+        """The clone shares the model, which no fit alters, and which Keras can't copy if it has unregistered layers."""
+        parameters = self.get_params(deep=False)
+        copies = {name: clone(value, safe=False) for name, value in parameters.items() if name != "model"}
+        return type(self)(self.model, **copies)
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
+        if self.model is not None:
+            state["model"] = Portable(self.model)
         if "posterior_" in state:
             with _scratch_file() as path:
                 state["posterior_"].save(path)
                 state["posterior_"] = path.read_bytes()
+            state["_custom_objects"] = Portable(self._custom_objects)
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+        state = {name: value.content if isinstance(value, Portable) else value for name, value in state.items()}
+        super().__setstate__({"warm_start": None} | state)
         if "posterior_" in state:
             with _scratch_file() as path:
                 path.write_bytes(state["posterior_"])
-                self.posterior_ = load_posterior(path)
+                self.posterior_ = load_posterior(path, custom_objects=self._custom_objects)
 
 
 class BayesianClassifier(ClassifierMixin, _Estimator):
     """A classifier whose network, prior, method and λ are chosen by `tfp_cpe.fit`.
 
-    It takes arrays with a row for each example, or DataFrames, which may hold text. Missing values are imputed.
+    It takes arrays with a row for each example, or DataFrames, which may hold text and dates. Missing values are
+    imputed.
 
     Args:
         model, prior, likelihood, method, warm_start, minutes, workers, verbose: As for `tfp_cpe.fit`.
-        random_state: A whole number that fixes the fresh weights and all noise.
+        random_state: A whole number that fixes the fresh weights and all noise. None or a `RandomState` draws one.
 
     Attributes:
         classes_: The labels, in the order of the columns of `predict_proba`.
@@ -119,16 +159,17 @@ class BayesianClassifier(ClassifierMixin, _Estimator):
         """Choose and fit a posterior for the inputs `X` and the labels `y`. Each of any `groups` stays in one part."""
         x, labels = self._checked(X, y)
         check_classification_targets(labels)
-        self.classes_, indices = np.unique(labels, return_inverse=True)
+        self.classes_ = np.unique(labels)
         if len(self.classes_) < 2:
             raise InputError("The labels hold only one class, so there is nothing to learn. Add examples of another.")
-        return self._fit(x, indices, groups)
+        return self._fit(x, labels, groups)
 
     def predict_proba(self, X: Any) -> Array:
         """Return the model average's probability of each class, for each row of `X`."""
         x = self._inputs(X)
         mean = self.posterior_.predict(x).mean.reshape(len(x), -1)
-        return mean if mean.shape[1] > 1 else np.hstack([1 - mean, mean])
+        by_output = mean if mean.shape[1] > 1 else np.hstack([1 - mean, mean])
+        return by_output[:, np.asarray(self.posterior_.preprocessing.targets("y", self.classes_), np.intp)]
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Return the most probable label for each row of `X`."""
@@ -139,11 +180,12 @@ class BayesianClassifier(ClassifierMixin, _Estimator):
 class BayesianRegressor(RegressorMixin, _Estimator):
     """A regressor for one target, whose network, prior, likelihood, method and λ are chosen by `tfp_cpe.fit`.
 
-    It takes arrays with a row for each example, or DataFrames, which may hold text. Missing values are imputed.
+    It takes arrays with a row for each example, or DataFrames, which may hold text and dates. Missing values are
+    imputed.
 
     Args:
         model, prior, likelihood, method, warm_start, minutes, workers, verbose: As for `tfp_cpe.fit`.
-        random_state: A whole number that fixes the fresh weights and all noise.
+        random_state: A whole number that fixes the fresh weights and all noise. None or a `RandomState` draws one.
 
     Attributes:
         posterior_: The chosen `Posterior`.
@@ -173,7 +215,7 @@ class _Quiet(Frontend):
     """In a pipeline, only what was left out and what to distrust is worth a warning."""
 
     def announce(self, notices: Any) -> None:
-        super().announce(own for own in notices if self.terminal or own.is_warning or own.code == "identifiers")
+        super().announce(own for own in notices if self.terminal or own.is_warning or own.code in _OF_THE_SPLIT)
 
 
 @contextlib.contextmanager

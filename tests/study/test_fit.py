@@ -10,7 +10,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import tfp_cpe as cpe
 from tfp_cpe.cli.main import main
-from tfp_cpe.data.tables.identifiers import identifiers
+from tfp_cpe.data.tables.identifiers import find_identifiers
 from tfp_cpe.estimators import BayesianClassifier, BayesianRegressor
 from tfp_cpe.likelihoods.inference import are_continuous, are_low_counts
 from tfp_cpe.study.fitting.job import Job
@@ -114,14 +114,14 @@ def test_only_ids_and_free_text_are_left_out():
     rows = np.arange(100)
     kept = {
         "year": 1900 + rows,
-        "area": 7 * rows + 5,
+        "area": rows**3 + 5,
         "town": ["Ayr", "Bath"] * 50,
         "day": pd.date_range("2020-01-01", periods=100).astype(str),
         "typo": [*RNG.normal(size=99), "?"],
         "patient": [f"p{row}" for row in rows],
     }
     dropped = {"n": rows + 1, "PassengerId": 3 * rows + 7, "name": [f"Ann {row}" for row in rows]}
-    assert identifiers(pd.DataFrame(kept | dropped), spared=["patient"]) == list(dropped)
+    assert find_identifiers(pd.DataFrame(kept | dropped), spared=["patient"]).columns == list(dropped)
 
 
 def test_counts_and_ties_are_told_from_measurements():

@@ -2,7 +2,6 @@
 
 import argparse
 import itertools
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,7 @@ from tfp_cpe.cli.predictions import layout_of
 from tfp_cpe.data.embedded import DEMO_SCALING
 from tfp_cpe.data.sources import augmentation_for, load, load_inputs, table_file
 from tfp_cpe.data.splits import Splits, hold_out_classes, joined
-from tfp_cpe.data.tables.identifiers import RowNumbersWarning
+from tfp_cpe.data.tables.identifiers import find_identifiers
 from tfp_cpe.data.tables.reading import Schema, read_inputs
 from tfp_cpe.likelihoods.inference import likelihood_of_task
 from tfp_cpe.methods.catalog import METHODS, MethodChoice
@@ -65,8 +64,7 @@ def _search_options(arguments: argparse.Namespace) -> dict[str, Any]:
     vars(arguments).update(_UNUSED_BY_A_SEARCH)
     if arguments.prior is None and arguments.prior_scale is not None:
         arguments.prior = ["fan-in"]
-    with warnings.catch_warnings(action="ignore", category=RowNumbersWarning):  # Such a column is left out anyway.
-        given = _single(_options(arguments, _load(arguments)))
+    given = _single(_options(arguments, _load(arguments)))
     is_named = any(getattr(arguments, name) for name in ("likelihood", "dispersion", "gamma", "noise_scale"))
     return given | {
         "model": given["model"] if arguments.model else None,
@@ -106,7 +104,7 @@ def compare(arguments: argparse.Namespace) -> cpe.Comparison:
 def _outside(arguments: argparse.Namespace, x: Any) -> Any:
     if not isinstance(x, pd.DataFrame):
         return load_inputs(arguments.ood_data)[0]
-    schema = Schema.of_table(x.drop(columns=x.attrs.get("group", [])))
+    schema = Schema.of_table(x.drop(columns=x.attrs.get("group", [])).drop(columns=find_identifiers(x).columns))
     path = table_file(arguments.ood_data, schema.names)
     return read_inputs(path, schema, layout_of(arguments), arguments.missing == "impute")[0]
 

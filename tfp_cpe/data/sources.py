@@ -21,8 +21,10 @@ from tfp_cpe.data.splits import Pair, Splits
 from tfp_cpe.data.tables.cells import Layout
 from tfp_cpe.data.tables.formats import is_table
 from tfp_cpe.data.tables.gaps import CHOICES
+from tfp_cpe.data.tables.identifiers import with_identifiers_marked
 from tfp_cpe.data.tables.reading import Roles, read_table_like, read_training_table
 from tfp_cpe.data.tfds import read_tfds
+from tfp_cpe.names import folded
 
 Source: TypeAlias = str | PathLike[str] | pd.DataFrame
 
@@ -62,7 +64,8 @@ def load(
             is the only part.
         validation_size: The same, or how many to hold out: by default a fifth, and at most 5,000. With 0 that
             part is None.
-        hold_out: Take a part that the source lacks out of its training part, stratified. Otherwise it is None.
+        hold_out: Take a part that the source lacks out of its training part, stratified, and with the copies of an
+            example or the rows of a subject kept together. Otherwise it is None.
         scale: Standardise images by each channel's mean and sd in the training part. Otherwise they stay pixels from
             0 to 255, and class folders give their names as labels.
         target, ignore, categorical: For a table: the column to predict, those to leave out, and those that hold
@@ -90,6 +93,10 @@ def load(
             f"{str(source)!r} has no training part. If it is a test set, pass it as one. In an .npz file, name the "
             "arrays x and y, or x_train and y_train."
         )
+    if table is not None:
+        x, y = parts["train"]
+        declared = [name for name in x if folded(name) in map(folded, roles.categorical)]
+        parts["train"] = with_identifiers_marked(x, declared), y
     for part, other in {"test": test_source, "validation": validation_source}.items():
         if other is not None and table is None:
             parts[part] = _other_part(own, part, other)
@@ -100,7 +107,7 @@ def load(
 
     def split_off(part: str, count: int) -> None:
         x, y = parts["train"]
-        keys = row_keys({"train": (x, len(y))}, None, None)["train"]
+        keys = row_keys({"train": (x, y)}, None, None)["train"]
         if keys.day_first is not None:  # What is left may no longer show it.
             x.attrs["day_first"] = keys.day_first
         parts["train"], parts[part] = splits.hold_out((x, y), count, keys)

@@ -1,36 +1,140 @@
-"""Columns that name a table's rows, from which nothing can be learned."""
+"""Columns that name a table's rows, or the subjects that its rows are about. They predict nothing for a new one."""
 
+import math
 import re
 from collections.abc import Collection
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from tfp_cpe.inputs.columns import MAX_CATEGORIES
 from tfp_cpe.inputs.dates import looks_like_dates
 
-_NAME = re.compile(r"(?i:(^|[^a-z])(id|key|index|idx|row|no|nr|number)$)|[a-z]I[dD]$")
-_FEWEST_ROWS = 10
+_NAME_OF_A_ROW = re.compile(r"(?i:(^|[^a-z])(id|key|index|idx|row|no|nr|number)$)|[a-z]I[dD]$")
+_NAME_OF_A_TIME = re.compile(r"(?i)^(age|time|(year|month|week|day|hour|minute|second)s?)$")  # It is a measurement.
+_SUBJECTS = (
+    "account|animal|author|client|customer|device|donor|employee|household|individual|member|mouse|participant|patient"
+    "|person|player|respondent|session|speaker|student|subject|user"
+)
+_NAME_OF_A_SUBJECT = re.compile(rf"(?i:(^|[^a-z])id$|^({_SUBJECTS})[\W_]*(id|no|nr|number|name|code)?$)|[a-z]I[dD]$")
+_FEWEST_ROWS, _FEWEST_SUBJECTS = 10, 20
+_FEWEST_ROWS_FOR_A_CATEGORY = 4  # With fewer, a training part would see most categories once or never.
+_CHANCE = 1e-6
+_MOST = 0.75
+_KEY = "identifiers"  # In a table's `attrs`.
 
 
-class RowNumbersWarning(UserWarning):
-    """A table has a column that counts its rows."""
+@dataclass(frozen=True)
+class Identifiers:
+    """What was found among a table's columns.
+
+    Attributes:
+        examined: The columns that were looked at. A part of the table may no longer show what the whole did.
+        of_rows: Counters, IDs and free text, which are left out.
+        of_subjects: The one that identifies repeated subjects, whose rows must stay together, or None.
+    """
+
+    examined: tuple[Any, ...] = ()
+    of_rows: tuple[Any, ...] = ()
+    of_subjects: Any = None
+
+    @property
+    def columns(self) -> list[Any]:
+        """All that are no inputs."""
+        return [*self.of_rows] if self.of_subjects is None else [*self.of_rows, self.of_subjects]
 
 
-def identifiers(table: pd.DataFrame, spared: Collection[Any] = ()) -> list[Any]:
-    """The columns, but for the `spared`, that hold IDs or free text."""
-    return [name for name, values in table.items() if name not in spared and _identifies(values.dropna())]
+def with_identifiers_marked(table: pd.DataFrame, spared: Collection[Any] = ()) -> pd.DataFrame:
+    """The same table, whose parts will all remember what `find_identifiers` finds in the whole."""
+    found = find_identifiers(table, spared)
+    marked = table.copy(deep=False)
+    marked.attrs = table.attrs | {_KEY: [list(found.examined), list(found.of_rows), found.of_subjects]}
+    return marked
 
 
-def _identifies(values: pd.Series) -> bool:
-    values = values.infer_objects()
-    if values.dtype.kind in "iu":
-        if len(values) < _FEWEST_ROWS or not values.is_unique:
+def find_identifiers(table: pd.DataFrame, spared: Collection[Any] = ()) -> Identifiers:
+    """Examine the columns that the table has no mark for.
+
+    Args:
+        spared: Columns that the user has given a role. Declared categories are spared too, and so are the `group`
+            and the `time` of `load`.
+    """
+    examined, of_rows, subject = table.attrs.get(_KEY, ((), (), None))
+    roles = [table.attrs.get("group"), table.attrs.get("time"), *spared]
+    declared = [name for name, kind in table.dtypes.items() if isinstance(kind, pd.CategoricalDtype)]
+    kept = {*roles, *declared, *table.attrs.get("categorical", ())}
+    of_rows = [name for name in of_rows if name in table and name not in kept]
+    subjects = [subject] if subject is not None and subject in table and subject not in kept else []
+    for name, values in table.items():
+        if name in examined or name in kept:
+            continue
+        filled = values.dropna().infer_objects()
+        if _identifies_subjects(filled):
+            subjects.append(name)
+        elif _identifies_rows(filled):
+            of_rows.append(name)
+    if not set(table) - {*of_rows, *subjects, *roles}:  # Then they are all that there is to predict from.
+        return Identifiers(tuple(table))
+    subjects.sort(key=lambda name: table[name].nunique())  # The largest groups are likeliest to hold the others.
+    return Identifiers(tuple(table), (*of_rows, *subjects[1:]), subjects[0] if subjects else None)
+
+
+def _identifies_rows(values: pd.Series) -> bool:
+    if _are_whole_numbers(values):
+        is_unique = len(values) >= _FEWEST_ROWS and values.is_unique
+        if not is_unique or _NAME_OF_A_TIME.search(str(values.name)):
             return False
-        counts_rows = values.min() in (0, 1) and values.max() - values.min() == len(values) - 1
-        return bool(counts_rows or _NAME.search(str(values.name)))
-    if values.dtype.kind in "bfmM" or pd.to_numeric(values, errors="coerce").notna().mean() > 0.5:
+        return bool(_NAME_OF_A_ROW.search(str(values.name))) or _counts(values)
+    return _is_text(values) and _has_too_many_values(values)
+
+
+def _identifies_subjects(values: pd.Series) -> bool:
+    is_numbered = _are_whole_numbers(values)
+    if not (is_numbered or _is_text(values)):
         return False
-    # With fewer than four rows for each text, a training part would see most of them once or never.
-    is_varied = values.astype(str).nunique() > min(max(len(values) / 4, _FEWEST_ROWS), MAX_CATEGORIES)
-    return is_varied and not looks_like_dates(values)
+    sizes = values.astype(str).value_counts()
+    if not _FEWEST_SUBJECTS <= len(sizes) < len(values):
+        return False
+    if _NAME_OF_A_SUBJECT.search(str(values.name)):
+        return True
+    if is_numbered:  # A measurement's values occur unequally often, and a design's levels more often.
+        usual = sizes.median()
+        return 1 < usual <= _FEWEST_ROWS_FOR_A_CATEGORY and (sizes == usual).mean() > _MOST and _are_dense(values)
+    return _has_too_many_values(values) and sizes[sizes > 1].sum() > _MOST * len(values)
+
+
+def _counts(numbers: pd.Series) -> bool:
+    """Whether whole numbers that all differ lie too close for that to be chance, as a counter's do, gaps or not."""
+    num_pairs = len(numbers) * (len(numbers) - 1) / 2
+    num_places = _num_places(numbers)
+    return num_places == len(numbers) or num_pairs / num_places > -math.log(_CHANCE)
+
+
+def _are_dense(numbers: pd.Series) -> bool:
+    return _num_places(numbers) <= 2 * numbers.nunique()
+
+
+def _num_places(numbers: pd.Series) -> int:
+    """How many values there could be from the least to the greatest, at the numbers' own step."""
+    distinct = np.unique(numbers.to_numpy(np.int64))
+    return (int(distinct[-1]) - int(distinct[0])) // int(np.gcd.reduce(np.diff(distinct))) + 1
+
+
+def _are_whole_numbers(values: pd.Series) -> bool:
+    if values.dtype.kind == "f":
+        numbers = values.to_numpy(np.float64)
+        return bool((np.abs(numbers) < 2**53).all() and (numbers == numbers.round()).all())
+    return values.dtype.kind in "iu"
+
+
+def _is_text(values: pd.Series) -> bool:
+    if values.dtype.kind in "biufmM" or values.empty:
+        return False
+    return pd.to_numeric(values, errors="coerce").notna().mean() <= 0.5 and not looks_like_dates(values)
+
+
+def _has_too_many_values(texts: pd.Series) -> bool:
+    most = min(max(len(texts) / _FEWEST_ROWS_FOR_A_CATEGORY, _FEWEST_ROWS), MAX_CATEGORIES)
+    return texts.astype(str).nunique() > most

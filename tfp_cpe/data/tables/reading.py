@@ -14,7 +14,6 @@ from tfp_cpe.data.tables.cells import Cells, Layout
 from tfp_cpe.data.tables.column_types import typed, warn_of_open_quotes
 from tfp_cpe.data.tables.formats import Table, read_cells
 from tfp_cpe.data.tables.gaps import ADVICE, usable_rows, with_gaps_marked
-from tfp_cpe.data.tables.identifiers import RowNumbersWarning
 from tfp_cpe.inputs.preprocessing import Preprocessing
 from tfp_cpe.names import folded
 
@@ -168,8 +167,4 @@ def _without_row_numbers(table: pd.DataFrame, needed: Sequence[str]) -> pd.DataF
         if is_unnamed:
             warnings.warn(f"The column {name!r} only numbers the rows, and is left out.", stacklevel=2)
             table = table.drop(columns=name)
-        else:
-            warnings.warn(
-                f"The column {name!r} counts the rows. If it is an ID, `ignore` it.", RowNumbersWarning, stacklevel=2
-            )
     return table

@@ -15,6 +15,7 @@ from tfp_cpe.checks import InputError
 from tfp_cpe.data.folds import Fold, plan_folds
 from tfp_cpe.data.row_keys import RowKeys, key_column, row_keys
 from tfp_cpe.data.splits import rows_of
+from tfp_cpe.data.tables.identifiers import Identifiers, find_identifiers
 from tfp_cpe.inputs.arrays import as_input_array, takes_text
 from tfp_cpe.inputs.columns import spread_of
 from tfp_cpe.inputs.examples import Examples
@@ -26,6 +27,7 @@ from tfp_cpe.models.origin import is_ours
 from tfp_cpe.report.notices import Notice, notice
 from tfp_cpe.study.analysis.outliers import Rows
 from tfp_cpe.study.planning.data_notices import data_notices, dependence_notices
+from tfp_cpe.study.planning.left_out import check_width_without, leak_notices
 from tfp_cpe.study.planning.request import Model, Request
 from tfp_cpe.study.planning.scaling import choose_scaling
 
@@ -100,13 +102,14 @@ def prepare_data(request: Request, models: Sequence[Model], *, chooses_lam: bool
     inputs = {name: None if isinstance(part, Examples) else part[0] for name, part in parts.items()}
     if is_streamed and not (request.group is None and request.time is None):
         raise InputError("Streamed data has no fixed rows for `group` or `time` to name. Pass arrays or a table.")
-    sized = {name: (inputs[name], len(np.atleast_1d(y))) for name, y in targets.items()}
-    keys = row_keys(sized, request.group, request.time)
+    keys = row_keys({name: (inputs[name], y) for name, y in targets.items()}, request.group, request.time)
     group, time = (key_column(inputs["train"], role, getattr(request, role)) for role in ("group", "time"))
+    identifiers = find_identifiers(inputs["train"], [group, time]) if is_table else Identifiers()
+    left_out = identifiers.columns + ([group] if is_table and group not in (None, time) else [])
 
     def split(chosen: dict[str, Any], rows: Fold) -> Split:
         x: Any = None if inputs["train"] is None or takes_text(model) else chosen["train"][0]
-        x = x.drop(columns=group) if is_table and group not in (None, time) else x
+        x = x.drop(columns=left_out) if left_out else x
         learned = Preprocessing.learn(
             x, standardise, list(task.classes), request.imputes, time, keys["train"].day_first
         )
@@ -120,6 +123,8 @@ def prepare_data(request: Request, models: Sequence[Model], *, chooses_lam: bool
         return Split(data, learned, is_scaled, rows, clusters)
 
     whole = split(parts, {})
+    check_width_without(identifiers, models, whole.data["train"])
+    of_leaks = leak_notices(identifiers, keys["train"], has_named_groups=request.group is not None or group is not None)
     if start.warm_start and any(column.categories for column in whole.preprocessing.columns):
         raise InputError("How the trained model expects text columns is unknown. Encode them as you did for it.")
     rotation: list[Fold] = []
@@ -135,7 +140,7 @@ def prepare_data(request: Request, models: Sequence[Model], *, chooses_lam: bool
         named = {name: named["train"][rows] for name, rows in pooled.items()}
         keys = {name: keys["train"][rows] for name, rows in pooled.items()}
     clusters = {name: own.clusters for name, own in keys.items()}
-    notices = data_notices(whole.data, whole.preprocessing, [len(own["train"]) for own in rotation])
+    notices = of_leaks + data_notices(whole.data, whole.preprocessing, [len(own["train"]) for own in rotation])
     notices += [notice("folds-choose")] * bool(rotation and chooses_lam) + dependence_notices(divisions, clusters)
     if (ood := request.parts["ood"]) is not None:
         for index, own in enumerate(folds or [whole]):

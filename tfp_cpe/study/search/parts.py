@@ -13,9 +13,8 @@ from tfp_cpe.aliases import Json
 from tfp_cpe.checks import InputError
 from tfp_cpe.data.row_keys import key_column, row_keys
 from tfp_cpe.data.splits import hold_out, joined, rows_of
-from tfp_cpe.data.tables.identifiers import identifiers
+from tfp_cpe.data.tables.identifiers import with_identifiers_marked
 from tfp_cpe.inputs.gathering import as_parts
-from tfp_cpe.report.notices import Notice, notice
 
 _PARTS = "train", "validation", "test"
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.2, 5000
@@ -28,16 +27,14 @@ class Parts:
     Attributes:
         data: Each part's inputs, targets and any weights.
         keys: The `group` and the `time`, each as a column's name, as an array for each part, or as None.
-        notices: Of the columns that were left out.
     """
 
     data: dict[str, tuple[Any, ...]]
     keys: Json
-    notices: list[Notice]
 
     @classmethod
     def of(cls, given: Json) -> Self:
-        """From a command's arguments, without any table's ID columns."""
+        """From a command's arguments."""
         named = {name: given[name] for name in _PARTS if name == "train" or given[name] is not None}
         if any(map(callable, named.values())):
             raise InputError("This command splits and joins its data, so it takes no stream. Pass arrays, or `sweep`.")
@@ -46,17 +43,13 @@ class Parts:
             if len(lengths := {len(own) for own in keras.tree.flatten(x)} | {len(y)}) > 1:
                 raise InputError(f"`{name}` has inputs and targets of the lengths {sorted(lengths)}. Make them equal.")
         keys = {role: given[role] for role in ("group", "time")}
-        row_keys({name: (x, len(y)) for name, (x, y, *_) in data.items()}, **keys)  # It refuses any that don't fit.
+        row_keys(data, **keys)  # It refuses any that don't fit.
         keys |= {role: {"train": own} for role, own in keys.items() if np.ndim(own) and not isinstance(own, Mapping)}
-        tables = [x for x, *_ in data.values() if isinstance(x, pd.DataFrame)]
-        if len(tables) < len(data):
-            return cls(data, keys, [])
-        spared = [key_column(tables[0], role, given[role]) for role in keys]
-        found = [name for name in identifiers(pd.concat(tables), spared) if name in tables[0]]
-        if not found or not set(tables[0]) - {*found, *spared}:
-            return cls(data, keys, [])
-        data = {name: (x.drop(columns=found, errors="ignore"), *rest) for name, (x, *rest) in data.items()}
-        return cls(data, keys, [notice("identifiers", columns=found)])
+        x, *rest = data["train"]
+        if isinstance(x, pd.DataFrame):
+            spared = [key_column(x, role, given[role]) for role in keys]
+            data["train"] = with_identifiers_marked(x, spared), *rest
+        return cls(data, keys)
 
     @property
     def inputs(self) -> Any:
@@ -88,7 +81,7 @@ class Parts:
         if name in self.data:
             return self
         x, y, *_ = self.data["train"]
-        keys = row_keys({"train": (x, len(y))}, **self.keys)["train"]
+        keys = row_keys({"train": (x, y)}, **self.keys)["train"]
         count = min(round(_HELD_OUT_SHARE * len(y)), _MOST_HELD_OUT)
         (rest, _), (held, _) = hold_out((np.arange(len(y)), y), count, keys)
 

@@ -63,8 +63,7 @@ class Problem:
 
     def plan(self, parts: Parts, folds: int | None = None) -> Plan:
         """The plan of the first variant on those parts, which checks them."""
-        plan = Plan.of(self.kind, Request.of(self.arguments | parts.arguments() | {"folds": folds}))
-        return replace(plan, notices=[*parts.notices, *plan.notices])
+        return Plan.of(self.kind, Request.of(self.arguments | parts.arguments() | {"folds": folds}))
 
     def first_variant(self, plan: Plan, *, is_likelihood_open: bool) -> tuple[Variant, list[Any]]:
         """The variant of one of those plans, with a likelihood for counts if they call for it, and notices of that."""
