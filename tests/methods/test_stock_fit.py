@@ -83,6 +83,18 @@ def test_a_right_number_and_a_declared_part_of_a_pass_raise_no_doubt():
     assert logs["lam"] == [1]
 
 
+def test_the_count_ignores_another_callbacks_evaluation_and_sees_through_a_step_of_ones_own():
+    class OwnStep(keras.Sequential):
+        def train_step(self, data):
+            return super().train_step(data)
+
+    model = OwnStep(compiled().layers)
+    model.compile("adam", GAUSSIAN)
+    evaluating = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: model.evaluate(X, Y, verbose=0))
+    with pytest.warns(UserWarning, match="is 64, but an epoch trained on 2,000"):
+        model.fit(X, Y, callbacks=[evaluating, cpe.TemperedELBO(64)], verbose=0)
+
+
 def reloaded(model, folder):
     model.save(folder / "model.keras")
     return keras.saving.load_model(folder / "model.keras")

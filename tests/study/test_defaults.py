@@ -59,6 +59,8 @@ def test_a_variational_model_keeps_its_own_prior_and_is_asked_about_several():
     narrow = cpe.to_variational(linear_model(3), prior=cpe.priors.Normal(0.2))
     study = exact(narrow, method="mfvi", epochs=1, point_fit=False)
     assert study.table["prior"].tolist() == ["Normal(scale=0.2)"]
+    study = exact(lambda shape, outputs: narrow, method="mfvi", epochs=1, point_fit=False)
+    assert study.table["prior"].tolist() == ["Normal(scale=0.2)"]
     mixed = keras.Sequential([keras.Input((3,)), narrow, cpe.layers.VariationalDense(1)])
     with pytest.raises(cpe.InputError, match="different priors"):
         exact(mixed, method="mfvi")
@@ -88,6 +90,15 @@ def images(*first):
     return keras.Sequential([keras.Input((2, 2, 1)), *first, layers.Flatten(), layers.Dense(1)])
 
 
+class Subclassed(keras.Model):
+    def __init__(self, divisor, **options):
+        super().__init__(**options)
+        self.divisor, self.flatten, self.head = divisor, layers.Flatten(), layers.Dense(1)
+
+    def call(self, x):
+        return self.head(self.flatten(keras.ops.cast(x, "float32") / self.divisor))
+
+
 COLUMN, PIXELS = np.arange(40.0)[:, None] % 8, RNG.integers(0, 256, (40, 2, 2, 1), np.uint8)
 
 
@@ -104,6 +115,8 @@ COLUMN, PIXELS = np.arange(40.0)[:, None] % 8, RNG.integers(0, 256, (40, 2, 2, 1
         (lambda: lambda shape, outputs: frozen_hinge(), pd.DataFrame(COLUMN), {}, False),
         (embedding, pd.DataFrame(COLUMN), {}, False),
         (images, PIXELS, {}, True),
+        (lambda: Subclassed(divisor=1), PIXELS, {}, True),
+        (lambda: Subclassed(divisor=255), PIXELS, {}, False),
         (lambda: images(layers.Lambda(lambda x: x / 255)), PIXELS, {}, False),
     ],
 )
@@ -168,6 +181,13 @@ def test_a_fit_takes_the_draws_that_its_loss_needs_and_predicts_with_them():
     few = exact(linear_model(40), train, test, num_draws=32, **options).table.iloc[1]
     assert few["num_draws"] == 32
     assert abs(row["bayes_test"] - truth) < abs(few["bayes_test"] - truth)
+
+
+def test_under_folds_the_saved_posterior_predicts_with_the_draws_that_they_needed():
+    options = {"prior": cpe.priors.Normal(0.5), "likelihood": cpe.likelihoods.Gaussian(0.3), "point_fit": False}
+    x, y = wide_problem()[1]
+    study = exact(linear_model(40), (x[:30], y[:30]), None, folds=3, method="laplace", epochs=50, **options)
+    assert study.posterior(1).num_draws >= study.table["num_draws"].item() > 32
 
 
 @pytest.mark.slow

@@ -3,6 +3,7 @@
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from keras import layers
 
 import tfp_cpe as cpe
@@ -30,7 +31,7 @@ def trained_file(tmp_path_factory):
     keras.utils.set_random_seed(0)
     model, path = fresh(), tmp_path_factory.mktemp("trained") / "net.keras"
     model.compile(keras.optimizers.Adam(0.02), cpe.likelihoods.Categorical())
-    model.fit(X[700:], Y[700:], epochs=30, batch_size=100, verbose=0)
+    model.fit(X[700:2800], Y[700:2800], epochs=30, batch_size=100, verbose=0)
     copy = fresh()
     copy.set_weights(model.get_weights())
     copy.save(path)
@@ -108,9 +109,37 @@ def test_a_search_takes_no_test_data_from_what_the_model_may_have_seen(command, 
 
 @pytest.mark.slow
 def test_fit_is_not_beaten_by_the_network_that_it_was_given(trained):
-    selection = cpe.fit(trained, TRAIN, TEST, warm_start=True, minutes=1e-6, workers=1, verbose=False)
+    selection = cpe.fit(
+        trained, TRAIN, TEST, validation=(X[2800:], Y[2800:]), warm_start=True, minutes=1e-6, workers=1, verbose=False
+    )
     given = float(cpe.likelihoods.Categorical()(TEST[1], trained(TEST[0])))
     scores = {entry["role"]: entry["bayes_test"]["value"] for entry in selection.summary["scores"]}
     assert scores["untouched"] == pytest.approx(given, abs=1e-5)
     assert cpe.metrics.bayes_loss(selection.posterior().log_likelihoods(TEST)).value <= given + 1e-5
     assert scores["chosen"] < scores["linear"] - 0.1
+
+
+@pytest.mark.slow
+def test_rows_that_the_network_knows_by_heart_choose_nothing_and_stop_no_baseline():
+    model = fresh()
+    model.compile(keras.optimizers.Adam(0.03), cpe.likelihoods.Categorical())
+    model.fit(*TRAIN, epochs=150, batch_size=100, verbose=0)
+    selection = cpe.fit(model, TRAIN, TEST, warm_start=True, minutes=1e-6, workers=1, verbose=False)
+    scores = {entry["role"]: entry["bayes_test"] for entry in selection.summary["scores"]}
+    assert scores["chosen"]["high"] < scores["untouched"]["low"]
+    assert selection.summary["scored_on"]["examples"] == 300
+
+
+class OneHot(keras.Model):
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.head = layers.Dense(2)
+
+    def call(self, x):
+        return self.head(tf.one_hot(x[:, 0], 5))
+
+
+def test_a_fresh_subclassed_model_on_whole_numbers_raises_no_question():
+    model, tokens = OneHot(), np.arange(10)[:, None] % 5
+    model(tokens)
+    assert trained_layers(model, tokens) == []

@@ -1,6 +1,7 @@
 """Which layers of a model have been trained, found from their weights, since a loaded model keeps no other trace."""
 
 import math
+from typing import Any
 
 import keras
 import numpy as np
@@ -18,11 +19,15 @@ _FEWEST_FOR_A_DISTRIBUTION = 50  # The test's asymptotic p-value is too low for 
 
 
 @random_state_kept()
-def trained_layers(model: keras.Model) -> list[str]:
-    """The names of the trainable layers that hold weights which their initializers would not have given."""
+def trained_layers(model: keras.Model, x: Any = None) -> list[str]:
+    """The names of the trainable layers that hold weights which their initializers would not have given.
+
+    Args:
+        x: A batch of inputs, which tells their types to a subclassed model.
+    """
     if not model.built or not model.trainable_weights:
         return []
-    graph = as_graph(model)
+    graph = as_graph(model, x)
     learned = [*graph.trainable_weights, *moving_statistics(graph)]
     layers = [layer for layer in leaf_layers(graph) if layer.trainable_weights]
     optimizer = getattr(model, "optimizer", None)

@@ -88,7 +88,8 @@ def fit(
         prior, likelihood, method: As for `sweep`. One that you give is kept, and the others are chosen.
         augment: As for `sweep`.
         warm_start: Needed for a model that holds trained weights. True starts from them, and needs held-out data that
-            the model has never seen. The network then stays as it is, unless a posterior is clearly better. False
+            the model has never seen. Without `validation`, half of `test` serves as that.
+            The network then stays as it is, unless a posterior is clearly better. False
             discards them.
         minutes: The time budget, which further candidates must fit into. The first two and the last fit always run.
         seed: Fixes the fresh weights and all noise.
@@ -130,8 +131,14 @@ def run_fit(given: Json, frontend: Frontend) -> Selection:
             raise InputError(f"Every candidate failed. {best.outcome.trouble or ''}".strip())
         variant = trials.completed(best.candidate.variant)
         chosen = search.for_refit(replace(best.candidate, variant=variant))
+        if test is None and not chosen.variant.method.method.is_chain:  # Nothing else tells it how many draws it needs.
+            refits = Trials(replace(final, request=replace(final.request, num_draws=best.outcome.num_draws)), clock)
         (panel,) = refits.run("Last fit", [chosen.wanted])
-        rivals = {} if test is None else refits.baselines(_like_for_baselines(variant, search, trials))
+        rivals = {}
+        if test is not None:
+            # A trained network may know the training rows by heart, so only validation data can stop its training.
+            scorer = Trials(problem.plan(problem.parts), clock) if given["warm_start"] else refits
+            rivals = scorer.baselines(_like_for_baselines(variant, search, trials))
         plan = refits.plan(chosen.variant)
         # A prior that won on held-out data needs no warning of its width.
         of_model = [own for own in plan.notices if "prior" in fixed or not own.code.startswith("absurd-")]

@@ -77,6 +77,7 @@ class TemperedELBO(keras.callbacks.Callback):
         parts = LossParts.of(self.model)
         if self._tempered is None:  # Not sooner, since another callback may restore the weights as the fit begins.
             self._record_scales()
+            parts.forget_count()
             suit_steps(self.model, self.adapt_steps)
         parts.begin_fit()
         is_due = callable(self.lam) or self._tempered != (self.lam, self.num_data)
@@ -90,7 +91,6 @@ class TemperedELBO(keras.callbacks.Callback):
 
     def on_test_begin(self, logs: Logs = None) -> None:
         self._temper()
-        self._check_count()
         self._logs.setdefault("nll", LossParts.of(self.model).take_nll())
 
     def on_test_end(self, logs: Logs = None) -> None:

@@ -40,6 +40,7 @@ class LossParts:
         self.kl = traced(functools.partial(kl_divergence, model))
         with model.distribute_strategy.scope():
             self._nll = keras.metrics.Mean(name="nll")
+            self._num_trained = keras.metrics.Sum(name="num_trained", dtype="float64")
 
     @classmethod
     def of(cls, model: keras.Model) -> "LossParts":
@@ -102,8 +103,11 @@ class LossParts:
             gaussian.is_tempered = self.is_tempered
 
     def count_examples(self) -> int:
-        """How many examples the loss has seen since the last `take_nll`. It is 0 if a step of the user's hides them."""
-        return 0 if overridden_steps(self._model) else round(float(self._nll.count.numpy()))
+        """How many examples this fit has trained on. It is 0 if a step of the user's doesn't call `compute_loss`."""
+        return round(float(self._num_trained.result()))
+
+    def forget_count(self) -> None:
+        self._num_trained.reset_state()
 
     def take_nll(self) -> float:
         """The mean NLL of the examples since the last call. NaN if there were none."""
@@ -118,6 +122,8 @@ class LossParts:
         self, x: Tensor = None, y: Tensor = None, y_pred: Tensor = None, sample_weight: Any = None, **kwargs: Any
     ) -> Tensor:
         self._assign_pending()
+        if kwargs.get("training", True):
+            self._num_trained.update_state(tf.shape(keras.tree.flatten(y_pred)[0])[0])
         if (data_term := compiled_loss(self._model)) is not None:
             self._record(data_term(y, y_pred, sample_weight), y_pred)
         return self._compute_loss(x=x, y=y, y_pred=y_pred, sample_weight=sample_weight, **kwargs)

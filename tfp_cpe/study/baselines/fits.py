@@ -20,7 +20,7 @@ from tfp_cpe.study.fitting.outcome import Outcome
 from tfp_cpe.study.planning.plan import Plan
 from tfp_cpe.study.planning.request import NamedMethod, Request
 from tfp_cpe.study.planning.scaling import takes_tokens
-from tfp_cpe.study.planning.settings import plan_settings
+from tfp_cpe.study.planning.settings import made, plan_settings
 from tfp_cpe.training.method import Method, Training
 
 
@@ -44,10 +44,11 @@ def _methods(plan: Plan) -> Iterator[tuple[str, Method]]:
     request = plan.request
     data = plan.data.splits[0].data
     x = data["train"].at_hand.x
-    model = request.models[0]
+    with random_state_kept():
+        model = made(request.models[0], data["train"], plan.data.task.num_outputs)
     is_image = np.ndim(keras.tree.flatten(x)[0]) == 4
     # A token's number means nothing, so these two would be straw men.
-    if is_image or not (isinstance(model, keras.Model) and takes_tokens(model)):
+    if is_image or not takes_tokens(model):
         yield "linear", ScikitLearn(Linear())
         if isinstance(x, np.ndarray) and x.ndim == 2:
             yield "boosting", ScikitLearn(Boosting())

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 
+from tfp_cpe.posteriors.base import NUM_DRAWS
 from tfp_cpe.priors import Learned
 from tfp_cpe.study.analysis.panel import Panel
 from tfp_cpe.study.fitting.common_rate import jobs_at_common_rate
@@ -13,6 +15,7 @@ from tfp_cpe.study.fitting.members import member_jobs, with_members
 from tfp_cpe.study.fitting.outcome import Outcome
 from tfp_cpe.study.fitting.point_fit import point_job
 from tfp_cpe.study.planning.plan import Plan
+from tfp_cpe.training.method import Method
 
 
 class Grid:
@@ -28,6 +31,16 @@ class Grid:
             for seed in seeds
             for split in plan.fitted_splits
         ]
+        # For each fit to all the data that waits for the draws of its folds, the keys of those.
+        self.folds_of = {
+            _key(plan, 0, group[0], lam, seed): [
+                _key(plan, split, panel, lam, seed) for split in self._measured for panel in group
+            ]
+            for group in sharing_groups(plan)
+            for lam in lams
+            for seed in seeds
+            if _waits_for_folds(plan, plan.settings[group[0]].method)
+        }
         # The prior and the method play next to no part in a point fit, so panels that differ only there share one.
         tasks = {
             p: (s.model, repr(s.likelihood), s.augment)
@@ -64,6 +77,11 @@ class Grid:
         ]
 
 
+def _waits_for_folds(plan: Plan, method: Method) -> bool:
+    has_open_draws = plan.request.num_draws is None and not (method.closed_form or method.is_chain)
+    return has_open_draws and plan.data.num_folds > 0 and plan.keeps_posteriors
+
+
 def fit_panels(plan: Plan, dispatcher: Dispatcher, lams: Sequence[float], *, with_points: bool = False) -> list[Panel]:
     """Fit one `Grid`."""
     title = "Training runs" if plan.kind == "comparison" else "Fits"
@@ -73,7 +91,12 @@ def fit_panels(plan: Plan, dispatcher: Dispatcher, lams: Sequence[float], *, wit
 def fit_grids(title: str, grids: Sequence[Grid], dispatcher: Dispatcher) -> list[Panel]:
     """Fit them side by side, and return their panels in order."""
     jobs = list({job.key: job for grid in grids for job in grid.jobs}.values())  # Two grids may share fits.
-    outcomes = _run(title, [*jobs, *(job for grid in grids for job in grid.points.values())], dispatcher)
+    folds_of = {key: folds for grid in grids for key, folds in grid.folds_of.items()}
+    first = [job for job in jobs if job.key not in folds_of]
+    outcomes = _run(title, [*first, *(job for grid in grids for job in grid.points.values())], dispatcher)
+    if folds_of:
+        jobs = [_with_draws_of(job, [outcomes[key] for key in folds_of.get(job.key, ())]) for job in jobs]
+        outcomes |= _run("Fits to all the data", [job for job in jobs if job.key in folds_of], dispatcher)
     slower = jobs_at_common_rate(jobs, outcomes)
     refitted = _run("Fits at one rate", list(slower.values()), dispatcher) if slower else {}
     for job in (job for job in jobs if job.key in slower):
@@ -81,6 +104,11 @@ def fit_grids(title: str, grids: Sequence[Grid], dispatcher: Dispatcher) -> list
     longer = longer_jobs(jobs, outcomes)
     outcomes |= zip(longer, dispatcher.outcomes("Longer fits", list(longer.values())).values(), strict=True)
     return [panel for grid in grids for panel in grid.panels(outcomes)]
+
+
+def _with_draws_of(job: Job, folds: Sequence[Outcome]) -> Job:
+    """A fit to all the data is not measured, so it predicts with as many draws as its folds needed."""
+    return replace(job, num_draws=max(fit.num_draws or NUM_DRAWS for fit in folds)) if folds else job
 
 
 def _run(title: str, jobs: Sequence[Job], dispatcher: Dispatcher) -> dict[str, Outcome]:

@@ -152,6 +152,8 @@ class Job:
         elif fit.posterior is not None and held_out and self.measures == "losses":
             options = self.num_draws, self.is_comparison
             fit, outcome = measure(fit, outcome, self.fits[key].method, target, held_out, *options)
+        elif fit.posterior is not None and self.measures == "losses":
+            fit.posterior.num_draws = max(self.num_draws or 0, NUM_DRAWS)
         if fit.posterior is not None and self.saves_posteriors:  # After measuring, which can add to what is saved.
             self.save(fit.posterior, workspace.root / posterior_file(key))
             outcome = replace(outcome, file=posterior_file(key))

@@ -1,7 +1,7 @@
 """`Plan`: all that an experiment has decided before its first fit."""
 
 import platform
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import metadata
 from typing import Any, Self
 
@@ -14,7 +14,7 @@ from tfp_cpe.aliases import Json
 from tfp_cpe.models.origin import is_ours
 from tfp_cpe.report.notices import Notice, notice
 from tfp_cpe.study.planning.data import PreparedData, prepare_data
-from tfp_cpe.study.planning.request import Request
+from tfp_cpe.study.planning.request import Request, prior_of_layers
 from tfp_cpe.study.planning.settings import Setting, made, plan_settings
 from tfp_cpe.study.planning.trained_weights import refuse_unanswered
 
@@ -48,9 +48,12 @@ class Plan:
         models = _users_models(request, data)
         if any(model not in request.models for model in models):  # Only now is it known what a function makes.
             data = prepare_data(request, models, chooses_lam=chooses_lam)
+        of_layers = prior_of_layers(models) if request.has_default_prior else None
+        if of_layers is not None:
+            request = replace(request, priors=[of_layers])
         planned = [plan_settings(request, data.task, split) for split in data.splits]
         if request.is_start_open:
-            refuse_unanswered(models)
+            refuse_unanswered(models, data.splits[0].data["train"])
         own = [notice("warm-start")] * start.warm_start + [notice("data-used-twice")] * start.centre_prior
         return cls(kind, request, data, [settings for settings, _ in planned], data.notices + own + planned[0][1])
 

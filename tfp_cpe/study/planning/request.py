@@ -116,10 +116,7 @@ class Request:
         return cls(
             methods,
             models,
-            [
-                as_prior(prior_of_layers(models) if prior is None else prior)
-                for prior in _as_list("prior", given["prior"])
-            ],
+            [as_prior(prior) for prior in _as_list("prior", given["prior"])],
             likelihoods,
             _as_list("augment", given["augment"]),
             parts={name: given.get(name) for name in ("train", "test", "validation", "ood")},

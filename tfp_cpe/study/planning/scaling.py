@@ -1,6 +1,5 @@
 """The one rule, for every command, of which data is standardised unless the user says otherwise."""
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,15 +7,22 @@ from typing import Any
 import keras
 import numpy as np
 import pandas as pd
+import tensorflow as tf
+from numpy.typing import NDArray
 
 from tfp_cpe._backend.keras_internals import all_layers
+from tfp_cpe._lazy import random_state_kept
 from tfp_cpe.checks import InputError
+from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.models.origin import is_ours
 from tfp_cpe.networks import copying
-from tfp_cpe.networks.layer_state import is_users
-from tfp_cpe.study.planning.preparation import scales_its_inputs
+from tfp_cpe.networks.layer_calls import recording_calls
+from tfp_cpe.networks.layer_state import is_users, own_weights
+from tfp_cpe.networks.random_layers import at_means
+from tfp_cpe.study.planning.preparation import built_copy, scales_its_inputs
 from tfp_cpe.study.planning.request import Model, Request
 
+_WHITE = 255
 _TOKEN_LAYERS = (
     keras.layers.CategoryEncoding,
     keras.layers.Discretization,
@@ -78,9 +84,23 @@ def takes_raw_inputs(model: Model, x: Any) -> bool:
         return False
     if scales_its_inputs(model) or any(map(_is_frozen, _up_to_last_trainable(model))):
         return True
-    if is_pixels(x):  # Such as a Lambda that divides by 255.
-        return any(_is_own_arithmetic(step) for step in itertools.takewhile(_has_no_weights, _steps(model)))
-    return takes_tokens(model)
+    return _may_scale_pixels(model, x) if is_pixels(x) else takes_tokens(model)
+
+
+@random_state_kept()
+def _may_scale_pixels(model: keras.Model, x: NDArray[np.uint8]) -> bool:
+    """False only if white pixels reach the first layer with weights unchanged, and that is none of the user's code."""
+    white = Examples(np.full_like(x[:1], _WHITE))
+    try:
+        copy = built_copy(model, white)[0]
+    except InputError:  # It is refused later, with the real data.
+        return True
+    with_weights = [layer for layer in all_layers(copy) if own_weights(layer)]
+    with recording_calls(with_weights) as calls, keras.StatelessScope(), at_means():
+        copy(tf.constant(white.x), training=False)
+    if not calls or any(is_users(layer) for layer in with_weights if calls[0].layer in all_layers(layer)):
+        return True
+    return bool(np.max(np.asarray(keras.tree.flatten(calls[0].inputs)[0], np.float64)) != _WHITE)
 
 
 def takes_tokens(model: keras.Model) -> bool:
@@ -112,11 +132,3 @@ def _ends_frozen(model: keras.Model) -> bool:
 
 def _is_frozen(layer: keras.Layer) -> bool:
     return not layer.trainable and not isinstance(layer, keras.layers.InputLayer)
-
-
-def _has_no_weights(step: Any) -> bool:
-    return not getattr(step, "weights", None)
-
-
-def _is_own_arithmetic(step: Any) -> bool:
-    return not isinstance(step, keras.Layer) or isinstance(step, keras.layers.Lambda) or is_users(step)

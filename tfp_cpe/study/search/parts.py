@@ -7,7 +7,6 @@ from typing import Any, Self
 import keras
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from tfp_cpe.aliases import Json
 from tfp_cpe.checks import InputError
@@ -76,19 +75,24 @@ class Parts:
 
         return self._each(join)
 
-    def with_part(self, name: str) -> Self:
-        """With a fifth of the training part held out under that name, unless there is such a part."""
+    def with_part(self, name: str, source: str = "train", share: float = _HELD_OUT_SHARE) -> Self:
+        """With a `share` of the part `source` held out under that name, unless there is such a part."""
         if name in self.data:
             return self
-        x, y, *_ = self.data["train"]
-        keys = row_keys({"train": (x, y)}, **self.keys)["train"]
-        count = min(round(_HELD_OUT_SHARE * len(y)), _MOST_HELD_OUT)
+        x, y, *_ = self.data[source]
+        of_source = {
+            role: {"train": given[source]} if isinstance(given, Mapping) else given for role, given in self.keys.items()
+        }
+        keys = row_keys({"train": (x, y)}, **of_source)["train"]
+        count = min(round(share * len(y)), _MOST_HELD_OUT)
         (rest, _), (held, _) = hold_out((np.arange(len(y)), y), count, keys)
+        if source == "test" and keys.times is not None:  # The latest rows go on testing.
+            rest, held = held, rest
 
-        def part(by_part: Mapping[str, Any], rows: NDArray[Any]) -> Any:
-            return rows_of(by_part["train"], rows)
+        def divided(by_part: Mapping[str, Any]) -> Json:
+            return {**by_part, source: rows_of(by_part[source], rest), name: rows_of(by_part[source], held)}
 
-        return self._each(lambda by_part: {**by_part, "train": part(by_part, rest), name: part(by_part, held)})
+        return self._each(divided)
 
     def _each(self, change: Any) -> Self:
         keys = {role: change(own) if isinstance(own, Mapping) else own for role, own in self.keys.items()}

@@ -14,7 +14,7 @@ from tfp_cpe.likelihoods.inference import are_low_counts, likelihood_of_task
 from tfp_cpe.priors import FanIn
 from tfp_cpe.report.notices import notice
 from tfp_cpe.study.planning.plan import Plan
-from tfp_cpe.study.planning.request import Request, prior_of_layers, refuse_lists
+from tfp_cpe.study.planning.request import Request, refuse_lists
 from tfp_cpe.study.search.networks import Network
 from tfp_cpe.study.search.parts import Parts
 from tfp_cpe.study.search.variant import Variant
@@ -49,11 +49,13 @@ class Problem:
         has_unseen_data = given["test"] is not None or (kind == "selection" and given["validation"] is not None)
         if given["warm_start"] and given.get("reports_scores", True) and not has_unseen_data:
             raise InputError("`warm_start` needs data that the trained model has never seen. Pass `test`.")
+        if given["warm_start"] and given["test"] is not None:  # The model may know the training rows by heart.
+            parts = parts.with_part("validation", source="test", share=0.5)
         is_table = isinstance(x, pd.DataFrame)
         ours = FanIn(bias_scale=1.0) if is_table or getattr(x, "ndim", 0) == 2 else FanIn()
         own = {
             "model": network.model,
-            "prior": given["prior"] or prior_of_layers([network.model]) or ours,
+            "prior": given["prior"] or ours,
             "has_default_prior": given["prior"] is None,
             "likelihood": _likelihood(given, parts.data["train"][1]),
             "missing": "impute" if is_table else "refuse",
