@@ -24,6 +24,17 @@ _PHRASES = {
     "validation": "the validation data",
 }
 _OF_LAYOUT = {"header=False": "`--no-header`", "header=True": "`--header`"}
+# A message gives our arguments in backticks. The user's words, which may hold backticks too, stand in quotes as `repr`
+# writes them, or in a list of choices. An apostrophe within or after a word opens no quote.
+_ARGUMENT_OR_USERS_TEXT = re.compile(
+    r"""
+    `([^`]+)`
+    | (?<![\w`)]) '(?:\\.|[^'\\\n])*' (?!\w)
+    | (?<![\w`)]) "(?:\\.|[^"\\\n])*" (?!\w)
+    | Choose[ ]from:[ ].*
+    """,
+    re.VERBOSE,
+)
 _NOT_PART_OF_THE_WORK = "--workers", "--scheduler", "--minutes", "--device", "--xla", "--no-xla", "--tf32", "--no-tf32"
 _DEMO = {"--data": "demo", "--model": "small-cnn", "--prior-scale": "0.1", "--epochs": str(DEMO_EPOCHS)}
 
@@ -40,14 +51,18 @@ class CommandLine(Frontend):
         self.command, self.work = self._with({}), self._with(dict.fromkeys(_NOT_PART_OF_THE_WORK))
 
     def phrase(self, text: str) -> str:
+        """A message with flags in place of Python's arguments. The user's names and values stay as they are."""
+
         def in_flags(match: re.Match[str]) -> str:
+            if match[1] is None:
+                return match[0]
             name, _, value = match[1].partition("=")
             typed = " ".join(filter(None, [flag := self._flag(name), value.strip("'")]))
             if name in ("test", "validation") and text[: match.start()].endswith("Pass "):
                 return f"`--{name}-data`"
             return self._phrases.get(match[1], f"`{typed}`" if flag else match[0])
 
-        return re.sub(r"`([^`]+)`", in_flags, text)
+        return _ARGUMENT_OR_USERS_TEXT.sub(in_flags, text)
 
     def suggest(self, command: str, changes: Mapping[str, Any], prior: str) -> str:
         flags: dict[str, Any] = dict.fromkeys(
