@@ -43,6 +43,24 @@ def test_imputing_is_learned_saved_and_exported_and_ids_are_kept():
     assert (np.abs(served["mean"][:, 0] - table["prediction"]) < 4 * table["epistemic_sd"] / np.sqrt(32)).all()
 
 
+@pytest.mark.parametrize("name", ["p.xlsx", "p.PARQUET", "p.csv.gz", "p.tsv"])
+def test_predictions_are_not_written_under_the_name_of_another_format(capsys, name):
+    assert main(["predict", "run", "--data", "new.csv", "--out", name]) == 2
+    assert "Give `--out` a name such as 'p.csv'" in capsys.readouterr().err
+    assert not Path(name).exists()
+
+
+@pytest.mark.parametrize("name", ["`out`", "the `test` score", "it's `missing='drop'`", "one ` only"])
+def test_a_message_gives_a_columns_name_as_it_is(capsys, name):
+    Path("named.csv").write_text(f"id,{name},y\n1,,2\n2,3,4\n")
+    assert main(f"{SWEEP} --data named.csv".split()) == 2
+    message = capsys.readouterr().err
+    assert f"column {name!r}: '' is a missing value" in message
+    assert "Pass `--missing drop`" in message
+    assert main(f"{SWEEP} --data named.csv --categorical absent".split()) == 2
+    assert f"Choose from: id, {name}, y." in capsys.readouterr().err
+
+
 def test_the_median_comes_from_the_training_part_and_only_columns_with_gaps_get_an_indicator():
     learned = Preprocessing.learn(pd.DataFrame({"a": [1, 2, 9, None], "b": [0, 0, 1, 5]}), False, (), imputes=True)
     encoded = learned.inputs("test", pd.DataFrame({"a": [None, 100], "b": [7, None]}))
@@ -55,10 +73,18 @@ def test_without_imputing_gaps_are_refused_with_a_fix_that_the_command_has(capsy
     assert main(f"{SWEEP} --data gaps.csv --missing drop".split()) == 0
     capsys.readouterr()
     assert main(["predict", "run", "--data", "new.csv"]) == 2
-    assert "2 in 'a', 1 in 'kind'. Fill them in" in capsys.readouterr().err
+    assert "2 in 'a', 2 in 'kind'. Fill them in" in capsys.readouterr().err
 
-    Path("percent.csv").write_text("a,kind\n51%,u\n50,u\n")
-    assert main(["predict", "run", "--data", "percent.csv"]) == 0
+    Path("percent.csv").write_text("a,kind\n51%,u\n50%,u\n")
+    assert main(["predict", "run", "--data", "percent.csv"]) == 2
+    assert "'a' was in plain numbers for training, but is in %" in capsys.readouterr().err
+
+    Path("cut.csv").write_text("a,kind\n0.5,u\n0.2")
+    assert main(["predict", "run", "--data", "cut.csv"]) == 2
+    assert "row 3 has 1 value, but the table has 2 columns" in capsys.readouterr().err
+
+    Path("far.csv").write_text("a,kind\n0.51,u\n50,u\n")
+    assert main(["predict", "run", "--data", "far.csv"]) == 0
     assert "Row 3, column 'a': 50 is far outside the training data's" in capsys.readouterr().err
 
 

@@ -86,12 +86,13 @@ def workbook(path, rows, corner=(1, 1), others=()):
 
 
 TYPED = [list(TABLE), *TABLE.astype(object).to_numpy().tolist()]
-MIXED = [own[index % 2] for index, own in enumerate(zip(TYPED, as_written(DATES[1], ".", "NA"), strict=True))]
+AS_TEXT = as_written(DATES[1], ".", "NA")
+# Every other row is text, but for its rate, since a column can't mix percentages and plain numbers.
+MIXED = [[*AS_TEXT[index][:3], row[3], *AS_TEXT[index][4:]] if index % 2 else row for index, row in enumerate(TYPED)]
 
 
 @pytest.mark.parametrize("rows", [TYPED, as_written(DATES[2], ".", "#N/A"), as_written(DATES[1], ",", ""), MIXED])
 @pytest.mark.parametrize("corner", [(1, 1), (4, 3)])
-@pytest.mark.filterwarnings("ignore:.*mixes")
 def test_a_workbook_reads_the_same_with_typed_cells_or_text(tmp_path, rows, corner):
     workbook(path := tmp_path / "sales.xlsx", rows, corner, [("Notes", [["All in euros"]])])
     assert_is_the_table(path)
@@ -179,10 +180,10 @@ def test_the_encoding_is_detected(tmp_path, text, encoding):
 
 
 def test_a_guessed_code_page_is_shown_and_can_be_overruled(tmp_path):
-    (path := tmp_path / "a.csv").write_bytes("town,price\nŁódź,2\nGdańsk,3\n".encode("cp1250"))
+    (path := tmp_path / "a.csv").write_bytes("town,price\nŁódź,2\nGdańsk,3\n".encode("cp852"))
     with pytest.warns(UserWarning, match="If that is garbled, name its `encoding`"):
         read(path)
-    assert read(path, encoding="cp1250")[0]["town"].tolist() == ["Łódź", "Gdańsk"]
+    assert read(path, encoding="cp852")[0]["town"].tolist() == ["Łódź", "Gdańsk"]
     for name, message in [("utf-8", "is not in utf-8"), ("klingon", "Unknown `encoding`")]:
         with pytest.raises(ValueError, match=message):
             read(path, encoding=name)
@@ -230,14 +231,6 @@ def test_a_dataframes_own_types_are_encoded_as_they_were_learned():
 def test_faults_in_ignored_columns_do_no_harm(tmp_path):
     (path := tmp_path / "a.csv").write_text(f"note,a,Note,price\n{'x' * 200_000},1,,2\n,3,y,4\n")
     assert read(path, ignore="note")[0].to_dict("list") == {"a": [1, 3]}
-
-
-def test_another_unit_is_pointed_out():
-    train = pd.DataFrame({"rate": ["51%", "7%"], "fee": ["$5", "$6"], "price": [1, 2]})
-    with pytest.warns(UserWarning, match="Check its units") as caught:
-        load(train, train.assign(rate=["0.5", "50"], fee=["5 €", "6 €"]), target="price", hold_out=False)
-    assert "'rate' was in % for training, but is in plain numbers" in str(caught[0].message)
-    assert "'fee' was in $ for training, but is in €" in str(caught[1].message)
 
 
 def test_what_is_past_a_limit_is_refused_before_it_is_read(tmp_path, monkeypatch):

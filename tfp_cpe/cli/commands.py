@@ -47,10 +47,14 @@ def _status(folders: Iterable[Path]) -> int:
 
 
 def run_predict(arguments: argparse.Namespace) -> None:
-    if (out := arguments.out and Path(arguments.out).expanduser()) and out.exists():
-        raise InputError(f"{arguments.out!r} exists already. Choose another name, or delete that file.")
+    from tfp_cpe.cli.csv_output import refuse_other_formats, write_csv
+
+    out = Path(arguments.out).expanduser() if arguments.out else None
+    if out is not None:
+        refuse_other_formats(out)
+        if out.exists():
+            raise InputError(f"{arguments.out!r} exists already. Choose another name, or delete that file.")
     _start(arguments)
-    from tfp_cpe.cli.csv_output import write_csv
     from tfp_cpe.cli.predictions import layout_of, predict_file
 
     posterior, notes = _chosen_posterior(arguments)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfp_cpe.checks import InputError, known_name
+from tfp_cpe.cli.csv_output import as_csv_cell
 from tfp_cpe.data.sources import load_inputs, table_file
 from tfp_cpe.data.tables.cells import Layout
 from tfp_cpe.data.tables.reading import Schema, read_inputs
@@ -15,7 +16,7 @@ from tfp_cpe.methods.catalog import load_posterior
 from tfp_cpe.metrics.axis import Axis
 from tfp_cpe.posteriors.base import Posterior
 from tfp_cpe.report.titles import panel_titles, variant_title
-from tfp_cpe.runs.folder import OPENERS, RunFolder, as_cell
+from tfp_cpe.runs.folder import OPENERS, RunFolder
 from tfp_cpe.study import results
 from tfp_cpe.study.results import Comparison, Study, Tuning
 
@@ -77,7 +78,9 @@ def predict_file(
     learned, kept = posterior.preprocessing, dict[str, Any]()
     if learned.columns:
         schema = Schema.of_preprocessing(learned)
-        x, kept = read_inputs(table_file(source, schema.names), schema, layout, learned.imputes, keep)
+        x, kept = read_inputs(
+            table_file(source, schema.names), schema, layout, learned.imputes, keep, requires_sheet=True
+        )
         names = x.index
     elif keep:
         raise InputError("`keep` copies a table's columns, but this posterior takes no table. Leave it out.")
@@ -94,7 +97,8 @@ def predict_file(
         outputs = learned.target_names if len(learned.target_names) == len(parts) else range(len(parts))
         table |= {name if len(parts) == 1 else f"{name}_{own}": part for own, part in zip(outputs, parts, strict=True)}
     taken = {"example", *table}
-    return {"example": names} | {as_cell(f"input {n}" if n in taken else n): own for n, own in kept.items()} | table
+    copied = {as_csv_cell(f"input {name}" if name in taken else name): values for name, values in kept.items()}
+    return {"example": names} | copied | table
 
 
 def _refuse_unused(what: str, flags: dict[str, Any]) -> None:

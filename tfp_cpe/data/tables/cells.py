@@ -3,7 +3,7 @@
 import collections
 import functools
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -27,6 +27,19 @@ class Layout:
 
 
 @dataclass(frozen=True)
+class Declaration:
+    """What a format with types says of the numbers in a column that is held as text.
+
+    Attributes:
+        decimal_mark: The mark with which its typed numbers were written down, if it has any.
+        currencies: The signs that a workbook shows beside them.
+    """
+
+    decimal_mark: str | None = None
+    currencies: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
 class Cells:
     """Named columns of Arrow's text, or of numbers, booleans or times where the format has types.
 
@@ -37,6 +50,7 @@ class Cells:
         has_quotes: Whether quotes enclose its cells, so that a stray one could have swallowed rows.
         nominal: The columns that the format declares to be categories.
         repeated: The folded names that several columns have. That matters only if one of them is used.
+        declarations: What the format says of some columns' numbers.
     """
 
     source: str
@@ -46,6 +60,7 @@ class Cells:
     has_quotes: bool = False
     nominal: frozenset[str] = frozenset()
     repeated: frozenset[str] = frozenset()
+    declarations: Mapping[str, Declaration] = field(default_factory=dict)
 
     @classmethod
     def of(cls, source: str, names: Sequence[str], columns: Sequence[pa.Array], rows: pd.Index, **known: Any) -> Self:
@@ -58,13 +73,22 @@ class Cells:
         """The table's own spelling of a column's name."""
         return self._spellings.get(folded(name)) or known_name("column", name, list(self.columns))
 
+    def declaration(self, name: str) -> Declaration:
+        """What the format says of a column's numbers, which may be nothing."""
+        return self.declarations.get(name, Declaration())
+
     def select(self, names: Iterable[str]) -> Self:
         """Some columns, under the names by which they are asked for."""
-        found = {name: self.name_of(name) for name in names}
-        if twice := [own for own in found.values() if folded(own) in self.repeated]:
-            raise InputError(f"{self.source} has more than one column named {twice[0]!r}. Rename one.")
-        nominal = frozenset(name for name, own in found.items() if own in self.nominal)
-        return replace(self, columns={name: self.columns[own] for name, own in found.items()}, nominal=nominal)
+        spellings = {name: self.name_of(name) for name in names}
+        for spelling in spellings.values():
+            if folded(spelling) in self.repeated:
+                raise InputError(f"{self.source} has more than one column named {spelling!r}. Rename one.")
+        return replace(
+            self,
+            columns={name: self.columns[spelling] for name, spelling in spellings.items()},
+            nominal=frozenset(name for name, spelling in spellings.items() if spelling in self.nominal),
+            declarations={name: self.declaration(spelling) for name, spelling in spellings.items()},
+        )
 
     def where(self, keep: NDArray[np.bool_]) -> Self:
         if keep.all():

@@ -1,9 +1,7 @@
 """From a table's cells to numbers, booleans and categories, with no guess where it is ambiguous."""
 
-import collections
-import functools
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -12,9 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tfp_cpe.checks import known_name
 from tfp_cpe.data.tables.cells import Cells, as_mask, is_text
-from tfp_cpe.data.tables.numerals import MARKS, Numerals
+from tfp_cpe.data.tables.decimal_marks import DecimalMarks
+from tfp_cpe.data.tables.numerals import Numerals
+from tfp_cpe.data.tables.units import unit_of
 
 
 def typed(
@@ -32,7 +31,8 @@ def typed(
         if 2 * own.is_number.sum() > len(cells.rows) - cells.columns[name].null_count
         or (are_others_numbers and not _is_boolean(cells.columns[name]))
     }
-    marks, columns = _DecimalMarks(cells, numeric, decimal), dict[str, Any]()
+    marks = DecimalMarks(cells, numeric, decimal)
+    columns: dict[str, Any] = {}
     for name, column in cells.columns.items():
         if name in numeric:
             columns[name] = _numbers(cells, name, numeric[name], marks)
@@ -45,49 +45,13 @@ def typed(
             columns[name] = np.array(column.cast(pa.float64(), safe=False) if column.null_count else column)
     table = pd.DataFrame({name: pd.Series(own, dtype=own.dtype, copy=False) for name, own in columns.items()})
     table.index = cells.rows
-    if units := {name: unit for name, own in numeric.items() if (unit := _unit(cells, name, own))}:
-        table.attrs["units"] = units
+    units = {name: unit_of(cells, name, column) for name, column in numeric.items()}
+    if any(units.values()):
+        table.attrs["units"] = {name: unit for name, unit in units.items() if unit}
     return table
 
 
-class _DecimalMarks:
-    """A column's mark is the one that was stated, or that its own cells show, or else that all other columns show."""
-
-    def __init__(self, cells: Cells, numeric: Mapping[str, Numerals], stated: str | None) -> None:
-        self._cells, self._numeric = cells, numeric
-        self._stated = stated and known_name("decimal mark", stated, MARKS)
-        unusual = (own for own in numeric.values() if not own.is_standard)
-        self._has_only_points = cells.delimiter == "," and not any("," in own.evidence for own in unusual)
-
-    def of(self, name: str) -> str:
-        own, cells = self._numeric[name], self._cells
-        if self._stated or (own.is_standard and self._has_only_points):
-            return self._stated or "."
-        if own.evidence:
-            return own.evidence.most_common(1)[0][0]
-        if own.has_no_marks:
-            return "."
-        is_ambiguous = own.is_ambiguous(cells.delimiter)
-        if len(self._in_file) != 1:
-            fix = "State the decimal mark with `decimal='.'` or `decimal=','`."
-            cells.refuse(name, is_ambiguous, "could have decimals or thousands", fix)
-            return "."
-        (mark,) = self._in_file
-        if (rows := np.flatnonzero(is_ambiguous)).size:
-            warnings.warn(
-                f"The column {name!r} doesn't show its decimal mark. It is taken to be {mark!r}, as in other columns, "
-                f"so {cells.columns[name][rows[0]].as_py()!r} is read as {own.under(mark)[rows[0]]:.12g}. To be sure, "
-                "state it with `decimal`.",
-                stacklevel=2,
-            )
-        return mark
-
-    @functools.cached_property
-    def _in_file(self) -> list[str]:
-        return list(sum((own.evidence for own in self._numeric.values()), collections.Counter()))
-
-
-def _numbers(cells: Cells, name: str, numerals: Numerals, marks: _DecimalMarks) -> NDArray[Any]:
+def _numbers(cells: Cells, name: str, numerals: Numerals, marks: DecimalMarks) -> NDArray[Any]:
     is_filled = as_mask(cells.columns[name].is_valid())
     if numerals.plain is None:
         _refuse_open_quotes(cells, name, cells.columns[name])
@@ -109,18 +73,6 @@ def _categories(cells: Cells, name: str) -> NDArray[np.object_]:
     _refuse_open_quotes(cells, name, texts)
     encoded = texts.dictionary_encode()
     return np.array([*encoded.dictionary.to_pylist(), np.nan], object)[np.asarray(encoded.indices.fill_null(-1))]
-
-
-def _unit(cells: Cells, name: str, numerals: Numerals) -> str:
-    signs = sorted((units := numerals.units) - {""})
-    if len(signs) > 1 or units == {"", "%"}:
-        mixed = " and ".join(own or "plain numbers" for own in sorted(units))
-        warnings.warn(
-            f"The column {name!r} of {cells.source} mixes {mixed}. A percentage is divided by 100, and no currency "
-            "is converted.",
-            stacklevel=2,
-        )
-    return signs[0] if len(signs) == 1 else ""
 
 
 def _is_boolean(texts: pa.Array) -> bool:

@@ -14,10 +14,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from tfp_cpe.checks import InputError
 from tfp_cpe.data.tables.cells import Cells, Layout, is_filled
 from tfp_cpe.data.tables.header import ROWS_BEFORE_HEADER, Row, below_header, best_header, is_number
+from tfp_cpe.data.tables.totals import without_totals
 from tfp_cpe.storage.limits import check_cells
 
 _DELIMITERS = ",;\t|"
@@ -26,6 +28,8 @@ _SAMPLE_CHARACTERS = 2**20
 
 def read_delimited(source: str, text: str, wanted: Sequence[str], layout: Layout) -> Cells:
     """The delimiter is the one under which a row names the `wanted` columns, or else one that all rows share."""
+    if not text or text.isspace():
+        raise InputError(f"{source} is empty. Check that it was saved whole.")
     head = text[: text.find("\n", _SAMPLE_CHARACTERS) + 1 or None]
     samples = {delimiter: _first_rows(head, delimiter) for delimiter in f"{_DELIMITERS} "}
     shared = _shared_delimiter(samples, has_decimal_commas=layout.decimal == "," and '"' not in head)
@@ -38,8 +42,13 @@ def read_delimited(source: str, text: str, wanted: Sequence[str], layout: Layout
     if delimiter == " " and start:
         text, width = _with_header_aligned(text, rows, start - 1)
     grid = split_cells(source, text, delimiter, max(map(len, rows), default=1))
-    refuse_uneven_rows(source, grid, start, width, delimiter)
-    return replace(below_header(source, grid, wanted, layout.header), delimiter=delimiter, has_quotes=True)
+    refuse_uneven_rows(source, grid, start, width, delimiter, allows_empty_cells=delimiter != " ")
+    cells = without_totals(below_header(source, grid, wanted, layout.header))
+    # If no row names a wanted column, that is the fault to report.
+    is_understood = layout.header is False or (delimiter in merits and merits[delimiter][0] > 0)
+    if delimiter != " " and is_understood:
+        _refuse_short_rows(cells, text, delimiter, [column[max(start - 1, 0) :] for column in grid[:width]])
+    return replace(cells, delimiter=delimiter, has_quotes=True)
 
 
 def split_cells(source: str, text: str, delimiter: str, width: int, **dialect: Any) -> list[pa.Array]:
@@ -66,19 +75,68 @@ def split_cells(source: str, text: str, delimiter: str, width: int, **dialect: A
     return [pc.utf8_trim_whitespace(column).combine_chunks() for column in columns]
 
 
-def refuse_uneven_rows(source: str, grid: Sequence[pa.Array], start: int, width: int, delimiter: str) -> None:
-    """Refuse rows with too many values. Between spaces, refuse too few as well, since a gap would shift the rest."""
-    if len(grid) <= width and delimiter != " ":
+def refuse_uneven_rows(
+    source: str, grid: Sequence[pa.Array], start: int, width: int, delimiter: str, *, allows_empty_cells: bool
+) -> None:
+    """Refuse rows with too many values. Where a gap must be written out, refuse too few as well."""
+    if len(grid) <= width and allows_empty_cells:
         return
     counts = np.zeros(len(grid[0]) - start, int)
     for count, column in enumerate(grid, 1):
         counts[is_filled(column[start:])] = count
-    if (rows := np.flatnonzero((counts > width) | ((counts > 0) & (counts < width) & (delimiter == " ")))).size:
-        is_long = counts[rows[0]] > width
-        raise InputError(
-            f"{source}, row {start + rows[0] + 1} has {counts[rows[0]]} values, but the table has {width} columns. "
-            + (f"Put quotes around values that hold a {delimiter!r}." if is_long else "Write NA for a missing value.")
-        )
+    is_uneven = counts > width
+    if not allows_empty_cells:
+        is_uneven |= (counts > 0) & (counts < width)
+    if not is_uneven.any():
+        return
+    first = int(is_uneven.argmax())
+    fix = "Write NA or ? for a missing value."
+    if counts[first] > width:
+        fix = f"Put quotes around values that hold a {delimiter!r}."
+    raise InputError(
+        f"{source}, row {start + first + 1} has {counts[first]} values, but the table has {width} columns. {fix}"
+    )
+
+
+def _refuse_short_rows(cells: Cells, text: str, delimiter: str, columns: Sequence[pa.Array]) -> None:
+    """Nothing tells which of its values a short row lacks, or whether the file was cut off there.
+
+    Args:
+        columns: The grid from the header down, in which short rows are padded.
+    """
+    width = len(columns)
+    while width > 1 and not is_filled(columns[width - 1]).any():  # Some lines may end with a needless delimiter.
+        width -= 1
+    if is_filled(columns[width - 1]).all():
+        return
+    counts = _values_in_each_row(text, delimiter)[np.asarray(cells.rows) - 1]
+    short = np.flatnonzero(counts < width)
+    if not short.size:
+        return
+    first = short[0]
+    fix = f"Complete it, with a {delimiter!r} for each gap too, or remove it."
+    if first == len(counts) - 1:
+        fix += " Check that the file was saved whole."
+    if short.size > 1:
+        fix += f" In all, {short.size:,} rows are short."
+    start = next(iter(cells.columns.values()))[first].as_py()[:40]
+    values = "1 value" if counts[first] == 1 else f"{counts[first]} values"
+    raise InputError(
+        f"{cells.source}, row {cells.rows[first]} has {values}, but the table has {width} columns. That row starts "
+        f"with {start!r}. {fix}"
+    )
+
+
+def _values_in_each_row(text: str, delimiter: str) -> NDArray[np.intp]:
+    """pandas doesn't tell an empty cell from an absent one, so this counts the delimiters outside quotes."""
+    # As in pandas, a quote opens only at the start of a cell. The first line is given a line end to follow.
+    quoted_cell = rf'([\n{delimiter}]) *"(?:[^"]|"")*"'
+    lines = pa.array([f"\n{text}\n"], pa.large_string())
+    bare = pc.replace_substring_regex(lines, quoted_cell, r"\1")[0].as_buffer()
+    characters = np.frombuffer(bare, np.uint8)
+    delimiters = np.flatnonzero(characters == ord(delimiter))
+    line_ends = np.flatnonzero(characters == ord("\n"))
+    return np.diff(np.searchsorted(delimiters, line_ends)) + 1
 
 
 def _with_header_aligned(text: str, rows: Sequence[Row], position: int) -> tuple[str, int]:

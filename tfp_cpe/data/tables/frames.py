@@ -1,9 +1,9 @@
 """Tables whose columns have types: DataFrames, and Parquet files."""
 
+import base64
 import datetime
 import decimal
 import io
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tfp_cpe.checks import InputError
-from tfp_cpe.data.tables.cells import Cells
+from tfp_cpe.data.tables.cells import Cells, Declaration
 from tfp_cpe.data.tables.decoding import tidied
 from tfp_cpe.names import folded
 from tfp_cpe.storage.limits import MAX_TABLE_BYTES, check_cells, check_size
@@ -27,6 +27,8 @@ def read_parquet(source: str, content: bytes, wanted: Sequence[str]) -> Cells:
         size = sum(about.row_group(index).total_byte_size for index in range(about.num_row_groups))
         check_size(f"{source}, unpacked,", size, MAX_TABLE_BYTES)
         table = file.read().to_pandas(date_as_object=False)
+        categories = [name for name in _declared_categories(file) if name in table]
+        table = table.astype(dict.fromkeys(categories, "category"))
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{source} is a damaged Parquet file ({error}). Check that it was saved whole.") from None
     return read_frame(source, _with_index_columns(table, wanted).set_axis(range(1, len(table) + 1)), wanted)
@@ -36,19 +38,54 @@ def read_frame(source: str, table: pd.DataFrame, wanted: Sequence[str]) -> Cells
     table = _with_index_columns(table, wanted)
     names = [as_text(name) or f"unnamed {index + 1}" for index, name in enumerate(table.columns)]
     nominal = frozenset(n for n, kind in zip(names, table.dtypes, strict=True) if isinstance(kind, pd.CategoricalDtype))
-    return Cells.of(source, names, [_column(values) for _, values in table.items()], table.index, nominal=nominal)
+    columns = [_column(values) for _, values in table.items()]
+    declarations = {
+        name: Declaration(decimal_mark=".")
+        for name, (_, values) in zip(names, table.items(), strict=True)
+        if _holds_fractions_as_objects(values)
+    }
+    return Cells.of(source, names, columns, table.index, nominal=nominal, declarations=declarations)
+
+
+def as_texts(column: pa.Array) -> pa.Array:
+    """A column of any type as a CSV file would hold it."""
+    if pa.types.is_string(column.type):
+        return column
+    if pa.types.is_integer(column.type):
+        return column.cast(pa.string())
+    if pa.types.is_floating(column.type):  # As Python's floats, those of 32 bits would gain digits.
+        numbers = column.to_numpy(zero_copy_only=False)
+        return pa.array(["" if np.isnan(number) else as_text(number) for number in numbers], pa.string())
+    return pa.array([as_text(value) for value in column.to_pylist()], pa.string())
 
 
 def as_text(value: Any) -> str:
-    """A typed value as a CSV file would hold it, with a decimal point that can't be taken for a thousands mark."""
+    """A typed value as a CSV file would hold it."""
     if value is None:
         return ""
     if isinstance(value, float | np.floating | decimal.Decimal):
-        text = str(value).removesuffix(".0")
-        return text + "0" * bool(re.search(r"^-?[1-9]\d?\d?\.\d{3}$", text))
+        return str(value).removesuffix(".0")
     if isinstance(value, datetime.datetime):
         return value.isoformat(" ").removesuffix(" 00:00:00")
     return tidied(value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip()
+
+
+def _declared_categories(file: pq.ParquetFile) -> set[str]:
+    """Arrow restores only categories of text, though the file's metadata names those of numbers too."""
+    described = (file.schema_arrow.pandas_metadata or {}).get("columns", [])
+    names = {column["name"] for column in described if column["pandas_type"] == "categorical"}
+    stored_schema = (file.metadata.metadata or {}).get(b"ARROW:schema")
+    if stored_schema:
+        schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(stored_schema)))
+        names |= {column.name for column in schema if pa.types.is_dictionary(column.type)}
+    return names
+
+
+def _holds_fractions_as_objects(values: pd.Series) -> bool:
+    if values.dtype.kind in "biufmM" or isinstance(values.dtype, pd.StringDtype):
+        return False
+    kinds = set(map(type, values.dropna()))
+    return any(issubclass(kind, float | np.floating | decimal.Decimal) for kind in kinds)
 
 
 def _with_index_columns(table: pd.DataFrame, wanted: Sequence[str]) -> pd.DataFrame:

@@ -2,7 +2,7 @@
 
 import itertools
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 from tfp_cpe.checks import InputError
 from tfp_cpe.data.tables.cells import Cells, as_mask, is_filled, is_text
+from tfp_cpe.data.tables.gap_words import categories_among
+from tfp_cpe.data.tables.numerals import Numerals
 from tfp_cpe.names import MISSING
 
 CHOICES = ("refuse", "drop", "impute")
@@ -20,31 +22,38 @@ ADVICE = (
     "`ignore`. If such a word is a category, name its column in `categorical`."
 )
 _LONGEST = max(len(word.encode()) for word in MISSING)
+_MOST_CATEGORIES = 1000
 _DECLARED = pa.array(["", "?"])  # Among declared categories, NA is one of them.
 _IN_ANY_CASE = pa.array(
     sorted({"".join(own) for word in MISSING for own in itertools.product(*zip(word, word.upper(), strict=True))})
 )
 
 
-def with_gaps_marked(cells: Cells, literal: Collection[str], refusal: str | None) -> Cells:
+def with_gaps_marked(
+    cells: Cells,
+    literal: Collection[str],
+    refusal: str | None,
+    category_words: Mapping[str, Collection[str]] | None = None,
+) -> Cells:
     """The cells, with a null for each that has no value.
 
     Args:
-        literal: The columns in which a word such as NA is a category, so that only an empty cell is missing.
+        literal: The columns in which every word is a category, so that only an empty cell is missing.
         refusal: If gaps are not allowed, what the message advises.
+        category_words: For each column, the words such as NA that training has shown to be categories. Without it,
+            a column's other values decide.
     """
-
-    def gaps_in(name: str, column: pa.Array) -> NDArray[np.bool_]:
+    gaps = {}
+    for name, column in cells.columns.items():
         if not is_text(column):
-            return as_mask(column.is_null())
-        if name in literal:
-            return ~is_filled(column)
-        is_gap = np.asarray(pc.binary_length(column)) <= _LONGEST  # Most cells need no closer look.
-        words = _DECLARED if name in cells.nominal else _IN_ANY_CASE
-        is_gap[is_gap] = as_mask(pc.is_in(column.filter(is_gap), words))
-        return is_gap
-
-    gaps = {name: own for name, column in cells.columns.items() if (own := gaps_in(name, column)).any()}
+            is_gap = as_mask(column.is_null())
+        elif name in literal:
+            is_gap = ~is_filled(column)
+        else:
+            known_words = None if category_words is None else category_words.get(name, ())
+            is_gap = _gaps_in_text(column, name in cells.nominal, known_words)
+        if is_gap.any():
+            gaps[name] = is_gap
     if refusal and gaps:
         rows = np.flatnonzero(np.any(list(gaps.values()), axis=0))
         first = next(name for name, own in gaps.items() if own[rows[0]])
@@ -56,6 +65,34 @@ def with_gaps_marked(cells: Cells, literal: Collection[str], refusal: str | None
     # Not by `if_else`, which corrupts a slice of text in Arrow 17.
     marked = {name: cells.columns[name].take(pa.array(np.arange(len(own)), mask=own)) for name, own in gaps.items()}
     return replace(cells, columns={**cells.columns, **marked})
+
+
+def _gaps_in_text(column: pa.Array, is_nominal: bool, category_words: Collection[str] | None) -> NDArray[np.bool_]:
+    is_gap = np.asarray(pc.binary_length(column)) <= _LONGEST  # Most cells need no closer look.
+    is_gap[is_gap] = as_mask(pc.is_in(column.filter(is_gap), _DECLARED if is_nominal else _IN_ANY_CASE))
+    words = column.filter(is_gap)
+    if not is_filled(words).any():
+        return is_gap
+    if category_words is None:
+        values = column.unique()
+        category_words = categories_among(values.to_pylist()) if len(values) <= _MOST_CATEGORIES else ()
+    is_gap[is_gap] = ~as_mask(pc.is_in(words, pa.array(list(category_words), pa.string())))
+    return is_gap
+
+
+def warn_of_lost_classes(cells: Cells, marked: Cells, targets: Sequence[str]) -> None:
+    """Name the words that count as gaps in a target of text, since only the user knows if one is a class."""
+    for name in targets:
+        column = marked.columns[name]
+        if not is_text(column) or not column.null_count:
+            continue
+        words = sorted(filter(None, cells.columns[name].filter(column.is_null()).unique().to_pylist()))
+        if words and not Numerals(column).is_number.any():
+            warnings.warn(
+                f"In the target {name!r}, {' and '.join(map(repr, words))} is taken for a missing value. If it is a "
+                "class, name the column in `categorical`.",
+                stacklevel=2,
+            )
 
 
 def usable_rows(cells: Cells, needed: Sequence[str], missing: str) -> Cells:

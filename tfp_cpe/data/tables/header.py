@@ -2,14 +2,14 @@
 
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from tfp_cpe.checks import InputError
-from tfp_cpe.data.tables.cells import Cells, is_filled
+from tfp_cpe.data.tables.cells import Cells, Declaration, is_filled
 from tfp_cpe.names import folded
 
 ROWS_BEFORE_HEADER = 100
@@ -42,8 +42,18 @@ def is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell))
 
 
-def below_header(source: str, grid: Sequence[pa.Array], wanted: Sequence[str], has_header: bool | None) -> Cells:
-    """The cells below the row that names the `wanted` columns, without blank rows and blank unnamed columns."""
+def below_header(
+    source: str,
+    grid: Sequence[pa.Array],
+    wanted: Sequence[str],
+    has_header: bool | None,
+    declarations: Mapping[int, Declaration] | None = None,
+) -> Cells:
+    """The cells below the row that names the `wanted` columns, without blank rows and blank unnamed columns.
+
+    Args:
+        declarations: What the format says of the numbers in some of the grid's columns, by their index.
+    """
     top = list(zip(*(column[:ROWS_BEFORE_HEADER].to_pylist() for column in grid), strict=True))
     if not any(map(any, top)):
         raise InputError(f"{source} is empty. Check that it was saved whole.")
@@ -61,7 +71,9 @@ def below_header(source: str, grid: Sequence[pa.Array], wanted: Sequence[str], h
     in_use = np.any(filled, axis=0)
     if not in_use.any():
         rows = rows[:0]
-    return Cells.of(source, names, [columns[index] for index in kept], rows).where(in_use)
+    declarations = declarations or {}
+    by_name = {name: declarations[index] for name, index in zip(names, kept, strict=True) if index in declarations}
+    return Cells.of(source, names, [columns[index] for index in kept], rows, declarations=by_name).where(in_use)
 
 
 def _check_that_it_is_no_data(source: str, top: Sequence[Row], position: int, wanted: Sequence[str]) -> None:
@@ -75,14 +87,14 @@ def _check_that_it_is_no_data(source: str, top: Sequence[Row], position: int, wa
     below = list(filter(None, next(filter(any, top[position + 1 :]), ())))
     is_ordered = sorted(set(numbers)) in (numbers, numbers[::-1])
     stands_out = all(map(float.is_integer, numbers)) and 2 * sum(not own.isdecimal() for own in below) > len(below)
-    shown = ", ".join(row[:6]) + ", …" * (len(row) > 6)
+    shown = ", ".join(cell if is_number(cell) else repr(cell[:20]) for cell in row[:6])
+    if len(row) > 6:
+        shown += ", …"
     if len(above) > 1 or not (is_ordered or stands_out) or (not matches and 2 * len(numbers) > len(row)):
         fix = " If that row is its header, pass `header=True`." * bool(matches)
         raise InputError(
-            f"{source} seems to have no header that names {wanted[0]!r}: row {position + 1} holds {shown:.100}. "
+            f"{source} seems to have no header that names {wanted[0]!r}: row {position + 1} holds {shown}. "
             f"{_NO_HEADER}{fix}"
         )
     if matches:
-        warnings.warn(
-            f"Row {position + 1} of {source} is taken as its header: {shown:.100}. {_NO_HEADER}", stacklevel=2
-        )
+        warnings.warn(f"Row {position + 1} of {source} is taken as its header: {shown}. {_NO_HEADER}", stacklevel=2)

@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 from tfp_cpe.data.tables.cells import as_mask
 
 MARKS = {".": ",", ",": "."}  # Each decimal mark, and the mark that then groups thousands.
-_CURRENCIES = "$€£¥"
+_CURRENCY = r"\p{Sc}"
+# Accountants write (1.50) or 1.50-. Without a mark, (1) and 1- are more often labels.
+_NEGATIVE = r"^\((.*\d[.,]\d.*)\)$|^(.*\d[.,]\d.*)-$"
 _GROUPED = r"[1-9]\d?\d?([GROUP '’]\d\d\d?)*[GROUP '’]\d\d\d"
 _NUMBER = rf"^[+-]?(({_GROUPED}|\d+)([MARK]\d*)?|[MARK]\d+)([eE][+-]?\d+)?$"
 _HEAD = 1000
@@ -26,7 +28,7 @@ class Numerals:
 
     def __init__(self, texts: pa.Array) -> None:
         self._texts, self.plain_mark, self.plain = texts, ".", _plain(texts)
-        if self.plain is None and _plain(_with_points(texts[:_HEAD])) is not None and not self._has(".").any():
+        if self.plain is None and _plain(_with_points(texts[:_HEAD])) is not None and not self.has(".").any():
             self.plain_mark, self.plain = ",", _plain(_with_points(texts))
 
     @property
@@ -40,7 +42,7 @@ class Numerals:
 
     @functools.cached_property
     def has_no_marks(self) -> bool:
-        return self.plain is not None and not self._has(self.plain_mark).any()
+        return self.plain is not None and not self.has(self.plain_mark).any()
 
     @functools.cached_property
     def evidence(self) -> collections.Counter[str]:
@@ -52,14 +54,19 @@ class Numerals:
         fits = {mark: ~np.isnan(values) for mark, values in self._readings.items()}
         return +collections.Counter({mark: int((fits[mark] & ~fits[other]).sum()) for mark, other in MARKS.items()})
 
-    @property
+    @functools.cached_property
     def units(self) -> set[str]:
         """The signs that its numbers carry, and "" if some but 0 carry none."""
         if self.plain is not None:
             return {""}
-        signs = {sign: self._has(sign) for sign in f"{_CURRENCIES}%"}
-        signs[""] = (np.abs(np.fmin(*self._readings.values())) > 0) & ~np.any(list(signs.values()), axis=0)
-        return {sign for sign, rows in signs.items() if rows.any()}
+        return {unit for unit in self._signs.unique().to_pylist() if unit is not None and self.is_in(unit).any()}
+
+    def is_in(self, unit: str) -> NDArray[np.bool_]:
+        """Which numbers carry that sign. For "", which carry none and are not 0."""
+        carries = as_mask(pc.equal(self._signs, unit))[np.asarray(self._encoded.indices)]
+        if unit:
+            return carries
+        return carries & (np.abs(np.fmin(*self._readings.values())) > 0)
 
     def under(self, mark: str) -> NDArray[np.float64]:
         """The numbers under one decimal mark, with NaN for a gap and for a cell that doesn't fit it."""
@@ -67,26 +74,44 @@ class Numerals:
             return self.plain
         return self._readings[mark]
 
-    def is_ambiguous(self, delimiter: str) -> NDArray[np.bool_]:
-        """Where the mark matters, and the cell or the delimiter leaves room for decimal commas."""
+    @functools.cached_property
+    def is_ambiguous(self) -> NDArray[np.bool_]:
+        """Which cells are a number under both decimal marks, and not the same one."""
         with np.errstate(invalid="ignore"):
-            differs = np.abs(self.under(".") - self.under(",")) > 0
-        return differs & (self._has(",") | (delimiter != ","))
+            return np.abs(self.under(".") - self.under(",")) > 0
 
-    def _has(self, sign: str) -> NDArray[np.bool_]:
+    def has(self, sign: str) -> NDArray[np.bool_]:
+        """Which cells hold that character."""
         return as_mask(pc.match_substring(self._texts, sign))
 
     @functools.cached_property
+    def _encoded(self) -> pa.DictionaryArray:
+        return self._texts.dictionary_encode(null_encoding="encode")
+
+    @functools.cached_property
+    def _distinct(self) -> pa.Array:
+        """The different texts, with one form of each digit and sign."""
+        texts = self._encoded.dictionary
+        if pc.all(pc.string_is_ascii(texts)).as_py():
+            return texts
+        texts = pc.if_else(pc.match_substring_regex(texts, r"\p{No}"), None, texts)  # Folding makes 10² into 102.
+        return pc.replace_substring(pc.utf8_normalize(texts, "NFKC"), "−", "-")
+
+    @functools.cached_property
+    def _signs(self) -> pa.Array:
+        """The signs of currency and percent in each of the different texts."""
+        return pc.replace_substring_regex(self._distinct, f"[^{_CURRENCY}%]+", "")
+
+    @functools.cached_property
     def _readings(self) -> dict[str, NDArray[np.float64]]:
-        encoded = self._texts.dictionary_encode(null_encoding="encode")
-        texts = encoded.dictionary
-        if not pc.all(pc.string_is_ascii(texts)).as_py():
-            texts = pc.if_else(pc.match_substring_regex(texts, r"\p{No}"), None, texts)  # Folding makes 10² into 102.
-            texts = pc.replace_substring(pc.utf8_normalize(texts, "NFKC"), "−", "-")
-        texts = pc.utf8_trim_whitespace(pc.replace_substring_regex(texts, f"[{_CURRENCIES}]", ""))
-        divisors = np.where(as_mask(pc.ends_with(texts, "%")), 100, 1)
-        texts = pc.replace_substring_regex(texts, r"\s*%$", "") if divisors.max(initial=1) > 1 else texts
-        return {mark: (_under(texts, mark) / divisors)[np.asarray(encoded.indices)] for mark in MARKS}
+        texts = pc.utf8_trim_whitespace(pc.replace_substring_regex(self._distinct, _CURRENCY, ""))
+        if as_mask(pc.or_(pc.ends_with(texts, ")"), pc.ends_with(texts, "-"))).any():
+            texts = pc.utf8_trim_whitespace(pc.replace_substring_regex(texts, _NEGATIVE, r"-\1\2"))
+        is_percentage = as_mask(pc.ends_with(texts, "%"))
+        if is_percentage.any():
+            texts = pc.replace_substring_regex(texts, r"\s*%$", "")
+        divisors = np.where(is_percentage, 100, 1)
+        return {mark: (_under(texts, mark) / divisors)[np.asarray(self._encoded.indices)] for mark in MARKS}
 
 
 def _under(texts: pa.Array, mark: str) -> NDArray[np.float64]:

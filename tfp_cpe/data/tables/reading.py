@@ -13,8 +13,11 @@ from tfp_cpe.checks import InputError
 from tfp_cpe.data.tables.cells import Cells, Layout
 from tfp_cpe.data.tables.column_types import typed, warn_of_open_quotes
 from tfp_cpe.data.tables.formats import Table, read_cells
-from tfp_cpe.data.tables.gaps import ADVICE, usable_rows, with_gaps_marked
+from tfp_cpe.data.tables.frames import as_texts
+from tfp_cpe.data.tables.gap_words import categories_like
+from tfp_cpe.data.tables.gaps import ADVICE, usable_rows, warn_of_lost_classes, with_gaps_marked
 from tfp_cpe.data.tables.identifiers import RowNumbersWarning
+from tfp_cpe.data.tables.units import refuse_other_units
 from tfp_cpe.inputs.preprocessing import Preprocessing
 from tfp_cpe.names import folded
 
@@ -45,33 +48,40 @@ class Schema:
         texts: The columns that hold no numbers.
         units: The sign that each column's numbers carried, or "" for none, where that is known.
         orders: If it had no header, the columns that another such table may have, in order.
+        category_words: For columns of text, the words such as NA that are categories and no gaps.
     """
 
     names: Sequence[str] = ()
     texts: Sequence[str] = ()
     units: Mapping[str, str] = field(default_factory=dict)
     orders: Sequence[Sequence[str]] = ()
+    category_words: Mapping[str, frozenset[str]] = field(default_factory=dict)
 
     @classmethod
     def of_table(cls, table: pd.DataFrame) -> Self:
         texts = [name for name, kind in table.dtypes.items() if kind.kind not in "biuf"]
         units = dict.fromkeys(table, "") | table.attrs.get("units", {})
-        return cls(list(table), texts, units, [own.split() for own in table.attrs.get("orders", ())])
+        orders = [order.split() for order in table.attrs.get("orders", ())]
+        words = {name: categories_like([str(value) for value in table[name].dropna().unique()]) for name in texts}
+        return cls(list(table), texts, units, orders, words)
 
     @classmethod
     def of_preprocessing(cls, learned: Preprocessing) -> Self:
         names, units = [own.name for own in learned.columns], {own.name: own.unit for own in learned.columns}
         texts = [own.name for own in learned.columns if own.categories or own.is_date]
         orders = [*(own.split() for own in learned.orders), names]
-        return cls(names, texts, {name: unit for name, unit in units.items() if unit is not None}, orders)
+        words = {column.name: categories_like(column.categories) for column in learned.columns}
+        return cls(names, texts, {name: unit for name, unit in units.items() if unit is not None}, orders, words)
 
 
-def read_training_table(table: Table, roles: Roles, layout: Layout, missing: str) -> tuple[pd.DataFrame, Any]:
+def read_training_table(
+    table: Table, roles: Roles, layout: Layout, missing: str, *, requires_sheet: bool = True
+) -> tuple[pd.DataFrame, Any]:
     """The features, among which are any group and time, and the target, or a table of several."""
     if not roles.targets:
         name = "the DataFrame" if isinstance(table, pd.DataFrame) else repr(str(table))
         raise InputError(f"Which column of {name} is to be predicted? Name it with `target`.")
-    cells = read_cells(table, roles.needed, layout)
+    cells = read_cells(table, roles.needed, layout, requires_sheet=requires_sheet)
     needed, categorical = ([*map(cells.name_of, names)] for names in (roles.needed, roles.categorical))
     targets = needed[: len(roles.targets)]
     keys = {role: cells.name_of(name) for role, name in (("group", roles.group), ("time", roles.time)) if name}
@@ -82,7 +92,9 @@ def read_training_table(table: Table, roles: Roles, layout: Layout, missing: str
         warn_of_open_quotes(cells, name)
     orders = [" ".join(cells.columns), " ".join(name for name in cells.columns if name not in targets)]
     cells = cells.select(name for name in cells.columns if folded(name) not in ignored)
-    cells = usable_rows(with_gaps_marked(cells, categorical, ADVICE if missing == "refuse" else None), needed, missing)
+    marked = with_gaps_marked(cells, categorical, ADVICE if missing == "refuse" else None)
+    warn_of_lost_classes(cells, marked, targets)
+    cells = usable_rows(marked, needed, missing)
     if roles.group and keys["group"] != keys.get("time"):  # IDs stay as they are written.
         categorical.append(keys["group"])
     whole = _without_row_numbers(typed(cells, categorical, layout.decimal), needed)
@@ -99,30 +111,36 @@ def read_table_like(
     """The features and the targets of a table that goes with the training data `x` and `y`."""
     known = pd.concat([x, y], axis=1)
     known.attrs = x.attrs
-    schema, is_refused = Schema.of_table(known), missing == "refuse"
+    schema = Schema.of_table(known)
     cells = _named(table, schema, layout)[0]
-    literal = (
-        [*schema.texts] if is_refused else [n for n in schema.names if folded(n) in map(folded, roles.categorical)]
-    )
-    cells = with_gaps_marked(cells, literal, ADVICE if is_refused else None)
+    literal = [name for name in schema.names if folded(name) in map(folded, roles.categorical)]
+    cells = with_gaps_marked(cells, literal, ADVICE if missing == "refuse" else None, schema.category_words)
     whole = _typed_like(usable_rows(cells, [*map(cells.name_of, roles.needed)], missing), schema, layout)
     whole.attrs |= {key: value for key, value in x.attrs.items() if key != "units"}
     return _as_pair(whole, schema.names[x.shape[1] :])
 
 
 def read_inputs(
-    table: Table, schema: Schema, layout: Layout, allows_gaps: bool, keep: Sequence[str] = ()
+    table: Table,
+    schema: Schema,
+    layout: Layout,
+    allows_gaps: bool,
+    keep: Sequence[str] = (),
+    *,
+    requires_sheet: bool = False,
 ) -> tuple[pd.DataFrame, dict[str, pa.Array]]:
     """The columns that a training table had, under its names, and those to `keep` as they are written."""
-    cells, whole = _named(table, schema, layout, keep)
-    marked = with_gaps_marked(cells, schema.texts, None if allows_gaps else _NO_GAPS)
+    cells, whole = _named(table, schema, layout, keep, requires_sheet=requires_sheet)
+    marked = with_gaps_marked(cells, (), None if allows_gaps else _NO_GAPS, schema.category_words)
     kept = whole.select(map(whole.name_of, keep)).columns
-    return _typed_like(marked, schema, layout), {name: own.cast(pa.string()) for name, own in kept.items()}
+    return _typed_like(marked, schema, layout), {name: as_texts(column) for name, column in kept.items()}
 
 
-def _named(table: Table, schema: Schema, layout: Layout, others: Sequence[str] = ()) -> tuple[Cells, Cells]:
+def _named(
+    table: Table, schema: Schema, layout: Layout, others: Sequence[str] = (), *, requires_sheet: bool = False
+) -> tuple[Cells, Cells]:
     """The schema's columns, and all the cells. With no header, only their number tells which columns they are."""
-    whole = read_cells(table, [*schema.names, *others], layout)
+    whole = read_cells(table, [*schema.names, *others], layout, requires_sheet=requires_sheet)
     if layout.header is not False or isinstance(table, pd.DataFrame):
         return whole.select(schema.names), whole
     if (order := next((own for own in schema.orders if len(own) == len(whole.columns)), None)) is None:
@@ -130,20 +148,14 @@ def _named(table: Table, schema: Schema, layout: Layout, others: Sequence[str] =
             f"{whole.source} has {len(whole.columns)} columns and no header, so it is unclear which they are. Give it "
             f"{' or '.join(dict.fromkeys(str(len(own)) for own in schema.orders))}, in the order of the training data."
         )
-    return replace(whole, columns=dict(zip(order, whole.columns.values(), strict=True))).select(schema.names), whole
+    columns = dict(zip(order, whole.columns.values(), strict=True))
+    declarations = dict(zip(order, map(whole.declaration, whole.columns), strict=True))
+    return replace(whole, columns=columns, declarations=declarations).select(schema.names), whole
 
 
 def _typed_like(cells: Cells, schema: Schema, layout: Layout) -> pd.DataFrame:
     table = typed(cells, schema.texts, layout.decimal, are_others_numbers=True)
-    units = table.attrs.get("units", {})
-    for name, before in schema.units.items():
-        if (now := units.get(name, "")) != before and ((before and now) or "%" in (before, now)):
-            warnings.warn(
-                f"The column {name!r} was in {before or 'plain numbers'} for training, but is in "
-                f"{now or 'plain numbers'} in {cells.source}. Check its units: a percentage is divided by 100, and "
-                "no currency is converted.",
-                stacklevel=2,
-            )
+    refuse_other_units(cells.source, table, schema.units)
     return table
 
 

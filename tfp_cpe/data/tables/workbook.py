@@ -1,8 +1,12 @@
 """Excel's .xlsx files."""
 
+import collections
 import decimal
+import functools
 import io
 import itertools
+import re
+import unicodedata
 import warnings
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -12,39 +16,97 @@ import openpyxl
 import pyarrow as pa
 
 from tfp_cpe.checks import InputError, known_name
-from tfp_cpe.data.tables.cells import Cells, Layout
+from tfp_cpe.data.tables.cells import Cells, Declaration, Layout
 from tfp_cpe.data.tables.frames import as_text
 from tfp_cpe.data.tables.header import ROWS_BEFORE_HEADER, below_header, best_header
+from tfp_cpe.data.tables.merged_cells import fill_merged_cells, merged_ranges
 from tfp_cpe.names import folded
 from tfp_cpe.storage.limits import DAMAGE, MAX_TABLE_BYTES, check_cells, check_size
 
 
-def read_workbook(source: str, content: bytes, wanted: Sequence[str], layout: Layout) -> Cells:
+def read_workbook(source: str, content: bytes, wanted: Sequence[str], layout: Layout, requires_sheet: bool) -> Cells:
     """The values that Excel last showed, to their full precision. Formulas are not computed."""
     try:
-        unpacked = sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(content)).infolist())
+        archive = zipfile.ZipFile(io.BytesIO(content))
+        unpacked = sum(member.file_size for member in archive.infolist())
         check_size(f"{source}, unpacked,", unpacked, MAX_TABLE_BYTES)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # They are about styles and extensions, which hold no values.
             book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True, keep_links=False)
-            sheet = _chosen(source, book.worksheets, wanted, layout)
-            rows = list(_rows(source, sheet, layout.decimal))
+            sheet = _chosen(source, book.worksheets, wanted, layout, requires_sheet)
+            writer = _CellWriter(layout.decimal or ".")
+            rows = list(_rows(source, sheet, writer))
+            ranges = merged_ranges(archive.read(sheet._worksheet_path))
     except InputError:
         raise
     except (*DAMAGE, OSError, SyntaxError):
         raise InputError(f"{source} is an archive, or a damaged workbook. Save its table as CSV or .xlsx.") from None
-    grid = [pa.array(column, pa.string()) for column in itertools.zip_longest(*rows, fillvalue="")]
-    return below_header(source + f" (sheet {sheet.title!r})" * (len(book.worksheets) > 1), grid, wanted, layout.header)
+    if layout.sheet is not None and folded(layout.sheet) != folded(sheet.title):
+        warnings.warn(f"{source} has no sheet {layout.sheet!r}. Its only one, {sheet.title!r}, is read.", stacklevel=2)
+    while rows and not rows[-1]:
+        rows.pop()
+    width = max(map(len, rows), default=0)
+    for row in rows:
+        row.extend(itertools.repeat("", width - len(row)))
+    if ranges:
+        fill_merged_cells(rows, ranges, wanted, layout.header)
+    grid = [pa.array(column, pa.string()) for column in zip(*rows, strict=True)]
+    if len(book.worksheets) > 1:
+        source += f" (sheet {sheet.title!r})"
+    return below_header(source, grid, wanted, layout.header, writer.declarations())
 
 
-def _chosen(source: str, sheets: Sequence[Any], wanted: Sequence[str], layout: Layout) -> Any:
+class _CellWriter:
+    """Writes a sheet's cells as text, and notes what that text doesn't show of each column's numbers."""
+
+    def __init__(self, decimal_mark: str) -> None:
+        self._decimal_mark = decimal_mark
+        self._columns_with_fractions: set[int] = set()
+        self._currencies: dict[int, set[str]] = collections.defaultdict(set)
+
+    def text(self, cell: Any, column: int) -> str:
+        """The text of a cell in the `column` of that index."""
+        value = cell.value
+        if isinstance(value, bool) or not isinstance(value, int | float):
+            return as_text(value)
+        number_format = cell.number_format
+        self._currencies[column].update(_currencies_in(number_format))
+        if "%" in number_format.replace('"%"', "").replace("\\%", ""):  # A quoted sign is only a label.
+            text = as_text(decimal.Decimal(repr(value)).scaleb(2) + 0) + "%"
+        else:
+            text = as_text(value)
+        if "." in text:
+            self._columns_with_fractions.add(column)
+        elif not number_format.strip("0") and value >= 0:  # Such a format gives a code its leading zeros.
+            text = text.zfill(len(number_format))
+        return text.replace(".", self._decimal_mark)
+
+    def declarations(self) -> dict[int, Declaration]:
+        """What it has noted, by the index of each column that had numbers."""
+        declarations = {}
+        for column, currencies in self._currencies.items():
+            mark = self._decimal_mark if column in self._columns_with_fractions else None
+            declarations[column] = Declaration(mark, frozenset(currencies))
+        return declarations
+
+
+@functools.lru_cache(maxsize=256)
+def _currencies_in(number_format: str) -> frozenset[str]:
+    # The $ of [$€-407] only opens a locale, and a sign after _ only sets a width.
+    shown = re.sub(r"\[\$|_.", "", unicodedata.normalize("NFKC", number_format))
+    return frozenset(sign for sign in shown if unicodedata.category(sign) == "Sc")
+
+
+def _chosen(source: str, sheets: Sequence[Any], wanted: Sequence[str], layout: Layout, requires_sheet: bool) -> Any:
     """The sheet that was named, or else the one visible sheet that has the `wanted` columns."""
-    if len(sheets) == 1:
+    if len(sheets) == 1 and (layout.sheet is None or not requires_sheet):
         return sheets[0]
     if layout.sheet is not None:
         named = [own for own in sheets if folded(own.title) == folded(layout.sheet)]
         return named[0] if named else known_name("sheet", layout.sheet, [own.title for own in sheets])
-    tops = {own: list(itertools.islice(_rows(source, own, None), ROWS_BEFORE_HEADER)) for own in sheets}
+    tops = {
+        sheet: list(itertools.islice(_rows(source, sheet, _CellWriter(".")), ROWS_BEFORE_HEADER)) for sheet in sheets
+    }
     merits = {
         own: (0 if layout.header is False else best_header(top, wanted)[0], own.sheet_state == "visible")
         for own, top in tops.items()
@@ -56,20 +118,12 @@ def _chosen(source: str, sheets: Sequence[Any], wanted: Sequence[str], layout: L
     return best[0]
 
 
-def _rows(source: str, sheet: Any, mark: str | None) -> Iterator[list[str]]:
+def _rows(source: str, sheet: Any, writer: _CellWriter) -> Iterator[list[str]]:
     sheet.reset_dimensions()  # Some programs state them wrongly.
     width = 1
     for count, cells in enumerate(sheet.iter_rows(), 1):
-        row = [_text(cell, mark or ".") for cell in cells]
+        row = [writer.text(cell, column) for column, cell in enumerate(cells)]
         while row and not row[-1]:
             row.pop()
         check_cells(source, count * (width := max(width, len(row))) if row else 0)
         yield row
-
-
-def _text(cell: Any, mark: str) -> str:
-    if isinstance(cell.value, bool) or not isinstance(cell.value, int | float):
-        return as_text(cell.value)
-    if "%" in cell.number_format.replace('"%"', "").replace("\\%", ""):  # A quoted sign is only a label.
-        return as_text(decimal.Decimal(repr(cell.value)).scaleb(2) + 0).replace(".", mark) + "%"
-    return as_text(cell.value).replace(".", mark)
