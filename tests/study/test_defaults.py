@@ -98,6 +98,9 @@ class Subclassed(keras.Model):
     def call(self, x):
         return self.head(self.flatten(keras.ops.cast(x, "float32") / self.divisor))
 
+    def get_config(self):
+        return {"divisor": self.divisor}
+
 
 COLUMN, PIXELS = np.arange(40.0)[:, None] % 8, RNG.integers(0, 256, (40, 2, 2, 1), np.uint8)
 

@@ -170,3 +170,13 @@ def test_copies_are_found_among_binary_features_and_among_images(shape):
     codes = copies_in(np.concatenate([x, x[:100]]), np.concatenate([y, y[:100]]))
     np.testing.assert_array_equal(codes[150:], codes[:100])
     assert copies_in(x, y) is None
+
+
+def test_tickets_that_are_mostly_numbers_are_left_out_and_a_slip_among_amounts_is_refused(tmp_path):
+    tickets = [f"PC {17000 + row}" if row % 4 == 0 else str(350000 + row * row) for row in range(200)]
+    noise(200).assign(ticket=tickets).to_csv(tmp_path / "tickets.csv", index=False)
+    study = cpe.sweep(cpe.models.linear, **cpe.data.load(tmp_path / "tickets.csv", target="y")._asdict(), **EXACT)
+    assert [column.name for column in study.posterior().preprocessing.columns] == ["x0", "x1", "x2"]
+    noise(200).assign(amount=["PC 1", *tickets[1::4] * 4][:200]).to_csv(tmp_path / "slip.csv", index=False)
+    with pytest.raises(cpe.InputError, match="'PC 1' is no number"):
+        cpe.data.load(tmp_path / "slip.csv", target="y")

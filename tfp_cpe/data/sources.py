@@ -86,7 +86,12 @@ def load(
     layout = Layout(None if header is None else boolean("header", header), sheet and str(sheet), encoding, decimal)
     missing = known_name("`missing`", missing, CHOICES)
     table = _as_table(source, roles)
-    own = _read(source) if table is None else {"train": read_training_table(table, roles, layout, missing)}
+    own: Images | dict[str, Pair]
+    if table is None:
+        own = _read(source)
+    else:
+        is_alone = test_source is None and validation_source is None  # Otherwise `sheet` may be meant for those.
+        own = {"train": read_training_table(table, roles, layout, missing, requires_sheet=is_alone)}
     parts = dict(own.parts if isinstance(own, Images) else own)
     if "train" not in parts:
         raise InputError(

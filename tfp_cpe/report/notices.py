@@ -76,6 +76,8 @@ def distinct(notices: Iterable[Notice]) -> list[Notice]:
 
 class _Formatter(string.Formatter):
     def format_field(self, value: Any, format_spec: str) -> str:
+        if isinstance(value, list | tuple):  # In quotes, a user's name can't be taken for one of our arguments.
+            value = [repr(item) if isinstance(item, str) and "`" in item else item for item in value]
         items = value if isinstance(value, list | tuple) else [value]
         return ", ".join(format(item, format_spec) if format_spec else str(item) for item in items)
 

@@ -19,7 +19,8 @@ _SUBJECTS = (
     "|person|player|respondent|session|speaker|student|subject|user"
 )
 _NAME_OF_A_SUBJECT = re.compile(rf"(?i:(^|[^a-z])id$|^({_SUBJECTS})[\W_]*(id|no|nr|number|name|code)?$)|[a-z]I[dD]$")
-_FEWEST_ROWS, _FEWEST_SUBJECTS = 10, 20
+_CODE = re.compile(r"[A-Z].*\d.*")
+_FEWEST_ROWS, _FEWEST_SUBJECTS, _FEWEST_CODES = 10, 20, 10
 _FEWEST_ROWS_FOR_A_CATEGORY = 4  # With fewer, a training part would see most categories once or never.
 _CHANCE = 1e-6
 _MOST = 0.75
@@ -81,6 +82,11 @@ def find_identifiers(table: pd.DataFrame, spared: Collection[Any] = ()) -> Ident
     return Identifiers(tuple(table), (*of_rows, *subjects[1:]), subjects[0] if subjects else None)
 
 
+def are_codes(others: Collection[str]) -> bool:
+    """Whether the different texts among a column's numbers show that all are codes, as PC 17599 does beside 373450."""
+    return sum(bool(_CODE.fullmatch(text)) for text in others) >= max(_FEWEST_CODES, _MOST * len(others))
+
+
 def _identifies_rows(values: pd.Series) -> bool:
     if _are_whole_numbers(values):
         is_unique = len(values) >= _FEWEST_ROWS and values.is_unique
@@ -132,7 +138,10 @@ def _are_whole_numbers(values: pd.Series) -> bool:
 def _is_text(values: pd.Series) -> bool:
     if values.dtype.kind in "biufmM" or values.empty:
         return False
-    return pd.to_numeric(values, errors="coerce").notna().mean() <= 0.5 and not looks_like_dates(values)
+    is_number = pd.to_numeric(values, errors="coerce").notna().to_numpy()
+    if is_number.mean() > 0.5:
+        return are_codes(values[~is_number].astype(str).unique())
+    return not looks_like_dates(values)
 
 
 def _has_too_many_values(texts: pd.Series) -> bool:
