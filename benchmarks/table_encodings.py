@@ -103,7 +103,7 @@ def main() -> None:
     choices = {
         "ours": likeliest_encoding,
         "a Western weight of 1": functools.partial(likeliest_encoding, western_weight=1),
-        "a Western weight of 1.5": functools.partial(likeliest_encoding, western_weight=1.5),
+        "a Western weight of 2": functools.partial(likeliest_encoding, western_weight=2),
         "a Western weight of 3": functools.partial(likeliest_encoding, western_weight=3),
         "chardet's first choice of our encodings": functools.partial(first_choice, encodings=ENCODINGS),
         "chardet's first choice of all": functools.partial(first_choice, encodings=None),

@@ -16,7 +16,7 @@ ENCODINGS = (
     *("gb18030", "big5hkscs", "cp932", "cp949"),
 )
 # A table has so few words that chardet scores Logroño and Logrońo about alike, and Western tables are far commoner.
-WESTERN_WEIGHT = 2.0
+WESTERN_WEIGHT = 2.5
 
 _SAMPLE_BYTES = 100_000
 _PLAIN_WORDS = 3  # A few help Western text, and more would drown the words of other scripts.
