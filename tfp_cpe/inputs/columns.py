@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tfp_cpe.checks import InputError
 from tfp_cpe.inputs.dates import CYCLES, as_seconds, cycles_in, looks_like_dates
-from tfp_cpe.names import MISSING, natural_order
+from tfp_cpe.names import MISSING, folded, natural_order
 
 MAX_CATEGORIES = 1000
 
@@ -144,6 +144,27 @@ class Column:
                 stacklevel=2,
             )
         return places[:, None] == np.arange(len(self.categories))
+
+
+def declared_categorical(table: pd.DataFrame) -> list[Any]:
+    """Return the columns that the user has said hold categories: by their dtype, or in `attrs["categorical"]`."""
+    named = {folded(name) for name in table.attrs.get("categorical", ())}
+    return [
+        name for name, kind in table.dtypes.items() if isinstance(kind, pd.CategoricalDtype) or folded(name) in named
+    ]
+
+
+def numbers_if_any(values: pd.Series) -> NDArray[np.float64] | None:
+    """Return a column's numbers, or its dates as seconds, with NaN for its gaps. None if it holds neither."""
+    filled = values.dropna().infer_objects()
+    if filled.dtype.kind in "iufm":
+        return _floats(values)
+    if filled.empty or not looks_like_dates(filled):
+        return None
+    try:
+        return as_seconds(values)[0]
+    except InputError:  # They may be categories. If not, learning the column refuses them.
+        return None
 
 
 def spread_of(values: NDArray[Any]) -> float:
