@@ -88,7 +88,7 @@ def find_wild_rows(
         models: Those of the request, or what its functions make.
         keys: The columns that hold the group and the time, which are no measurements.
     """
-    if request.standardise is False or any(isinstance(part, Examples) for part in parts.values()):
+    if request.standardise is False or not all(map(_has_whole_rows, parts.values())):
         return WildRows({}, [])
     has_tokens = any(takes_tokens(model) for model in models if isinstance(model, keras.Model))
     has_amounts = _are_amounts(parts["train"], request)
@@ -97,13 +97,13 @@ def find_wild_rows(
         variables = [] if has_tokens else list(_inputs(part[0], keys))
         if has_amounts:
             variables.extend(_targets(part[1]))
-        return {folded(variable.title): variable for variable in variables if len(variable.numbers) == len(part[1])}
+        return {folded(variable.title): variable for variable in variables}
 
     training = variables_of(parts["train"])
     kept = {}
     notices = []
     for name, part in parts.items():
-        if np.ndim(part[1]) == 0 or len(part[1]) < _FEWEST_ROWS:
+        if len(part[1]) < _FEWEST_ROWS:
             continue
         cells = _wild_cells(training, None) if name == "train" else _wild_cells(variables_of(part), training)
         rows = np.unique([row for row, _ in cells])
@@ -114,11 +114,25 @@ def find_wild_rows(
     return WildRows(kept, notices)
 
 
+def _has_whole_rows(part: Any) -> bool:
+    """Whether a part is held in arrays or tables of one length. Any other is streamed, or is refused later."""
+    if isinstance(part, Examples):
+        return False
+    x = part[0]
+    inputs = list(x.values()) if isinstance(x, dict) else list(x) if isinstance(x, tuple) else [x]
+    lengths = set()
+    for array in [*inputs, *part[1:]]:
+        if not isinstance(array, np.ndarray | pd.DataFrame | pd.Series | list) or getattr(array, "ndim", 1) == 0:
+            return False
+        lengths.add(len(array))
+    return len(lengths) == 1
+
+
 def _wild_cells(
     variables: Mapping[str, _Variable], training: Mapping[str, _Variable] | None
 ) -> list[tuple[int, _Variable]]:
     """Return the row and the variable of each wild cell. `training` is None for the training part itself."""
-    cells = []
+    cells: list[tuple[int, _Variable]] = []
     for key, variable in variables.items():
         if training is None:
             is_wild = wild_values(variable.numbers, variable.centre)
