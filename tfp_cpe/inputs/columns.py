@@ -11,10 +11,24 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from tfp_cpe.checks import InputError
-from tfp_cpe.inputs.dates import CYCLES, as_seconds, cycles_in, looks_like_dates
-from tfp_cpe.names import MISSING, folded, natural_order
+from tfp_cpe.inputs.cells import as_floats, as_numbers, as_texts, gaps_in, refuse_cells
+from tfp_cpe.inputs.dates import (
+    CYCLES,
+    are_compact_dates,
+    as_seconds,
+    cycles_in,
+    looks_like_dates,
+    may_start_with_years,
+    read_times,
+)
+from tfp_cpe.inputs.new_gaps import NUM_STAND_INS, stand_ins_among, stand_ins_for_numbers
+from tfp_cpe.inputs.spellings import categories_among, places_among, plain_spelling
+from tfp_cpe.names import MISSING, folded
 
 MAX_CATEGORIES = 1000
+_MOST_ENCODED_CELLS = 2**30  # Of one column's categories, in four bytes each.
+_MOST_CELLS_OF_NEARLY_EMPTY = 2
+_SHARE_OF_NEARLY_EMPTY = 0.05
 
 
 @dataclass(frozen=True)
@@ -30,6 +44,12 @@ class Column:
         day_first: For dates, how to read 01/02/2024, if the training part showed that.
         cycles: For dates, those whose phase is an input, as a sine and a cosine.
         has_trend: Whether the number itself is an input.
+        stand_ins: If it imputes but had no gaps, the numbers, or the indices of categories, that a prediction for a
+            gap is averaged over.
+        zone: For dates that were all in one time zone, that zone. Later times are converted to it.
+        utc_offsets: For other dates, those that the training part showed, in seconds. Each time then counts by its
+            own clock. Versions up to 0.2 recorded neither.
+        is_compact: Whether its dates were numbers such as 20220304.
     """
 
     name: str
@@ -44,80 +64,154 @@ class Column:
     day_first: bool | None = None
     cycles: Sequence[str] = ()
     has_trend: bool = True
+    stand_ins: Sequence[float] = ()
+    zone: str | None = None
+    utc_offsets: Sequence[float] | None = None
+    is_compact: bool = False
 
     @classmethod
     def learn(
-        cls, values: pd.Series, standardise: bool, imputes: bool, is_time: bool = False, day_first: bool | None = None
+        cls,
+        values: pd.Series,
+        standardise: bool,
+        imputes: bool,
+        is_time: bool = False,
+        day_first: bool | None = None,
+        is_categorical: bool = False,
     ) -> Self:
         """Learn it from the training part.
 
         Args:
+            values: Its cells, of which some must be filled.
+            standardise: Whether to standardise numbers. Dates always are.
+            imputes: Whether gaps are allowed.
             is_time: Whether all later examples lie outside its span, so that it can give only its cycles.
             day_first: What the other parts show of the order in its dates.
+            is_categorical: Whether the user has said that it holds categories, however many and of whatever type.
         """
-        name, gaps = str(values.name), _gaps(values)
-        if values.dtype.kind == "m":
-            values = values.dt.total_seconds()
+        gaps = gaps_in(values)
         if not imputes:
             refuse_cells("train", values, gaps, "is missing", "Correct it, or pass `missing='impute'`.")
-        if gaps.all():
-            raise InputError(f"The column {name!r} has no values in the training part. Leave it out.")
-        column = cls(name, has_indicator=bool(gaps.any()), has_trend=not is_time)
-        if (values := values[~gaps].infer_objects()).dtype.kind in "biuf":
-            column = replace(column, unit=values.attrs.get("units", {}).get(values.name, ""))
-            return column._of_numbers(_numbers("train", values), standardise, imputes)
-        texts = set() if is_time or values.dtype.kind == "M" else set(as_texts("train", values).tolist())
-        if 0 < len(texts) <= min(max(len(values) / 2, 10), MAX_CATEGORIES):
-            return replace(column, categories=sorted(texts, key=natural_order), fill="" if imputes else None)
-        if texts and not looks_like_dates(values):
-            raise InputError(
-                f"The column {name!r} has {len(texts):,} different texts in {len(values):,} training rows, such as "
-                f"{min(texts, key=natural_order)!r:.60}: too many to learn from. Leave it out with `ignore`, or make "
-                "it numbers."
-            )
-        column = replace(column, is_date=True, day_first=as_seconds(values, day_first)[1])
-        seconds = column._numbers("train", values)
-        return replace(column, cycles=cycles_in(seconds))._of_numbers(seconds, True, imputes)
+        column = cls(str(values.name), has_indicator=bool(gaps.any()), has_trend=not is_time)
+        filled = values[~gaps].infer_objects()
+        if filled.dtype.kind in "biufm" and (is_time or not is_categorical):
+            numbers = as_numbers("train", filled)
+            if standardise and are_compact_dates(numbers):
+                return replace(column, is_compact=True)._of_dates(filled, day_first, imputes)
+            unit = values.attrs.get("units", {}).get(values.name, "")
+            return replace(column, unit=unit)._of_numbers(numbers, standardise, imputes)
+        if is_time or filled.dtype.kind == "M":
+            return column._of_dates(filled, day_first, imputes)
+
+        texts = as_texts("train", filled).tolist()
+        categories = categories_among(texts)
+        if len(categories) > min(max(len(texts) / 2, 10), MAX_CATEGORIES):
+            if looks_like_dates(filled):
+                return column._of_dates(filled, day_first, imputes)
+            _check_many_categories(column.name, categories, len(texts), is_categorical)
+        column = replace(column, categories=categories, fill="" if imputes else None)
+        if column._needs_stand_ins:
+            return replace(column, stand_ins=stand_ins_among(places_among(categories, texts)).tolist())
+        return column
 
     def _of_numbers(self, numbers: NDArray[np.float64], standardise: bool, imputes: bool) -> Self:
         span = [float(numbers.min()), float(numbers.max())] if self.has_trend else []
         column = replace(self, fill=float(np.median(numbers)) if imputes else None, span=span)
+        if column._needs_stand_ins:
+            # A mean of several times would be at none of their hours or weekdays.
+            stand_ins = stand_ins_among(numbers) if self.cycles else stand_ins_for_numbers(numbers)
+            column = replace(column, stand_ins=stand_ins.tolist())
         return replace(column, mean=float(numbers.mean()), sd=spread_of(numbers)) if standardise else column
+
+    def _of_dates(self, values: pd.Series, day_first: bool | None, imputes: bool) -> Self:
+        times = read_times(values, day_first)
+        refuse_cells("train", values, np.isnan(times.clock), "is no date")
+        zone = times.zone()
+        offsets = np.unique(times.offsets[np.isfinite(times.offsets)]).tolist() if zone is None else None
+        column = replace(
+            self, is_date=True, day_first=times.day_first, cycles=cycles_in(times.clock), zone=zone, utc_offsets=offsets
+        )
+        return column._of_numbers(times.clock, True, imputes)
+
+    @property
+    def _needs_stand_ins(self) -> bool:
+        return self.fill is not None and not self.has_indicator
+
+    @property
+    def width(self) -> int:
+        """How many inputs it gives."""
+        of_values = len(self.categories) or int(self.has_trend) + 2 * len(self.cycles)
+        return of_values + int(self.has_indicator)
 
     @property
     def words_for_gaps(self) -> list[str]:
-        """The texts, in lower case, that count as missing where it imputes."""
-        return sorted(MISSING - {category.lower() for category in self.categories})
+        """The texts, in their plain spelling, that count as missing where it imputes."""
+        return sorted(MISSING - {plain_spelling(category) for category in self.categories})
 
     def encode(self, part: str, values: pd.Series) -> NDArray[Any]:
-        if self.fill is None:
-            return self._encode_filled(part, values)
-        gaps = _gaps(values, self.words_for_gaps)
-        filled = self._encode_filled(part, values[~gaps])
-        encoded = np.zeros((len(values), filled.shape[1]))
-        encoded[~gaps] = filled
-        if not self.categories:
-            encoded[gaps] = np.hstack(self.features(np.full((1, 1), self.fill), np))
-        return np.column_stack([encoded, gaps]) if self.has_indicator else encoded
+        """Return the inputs [rows, width] for its `values` in that `part` of the data."""
+        gaps = np.zeros(len(values), bool) if self.fill is None else gaps_in(values, self.words_for_gaps)
+        encoded = np.zeros((len(values), self.width), bool if self.categories else np.float64)
+        if self.categories:
+            places = self._places(part, values[~gaps])
+            encoded[np.flatnonzero(~gaps)[places >= 0], places[places >= 0]] = True
+        else:
+            numbers = np.full(len(values), self.fill, np.float64)
+            numbers[~gaps] = self._numbers(part, values[~gaps])
+            features = np.hstack(self.features(numbers[:, None], np))
+            encoded[:, : features.shape[1]] = features
+        if self.has_indicator:
+            encoded[:, -1] = gaps
+        return encoded
+
+    def encoded_stand_ins(self) -> NDArray[np.float32]:
+        """Return the inputs [NUM_STAND_INS, width] that its stand-ins give, or zeros if it has none."""
+        if not self.stand_ins:
+            return np.zeros((NUM_STAND_INS, self.width), np.float32)
+        stand_ins = np.array(self.stand_ins)[:, None]
+        if self.categories:
+            return (stand_ins == np.arange(self.width)).astype(np.float32)
+        return np.hstack(self.features(stand_ins, np)).astype(np.float32)
 
     def features(self, numbers: Any, library: Any) -> list[Any]:
-        """The inputs that a column of numbers gives, by the `sin` and `cos` of NumPy or of TensorFlow."""
-        angles = [2 * math.pi / CYCLES[cycle] * (numbers % CYCLES[cycle]) for cycle in self.cycles]
-        waves = [wave(angle) for angle in angles for wave in (library.sin, library.cos)]
-        return [(numbers - self.mean) / self.sd] * self.has_trend + waves
+        """Return the inputs that a column of `numbers` gives, by the `sin` and `cos` of NumPy or of TensorFlow."""
+        features = [(numbers - self.mean) / self.sd] if self.has_trend else []
+        for cycle in self.cycles:
+            angle = 2 * math.pi / CYCLES[cycle] * (numbers % CYCLES[cycle])
+            features += [library.sin(angle), library.cos(angle)]
+        return features
+
+    def new_gaps(self, values: pd.Series) -> NDArray[np.bool_]:
+        """Return which `values` are gaps that it imputes although the training part had none."""
+        return gaps_in(values, self.words_for_gaps) if self._needs_stand_ins else np.zeros(len(values), bool)
+
+    def warn_of_new_gaps(self, values: pd.Series) -> None:
+        """Name the gaps among the `values` that the model has never met."""
+        rows = np.flatnonzero(self.new_gaps(values))
+        if not rows.size:
+            return
+        if self.stand_ins:
+            effect = "The prediction averages over that column's training values, and is less sure for it."
+        else:
+            effect = "It is imputed, and the prediction is too sure of it. Fit the model again to allow for such gaps."
+        warnings.warn(
+            f"Row {values.index[rows[0]]}, column {self.name!r} is missing{_and_more(rows)}, though it never was in "
+            f"the training data. {effect}",
+            stacklevel=2,
+        )
 
     def warn_if_far(self, values: pd.Series) -> None:
-        """Warn of numbers that lie further from the training part's than those do from each other."""
+        """Warn of `values` that lie further from the training part's than those do from each other."""
         if not self.span:
             return
         low, high = self.span
-        numbers = as_seconds(values, self.day_first)[0] if self.is_date else _floats(values)
-        if len(far := np.flatnonzero((numbers < 2 * low - high) | (numbers > 2 * high - low))):
-            first, least, most = map(self._shown, (numbers[far[0]], low, high))
-            more = f", as are {len(far) - 1:,} more there" * (len(far) > 1)
+        numbers = read_times(values, self.day_first).by_clock_of(self.zone) if self.is_date else as_floats(values)
+        far = np.flatnonzero((numbers < 2 * low - high) | (numbers > 2 * high - low))
+        if far.size:
             warnings.warn(
-                f"Row {values.index[far[0]]}, column {self.name!r}: {first} is far outside the training data's {least} "
-                f"to {most}{more}. Check its units, since no prediction or interval there can be trusted.",
+                f"Row {values.index[far[0]]}, column {self.name!r}: {self._shown(numbers[far[0]])} is far outside the "
+                f"training data's {self._shown(low)} to {self._shown(high)}{_and_more(far)}. Check its units, since "
+                "no prediction or interval there can be trusted.",
                 stacklevel=2,
             )
 
@@ -126,24 +220,44 @@ class Column:
 
     def _numbers(self, part: str, values: pd.Series) -> NDArray[np.float64]:
         if not self.is_date:
-            return _numbers(part, values)
+            return as_numbers(part, values)
         refuse_cells(part, values, values.isna(), "is missing")
-        refuse_cells(part, values, np.isnan(seconds := as_seconds(values, self.day_first)[0]), "is no date")
-        return seconds
+        times = read_times(values, self.day_first)
+        refuse_cells(part, values, np.isnan(times.clock), "is no date")
+        is_doubtful = may_start_with_years(values, times.clock, self.span, is_order_known=self.day_first is not None)
+        refuse_cells(part, values, is_doubtful, "could start or end with its year", "Write it as 2024-01-31.")
+        if self.zone is not None:
+            fix = "Write its offset, as in 2024-01-31 10:00+05:30."
+            refuse_cells(part, values, times.has_unknown_zone, "has an unclear time zone", fix)
+        elif self.utc_offsets is not None:
+            self._warn_of_new_zones(values, times.offsets)
+        return times.by_clock_of(self.zone)
 
-    def _encode_filled(self, part: str, values: pd.Series) -> NDArray[Any]:
-        if not self.categories:
-            return np.hstack(self.features(self._numbers(part, values)[:, None], np))
-        places = (known := pd.Index(self.categories, object)).get_indexer(texts := as_texts(part, values))
-        if values.dtype.kind == "f":  # Codes that were read as text have no decimals.
-            places = np.maximum(places, known.get_indexer([text.removesuffix(".0") for text in texts]))
-        if (unknown := np.flatnonzero(places < 0)).size:
+    def _warn_of_new_zones(self, values: pd.Series, offsets: NDArray[np.float64]) -> None:
+        rows = np.flatnonzero(np.isfinite(offsets) & ~np.isin(offsets, self.utc_offsets or ()))
+        if rows.size:
+            warnings.warn(
+                f"Row {values.index[rows[0]]}, column {self.name!r} is in a time zone that the training data doesn't "
+                f"name{_and_more(rows)}. It counts by its clock, so write it in the training data's local time.",
+                stacklevel=2,
+            )
+
+    def _places(self, part: str, values: pd.Series) -> NDArray[np.intp]:
+        texts = as_texts(part, values).tolist()
+        places = places_among(self.categories, texts)
+        unknown = np.flatnonzero(places < 0)
+        if unknown.size:
             warnings.warn(
                 f"Row {values.index[unknown[0]]}, column {self.name!r} has {texts[unknown[0]]!r}, which the "
                 f"training data lacks. It counts as none of the known categories ({unknown.size} such in `{part}`).",
                 stacklevel=2,
             )
-        return places[:, None] == np.arange(len(self.categories))
+        return places
+
+
+def is_nearly_empty(num_filled: int, num_rows: int) -> bool:
+    """Return whether a column with `num_filled` cells in `num_rows` has too few to learn anything from."""
+    return num_filled <= min(_MOST_CELLS_OF_NEARLY_EMPTY, _SHARE_OF_NEARLY_EMPTY * num_rows)
 
 
 def declared_categorical(table: pd.DataFrame) -> list[Any]:
@@ -158,7 +272,7 @@ def numbers_if_any(values: pd.Series) -> NDArray[np.float64] | None:
     """Return a column's numbers, or its dates as seconds, with NaN for its gaps. None if it holds neither."""
     filled = values.dropna().infer_objects()
     if filled.dtype.kind in "iufm":
-        return _floats(values)
+        return as_floats(values)
     if filled.empty or not looks_like_dates(filled):
         return None
     try:
@@ -168,42 +282,24 @@ def numbers_if_any(values: pd.Series) -> NDArray[np.float64] | None:
 
 
 def spread_of(values: NDArray[Any]) -> float:
-    """The sd to divide by. That of a constant is rounding error, not 0, and becomes 1."""
+    """Return the sd to divide the `values` by. That of a constant is rounding error, not 0, and becomes 1."""
     sd = float(values.std(dtype=float))
     return sd if sd > 1e-12 * abs(values.mean(dtype=float)) else 1.0
 
 
-def as_texts(part: str, values: pd.Series) -> NDArray[Any]:
-    texts = np.array([own.strip() if type(own) is str else _text(own) for own in values.tolist()], object)
-    refuse_cells(part, values, values.isna() | (texts == ""), "is missing")
-    return texts
-
-
-def refuse_cells(
-    part: str, values: pd.Series, is_bad: Any, fault: str, fix: str = "Correct it, or remove that row."
-) -> None:
-    if (rows := np.flatnonzero(is_bad)).size:
+def _check_many_categories(name: str, categories: Sequence[str], num_rows: int, is_declared: bool) -> None:
+    found = f"The column {name!r} has {len(categories):,} different texts in {num_rows:,} training rows"
+    if not is_declared:
         raise InputError(
-            f"In `{part}`, row {values.index[rows[0]]}, column {values.name!r} {fault}: {values.tolist()[rows[0]]!r}. "
-            f"{fix}"
+            f"{found}, such as {categories[0]!r:.60}: too many to learn from. Leave it out with `ignore`, or make it "
+            "numbers. If they are categories, name it in `categorical`."
+        )
+    if len(categories) * num_rows > _MOST_ENCODED_CELLS:
+        raise InputError(
+            f"{found}, which take {len(categories) * num_rows * 4 / 2**30:.0f} GiB as inputs. Merge its rare "
+            "categories, or leave it out with `ignore`."
         )
 
 
-def _gaps(values: pd.Series, words: Sequence[str] = ("",)) -> NDArray[np.bool_]:
-    texts = [] if values.dtype.kind in "biufmM" else values.unique()
-    return (values.isna() | values.isin([own for own in texts if _text(own).lower() in words])).to_numpy(bool)
-
-
-def _text(value: Any) -> str:
-    return (value.decode() if isinstance(value, bytes) else str(value)).strip()
-
-
-def _numbers(part: str, values: pd.Series) -> NDArray[np.float64]:
-    refuse_cells(part, values, values.isna(), "is missing")
-    refuse_cells(part, values, ~np.isfinite(numbers := _floats(values)), "is no finite number")
-    return numbers
-
-
-def _floats(values: pd.Series) -> NDArray[np.float64]:
-    values = values.dt.total_seconds() if values.dtype.kind == "m" else values
-    return pd.to_numeric(values, errors="coerce").to_numpy(np.float64, na_value=np.nan)
+def _and_more(rows: NDArray[np.intp]) -> str:
+    return f", as are {len(rows) - 1:,} more there" if len(rows) > 1 else ""

@@ -3,6 +3,8 @@
 import math
 import re
 import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from tfp_cpe.checks import InputError
+from tfp_cpe.inputs.time_zones import offsets_in, written_offset, zone_with
 
 CYCLES = {"day": 86_400.0, "week": 7 * 86_400.0, "year": 365.2425 * 86_400.0}  # In seconds.
 _BY_NUMBERS = r"^(?P<first>\d\d?)(?P<mark>[./-])(?P<second>\d\d?)[./-](?P<year>\d{4}|\d\d)(?P<time>[ T,].*)?$"
@@ -17,55 +20,181 @@ _YEAR_FIRST = r"\d{4}[./-]\d\d?(?:[./-]\d\d?(?:[ T,].*)?)?$"
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _BY_NAME = rf"(?:[a-z]+,? )?(?:\d\d?\w*\.?[ /-]{_MONTH}|{_MONTH}\.? \d\d?\w*)[.,]*[ /-]\d\d|{_MONTH}[ -]\d{{4}}$"
 _SHORT_YEAR = rf"(\d\d?\w*\.?[ /-]{_MONTH}[.,]*[ /-]|{_MONTH}\.? \d\d?\w*,? )(\d\d)(?![\d:])"
-_ZONE = r"(:\d\d(?:\.\d+)?(?: ?[AaPp][Mm])?) ?(?:Z|[A-Z]{3,4})?(?:[+-]\d\d?:?\d?\d?)?$"
+_ZONE = (
+    r"(?P<clock>:\d\d(?:\.\d+)?(?: ?[AaPp][Mm])?) ?(?P<name>[Zz]|[A-Z]{3,4})? ?(?P<digits>[+-]\d\d?(?::?\d\d)?)?"
+    r"(?: [A-Z]{3,4}| ?\(.*\)|\[.*\])?$"
+)
+_COMPACT = r"^((?:19|20)\d\d)(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
+
+# Each pattern of a date, and how to write it in one of the forms above.
+_REWRITINGS = (
+    (r"\s+", " "),
+    (_COMPACT + r"(?:\.0)?$", r"\1-\2-\3"),  # 20220304
+    (_COMPACT + r"[T ]?([01]\d|2[0-3]):?([0-5]\d):?([0-5]\d)(?!\d)", r"\1-\2-\3 \4:\5:\6"),  # 20220304T101500
+    (_COMPACT + r"[T ](\d\d?):?(\d\d)(?!\d)", r"\1-\2-\3 \4:\5"),  # 20220304 10:15
+    (r"^(\d\d?|\d{4}) ?([./-]) ?(\d\d?) ?\2 ?(\d{4}|\d\d?)\.?(?= |$)", r"\1\2\3\2\4"),  # 04. 03. 2022
+    (r"^(\d{4}) ?[年년] ?(\d\d?) ?[月월] ?(\d\d?) ?[日일]", r"\1-\2-\3"),
+    (rf"(?i)^(\d\d?)({_MONTH})(\d{{4}}|\d\d)(?:[: ]|$)", r"\1 \2 \3 "),  # 04Mar2022
+    (rf"(?i)^(\d{{4}})[ /-]?({_MONTH})[ /-]?(\d\d?)(?: |$)", r"\3 \2 \1 "),  # 2022-Mar-04
+)
 _YEAR_2040 = 70 * CYCLES["year"]
 _SAMPLE = 1000
+_FEWEST_COMPACT_DATES = 10
+_NEAR_IN_TIME = 5 * CYCLES["year"]
+
+
+@dataclass(frozen=True)
+class Times:
+    """A column of dates, as it is written.
+
+    Attributes:
+        clock: Seconds since 1970 by each cell's own clock, with NaN for what is no date.
+        offsets: How many seconds that clock is ahead of UTC, with NaN where the cell doesn't say.
+        has_unknown_zone: Whether each cell names a zone that could be several, such as CST.
+        day_first: Whether days come before months, if that is known.
+        zone_name: That of a column whose type has a zone.
+    """
+
+    clock: NDArray[np.float64]
+    offsets: NDArray[np.float64]
+    has_unknown_zone: NDArray[np.bool_]
+    day_first: bool | None
+    zone_name: str | None = None
+
+    def zone(self) -> str | None:
+        """Return the one zone that the times are in. None if they name none, or those of several places."""
+        has_offset = np.isfinite(self.clock + self.offsets)
+        if self.zone_name or not has_offset.any() or self.has_unknown_zone.any():
+            return self.zone_name
+        return zone_with((self.clock - self.offsets)[has_offset], self.offsets[has_offset])
+
+    def by_clock_of(self, zone: str | None) -> NDArray[np.float64]:
+        """Return the seconds since 1970 by the clock of a `zone`. A time that names none is taken to be in it."""
+        seconds = self.clock.copy()
+        has_offset = np.isfinite(self.clock + self.offsets)
+        if zone is not None and has_offset.any():
+            instants = (self.clock - self.offsets)[has_offset]
+            seconds[has_offset] += offsets_in(zone, instants) - self.offsets[has_offset]
+        return seconds
 
 
 def looks_like_dates(values: pd.Series) -> bool:
-    """Whether a column without gaps has the type of dates, or most of its texts have their form."""
+    """Return whether a column without gaps has the type of dates, or most of its texts have their form."""
     if values.dtype.kind in "Mbiuf":
         return values.dtype.kind == "M"
     texts = _texts(values.iloc[:_SAMPLE])
     return bool((_is_plain(texts) | texts.str.match(_BY_NUMBERS)).mean() > 0.5)
 
 
+def are_compact_dates(numbers: NDArray[np.float64]) -> bool:
+    """Return whether some `numbers` are all dates such as 20220304, and too many to be so by chance."""
+    if not 19000101 <= numbers.min() <= numbers.max() <= 20991231 or (numbers % 1).any():
+        return False
+    distinct = pd.Series(np.unique(numbers).astype(np.int64))
+    return len(distinct) >= _FEWEST_COMPACT_DATES and not np.isnan(read_times(distinct).clock).any()
+
+
 def as_seconds(values: pd.Series, day_first: bool | None = None) -> tuple[NDArray[np.float64], bool | None]:
-    """Seconds since 1970 by the local clock, with NaN for what is no date, and whether days come before months.
+    """Return the `clock` and the `day_first` of `read_times`."""
+    times = read_times(values, day_first)
+    return times.clock, times.day_first
+
+
+def read_times(values: pd.Series, day_first: bool | None = None) -> Times:
+    """Read a column of dates.
 
     Args:
+        values: Dates by their type, or as text.
         day_first: The order to take where no cell shows it. Without one, such a column is refused.
     """
     if values.dtype.kind == "M":
-        return _since_1970(pd.to_datetime(values).dt.tz_localize(None)), day_first
+        return _of_typed_dates(pd.to_datetime(values), day_first)
     codes, distinct = pd.factorize(values, use_na_sentinel=False)
-    texts = _texts(pd.Series(distinct)).str.replace(_ZONE, r"\1", regex=True)
+    texts = _texts(pd.Series(distinct))
+    zones = texts.str.extract(_ZONE).fillna("")
+    offsets = np.array(list(map(written_offset, zones["name"], zones["digits"])), np.float64)
+    has_unknown_zone = (zones["name"] != "").to_numpy(bool) & np.isnan(offsets)
+
+    texts = texts.str.replace(_ZONE, r"\1", regex=True)
     texts = texts.str.replace(_SHORT_YEAR, lambda found: found[1] + _in_full(found[2]), regex=True, case=False)
     readable = texts.where(_is_plain(texts))
-    if len(parts := texts.str.extract(_BY_NUMBERS).dropna(subset="year")):
+    parts = texts.str.extract(_BY_NUMBERS).dropna(subset="year")
+    if len(parts):
         day_first = _is_day_first(values.name, texts, parts, day_first)
-        day, month = (parts[key] for key in (("first", "second") if day_first else ("second", "first")))
+        day = parts["first" if day_first else "second"]
+        month = parts["second" if day_first else "first"]
         readable[parts.index] = parts["year"].map(_in_full) + "-" + month + "-" + day + parts["time"].fillna("")
-    seconds = _since_1970(pd.to_datetime(readable, format="ISO8601", utc=True, errors="coerce").dt.tz_localize(None))
+    seconds = _parsed(readable, "ISO8601")
     rest = readable[np.isnan(seconds)]
-    seconds[rest.index] = _since_1970(
-        pd.to_datetime(rest, format="mixed", utc=True, errors="coerce").dt.tz_localize(None)
-    )
-    if (late := seconds > _YEAR_2040).any() and not re.search(r"\d{4}", text := str(distinct[late.argmax()])):
-        warnings.warn(
-            f"In the column {values.name!r}, {text!r} is taken to lie after 2040. If not, write its year in full.",
-            stacklevel=2,
-        )
-    return seconds[codes], day_first
+    seconds[rest.index] = _parsed(rest, "mixed")
+    _warn_of_late_centuries(values.name, distinct, seconds)
+    return Times(seconds[codes], offsets[codes], has_unknown_zone[codes], day_first)
+
+
+def may_start_with_years(
+    values: pd.Series, seconds: NDArray[np.float64], span: Sequence[float], is_order_known: bool
+) -> NDArray[np.bool_]:
+    """Return which new dates, such as 22-03-04, were read with their year last but may well have it first.
+
+    Args:
+        values: The dates as they are written.
+        seconds: As they were read.
+        span: The first and the last time in the training data, or empty. Dates near those are plausible.
+        is_order_known: Whether the training data had its years last. That order then holds while it is plausible.
+    """
+    is_doubtful = np.zeros(len(values), bool)
+    if values.dtype.kind in "Miuf" or (is_order_known and not span):
+        return is_doubtful
+    codes, distinct = pd.factorize(values, use_na_sentinel=False)
+    parts = _texts(pd.Series(distinct)).str.extract(_BY_NUMBERS).dropna(subset="year")
+    if parts.empty or not ((parts["first"].str.len() == 2) & (parts["year"].str.len() == 2)).all():
+        return is_doubtful
+    year_first = np.full(len(distinct), np.nan)
+    reordered = parts["first"].map(_in_full) + "-" + parts["second"] + "-" + parts["year"]
+    year_first[parts.index] = _parsed(reordered, "%Y-%m-%d")
+    rows = np.flatnonzero(np.isin(codes, parts.index))
+    year_first = year_first[codes[rows]]
+    if _are_plausible(year_first, span) and not (is_order_known and _are_plausible(seconds[rows], span)):
+        is_doubtful[rows] = np.abs(seconds[rows] - year_first) >= CYCLES["day"]
+    return is_doubtful
 
 
 def cycles_in(seconds: NDArray[np.float64]) -> list[str]:
-    """Those that the times go round more than once, and vary within."""
+    """Return the cycles that the times go round more than once, and vary within."""
     return [
         name
         for name, period in CYCLES.items()
         if np.ptp(seconds) >= 1.5 * period and abs(np.exp(2j * math.pi * seconds / period).mean()) < 0.95
     ]
+
+
+def _of_typed_dates(dates: pd.Series, day_first: bool | None) -> Times:
+    clock = _since_1970(dates.dt.tz_localize(None))
+    has_unknown_zone = np.zeros(len(dates), bool)
+    zone = dates.dt.tz
+    if zone is None:
+        return Times(clock, np.full(len(dates), np.nan), has_unknown_zone, day_first)
+    offsets = np.round(clock - _since_1970(dates.dt.tz_convert(None)))
+    name = getattr(zone, "key", None) or getattr(zone, "zone", None)  # As zoneinfo and pytz call it.
+    return Times(clock, offsets, has_unknown_zone, day_first, name)
+
+
+def _are_plausible(seconds: NDArray[np.float64], span: Sequence[float]) -> bool:
+    if not span:
+        return bool(np.isfinite(seconds).all())
+    return bool(((seconds > span[0] - _NEAR_IN_TIME) & (seconds < span[1] + _NEAR_IN_TIME)).all())
+
+
+def _warn_of_late_centuries(name: Any, written: Any, seconds: NDArray[np.float64]) -> None:
+    is_late = seconds > _YEAR_2040
+    if not is_late.any():
+        return
+    text = str(written[is_late.argmax()])
+    if not re.search(r"\d{4}", text):
+        warnings.warn(
+            f"In the column {name!r}, {text!r} is taken to lie after 2040. If not, write its year in full.",
+            stacklevel=2,
+        )
 
 
 def _is_day_first(name: Any, texts: pd.Series, parts: pd.DataFrame, known: bool | None) -> bool | None:
@@ -102,7 +231,14 @@ def _is_plain(texts: pd.Series) -> pd.Series:
 
 
 def _texts(values: pd.Series) -> pd.Series:
-    return pd.Series([str(value).strip() for value in values.tolist()], dtype=object)
+    texts = pd.Series([str(value).strip() for value in values.tolist()], dtype=object)
+    for pattern, replacement in _REWRITINGS:
+        texts = texts.str.replace(pattern, replacement, regex=True)
+    return texts.str.strip()
+
+
+def _parsed(texts: pd.Series, form: str) -> NDArray[np.float64]:
+    return _since_1970(pd.to_datetime(texts, format=form, utc=True, errors="coerce").dt.tz_localize(None))
 
 
 def _since_1970(times: pd.Series) -> NDArray[np.float64]:

@@ -10,7 +10,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from tfp_cpe.checks import InputError, unmasked
-from tfp_cpe.inputs.columns import Column, as_texts, refuse_cells, spread_of
+from tfp_cpe.inputs.cells import as_texts, gaps_in, refuse_cells
+from tfp_cpe.inputs.columns import Column, declared_categorical, is_nearly_empty, spread_of
+from tfp_cpe.inputs.new_gaps import NewGaps
 from tfp_cpe.names import folded
 
 
@@ -25,6 +27,7 @@ class Preprocessing:
         classes: The labels, in the order of the model's outputs.
         target_names: Those of a table's several targets, in that order too.
         orders: For a table that had no header, its columns with and without the targets, each joined by spaces.
+        empty_columns: Those of a table that are left out, since they had hardly any values.
     """
 
     columns: Sequence[Column] = ()
@@ -34,6 +37,7 @@ class Preprocessing:
     classes: Sequence[Any] = ()
     target_names: Sequence[str] = ()
     orders: Sequence[str] = ()
+    empty_columns: Sequence[str] = ()
 
     @classmethod
     def learn(
@@ -53,19 +57,7 @@ class Preprocessing:
             day_first: The order in its dates, as all the parts show it.
         """
         if isinstance(x, pd.DataFrame):
-            if not isinstance(standardise, bool):
-                raise InputError("For a table, `standardise` must be True or False.")
-            if len({folded(name) for name in x.columns}) < x.shape[1] or x.empty:
-                raise InputError(f"A table needs rows, and columns of different names. It has {list(x.columns)}.")
-            columns = [
-                Column.learn(values, standardise, imputes, name == time, day_first if name == time else None)
-                for name, values in x.items()
-            ]
-            if not (columns := [column for column in columns if column.has_trend or column.cycles]):
-                raise InputError(f"The table has no inputs beside its time, {time!r}. Add some.")
-            return cls(
-                columns, classes=classes, target_names=x.attrs.get("targets", ()), orders=x.attrs.get("orders", ())
-            )
+            return replace(cls._of_table(x, standardise, imputes, time, day_first), classes=classes)
         if imputes:
             raise InputError("Only a table's missing values can be imputed. Pass a table, or leave `missing` out.")
         if standardise is False:
@@ -80,6 +72,35 @@ class Preprocessing:
         except (TypeError, ValueError):
             raise InputError(f"`standardise` must be True, False or a pair (mean, sd), not {standardise!r}.") from None
         return cls(mean=mean, sd=sd, is_pixels=x.dtype == np.uint8 and x.ndim == 4, classes=classes)
+
+    @classmethod
+    def _of_table(cls, table: pd.DataFrame, standardise: Any, imputes: bool, time: Any, day_first: bool | None) -> Self:
+        if not isinstance(standardise, bool):
+            raise InputError("For a table, `standardise` must be True or False.")
+        if len({folded(name) for name in table.columns}) < table.shape[1] or table.empty:
+            raise InputError(f"A table needs rows, and columns of different names. It has {list(table.columns)}.")
+        categorical = declared_categorical(table)
+        columns = []
+        empty_columns = []
+        for name, values in table.items():
+            if is_nearly_empty(int((~gaps_in(values)).sum()), len(values)):
+                empty_columns.append(str(name))
+                continue
+            is_time = name == time
+            known_order = day_first if is_time else None
+            column = Column.learn(values, standardise, imputes, is_time, known_order, name in categorical)
+            if column.has_trend or column.cycles:
+                columns.append(column)
+        if not columns and empty_columns:
+            raise InputError(f"The table has no inputs, since {empty_columns} have hardly any values. Add some.")
+        if not columns:
+            raise InputError(f"The table has no inputs beside its time, {time!r}. Add some.")
+        return cls(
+            columns,
+            target_names=table.attrs.get("targets", ()),
+            orders=table.attrs.get("orders", ()),
+            empty_columns=empty_columns,
+        )
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
@@ -100,15 +121,33 @@ class Preprocessing:
     def imputes(self) -> bool:
         return any(column.fill is not None for column in self.columns)
 
-    def warn_of_far_inputs(self, x: Any) -> None:
-        """Name the cells of a table that lie far outside the training data, where no interval can be trusted."""
-        for column, values in zip(self.columns, self._find_columns("x", x) if self.columns else (), strict=True):
+    def warn_of_strange_cells(self, x: Any) -> None:
+        """Name the cells of a table `x` that lie far outside the training data, or are gaps where it had none."""
+        for column, values in self._with_values("x", x):
             column.warn_if_far(values)
+            column.warn_of_new_gaps(values)
+
+    def new_gaps(self, x: Any) -> NewGaps | None:
+        """Return the gaps in a table `x` that a prediction must average over, or None if it has none."""
+        by_column = [column.new_gaps(values) & bool(column.stand_ins) for column, values in self._with_values("x", x)]
+        if not np.any(by_column):
+            return None
+        is_gap = np.column_stack(by_column)
+        rows = np.flatnonzero(is_gap.any(axis=1))
+        is_unknown = np.repeat(is_gap[rows], [column.width for column in self.columns], axis=1)
+        return NewGaps(rows, is_unknown, self.encoded_stand_ins())
+
+    def encoded_stand_ins(self) -> NDArray[np.float32]:
+        """Return the inputs that the stand-ins of all a table's columns give, with a row for each stand-in."""
+        return np.hstack([column.encoded_stand_ins() for column in self.columns])
 
     def inputs(self, part: str, x: Any) -> Any:
+        """Return what the model takes for the user's inputs `x`, which messages call `part`."""
         if self.columns:
-            pairs = zip(self.columns, self._find_columns(part, x), strict=True)
-            return np.concatenate([_in_float32(part, column.encode(part, values)) for column, values in pairs], axis=1)
+            encoded = [column.encode(part, values) for column, values in self._with_values(part, x)]
+            # Categories stay one byte wide until they are joined, since a column may have thousands.
+            narrowed = [block if block.dtype == bool else _in_float32(part, block) for block in encoded]
+            return np.concatenate(narrowed, axis=1, dtype=np.float32)
         if not self.mean:
             return x
         x = np.asarray(unmasked(f"`{part}`", x))
@@ -137,7 +176,10 @@ class Preprocessing:
             )
         return indices
 
-    def _find_columns(self, part: str, x: Any) -> list[pd.Series]:
+    def _with_values(self, part: str, x: Any) -> list[tuple[Column, pd.Series]]:
+        """Each column, with its cells in the table `x`."""
+        if not self.columns:
+            return []
         names = [column.name for column in self.columns]
         table = pd.DataFrame(x) if isinstance(x, dict) else x
         if not isinstance(table, pd.DataFrame):
@@ -145,7 +187,7 @@ class Preprocessing:
         found = {folded(name): values for name, values in table.items()}
         if missing := [name for name in names if folded(name) not in found]:
             raise InputError(f"`{part}` lacks the columns {missing}, which the training data had. Add them.")
-        return [found[folded(name)] for name in names]
+        return [(column, found[folded(column.name)]) for column in self.columns]
 
 
 def as_labels(part: str, y: Any) -> pd.Series:

@@ -22,6 +22,7 @@ from tfp_cpe.aliases import Data, FilePath, Inputs, Tensor
 from tfp_cpe.checks import InputError, fraction, whole_number
 from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.inputs.gathering import as_examples, as_inputs, as_parts, without_targets
+from tfp_cpe.inputs.new_gaps import ExamplesWithGaps
 from tfp_cpe.inputs.preprocessing import Preprocessing
 from tfp_cpe.likelihoods import Likelihood
 from tfp_cpe.likelihoods.base import as_likelihood
@@ -38,6 +39,7 @@ from tfp_cpe.networks.stored_models import is_as_stored
 from tfp_cpe.posteriors.archive import Archive, Arrays
 from tfp_cpe.posteriors.arviz import inference_data, require_arviz
 from tfp_cpe.posteriors.evaluation import Evaluation, ModelAverage, OfOneDraw
+from tfp_cpe.posteriors.over_gaps import by_stand_in, completions_of, predict_over_gaps
 from tfp_cpe.posteriors.serving import Ensemble, write_saved_model
 from tfp_cpe.posteriors.stacked import StackedNetwork
 
@@ -129,11 +131,15 @@ class Posterior(ABC):
     ) -> Prediction:
         """Return the model average, with its aleatoric and its epistemic uncertainty.
 
+        For a gap in a column that had none in training, it also averages over that column's training values.
+
         Args:
             x: The inputs, as arrays, a table or a batched `tf.data.Dataset`.
             num_draws, seed, batch_size: As for `log_likelihoods`.
         """
-        return self._averaged([self._inputs(x)], num_draws, seed, batch_size)[0].prediction
+        inputs = self._inputs(x)
+        predict = functools.partial(self._prediction, num_draws=num_draws, seed=seed, batch_size=batch_size)
+        return predict_over_gaps(predict, self.likelihood, inputs)
 
     def predict_draws(
         self, x: Inputs, *, num_draws: int | None = None, seed: int = 0, batch_size: int = BATCH_SIZE
@@ -143,7 +149,15 @@ class Posterior(ABC):
         Args:
             x, num_draws, seed, batch_size: As for `predict`.
         """
-        return np.asarray(self._averaged([self._inputs(x)], num_draws, seed, batch_size, keep_means=True)[0].means)
+
+        def means_of(examples: Examples) -> Array:
+            return np.asarray(self._averaged([examples], num_draws, seed, batch_size, keep_means=True)[0].means)
+
+        inputs = self._inputs(x)
+        means = means_of(inputs)
+        for rows, completed in completions_of(inputs):
+            means[:, rows] = by_stand_in(means_of(completed)).mean(axis=1)
+        return means
 
     def interval(
         self, x: Inputs, level: float = 0.95, *, num_draws: int | None = None, seed: int = 0
@@ -154,9 +168,15 @@ class Posterior(ABC):
             level: The share of the targets that the intervals should hold. Classes have no intervals.
             x, num_draws, seed: As for `predict`.
         """
-        tail, draws = (1 - fraction("level", level)) / 2, self._outputs_by_draw(self._inputs(x), num_draws, seed)
-        draws = np.asarray(self.likelihood.parameters(tf.constant(draws)))
-        return self.likelihood.quantile(draws, tail), self.likelihood.quantile(draws, 1 - tail)
+        level = fraction("level", level)
+        inputs = self._inputs(x)
+        low, high = self._interval(inputs, level, num_draws, seed)
+        for rows, completed in completions_of(inputs):
+            # Each draw meets every stand-in, so a few draws make a large mixture.
+            few_draws = min(len(self._indices(num_draws)), NUM_DRAWS)
+            outputs = by_stand_in(self._outputs_by_draw(completed, few_draws, seed))
+            low[rows], high[rows] = self._central_interval(outputs.reshape(-1, *outputs.shape[2:]), level)
+        return low, high
 
     def merge(self, *others: "Posterior") -> "Posterior":
         """Return the equal mixture of this posterior and `others`, which are of the same model and method.
@@ -187,7 +207,8 @@ class Posterior(ABC):
         x = None if self._is_model_checked else made_up_inputs(self._model)
         if x is not None:  # An exported model checks nothing, so this is the last chance.
             self._check_model(Examples(keras.tree.map_structure(np.asarray, x)))
-        write_saved_model(Path(path).expanduser(), self._model, self.preprocessing, self._served(num_draws, seed))
+        served = self._served(num_draws, seed)
+        write_saved_model(Path(path).expanduser(), self._model, self.preprocessing, self.likelihood, served)
 
     @full_float32()
     def to_arviz(self, data: Data | None = None, *, num_draws: int | None = None, seed: int = 0) -> Any:
@@ -245,6 +266,20 @@ class Posterior(ABC):
             keep_means: Whether to keep what each draw predicts.
         """
         return dict(zip(parts, self._averaged([*parts.values()], num_draws, seed, BATCH_SIZE, keep_means), strict=True))
+
+    def _prediction(self, inputs: Examples, num_draws: int | None, seed: int, batch_size: int) -> Prediction:
+        """`predict`, for inputs that are encoded and whole."""
+        return self._averaged([inputs], num_draws, seed, batch_size)[0].prediction
+
+    def _interval(self, inputs: Examples, level: float, num_draws: int | None, seed: int) -> tuple[Array, Array]:
+        """`interval`, for inputs that are encoded and whole."""
+        return self._central_interval(self._outputs_by_draw(inputs, num_draws, seed), level)
+
+    def _central_interval(self, outputs: Array, level: float) -> tuple[Array, Array]:
+        """The interval of the equal mixture over the first axis of the network's outputs."""
+        tail = (1 - level) / 2
+        parameters = np.asarray(self.likelihood.parameters(tf.constant(outputs)))
+        return self.likelihood.quantile(parameters, tail), self.likelihood.quantile(parameters, 1 - tail)
 
     def _draw(self, index: int, seed: int) -> list[Tensor]:
         """What `_outputs` takes for one draw: its weights, and after them any other tensors that it depends on."""
@@ -353,10 +388,13 @@ class Posterior(ABC):
         return self._checked("x", self._unchecked_inputs(x))
 
     def _unchecked_inputs(self, x: Inputs) -> Examples:
-        if self.preprocessing.changes_inputs and self._needs_preprocessing(x):
-            x = self.preprocessing.inputs("x", given := without_targets("x", x, self._model))
-            self.preprocessing.warn_of_far_inputs(given)
-        return as_inputs("x", x, self._model)
+        if not (self.preprocessing.changes_inputs and self._needs_preprocessing(x)):
+            return as_inputs("x", x, self._model)
+        given = without_targets("x", x, self._model)
+        inputs = as_inputs("x", self.preprocessing.inputs("x", given), self._model)
+        self.preprocessing.warn_of_strange_cells(given)
+        gaps = self.preprocessing.new_gaps(given)
+        return inputs if gaps is None else ExamplesWithGaps(inputs.x, gaps=gaps)
 
     def _needs_preprocessing(self, data: Data) -> bool:
         is_needed = bool(self.preprocessing.changes_inputs or self.classes) and not isinstance(data, Examples)

@@ -13,11 +13,18 @@ from tfp_cpe._backend.devices import without_cudnn
 from tfp_cpe._backend.keras_internals import all_layers
 from tfp_cpe.aliases import Inputs, Tensor
 from tfp_cpe.checks import InputError
-from tfp_cpe.inputs.columns import Column
+from tfp_cpe.inputs.new_gaps import NUM_STAND_INS
 from tfp_cpe.inputs.preprocessing import Preprocessing
 from tfp_cpe.likelihoods import Likelihood
+from tfp_cpe.metrics.prediction import Prediction
 from tfp_cpe.networks import copying
+from tfp_cpe.posteriors import served_columns
 from tfp_cpe.posteriors.evaluation import OfOneDraw
+from tfp_cpe.posteriors.over_gaps import first_of_each, mixed
+
+# An input's mean, in its standard deviations. Float32 rounds it by about 1e-7 of that.
+_OFFSET_WORTH_FLOAT64 = 100
+_OFFSET_NEEDING_FLOAT64 = 10_000
 
 
 class Ensemble(tf.Module):
@@ -56,13 +63,26 @@ class Ensemble(tf.Module):
         return {"mean": mean, "aleatoric": aleatoric, "epistemic": epistemic} | ({} if mask is None else {"mask": mask})
 
 
-def write_saved_model(path: Path, model: keras.Model, preprocessing: Preprocessing, predict: Any) -> None:
+def write_saved_model(
+    path: Path, model: keras.Model, preprocessing: Preprocessing, likelihood: Likelihood, predict: Any
+) -> None:
+    """Write a SavedModel from raw inputs to their prediction.
+
+    Args:
+        path: A new or empty folder.
+        model, preprocessing, likelihood: Those of the posterior.
+        predict: A function of TensorFlow from the model's inputs to the fields of a `Prediction`.
+    """
     if path.is_file() or any(path.glob("*")):
         raise InputError(f"{str(path)!r} is already in use. Choose a new folder, or delete that one.")
 
     def serve(inputs: Any) -> dict[str, Any]:
-        results = predict(_preprocessed(preprocessing, inputs))
-        mean, results["total"] = results["mean"], results["aleatoric"] + results["epistemic"]
+        if preprocessing.columns:
+            results = _predict_table(preprocessing, likelihood, predict, inputs)
+        else:
+            results = predict(_standardised(preprocessing, model, inputs))
+        results["total"] = results["aleatoric"] + results["epistemic"]
+        mean = results["mean"]
         if preprocessing.classes:
             best = tf.argmax(mean, axis=-1) if mean.shape[-1] > 1 else tf.cast(mean[:, 0] > 0.5, tf.int64)
             results["label"] = tf.gather(list(preprocessing.classes), best)
@@ -72,9 +92,18 @@ def write_saved_model(path: Path, model: keras.Model, preprocessing: Preprocessi
     root.predictor = predict
     resources = tf.saved_model.experimental.TrackableResource, tf.Variable
     root.resources = [own for layer in all_layers(model) for own in vars(layer).values() if isinstance(own, resources)]
-    root.serve = tf.function(serve, input_signature=[_signature(model, preprocessing)])
+    signature = _signature(model, preprocessing)
+    offset = np.max(np.abs(preprocessing.mean) / np.array(preprocessing.sd), initial=0)
     with without_cudnn(model):
-        tf.saved_model.save(root, str(path), signatures=root.serve)
+        if offset <= _OFFSET_WORTH_FLOAT64 or signature.dtype == tf.float64:
+            root.serve = tf.function(serve, input_signature=[signature])
+            default = root.serve
+        else:
+            root.serve = tf.function(serve)
+            precise = root.serve.get_concrete_function(tf.TensorSpec(signature.shape, tf.float64, signature.name))
+            usual = root.serve.get_concrete_function(signature)
+            default = precise if offset > _OFFSET_NEEDING_FLOAT64 else usual
+        tf.saved_model.save(root, str(path), signatures=default)
 
 
 def _signature(model: keras.Model, preprocessing: Preprocessing) -> Any:
@@ -96,20 +125,30 @@ def _signature(model: keras.Model, preprocessing: Preprocessing) -> Any:
     return keras.tree.map_structure(lambda part: tf.TensorSpec((None, *part.shape[1:]), part.dtype, part.name), inputs)
 
 
-def _preprocessed(preprocessing: Preprocessing, inputs: Any) -> Any:
-    """`Preprocessing.inputs`, in a graph."""
-    if preprocessing.columns:
-        return tf.concat([_encoded(column, inputs[column.name][:, None]) for column in preprocessing.columns], axis=1)
-    return (inputs - np.array(preprocessing.mean)) / np.array(preprocessing.sd) if preprocessing.mean else inputs
+def _standardised(preprocessing: Preprocessing, model: keras.Model, inputs: Any) -> Any:
+    """`Preprocessing.inputs` of an array, in a graph. It is rounded to the model's precision only afterwards."""
+    if not preprocessing.mean:
+        return inputs
+    standardised = (inputs - np.array(preprocessing.mean)) / np.array(preprocessing.sd)
+    return tf.cast(standardised, _signature(model, preprocessing).dtype)
 
 
-def _encoded(column: Column, values: Any) -> Any:
-    if column.categories:
-        texts = tf.strings.strip(values)
-        encoded = tf.equal(texts, list(column.categories))
-        gaps = tf.reduce_any(tf.equal(tf.strings.lower(texts), column.words_for_gaps), axis=1, keepdims=True)
-    else:
-        gaps = tf.math.is_nan(values)
-        filled = values if column.fill is None else tf.where(gaps, tf.constant(column.fill, values.dtype), values)
-        encoded = tf.concat(column.features(filled, tf), axis=1)
-    return tf.concat([tf.cast(part, tf.float32) for part in [encoded, *[gaps] * column.has_indicator]], axis=1)
+def _predict_table(
+    preprocessing: Preprocessing, likelihood: Likelihood, predict: Any, table: dict[str, Tensor]
+) -> dict[str, Tensor]:
+    encoded = [served_columns.encode(column, table[column.name]) for column in preprocessing.columns]
+    x = tf.concat([block.inputs for block in encoded], axis=1)
+    if not any(column.stand_ins for column in preprocessing.columns):
+        return predict(x)
+
+    # A whole row is its own single completion.
+    is_unknown = tf.concat([block.is_unknown for block in encoded], axis=1)
+    turns = tf.ragged.range(tf.where(tf.reduce_any(is_unknown, axis=1), NUM_STAND_INS, 1))
+    rows = turns.value_rowids()
+    stand_ins = tf.gather(preprocessing.encoded_stand_ins(), turns.flat_values)
+    of_completions = Prediction(**predict(tf.where(tf.gather(is_unknown, rows), stand_ins, tf.gather(x, rows))))
+    mean, aleatoric, epistemic = mixed(likelihood, of_completions, rows)
+    results = {"mean": mean, "aleatoric": aleatoric, "epistemic": epistemic}
+    if of_completions.mask is not None:
+        results["mask"] = first_of_each(of_completions.mask, rows)
+    return results

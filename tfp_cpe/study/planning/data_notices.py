@@ -1,5 +1,6 @@
 """What to tell the user about their data before any training."""
 
+import collections
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -36,9 +37,15 @@ def data_notices(data: dict[str, Examples], learned: Preprocessing, fold_sizes: 
         notices.append(notice("imputed", columns=imputed))
     if absent := [label for index, label in enumerate(learned.classes) if index not in train.y]:
         notices.append(notice("absent-classes", classes=absent))
+    if learned.empty_columns:
+        notices.append(notice("empty-columns", columns=list(learned.empty_columns)))
+    for column in learned.columns:
+        if len(column.utc_offsets or ()) > 1:
+            notices.append(notice("several-zones", column=column.name))
     for name, labels in [("the targets", learned.classes), *((repr(c.name), c.categories) for c in learned.columns)]:
-        spellings = [folded(label) for label in labels]
-        if alike := [label for label, own in zip(labels, spellings, strict=True) if spellings.count(own) > 1]:
+        counts = collections.Counter(map(folded, labels))
+        alike = [label for label in labels if counts[folded(label)] > 1]
+        if alike:
             notices.append(notice("similar-labels", column=name, labels=alike))
     return notices
 
