@@ -160,6 +160,11 @@ def test_nearly_empty_columns_are_left_out_with_a_notice(missing):
     )
 
 
+def test_a_rare_category_is_kept():
+    table = pd.DataFrame({"pool": ["good"] * 2 + [None] * 798})
+    assert Preprocessing.learn(table, True, (), imputes=True).inputs("x", table).sum(axis=0).tolist() == [2, 798]
+
+
 @pytest.mark.parametrize("missing", ["refuse", "drop", "impute"])
 def test_nearly_empty_columns_cost_a_file_no_rows(missing, tmp_path):
     a = np.random.default_rng(0).normal(size=200)

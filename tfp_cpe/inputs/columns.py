@@ -27,8 +27,7 @@ from tfp_cpe.names import MISSING, folded
 
 MAX_CATEGORIES = 1000
 _MOST_ENCODED_CELLS = 2**30  # Of one column's categories, in four bytes each.
-_MOST_CELLS_OF_NEARLY_EMPTY = 2
-_SHARE_OF_NEARLY_EMPTY = 0.05
+_ROWS_OF_NEARLY_EMPTY = 20
 
 
 @dataclass(frozen=True)
@@ -257,7 +256,7 @@ class Column:
 
 def is_nearly_empty(num_filled: int, num_rows: int) -> bool:
     """Return whether a column with `num_filled` cells in `num_rows` has too few to learn anything from."""
-    return num_filled <= min(_MOST_CELLS_OF_NEARLY_EMPTY, _SHARE_OF_NEARLY_EMPTY * num_rows)
+    return num_filled == 0 or (num_filled == 1 and num_rows >= _ROWS_OF_NEARLY_EMPTY)
 
 
 def declared_categorical(table: pd.DataFrame) -> list[Any]:
