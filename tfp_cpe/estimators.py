@@ -26,7 +26,7 @@ from tfp_cpe.study.fit import run_fit
 
 __all__ = ["BayesianClassifier", "BayesianRegressor"]
 
-_OF_THE_SPLIT = "identifiers", "subjects"
+_OF_THE_SPLIT = "identifiers", "subjects", "wild-cells"
 _FEWEST_EXAMPLES = 6  # Two for each fold.
 _UNUSED = {
     **dict.fromkeys(("test", "validation", "time", "standardise", "executor", "out")),

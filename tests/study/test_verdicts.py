@@ -70,15 +70,15 @@ def test_the_error_of_weights_from_few_rows_is_not_taken_for_noise_that_varies()
 
 def test_a_wild_training_row_is_named_and_a_heavy_tailed_likelihood_advised():
     assert sweep(problem(200), problem(200, 1)).summary["panels"][0]["outliers"] == []
-    study = sweep(with_wild(problem(200), 17), problem(200, 1))
+    study = sweep(with_wild(problem(200), 17, 20), problem(200, 1))
     (warning,) = (text for text in study.warnings if not text.startswith("Note"))
-    assert warning.startswith("Row 17 (target 99) of `train`")
+    assert warning.startswith("Row 17 (target 20) of `train`")
     assert "heavy-tailed likelihood" in warning
     assert "underfits" not in study.diagnosis
 
 
 def test_wild_rows_go_by_a_tables_own_index_in_any_part_and_command():
-    x, y = with_wild(with_wild(problem(200, 1), 3), 150, -70)
+    x, y = with_wild(with_wild(problem(200, 1), 3, 18), 150, -15)
     wild = pd.DataFrame(x, index=np.arange(200) + 1000), y
     clean, options = (pd.DataFrame(problem(200)[0]), problem(200)[1]), {"verbose": False}
     results = {
@@ -90,7 +90,7 @@ def test_wild_rows_go_by_a_tables_own_index_in_any_part_and_command():
         *results.items(),
         ("test", cpe.compare(cpe.models.linear, clean, wild, methods=["exact"], **options)),
     ]:
-        assert sum(f"Rows 1003 (target 99), 1150 (target -70) of `{part}`" in text for text in result.warnings) == 1
+        assert sum(f"Rows 1003 (target 18), 1150 (target -15) of `{part}`" in text for text in result.warnings) == 1
 
 
 @pytest.mark.parametrize("count", [10, 30, 200, 5000])

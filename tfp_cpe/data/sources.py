@@ -24,7 +24,6 @@ from tfp_cpe.data.tables.gaps import CHOICES
 from tfp_cpe.data.tables.identifiers import with_identifiers_marked
 from tfp_cpe.data.tables.reading import Roles, read_table_like, read_training_table
 from tfp_cpe.data.tfds import read_tfds
-from tfp_cpe.names import folded
 
 Source: TypeAlias = str | PathLike[str] | pd.DataFrame
 
@@ -100,8 +99,7 @@ def load(
         )
     if table is not None:
         x, y = parts["train"]
-        declared = [name for name in x if folded(name) in map(folded, roles.categorical)]
-        parts["train"] = with_identifiers_marked(x, declared), y
+        parts["train"] = with_identifiers_marked(x), y
     for part, other in {"test": test_source, "validation": validation_source}.items():
         if other is not None and table is None:
             parts[part] = _other_part(own, part, other)

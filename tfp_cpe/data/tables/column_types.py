@@ -29,8 +29,7 @@ def typed(
     numeric = {
         name: own
         for name, own in numerals.items()
-        if _holds_amounts(cells.columns[name], own)
-        or (are_others_numbers and not _is_boolean(cells.columns[name]))
+        if _holds_amounts(cells.columns[name], own) or (are_others_numbers and not _is_boolean(cells.columns[name]))
     }
     marks = DecimalMarks(cells, numeric, decimal)
     columns: dict[str, Any] = {}

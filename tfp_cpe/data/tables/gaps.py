@@ -14,6 +14,7 @@ from tfp_cpe.checks import InputError
 from tfp_cpe.data.tables.cells import Cells, as_mask, is_filled, is_text
 from tfp_cpe.data.tables.gap_words import categories_among
 from tfp_cpe.data.tables.numerals import Numerals
+from tfp_cpe.inputs.columns import is_nearly_empty
 from tfp_cpe.names import MISSING
 
 CHOICES = ("refuse", "drop", "impute")
@@ -93,6 +94,19 @@ def warn_of_lost_classes(cells: Cells, marked: Cells, targets: Sequence[str]) ->
                 "class, name the column in `categorical`.",
                 stacklevel=2,
             )
+
+
+def without_empty_columns(cells: Cells, literal: Collection[str], needed: Collection[str]) -> Cells:
+    """The cells, without the columns that have hardly any values and are not `needed`. Their gaps cost no rows."""
+    count = len(cells.rows)
+    marked = with_gaps_marked(cells, literal, None).columns
+    empty = [name for name in marked if name not in needed and is_nearly_empty(count - marked[name].null_count, count)]
+    if not empty:
+        return cells
+    warnings.warn(
+        f"These columns have hardly any values, and are left out: {', '.join(map(repr, empty))}.", stacklevel=2
+    )
+    return cells.select(name for name in marked if name not in empty)
 
 
 def usable_rows(cells: Cells, needed: Sequence[str], missing: str) -> Cells:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tfp_cpe.inputs.columns import MAX_CATEGORIES
+from tfp_cpe.inputs.columns import MAX_CATEGORIES, declared_categorical
 from tfp_cpe.inputs.dates import looks_like_dates
 
 _NAME_OF_A_ROW = re.compile(r"(?i:(^|[^a-z])(id|key|index|idx|row|no|nr|number)$)|[a-z]I[dD]$")
@@ -64,8 +64,7 @@ def find_identifiers(table: pd.DataFrame, spared: Collection[Any] = ()) -> Ident
     """
     examined, of_rows, subject = table.attrs.get(_KEY, ((), (), None))
     roles = [table.attrs.get("group"), table.attrs.get("time"), *spared]
-    declared = [name for name, kind in table.dtypes.items() if isinstance(kind, pd.CategoricalDtype)]
-    kept = {*roles, *declared, *table.attrs.get("categorical", ())}
+    kept = {*roles, *declared_categorical(table)}
     of_rows = [name for name in of_rows if name in table and name not in kept]
     subjects = [subject] if subject is not None and subject in table and subject not in kept else []
     for name, values in table.items():

@@ -15,7 +15,7 @@ from tfp_cpe.data.tables.column_types import typed, warn_of_open_quotes
 from tfp_cpe.data.tables.formats import Table, read_cells
 from tfp_cpe.data.tables.frames import as_texts
 from tfp_cpe.data.tables.gap_words import categories_like
-from tfp_cpe.data.tables.gaps import ADVICE, usable_rows, warn_of_lost_classes, with_gaps_marked
+from tfp_cpe.data.tables.gaps import ADVICE, usable_rows, warn_of_lost_classes, with_gaps_marked, without_empty_columns
 from tfp_cpe.data.tables.units import refuse_other_units
 from tfp_cpe.inputs.preprocessing import Preprocessing
 from tfp_cpe.names import folded
@@ -91,6 +91,7 @@ def read_training_table(
         warn_of_open_quotes(cells, name)
     orders = [" ".join(cells.columns), " ".join(name for name in cells.columns if name not in targets)]
     cells = cells.select(name for name in cells.columns if folded(name) not in ignored)
+    cells = without_empty_columns(cells, categorical, needed)
     marked = with_gaps_marked(cells, categorical, ADVICE if missing == "refuse" else None)
     warn_of_lost_classes(cells, marked, targets)
     cells = usable_rows(marked, needed, missing)
@@ -100,6 +101,12 @@ def read_training_table(
     if not set(whole) - {*targets, keys.get("group")}:
         raise InputError(f"{cells.source} has no column to predict {targets[0]!r} from. Add one, or ignore fewer.")
     whole.attrs |= keys | ({"targets": targets} if targets[1:] else {})
+    named_categorical = set(map(folded, roles.categorical))
+    # A format may declare free text or IDs too, which don't repeat as categories do.
+    repeating = [name for name in whole if name in cells.nominal and 4 * whole[name].nunique() <= len(whole)]
+    declared = [name for name in whole if name in repeating or folded(name) in named_categorical]
+    if declared:
+        whole.attrs["categorical"] = declared
     whole.attrs |= {"orders": orders} if layout.header is False else {}
     return _as_pair(whole, targets)
 

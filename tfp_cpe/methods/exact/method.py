@@ -14,7 +14,7 @@ from tfp_cpe._backend.devices import full_float32
 from tfp_cpe._backend.keras_internals import mask_of
 from tfp_cpe._backend.probability import distributions
 from tfp_cpe.aliases import Distribution, Inputs, Tensor
-from tfp_cpe.checks import InputError, fraction
+from tfp_cpe.checks import InputError
 from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.likelihoods import Gaussian
 from tfp_cpe.methods.exact.closed_form import Regression
@@ -115,21 +115,17 @@ class LinearGaussian(Posterior):
         lower = np.linalg.cholesky(self._factor @ self._factor.swapaxes(-1, -2))
         return distributions().MultivariateNormalTriL(self._mean.T, lower)
 
-    def predict(
-        self, x: Inputs, *, num_draws: int | None = None, seed: int = 0, batch_size: int = BATCH_SIZE
-    ) -> Prediction:
-        return self._predict(_features(self._model, self._inputs(x), batch_size))
+    def _prediction(self, inputs: Examples, num_draws: int | None, seed: int, batch_size: int) -> Prediction:
+        return self._predict(_features(self._model, inputs, batch_size))
 
     def _predict(self, features: Array) -> Prediction:
         mean = self._unit * (features @ self._mean) + self._offset
         variance = self._regression.variance(features)
         return Prediction(mean, np.full_like(mean, self._regression.noise_variance), variance + np.zeros_like(mean))
 
-    def interval(
-        self, x: Inputs, level: float = 0.95, *, num_draws: int | None = None, seed: int = 0
-    ) -> tuple[Array, Array]:
-        prediction = self.predict(x)
-        half_width = special.ndtri((1 + fraction("level", level)) / 2) * np.sqrt(prediction.total)
+    def _interval(self, inputs: Examples, level: float, num_draws: int | None, seed: int) -> tuple[Array, Array]:
+        prediction = self._prediction(inputs, num_draws, seed, BATCH_SIZE)
+        half_width = special.ndtri((1 + level) / 2) * np.sqrt(prediction.total)
         return prediction.mean - half_width, prediction.mean + half_width
 
     def _served(self, num_draws: int | None, seed: int) -> Any:

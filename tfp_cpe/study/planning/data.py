@@ -30,6 +30,7 @@ from tfp_cpe.study.planning.data_notices import data_notices, dependence_notices
 from tfp_cpe.study.planning.left_out import check_width_without, leak_notices
 from tfp_cpe.study.planning.request import Model, Request
 from tfp_cpe.study.planning.scaling import choose_scaling
+from tfp_cpe.study.planning.wild_rows import find_wild_rows
 
 _LARGEST_OFFSET = 1e5  # In standard deviations. Beyond it, float32 rounds away a hundredth of one.
 
@@ -106,6 +107,13 @@ def prepare_data(request: Request, models: Sequence[Model], *, chooses_lam: bool
     group, time = (key_column(inputs["train"], role, getattr(request, role)) for role in ("group", "time"))
     identifiers = find_identifiers(inputs["train"], [group, time]) if is_table else Identifiers()
     left_out = identifiers.columns + ([group] if is_table and group not in (None, time) else [])
+    wild = find_wild_rows(parts, request, models, (group, time, *identifiers.columns))
+    named = wild.left_out_of({name: _rows(name, part) for name, part in parts.items()})
+    given_train = train
+    given_keys = keys["train"]
+    parts = wild.left_out_of(parts)
+    keys = wild.left_out_of(keys)
+    train = parts["train"]
 
     def split(chosen: dict[str, Any], rows: Fold) -> Split:
         x: Any = None if inputs["train"] is None or takes_text(model) else chosen["train"][0]
@@ -129,10 +137,11 @@ def prepare_data(request: Request, models: Sequence[Model], *, chooses_lam: bool
         raise InputError("How the trained model expects text columns is unknown. Encode them as you did for it.")
     rotation: list[Fold] = []
     if request.folds is not None:
-        x = inputs["train"] if is_table else whole.data["train"].x
-        rotation = plan_folds(request.folds, x, whole.data["train"].y, keys["train"], chooses_lam)
+        # A user's splitter counts the rows as they were given.
+        pool = _examples("train", given_train, whole.preprocessing, model) if wild.kept else whole.data["train"]
+        x = inputs["train"] if is_table else pool.x
+        rotation = [wild.renumbered(fold) for fold in plan_folds(request.folds, x, pool.y, given_keys, chooses_lam)]
     folds = [split({name: rows_of(train, own) for name, own in rows.items()}, rows) for rows in rotation]
-    named = {name: _rows(name, part) for name, part in parts.items()}
     parts_of_rows = _parts_of_rows(named, keys, rotation) if is_table or rotation else None
     divisions = [{name: keys["train"][own] for name, own in rows.items()} for rows in rotation] or [keys]
     if rotation:  # A part's losses are those of the examples that some fold has in it.
@@ -140,7 +149,9 @@ def prepare_data(request: Request, models: Sequence[Model], *, chooses_lam: bool
         named = {name: named["train"][rows] for name, rows in pooled.items()}
         keys = {name: keys["train"][rows] for name, rows in pooled.items()}
     clusters = {name: own.clusters for name, own in keys.items()}
-    notices = of_leaks + data_notices(whole.data, whole.preprocessing, [len(own["train"]) for own in rotation])
+    notices = (
+        of_leaks + wild.notices + data_notices(whole.data, whole.preprocessing, [len(own["train"]) for own in rotation])
+    )
     notices += [notice("folds-choose")] * bool(rotation and chooses_lam) + dependence_notices(divisions, clusters)
     if (ood := request.parts["ood"]) is not None:
         for index, own in enumerate(folds or [whole]):
