@@ -64,5 +64,7 @@ def _variational(plain: keras.Model) -> keras.Model:
 def _turn(model: Any, batches: Any, optimizer: Any = None) -> Contender:
     if optimizer is not None:
         model.compile(optimizer, cpe.likelihoods.Categorical())
-    callbacks = [cpe.TemperedELBO(peers.NUM_DATA)] if optimizer and is_variational(model) else []
+    callbacks = []
+    if optimizer and is_variational(model):
+        callbacks.append(cpe.TemperedELBO(peers.NUM_DATA, epoch_is_one_pass=False))
     return lambda: model.fit(batches, callbacks=callbacks, shuffle=False, verbose=0)

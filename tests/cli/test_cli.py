@@ -41,7 +41,7 @@ def test_the_demo_cut_to_two_epochs_is_inconclusive_and_free_of_log_noise():
 def test_the_demos_fits_around_one_are_cold(capsys):
     flags = "--data demo --prior-scale 0.1 --epochs 30 --lambda 0.5 1 2 --draws 8 --no-point-fit --workers 1"
     assert main(["sweep", *flags.split()]) == 0
-    assert "Verdict: cold." in capsys.readouterr().out
+    assert "Verdict: cold under MFVI." in capsys.readouterr().out
     assert cpe.Study("runs/sweep").table["gibbs_train"].is_monotonic_decreasing
 
 

@@ -93,7 +93,7 @@ def subclassed():
 @pytest.mark.slow
 def test_any_model_converts_trains_saves_and_converts_back(make, tmp_path):
     plain, x = make()
-    model, y = cpe.to_variational(plain, initial_scale=0.5), np.zeros(plain(x).shape)
+    model, y = cpe.to_variational(plain, prior=cpe.priors.Normal(), initial_scale=0.5), np.zeros(plain(x).shape)
     np.testing.assert_allclose(at_means(model, x), plain(x), atol=1e-6)
     np.testing.assert_allclose(cpe.to_plain(model)(x), plain(x), atol=1e-6)
     assert not np.allclose(model(x), model(x))

@@ -146,7 +146,7 @@ def test_frozen_weights_stay_fixed():
 def test_the_search_finds_the_scale_that_the_validation_data_wants():
     # The mode is 0, and the validation errors have variance 1 + x²/(c + 1) with c = 100.
     model = linear_model(1, kernel_initializer="zeros")
-    posterior = cpe.laplace(model, ([[1.0]], [0.0]), Gaussian(1.0))
+    posterior = cpe.laplace(model, ([[1.0]], [0.0]), Gaussian(1.0), prior=Normal())
     y = np.random.default_rng(0).normal(size=2000) * np.sqrt(1 + 30**2 / 101)
     tuned = posterior.tune_scale((np.full((2000, 1), 30.0), y), num_draws=100)
     assert (tuned.curvature_scale, posterior.curvature_scale) == (100, 1)

@@ -79,7 +79,7 @@ def test_a_given_rate_that_diverges_leaves_the_other_fits():
     study = sweep_b("sgd", lams=[0.001, 1, 2], learning_rate=0.1, epochs=300)
     assert study.table["converged"].tolist() == [False, True, True]
     assert "diverged" in study.warnings[0]
-    assert "different learning rates" in " ".join(sweep_b("sgd", lams=[0.001, 1], epochs=300).warnings)
+    assert sweep_b("sgd", lams=[0.001, 1], epochs=300).table["learning_rate"].nunique() == 1
 
 
 @pytest.mark.parametrize(("time_constant", "expected"), [(3, False), (40, True), (1e4, True)])

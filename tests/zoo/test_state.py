@@ -133,6 +133,7 @@ def test_every_methods_saved_posterior_is_the_one_that_was_measured(method, make
         (x, Y),
         (x, Y),
         method=method,
+        warm_start=False,
         **QUICK | {"epochs": 9, "learning_rate": None if method == "hmc" else 0.01},
     )
     log_p = study.posterior(1).log_likelihoods((x, Y), num_draws=3)
