@@ -179,7 +179,7 @@ def test_nearly_empty_columns_cost_a_file_no_rows(missing, tmp_path):
 def test_many_categories_are_used_if_they_are_declared(way):
     rng = np.random.default_rng(0)
     shops = rng.permutation(np.repeat(np.arange(1200), 8))
-    table = pd.DataFrame({"shop": shops, "y": rng.normal(size=1200)[shops]})
+    table = pd.DataFrame({"shop": shops, "y": rng.normal(size=1200)[shops] + rng.normal(size=len(shops))})
     if way == "load":
         x, _ = cpe.data.load(table, target="y", categorical="shop").train
     else:

@@ -8,8 +8,8 @@ import pytest
 import tfp_cpe as cpe
 from tests.inputs.exported import assert_same, exact_study, exported, served
 from tfp_cpe.cli.main import main
-from tfp_cpe.inputs.new_gaps import NUM_STAND_INS
 from tfp_cpe.inputs.preprocessing import Preprocessing
+from tfp_cpe.inputs.stand_ins import NUM_STAND_INS
 
 pytestmark = pytest.mark.filterwarnings("always::UserWarning")
 

@@ -144,7 +144,7 @@ def _write_class_folders(path):
     rng = np.random.default_rng(0)
     is_cifar = "cifar" in path.name
     shape = (32, 32, 3) if is_cifar else (28, 28)
-    per_class = 150 if is_cifar else 10  # Its recipe holds out 1,000 images.
+    per_class = 180 if is_cifar else 10  # Its recipe holds out 1,000 images, and SWAG needs several batches.
     for label in range(10):
         (path / str(label)).mkdir(parents=True)
         for index in range(per_class):

@@ -19,6 +19,7 @@ RNG = np.random.default_rng(0)
 PATIENT = RNG.permutation(np.repeat(np.arange(50), 6))
 DAY = pd.Timestamp("2020-01-01") + pd.to_timedelta(RNG.integers(0, 1500, 300), "D")
 TABLE = pd.DataFrame({"patient": PATIENT, "day": DAY.strftime("%d/%m/%Y"), "a": RNG.normal(size=300)})
+UNGROUPED = TABLE.drop(columns="patient")
 Y = TABLE["a"] + 2 * RNG.normal(size=50)[PATIENT] + 0.1 * RNG.normal(size=300)
 EXACT = {"method": "exact", "likelihood": cpe.likelihoods.Gaussian(2.0), "lams": [0.5, 1, 2], "point_fit": False}
 SWEEP = "sweep --data a.csv --model linear --method exact --lambda 1 --no-point-fit --out run"
@@ -112,14 +113,18 @@ def test_a_leak_between_given_parts_is_refused():
 @pytest.mark.parametrize("rows", [slice(150, None), slice(50)])
 def test_held_out_examples_that_are_training_examples_are_refused(rows):
     with pytest.raises(ValueError, match="of the test examples are training examples too"):
-        cpe.sweep(cpe.models.linear, (TABLE[:200], Y[:200]), (TABLE[rows], Y[rows]), **EXACT)
+        cpe.sweep(cpe.models.linear, (UNGROUPED[:200], Y[:200]), (UNGROUPED[rows], Y[rows]), **EXACT)
+
+
+def test_a_splitter_of_groups_is_refused_without_any():
+    with pytest.raises(ValueError, match="pass `group`"):
+        cpe.sweep(cpe.models.linear, (UNGROUPED, Y), folds=model_selection.GroupKFold(3), **EXACT)
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"folds": model_selection.ShuffleSplit(5, random_state=0)}, "more than once"),
-        ({"folds": model_selection.GroupKFold(3)}, "pass `group`"),
         ({"folds": 4, "group": PATIENT % 3}, "3 groups are too few for 4 folds"),
         ({"folds": 4, "group": PATIENT[:9]}, "one value for each of the 300 examples"),
         ({"folds": 4, "group": "patiant"}, "Did you mean 'patient'"),

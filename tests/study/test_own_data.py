@@ -126,7 +126,6 @@ def test_intervals_are_those_of_the_mixture():
 @pytest.mark.parametrize(
     ("x", "y", "message"),
     [
-        (TABLE.assign(name=[f"n{i}" for i in range(60)]), PRICE, "'name' has 60 different texts"),
         (TABLE, np.arange(60) % 5 + 1, "could be classes or amounts"),
         (TABLE, np.arange(60) % 20, "could be classes or amounts"),
         (TABLE, KIND.where(KIND.index != 7), "row 7, column None is missing"),

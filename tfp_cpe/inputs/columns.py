@@ -21,8 +21,8 @@ from tfp_cpe.inputs.dates import (
     may_start_with_years,
     read_times,
 )
-from tfp_cpe.inputs.new_gaps import NUM_STAND_INS, stand_ins_among, stand_ins_for_numbers
 from tfp_cpe.inputs.spellings import categories_among, places_among, plain_spelling
+from tfp_cpe.inputs.stand_ins import NUM_STAND_INS, stand_ins_among, stand_ins_for_numbers
 from tfp_cpe.names import MISSING, folded
 
 MAX_CATEGORIES = 1000

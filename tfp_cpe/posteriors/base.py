@@ -22,7 +22,6 @@ from tfp_cpe.aliases import Data, FilePath, Inputs, Tensor
 from tfp_cpe.checks import InputError, fraction, whole_number
 from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.inputs.gathering import as_examples, as_inputs, as_parts, without_targets
-from tfp_cpe.inputs.new_gaps import ExamplesWithGaps
 from tfp_cpe.inputs.preprocessing import Preprocessing
 from tfp_cpe.likelihoods import Likelihood
 from tfp_cpe.likelihoods.base import as_likelihood
@@ -39,7 +38,7 @@ from tfp_cpe.networks.stored_models import is_as_stored
 from tfp_cpe.posteriors.archive import Archive, Arrays
 from tfp_cpe.posteriors.arviz import inference_data, require_arviz
 from tfp_cpe.posteriors.evaluation import Evaluation, ModelAverage, OfOneDraw
-from tfp_cpe.posteriors.over_gaps import by_stand_in, completions_of, predict_over_gaps
+from tfp_cpe.posteriors.over_gaps import ExamplesWithGaps, by_stand_in, completions_of, predict_over_gaps
 from tfp_cpe.posteriors.serving import Ensemble, write_saved_model
 from tfp_cpe.posteriors.stacked import StackedNetwork
 

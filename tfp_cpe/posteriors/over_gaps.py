@@ -1,7 +1,7 @@
 """A prediction for a row with a new gap: the equal mixture of the predictions for the row's completions."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 import tensorflow as tf
@@ -9,10 +9,22 @@ from numpy.typing import NDArray
 
 from tfp_cpe.aliases import Tensor
 from tfp_cpe.inputs.examples import Examples
-from tfp_cpe.inputs.new_gaps import NUM_STAND_INS, ExamplesWithGaps
+from tfp_cpe.inputs.new_gaps import NewGaps
+from tfp_cpe.inputs.stand_ins import NUM_STAND_INS
 from tfp_cpe.likelihoods import Likelihood
 from tfp_cpe.metrics.estimate import Array
 from tfp_cpe.metrics.prediction import Prediction
+
+
+@dataclass(frozen=True)
+class ExamplesWithGaps(Examples):
+    """A table's encoded inputs, some of which are only imputed.
+
+    Attributes:
+        gaps: Which those are.
+    """
+
+    gaps: NewGaps | None = None
 
 
 def mixed(likelihood: Likelihood, of_completions: Prediction, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -39,11 +51,11 @@ def first_of_each(values: Tensor, rows: Tensor) -> Tensor:
     return tf.gather(values, tf.math.segment_min(tf.range(tf.size(rows)), rows))
 
 
-def completions_of(inputs: Examples) -> Iterable[tuple[NDArray[np.intp], Examples]]:
-    """Return the rows of the `inputs` that have a new gap, a few at a time, with their completions."""
+def completions_of(inputs: Examples) -> Iterator[tuple[NDArray[np.intp], Examples]]:
+    """Yield the rows of the `inputs` that have a new gap, a few at a time, with their completions."""
     if isinstance(inputs, ExamplesWithGaps) and inputs.gaps is not None:
-        return inputs.gaps.completions(inputs.x)
-    return ()
+        for rows, completed in inputs.gaps.completions(inputs.x):
+            yield rows, Examples(completed)
 
 
 def predict_over_gaps(

@@ -13,8 +13,8 @@ from tfp_cpe._backend.devices import without_cudnn
 from tfp_cpe._backend.keras_internals import all_layers
 from tfp_cpe.aliases import Inputs, Tensor
 from tfp_cpe.checks import InputError
-from tfp_cpe.inputs.new_gaps import NUM_STAND_INS
 from tfp_cpe.inputs.preprocessing import Preprocessing
+from tfp_cpe.inputs.stand_ins import NUM_STAND_INS
 from tfp_cpe.likelihoods import Likelihood
 from tfp_cpe.metrics.prediction import Prediction
 from tfp_cpe.networks import copying
