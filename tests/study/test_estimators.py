@@ -67,5 +67,6 @@ def test_a_classifiers_posterior_has_the_users_labels(labels, tmp_path):
     assert sorted(estimator.posterior_.classes) == estimator.classes_.tolist() == sorted(labels)
     assert estimator.predict([[-2], [0], [2]]).tolist() == labels
     estimator.posterior_.export(tmp_path / "served")
-    served = tf.saved_model.load(str(tmp_path / "served")).serve({"x0": tf.constant([-2.0, 0.0, 2.0], tf.float64)})
+    loaded = tf.saved_model.load(str(tmp_path / "served"))
+    served = loaded.serve({"x0": tf.constant([-2.0, 0.0, 2.0], tf.float64)})
     assert served["label"].numpy().astype(str).tolist() == list(map(str, labels))

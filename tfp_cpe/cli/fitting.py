@@ -44,6 +44,8 @@ _UNUSED_BY_A_SEARCH = {
 def demo(arguments: argparse.Namespace) -> cpe.Study:
     arguments.out = arguments.out or _default_folder("demo", arguments.frontend.work)
     arguments.epochs = arguments.epochs or DEMO_EPOCHS
+    if arguments.extend is None:
+        arguments.extend = False  # The demo keeps to its six values of λ, and so to its time.
     return sweep(arguments)
 
 
