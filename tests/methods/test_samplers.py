@@ -78,7 +78,16 @@ def test_sgld_agrees_with_hmc_on_a_small_network():
     train, test, lams = (x[:40], y[:40]), (x[40:], y[40:]), [0.5, 1, 4]
     model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(8, "tanh"), keras.layers.Dense(1)])
     studies = [
-        cpe.sweep(model, train, test, lams=lams, method=m, likelihood=Gaussian(0.3), num_draws=1000)
+        cpe.sweep(
+            model,
+            train,
+            test,
+            lams=lams,
+            method=m,
+            prior=cpe.priors.Normal(1.0),
+            likelihood=Gaussian(0.3),
+            num_draws=1000,
+        )
         for m in ("hmc", "sgld")
     ]
     for lam in lams:

@@ -91,7 +91,7 @@ def test_a_plateau_is_told_from_a_slow_descent(time_constant, expected):
 @pytest.mark.long
 def test_swag_beats_the_sgd_point_under_a_wide_prior():
     model = cpe.models.small_cnn((28, 28, 1), 10)
-    comparison = cpe.compare(model, **cpe.data.demo()._asdict(), methods=["sgd", "swag"])
+    comparison = cpe.compare(model, **cpe.data.demo()._asdict(), methods=["sgd", "swag"], prior=cpe.priors.Normal(1.0))
     point, swag = comparison.table["nll"]
     assert swag < point
     assert comparison.warnings == []
