@@ -31,8 +31,8 @@ _MOST_EPOCHS, _PATIENCE = 300, 10
 _LEAST_GAIN = 1e-4  # In nats.
 
 
-class AsGiven(Method):
-    """The network at the weights that it has, with no training."""
+class _PlainNetwork(Method):
+    """One set of weights of the user's network, which keeps its Dropout."""
 
     is_bayesian = False
     keeps_dropout = True
@@ -41,12 +41,16 @@ class AsGiven(Method):
         _plain(model)
         return []
 
+
+class AsGiven(_PlainNetwork):
+    """The network at the weights that it has, with no training."""
+
     def fit(self, model: keras.Model, target: Target, training: Training, run: Run) -> Fit:
         return Fit(Point(_plain(model), target.likelihood))
 
 
 @dataclass(frozen=True)
-class EarlyStopped(Method):
+class EarlyStopped(_PlainNetwork):
     """The network by Adam, with its Dropout and no prior, at the epoch that predicts the validation data best.
 
     Without validation data, a fifth of the training data serves as that.
@@ -56,13 +60,6 @@ class EarlyStopped(Method):
     """
 
     is_fine_tuning: bool = False
-
-    is_bayesian = False
-    keeps_dropout = True
-
-    def check(self, model: keras.Model, target: Target, training: Training) -> list[Notice]:
-        _plain(model)
-        return []
 
     def fit(self, model: keras.Model, target: Target, training: Training, run: Run) -> Fit:
         model = _plain(model)
