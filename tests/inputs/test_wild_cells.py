@@ -6,6 +6,8 @@ import pytest
 from sklearn.model_selection import PredefinedSplit
 
 import tfp_cpe as cpe
+from tests.inputs.exported import exported, served
+from tfp_cpe.inputs.standardising import robust_scale
 from tfp_cpe.inputs.wild_values import wild_values
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -80,6 +82,27 @@ def test_a_wild_date_is_named():
     assert "row 19, column 'day' (1900-01-01)" in wild_warnings(study)[0]
 
 
+@pytest.mark.parametrize("is_table", [True, False])
+def test_many_far_values_leave_the_others_their_scale(is_table, tmp_path):
+    x, y = table(600, 0)
+    is_coded = np.arange(600) % 25 == 0
+    x.loc[is_coded, "a"] = 99999
+    new = pd.DataFrame({"a": [-1.0, 1.0, 99999.0], "b": [0.0, 0.0, 0.0]})
+    if not is_table:
+        x = x.to_numpy()
+        new = new.to_numpy(np.float32)
+    study = cpe.sweep(cpe.models.linear, (x[:500], y[:500]), (x[500:], y[500:]), **EXACT)
+    assert any("Several values lie far" in text for text in study.summary["notices"])
+
+    posterior = study.posterior(1)
+    low, high, coded = posterior.preprocessing.inputs("x", new)[:, 0]
+    assert high - low == pytest.approx(2, rel=4 / np.sqrt(2 * 480))  # The bulk's sd is 1.
+    assert high < coded < 20
+    model = exported(posterior, tmp_path)
+    served_mean = served(model, a=new["a"], b=new["b"])["mean"] if is_table else model.serve(new)["mean"]
+    np.testing.assert_allclose(served_mean, posterior.predict(new).mean, rtol=1e-4, atol=1e-5)
+
+
 COLUMNS = {
     "normal": lambda rng, count: rng.normal(size=count),
     "log-normal": lambda rng, count: rng.lognormal(0, 1.5, count),
@@ -96,4 +119,5 @@ def test_a_columns_own_tail_is_not_wild_but_a_code_for_unknown_is(kind, count):
     rng = np.random.default_rng(0)
     columns = [COLUMNS[kind](rng, count) for _ in range(500)]
     assert np.mean([wild_values(column).any() for column in columns]) < 0.01
+    assert np.mean([robust_scale(column).reach is not None for column in columns]) < 0.01
     assert all(wild_values(np.append(column, [999999, np.nan]))[-2] for column in columns)

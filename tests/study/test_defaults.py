@@ -310,6 +310,19 @@ def test_sgd_is_refitted_at_the_lowest_rate_that_any_lambda_needed():
     assert exact(linear_model(3), lams=[0.1, 10], **options).table["learning_rate"].tolist() == [alone[0]] * 2
 
 
+def test_tune_compares_sgd_at_one_rate():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(120, 3))
+    y = x[:, 0] + rng.normal(size=120)
+    options = {"prior": cpe.priors.Normal(0.01), "likelihood": cpe.likelihoods.Gaussian(1.0), "method": "sgd"}
+    options |= {"epochs": 100, "workers": 1, "verbose": False}
+    problem = linear_model(3), (x[:60], y[:60]), (x[60:], y[60:])
+    rates = cpe.tune(*problem, bounds=(0.25, 16), **options).table["learning_rate"]
+    alone = cpe.sweep(*problem, lams=[16], point_fit=False, **options).table["learning_rate"].item()
+    assert rates.nunique() == 1
+    assert rates[0] < alone
+
+
 def test_laplace_as_a_function_tunes_its_spread_on_validation_data():
     (x, y), test = wine()
     x, test = (x - x.mean(axis=0)) / x.std(axis=0), ((test[0] - x.mean(axis=0)) / x.std(axis=0), test[1])

@@ -222,6 +222,19 @@ def test_padding_that_would_count_is_refused_unless_there_are_weights():
     assert np.isfinite(posterior.log_likelihoods((TOKENS.clip(1), data[1]))).all()
 
 
+def test_stock_fit_leaves_out_padding_whose_mask_is_lost():
+    plain = losing_its_mask(DropsMask(name="dropper"), recurrent())
+    plain.layers[2].supports_masking = True
+    expected = real_tokens_loss(special.softmax(plain(TOKENS), axis=-1))
+    with pytest.warns(UserWarning, match="no further than 'dropper'"):
+        model = cpe.to_variational(plain, prior=cpe.priors.Normal(1.0), initial_scale=1e-9)
+    model.compile(keras.optimizers.SGD(0.0), Categorical())
+    callback = cpe.TemperedELBO(len(TOKENS))
+    history = model.fit(TOKENS, TAGS, validation_data=(TOKENS, TAGS), callbacks=[callback], verbose=0).history
+    assert [history["nll"][0], history["val_nll"][0]] == pytest.approx([expected] * 2, rel=1e-5)
+    assert history["loss"][0] == pytest.approx(expected + history["kl"][0] / len(TOKENS), rel=1e-5)
+
+
 def test_an_encoder_uses_its_mask_and_loses_none():
     model = losing_its_mask(layers.GRU(2), layers.RepeatVector(3))
     chosen = np.take_along_axis(special.log_softmax(model(TOKENS), axis=-1), TAGS.clip(0)[..., None], -1)

@@ -60,7 +60,11 @@ def _row_codes(array: Any) -> NDArray[np.intp]:
 
 
 def _joined(codes: list[NDArray[np.intp]]) -> NDArray[np.intp]:
-    return np.unique(np.column_stack(codes), axis=0, return_inverse=True)[1].ravel()
+    """Equal for rows that are equal in all of `codes`, and numbered from 0."""
+    joined = codes[0]
+    for further in codes[1:]:
+        joined = pd.factorize(joined * (further.max() + 1) + further)[0]
+    return joined
 
 
 def _columns(array: Any, rows: NDArray[np.intp]) -> list[Any]:

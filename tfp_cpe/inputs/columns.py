@@ -23,6 +23,7 @@ from tfp_cpe.inputs.dates import (
 )
 from tfp_cpe.inputs.spellings import categories_among, places_among, plain_spelling
 from tfp_cpe.inputs.stand_ins import NUM_STAND_INS, stand_ins_among, stand_ins_for_numbers
+from tfp_cpe.inputs.standardising import drawn_in, robust_scale
 from tfp_cpe.names import MISSING, folded
 
 MAX_CATEGORIES = 1000
@@ -49,6 +50,7 @@ class Column:
         utc_offsets: For other dates, those that the training part showed, in seconds. Each time then counts by its
             own clock. Versions up to 0.2 recorded neither.
         is_compact: Whether its dates were numbers such as 20220304.
+        reach: If a few training values lay far from the others, the number of sds beyond which values are drawn in.
     """
 
     name: str
@@ -67,6 +69,7 @@ class Column:
     zone: str | None = None
     utc_offsets: Sequence[float] | None = None
     is_compact: bool = False
+    reach: float | None = None
 
     @classmethod
     def learn(
@@ -120,7 +123,10 @@ class Column:
             # A mean of several times would be at none of their hours or weekdays.
             stand_ins = stand_ins_among(numbers) if self.cycles else stand_ins_for_numbers(numbers)
             column = replace(column, stand_ins=stand_ins.tolist())
-        return replace(column, mean=float(numbers.mean()), sd=spread_of(numbers)) if standardise else column
+        if not standardise:
+            return column
+        scale = robust_scale(numbers)
+        return replace(column, mean=scale.mean, sd=scale.sd, reach=scale.reach)
 
     def _of_dates(self, values: pd.Series, day_first: bool | None, imputes: bool) -> Self:
         times = read_times(values, day_first)
@@ -173,8 +179,11 @@ class Column:
         return np.hstack(self.features(stand_ins, np)).astype(np.float32)
 
     def features(self, numbers: Any, library: Any) -> list[Any]:
-        """Return the inputs that a column of `numbers` gives, by the `sin` and `cos` of NumPy or of TensorFlow."""
-        features = [(numbers - self.mean) / self.sd] if self.has_trend else []
+        """Return the inputs that a column of `numbers` gives, by the `library` `numpy` or `tf.math`."""
+        trend = (numbers - self.mean) / self.sd
+        if self.reach is not None:
+            trend = drawn_in(trend, self.reach, library)
+        features = [trend] if self.has_trend else []
         for cycle in self.cycles:
             angle = 2 * math.pi / CYCLES[cycle] * (numbers % CYCLES[cycle])
             features += [library.sin(angle), library.cos(angle)]
@@ -213,6 +222,10 @@ class Column:
                 "no prediction or interval there can be trusted.",
                 stacklevel=2,
             )
+
+    def farthest_value(self) -> str:
+        """Return the training value that lay farthest from the mean, as it would be written."""
+        return self._shown(max(self.span, key=lambda end: abs(end - self.mean)))
 
     def _shown(self, number: float) -> str:
         return str(np.datetime64(int(number), "s").astype("datetime64[D]")) if self.is_date else f"{number:g}"
@@ -278,12 +291,6 @@ def numbers_if_any(values: pd.Series) -> NDArray[np.float64] | None:
         return as_seconds(values)[0]
     except InputError:  # They may be categories. If not, learning the column refuses them.
         return None
-
-
-def spread_of(values: NDArray[Any]) -> float:
-    """Return the sd to divide the `values` by. That of a constant is rounding error, not 0, and becomes 1."""
-    sd = float(values.std(dtype=float))
-    return sd if sd > 1e-12 * abs(values.mean(dtype=float)) else 1.0
 
 
 def _check_many_categories(name: str, categories: Sequence[str], num_rows: int, is_declared: bool) -> None:

@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 
 from tfp_cpe.checks import InputError, unmasked
 from tfp_cpe.inputs.cells import as_texts, gaps_in, refuse_cells
-from tfp_cpe.inputs.columns import Column, declared_categorical, is_nearly_empty, spread_of
+from tfp_cpe.inputs.columns import Column, declared_categorical, is_nearly_empty
 from tfp_cpe.inputs.new_gaps import NewGaps
+from tfp_cpe.inputs.standardising import drawn_in, plain_scale, robust_scale
+from tfp_cpe.inputs.wild_values import MOST_COLUMNS
 from tfp_cpe.names import folded
 
 
@@ -28,6 +30,7 @@ class Preprocessing:
         target_names: Those of a table's several targets, in that order too.
         orders: For a table that had no header, its columns with and without the targets, each joined by spaces.
         empty_columns: Those of a table that are left out, since they had hardly any values.
+        reaches: For an array with a few far values: the `Scale.reach` of each position on its last axis.
     """
 
     columns: Sequence[Column] = ()
@@ -38,6 +41,7 @@ class Preprocessing:
     target_names: Sequence[str] = ()
     orders: Sequence[str] = ()
     empty_columns: Sequence[str] = ()
+    reaches: Sequence[float | None] = ()
 
     @classmethod
     def learn(
@@ -64,14 +68,28 @@ class Preprocessing:
             return cls(classes=classes)
         if not isinstance(x, np.ndarray) or x.ndim < 2:
             raise InputError("`standardise` needs a table, or one array with features on its last axis. Leave it out.")
-        features = [x[..., index] for index in range(x.shape[-1])]
-        if standardise is True:
-            standardise = [f.mean(dtype=float) for f in features], [spread_of(f) for f in features]
+        learned = cls._of_array(x) if standardise is True else cls._of_given_scale(standardise, x.shape[-1])
+        return replace(learned, is_pixels=x.dtype == np.uint8 and x.ndim == 4, classes=classes)
+
+    @classmethod
+    def _of_array(cls, x: NDArray[Any]) -> Self:
+        is_like_a_table = x.ndim == 2 and x.shape[1] <= MOST_COLUMNS and x.itemsize > 1
+        scale_of = robust_scale if is_like_a_table else plain_scale
+        scales = [scale_of(x[..., index]) for index in range(x.shape[-1])]
+        reaches = [scale.reach for scale in scales]
+        return cls(
+            mean=[scale.mean for scale in scales],
+            sd=[scale.sd for scale in scales],
+            reaches=reaches if any(reaches) else (),
+        )
+
+    @classmethod
+    def _of_given_scale(cls, given: Any, width: int) -> Self:
         try:
-            mean, sd = (np.broadcast_to(np.asarray(part, float), len(features)).tolist() for part in standardise)
+            mean, sd = (np.broadcast_to(np.asarray(part, float), width).tolist() for part in given)
         except (TypeError, ValueError):
-            raise InputError(f"`standardise` must be True, False or a pair (mean, sd), not {standardise!r}.") from None
-        return cls(mean=mean, sd=sd, is_pixels=x.dtype == np.uint8 and x.ndim == 4, classes=classes)
+            raise InputError(f"`standardise` must be True, False or a pair (mean, sd), not {given!r}.") from None
+        return cls(mean=mean, sd=sd)
 
     @classmethod
     def _of_table(cls, table: pd.DataFrame, standardise: Any, imputes: bool, time: Any, day_first: bool | None) -> Self:
@@ -161,7 +179,15 @@ class Preprocessing:
                 "0 to 255, as `tfp_cpe.data.load(..., scale=False)` gives."
             )
         precision = np.result_type(x.dtype, np.float32).type
-        return _in_float32(part, (x - precision(self.mean)) / precision(self.sd))
+        return _in_float32(part, self.standardised(x, precision, np))
+
+    def standardised(self, x: Any, precision: type[np.floating], library: Any) -> Any:
+        """Return an array `x` on the training data's scale, by the `library` `numpy` or `tf.math`."""
+        standardised = (x - np.array(self.mean, precision)) / np.array(self.sd, precision)
+        if not self.reaches:
+            return standardised
+        reaches = [np.inf if reach is None else reach for reach in self.reaches]
+        return drawn_in(standardised, np.array(reaches, precision), library)
 
     def targets(self, part: str, y: Any) -> Any:
         if not self.classes:

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+MOST_COLUMNS = 500  # A wider array holds pixels, counts of words or the like, which share one scale.
+
 _WILD_SHARE = 0.005  # More far values than this are a kind of example, and no accident.
 _FEWEST_ORDINARY = 5
 _TAIL_LENGTH = 30
@@ -18,12 +20,13 @@ _LEAP_AMONG_FEW_LEVELS = 20.0
 _SURE_LEAP = 100.0
 
 
-def wild_values(numbers: NDArray[Any], centre: float | None = None) -> NDArray[np.bool_]:
+def wild_values(numbers: NDArray[Any], centre: float | None = None, share: float = _WILD_SHARE) -> NDArray[np.bool_]:
     """Return which `numbers` lie many times further out than all the others, by more than their tail explains.
 
     Args:
         numbers: One column. Those that are not finite are passed over.
         centre: Where distances are measured from. By default it is the median.
+        share: How many of them may be wild at most, though two always may.
     """
     numbers = np.asarray(numbers, np.float64)
     is_finite = np.isfinite(numbers)
@@ -36,7 +39,7 @@ def wild_values(numbers: NDArray[Any], centre: float | None = None) -> NDArray[n
     # The zeros of a sparse column say nothing of how large its other values get, and nor does rounding error.
     is_apart = distances > 1e-6 * abs(centre)
     descending = np.sort(distances[is_apart])[::-1]
-    most_wild = min(max(2, int(_WILD_SHARE * len(distances))), len(descending) // (_FEWEST_ORDINARY + 1))
+    most_wild = min(max(2, int(share * len(distances))), len(descending) // (_FEWEST_ORDINARY + 1))
     leaps = descending[:most_wild] / descending[1 : most_wild + 1]
     for last_wild in np.flatnonzero(leaps > _LEAST_LEAP)[::-1]:
         if leaps[last_wild] > _greatest_ordinary_leap(descending[last_wild + 1 :]):

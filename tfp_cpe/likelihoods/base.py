@@ -22,7 +22,7 @@ from tfp_cpe._backend.probability import accurate_cdf, is_discrete, whole_cdf
 from tfp_cpe._backend.replicas import share_of_mean
 from tfp_cpe.aliases import Distribution, Json, Shape, Tensor
 from tfp_cpe.checks import InputError
-from tfp_cpe.inputs.columns import spread_of
+from tfp_cpe.inputs.standardising import spread_of
 from tfp_cpe.metrics.curve import Curve
 from tfp_cpe.metrics.estimate import Array
 from tfp_cpe.metrics.prediction import Prediction

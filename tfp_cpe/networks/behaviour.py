@@ -63,7 +63,7 @@ def posterior_obstacles(model: keras.Model, x: Tensor) -> list[Notice]:
     except InputError as error:
         return [notice("no-posterior-later", cause=str(error))]
     lost = lost_mask(model, x)
-    return [] if lost is None else [notice("mask-lost", layer=lost.layer.name)]
+    return [] if lost is None else [notice("mask-lost-later", layer=lost.layer.name)]
 
 
 def random_in_training(model: keras.Model, x: Tensor) -> list[str]:

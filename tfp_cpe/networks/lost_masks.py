@@ -28,7 +28,7 @@ def lost_mask(model: keras.Model, x: Tensor) -> LostMask | None:
     """Where the mask ends, if the outputs for the batch `x` have a position for each token and no mask."""
     with recording_calls(all_layers(model)[1:]) as calls:
         outputs = _outputs(model, x)
-    if keras.tree.is_nested(outputs) or mask_of(outputs) is not None or outputs.shape.rank < 3:
+    if not _lacks_mask(outputs):
         return None
     takers = [call for call in calls if _takes_mask(call, outputs.shape[:-1])]
     if not takers:
@@ -67,6 +67,14 @@ def restore_mask(model: keras.Model, x: Tensor, *, may_change_outputs: bool) -> 
             layer.supports_masking = False
 
 
+def weights_for_lost_mask(model: keras.Model, x: Tensor, outputs: Any) -> Tensor | None:
+    """Weights of 0 for the padding in the batch `x`, if the `outputs` that the model gave for it have lost its mask."""
+    if x is None or not _lacks_mask(outputs):
+        return None
+    lost = lost_mask(model, x)
+    return None if lost is None else tf.cast(lost.mask, outputs.dtype)
+
+
 def refuse_counted_padding(model: keras.Model, examples: Examples) -> None:
     """Refuse examples whose padding would count in the losses, since they have no weights and the mask is lost."""
     if examples.y is None or examples.weights is not None or lost_mask(model, examples.at_hand[:8].x) is None:
@@ -75,6 +83,11 @@ def refuse_counted_padding(model: keras.Model, examples: Examples) -> None:
         lost = lost_mask(model, batch.x)
         if lost is not None and not np.all(lost.mask):
             raise InputError(str(notice("mask-lost", layer=lost.layer.name)))
+
+
+def _lacks_mask(outputs: Any) -> bool:
+    """Whether the outputs have several positions for each example, and no mask for them."""
+    return not keras.tree.is_nested(outputs) and mask_of(outputs) is None and (outputs.shape.rank or 0) >= 3
 
 
 def _takes_mask(call: Call, positions: tf.TensorShape) -> bool:

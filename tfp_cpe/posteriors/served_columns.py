@@ -48,7 +48,7 @@ def _of_numbers(column: Column, values: Tensor) -> tuple[Tensor, Tensor]:
         values = _by_clock_of(column.zone, values)
     if column.fill is not None:
         values = tf.where(gaps, tf.constant(column.fill, tf.float64), values)
-    return tf.cast(tf.concat(column.features(values[:, None], tf), axis=1), tf.float32), gaps
+    return tf.cast(tf.concat(column.features(values[:, None], tf.math), axis=1), tf.float32), gaps
 
 
 def _by_clock_of(zone: str, instants: Tensor) -> Tensor:

@@ -129,7 +129,7 @@ def _standardised(preprocessing: Preprocessing, model: keras.Model, inputs: Any)
     """`Preprocessing.inputs` of an array, in a graph. It is rounded to the model's precision only afterwards."""
     if not preprocessing.mean:
         return inputs
-    standardised = (inputs - np.array(preprocessing.mean)) / np.array(preprocessing.sd)
+    standardised = preprocessing.standardised(tf.cast(inputs, tf.float64), np.float64, tf.math)
     return tf.cast(standardised, _signature(model, preprocessing).dtype)
 
 

@@ -181,14 +181,17 @@ def run_tune(given: Json, frontend: Frontend) -> Tuning:
 
 
 def _search(plan: Plan, dispatcher: Dispatcher, bounds: tuple[float, float], tolerance: float) -> Panel:
-    panel, lams = Panel({}), bracketing.first_lams(bounds)
-    while lams:
-        panel = Panel(dict(sorted((panel.fits | fit_panels(plan, dispatcher, lams)[0].fits).items())))
+    lams = bracketing.first_lams(bounds)
+    while True:
+        # The earlier fits are passed too, since a new one may show that they need another rate or length.
+        (panel,) = fit_panels(plan, dispatcher, sorted(lams))
         losses = {lam: panel.mean("bayes_validation", lam).value for lam in panel.lams}
         losses = {lam: math.inf if math.isnan(loss) else loss for lam, loss in losses.items()}
         collapsed = [lam for lam in panel.lams if reliability.is_collapsed(panel, lam)]
-        lams = list(filter(None, [bracketing.next_lam(losses, bounds, tolerance, collapsed)]))
-    return reliability.with_cross_checks(panel)
+        next_lam = bracketing.next_lam(losses, bounds, tolerance, collapsed)
+        if next_lam is None:
+            return reliability.with_cross_checks(panel)
+        lams = [*lams, next_lam]
 
 
 def _widened(panel: Panel, bounds: tuple[float, float], tolerance: float) -> tuple[float, float]:

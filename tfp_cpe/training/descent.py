@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -67,11 +67,6 @@ class DescentMethod(Method):
     def check(self, model: keras.Model, target: Target, training: Training) -> list[Notice]:
         training.refuse_sampler()
         return super().check(model, target, training)
-
-    def check_fits(self, figures: Sequence[Mapping[str, float]]) -> list[Notice]:
-        """SGD may have fallen back to a lower rate at some λ only, which changes its result as λ itself does."""
-        rates = {own["learning_rate"] for own in figures if "learning_rate" in own}
-        return [notice("different-rates", rate=min(rates))] if len(rates) > 1 else []
 
     def fit(self, model: keras.Model, target: Target, training: Training, run: Run) -> Fit:
         return next(self.fit_together([self], model, target, training, run))

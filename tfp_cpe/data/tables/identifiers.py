@@ -71,9 +71,12 @@ def find_identifiers(table: pd.DataFrame, spared: Collection[Any] = ()) -> Ident
         if name in examined or name in kept:
             continue
         filled = values.dropna().infer_objects()
-        if _identifies_subjects(filled):
+        sizes = _sizes_of_levels(filled)
+        if sizes is None:
+            continue
+        if _identifies_subjects(filled, sizes):
             subjects.append(name)
-        elif _identifies_rows(filled):
+        elif _identifies_rows(filled, sizes):
             of_rows.append(name)
     if not set(table) - {*of_rows, *subjects, *roles}:  # Then they are all that there is to predict from.
         return Identifiers(tuple(table))
@@ -86,28 +89,38 @@ def are_codes(others: Collection[str]) -> bool:
     return sum(bool(_CODE.fullmatch(text)) for text in others) >= max(_FEWEST_CODES, _MOST * len(others))
 
 
-def _identifies_rows(values: pd.Series) -> bool:
+def _sizes_of_levels(values: pd.Series) -> pd.Series | None:
+    """How often each value occurs, or None if the values are neither whole numbers nor text."""
     if _are_whole_numbers(values):
-        is_unique = len(values) >= _FEWEST_ROWS and values.is_unique
-        if not is_unique or _NAME_OF_A_TIME.search(str(values.name)):
-            return False
-        return bool(_NAME_OF_A_ROW.search(str(values.name))) or _counts(values)
-    return _is_text(values) and _has_too_many_values(values)
-
-
-def _identifies_subjects(values: pd.Series) -> bool:
-    is_numbered = _are_whole_numbers(values)
-    if not (is_numbered or _is_text(values)):
-        return False
+        return values.value_counts()
+    if values.dtype.kind in "biufmM" or values.empty:
+        return None
     sizes = values.astype(str).value_counts()
+    is_number = pd.to_numeric(sizes.index, errors="coerce").notna()
+    if 2 * sizes[is_number].sum() > len(values):
+        return sizes if are_codes(sizes.index[~is_number]) else None
+    is_plain_category = len(sizes) < _FEWEST_ROWS  # Too few to identify anything, whether dates or not.
+    return None if is_plain_category or looks_like_dates(values) else sizes
+
+
+def _identifies_rows(values: pd.Series, sizes: pd.Series) -> bool:
+    if not _are_whole_numbers(values):
+        return _has_too_many_levels(sizes)
+    is_unique = len(sizes) == len(values) >= _FEWEST_ROWS
+    if not is_unique or _NAME_OF_A_TIME.search(str(values.name)):
+        return False
+    return bool(_NAME_OF_A_ROW.search(str(values.name))) or _counts(values)
+
+
+def _identifies_subjects(values: pd.Series, sizes: pd.Series) -> bool:
     if not _FEWEST_SUBJECTS <= len(sizes) < len(values):
         return False
     if _NAME_OF_A_SUBJECT.search(str(values.name)):
         return True
-    if is_numbered:  # A measurement's values occur unequally often, and a design's levels more often.
+    if _are_whole_numbers(values):  # A measurement's values occur unequally often, and a design's levels more often.
         usual = sizes.median()
         return 1 < usual <= _FEWEST_ROWS_FOR_A_CATEGORY and (sizes == usual).mean() > _MOST and _are_dense(values)
-    return _has_too_many_values(values) and sizes[sizes > 1].sum() > _MOST * len(values)
+    return _has_too_many_levels(sizes) and sizes[sizes > 1].sum() > _MOST * len(values)
 
 
 def _counts(numbers: pd.Series) -> bool:
@@ -130,19 +143,10 @@ def _num_places(numbers: pd.Series) -> int:
 def _are_whole_numbers(values: pd.Series) -> bool:
     if values.dtype.kind == "f":
         numbers = values.to_numpy(np.float64)
-        return bool((np.abs(numbers) < 2**53).all() and (numbers == numbers.round()).all())
+        return bool((numbers == numbers.round()).all() and (np.abs(numbers) < 2**53).all())
     return values.dtype.kind in "iu"
 
 
-def _is_text(values: pd.Series) -> bool:
-    if values.dtype.kind in "biufmM" or values.empty:
-        return False
-    is_number = pd.to_numeric(values, errors="coerce").notna().to_numpy()
-    if is_number.mean() > 0.5:
-        return are_codes(values[~is_number].astype(str).unique())
-    return not looks_like_dates(values)
-
-
-def _has_too_many_values(texts: pd.Series) -> bool:
-    most = min(max(len(texts) / _FEWEST_ROWS_FOR_A_CATEGORY, _FEWEST_ROWS), MAX_CATEGORIES)
-    return texts.astype(str).nunique() > most
+def _has_too_many_levels(sizes: pd.Series) -> bool:
+    most = min(max(sizes.sum() / _FEWEST_ROWS_FOR_A_CATEGORY, _FEWEST_ROWS), MAX_CATEGORIES)
+    return len(sizes) > most

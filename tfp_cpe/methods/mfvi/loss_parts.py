@@ -16,13 +16,14 @@ from tfp_cpe.checks import InputError
 from tfp_cpe.layers.weight import NOT_TEMPERED, GaussianWeight, gaussian_weights, kl_divergence
 from tfp_cpe.likelihoods.base import Likelihood
 from tfp_cpe.networks.copying import overridden_steps
+from tfp_cpe.networks.lost_masks import weights_for_lost_mask
 from tfp_cpe.training.loss_checks import check_mean_loss, refuse_averaging
 
 _NO_FIT = object()
 
 
 class LossParts:
-    """Stands in for a model's `compute_loss`, returns the same, and keeps the mean of the data term.
+    """Stands in for a model's `compute_loss`, keeps the mean of the data term, and leaves out any padding.
 
     A callback sees only the total, and a built model accepts no new metric. This stays on the model, so that
     a second `fit` needs no new trace. It is not saved with it.
@@ -124,7 +125,10 @@ class LossParts:
         self._assign_pending()
         if kwargs.get("training", True):
             self._num_trained.update_state(tf.shape(keras.tree.flatten(y_pred)[0])[0])
-        if (data_term := compiled_loss(self._model)) is not None:
+        if sample_weight is None:
+            sample_weight = weights_for_lost_mask(self._model, x, y_pred)
+        data_term = compiled_loss(self._model)
+        if data_term is not None:
             self._record(data_term(y, y_pred, sample_weight), y_pred)
         return self._compute_loss(x=x, y=y, y_pred=y_pred, sample_weight=sample_weight, **kwargs)
 

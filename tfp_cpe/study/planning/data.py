@@ -17,10 +17,10 @@ from tfp_cpe.data.row_keys import RowKeys, key_column, row_keys
 from tfp_cpe.data.splits import rows_of
 from tfp_cpe.data.tables.identifiers import Identifiers, find_identifiers
 from tfp_cpe.inputs.arrays import as_input_array, takes_text
-from tfp_cpe.inputs.columns import spread_of
 from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.inputs.gathering import as_examples, as_inputs, as_parts, without_targets
 from tfp_cpe.inputs.preprocessing import Preprocessing
+from tfp_cpe.inputs.standardising import spread_of
 from tfp_cpe.inputs.stream import Stream
 from tfp_cpe.likelihoods.inference import Task
 from tfp_cpe.models.origin import is_ours

@@ -37,6 +37,7 @@ def data_notices(data: dict[str, Examples], learned: Preprocessing, fold_sizes: 
         notices.append(notice("imputed", columns=imputed))
     if absent := [label for index, label in enumerate(learned.classes) if index not in train.y]:
         notices.append(notice("absent-classes", classes=absent))
+    notices += _far_value_notices(learned)
     if learned.empty_columns:
         notices.append(notice("empty-columns", columns=list(learned.empty_columns)))
     for column in learned.columns:
@@ -70,6 +71,14 @@ def dependence_notices(divisions: Sequence[Mapping[str, RowKeys]], clusters: Map
     if any(_share_groups(training, held_out) for training, held_out in _pairs(divisions)):
         notices.append(notice("groups-recur"))
     return notices
+
+
+def _far_value_notices(learned: Preprocessing) -> list[Notice]:
+    named = [f"input {index}" for index, reach in enumerate(learned.reaches) if reach is not None]
+    for column in learned.columns:
+        if column.reach is not None and column.has_trend:
+            named.append(f"column {column.name!r} ({column.farthest_value()})")
+    return [notice("far-values", columns=", ".join(named))] if named else []
 
 
 def _pairs(divisions: Sequence[Mapping[str, RowKeys]]) -> list[tuple[RowKeys, RowKeys]]:

@@ -17,13 +17,12 @@ from tfp_cpe.data.folds import Fold
 from tfp_cpe.data.splits import rows_of
 from tfp_cpe.inputs.columns import declared_categorical, numbers_if_any
 from tfp_cpe.inputs.examples import Examples
-from tfp_cpe.inputs.wild_values import wild_values
+from tfp_cpe.inputs.wild_values import MOST_COLUMNS, wild_values
 from tfp_cpe.names import folded
 from tfp_cpe.report.notices import Notice, notice
 from tfp_cpe.study.planning.request import Model, Request
 from tfp_cpe.study.planning.scaling import takes_tokens
 
-_MOST_COLUMNS = 500  # A wider array holds pixels, counts of words or the like, which share one scale.
 _MOST_CLASSES = 50
 _MOST_NAMED = 5
 _SHARE_OF_A_PART = 0.05
@@ -174,7 +173,7 @@ def _of_array(array: Any, title: str) -> Iterator[_Variable]:
     by_row = array.reshape(len(array), -1)
     if by_row.shape[1] == 1:
         yield _Variable(title, by_row[:, 0], by_row[:, 0])
-    elif array.ndim == 2 and array.shape[1] <= _MOST_COLUMNS:
+    elif array.ndim == 2 and array.shape[1] <= MOST_COLUMNS:
         for index, column in enumerate(array.T):
             yield _Variable(f"{title} {index}", column, column)
     else:
