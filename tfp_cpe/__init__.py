@@ -29,12 +29,12 @@ if TYPE_CHECKING:
     from tfp_cpe.methods.swag.callback import SWAG
     from tfp_cpe.methods.swag.posterior import LowRankGaussian
     from tfp_cpe.metrics.prediction import Prediction
+    from tfp_cpe.notices import Notice
     from tfp_cpe.posteriors.base import Posterior
     from tfp_cpe.posteriors.mixing import Mixing
     from tfp_cpe.posteriors.samples import Samples
     from tfp_cpe.recipes.reproduce import reproduce
     from tfp_cpe.report.figures.measures import plot
-    from tfp_cpe.report.notices import Notice
     from tfp_cpe.study.compare import compare
     from tfp_cpe.study.explain import explain
     from tfp_cpe.study.fit import fit
@@ -71,7 +71,7 @@ _NAMES_BY_MODULE = {
     "posteriors.samples": "Samples",
     "recipes.reproduce": "reproduce",
     "report.figures.measures": "plot",
-    "report.notices": "Notice",
+    "notices": "Notice",
     "study.compare": "compare",
     "study.explain": "explain",
     "study.fit": "fit",

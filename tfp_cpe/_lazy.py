@@ -54,7 +54,8 @@ class _StandIn:
     """Holds a class's place in Keras's registry until a saved model asks for it."""
 
     def __init__(self, module: str, name: str) -> None:
-        self._module, self._name = module, name
+        self._module = module
+        self._name = name
 
     def from_config(self, config: dict[str, Any]) -> Any:
         return getattr(import_quietly(self._module), self._name).from_config(config)

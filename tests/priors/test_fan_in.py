@@ -13,8 +13,9 @@ from tfp_cpe.cli.main import main
 from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.layers.weight import gaussian_weights
 from tfp_cpe.likelihoods import Categorical, Gaussian
-from tfp_cpe.priors import FanIn, Normal, WeightInfo
-from tfp_cpe.priors.term import PriorTerm
+from tfp_cpe.priors import FanIn, Normal
+from tfp_cpe.priors.base import weight_infos
+from tfp_cpe.priors.term import prior_terms
 from tfp_cpe.report.frontend import Frontend
 from tfp_cpe.study.planning.prior_check import prior_notices
 
@@ -46,7 +47,7 @@ def built(name):
 @pytest.mark.parametrize("name", KINDS)
 def test_each_kind_of_layer_has_its_fan_in_plain_and_variational(name):
     model, prior = built(name), FanIn(gain=3, bias_scale=0.01, scale=2)
-    plain = [PriorTerm(prior, weight).scale for weight in model.trainable_weights]
+    plain = [term.scale for term in prior_terms(prior, model)]
     assert [scale for scale in plain if scale != 0.02] == pytest.approx([6 / math.sqrt(n) for n in KINDS[name][2]])
     assert [own.own_prior.scale for own in gaussian_weights(cpe.to_variational(model, prior=prior))] == plain
 
@@ -54,15 +55,15 @@ def test_each_kind_of_layer_has_its_fan_in_plain_and_variational(name):
 @pytest.mark.parametrize("name", LINEAR)
 def test_the_fan_in_is_the_number_of_inputs_that_an_inner_output_sums(name):
     model = built(name)
-    model.set_weights([np.full(w.shape, float(WeightInfo.of(w).role == "kernel")) for w in model.weights])
-    assert np.max(model(np.ones((1, *KINDS[name][1])))) == WeightInfo.of(model.weights[0]).fan_in
+    model.set_weights([np.full(w.shape, float(w.role == "kernel")) for w in weight_infos(model, model.weights)])
+    assert np.max(model(np.ones((1, *KINDS[name][1])))) == weight_infos(model)[0].fan_in
 
 
 def test_attention_and_lora_factors():
     attention, lora = layers.MultiHeadAttention(2, 3), layers.Embedding(50, 4, lora_rank=2)
     attention(np.ones((1, 4, 5)), np.ones((1, 4, 5)))
     lora.build()
-    found = [WeightInfo.of(w) for w in (*attention.weights, *lora.trainable_weights)]
+    found = weight_infos(attention) + weight_infos(lora)
     assert [info.fan_in for info in found if info.role == "kernel"] == [5, 5, 5, 6, 1, 2]
 
 
@@ -83,7 +84,8 @@ def test_every_method_takes_it_for_the_normal_prior_that_it_is(method):
 
 
 def codes(model, prior, x, y, likelihood, is_centred=False):
-    return [own.code for own in prior_notices(model, prior, likelihood, Examples(x, y), is_centred=is_centred)]
+    prior = prior.centred_on(model) if is_centred else prior
+    return [said.code for said in prior_notices(model, prior, likelihood, Examples(x, y))]
 
 
 def test_a_prior_whose_outputs_are_absurd_is_named():
@@ -115,9 +117,3 @@ def test_a_suggested_prior_differs_only_in_its_scale(prior):
     suggested = Frontend(False).suggest("sweep", {"prior_scale": [0.25]}, repr(prior))
     (made,) = eval(suggested.partition("prior=")[2][:-1], {"tfp_cpe": cpe})
     assert (type(made), made.get_config()) == (type(prior), prior.get_config() | {"scale": 0.25})
-
-
-def test_a_model_that_is_at_hand_needs_no_search_of_the_heap_for_its_weights_roles(monkeypatch):
-    monkeypatch.setattr("gc.get_objects", lambda: pytest.fail("It searched every object of the process."))
-    assert sweep_reference("orthogonal", "exact", lams=[1], prior=FanIn()).table["converged"].all()
-    assert cpe.laplace(cpe.models.linear((2,), 3), BLOBS, Categorical(), prior=FanIn()).predict(BLOBS[0]).mean.any()

@@ -15,7 +15,7 @@ from tfp_cpe.estimators import BayesianRegressor
 from tfp_cpe.metrics.enough_draws import with_grouped_draws
 from tfp_cpe.metrics.estimate import Statistic
 from tfp_cpe.metrics.losses import bayes_statistic
-from tfp_cpe.report.notices import notice
+from tfp_cpe.notices import notice
 from tfp_cpe.study.analysis.panel import Panel
 from tfp_cpe.study.fitting.outcome import Outcome
 

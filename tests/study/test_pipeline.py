@@ -15,7 +15,7 @@ from tfp_cpe.cli.arguments import build_parser
 from tfp_cpe.cli.invocation import CommandLine
 from tfp_cpe.cli.main import main
 from tfp_cpe.data.splits import assign_folds
-from tfp_cpe.report.notices import _sentences
+from tfp_cpe.notices import _templates
 from tfp_cpe.runs import released
 
 PROBLEM = LINEAR_REFERENCE["correlated"]
@@ -115,4 +115,4 @@ def test_a_released_folder_gets_codes(tmp_path):
     assert ((study.table["status"] == "converged") == study.table["converged"]).all()
     assert "other" not in set(study.table["status"])
     assert [len(panel["warning_codes"]) for panel in study.summary["panels"]] == [len(study.warnings)]
-    assert set(released._STATUSES.values()) <= {code for group in _sentences().values() for code in group}
+    assert set(released._STATUSES.values()) <= set(_templates())

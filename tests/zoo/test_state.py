@@ -13,7 +13,7 @@ from tests.zoo import animals
 from tfp_cpe.layers.weight import gaussian_weights
 from tfp_cpe.likelihoods import Categorical, Gaussian
 from tfp_cpe.networks.layer_state import can_reload_tf_idf
-from tfp_cpe.priors.term import PriorTerm
+from tfp_cpe.priors.term import prior_terms
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -202,9 +202,7 @@ class WeightNorm(layers.Layer):
 )
 def test_a_weights_role_comes_from_its_layer(make, centres, is_point):
     model = keras.Sequential([keras.Input((2,)), layer := make(), layers.Dense(1)])
-    assert [
-        -float(PriorTerm(cpe.priors.Normal(), weight).offset(tf.zeros(()))) for weight in layer.trainable_weights
-    ] == centres
+    assert [-float(term.offset(tf.zeros(()))) for term in prior_terms(cpe.priors.Normal(), layer)] == centres
     assert isinstance(cpe.to_variational(model).layers[0], cpe.layers.Variational) != is_point
 
 

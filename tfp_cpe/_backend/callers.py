@@ -1,19 +1,42 @@
-"""The model on whose behalf a loss is being called."""
+"""The model on whose behalf a loss or an optimizer is called.
+
+Keras tells neither of them, and a plain model needs no callback of ours. So only the call stack knows.
+"""
 
 import inspect
+from collections.abc import Iterator, Sequence
+from types import FrameType
 
 import keras
 
 
 def model_using(loss: keras.losses.Loss) -> keras.Model | None:
-    """Keras tells a loss nothing of its model, and a plain model needs no callback of ours. So ask the call stack."""
-    frame = inspect.currentframe()
-    while frame is not None:
+    """Return the model that was compiled with `loss` and is now calling it, if there is one."""
+    for frame in _frames():
         is_method = frame.f_code.co_varnames[:1] == ("self",)
         owner = frame.f_locals.get("self") if is_method else None
         if isinstance(owner, keras.Model):
             compiled = keras.tree.flatten(vars(owner).get("loss"))
             if any(loss == candidate for candidate in compiled):
                 return owner
-        frame = frame.f_back
     return None
+
+
+def models_of_callers(variables: Sequence[keras.Variable]) -> Iterator[keras.Layer]:
+    """Yield the models or layers that hold some of the `variables`, and that a caller has a name for.
+
+    That is `self` in `model.fit`, and most often a global in a training loop of the user's own.
+    """
+    wanted = set(map(id, variables))
+    for frame in _frames():
+        for value in [*frame.f_locals.values(), *frame.f_globals.values()]:
+            # `isinstance` would ask a lazy module for its class, and so import it.
+            if issubclass(type(value), keras.Layer) and not wanted.isdisjoint(map(id, value.weights)):
+                yield value
+
+
+def _frames() -> Iterator[FrameType]:
+    frame = inspect.currentframe()
+    while frame is not None:
+        yield frame
+        frame = frame.f_back

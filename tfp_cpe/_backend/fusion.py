@@ -18,7 +18,8 @@ def fused(function: Callable[..., Any]) -> Callable[..., Any]:
     XLA for a whole step would bypass oneDNN's convolutions. Either form is traced once in a process.
     """
     options = {"autograph": False, "reduce_retracing": True}
-    compiled, plain = tf.function(function, jit_compile=True, **options), tf.function(function, **options)
+    compiled = tf.function(function, jit_compile=True, **options)
+    plain = tf.function(function, **options)
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:

@@ -53,7 +53,8 @@ def compiled_loss(model: keras.Model) -> Any:
 
 def compiled_metrics(model: keras.Model) -> list[Any]:
     """What `compile` was given as `metrics` and `weighted_metrics`: names, functions and objects."""
-    if (compiled := _attribute(model, "_compile_metrics")) is None:
+    compiled = _attribute(model, "_compile_metrics")
+    if compiled is None:
         return []
     given = keras.tree.flatten([_attribute(compiled, name) for name in ("_user_metrics", "_user_weighted_metrics")])
     return [metric for metric in given if metric is not None]
@@ -120,7 +121,8 @@ def logits_of(outputs: Any) -> Any:
 
 def is_first_call_of_pass(layer: keras.Layer) -> bool:
     """Ask once in each call of `layer`. A forward pass lasts as long as the call of its outermost layer."""
-    if (context := _call_context()) is None:  # Rightly so only where `call` is used directly.
+    context = _call_context()
+    if context is None:  # Rightly so only where `call` is used directly.
         check = _ContextCheck(name="context_check")
         check.built = True
         check(tf.zeros((1, 1)))
@@ -161,7 +163,8 @@ def seed_source() -> Any:
 @contextmanager
 def seeding_from(seed: int) -> Iterator[None]:
     """Give Keras a source of its own. Other threads, such as a Dask worker's, draw from Python's at any moment."""
-    shared, own = seed_source(), random.Random(seed)
+    shared = seed_source()
+    own = random.Random(seed)
     module: Any = importlib.import_module("keras.src.random.seed_generator")
     try:
         module.python_random = trial = random.Random(0)

@@ -27,7 +27,8 @@ def share_of_mean(losses: Any) -> Tensor:
 
     Keras weighs the replicas' own means equally, which is wrong for a batch that splits unevenly.
     """
-    context, count = tf.distribute.get_replica_context(), tf.cast(tf.size(losses), losses.dtype)
+    context = tf.distribute.get_replica_context()
+    count = tf.cast(tf.size(losses), losses.dtype)
     if context is not None and context.num_replicas_in_sync > 1:
         count = context.all_reduce("sum", count)
     return tf.math.divide_no_nan(tf.reduce_sum(losses), count)

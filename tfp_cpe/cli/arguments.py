@@ -125,7 +125,8 @@ def build_parser() -> argparse.ArgumentParser:
     add("--ood-classes", **_SEVERAL, metavar="C", help="classes to leave out of training, and to detect")
 
     for command in (demo, sweep, tune, compare):
-        add, length = command.add_argument, DEMO_EPOCHS if command is demo else "the method chooses"
+        add = command.add_argument
+        length = DEMO_EPOCHS if command is demo else "the method chooses"
         add("--seeds", type=values.count, default=1, metavar="N", help="how often to repeat each fit (default: 1)")
         add("--epochs", type=values.count, metavar="N", help=f"a fixed length of training (default: {length})")
         add("--draws", type=values.count, metavar="N", help="draws from each posterior (default: as needed, from 32)")

@@ -40,7 +40,8 @@ def _start(arguments: argparse.Namespace) -> None:
 def _status(folders: Iterable[Path]) -> int:
     """3 if any fit in the run folders left no posterior. The candidates and baselines of `fit` are only measured."""
     tables = (RunFolder(folder).read_table() for folder in folders)
-    if not (count := sum((own["posterior"].isna() & (own.get("role", "chosen") == "chosen")).sum() for own in tables)):
+    count = sum((own["posterior"].isna() & (own.get("role", "chosen") == "chosen")).sum() for own in tables)
+    if not count:
         return 0
     print(f"tfp-cpe: {count} of the fits failed. The column `trouble` of results.csv says why.", file=sys.stderr)
     return 3
@@ -110,7 +111,8 @@ def run_reproduce(arguments: argparse.Namespace) -> int:
         for name, recipe in RECIPES.items():
             Terminal().say(f"{name:{max(map(len, RECIPES))}}  {recipe.title}")
         return 0
-    if clash := {"name", "scale", "out", "dry_run", "workers", "executor"} & set(dict(arguments.set)):
+    clash = {"name", "scale", "out", "dry_run", "workers", "executor"} & set(dict(arguments.set))
+    if clash:
         raise InputError(f"{min(clash)} is no setting of a recipe. See `tfp-cpe reproduce --help` for its flag.")
     _start(arguments)
     overrides = dict(arguments.set) | ({"data": arguments.data} if arguments.data else {})

@@ -93,7 +93,8 @@ def tune(arguments: argparse.Namespace) -> cpe.Tuning:
 
 
 def compare(arguments: argparse.Namespace) -> cpe.Comparison:
-    data, ood = _load(arguments), None
+    data = _load(arguments)
+    ood = None
     if arguments.ood_classes:
         data, ood = hold_out_classes(data, arguments.ood_classes)
     elif arguments.ood_data:
@@ -151,7 +152,8 @@ def _options(arguments: argparse.Namespace, data: Splits) -> dict[str, Any]:
     name = arguments.model or ("small-cnn" if x.ndim == 4 else "mlp")
     if arguments.precision:
         keras.config.set_dtype_policy(arguments.precision)
-    model, standardise = find_model(name, arguments.imports), arguments.standardise
+    model = find_model(name, arguments.imports)
+    standardise = arguments.standardise
     is_known = is_ours(model) or isinstance(model, keras.Model)
     is_scaled = standardise is None and is_known and not (arguments.warm_start or takes_raw_inputs(model, x))
     if is_scaled and arguments.data == "demo":  # As `tfp_cpe.data.demo` scales it.
@@ -190,7 +192,8 @@ def _likelihoods(arguments: argparse.Namespace, model: Any) -> list[Any]:
     implied = "classification" if arguments.gamma else "regression" if arguments.noise_scale else None
     if implied and arguments.task not in (None, implied):
         raise InputError(f"{'--gamma' if arguments.gamma else '--noise-scale'} is for {implied}. Leave it out.")
-    if (task := implied or arguments.task) is None:
+    task = implied or arguments.task
+    if task is None:
         return [None]
     width = getattr(model, "output_shape", (None,))[-1] if isinstance(model, keras.Model) else None
     width = 1 if len(arguments.target or ()) > 1 else width  # Several targets are independent labels.
@@ -203,7 +206,8 @@ def _named_likelihoods(arguments: argparse.Namespace) -> list[Any]:
         raise InputError("--likelihood and --dispersion are for regression. Leave them out, or --gamma and --task.")
     kinds = [getattr(cpe.likelihoods, LIKELIHOODS[name]) for name in arguments.likelihood or ["negative-binomial"]]
     given = {name: getattr(arguments, name) for name in ("noise_scale", "dispersion") if getattr(arguments, name)}
-    if unused := given.keys() - {kind.free_parameter for kind in kinds}:
+    unused = given.keys() - {kind.free_parameter for kind in kinds}
+    if unused:
         raise InputError(f"None of these likelihoods has a `{min(unused)}`. Leave it out.")
     return [
         likelihood

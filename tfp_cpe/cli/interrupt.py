@@ -18,7 +18,8 @@ def prompt_interrupts() -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    (signals, sender), has_ended = socket.socketpair(), threading.Event()
+    signals, sender = socket.socketpair()
+    has_ended = threading.Event()
 
     def watch() -> None:
         with signals:

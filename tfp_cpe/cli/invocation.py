@@ -80,7 +80,8 @@ class CommandLine(Frontend):
 
     def _with(self, changes: Mapping[str, Sequence[str] | None], command: str | None = None) -> str:
         """The command, with other values for some flags, and without those set to None."""
-        kept, is_dropped = [], False
+        kept = []
+        is_dropped = False
         for word in self._words[1:]:
             is_dropped = word.partition("=")[0] in changes if word.startswith("--") else is_dropped
             kept += [] if is_dropped else [word]

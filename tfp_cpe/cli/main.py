@@ -12,7 +12,8 @@ from tfp_cpe.cli.interrupt import INTERRUPTED, prompt_interrupts
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. Its status is 0, or 1 for a fault of the system, 2 for bad input, 3 if a fit failed, and 130."""
-    parser, phrase = build_parser(), str
+    parser = build_parser()
+    phrase = str
     try:
         arguments = parser.parse_args(argv)
         if arguments.command is None:

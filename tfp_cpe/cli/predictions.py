@@ -35,7 +35,8 @@ def choose_posterior(
         _refuse_unused("one posterior", flags | {"--method": method})
         return load_posterior(path, custom_objects=custom_objects), []
     summary = RunFolder(path).read_summary()
-    if chosen := summary.get("chosen"):
+    chosen = summary.get("chosen")
+    if chosen:
         _refuse_unused("a run that has chosen its posterior", flags | {"--method": method})
         search = getattr(results, OPENERS[summary["kind"]])(path, custom_objects=custom_objects)
         return search.posterior(), [f"From the {variant_title(chosen)}, at λ = {chosen['lam']:g}."]
@@ -45,7 +46,8 @@ def choose_posterior(
             raise InputError(f"Pick one with `--method`: {', '.join(summary['settings']['methods'])}.")
         return Comparison(path, custom_objects=custom_objects).posterior(method), []
     panels = summary["panels"]
-    if not (axis := Axis.of(panels[0])).tempers_prior:
+    axis = Axis.of(panels[0])
+    if not axis.tempers_prior:
         _refuse_unused("a run in λ", {"--temperature": temperature})
     lam = 1 / temperature if temperature else lam
     methods = dict.fromkeys(own["method"] for own in panels)
@@ -75,7 +77,8 @@ def predict_file(
     posterior: Posterior, source: str, layout: Layout, keep: Sequence[str], level: float, num_draws: int | None
 ) -> dict[str, Any]:
     """Columns with a row for each example."""
-    learned, kept = posterior.preprocessing, dict[str, Any]()
+    learned = posterior.preprocessing
+    kept = dict[str, Any]()
     if learned.columns:
         schema = Schema.of_preprocessing(learned)
         x, kept = read_inputs(
@@ -102,7 +105,8 @@ def predict_file(
 
 
 def _refuse_unused(what: str, flags: dict[str, Any]) -> None:
-    if given := [flag for flag, value in flags.items() if value is not None]:
+    given = [flag for flag, value in flags.items() if value is not None]
+    if given:
         raise InputError(f"This is {what}. Leave out {' and '.join(given)}.")
 
 

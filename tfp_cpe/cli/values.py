@@ -51,7 +51,8 @@ def method(text: str) -> tuple[str, dict[str, Any]]:
     options = {}
     for item in listed.split(",") if listed else []:
         option, _, value = (part.strip() for part in item.partition("="))
-        if isinstance(parsed := _literal(value), str):
+        parsed = _literal(value)
+        if isinstance(parsed, str):
             raise argparse.ArgumentTypeError(
                 f"expected OPTION=VALUE with a number, true or false, as in swag:rank=10, but got {item!r}"
             )

@@ -16,7 +16,8 @@ from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.random_streams import FixedSeed, RandomStream
 
 AUGMENTATIONS = ("none", "standard", "crop", "shuffle")
-_PADDING, _BATCH_SIZE = 4, 1000
+_PADDING = 4
+_BATCH_SIZE = 1000
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,8 @@ class Augmentation(ABC):
 
     def once(self, train: Examples) -> Examples:
         """One augmented copy of each example, the same for every fit."""
-        augment, batches = self.compiled(train.x, RandomStream.AUGMENTED_COPY.key()), train.batches(_BATCH_SIZE)
+        augment = self.compiled(train.x, RandomStream.AUGMENTED_COPY.key())
+        batches = train.batches(_BATCH_SIZE)
         return replace(train, x=np.concatenate([augment(batch.x, index) for index, batch in enumerate(batches)]))
 
 
@@ -89,7 +91,8 @@ class NamedAugmentation(Augmentation):
         )
         if self.name == "standard":
             columns = tf.where(flip < 0.5, columns[:, ::-1], columns)
-        kept_rows, kept_columns = tf.clip_by_value(rows, 0, height - 1), tf.clip_by_value(columns, 0, width - 1)
+        kept_rows = tf.clip_by_value(rows, 0, height - 1)
+        kept_columns = tf.clip_by_value(columns, 0, width - 1)
         moved = tf.gather(tf.gather(images, kept_rows, axis=1, batch_dims=1), kept_columns, axis=2, batch_dims=1)
         is_inside = (rows == kept_rows)[:, :, None, None] & (columns == kept_columns)[:, None, :, None]
         return tf.where(is_inside, moved, tf.cast(np.array(self.black), moved.dtype))

@@ -28,12 +28,14 @@ def read_class_folders(folder: Path) -> Images | None:
         part: sub for sub in subfolders(folder) for part, names in _PART_NAMES.items() if sub.name.lower() in names
     }
     files = {part: _files_by_class(root) for part, root in (named or {"train": folder}).items()}
-    if not (files := {part: by_class for part, by_class in files.items() if by_class}):
+    files = {part: by_class for part, by_class in files.items() if by_class}
+    if not files:
         return None
     classes = sorted(files.get("train") or next(iter(files.values())), key=natural_order)
     rows = []
     for part, by_class in files.items():
-        if unknown := sorted(set(by_class) - set(classes)):
+        unknown = sorted(set(by_class) - set(classes))
+        if unknown:
             raise InputError(
                 f"The {part} part of {str(folder)!r} has a class {unknown[0]!r} that the others lack. Rename it."
             )
@@ -41,7 +43,8 @@ def read_class_folders(folder: Path) -> Images | None:
     # Shuffled, so that the first examples are a fair sample.
     order = np.random.default_rng(FixedSeed.ORDER_OF_FILES).permutation(len(rows))
     parts, labels, paths = zip(*(rows[i] for i in order), strict=True)
-    x, y = read_images(folder, paths), np.array(labels)
+    x = read_images(folder, paths)
+    y = np.array(labels)
     return Images({part: (x[np.equal(parts, part)], y[np.equal(parts, part)]) for part in files}, classes)
 
 
@@ -59,7 +62,8 @@ def read_images(source: Path, paths: Sequence[Path]) -> NDArray[Any]:
     images = []
     for path in paths:
         images.append(pixels := _pixels(path))
-        if (count := len(paths) * pixels.shape[0] * pixels.shape[1]) > MAX_PIXELS:
+        count = len(paths) * pixels.shape[0] * pixels.shape[1]
+        if count > MAX_PIXELS:
             raise TooLargeError(
                 f"{len(paths):,} images of the size of {str(path)!r} have {count:,} pixels, and the limit is "
                 f"{MAX_PIXELS:,}. Make them smaller, or take a part of them."
@@ -79,7 +83,8 @@ def _is_hidden(name: str) -> bool:
 def _pixels(path: Path) -> NDArray[Any]:
     try:
         with Image.open(path) as stored:
-            image, is_tiff = ImageOps.exif_transpose(stored), stored.format == "TIFF"
+            image = ImageOps.exif_transpose(stored)
+            is_tiff = stored.format == "TIFF"
             is_deep = image.mode.startswith(("I", "F"))  # `convert` would clip those.
             pixels = np.asarray(image if is_deep else image.convert("RGBA"))
     except (OSError, ValueError, Image.DecompressionBombError) as error:
@@ -92,7 +97,9 @@ def _pixels(path: Path) -> NDArray[Any]:
 
 def _in_eight_bits(path: Path, grey: NDArray[Any], is_32_bit: bool) -> NDArray[Any]:
     """Floats run from 0 to 1 or to 255, and whole numbers to 65,535. A 32-bit TIFF doesn't say how far it runs."""
-    least, most, is_float = grey.min(), grey.max(), grey.dtype.kind == "f"
+    least = grey.min()
+    most = grey.max()
+    is_float = grey.dtype.kind == "f"
     if not 0 <= least <= most <= (255 if is_float else 65_535) or (is_32_bit and 0 < most <= 255):
         raise InputError(
             f"{str(path)!r} has pixels from {least:g} to {most:g}, and doesn't say which value is white. Save it with "
@@ -103,7 +110,8 @@ def _in_eight_bits(path: Path, grey: NDArray[Any], is_32_bit: bool) -> NDArray[A
 
 def _without_alpha(pixels: NDArray[Any]) -> NDArray[Any]:
     """The stored colours, unless most of the picture has the colour that is stored under its clear parts."""
-    colours, opacity = pixels[..., :3], pixels[..., 3:]
+    colours = pixels[..., :3]
+    opacity = pixels[..., 3:]
     if opacity.min() == opacity.max():
         return colours
     hidden = np.median(colours[opacity[..., 0] == opacity.min()], axis=0)

@@ -49,7 +49,8 @@ def _rotation(fold: NDArray[Any], held_out: tuple[str, ...]) -> list[Fold]:
 
 def _by_group(y: NDArray[Any], keys: RowKeys, count: int) -> NDArray[Any]:
     clusters: Any = keys.clusters
-    if len(targets := group_targets(y, clusters)) < count:
+    targets = group_targets(y, clusters)
+    if len(targets) < count:
         raise InputError(f"{len(targets)} groups are too few for {count} folds. Use fewer folds, or smaller groups.")
     return assign_folds(targets, count)[clusters]
 
@@ -79,7 +80,8 @@ def _of_splitter(splitter: Any, x: Any, y: NDArray[Any], keys: RowKeys, validate
         except (IndexError, TypeError, ValueError) as error:
             raise InputError(f"`folds` can't split the data: {error} If it needs groups, pass `group`.") from None
 
-    pairs, folds = split(np.arange(len(y))), []
+    pairs = split(np.arange(len(y)))
+    folds = []
     if len(pairs) < 2 or any(np.isin(test, train).any() for train, test in pairs):
         raise InputError("`folds` must give at least 2 splits, none of which tests on its training examples.")
     if np.bincount(np.concatenate([test for _, test in pairs])).max() > 1:
@@ -88,7 +90,8 @@ def _of_splitter(splitter: Any, x: Any, y: NDArray[Any], keys: RowKeys, validate
             "parts don't overlap, such as `KFold`, `GroupKFold` or `TimeSeriesSplit`."
         )
     for index, (train, test) in enumerate(pairs):
-        rest, before = np.setdiff1d(train, pairs[index - 1][1]), pairs[index - 1][1]
+        rest = np.setdiff1d(train, pairs[index - 1][1])
+        before = pairs[index - 1][1]
         if not validates:
             folds.append({"train": train, "test": test})
         else:

@@ -45,7 +45,8 @@ def of_one_size(source: str, images: Sequence[NDArray[Any]], names: Sequence[Any
     """Stack images. Grey ones join colour ones as three equal channels."""
     sizes = [image.shape[:2] for image in images]
     ((usual, _),) = collections.Counter(sizes).most_common(1)
-    if (odd := next((index for index, size in enumerate(sizes) if size != usual), None)) is not None:
+    odd = next((index for index, size in enumerate(sizes) if size != usual), None)
+    if odd is not None:
         raise InputError(
             f"The images of {source!r} differ in size: most are {usual[0]} by {usual[1]}, but "
             f"{names[odd] if names else f'image {odd}'} is {sizes[odd][0]} by {sizes[odd][1]}. Resize them to one size."

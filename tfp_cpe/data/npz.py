@@ -17,7 +17,8 @@ _SUFFIXES = {"train": ("_train", ""), "validation": ("_validation", "_valid", "_
 def read_npz_inputs(path: Path) -> NDArray[Any]:
     """The array `x_test`, or else `x`, of an `.npz` file that needn't hold targets."""
     arrays = read_arrays(path)
-    if not np.ndim(x := arrays.get("x_test", arrays.get("x", 0))):
+    x = arrays.get("x_test", arrays.get("x", 0))
+    if not np.ndim(x):
         raise InputError(f"{str(path)!r} holds the arrays {sorted(arrays)}. Name the inputs x, with a row for each.")
     return _as_rows(x)
 
@@ -40,10 +41,12 @@ def read_arrays(path: Path) -> dict[str, Any]:
 
 
 def read_npz(path: Path) -> dict[str, Pair]:
-    arrays, parts = read_arrays(path), {}
+    arrays = read_arrays(path)
+    parts = {}
     for part, suffixes in _SUFFIXES.items():
         for suffix in suffixes:
-            x, y = arrays.get(f"x{suffix}"), arrays.get(f"y{suffix}")
+            x = arrays.get(f"x{suffix}")
+            y = arrays.get(f"y{suffix}")
             if x is None and y is None:
                 continue
             if x is None or y is None or not np.ndim(x) or not np.ndim(y) or len(x) != len(y):

@@ -27,14 +27,16 @@ def read_idx(folder: Path) -> Images | None:
     for path in sorted(folder.iterdir(), reverse=True):
         if path.is_file() and not path.name.startswith(".") and (match := _IDX_NAME.fullmatch(path.name)):
             own = paths.setdefault("train" if match[1].lower() == "train" else "test", {})
-            if (other := own.get(match[2].lower())) and not other.name.startswith(path.name):
+            other = own.get(match[2].lower())
+            if other and not other.name.startswith(path.name):
                 raise InputError(f"{str(folder)!r} holds both {path.name} and {other.name}. Keep one data set in it.")
             own[match[2].lower()] = path
     parts = {}
     for part, own in paths.items():
         if len(own) < 2:
             raise InputError(f"{str(folder)!r} has only {next(iter(own.values())).name}. Add the other {part} file.")
-        images, labels = _idx_array(own["images"], 3), _idx_array(own["labels"], 1)
+        images = _idx_array(own["images"], 3)
+        labels = _idx_array(own["labels"], 1)
         if len(images) != len(labels):
             raise InputError(f"{own['images']} has {len(images)} images for {len(labels)} labels. Download both again.")
         parts[part] = images[..., None], labels.astype(np.int64)
@@ -69,7 +71,8 @@ def _idx_array(path: Path, rank: int) -> NDArray[Any]:
 
 def _cifar_pair(paths: list[Path], header: int) -> Pair:
     for path in paths:
-        if not (size := path.stat().st_size) or size % (header + _CIFAR_PIXELS):
+        size = path.stat().st_size
+        if not size or size % (header + _CIFAR_PIXELS):
             raise InputError(f"{str(path)!r} is cut short, or is no binary batch of CIFAR. Download it again.")
     rows = np.concatenate([np.fromfile(path, np.uint8) for path in paths]).reshape(-1, header + _CIFAR_PIXELS)
     return rows[:, header:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1), rows[:, header - 1].astype(np.int64)

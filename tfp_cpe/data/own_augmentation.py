@@ -130,7 +130,9 @@ class _ByFunction(Augmentation):
 def _check_range(layer: keras.Layer, x: Tensor) -> None:
     """Keras's colour layers clip their results to their `value_range`."""
     low, high = getattr(layer, "value_range", None) or (-math.inf, math.inf)
-    least, most, rounding = np.min(x), np.max(x), 1e-5 * (high - low)
+    least = np.min(x)
+    most = np.max(x)
+    rounding = 1e-5 * (high - low)
     if least < low - rounding or most > high + rounding:
         raise InputError(
             f"The layer {type(layer).__name__} of `augment` clips to its `value_range` of {low:g} to {high:g}, but the "

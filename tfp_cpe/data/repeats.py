@@ -10,8 +10,10 @@ from scipy import stats
 
 _CHANCE = 1e-4
 _ALLOWANCE_FOR_DEPENDENCE = 3  # Columns that go together repeat more often than independent ones would.
-_FEWEST_DISTINCT, _MOST_COPIES = 20, 20
-_SAMPLED_ROWS, _SAMPLED_COLUMNS = 2000, 200
+_FEWEST_DISTINCT = 20
+_MOST_COPIES = 20
+_SAMPLED_ROWS = 2000
+_SAMPLED_COLUMNS = 200
 
 
 def copies_in(x: Any, y: Any) -> NDArray[np.intp] | None:

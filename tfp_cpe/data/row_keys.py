@@ -86,7 +86,8 @@ def row_keys(parts: Mapping[str, Sequence[Any]], group: KeyChoice, time: KeyChoi
     has_copies = False
     if not groups:
         groups, has_copies = _found_groups(parts, key_column(parts["train"][0], "time", time), may_recur=bool(times))
-    numbers, day_first = {}, None
+    numbers = {}
+    day_first = None
     if times:  # Together, since one part alone may not show whether the day comes first.
         whole = pd.concat(times.values())
         known = getattr(parts["train"][0], "attrs", {}).get("day_first")
@@ -152,7 +153,8 @@ def _first_of_kind(codes: NDArray[np.intp]) -> NDArray[np.intp]:
 
 
 def _values(parts: Mapping[str, Sequence[Any]], role: str, given: KeyChoice) -> dict[str, pd.Series]:
-    if (name := key_column(parts["train"][0], role, given)) is not None and (given is None or np.isscalar(given)):
+    name = key_column(parts["train"][0], role, given)
+    if name is not None and (given is None or np.isscalar(given)):
         return {part: x[key_column(x, role, str(name))] for part, (x, *_) in parts.items()}
     if given is None:
         return {}

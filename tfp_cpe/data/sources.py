@@ -27,7 +27,8 @@ from tfp_cpe.data.tfds import read_tfds
 
 Source: TypeAlias = str | PathLike[str] | pd.DataFrame
 
-_HELD_OUT_SHARE, _MOST_FOR_VALIDATION = 0.2, 5000
+_HELD_OUT_SHARE = 0.2
+_MOST_FOR_VALIDATION = 5000
 
 
 def load(
@@ -142,9 +143,11 @@ def load(
 
 def load_inputs(source: str) -> tuple[Any, Sequence[Any]]:
     """Raw arrays or images that need no targets, and what to call each: its file, or its index."""
-    if is_table(path := Path(source).expanduser()):
+    path = Path(source).expanduser()
+    if is_table(path):
         raise InputError(f"{source!r} is not in the form of the training data. Give an .npz file or images.")
-    if files := image_files(path):
+    files = image_files(path)
+    if files:
         return read_images(path, files), [str(file.relative_to(path) if path.is_dir() else file.name) for file in files]
     if path.is_file():
         x = read_npz_inputs(path)
@@ -204,7 +207,8 @@ def _checked(source: Any) -> Any:
 
 
 def _read(source: Source) -> Images | dict[str, Pair]:
-    if (path := Path(_checked(source)).expanduser()).is_file() and is_table(path):
+    path = Path(_checked(source)).expanduser()
+    if path.is_file() and is_table(path):
         raise InputError(f"{str(source)!r} is a table, and the training data is not. Give data of the same form.")
     if source == "demo":
         return read_demo()
@@ -223,11 +227,14 @@ def _read(source: Source) -> Images | dict[str, Pair]:
 
 
 def _read_folder(folder: Path) -> Images:
-    if images := read_idx(folder) or read_cifar(folder):
+    images = read_idx(folder) or read_cifar(folder)
+    if images:
         return images
-    if len(inner := subfolders(folder)) == 1 and inner[0].name.lower() not in ("train", "test"):
+    inner = subfolders(folder)
+    if len(inner) == 1 and inner[0].name.lower() not in ("train", "test"):
         return _read_folder(inner[0])  # As an archive unpacks.
-    if images := read_class_folders(folder):
+    images = read_class_folders(folder)
+    if images:
         return images
     raise InputError(
         f"{str(folder)!r} holds no data set. Give a folder of IDX files such as train-images-idx3-ubyte.gz, of CIFAR's "
@@ -256,7 +263,8 @@ def _renumbered(name: Source, y: Any, theirs: Sequence[str], ours: Sequence[str]
     if not theirs and not (ours and all(label.isdecimal() for label in ours)):
         return y
     if not ours:
-        if words := [label for label in theirs if not label.isdecimal()]:
+        words = [label for label in theirs if not label.isdecimal()]
+        if words:
             raise InputError(
                 f"{str(name)!r} has a class {words[0]!r}, but the training data's classes are numbers. Name each "
                 "folder by its class's number."
@@ -264,7 +272,8 @@ def _renumbered(name: Source, y: Any, theirs: Sequence[str], ours: Sequence[str]
         return np.array(theirs).astype(np.int64)[y]
     present, y = np.unique(np.array(theirs)[y] if theirs else y, return_inverse=True)
     known: list[Any] = list(ours if theirs else map(int, ours))
-    if unknown := [label for label in present.tolist() if label not in known]:
+    unknown = [label for label in present.tolist() if label not in known]
+    if unknown:
         raise InputError(f"{str(name)!r} has a class {unknown[0]!r} that the training data lacks. Rename it.")
     return np.array([known.index(label) for label in present.tolist()])[y]
 

@@ -33,7 +33,9 @@ def hold_out(data: Pair, count: int, keys: RowKeys | None = None) -> tuple[Pair,
     They are stratified. With `keys` they are about as many: the latest ones, or else whole groups. Both parts are
     shuffled, so the first examples of either are a fair sample even of a sorted file.
     """
-    count, total, rng = max(count, 2), len(data[1]), np.random.default_rng(FixedSeed.ORDER_OF_PARTS)
+    count = max(count, 2)
+    total = len(data[1])
+    rng = np.random.default_rng(FixedSeed.ORDER_OF_PARTS)
     if total - count < 2:
         raise InputError(f"{total} examples are too few to hold some out. Add data, or give each part yourself.")
     if keys and keys.times is not None:
@@ -118,7 +120,8 @@ def hold_out_classes(data: Splits, classes: Sequence[Any]) -> tuple[Splits, Any]
 
 def _rows_of_groups(y: Any, clusters: NDArray[Any], share: float) -> NDArray[Any]:
     targets = group_targets(y, clusters)
-    if (count := max(round(share * len(targets)), 2)) >= len(targets):
+    count = max(round(share * len(targets)), 2)
+    if count >= len(targets):
         raise InputError("There are too few groups to hold 2 out for each part. Use `folds`, or smaller groups.")
     return np.flatnonzero(np.isin(clusters, stratified_rows(targets, count)))
 
@@ -127,7 +130,8 @@ def _latest_rows(times: NDArray[Any], count: int) -> NDArray[Any]:
     """Equal times stay together."""
     distinct, counts = np.unique(times, return_counts=True)
     from_then_on = np.cumsum(counts[::-1])[::-1]
-    if not len(starts := np.flatnonzero((from_then_on >= 2) & (from_then_on <= len(times) - 2))):
+    starts = np.flatnonzero((from_then_on >= 2) & (from_then_on <= len(times) - 2))
+    if not len(starts):
         raise InputError("There are too few different times to hold the latest out. Use a finer `time`, or none.")
     return np.flatnonzero(times >= distinct[starts[np.abs(from_then_on[starts] - count).argmin()]])
 

@@ -12,7 +12,8 @@ from tfp_cpe._lazy import import_quietly
 from tfp_cpe.checks import InputError, known_name
 from tfp_cpe.data.images import Images, of_one_size
 
-_SECONDS_TO_ANSWER, _SECONDS_TO_STALL = 4, 60
+_SECONDS_TO_ANSWER = 4
+_SECONDS_TO_STALL = 60
 _ALIASES = {"cifar_10": "cifar10", "cifar_100": "cifar100", "cifar_10_1": "cifar10_1"}
 _PARTS = ("train", "validation", "test")
 
@@ -27,14 +28,16 @@ def read_tfds(name: str) -> Images:
         )
     base, slash, config = name.partition("/")
     base = base.lower().replace("-", "_").replace(".", "_")
-    base, names = _ALIASES.get(base, base), tfds.list_builders(with_community_datasets=False)
+    base = _ALIASES.get(base, base)
+    names = tfds.list_builders(with_community_datasets=False)
     if base not in names:
         _refuse_name(name, names)
     try:
         builder = tfds.builder(base + slash + config, data_dir=os.environ.get("TFDS_DATA_DIR"))  # As it is now.
     except ValueError as error:
         raise InputError(f"tensorflow-datasets has no {name!r}: {str(error).splitlines()[0]}") from None
-    features, keys = builder.info.features, builder.info.supervised_keys or ("image", "label")
+    features = builder.info.features
+    keys = builder.info.supervised_keys or ("image", "label")
     kinds = tfds.features.Image, tfds.features.ClassLabel
     if not all(key in features and isinstance(features[key], kind) for key, kind in zip(keys, kinds, strict=False)):
         raise InputError(f"{name!r} is not a set of images with one class each. Convert it to an .npz file.")
@@ -52,7 +55,8 @@ def read_tfds(name: str) -> Images:
     parts = {}
     for part in (part for part in _PARTS if part in builder.info.splits):
         rows = [(row[keys[0]], row[keys[1]]) for row in builder.as_dataset(split=part).as_numpy_iterator()]
-        if labelled := [(image, label) for image, label in rows if label >= 0]:  # Some hide their test labels.
+        labelled = [(image, label) for image, label in rows if label >= 0]
+        if labelled:  # Some hide their test labels.
             images, labels = zip(*labelled, strict=True)
             parts[part] = of_one_size(name, images), np.array(labels, np.int64)
     if not parts:
@@ -90,7 +94,8 @@ def _failing_fast() -> Iterator[None]:
 
 def _answers(url: str) -> bool:
     """Asks in a thread, since a time-out covers neither the name's look-up nor all of its addresses."""
-    requests, answered = import_quietly("requests"), threading.Event()
+    requests = import_quietly("requests")
+    answered = threading.Event()
 
     def ask() -> None:
         with contextlib.suppress(OSError):

@@ -27,7 +27,8 @@ def as_input_array(what: str, values: Any, model: Any) -> NDArray[Any]:
     if not _is_text(array) or not (takes_text(model) or (_is_to_be_made(model) and not _are_numerals(array))):
         return as_number_array(what, array, model)
     array = array.astype(object)
-    if (others := np.argwhere(~np.vectorize(lambda value: isinstance(value, str | bytes))(array))).size:
+    others = np.argwhere(~np.vectorize(lambda value: isinstance(value, str | bytes))(array))
+    if others.size:
         found = array[tuple(others[0])]
         raise InputError(f"Among their text, {what} have {found!r} in example {others[0, 0]}. Replace it by a string.")
     return array
@@ -50,7 +51,8 @@ def as_number_array(what: str, values: Any, model: Any) -> NDArray[Any]:
         ) from None
     if array.ndim == 0 or array.size == 0:
         raise InputError(f"{subject} must hold at least one example. Received the shape {array.shape}.")
-    if not (finite := np.isfinite(array)).all():
+    finite = np.isfinite(array)
+    if not finite.all():
         where = np.unravel_index(finite.argmin(), array.shape)
         raise InputError(f"{subject} have {array[where]} in example {where[0]}. Remove or impute such values.")
     is_single = array.dtype == np.float64 and not any(w.dtype == "float64" for w in getattr(model, "weights", ()))
@@ -72,7 +74,8 @@ def takes_text(model: Any) -> bool:
     """Whether `model` is a Keras model with an input of strings."""
     if not isinstance(model, keras.Layer):
         return False
-    if inputs := getattr(model, "inputs", None):
+    inputs = getattr(model, "inputs", None)
+    if inputs:
         return any(part.dtype == "string" for part in inputs)
     return any(isinstance(layer, (*TEXT_LAYERS, keras.layers.Hashing)) for layer in all_layers(model))
 

@@ -29,7 +29,8 @@ def as_examples(name: str, data: Any, model: Any = None) -> Examples:
     if callable(data):
         return _scanned(name, data, as_examples, model)
     x, y, *weights = as_parts(name, data)
-    inputs, y = _as_inputs(name, x, model), as_number_array(f"the targets of `{name}`", y, model)
+    inputs = _as_inputs(name, x, model)
+    y = as_number_array(f"the targets of `{name}`", y, model)
     if len(y) != len(inputs):
         raise InputError(f"`{name}` has {len(inputs)} inputs but {len(y)} targets. Give each input one target.")
     y = y.astype(np.float32) if y.dtype == np.float16 else y  # Their sums and squares overflow.
@@ -110,7 +111,8 @@ def _as_inputs(name: str, x: Any, model: Any) -> Examples:
         x = {key: as_array(part) for key, part in x.items()}
     else:
         x = tuple(map(as_array, x)) if isinstance(x, tuple) else as_array(x)
-    if len(lengths := {len(part) for part in keras.tree.flatten(x)}) != 1:
+    lengths = {len(part) for part in keras.tree.flatten(x)}
+    if len(lengths) != 1:
         raise InputError(
             f"The inputs of `{name}` have different lengths, {sorted(lengths)}. Give each part every example."
         )
@@ -132,7 +134,8 @@ def _as_weights(name: str, weights: Any, target_shape: tuple[int, ...]) -> NDArr
 
 def _gather(name: str, dataset: tf.data.Dataset) -> Any:
     """Read a data set once, so that one that reshuffles still gives all draws the same order."""
-    batches, room = [], psutil.virtual_memory().available / 3
+    batches = []
+    room = psutil.virtual_memory().available / 3
     for batch in finite_batches(name, dataset):
         batches.append(batch)
         room -= sum(part.nbytes for part in keras.tree.flatten(batch))

@@ -6,8 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 _READERS = 1, 4, 8, 16, 32, 64
-_MOST_LABELS, _QUANTILES = 2000, 10
-_FAIR, _TOLERABLE = 0.1, 0.3
+_MOST_LABELS = 2000
+_QUANTILES = 10
+_FAIR = 0.1
+_TOLERABLE = 0.3
 
 
 class Mixing(NamedTuple):

@@ -211,7 +211,8 @@ class Preprocessing:
         if not isinstance(table, pd.DataFrame):
             raise InputError(f"`{part}` must be a DataFrame with the columns {names}. Received a {type(x).__name__}.")
         found = {folded(name): values for name, values in table.items()}
-        if missing := [name for name in names if folded(name) not in found]:
+        missing = [name for name in names if folded(name) not in found]
+        if missing:
             raise InputError(f"`{part}` lacks the columns {missing}, which the training data had. Add them.")
         return [(column, found[folded(column.name)]) for column in self.columns]
 

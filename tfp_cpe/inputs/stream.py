@@ -16,8 +16,10 @@ from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.inputs.mixing import Mixing, plan_mixing, starts
 from tfp_cpe.random_streams import FixedSeed
 
-_SAMPLE_SIZE, _SAMPLE_BYTES = 2000, 2**27
-_SHUFFLE_SIZE, _SHUFFLE_BYTES = 10_000, 2**28
+_SAMPLE_SIZE = 2000
+_SAMPLE_BYTES = 2**27
+_SHUFFLE_SIZE = 10_000
+_SHUFFLE_BYTES = 2**28
 _MAX_BATCHES = 100_000  # For a Dataset that doesn't know its length.
 
 
@@ -42,14 +44,20 @@ class Stream(Examples):
     @classmethod
     def scan(cls, name: str, make: Callable[[], Any], check: Callable[[Any], Examples]) -> Self:
         """Read it once, to check and count its examples and to keep a random sample."""
-        if not isinstance(dataset := make(), tf.data.Dataset):
+        dataset = make()
+        if not isinstance(dataset, tf.data.Dataset):
             raise InputError(f"The function `{name}` must return a tf.data.Dataset, not a {type(dataset).__name__}.")
-        rng, targets, fingerprints = np.random.default_rng(FixedSeed.SAMPLE_OF_A_STREAM), [], []
-        kept, tickets, cutoff = [], np.empty(0), 1.0
+        rng = np.random.default_rng(FixedSeed.SAMPLE_OF_A_STREAM)
+        targets = []
+        fingerprints = []
+        kept = []
+        tickets = np.empty(0)
+        cutoff = 1.0
         for batch in map(check, finite_batches(name, dataset)):
             targets.append(replace(batch, x=None))
             fingerprints.append(_fingerprints(batch))
-            size, drawn = _affordable(batch, _SAMPLE_SIZE, _SAMPLE_BYTES), rng.random(len(batch))
+            size = _affordable(batch, _SAMPLE_SIZE, _SAMPLE_BYTES)
+            drawn = rng.random(len(batch))
             kept.append(batch[drawn < cutoff])
             tickets = np.append(tickets, drawn[drawn < cutoff])
             if len(tickets) > 2 * size:  # The lowest tickets are a fair sample of all that came so far.
@@ -82,7 +90,8 @@ class Stream(Examples):
         batches = self._read(bounded(batch_size))
         results = ((_fingerprints(batch), *function(self._as_wanted(batch))) for batch in batches)
         seen, *arrays = (np.concatenate(parts) for parts in zip(*results, strict=True))
-        order, first_order = np.argsort(seen), np.argsort(self.fingerprints)
+        order = np.argsort(seen)
+        first_order = np.argsort(self.fingerprints)
         if not np.array_equal(seen[order], self.fingerprints[first_order]):
             raise InputError(
                 f"`{self.name}` gave other examples than it did before. It may reshuffle, but remove any random "
@@ -118,7 +127,9 @@ def finite_batches(name: str, dataset: tf.data.Dataset) -> Iterator[Any]:
         raise InputError(f"`{name}` yields ragged or sparse tensors. Make them dense, and pad them to one length.")
     if any(spec.shape.rank == 0 for spec in tf.nest.flatten(dataset.element_spec)):
         raise InputError(f"`{name}` yields single examples. Batch it first, as in `{name}.batch(256)`.")
-    count, is_length_known, shapes = 0, int(dataset.cardinality()) >= 0, set()
+    count = 0
+    is_length_known = int(dataset.cardinality()) >= 0
+    shapes = set()
     for count, batch in enumerate(dataset.as_numpy_iterator(), 1):
         if count > _MAX_BATCHES and not is_length_known:
             raise InputError(
@@ -138,7 +149,8 @@ def finite_batches(name: str, dataset: tf.data.Dataset) -> Iterator[Any]:
 
 def _is_endless(dataset: tf.data.Dataset) -> bool:
     """A filter or a flat map hides the `repeat` before it from `cardinality`."""
-    if (length := int(dataset.cardinality())) != tf.data.UNKNOWN_CARDINALITY:
+    length = int(dataset.cardinality())
+    if length != tf.data.UNKNOWN_CARDINALITY:
         return length == tf.data.INFINITE_CARDINALITY
     sources: list[Any] = getattr(dataset, "_inputs", list)()
     return bool(sources) and "Take" not in type(dataset).__name__ and all(map(_is_endless, sources))

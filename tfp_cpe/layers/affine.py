@@ -76,7 +76,8 @@ class VariationalAffine(VariationalLayer):
 
     def call(self, inputs: Tensor) -> Tensor:
         inputs = ops.cast(inputs, self.compute_dtype)
-        if (state := self._next_noise()) is None:
+        state = self._next_noise()
+        if state is None:
             return self.activation(self._mean_outputs(inputs))
         return self.activation(getattr(self, f"_{self.estimator}")(inputs, *state))
 

@@ -20,9 +20,9 @@ from tfp_cpe.networks.behaviour import check_copy, learned_in_passing, made_up_i
 from tfp_cpe.networks.layer_state import copy_state, is_users, own_weights
 from tfp_cpe.networks.lost_masks import restore_mask
 from tfp_cpe.networks.roles import is_normalisation
+from tfp_cpe.notices import Notice, notice
 from tfp_cpe.priors import Prior
 from tfp_cpe.priors.term import as_prior
-from tfp_cpe.report.notices import Notice, notice
 
 # By exact class: a subclass may compute anything.
 _TWINS = {
@@ -57,7 +57,8 @@ def to_variational(
         centre_prior: Centre the prior on the given weights, and not on 0.
         only: The names of the layers or nested models to convert, or "last" for the last layer with weights.
     """
-    given, model = model, copying.as_graph(model)
+    given = model
+    model = copying.as_graph(model)
     options: dict[str, Any] = {"initial_scale": initial_scale, "estimator": estimator, "centre_prior": centre_prior}
     chosen = _chosen(model, only)
     is_change_of_prior = prior is not None and not any(map(_is_convertible, chosen))
@@ -68,9 +69,11 @@ def to_variational(
         check_copy(given, converted, x)
         restore_mask(converted, x, may_change_outputs=False)
         notices += posterior_obstacles(converted, x)
-    if steps := copying.overridden_steps(given):
+    steps = copying.overridden_steps(given)
+    if steps:
         notices.append(notice("own-steps", steps=steps))
-    if names := penalties.regularized_layers(model):
+    names = penalties.regularized_layers(model)
+    if names:
         notices.insert(0, notice("regularizers-dropped", layers=names))
     if centre_prior:
         notices.append(notice("data-used-twice"))

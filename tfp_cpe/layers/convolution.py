@@ -58,7 +58,8 @@ class VariationalConv(VariationalAffine):
         if padding == "causal":
             steps = (self.dilation_rate[0] * (self.kernel_size[0] - 1), 0)
             widths = [(0, 0), steps, (0, 0)] if self.channel_axis < 0 else [(0, 0), (0, 0), steps]
-            inputs, padding = ops.pad(inputs, widths), "valid"
+            inputs = ops.pad(inputs, widths)
+            padding = "valid"
         return ops.conv(inputs, kernel, list(self.strides), padding, self.data_format, self.dilation_rate)
 
     def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:

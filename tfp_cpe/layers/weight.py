@@ -81,8 +81,10 @@ class GaussianWeight(keras.regularizers.Regularizer):
         return tfd.Independent(tfd.Normal(tf.identity(self.mean.value), self.scale), self.mean.ndim)
 
     def prior_distribution(self) -> Distribution:
-        prior, tfd = self.own_prior, distributions()
-        if learned := self.learned_scales():
+        prior = self.own_prior
+        tfd = distributions()
+        learned = self.learned_scales()
+        if learned:
             prior = Learned().holding({str(self.info.index): learned}).for_weight(self.info)
         one = prior.distribution(self.mean.dtype)
         around_zero = tfd.Independent(one, self.mean.ndim) if one.batch_shape.rank else tfd.Sample(one, self.mean.shape)

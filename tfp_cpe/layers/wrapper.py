@@ -1,6 +1,7 @@
 """A variational twin for any Keras layer."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import keras
@@ -12,8 +13,9 @@ from tfp_cpe.checks import InputError
 from tfp_cpe.layers.base import VariationalLayer
 from tfp_cpe.layers.weight import GaussianWeight, is_variational
 from tfp_cpe.networks.behaviour import refuse_stateful
-from tfp_cpe.networks.roles import assign_roles, is_normalisation
-from tfp_cpe.priors import Prior, WeightInfo
+from tfp_cpe.networks.roles import is_normalisation
+from tfp_cpe.priors import Prior
+from tfp_cpe.priors.base import weight_infos
 from tfp_cpe.random_streams import wrapper_streams
 
 
@@ -51,8 +53,10 @@ class Variational(VariationalLayer):
         refuse_stateful(layer)
         kwargs = {"dtype": layer.variable_dtype, "autocast": False, **kwargs}
         super().__init__(prior=prior, initial_scale=initial_scale, centre_prior=centre_prior, **kwargs)
-        self.layer, self.positions = layer, None if positions is None else list(positions)
-        self.supports_masking, self._frozen = True, frozenset[int]()
+        self.layer = layer
+        self.positions = None if positions is None else list(positions)
+        self.supports_masking = True
+        self._frozen = frozenset[int]()
         take_calls_like(self, layer)
         if all(part.built for part in all_layers(layer)):
             self._add_gaussians()
@@ -70,7 +74,8 @@ class Variational(VariationalLayer):
         return super().__call__(*args, **kwargs)
 
     def call(self, *args: Any, **kwargs: Any) -> Any:
-        if (state := self._next_noise()) is None:
+        state = self._next_noise()
+        if state is None:
             return self.layer(*args, **kwargs)
         key, count = state
         # A scope hides the one around it, so it needs every variable's present value.
@@ -83,7 +88,8 @@ class Variational(VariationalLayer):
             before = [scope.get_current_value(variable) for variable in variables]
             outputs = self.layer(*args, **kwargs)
         for variable, value in zip(variables, before, strict=True):
-            if (updated := scope.get_current_value(variable)) is not value:  # Such as BatchNorm's statistics.
+            updated = scope.get_current_value(variable)
+            if updated is not value:  # Such as BatchNorm's statistics.
                 if isinstance(variable.regularizer, GaussianWeight):
                     raise rewriting_error(self.layer)
                 variable.assign(updated)
@@ -130,10 +136,9 @@ class Variational(VariationalLayer):
         weights = self.layer.weights
         for weight in weights:
             weight.regularizer = None
-        assign_roles(self.layer)
-        for position in self.positions:
-            mean = weights[position]
-            self._make_gaussian(f"weight{position}", mean, wrapper_streams(position)[1], WeightInfo.of(mean))
+        means = [weights[position] for position in self.positions]
+        for position, mean, info in zip(self.positions, means, weight_infos(self.layer, means), strict=True):
+            self._make_gaussian(f"weight{position}", mean, wrapper_streams(position)[1], replace(info, index=None))
         for part in all_layers(self.layer):
             if getattr(part, "lora_enabled", False):
                 _save_unmerged(part)

@@ -58,7 +58,8 @@ class AdditiveNoise(Likelihood):
         return tf.math.is_finite(targets), "finite numbers"
 
     def _scale_for(self, outputs: Tensor) -> Tensor:
-        scale, width = self._required_parameter(), outputs.shape[-1] if outputs.shape.rank > 1 else 1
+        scale = self._required_parameter()
+        width = outputs.shape[-1] if outputs.shape.rank > 1 else 1
         if isinstance(scale, list) and width not in (len(scale), None):
             raise InputError(
                 f"`noise_scale` has {len(scale)} values, but the last axis of the outputs has {width}. Give one value "

@@ -261,7 +261,8 @@ class Likelihood(keras.losses.Loss, ABC):
 
     def tails(self, targets: Tensor, outputs: Tensor) -> Tensor | None:
         """Return P(Y < y) and P(Y > y) on a last axis, for `targets` and `outputs`. None if there is no `cdf`."""
-        distribution, targets = self.distribution(outputs), self._aligned(targets, outputs)
+        distribution = self.distribution(outputs)
+        targets = self._aligned(targets, outputs)
         try:
             below = accurate_cdf(distribution, targets)
         except NotImplementedError:
@@ -271,7 +272,8 @@ class Likelihood(keras.losses.Loss, ABC):
     def quantile(self, outputs: Array, share: float) -> Array:
         """Return the value below which `share` of the model average lies, given `outputs` [draws, examples, ...]."""
         distribution = self.distribution(tf.reshape(outputs, (-1, *outputs.shape[2:])))
-        shape, snap = self.positions(outputs.shape[1:]), np.floor if is_discrete(distribution) else np.asarray
+        shape = self.positions(outputs.shape[1:])
+        snap = np.floor if is_discrete(distribution) else np.asarray
 
         def cdf(values: Array) -> Array:
             below = whole_cdf(distribution, tf.constant(np.concatenate([snap(values)] * len(outputs))))
@@ -314,7 +316,8 @@ class Likelihood(keras.losses.Loss, ABC):
 
     def check_moments(self, output_shape: Shape) -> None:
         """Refuse, before a sweep trains, a likelihood that would have no prediction for outputs of `output_shape`."""
-        own, outputs = self.completed(), tf.constant(_TYPICAL_OUTPUT, "float64", (1, *output_shape))
+        own = self.completed()
+        outputs = tf.constant(_TYPICAL_OUTPUT, "float64", (1, *output_shape))
         with contextlib.suppress(NotImplementedError):
             if np.isfinite(own.mean(outputs)).all() and not np.isnan(own.aleatoric(outputs)).any():
                 return
@@ -327,7 +330,8 @@ class Likelihood(keras.losses.Loss, ABC):
         """Refuse the `targets` of the data set `name`, unless they fit outputs of `output_shape` for one example."""
         self._check_shape(name, targets.shape[1:], output_shape)
         is_valid, expected = self.valid_targets(tf.constant(targets.astype(np.float64)), (1, *output_shape))
-        if (bad := np.argwhere(~np.asarray(is_valid))).size:
+        bad = np.argwhere(~np.asarray(is_valid))
+        if bad.size:
             raise InputError(
                 f"Example {bad[0, 0]} of `{name}` has the {'label' if self.is_classification else 'target'} "
                 f"{targets[tuple(bad[0])]}, but {type(self).__name__} needs {expected} for this model. Correct the "
@@ -365,9 +369,8 @@ class Likelihood(keras.losses.Loss, ABC):
             names += [own.name for own in arguments if own.kind not in (own.VAR_KEYWORD, own.VAR_POSITIONAL)]
             if all(own.kind != own.VAR_KEYWORD for own in arguments):  # Otherwise it passes the rest to its base.
                 break
-        if (lost := [name for name in names if not hasattr(self, name)]) and type(
-            self
-        ).get_config is Likelihood.get_config:
+        lost = [name for name in names if not hasattr(self, name)]
+        if lost and type(self).get_config is Likelihood.get_config:
             raise InputError(
                 f"{type(self).__name__} can't be saved. Keep its argument `{lost[0]}` as `self.{lost[0]}`."
             )
@@ -452,8 +455,10 @@ class Likelihood(keras.losses.Loss, ABC):
                 f"{type(self).__name__} needs {self.outputs_per_target} outputs for each target, but the model has "
                 f"{outputs.shape[-1]}. Change its last layer."
             )
-        distribution, expected = self.distribution(outputs), self.positions(tuple(outputs.shape))
-        if not (found := distribution.batch_shape + distribution.event_shape).is_compatible_with(expected):
+        distribution = self.distribution(outputs)
+        expected = self.positions(tuple(outputs.shape))
+        found = distribution.batch_shape + distribution.event_shape
+        if not found.is_compatible_with(expected):
             raise InputError(
                 f"The `distribution` of {type(self).__name__} is over the shape {found}, but the targets have "
                 f"{expected}. Slice the outputs so that they keep their axes, as in `outputs[..., :1]`, and check "

@@ -92,7 +92,8 @@ class Classification(Likelihood):
 
     def answers(self, targets: NDArray[Any], mean: Array, weights: Array | None, tails: Array | None) -> ClassAnswers:
         p = np.asarray(self.by_class(mean))
-        positions, labels = Positions(p.shape[:-1], weights), np.zeros(p.shape[:-1], np.int64)
+        positions = Positions(p.shape[:-1], weights)
+        labels = np.zeros(p.shape[:-1], np.int64)
         labels[positions.weights > 0] = as_labels(targets, p.shape, positions)
         return ClassAnswers(
             by_example(p.max(axis=-1)),

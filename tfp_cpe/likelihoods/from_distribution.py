@@ -80,8 +80,10 @@ class FromDistribution(Likelihood):
     @classmethod
     def from_config(cls, config: Json) -> Self:
         config = dict(config)
-        name, fingerprint = config.pop("function"), config.pop("fingerprint")
-        if function := _FUNCTIONS.get(fingerprint) or keras.saving.get_registered_object(name):
+        name = config.pop("function")
+        fingerprint = config.pop("fingerprint")
+        function = _FUNCTIONS.get(fingerprint) or keras.saving.get_registered_object(name)
+        if function:
             likelihood = cls(function, **config)
             if likelihood.fingerprint == fingerprint:
                 return likelihood

@@ -7,9 +7,9 @@ import keras
 
 from tfp_cpe.checks import whole_number
 from tfp_cpe.metrics.estimate import Array
+from tfp_cpe.notices import Notice
 from tfp_cpe.posteriors.mixture import Mixture
 from tfp_cpe.posteriors.renormalised import Renormalised
-from tfp_cpe.report.notices import Notice
 from tfp_cpe.training.method import Fit, Method, Run, Target, Training
 
 _INHERITED = "revision", "is_bayesian", "keeps_dropout", "takes_callbacks", "is_chain", "is_full_batch", "checks_draws"

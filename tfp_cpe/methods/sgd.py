@@ -9,9 +9,9 @@ import tensorflow as tf
 from scipy import optimize
 
 from tfp_cpe._backend.keras_internals import mask_of, with_mask
+from tfp_cpe.notices import Notice
 from tfp_cpe.posteriors.base import BATCH_SIZE
 from tfp_cpe.posteriors.point import Point
-from tfp_cpe.report.notices import Notice
 from tfp_cpe.training.descent import Descent, DescentMethod
 from tfp_cpe.training.method import Fit, Run, Target, Training
 
@@ -46,7 +46,8 @@ class TemperatureScaling(SGDPoint):
 
     def make_posterior(self, descent: Descent, target: Target, run: Run) -> Fit:
         assert run.validation is not None
-        likelihood, batches = target.likelihood, []
+        likelihood = target.likelihood
+        batches = []
         for batch in run.validation.at_hand.batches(BATCH_SIZE):
             outputs = descent.model(keras.tree.map_structure(tf.convert_to_tensor, batch.x), training=False)
             batches.append((batch, likelihood.parameters(outputs), mask_of(outputs)))

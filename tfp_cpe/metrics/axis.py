@@ -28,6 +28,11 @@ class Axis:
         """That of a summary's panel, or of a notice's values."""
         return TEMPERATURE if entry.get("swept") == TEMPERATURE.column else LAMBDA
 
+    @classmethod
+    def named(cls, column: str | None) -> "Axis":
+        """Return the axis whose results have that `column`. None stands for λ."""
+        return TEMPERATURE if column == TEMPERATURE.column else LAMBDA
+
     @property
     def tempers_prior(self) -> bool:
         return self.power < 0

@@ -41,12 +41,14 @@ def halves_of(values: ArrayLike, chains: int) -> Array:
 
 @np.errstate(divide="ignore", invalid="ignore")
 def rhat_of(halves: Array) -> Array:
-    within, between = halves.var(axis=1, ddof=1).mean(axis=0), halves.mean(axis=1).var(axis=0, ddof=1)
+    within = halves.var(axis=1, ddof=1).mean(axis=0)
+    between = halves.mean(axis=1).var(axis=0, ddof=1)
     return np.sqrt(1 - 1 / halves.shape[1] + between / within)
 
 
 def _by_chain(values: ArrayLike, chains: int) -> Array:
-    array, chains = np.atleast_1d(np.asarray(unmasked("`values`", values), np.float64)), whole_number("chains", chains)
+    array = np.atleast_1d(np.asarray(unmasked("`values`", values), np.float64))
+    chains = whole_number("chains", chains)
     if len(array) % chains or len(array) < MIN_CHAIN_LENGTH * chains:
         raise InputError(
             f"Each of the {chains} chains needs the same number of draws, and at least {MIN_CHAIN_LENGTH}. "

@@ -87,7 +87,8 @@ def bayes_slope_by_score(train: ArrayLike, test: ArrayLike) -> Estimate:
 
 
 def _with_error_of_bayes_slope(plug_in: float, train: Array, test: Array) -> Estimate:
-    estimate, num_draws = bayes_slope_statistic(train, test).estimate(), len(train)
+    estimate = bayes_slope_statistic(train, test).estimate()
+    num_draws = len(train)
     if num_draws < MIN_DRAWS:
         return estimate
     return replace(estimate, value=float(plug_in) * num_draws / (num_draws - 1))
@@ -99,7 +100,8 @@ def gibbs_slope_statistic(train: Array, log_p: Array) -> Statistic:
     num_draws = len(train)
     if num_draws < MIN_DRAWS:
         return Statistic(np.full(log_p.shape[1], np.nan))
-    fit, log_p = _centred(train.sum(axis=1)), _centred(log_p)
+    fit = _centred(train.sum(axis=1))
+    log_p = _centred(log_p)
     products = fit * log_p.mean(axis=1)
     without_draw = (products.sum() - products * num_draws / (num_draws - 1)) / (num_draws - 2)
     return Statistic(-fit @ log_p / (num_draws - 1), -without_draw)

@@ -54,5 +54,6 @@ def mean_curve(seeds: Sequence[Curve]) -> Curve:
 
 def mean_of_folds(folds: Sequence[Curve]) -> Curve:
     """The mean over folds, each of which has examples of its own."""
-    y, stderr = np.mean([curve.y for curve in folds], axis=0), np.linalg.norm([curve.stderr for curve in folds], axis=0)
+    y = np.mean([curve.y for curve in folds], axis=0)
+    stderr = np.linalg.norm([curve.stderr for curve in folds], axis=0)
     return Curve(folds[0].name, folds[0].x, y, stderr / len(folds))

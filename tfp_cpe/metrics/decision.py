@@ -133,7 +133,8 @@ def verdict(
         collapsed: Whether the posterior at λ = 1 has collapsed to the prior.
         margin: In nats per example and unit of λ.
     """
-    lams, margin = lambda_grid(lams), positive_number("margin", margin)
+    lams = lambda_grid(lams)
+    margin = positive_number("margin", margin)
     if len(lams) != len(slopes):
         raise InputError(f"Pass the slopes at each of the {len(lams)} values of λ. Received {len(slopes)}.")
     at_one = find_one(lams)

@@ -16,7 +16,8 @@ def as_log_likelihoods(name: str, values: ArrayLike, *, seeds: bool = False) -> 
             f"{' or [seeds, draws, examples]' if seeds else ''}, with no empty axis. "
             f"Received the shape {array.shape}. For a single draw, pass `array[None]`."
         )
-    if (bad := np.argwhere(~(array < np.inf))).size:
+    bad = np.argwhere(~(array < np.inf))
+    if bad.size:
         raise InputError(
             f"`{name}` has {array[tuple(bad[0])]} at index {bad[0].tolist()}, which is no log-likelihood. "
             "Check the data for missing values, and whether training diverged."

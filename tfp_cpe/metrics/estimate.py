@@ -117,7 +117,8 @@ def pool(seeds: Sequence[Statistic]) -> Estimate:
     if not np.isfinite(values).all():
         return Estimate(sum(values.tolist()), math.nan)
     by_example = np.mean([seed.by_example for seed in seeds], axis=0)
-    num_seeds, (variances, dofs) = len(seeds), zip(*map(_jackknife_variance, seeds), strict=True)
+    num_seeds = len(seeds)
+    variances, dofs = zip(*map(_jackknife_variance, seeds), strict=True)
 
     examples = _sampling_variance(by_example, seeds[0].clusters)
     draws = (np.mean(variances) / num_seeds, dofs[0])
@@ -154,8 +155,10 @@ def _sampling_variance(terms: Array, clusters: NDArray[np.intp] | None) -> tuple
     """
     if clusters is None:
         return _variance_of_mean(terms), len(terms) - 1
-    sizes, sums = np.bincount(clusters), np.bincount(clusters, terms - terms.mean())
-    if (count := np.count_nonzero(sizes)) < 2:
+    sizes = np.bincount(clusters)
+    sums = np.bincount(clusters, terms - terms.mean())
+    count = np.count_nonzero(sizes)
+    if count < 2:
         return math.nan, 1
     shifts = sums / (len(terms) - sizes)
     return (count - 1) / count * float(shifts @ shifts), max(len(terms) ** 2 / float(sizes @ sizes) - 1, 1)
@@ -167,10 +170,12 @@ def _variance_of_mean(terms: Array) -> float:
 
 def _jackknife_variance(statistic: Statistic) -> tuple[float, float]:
     """The variance from the draws, and its degrees of freedom. It is never less than that between the chains."""
-    without_draw, chains = statistic.without_draw, statistic.chains
+    without_draw = statistic.without_draw
+    chains = statistic.chains
     if not len(without_draw) or not np.isfinite(without_draw).all():
         return math.inf if len(without_draw) else 0.0, 1
-    count, time = len(without_draw), _correlation_time(statistic)
+    count = len(without_draw)
+    time = _correlation_time(statistic)
     within = (count - 1) * float(without_draw.var()) * time, max(count / time - 1, 1)
     between = (count - 1) ** 2 * _variance_of_mean(without_draw.reshape(chains, -1).mean(axis=1)), chains - 1
     return between if between[0] > within[0] else within

@@ -7,8 +7,11 @@ from scipy import stats
 from tfp_cpe.metrics.estimate import Array, Statistic
 
 _FALSE_ALARMS = 1e-4
-_MIN_EXAMPLES, _MOST_EXAMPLES, _RULING_SHARE = 10, 0.05, 1 / 3
-_MOST_DRAWS, _NOTICEABLE_NATS = 0.2, 0.01
+_MIN_EXAMPLES = 10
+_MOST_EXAMPLES = 0.05
+_RULING_SHARE = 1 / 3
+_MOST_DRAWS = 0.2
+_NOTICEABLE_NATS = 0.01
 
 
 def ruling_examples(
@@ -28,10 +31,12 @@ def ruling_examples(
     Returns:
         Their indices, from the worst down, and their share of the summed distances from the median loss.
     """
-    none, count = (np.empty(0, np.intp), 0.0), len(losses)
+    none = (np.empty(0, np.intp), 0.0)
+    count = len(losses)
     if count < _MIN_EXAMPLES or not np.isfinite(losses).all():
         return none
-    expected, excess = stats.gamma((num_squares or 2) / 2), losses - np.median(losses)
+    expected = stats.gamma((num_squares or 2) / 2)
+    excess = losses - np.median(losses)
     unit = stats.iqr(losses) / (expected.ppf(0.75) - expected.ppf(0.25))
     unit = unit * (1 + 60 / count) if num_squares and unit else max(unit, 1)  # From few examples it is uncertain.
     is_wild = excess > unit * (expected.isf(_FALSE_ALARMS / count) - expected.median())

@@ -31,7 +31,8 @@ def bulk_ess(values: ArrayLike, chains: int = 1) -> Array:
         values, chains: As for `effective_sample_size`.
     """
     halves = _normal_scores(halves_of(values, chains))
-    length, total = halves.shape[1], halves.shape[0] * halves.shape[1]
+    length = halves.shape[1]
+    total = halves.shape[0] * halves.shape[1]
     spectrum = fft.rfft(halves - halves.mean(axis=1, keepdims=True), 2 * length, axis=1)
     covariance = fft.irfft(np.abs(spectrum) ** 2, axis=1)[:, :length].mean(axis=0) / length
     overall = covariance[0] + halves.mean(axis=1).var(axis=0, ddof=1)
@@ -41,7 +42,8 @@ def bulk_ess(values: ArrayLike, chains: int = 1) -> Array:
 
     # Geyer's pairs are summed up to the first that is not positive, or else the last. Of that one, half counts.
     count = max((length - 1) // 2, 1)
-    even, pairs = correlation[: 2 * count : 2], correlation[: 2 * count : 2] + correlation[1 : 2 * count : 2]
+    even = correlation[: 2 * count : 2]
+    pairs = correlation[: 2 * count : 2] + correlation[1 : 2 * count : 2]
     is_summed = np.logical_and.accumulate(pairs > 0)
     is_summed[-1] = False
     last_even, last_pair = (np.take_along_axis(own, is_summed.sum(axis=0)[None], axis=0)[0] for own in (even, pairs))

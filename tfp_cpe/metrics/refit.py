@@ -63,7 +63,8 @@ def refit_slope(lams: Sequence[float], curve: Sequence[Sequence[Statistic]], lam
 
 def refit_statistics(lams: Sequence[float], curve: Sequence[Sequence[Statistic]], lam: float) -> list[Statistic]:
     """The refit slope at one λ, for each seed. There is none at an end of the grid."""
-    if (around := neighbours(lams, lam)) is None:
+    around = neighbours(lams, lam)
+    if around is None:
         return []
     stencil = [around[0], lam, around[1]]
     # Exact for a parabola in ln λ. On an even grid the middle weight is 0.

@@ -20,7 +20,8 @@ from tfp_cpe.aliases import Tensor
 from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.random_streams import RandomStream
 
-_MAX_EXAMPLES, _BATCH_SIZE = 2000, 250
+_MAX_EXAMPLES = 2000
+_BATCH_SIZE = 250
 _LEAST_UPDATE = 1e-6  # As a share of a moving statistic. Less is rounding.
 
 
@@ -34,7 +35,8 @@ class BatchStatistics:
     """Measures `moving_statistics(model)` anew for given weights, on a fixed sample of the training inputs."""
 
     def __init__(self, model: keras.Model, train: Examples) -> None:
-        self._model, self._statistics = model, moving_statistics(model)
+        self._model = model
+        self._statistics = moving_statistics(model)
         position = {id(weight): index for index, weight in enumerate(model.weights)}
         self._positions = [position[id(variable)] for variable in self._statistics]
         train = train.at_hand

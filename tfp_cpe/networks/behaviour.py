@@ -15,16 +15,18 @@ from tfp_cpe.networks.layer_calls import recording_calls
 from tfp_cpe.networks.layer_state import is_users, own_weights
 from tfp_cpe.networks.lost_masks import lost_mask
 from tfp_cpe.networks.random_layers import WithTrainingNoise, at_means, only_noise_training
+from tfp_cpe.notices import Notice, notice
 from tfp_cpe.random_streams import RandomStream
-from tfp_cpe.report.notices import Notice, notice
 
-_ROWS, _FREE_LENGTH = 8, 8
+_ROWS = 8
+_FREE_LENGTH = 8
 _INDEPENDENT = "A posterior takes each example by itself, in any order"
 
 
 def refuse_stateful(model: keras.Layer) -> None:
     """Refuse recurrent layers that carry their state from one batch to the next."""
-    if names := [layer.name for layer in all_layers(model) if getattr(layer, "stateful", False) is True]:
+    names = [layer.name for layer in all_layers(model) if getattr(layer, "stateful", False) is True]
+    if names:
         raise InputError(
             f"{names[0]!r} is `stateful`: it carries its state from one batch to the next. {_INDEPENDENT}. Set "
             "`stateful=False`, and make each whole sequence one example."
@@ -37,7 +39,8 @@ def check_repeatable(model: keras.Model, x: Tensor) -> None:
     with _Recording() as scope:
         if _are_alike(model, *_passes(model, x, training=False)):
             return
-    if keepers := [layer for layer in all_layers(model) if any(map(scope.has_changed, own_weights(layer)))]:
+    keepers = [layer for layer in all_layers(model) if any(map(scope.has_changed, own_weights(layer)))]
+    if keepers:
         raise InputError(
             f"{keepers[0].name!r} is stateful: a call changes its variables, and with them its next outputs. "
             f"{_INDEPENDENT}. Update them only `if training`."

@@ -57,7 +57,8 @@ def as_graph(model: Any, x: Any = None) -> keras.Model:
 def symbolic_inputs(model: keras.Model, x: Any = None) -> Any:
     """New inputs like the arrays `x`, or else like those that a subclassed model was built for."""
     if x is None:
-        if (shapes := (model.get_build_config() or {}).get("input_shape")) is None:
+        shapes = (model.get_build_config() or {}).get("input_shape")
+        if shapes is None:
             raise InputError(f"The inputs of {model.name!r} are unknown. Call it on a batch first.")
         dtype = _input_dtype(model, shapes)
         x = keras.tree.map_shape_structure(lambda shape: keras.KerasTensor(shape, dtype), shapes)
@@ -142,7 +143,8 @@ def _refuse_tied_weights(model: keras.Model) -> None:
     owners: dict[int, keras.Layer] = {}
     for layer in leaf_layers(model):
         for weight in layer.weights:
-            if (owner := owners.setdefault(id(weight), layer)) is not layer:
+            owner = owners.setdefault(id(weight), layer)
+            if owner is not layer:
                 raise InputError(
                     f"{owner.name!r} and {layer.name!r} hold the same weights, and a copy would untie them. Call one "
                     "layer twice instead, or put both inside one layer of your own."
@@ -151,11 +153,13 @@ def _refuse_tied_weights(model: keras.Model) -> None:
 
 def rebuild(layer: keras.Layer, config: dict[str, Any], layer_class: Any = None) -> keras.Layer:
     """A new layer from an edited config of `layer`, which may name the custom classes and functions in it."""
-    known, config = custom_objects(layer), with_vocabulary(layer, config)
+    known = custom_objects(layer)
+    config = with_vocabulary(layer, config)
     if isinstance(layer, keras.layers.Lambda) and getattr(layer.function, "__name__", None) == "<lambda>":
         # Its config holds only bytecode, which has lost the global names that it uses.
         name = f"{layer.name}_function"
-        known[name], config = _renamed(layer.function, name), {**config, "function": name}
+        known[name] = _renamed(layer.function, name)
+        config = {**config, "function": name}
     for key in ("standardize", "split") if isinstance(layer, keras.layers.TextVectorization) else ():
         if inspect.isfunction(function := config[key]):  # Its `from_config` can't take what its `get_config` gives.
             function = _renamed(function, f"{layer.name}_{key}") if function.__name__ == "<lambda>" else function

@@ -49,7 +49,8 @@ def can_reload_tf_idf() -> bool:
 
 def unsaved_state(model: keras.Layer) -> dict[str, NDArray[Any]]:
     """What a `.keras` file of the model would lose."""
-    layers, position = all_layers(model), {id(weight): index for index, weight in enumerate(model.weights)}
+    layers = all_layers(model)
+    position = {id(weight): index for index, weight in enumerate(model.weights)}
     numbers = [{name: part for name, part in vars(layer).items() if isinstance(part, float)} for layer in layers]
     state = {
         "trainable_layers": np.array([layer.trainable for layer in layers], bool),
@@ -67,7 +68,8 @@ def unsaved_state(model: keras.Layer) -> dict[str, NDArray[Any]]:
 
 def restore_state(model: keras.Layer, state: State) -> None:
     """Undo that loss, in a model of the same structure."""
-    layers, weights = all_layers(model), model.weights
+    layers = all_layers(model)
+    weights = model.weights
     if (len(layers), len(weights)) != (len(state["trainable_layers"]), len(state["trainable_weights"])):
         raise InputError(
             f"Rebuilt from its config, {model.name!r} has other layers or weights than it had. Create them all in "
@@ -85,7 +87,8 @@ def restore_state(model: keras.Layer, state: State) -> None:
         if place.startswith("weight"):
             weights[int(place.removeprefix("weight"))].assign(array)
         elif name and _holds_data(layer := layers[int(place.removeprefix("array").removeprefix("tensor"))], name):
-            if isinstance(present := vars(layer).get(name), tf.Variable):
+            present = vars(layer).get(name)
+            if isinstance(present, tf.Variable):
                 present.assign(array)
             else:
                 vars(layer)[name] = tf.constant(array) if place.startswith("tensor") else array
@@ -101,7 +104,8 @@ def with_vocabulary(layer: keras.Layer, config: dict[str, Any]) -> dict[str, Any
 def check_vocabularies(model: keras.Layer) -> None:
     """Keras saves an adapted vocabulary as lines of text, so a token with a line break comes back as two."""
     for layer in filter(_is_adapted, all_layers(model)):
-        if broken := [token for token in map(str, _tokens(layer)) if "".join(token.splitlines()) != token]:
+        broken = [token for token in map(str, _tokens(layer)) if "".join(token.splitlines()) != token]
+        if broken:
             raise InputError(
                 f"The vocabulary of {layer.name!r} has the token {broken[0]!r}, whose line break Keras can't save. "
                 "Remove such characters before `adapt`, or give a new layer `vocabulary=layer.get_vocabulary()`."

@@ -12,7 +12,7 @@ from tfp_cpe.checks import InputError
 from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.networks.layer_calls import Call, recording_calls
 from tfp_cpe.networks.random_layers import at_means
-from tfp_cpe.report.notices import notice
+from tfp_cpe.notices import notice
 
 _BATCH_SIZE = 256
 

@@ -70,7 +70,8 @@ def naming_unknown_objects() -> Iterator[None]:
     try:
         yield
     except (TypeError, ValueError) as error:
-        if not (unknown := re.search(r"Could not locate \w+ '([^']+)'", str(error))):
+        unknown = re.search(r"Could not locate \w+ '([^']+)'", str(error))
+        if not unknown:
             raise
         raise InputError(
             f"The file needs {unknown[1]!r}, which Keras doesn't know. Pass it by `custom_objects`."

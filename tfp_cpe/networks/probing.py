@@ -85,7 +85,8 @@ def counted_targets(name: str, model: keras.Model, examples: Examples, first_out
 
 def extreme_outputs(model: keras.Model, examples: Examples) -> NDArray[Any]:
     """Outputs under large random weights. They show a final activation that no config does."""
-    x, outputs = keras.tree.map_structure(keras.ops.convert_to_tensor, examples.at_hand[:8].x), []
+    x = keras.tree.map_structure(keras.ops.convert_to_tensor, examples.at_hand[:8].x)
+    outputs = []
     for seed, sign in itertools.product(range(4), (3, -3)):
         rng = RandomStream.PROBES.generator(seed)
         with keras.StatelessScope([(w, sign * rng.normal(size=w.shape)) for w in model.trainable_weights]), at_means():
@@ -100,7 +101,8 @@ def refuse_hidden_probabilities(model: keras.Model, examples: Examples) -> None:
     values = np.asarray(outputs, np.float64)
     if is_squashed(outputs) or not model.trainable_weights or (np.abs(values - 0.5) > 0.5).any():
         return
-    if (np.abs((extremes := extreme_outputs(model, examples)) - 0.5) <= 0.5).all() and np.ptp(extremes):
+    extremes = extreme_outputs(model, examples)
+    if (np.abs(extremes - 0.5) <= 0.5).all() and np.ptp(extremes):
         kind = "softmax" if values.shape[-1] > 1 and np.allclose(values.sum(-1), 1, atol=1e-2) else "sigmoid"
         raise InputError(
             f"The likelihood takes logits, but the model gives probabilities, as from a {kind} that is not in its "
@@ -110,7 +112,8 @@ def refuse_hidden_probabilities(model: keras.Model, examples: Examples) -> None:
 
 def check_indices(name: str, model: keras.Model, examples: Examples) -> None:
     """Run a model that looks up embeddings on every example: any one of them can hold a bad index."""
-    if not (layers := [layer for layer in all_layers(model) if isinstance(layer, keras.layers.Embedding)]):
+    layers = [layer for layer in all_layers(model) if isinstance(layer, keras.layers.Embedding)]
+    if not layers:
         return
     refusal = InputError(f"The inputs of `{name}` hold an index that an Embedding layer lacks. Raise its `input_dim`.")
     for batch in examples.batches(_BATCH_SIZE):

@@ -47,7 +47,9 @@ class WithTrainingNoise(keras.Layer):
     def __init__(self, model: keras.Model) -> None:
         super().__init__(name="with_training_noise", autocast=False)
         self.model = model
-        self.supports_masking, self.supports_jit, self.built = True, False, True
+        self.supports_masking = True
+        self.supports_jit = False
+        self.built = True
 
     def call(self, x: Any, training: Any = None) -> Any:
         prints = [tf.fingerprint(tf.reshape(part, [1, -1])) for part in keras.tree.flatten(x)]

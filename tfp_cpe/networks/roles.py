@@ -1,8 +1,6 @@
 """What a weight does in its layer, which its prior may depend on. A weight's name plays no part."""
 
-import gc
-from collections.abc import Iterable
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import keras
 
@@ -30,47 +28,35 @@ def is_normalisation(layer: keras.Layer) -> bool:
     return all(sum(length > 1 for length in weight.shape) <= 1 for weight in layer.weights)  # So no kernel.
 
 
-def role_of(variable: keras.Variable) -> Role:
-    """What a weight does in its layer."""
-    return _marks_of(variable)[0]
+class Use(NamedTuple):
+    """What a weight does in its layer.
+
+    Attributes:
+        fan_in: A kernel's fan-in where its shape doesn't give that, and otherwise 0.
+    """
+
+    role: Role
+    fan_in: float = 0
 
 
-def fan_in_of(variable: keras.Variable) -> float:
-    """A kernel's fan-in, as `special_fan_in` gives it."""
-    return _marks_of(variable)[1]
+def uses_of_weights(model: keras.Layer) -> dict[int, Use]:
+    """Return the use of each of a model's weights, by the weight's `id`."""
+    uses = {id(weight): use_by_shape(weight) for weight in model.weights}
+    for layer in all_layers(model):
+        for attribute, weight in vars(layer).items():
+            if id(weight) not in uses:
+                continue
+            # Several layers may hold one variable, and only its owner tells more.
+            known = uses[id(weight)]
+            role = _by_layer(layer, attribute) or known.role
+            fan_in = special_fan_in(layer, attribute, tuple(weight.shape)) or known.fan_in
+            uses[id(weight)] = Use(role, fan_in)
+    return uses
 
 
-def index_of(variable: keras.Variable) -> int | None:
-    """A weight's position among its model's trainable ones, if `number_weights` has been called."""
-    return getattr(variable, "tfp_cpe_index", None)
-
-
-def number_weights(model: keras.Model) -> None:
-    for index, variable in enumerate(model.trainable_weights):
-        variable.tfp_cpe_index = index
-
-
-def assign_roles(model: keras.Layer) -> None:
-    """Spare `role_of` its search for the layers of this model's weights."""
-    _mark(all_layers(model), model.weights)
-
-
-def _marks_of(variable: keras.Variable) -> tuple[Role, float]:
-    if not hasattr(variable, "tfp_cpe_marks"):
-        # Keras gives an optimizer variables without their layers, and a variable doesn't know its own.
-        live = gc.get_objects()
-        kinds = {kind for kind in set(map(type, live)) if issubclass(kind, keras.Layer)}
-        _mark([item for item in live if type(item) in kinds and vars(item).get("built")], [variable])
-    return variable.tfp_cpe_marks
-
-
-def _mark(layers: Iterable[keras.Layer], variables: Iterable[keras.Variable]) -> None:
-    held = [(own, *item) for own in layers for item in list(vars(own).items()) if isinstance(item[1], keras.Variable)]
-    for variable in (*variables, *(part for _, _, part in held)):
-        variable.tfp_cpe_marks = _by_shape(variable), 0
-    for layer, name, part in held:  # Several layers may hold one variable, and only its owner tells more.
-        role, fan_in = part.tfp_cpe_marks
-        part.tfp_cpe_marks = _by_layer(layer, name) or role, special_fan_in(layer, name, tuple(part.shape)) or fan_in
+def use_by_shape(variable: keras.Variable) -> Use:
+    """Return the use of a variable that no layer says anything about."""
+    return Use("kernel" if len(variable.shape) > 1 else "other")
 
 
 def _by_layer(layer: keras.Layer, attribute: str) -> Role | None:
@@ -79,10 +65,6 @@ def _by_layer(layer: keras.Layer, attribute: str) -> Role | None:
     if isinstance(layer, keras.layers.PReLU):  # Its slopes have several axes, but sum nothing.
         return "other"
     return _IN_A_NORMALISATION.get(attribute) if is_normalisation(layer) else None
-
-
-def _by_shape(variable: keras.Variable) -> Role:
-    return "kernel" if len(variable.shape) > 1 else "other"
 
 
 def _claims_to_normalise(kind: type) -> bool:

@@ -14,7 +14,8 @@ from tfp_cpe.networks.copying import as_graph, leaf_layers, plain_copy
 
 _CHANCE = 1e-8  # That a fresh tensor is taken for a trained one, by each of the tests.
 _MOST_COMPARED = 100_000
-_FAR_BEYOND, _FEWEST_FOR_A_RANGE = 10, 12
+_FAR_BEYOND = 10
+_FEWEST_FOR_A_RANGE = 12
 _FEWEST_FOR_A_DISTRIBUTION = 50  # The test's asymptotic p-value is too low for fewer.
 
 

@@ -32,7 +32,8 @@ def inference_data(
     def by_chain(values: Any) -> Any:
         return values.reshape(chains, -1, *values.shape[1:])
 
-    tensors, seen = {}, collections.Counter[str]()
+    tensors = {}
+    seen = collections.Counter[str]()
     for variable, *values in zip(variables, *draws, strict=True):
         if "float" in variable.dtype and ((stacked := np.array(values)) != stacked[0]).any():
             name = ".".join(variable.path.split("/")[-2:])  # NetCDF allows no slash.

@@ -233,7 +233,8 @@ class Posterior(ABC):
     def save(self, path: FilePath) -> None:
         """Write one file at `path`, which `tfp_cpe.load_posterior` opens."""
         with self._in_model():
-            model, state = model_to_bytes(self._model), unsaved_state(self._model)
+            model = model_to_bytes(self._model)
+            state = unsaved_state(self._model)
             _check_reloading(self._model, model, state)
         likelihood = keras.saving.serialize_keras_object(self.likelihood)
         preprocessing = self.preprocessing.to_json()
@@ -286,7 +287,8 @@ class Posterior(ABC):
 
     def _take_weights(self) -> None:
         """Become the posterior that the model holds now, and keep what has been compiled."""
-        self.weights, self._stack = [tf.identity(variable.value) for variable in self._variables], None
+        self.weights = [tf.identity(variable.value) for variable in self._variables]
+        self._stack = None
 
     def _indices(self, num_draws: int | None) -> Sequence[int]:
         """Which draws to use."""
@@ -313,7 +315,8 @@ class Posterior(ABC):
         self, sets: Sequence[Examples], num_draws: int | None, seed: int, batch_size: int, keep_means: bool = False
     ) -> list[Evaluation]:
         """The model average on each data set, with one draw in memory at a time."""
-        batch_size, count = whole_number("batch_size", batch_size), len(self._indices(num_draws))
+        batch_size = whole_number("batch_size", batch_size)
+        count = len(self._indices(num_draws))
         if not any(own.has_training_noise for own in sets) and (stacked := self._stacked(num_draws, seed)):
             network, stack = stacked
             return [network.evaluate(stack, self.likelihood, own, batch_size, keep_means) for own in sets]
@@ -331,13 +334,15 @@ class Posterior(ABC):
         def of_one(weights: Sequence[Tensor]) -> NDArray[Any]:
             return inputs.map(lambda batch: [self._compiled_outputs(weights, batch.x)], BATCH_SIZE)[0]
 
-        if stacked := self._stacked(num_draws, seed):
+        stacked = self._stacked(num_draws, seed)
+        if stacked:
             return stacked[0].outputs(stacked[1], inputs, BATCH_SIZE)
         return np.array([of_one(own) for own in self._draws_of(num_draws, seed)], np.float64)
 
     def _stacked(self, num_draws: int | None, seed: int) -> tuple[StackedNetwork, Tensor] | None:
         """What evaluates all the draws at once, if the network is small enough. The last draws are remembered."""
-        key, network = (tuple(self._indices(num_draws)), whole_number("seed", seed, 0)), self._compiled_stacked
+        key = (tuple(self._indices(num_draws)), whole_number("seed", seed, 0))
+        network = self._compiled_stacked
         if network is None or not network.takes(len(key[0])):
             return None
         if self._stack is None or self._stack[0] != key:
@@ -471,7 +476,9 @@ class Posterior(ABC):
 
     def _compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Trace a function of a draw and a batch. Whether XLA can compile it is found out on the first batch."""
-        model, may_use_xla, made = self._model, self._may_use_xla, list[Any]()
+        model = self._model
+        may_use_xla = self._may_use_xla
+        made = list[Any]()
         is_ours = not has_users_code(self.likelihood)
 
         def call(weights: Sequence[Tensor], x: Inputs, *others: Any) -> Any:

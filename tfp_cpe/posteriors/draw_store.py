@@ -24,7 +24,8 @@ class DrawStore:
     """
 
     def __init__(self, directory: str | PathLike[str] | None = None) -> None:
-        self._folder, self._count = None, 0
+        self._folder = None
+        self._count = 0
         if directory is not None:
             (parent := Path(directory).expanduser().absolute()).mkdir(parents=True, exist_ok=True)
             self._folder = Path(tempfile.mkdtemp(prefix="draws-", dir=parent))

@@ -64,8 +64,11 @@ class ModelAverage:
     """Gathers an `Evaluation` by Welford's update, so that memory holds one draw's predictions at a time."""
 
     def __init__(self, likelihood: Likelihood, num_draws: int, *, keeps_means: bool = False) -> None:
-        self._likelihood, self._num_draws, self._keeps_means = likelihood, num_draws, keeps_means
-        self._count, self._means = 0, list[Array]()
+        self._likelihood = likelihood
+        self._num_draws = num_draws
+        self._keeps_means = keeps_means
+        self._count = 0
+        self._means = list[Array]()
         self._mean = self._variance = self._aleatoric = self._tails = np.zeros(())
 
     @np.errstate(invalid="ignore")
@@ -73,7 +76,8 @@ class ModelAverage:
         if not self._count:
             self._log_p = np.empty((self._num_draws, len(draw.log_p)))
             self._mask = draw.mask if len(draw.mask) else None
-        self._log_p[self._count], self._count = draw.log_p, self._count + 1
+        self._log_p[self._count] = draw.log_p
+        self._count = self._count + 1
         self._means += [draw.mean] * self._keeps_means
         surprise = draw.mean - self._mean
         self._mean = self._mean + surprise / self._count

@@ -9,13 +9,17 @@ import numpy as np
 from tfp_cpe.metrics.chains import MIN_CHAIN_LENGTH, effective_sample_size, split_rhat
 from tfp_cpe.metrics.estimate import Array, Estimate, Statistic
 from tfp_cpe.metrics.ranks import bulk_ess, rank_rhat
-from tfp_cpe.report.notices import Notice, notice
+from tfp_cpe.notices import Notice, notice
 
 # Lenient, since a sweep has a few dozen draws, and its errors already allow for their correlation.
-_MIN_ESS, _MAX_RHAT = 8, 1.25
+_MIN_ESS = 8
+_MAX_RHAT = 1.25
 # A growing chain is judged again and again. At these limits, a random walk passes each time less than half as often.
-_AMPLE_ESS, _AMPLE_RHAT = 10, 1.15
-_HOT, _HOT_TENSOR, _COLD = 1.5, 2.0, 0.5
+_AMPLE_ESS = 10
+_AMPLE_RHAT = 1.15
+_HOT = 1.5
+_HOT_TENSOR = 2.0
+_COLD = 0.5
 _MAX_RHAT_WEIGHTS = 1.4  # A free random walk, which has felt neither prior nor data, gives about 1.6.
 _ESS_OF_A_WALK = 7
 _MAX_EXAMPLES = 1000
@@ -85,11 +89,13 @@ class Mixing:
         shortest. The `temperatures` are passed on, and so are any `by_chain`.
         """
         chain_lengths = [len(chain) for chain in weights]
-        length, chains = min(chain_lengths), len(chain_lengths)
+        length = min(chain_lengths)
+        chains = len(chain_lengths)
         if length < MIN_CHAIN_LENGTH:
             return cls(math.nan, math.nan, math.nan, math.nan, math.nan, False, temperatures)
         rows = (np.cumsum(chain_lengths)[:, None] + np.arange(-length, 0)).ravel()
-        fit, log_p = train[rows].sum(axis=1), test[rows, :: math.ceil(test.shape[1] / _MAX_EXAMPLES)]
+        fit = train[rows].sum(axis=1)
+        log_p = test[rows, :: math.ceil(test.shape[1] / _MAX_EXAMPLES)]
         likelihoods = np.exp(log_p - log_p.max(axis=0))
         each = zip(np.split(rows, chains), weights, by_chain or [{}] * chains, strict=True) if chains > 1 else ()
         return cls(
@@ -131,7 +137,8 @@ class Mixing:
     @property
     def findings(self) -> list[Notice]:
         """The same as codes."""
-        spread, is_hot = self._overall("configurational"), any(own._is_hot() for own in (self, *self.each_chain))
+        spread = self._overall("configurational")
+        is_hot = any(own._is_hot() for own in (self, *self.each_chain))
         findings = {
             "too-hot": is_hot,
             "not-spread": spread.interval()[1] < _COLD,

@@ -36,14 +36,17 @@ class Mixture(Posterior):
     def __init__(self, members: Sequence[Posterior]) -> None:
         first = members[0]
         super().__init__(first._model, first.likelihood)
-        self.members, self.weights, self.preprocessing = list(members), first.weights, first.preprocessing
+        self.members = list(members)
+        self.weights = first.weights
+        self.preprocessing = first.preprocessing
 
     @classmethod
     def of(cls, posteriors: Sequence[Any]) -> Self:
         """Return the mixture of some `posteriors`, or of their members, after checking that they can be mixed."""
         members = [one for own in posteriors for one in (own.members if isinstance(own, Mixture) else [own])]
         for other in members[1:]:
-            if difference := _difference(members[0], other):
+            difference = _difference(members[0], other)
+            if difference:
                 raise InputError(f"These posteriors differ in their {difference}. Merge those of one model and method.")
         draws = {hash(b"".join(np.asarray(part).tobytes() for part in own.sample(0, seed=0))) for own in members}
         if len(draws) < len(members):
@@ -115,7 +118,8 @@ def _difference(first: Posterior, other: Any) -> str | None:
     layers = [[type(layer).__name__ for layer in all_layers(own._model) if layer.weights] for own in (first, other)]
     if layers[0][1:] != layers[1][1:] or [own.shape for own in draws[0]] != [own.shape for own in draws[1]]:
         return "model"
-    if (x := made_up_inputs(first._model)) is None:
+    x = made_up_inputs(first._model)
+    if x is None:
         return None
     borrowed, true = (np.asarray(own._outputs(draws[1], x), np.float64) for own in (first, other))
     return None if np.allclose(borrowed, true, rtol=1e-4, atol=1e-6, equal_nan=True) else "model"

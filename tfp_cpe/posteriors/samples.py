@@ -22,7 +22,7 @@ from tfp_cpe.posteriors.draw_store import Draw, DrawStore
 from tfp_cpe.posteriors.evaluation import Evaluation
 from tfp_cpe.posteriors.mixing import Mixing, Temperatures
 from tfp_cpe.priors import Prior
-from tfp_cpe.priors.term import PriorTerm
+from tfp_cpe.priors.term import prior_terms
 
 MAX_REMEMBERED = 10**7  # Log-likelihoods.
 _WATCHED_WEIGHTS = 2000
@@ -84,7 +84,8 @@ class Samples(Posterior):
         self._positions = self._locate(variables)
         self._chains = [list(chain) for chain in chains]
         self._draws = [draw for chain in chains for draw in chain]
-        self._target, self._thermometers = target, thermometers or Thermometers()
+        self._target = target
+        self._thermometers = thermometers or Thermometers()
         self._remembered: Draw | None = None
         self._evaluated: list[tuple[Examples, int, Evaluation]] = []
 
@@ -131,8 +132,10 @@ class Samples(Posterior):
         sums = [part._thermometers.sums for part in parts if part._thermometers.tensors]
         thermometers = replace(self._thermometers, sums=np.vstack(sums)) if self._thermometers.tensors else None
         merged = Samples(self._model, self.likelihood, self._drawn(), chains, self._target, thermometers)
-        merged.weights, merged.preprocessing = self.weights, self.preprocessing
-        if all(remembered := [part._remembered for part in parts]):
+        merged.weights = self.weights
+        merged.preprocessing = self.preprocessing
+        remembered = [part._remembered for part in parts]
+        if all(remembered):
             merged.remember(np.vstack([fetch() for fetch in filter(None, remembered)]))
         return merged
 
@@ -192,8 +195,8 @@ class Samples(Posterior):
     def size_over(self, prior: Prior) -> float:
         """Return the root mean square of the last draw's weights, in standard deviations from the centre of `prior`."""
         last = self.sample(len(self) - 1, seed=0)
-        terms = {position: PriorTerm(prior, self._variables[position]) for position in self._positions}
-        scaled = [np.ravel(term.offset(last[position])) / term.scale for position, term in terms.items()]
+        terms = zip(self._positions, prior_terms(prior, self._model, self._drawn()), strict=True)
+        scaled = [np.ravel(term.offset(last[position])) / term.scale for position, term in terms]
         return math.sqrt(np.mean(np.square(np.concatenate(scaled, dtype=np.float64))))
 
     def _drawn(self) -> list[keras.Variable]:
@@ -222,7 +225,8 @@ class Samples(Posterior):
 
     @classmethod
     def from_arrays(cls, model: keras.Model, likelihood: Likelihood, arrays: Arrays) -> Self:
-        lengths, weights = arrays["chain_lengths"](), model.weights
+        lengths = arrays["chain_lengths"]()
+        weights = model.weights
         draws = (arrays[f"draw{index}"] for index in range(lengths.sum()))
         chains = [[next(draws) for _ in range(length)] for length in lengths]
         drawn, measured = ([weights[i] for i in arrays[name]()] for name in ("positions", "thermometer_positions"))

@@ -27,7 +27,8 @@ class StackedNetwork:
     """
 
     def __init__(self, variables: Sequence[keras.Variable], outputs: Callable[..., Tensor]) -> None:
-        self._variables, self._of_one = variables, outputs
+        self._variables = variables
+        self._of_one = outputs
         self._floats = [index for index, own in enumerate(variables) if own.dtype == "float32"]
         self._sizes = [math.prod(variables[index].shape) for index in self._floats]
         self._compiled_outputs = traced(self._outputs, reduce_retracing=True)
@@ -61,7 +62,8 @@ class StackedNetwork:
     def _step_for(self, likelihood: Likelihood, count: int) -> Any:
         """A function that gives the first `count` results of `_averages`."""
         if self._likelihood is None or self._likelihood.get_config() != likelihood.get_config():
-            self._likelihood, self._steps = likelihood, {}
+            self._likelihood = likelihood
+            self._steps = {}
         if count not in self._steps:
             self._steps[count] = traced(
                 lambda *given: self._averages(likelihood, *given)[:count], reduce_retracing=True
@@ -81,7 +83,8 @@ class StackedNetwork:
 
     def _averages(self, likelihood: Likelihood, stack: Tensor, x: Any, *targets: Tensor | None) -> list[Tensor]:
         """The prediction's three parts, the mean tails, and each draw's log-likelihoods and means, by example."""
-        count, outputs = tf.shape(stack)[0], self._outputs(stack, x)
+        count = tf.shape(stack)[0]
+        outputs = self._outputs(stack, x)
         y, weights = (None if own is None else tf.tile(own, [count, *[1] * (own.shape.rank - 1)]) for own in targets)
         draws = OfOneDraw.of(likelihood, tf.reshape(outputs, (-1, *outputs.shape[2:])), y, weights)
 
@@ -90,6 +93,7 @@ class StackedNetwork:
             return tf.transpose(by_draw, [1, 0, *range(2, part.shape.rank + 1)])
 
         log_p, means, aleatoric, tails = map(by_example, draws[:4])
-        (mean, variance), aleatoric = tf.nn.moments(means, [1]), tf.reduce_mean(aleatoric, axis=1)
+        mean, variance = tf.nn.moments(means, [1])
+        aleatoric = tf.reduce_mean(aleatoric, axis=1)
         epistemic = likelihood.epistemic(mean, variance, aleatoric, None)
         return [mean, aleatoric, epistemic, tf.reduce_mean(tails, axis=1), log_p, means]

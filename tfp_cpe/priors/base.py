@@ -1,16 +1,18 @@
 """`Prior`: a density for each weight."""
 
+import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 import keras
 import tensorflow as tf
 from keras import ops
+from numpy.typing import NDArray
 
 from tfp_cpe.aliases import Distribution, Json, Shape, Tensor
-from tfp_cpe.networks.roles import Role, fan_in_of, index_of, role_of
+from tfp_cpe.networks.roles import Role, uses_of_weights
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,7 @@ class WeightInfo:
             axes, or `other`.
         fan_in: For a kernel, how many inputs are summed into one output. If it is not given, that is the size of all
             axes but the last.
-        index: In a sweep, the tensor's position among the model's trainable weights. Elsewhere it is None.
+        index: The tensor's position among its model's trainable weights. A layer that was built by itself has none.
     """
 
     shape: Shape
@@ -34,10 +36,17 @@ class WeightInfo:
     def __post_init__(self) -> None:
         object.__setattr__(self, "fan_in", self.fan_in or max(math.prod(self.shape[:-1]), 1))
 
-    @classmethod
-    def of(cls, variable: keras.Variable) -> Self:
-        """Describe a `variable` of a built layer."""
-        return cls(tuple(variable.shape), role_of(variable), fan_in_of(variable), index_of(variable))
+
+def weight_infos(model: keras.Layer, variables: Sequence[keras.Variable] | None = None) -> list[WeightInfo]:
+    """Describe some `variables` of a built `model`, which by default are all its trainable weights."""
+    trainable = model.trainable_weights
+    uses = uses_of_weights(model)
+    positions = {id(weight): position for position, weight in enumerate(trainable)}
+    infos = []
+    for variable in trainable if variables is None else variables:
+        use = uses[id(variable)]
+        infos.append(WeightInfo(tuple(variable.shape), use.role, use.fan_in, positions.get(id(variable))))
+    return infos
 
 
 class Prior:
@@ -54,6 +63,8 @@ class Prior:
     Normal(scale=10.0)
     """
 
+    _centres: Sequence[NDArray[Any]] | None = None
+
     def distribution(self, dtype: str = "float32") -> Distribution:
         """Return the prior of one weight, as a scalar TFP distribution of the type `dtype`."""
         raise NotImplementedError(f"{type(self).__name__} must define `distribution` or `for_weight`.")
@@ -61,6 +72,30 @@ class Prior:
     def for_weight(self, weight: WeightInfo) -> "Prior":
         """Return the prior of the tensor that `weight` describes. By default that is this one, for every tensor."""
         return self
+
+    def centre_of(self, weight: WeightInfo) -> NDArray[Any] | float | None:
+        """Return the value around which the tensor that `weight` describes lies, or None for 0."""
+        if self._centres is not None and weight.index is not None:
+            return self._centres[weight.index]
+        return 1.0 if weight.role == "gain" else None
+
+    def centred_on(self, model: keras.Model) -> Self:
+        """Return this prior around the trainable weights that `model` has now. It then suits that network alone."""
+        return self._with_centres([weight.numpy() for weight in model.trainable_weights])
+
+    def centred_like(self, other: "Prior") -> Self:
+        """Return this prior around the centre of the `other` one."""
+        return self._with_centres(other._centres) if other.is_centred else self
+
+    @property
+    def is_centred(self) -> bool:
+        """Whether it lies around a network's weights."""
+        return self._centres is not None
+
+    @property
+    def in_words(self) -> str:
+        """What the titles of a report call it."""
+        return repr(self)
 
     @property
     def standard_deviation(self) -> float:
@@ -103,11 +138,25 @@ class Prior:
         return -factor * tape.gradient(log_prior, weights)
 
     def get_config(self) -> Json:
-        return dict(vars(self))
+        # A variational layer saves its centre among its variables.
+        return {name: value for name, value in vars(self).items() if name != "_centres"}
 
     @classmethod
     def from_config(cls, config: Json) -> Self:
         return cls(**config)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(f'{key}={value!r}' for key, value in self.get_config().items())})"
+        return self._written(self.get_config())
+
+    def _written(self, arguments: Json) -> str:
+        listed = ", ".join(f"{name}={value!r}" for name, value in arguments.items())
+        return f"{type(self).__name__}({listed})"
+
+    def _without_defaults(self) -> Json:
+        """The arguments of a dataclass that differ from their defaults."""
+        return {name: value for name, value in self.get_config().items() if value != getattr(type(self), name, None)}
+
+    def _with_centres(self, centres: Sequence[NDArray[Any]] | None) -> Self:
+        other = copy.copy(self)
+        object.__setattr__(other, "_centres", centres)  # A subclass may be frozen.
+        return other

@@ -91,10 +91,13 @@ class AdaptingNormal(Prior):
             sums = tf.linalg.matvec(ratios, 1 / rows, transpose_a=True)
             columns = (sums + PSEUDO_WEIGHTS) / (num_rows + PSEUDO_WEIGHTS)
             # Only the hyperprior minds a factor that moves from all rows to all columns, so that is solved at once.
-            of_rows, of_columns, excess = tf.reduce_sum(1 / rows), tf.reduce_sum(1 / columns), num_rows - num_columns
+            of_rows = tf.reduce_sum(1 / rows)
+            of_columns = tf.reduce_sum(1 / columns)
+            excess = num_rows - num_columns
             root = tf.sqrt(float(excess) ** 2 + 4 * of_rows * of_columns)
             shift = 2 * of_rows / (root + excess) if excess > 0 else (root - excess) / (2 * of_columns)
-            rows, columns = rows * shift, columns / shift
+            rows = rows * shift
+            columns = columns / shift
         return [rows, columns]
 
 

@@ -40,6 +40,11 @@ class FanIn(Prior):
             self.scale * (self.gain / math.sqrt(weight.fan_in) if weight.role == "kernel" else self.bias_scale)
         )
 
+    @property
+    def in_words(self) -> str:
+        if self._without_defaults().keys() - {"scale"}:
+            return repr(self)
+        return "fan-in prior" if self.scale == 1 else f"fan-in prior × {self.scale:.3g}"
+
     def __repr__(self) -> str:
-        own = (f"{name}={value!r}" for name, value in vars(self).items() if value != getattr(FanIn, name))
-        return f"FanIn({', '.join(own)})"
+        return self._written(self._without_defaults())

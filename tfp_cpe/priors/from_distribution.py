@@ -92,7 +92,8 @@ def _class_named(name: str, is_bijector: bool) -> Any:
 def _described(value: Any) -> Any:
     """A distribution, or a parameter of one, as plain data."""
     if isinstance(value, distributions().Distribution | bijectors().Bijector):
-        name, is_bijector = type(value).__name__.lstrip("_"), isinstance(value, bijectors().Bijector)
+        name = type(value).__name__.lstrip("_")
+        is_bijector = isinstance(value, bijectors().Bijector)
         if type(value).__module__.startswith("tensorflow_probability") and _class_named(name, is_bijector):
             given = {key: own for key, own in value.parameters.items() if key not in _INCIDENTAL and own is not None}
             parameters = {key: _described(own) for key, own in given.items()}
@@ -108,7 +109,8 @@ def _described(value: Any) -> Any:
 
 def _built(value: Any, dtype: str, **options: Any) -> Any:
     if isinstance(value, dict):
-        if (kind := _class_named(value["class"], value["is_bijector"])) is None:
+        kind = _class_named(value["class"], value["is_bijector"])
+        if kind is None:
             raise InputError(f"TFP has no distribution or bijector {value['class']!r}. Upgrade it.")
         return kind(**{key: _built(own, dtype, **options) for key, own in value["parameters"].items()}, **options)
     if isinstance(value, list) and any(isinstance(part, dict) for part in value):

@@ -46,12 +46,13 @@ class Learned(Prior):
     _held: Scales | None = field(default=None, init=False, compare=False)
 
     def __post_init__(self) -> None:
-        self.per, self.scale = known_name("`per`", self.per, ("unit", "tensor")), positive_number("scale", self.scale)
+        self.per = known_name("`per`", self.per, ("unit", "tensor"))
+        self.scale = positive_number("scale", self.scale)
 
     @property
     def start(self) -> FanIn:
         """The prior before any learning."""
-        return FanIn(scale=self.scale)
+        return FanIn(scale=self.scale).centred_like(self)
 
     def holding(self, scales: Scales) -> Self:
         """Return this prior with its learning done, at these `scales`. Other tensors keep those of `start`."""
@@ -63,7 +64,8 @@ class Learned(Prior):
         start = self.start.for_weight(weight)
         if self._held is None:
             return AdaptingNormal(start.scale, is_factored=self.per == "unit" and weight.role == "kernel")
-        if not (factors := self._held.get(str(weight.index))):
+        factors = self._held.get(str(weight.index))
+        if not factors:
             return start
         return FactoredNormal(weight.shape, *factors) if factors[1:] else Normal(float(factors[0][0]))
 
@@ -75,9 +77,12 @@ class Learned(Prior):
     def get_config(self) -> Json:
         return {"per": self.per, "scale": self.scale}
 
+    @property
+    def in_words(self) -> str:
+        return repr(self) if self._without_defaults() else "learned prior"
+
     def __repr__(self) -> str:
-        own = (f"{name}={value!r}" for name, value in self.get_config().items() if value != getattr(Learned, name))
-        return f"Learned({', '.join(own)})"
+        return self._written(self._without_defaults())
 
 
 def is_unlearned(prior: Prior) -> bool:

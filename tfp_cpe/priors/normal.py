@@ -33,6 +33,10 @@ class Normal(Prior):
     def distribution(self, dtype: str = "float32") -> Distribution:
         return distributions().Normal(tf.zeros((), dtype), self.scale)
 
+    @property
+    def in_words(self) -> str:
+        return f"σ = {self.scale:.3g}"
+
     def kl_from_gaussian(self, mean: Tensor, log_scale: Tensor, noise: Callable[[], Tensor]) -> Tensor:
         precision = self.scale**-2
 

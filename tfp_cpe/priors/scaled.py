@@ -11,4 +11,10 @@ def is_scalable(prior: Prior) -> bool:
 
 
 def rescaled(prior: Prior, factor: float) -> Prior:
-    return replace(prior, scale=float(f"{prior.scale * factor:.4g}"))  # type: ignore[attr-defined, type-var]
+    """Return a scalable prior with its scale times `factor`, to four digits."""
+    return with_scale(prior, float(f"{prior.scale * factor:.4g}"))  # type: ignore[attr-defined]
+
+
+def with_scale(prior: Prior, scale: float) -> Prior:
+    """Return a scalable prior with another `scale`."""
+    return replace(prior, scale=scale).centred_like(prior)  # type: ignore[type-var]

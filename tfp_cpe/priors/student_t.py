@@ -26,7 +26,8 @@ class StudentT(Prior):
     df: float = 3.0
 
     def __post_init__(self) -> None:
-        self.scale, self.df = positive_number("scale", self.scale), positive_number("df", self.df)
+        self.scale = positive_number("scale", self.scale)
+        self.df = positive_number("df", self.df)
         if self.df <= 2:
             raise InputError(f"`df` must be above 2, or there is no standard deviation. Received: {self.df}.")
 

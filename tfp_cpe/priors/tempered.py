@@ -18,7 +18,9 @@ from tfp_cpe.priors.base import Prior, WeightInfo
 from tfp_cpe.priors.factored import FactoredNormal
 from tfp_cpe.priors.normal import Normal
 
-_REACH, _NUM_POINTS = 60, 12_001  # In the inverse hyperbolic sine of a weight, over the prior's narrowest scale.
+# In the inverse hyperbolic sine of a weight, over the prior's narrowest scale.
+_REACH = 60
+_NUM_POINTS = 12_001
 
 
 @keras.saving.register_keras_serializable("tfp_cpe")
@@ -30,12 +32,14 @@ class Tempered(Prior):
     temperature: float
 
     def for_weight(self, weight: WeightInfo) -> Prior:
-        own, factor = self.prior.for_weight(weight), math.sqrt(self.temperature)
+        own = self.prior.for_weight(weight)
+        factor = math.sqrt(self.temperature)
         if isinstance(own, Normal):
             return Normal(factor * own.scale)
         if isinstance(own, FactoredNormal):
             return replace(own, of_inputs=factor * own.of_inputs)
-        if math.isinf((tempered := Tempered(own, self.temperature))._log_normaliser):
+        tempered = Tempered(own, self.temperature)
+        if math.isinf(tempered._log_normaliser):
             raise InputError(
                 f"At T = {self.temperature:g}, the tails of {own!r} are so heavy that it is no distribution any more. "
                 "Use lower `temperatures`, or a prior with lighter tails."

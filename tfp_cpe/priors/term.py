@@ -10,7 +10,7 @@ import tensorflow as tf
 from tfp_cpe.aliases import Tensor
 from tfp_cpe.checks import InputError
 from tfp_cpe.metrics.estimate import Array
-from tfp_cpe.priors.base import Prior, WeightInfo
+from tfp_cpe.priors.base import Prior, WeightInfo, weight_infos
 from tfp_cpe.priors.factored import AdaptingNormal
 from tfp_cpe.priors.fan_in import FanIn
 from tfp_cpe.priors.normal import Normal
@@ -21,14 +21,17 @@ class PriorTerm(keras.regularizers.Regularizer):
 
     Attributes:
         prior: The one that the given prior has for this variable's shape and role.
+        weight: Describes the variable.
         scale: Its standard deviation, or 1 if it has none.
     """
 
-    def __init__(self, prior: Prior, variable: keras.Variable, factor: float = 1.0) -> None:
-        info = WeightInfo.of(variable)
-        self.prior, self._factor = prior.for_weight(info), factor
-        self.scale = scale if math.isfinite(scale := self.prior.standard_deviation) else 1.0
-        self._centre = getattr(variable, "prior_centre", 1.0 if info.role == "gain" else None)
+    def __init__(self, prior: Prior, weight: WeightInfo, factor: float = 1.0) -> None:
+        self.prior = prior.for_weight(weight)
+        self.weight = weight
+        scale = self.prior.standard_deviation
+        self.scale = scale if math.isfinite(scale) else 1.0
+        self._factor = factor
+        self._centre = prior.centre_of(weight)
 
     def offset(self, value: Tensor) -> Tensor:
         """A value of the variable, less the prior's centre."""
@@ -45,20 +48,24 @@ class PriorTerm(keras.regularizers.Regularizer):
         return tf.cast(self.penalty(value), keras.config.floatx())  # Keras adds the penalties in one type.
 
 
-def centre_prior_on_weights(model: keras.Model) -> None:
-    """Make a plain model's weights, as they are now, the centre of its prior."""
-    for variable in model.trainable_weights:
-        variable.prior_centre = tf.identity(variable.value)
+def prior_terms(
+    prior: Prior, model: keras.Layer, variables: Sequence[keras.Variable] | None = None, factor: float = 1.0
+) -> list[PriorTerm]:
+    """Return a term for each of some `variables` of a `model`, which by default are all its trainable weights."""
+    return [PriorTerm(prior, weight, factor) for weight in weight_infos(model, variables)]
 
 
-def weight_scales(prior: Prior, variables: Sequence[keras.Variable]) -> Array:
-    """The prior's standard deviation for each weight of the variables, end to end."""
-    return np.repeat([PriorTerm(prior, own).scale for own in variables], [math.prod(own.shape) for own in variables])
+def weight_scales(prior: Prior, model: keras.Layer) -> Array:
+    """Return the prior's standard deviation for each trainable weight of a `model`, end to end."""
+    terms = prior_terms(prior, model)
+    return np.repeat([term.scale for term in terms], [math.prod(term.weight.shape) for term in terms])
 
 
-def require_normal(prior: Prior, variables: Sequence[keras.Variable], needed_by: str) -> None:
-    """Refuse a prior that is not Gaussian for each of the variables."""
-    if not all(isinstance(PriorTerm(prior, variable).prior, Normal | AdaptingNormal) for variable in variables):
+def require_normal(
+    prior: Prior, model: keras.Layer, needed_by: str, variables: Sequence[keras.Variable] | None = None
+) -> None:
+    """Refuse a prior that is not Gaussian for each of those `variables`, or by default for all that are trainable."""
+    if not all(isinstance(term.prior, Normal | AdaptingNormal) for term in prior_terms(prior, model, variables)):
         raise InputError(f"{needed_by} needs a Normal prior, whose curvature is constant, not {prior!r}.")
 
 

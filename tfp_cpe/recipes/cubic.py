@@ -44,7 +44,8 @@ def run(settings: SimpleNamespace, folder: Path, terminal: Terminal) -> None:
     figure = Figure((13, 3.8), layout="constrained")
     for axes, name in zip(figure.subplots(1, len(_POSTERIORS), sharey=True), _POSTERIORS, strict=True):
         prediction = comparison.posterior(name).predict(x[:, None], num_draws=settings.num_draws, seed=settings.seed)
-        mean, sd = prediction.mean.ravel(), np.sqrt(prediction.epistemic.ravel())
+        mean = prediction.mean.ravel()
+        sd = np.sqrt(prediction.epistemic.ravel())
         for count in (1, 2, 3):
             label = "± 1, 2 and 3 sd of the draws" if count == 1 else None
             axes.fill_between(x, mean - count * sd, mean + count * sd, color="#0072B2", alpha=0.14, lw=0, label=label)

@@ -15,7 +15,8 @@ from tfp_cpe.report.terminal import Terminal
 
 def run(settings: SimpleNamespace, folder: Path, terminal: Terminal) -> None:
     studies, train, _ = fourier.sweep_models(settings, folder)
-    x, lams = np.linspace(-1, 1, 200), sorted(settings.lams)
+    x = np.linspace(-1, 1, 200)
+    lams = sorted(settings.lams)
     shown = sorted({lams[0], min(lams, key=lambda lam: abs(np.log(lam))), lams[-1]})
     figure = Figure((1 + 3.2 * len(studies), 6.4), layout="constrained")
     grid = figure.subplots(2, len(studies), squeeze=False)

@@ -25,14 +25,18 @@ _CHUNK = 500  # Test examples at a time, which bounds the memory.
 
 def run(settings: SimpleNamespace, folder: Path, terminal: Terminal) -> None:
     studies, train, test = fourier.sweep_models(settings, folder)
-    figure, rows = Figure((1 + 3.2 * len(studies), 6.4), layout="constrained"), []
+    figure = Figure((1 + 3.2 * len(studies), 6.4), layout="constrained")
+    rows = []
     grid = figure.subplots(2, len(studies), squeeze=False)
     for (losses, slopes), (name, study) in zip(grid.T, studies.items(), strict=True):
-        table, model = study.table, settings.models[name]
+        table = study.table
+        model = settings.models[name]
         sampled = [_sampled_slopes(study.posterior(lam), model, train, test, settings) for lam in table["lam"]]
         for loss, estimates in zip(_LOSSES, zip(*sampled, strict=True), strict=True):
-            style, exact = CURVE_STYLES[loss], table[f"cov_d_{loss}"]
-            values, errors = [e.value for e in estimates], np.array([e.stderr for e in estimates])
+            style = CURVE_STYLES[loss]
+            exact = table[f"cov_d_{loss}"]
+            values = [e.value for e in estimates]
+            errors = np.array([e.stderr for e in estimates])
             losses.plot(table["lam"], table[loss], **style | {"marker": ""})
             slopes.plot(table["lam"], exact, **style | {"marker": ""})
             slopes.errorbar(table["lam"], values, 1.96 * errors, **style | {"ls": "", "label": "from draws"}, ms=4)
@@ -71,7 +75,8 @@ def _sampled_slopes(
             y.T, weights @ fourier.basis(x, model["features"]).T, math.sqrt(model["noise_variance"])
         )
 
-    fit, starts = log_likelihoods(*train), range(0, len(test[0]), _CHUNK)
+    fit = log_likelihoods(*train)
+    starts = range(0, len(test[0]), _CHUNK)
     parts = [bayes_slope_statistic(fit, log_likelihoods(*(array[i : i + _CHUNK] for array in test))) for i in starts]
     without_draw = np.average([part.without_draw for part in parts], 0, [len(part.by_example) for part in parts])
     bayes = Statistic(np.concatenate([part.by_example for part in parts]), without_draw)
@@ -80,7 +85,9 @@ def _sampled_slopes(
 
 def _over_training_sets(settings: SimpleNamespace, name: str) -> dict[str, float]:
     """One training set of five points can show either sign. Each has test data of its own, so they are independent."""
-    model, rng, slopes = settings.models[name], np.random.default_rng([settings.seed, 1]), []
+    model = settings.models[name]
+    rng = np.random.default_rng([settings.seed, 1])
+    slopes = []
     for _ in range(settings.training_sets):
         sets = (fourier.sample(settings, size, rng) for size in (settings.train_size, settings.test_size))
         train, test = ((fourier.basis(x, model["features"]), y) for x, y in sets)

@@ -41,8 +41,10 @@ def run(settings: SimpleNamespace, folder: Path, terminal: Terminal) -> None:
     misfit, rate, start = min(map(typical_run, settings.rates))
     if math.isinf(misfit):
         raise InputError("SGD stands still or diverges at every one of `rates`. Try rates just under divergence.")
-    iterates, mode = _iterates(settings, np.array([start]), rate), _GRID[truth.argmax()]
-    mean, sd = iterates.mean(), iterates.std()
+    iterates = _iterates(settings, np.array([start]), rate)
+    mode = _GRID[truth.argmax()]
+    mean = iterates.mean()
+    sd = iterates.std()
     gaussians = {
         "SWAG": (mean, sd),
         "SWAG-Hessian": (mean, sd / abs(_energy(settings, mean)[2])),
@@ -78,8 +80,11 @@ def _iterates(settings: SimpleNamespace, starts: Array, rate: float) -> Array:
 
 def _energy(settings: SimpleNamespace, x: Any) -> tuple[Any, Any, Any]:
     """−ln p(x) up to a constant, and its first two derivatives."""
-    x, means, scales = np.asarray(x)[..., None], np.array(settings.means), np.array(settings.scales)
-    log_parts, slopes = stats.norm.logpdf(x, means, scales), (x - means) / scales**2
+    x = np.asarray(x)[..., None]
+    means = np.array(settings.means)
+    scales = np.array(settings.scales)
+    log_parts = stats.norm.logpdf(x, means, scales)
+    slopes = (x - means) / scales**2
     shares = special.softmax(log_parts, axis=-1)
     slope = np.sum(shares * slopes, axis=-1)
     curvature = np.sum(shares * (1 / scales**2 - slopes**2), axis=-1) + slope**2

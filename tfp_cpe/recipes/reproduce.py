@@ -37,7 +37,8 @@ def reproduce(
     Returns:
         The folder, or None for a dry run.
     """
-    recipe, terminal = RECIPES[known_name("recipe", name, RECIPES)], Terminal()
+    recipe = RECIPES[known_name("recipe", name, RECIPES)]
+    terminal = Terminal()
     paper = recipe.stated | recipe.ours
     overrides = {
         key: _like(paper[known_name(f"setting of {name}", key, paper)], key, v) for key, v in overrides.items()

@@ -19,14 +19,18 @@ from tfp_cpe._backend import devices
 from tfp_cpe._backend.tracing import traced
 from tfp_cpe.methods.catalog import MethodChoice
 from tfp_cpe.methods.laplace.tangent import linearise
+from tfp_cpe.notices import notice
 from tfp_cpe.random_streams import RandomStream
-from tfp_cpe.report.notices import notice
 from tfp_cpe.report.terminal import Terminal
 
-_EXAMPLES, _WEIGHTS, _LAM, _DRAWS = 64, 4, 2.0, 400
+_EXAMPLES = 64
+_WEIGHTS = 4
+_LAM = 2.0
+_DRAWS = 400
 _SIZES = np.geomspace(0.05, 0.9, _WEIGHTS)  # Of the features. The prior rules the first weight, and the data the last.
 # Both are over 4 Monte Carlo standard errors, for a chain whose draws are worth half their number.
-_MEAN_TOLERANCE, _SD_TOLERANCE = 0.3, 0.2
+_MEAN_TOLERANCE = 0.3
+_SD_TOLERANCE = 0.2
 _BAYESIAN: dict[str, MethodChoice] = {
     **{name: name for name in ("exact", "mfvi")},
     **{name: (name, {"tune_scale": False}) for name in ("laplace", "laplace-kfac")},
@@ -37,7 +41,8 @@ _BAYESIAN: dict[str, MethodChoice] = {
 _WITH_ONLY_THE_MEAN: dict[str, MethodChoice] = {"sgd": "sgd", "swag": "swag", "ensemble": ("ensemble", {"members": 2})}
 # The relative error from float32 on the CPU. The halves keep 11 and 8 bits, and rounding can flip a ReLU or a maximum.
 _PRECISIONS = {"float32": 2e-3, "mixed_float16": 0.1, "mixed_bfloat16": 0.3}
-_BATCH_SIZE, _STEPS = 32, 10
+_BATCH_SIZE = 32
+_STEPS = 10
 
 
 @dataclass(frozen=True)
@@ -87,10 +92,12 @@ def _shown(name: str, check: Callable[[], Finding], terminal: Terminal) -> bool:
 
 def against_closed_form(method: MethodChoice, noise_scale: float = 1.0, has_width: bool = True) -> Finding:
     """The features are orthogonal, so the weights are independent, and every Gaussian approximation can be exact."""
-    rng, x = RandomStream.SELF_CHECK.generator(), linalg.hadamard(_EXAMPLES)[:, 1 : _WEIGHTS + 1] * _SIZES
+    rng = RandomStream.SELF_CHECK.generator()
+    x = linalg.hadamard(_EXAMPLES)[:, 1 : _WEIGHTS + 1] * _SIZES
     y = x @ rng.normal(size=_WEIGHTS) + noise_scale * rng.normal(size=_EXAMPLES)
     precision = _LAM * np.sum(x**2, axis=0) / noise_scale**2 + 1
-    mean, sd = _LAM * x.T @ y / noise_scale**2 / precision, precision**-0.5
+    mean = _LAM * x.T @ y / noise_scale**2 / precision
+    sd = precision**-0.5
 
     model = keras.Sequential([keras.Input((_WEIGHTS,)), keras.layers.Dense(1, use_bias=False)])
     options = {"lam": _LAM, "likelihood": cpe.likelihoods.Gaussian(noise_scale), "num_draws": _DRAWS, "workers": 1}
@@ -106,7 +113,8 @@ def against_closed_form(method: MethodChoice, noise_scale: float = 1.0, has_widt
 def cnn_in(precision: str) -> Finding:
     """Training must lower the loss, and the result's predictions, gradients and tangent must be those of the CPU."""
     x, y = (part[: _BATCH_SIZE * _STEPS] for part in cpe.data.demo().train)
-    likelihood, few = cpe.likelihoods.Categorical(), slice(_BATCH_SIZE)
+    likelihood = cpe.likelihoods.Categorical()
+    few = slice(_BATCH_SIZE)
     model = cpe.to_variational(_small_cnn(precision), prior=cpe.priors.FanIn())
     uses_xla = devices.uses_xla(model, x[few], training=True)
     optimizer = devices.with_loss_scaling(cpe.ScaledAdam(), model)
@@ -129,7 +137,8 @@ def cnn_in(precision: str) -> Finding:
 @devices.full_float32()
 def _probes(model: keras.Model, x: Any, y: Any, uses_xla: bool) -> dict[str, list[Any]]:
     """What prediction, training and the linearised Laplace approximation each compute from a model."""
-    likelihood, weights = cpe.likelihoods.Categorical(), [own.value for own in model.weights]
+    likelihood = cpe.likelihoods.Categorical()
+    weights = [own.value for own in model.weights]
 
     def gradients() -> Any:
         with tf.GradientTape() as tape:

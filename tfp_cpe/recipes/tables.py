@@ -19,7 +19,8 @@ from tfp_cpe.storage.atomic import write_whole
 def run(settings: SimpleNamespace, folder: Path, terminal: Terminal) -> None:
     if settings.shifted_data and settings.ood_classes:
         raise InputError("`shifted_data` holds the classes that `ood_classes` leaves out. Set one of them to none.")
-    data, ood = tasks.load_data(settings), None
+    data = tasks.load_data(settings)
+    ood = None
     shifted = tasks.load_data(settings, settings.shifted_data).test if settings.shifted_data else None
     if settings.ood_classes:
         data, ood = hold_out_classes(data, settings.ood_classes)

@@ -21,8 +21,13 @@ _SIZES = {
     "cifar10": ((32, 32, 3), 10, 50_000, 10_000),
     "cifar100": ((32, 32, 3), 100, 50_000, 10_000),
 }
-_DEFAULT_STEPS, _DEFAULT_EPOCHS, _BATCH_SIZE, _SECONDS_TO_START = 3000, 20, 100, 5
-_COST_OF_STEP, _COST_OF_PREDICTING = 1.25, 0.4  # Against a plain training step.
+_DEFAULT_STEPS = 3000
+_DEFAULT_EPOCHS = 20
+_BATCH_SIZE = 100
+_SECONDS_TO_START = 5
+# Against a plain training step.
+_COST_OF_STEP = 1.25
+_COST_OF_PREDICTING = 0.4
 
 
 def load_data(settings: SimpleNamespace, test_source: Any = None) -> Splits:
@@ -51,8 +56,12 @@ def estimate_seconds(settings: SimpleNamespace, runs: float, posteriors: float) 
         shape, classes, train, test = _SIZES[settings.data]
     else:
         (x, y), _, (_, test_labels) = load_data(settings)
-        shape, classes, train, test = x.shape[1:], int(y.max()) + 1, len(y), len(test_labels)
-    train, test = min(settings.train_size or train, train), min(settings.test_size or test, test)
+        shape = x.shape[1:]
+        classes = int(y.max()) + 1
+        train = len(y)
+        test = len(test_labels)
+    train = min(settings.train_size or train, train)
+    test = min(settings.test_size or test, test)
     batch_size = settings.batch_size or _BATCH_SIZE
     batches = math.ceil(train / batch_size)
     steps = settings.epochs * batches if settings.epochs else max(_DEFAULT_STEPS, _DEFAULT_EPOCHS * batches)

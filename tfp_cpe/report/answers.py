@@ -68,7 +68,8 @@ def answer_of(summary: Json) -> Answer | None:
 
 
 def _of_selection(summary: Json) -> Answer:
-    chosen, count = summary["chosen"], len(summary["candidates"])
+    chosen = summary["chosen"]
+    count = len(summary["candidates"])
     if chosen["method"] == "as-given":
         how = f"None of {count - 1} posteriors predicted the validation data clearly better."
         return Answer("Keep your network as it is", [how, _gains(summary)], table=score_rows(summary["scores"]))
@@ -80,7 +81,8 @@ def _of_selection(summary: Json) -> Answer:
 
 
 def _of_explanation(summary: Json) -> Answer:
-    chosen, is_clear = summary["chosen"], summary["cause"] not in ("none", "unknown", "approximation")
+    chosen = summary["chosen"]
+    is_clear = summary["cause"] not in ("none", "unknown", "approximation")
     use = f"Of the posteriors here, use the {variant_title(chosen)}, at λ = {chosen['lam']:g}."
     paragraphs = [summary["explanation"], f"{use} {_gains(summary)}"]
     tone = summary["verdict"] if is_clear else "flat"
@@ -95,7 +97,8 @@ def _of_curves(summary: Json) -> Answer | None:
         return None
     converged = [(index, point) for index, point in points if point["converged"]]
     index, best = min(converged or points, key=lambda pair: pair[1]["bayes_validation"]["value"])
-    panel, axis = panels[index], Axis.of(panels[0])
+    panel = panels[index]
+    axis = Axis.of(panels[0])
     place = f" with {panel_titles(panels)[index]}" * (len(panels) > 1)
     why = "This value predicted the validation data best." if len(points) > 1 else _ONLY_VALUE
     if 0 < len(converged) < len(points):
@@ -167,7 +170,8 @@ def _score(key: str, estimate: Json | None) -> str:
 
 
 def _gains(summary: Json) -> str:
-    (chosen, *others), on = summary["scores"], summary["scored_on"]
+    chosen, *others = summary["scores"]
+    on = summary["scored_on"]
     if not chosen["bayes_test"]:
         return "It has no scores, since its fit failed."
     errors = "".join(f", and its {name} is {_score(key, chosen[key])}" for key, name in _ERRORS if chosen.get(key))

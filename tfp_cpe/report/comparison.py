@@ -52,7 +52,8 @@ def table_rows(summary: Json) -> list[list[str]]:
 
 
 def draw_scores(summary: Json, figure: Figure) -> Figure:
-    names, methods = _measured(summary), summary["methods"]
+    names = _measured(summary)
+    methods = summary["methods"]
     spread = "mean ± sd over seeds" if len(summary["settings"]["seeds"]) > 1 else "one seed"
     grid = _grid(figure, f"{title(summary)}: {spread}", len(names), 4, (2.6, 0.9 + 0.24 * len(methods)), margin=2)
     for axes, name in zip(grid, names, strict=True):

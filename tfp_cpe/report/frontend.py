@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tfp_cpe.aliases import Json
-from tfp_cpe.report.notices import Notice
+from tfp_cpe.notices import Notice
 from tfp_cpe.report.terminal import Terminal
 
 

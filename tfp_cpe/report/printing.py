@@ -4,9 +4,9 @@ from rich.console import JustifyMethod
 
 from tfp_cpe.aliases import FilePath, Json
 from tfp_cpe.metrics.axis import Axis
+from tfp_cpe.notices import Notice
 from tfp_cpe.report import comparison, tables
 from tfp_cpe.report.answers import Answer, answer_of
-from tfp_cpe.report.notices import Notice
 from tfp_cpe.report.terminal import Terminal, empty_table
 from tfp_cpe.report.titles import best_sentence, panel_titles, verdict_heading
 
@@ -16,7 +16,8 @@ _NOTES_TO_ACT_ON = "best-at-edge", "out-of-time"
 def print_run(summary: Json, terminal: Terminal, out: FilePath | None) -> None:
     if out is not None:
         terminal.say(f"Wrote report.html, results.csv, summary.json, the figures and the posteriors to {out}")
-    if answer := answer_of(summary):
+    answer = answer_of(summary)
+    if answer:
         _print_answer(answer, terminal, out)
     _EVIDENCE[summary["kind"]](summary, terminal)
 
@@ -42,7 +43,8 @@ def _print_explanation(summary: Json, terminal: Terminal) -> None:
 def _print_warnings(entry: Json, terminal: Terminal) -> None:
     """Its notes stay on the page, but for those that say what to do."""
     for warning, own in zip(entry["warnings"], entry["warning_codes"], strict=True):
-        if not (is_note := Notice(own["code"]).is_note) or own["code"] in _NOTES_TO_ACT_ON:
+        is_note = Notice(own["code"]).is_note
+        if not is_note or own["code"] in _NOTES_TO_ACT_ON:
             terminal.say(warning, style=None if is_note else "yellow")
 
 

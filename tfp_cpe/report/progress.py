@@ -21,7 +21,9 @@ class Progress:
     """
 
     def __init__(self, terminal: Terminal | None, title: str, names: list[str]) -> None:
-        self._terminal, self._title, self._names = terminal, title, names
+        self._terminal = terminal
+        self._title = title
+        self._names = names
         self._shares = [0.0] * len(names)
         self._finished = 0
         self._last_line = time.monotonic() - 40
@@ -59,7 +61,8 @@ class Progress:
         status = f"{self._title}: {self._finished} of {len(self._names)} done"
         # Timed from the first report, so that starting the workers doesn't count as training.
         start, done_then = self._first_report or (0.0, 0.0)
-        done, elapsed = sum(self._shares), time.monotonic() - start
+        done = sum(self._shares)
+        elapsed = time.monotonic() - start
         if done <= done_then or elapsed < _SECONDS_TO_ESTIMATE or self._finished == len(self._names):
             return status
         remaining = elapsed * (len(self._names) - done) / (done - done_then)

@@ -78,7 +78,8 @@ def _of_curves(summary: Json) -> Iterator[Section]:
 
 
 def _of_panel(summary: Json, panel: Json, title: str) -> Section:
-    is_search, axis = "optimum" in panel, Axis.of(panel)
+    is_search = "optimum" in panel
+    axis = Axis.of(panel)
     findings = [panel["explanation"], panel.get("diagnosis")]
     findings += [best_sentence(panel)] if not is_search and panel["best_lam"] is not None else []
     curves = draw_curves(summary | {"panels": [panel]}, Figure())
@@ -104,7 +105,8 @@ def _of_predictions(calibrations: dict[str, Json | None], entry: Json) -> list[I
 
 
 def _of_comparison(summary: Json) -> Iterator[Section]:
-    title, (warnings, notes) = panel_titles([summary["setting"]])[0], with_levels(summary)
+    title = panel_titles([summary["setting"]])[0]
+    warnings, notes = with_levels(summary)
     listed = [(comparison.table_rows(summary), comparison.KEY)]
     figures: list[Illustration] = [(draw(summary, Figure()), _CAPTIONS[n]) for n, draw in comparison.FIGURES.items()]
     yield Section(title, warnings=warnings, notes=notes, figures=figures, tables=listed)
@@ -118,7 +120,8 @@ def _of_selection(summary: Json) -> Iterator[Section]:
 
 def _of_explanation(summary: Json) -> Iterator[Section]:
     figures: list[Illustration] = [(draw_causes(summary, Figure()), _CAPTIONS["causes"])]
-    findings, notes = list(filter(None, [summary["diagnosis"]])), with_levels(summary)[1]
+    findings = list(filter(None, [summary["diagnosis"]]))
+    notes = with_levels(summary)[1]
     yield Section("Why", findings=findings, notes=notes, figures=figures, tables=[tables.cause_rows(summary)])
     yield _of_chosen(summary)
     yield Section("The curves", findings=[_SYMBOLS])

@@ -42,7 +42,8 @@ CHAIN_KEY = (
 
 
 def loss_rows(panel: Json, *, with_validation: bool) -> Rows:
-    points, axis = panel["curves"], Axis.of(panel)
+    points = panel["curves"]
+    axis = Axis.of(panel)
     columns = [column for column in _COLUMNS if any(point.get(column[1]) for point in points)]
     columns = [column for column in columns if with_validation or column[1] != "bayes_validation"]
     states = {True: "yes", False: "no", None: "unknown"}
@@ -58,7 +59,8 @@ def loss_rows(panel: Json, *, with_validation: bool) -> Rows:
 
 
 def chain_rows(panel: Json) -> Rows:
-    chains, axis = panel["chains"], Axis.of(panel)
+    chains = panel["chains"]
+    axis = Axis.of(panel)
     columns = [column for column in _CHAIN_COLUMNS if any(chain.get(column[1][0]) is not None for chain in chains)]
     columns.insert(0, (axis.symbol, [axis.column], ".4g"))
     rows = [
@@ -73,7 +75,8 @@ def chain_rows(panel: Json) -> Rows:
 
 def class_rows(panel: Json, classes: list[Any] | None) -> tuple[Rows, str]:
     """Each class at λ = 1 and at the best λ, and a sentence that says so."""
-    shown, entries = featured(panel), panel["by_class"]
+    shown = featured(panel)
+    entries = panel["by_class"]
     has_slopes = any(entry["slope_at_one"] for entry in entries)
     rows = [
         [

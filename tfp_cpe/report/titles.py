@@ -5,7 +5,7 @@ import re
 from tfp_cpe.aliases import Json
 from tfp_cpe.metrics.axis import Axis
 from tfp_cpe.metrics.decision import is_within_margin
-from tfp_cpe.report.notices import Notice
+from tfp_cpe.notices import Notice
 
 _DECAY_VERDICTS = {"cold": "weaker weight decay helps", "warm": "stronger weight decay helps"}
 _NETWORKS = {"linear": "linear model", "constant": "constant", "small-cnn": "small CNN", "large-cnn": "large CNN"}
@@ -100,7 +100,8 @@ def _prior_title(prior: str, scale: float) -> str:
 
 def variant_title(described: Json, *, with_method: bool = True) -> str:
     """A candidate of `fit`, or a variant of `explain`, in words."""
-    name, width = described["model"], described["model"].removeprefix("mlp-")
+    name = described["model"]
+    width = described["model"].removeprefix("mlp-")
     network = f"network of two layers of {width}" if width.isdigit() else _NETWORKS.get(name, f"model {name}")
     likelihood = described["likelihood"].partition("(")[0]
     noise = _NOISES.get((likelihood, described["has_noise_scale"])) if name != "constant" else None

@@ -82,7 +82,8 @@ class RunFolder:
 
     def read_table(self) -> pd.DataFrame:
         try:
-            if not (text := read_text(self.path / "results.csv")).endswith("\n"):
+            text = read_text(self.path / "results.csv")
+            if not text.endswith("\n"):
                 raise EOFError("it is cut short")
             types = dict.fromkeys((*_TEXT_COLUMNS, "version"), str)
             table, as_text = (

@@ -46,7 +46,8 @@ class RunState:
     """
 
     def __init__(self, run: RunFolder, token: str) -> None:
-        self.run, self._path = run, run.path / "state"
+        self.run = run
+        self._path = run.path / "state"
         self.checkpoints = self._path / f"checkpoints-{token}"
 
     def finished(self, key: str, classes: Mapping[str, Callable[..., Any]]) -> FinishedFit | None:

@@ -59,7 +59,8 @@ def read_text(path: Path) -> str:
 def read_unzipped(path: Path, limit: int) -> bytes:
     """A file that may be gzipped. That goes by its content, since browsers unzip a download and keep its name."""
     check_size(repr(str(path)), path.stat().st_size, limit)
-    if not (content := path.read_bytes()).startswith(b"\x1f\x8b"):
+    content = path.read_bytes()
+    if not content.startswith(b"\x1f\x8b"):
         return content
     with gzip.open(path) as stream:
         if stream.seek(limit + 1) > limit:  # Seeking keeps nothing in memory.

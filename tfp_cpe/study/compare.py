@@ -150,16 +150,19 @@ def compare(
 def run_compare(given: Json, frontend: Frontend) -> Comparison:
     """`compare`, from its arguments by name."""
     refuse_lists("`compare`", given)
-    if isinstance(methods := given["methods"], str) or not isinstance(methods, Sequence | Mapping) or not methods:
+    methods = given["methods"]
+    if isinstance(methods, str) or not isinstance(methods, Sequence | Mapping) or not methods:
         raise InputError(f"`methods` must list at least one method, such as ['sgd', 'swag']. Received: {methods!r}.")
     has_baselines = boolean("baselines", given["baselines"])
-    lam, plan = positive_number("lam", given["lam"]), Plan.of("comparison", Request.of(given))
+    lam = positive_number("lam", given["lam"])
+    plan = Plan.of("comparison", Request.of(given))
     if len(plan.data.splits[-1].data.get("test", ())) < 2:
         raise InputError("`test` must hold at least 2 examples, for the standard errors. Add more, or pass `folds`.")
 
     def analyse(plan: Plan, dispatcher: Dispatcher) -> tuple[list[Json], Json]:
         by_method = list(zip(plan.settings, (own.outcomes for own in fit_panels(plan, dispatcher, [lam])), strict=True))
-        first, rows = plan.settings[0], []
+        first = plan.settings[0]
+        rows = []
         warnings = doubtful_estimates(first.likelihood, first.noise_source)
         for setting, fits in by_method:
             rows += [setting.describe() | {"lam": lam, "seed": f.seed} | comparison_summary.table_row(f) for f in fits]

@@ -16,8 +16,8 @@ from tfp_cpe.metrics.decision import find_one, is_within_margin
 from tfp_cpe.metrics.draws import as_log_likelihoods
 from tfp_cpe.metrics.estimate import Array
 from tfp_cpe.metrics.losses import bayes_statistic, gibbs_statistic
+from tfp_cpe.notices import Notice, notice
 from tfp_cpe.report.frontend import Frontend
-from tfp_cpe.report.notices import Notice, notice
 from tfp_cpe.runs.folder import RunFolder
 from tfp_cpe.study.analysis.outliers import Rows
 from tfp_cpe.study.analysis.panel import Panel
@@ -33,7 +33,8 @@ def diagnose(paths: Sequence[Path], lams: Sequence[float] | None, run: RunFolder
     if lams is not None and len(lams) != len(paths):
         raise InputError(f"Give one λ for each of the {len(paths)} files, in their order. Received {len(lams)}.")
     fits: dict[float, list[Outcome]] = {}
-    shapes, cautions = {}, []
+    shapes = {}
+    cautions = []
     for index, path in enumerate(paths):
         lam, arrays = _read(path, lams and lams[index], is_alone=len(paths) == 1)
         shapes[path] = {part: array.shape[1:] for part, array in arrays.items()}
@@ -47,10 +48,12 @@ def diagnose(paths: Sequence[Path], lams: Sequence[float] | None, run: RunFolder
         for seed in zip(*arrays.values(), strict=True):
             own = fits.setdefault(lam, [])
             own.append(_outcome(lam, len(own), dict(zip(arrays, seed, strict=True))))
-    if len(counts := {len(own) for own in fits.values()}) > 1:
+    counts = {len(own) for own in fits.values()}
+    if len(counts) > 1:
         raise InputError(f"Each λ needs equally many seeds, but they have {sorted(counts)}. Add or leave out files.")
 
-    panel, (draws, _) = Panel(dict(sorted(fits.items()))), shapes[paths[0]]["train"]
+    panel = Panel(dict(sorted(fits.items())))
+    draws, _ = shapes[paths[0]]["train"]
     examples = {part: shape[1] for part, shape in shapes[paths[0]].items()}
     described = {"method": "another framework", "model": "log-likelihoods", **_UNKNOWN, "augment": "none"}
     subject = Subject(described, {part: Rows(part, range(count)) for part, count in examples.items()})
@@ -91,7 +94,8 @@ def _read(path: Path, lam: Any, is_alone: bool) -> tuple[float, dict[str, Array]
 
 
 def _outcome(lam: float, seed: int, arrays: dict[str, Array]) -> Outcome:
-    train, test = arrays["train"], arrays["test"]
+    train = arrays["train"]
+    test = arrays["test"]
     statistics = {
         "gibbs_train": gibbs_statistic(train),
         "gibbs_test": gibbs_statistic(test),

@@ -13,8 +13,8 @@ import pandas as pd
 from tfp_cpe import __version__
 from tfp_cpe._backend import devices
 from tfp_cpe.aliases import Json
+from tfp_cpe.notices import notice
 from tfp_cpe.report.frontend import Frontend
-from tfp_cpe.report.notices import notice
 from tfp_cpe.report.page import write_outputs
 from tfp_cpe.report.printing import print_run
 from tfp_cpe.runs.folder import RunFolder

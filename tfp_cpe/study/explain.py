@@ -12,10 +12,10 @@ from tfp_cpe.data.own_augmentation import AugmentChoice
 from tfp_cpe.data.row_keys import KeyChoice
 from tfp_cpe.likelihoods.base import Likelihood
 from tfp_cpe.methods.catalog import MethodChoice
+from tfp_cpe.notices import distinct, notice
 from tfp_cpe.posteriors.base import NUM_DRAWS
 from tfp_cpe.priors import Prior
 from tfp_cpe.report.frontend import Frontend
-from tfp_cpe.report.notices import distinct, notice
 from tfp_cpe.report.titles import duration, method_title
 from tfp_cpe.study.analysis import attribution, breakdown
 from tfp_cpe.study.analysis.panel import Panel
@@ -34,8 +34,10 @@ from tfp_cpe.study.summaries.explanation_summary import entry_of
 if TYPE_CHECKING:
     from distributed import Client
 
-_NUM_FOLDS, _MOST_TO_CROSS_VALIDATE = 5, 5000
-_MORE_SEEDS, _MORE_DRAWS = 3, 2
+_NUM_FOLDS = 5
+_MOST_TO_CROSS_VALIDATE = 5000
+_MORE_SEEDS = 3
+_MORE_DRAWS = 2
 _NARROW_ENOUGH = 0.02  # As the half width of a slope's interval.
 _FURTHER_ROUNDS = 3
 
@@ -122,17 +124,22 @@ def run_explain(given: Json, frontend: Frontend) -> Explanation:
         )
 
         # The sampler learns any noise scale, since MFVI would take its own misfit for noise.
-        is_learned, base = base.likelihood.is_incomplete, trials.completed(base)
+        is_learned = base.likelihood.is_incomplete
+        base = trials.completed(base)
         frontend.announce(learned := [own for own in trials.plan(base).notices if own not in told])
         variants = [replace(base, method=MFVI), base]
         trials, panels = _clear_slopes(problem, trials, variants, frontend)
 
-        entry, effects = entry_of(trials.plan(base), panels[1]), list[attribution.Effect]()
+        entry = entry_of(trials.plan(base), panels[1])
+        effects = list[attribution.Effect]()
         clock.has_run_out = False  # From here on, it is the changes that would be left out.
-        if direction := attribution.direction_of(entry):
+        direction = attribution.direction_of(entry)
+        if direction:
             changes = list(changes_to(base, panels[1], trials, is_cold=direction > 0, is_learned=is_learned))
             for variant, effect in measure_changes(changes, panels[1], trials):
-                variants, panels, effects = [*variants, variant], [*panels, effect.after], [*effects, effect]
+                variants = [*variants, variant]
+                panels = [*panels, effect.after]
+                effects = [*effects, effect]
         has_run_out = clock.has_run_out
         panels[1] = _until_turned(base, panels[1], trials) if direction else panels[1]
 
@@ -154,9 +161,11 @@ def _clear_slopes(
     while True:
         panels = trials.run("Slopes", wanted)[::-1]
         entries = [entry_of(trials.plan(own), panel) for own, panel in zip(variants, panels, strict=True)]
-        if said := explanation_summary.slopes_sentence(entries, explanation_summary.share_of_mfvi(*panels)):
+        said = explanation_summary.slopes_sentence(entries, explanation_summary.share_of_mfvi(*panels))
+        if said:
             frontend.tell(said)
-        slope, root = entries[1]["slope_at_one"], trials.root
+        slope = entries[1]["slope_at_one"]
+        root = trials.root
         if entries[1]["reason"] != "too noisy" or not slope or slope["high"] - slope["low"] <= 2 * _NARROW_ENOUGH:
             return trials, panels
         may_pool = not root.request.start.warm_start  # A trained model may have seen the training part.
@@ -164,14 +173,13 @@ def _clear_slopes(
         if attribution.main_noise(panels[1]) == "fits" and len(root.request.seeds) == 1:
             seeds = [root.request.seeds[0] + k for k in range(_MORE_SEEDS)]
             draws = max(fit.num_draws or NUM_DRAWS for fit in panels[1].outcomes) // _chains_of(variants[1])
-            step, request = (
-                "more-seeds",
-                replace(root.request, seeds=seeds, num_draws=_MORE_DRAWS * max(draws, NUM_DRAWS)),
-            )
+            step = "more-seeds"
+            request = replace(root.request, seeds=seeds, num_draws=_MORE_DRAWS * max(draws, NUM_DRAWS))
             root = replace(root, request=request, name=root.keyed("seeds"))
         elif may_pool and not root.data.num_folds and 2 * _NUM_FOLDS <= pool.count("train") <= _MOST_TO_CROSS_VALIDATE:
             try:
-                step, root = "more-folds", replace(problem.plan(pool, _NUM_FOLDS), name="folds")
+                step = "more-folds"
+                root = replace(problem.plan(pool, _NUM_FOLDS), name="folds")
             except InputError:  # There are too few groups or times for it.
                 return trials, panels
         else:
@@ -189,7 +197,8 @@ def _chains_of(variant: Variant) -> int:
 def _until_turned(base: Variant, panel: Panel, trials: Trials) -> Panel:
     """The sampler's fits, with further ones for as long as tempering goes on helping."""
     for _ in range(_FURTHER_ROUNDS):
-        if (end := falling_end(panel)) is None:
+        end = falling_end(panel)
+        if end is None:
             break
         further = [end * own for own in ((2, 4) if end > 1 else (1 / 2, 1 / 4))]
         if not trials.clock.allows(trials.seconds([(base, further)])):

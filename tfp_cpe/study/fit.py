@@ -12,9 +12,9 @@ from tfp_cpe.data.own_augmentation import AugmentChoice
 from tfp_cpe.data.row_keys import KeyChoice
 from tfp_cpe.likelihoods.base import Likelihood
 from tfp_cpe.methods.catalog import MethodChoice
+from tfp_cpe.notices import distinct, notice
 from tfp_cpe.priors import Prior
 from tfp_cpe.report.frontend import Frontend
-from tfp_cpe.report.notices import distinct, notice
 from tfp_cpe.report.titles import duration
 from tfp_cpe.study.experiment import claimed_folder, publish
 from tfp_cpe.study.planning.identity import digest_of_examples
@@ -31,7 +31,8 @@ from tfp_cpe.study.summaries import selection_summary
 if TYPE_CHECKING:
     from distributed import Client
 
-FEW_EXAMPLES, _NUM_FOLDS = 400, 3
+FEW_EXAMPLES = 400
+_NUM_FOLDS = 3
 _USUAL_ROUNDS = 2.5
 
 
@@ -118,10 +119,12 @@ def run_fit(given: Json, frontend: Frontend) -> Selection:
 
     with claimed_folder(selection, frontend, MOST_FITS_AT_ONCE, test=test and digest_of_examples(test)) as dispatcher:
         clock = Clock(dispatcher, problem.seconds)
-        trials, refits = Trials(selection, clock), Trials(final, clock)
+        trials = Trials(selection, clock)
+        refits = Trials(final, clock)
         search: Search = Search(first, fixed, trials, lambda own: refits.seconds([search.for_refit(own).wanted]))
         opening = search.first_round()
-        one_round, refit = trials.seconds([own.wanted for own in opening]), search.for_refit(opening[0])
+        one_round = trials.seconds([own.wanted for own in opening])
+        refit = search.for_refit(opening[0])
         expected = min(_USUAL_ROUNDS * one_round, max(problem.seconds, one_round)) + refits.seconds([refit.wanted])
         frontend.announce(notices := [*final.notices_of_data, *notices])
         frontend.tell(notice("plan-fit", count=len(opening), data=_choice_of_data(selection), time=duration(expected)))
@@ -170,6 +173,7 @@ def _plans(problem: Problem) -> tuple[Plan, Plan]:
 
 
 def _choice_of_data(selection: Plan) -> str:
-    if folds := selection.data.num_folds:
+    folds = selection.data.num_folds
+    if folds:
         return str(notice("by-folds", folds=folds))
     return str(notice("by-validation", count=len(selection.data.splits[0].data["validation"])))

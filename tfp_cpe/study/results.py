@@ -29,14 +29,17 @@ class _Run:
 
     def __init__(self, path: FilePath, *, custom_objects: dict[str, Any] | None = None) -> None:
         run = RunFolder(Path(path).expanduser().absolute())
-        self.path, self.summary, self.table = run.path, run.read_summary(self._kind), run.read_table()
+        self.path = run.path
+        self.summary = run.read_summary(self._kind)
+        self.table = run.read_table()
         self._custom_objects = custom_objects
 
     def _repr_html_(self) -> str:
         return render(self.summary, standalone=False)
 
     def _load(self, rows: pd.DataFrame) -> "Posterior":
-        if not isinstance(name := (fit := rows.iloc[0])["posterior"], str):
+        name = (fit := rows.iloc[0])["posterior"]
+        if not isinstance(name, str):
             raise InputError(f"The fit by {fit['method']} at λ = {fit['lam']:g} left no posterior. See `warnings`.")
         return tfp_cpe.load_posterior(self.path / name, custom_objects=self._custom_objects)
 
@@ -216,7 +219,8 @@ class _Search(_Run):
 
     def posterior(self) -> "Posterior":
         """Load the posterior that the run recommends. `table` names the files of any others."""
-        if (name := self.summary["chosen"]["posterior"]) is None:
+        name = self.summary["chosen"]["posterior"]
+        if name is None:
             raise InputError("The chosen fit left no posterior. See `warnings`.")
         return tfp_cpe.load_posterior(self.path / name, custom_objects=self._custom_objects)
 

@@ -172,14 +172,19 @@ def run_sweep(given: Json, frontend: Frontend) -> Study:
         )
     if given["test"] is None and given["folds"] is None:
         raise InputError("A verdict needs held-out data. Pass `test`, or `folds` to cross-validate.")
-    if (baselines := boolean("baselines", given["baselines"])) and not can_choose:
+    baselines = boolean("baselines", given["baselines"])
+    if baselines and not can_choose:
         raise InputError("`baselines` are scored beside the best λ, which validation data picks. Pass `validation`.")
     with_points = boolean("point_fit", given["point_fit"]) and find_one(lams) is not None
 
     def analyse(plan: Plan, dispatcher: Dispatcher) -> tuple[list[Json], Json]:
         fitted = (fit_until_turned if extend else fit_panels)(plan, dispatcher, lams, with_points=with_points)
-        panels, axis, grid = list(map(reliability.with_cross_checks, fitted)), plan.request.axis, fitted[0].lams
-        rows, entries, labels = [], [], [own.label for own in plan.request.methods]
+        panels = list(map(reliability.with_cross_checks, fitted))
+        axis = plan.request.axis
+        grid = fitted[0].lams
+        rows = []
+        entries = []
+        labels = [own.label for own in plan.request.methods]
         for index, panel in enumerate(panels):
             subject = Subject.of(plan, panels, index)
             rows += table_rows(index, subject, panel)

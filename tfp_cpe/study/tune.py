@@ -16,9 +16,9 @@ from tfp_cpe.data.own_augmentation import AugmentChoice
 from tfp_cpe.data.row_keys import KeyChoice
 from tfp_cpe.likelihoods.base import Likelihood
 from tfp_cpe.methods.catalog import MethodChoice
+from tfp_cpe.notices import notice
 from tfp_cpe.priors import Prior
 from tfp_cpe.report.frontend import Frontend
-from tfp_cpe.report.notices import notice
 from tfp_cpe.study.analysis import bracketing, reliability
 from tfp_cpe.study.analysis.optimum import describe_optimum
 from tfp_cpe.study.analysis.panel import Panel
@@ -35,7 +35,8 @@ from tfp_cpe.study.summaries.sweep_summary import Subject, measurements, table_r
 if TYPE_CHECKING:
     from distributed import Client
 
-_BOUNDS, _WIDEST_BOUNDS = (1 / 16, 256), (1 / 4096, 65_536)
+_BOUNDS = (1 / 16, 256)
+_WIDEST_BOUNDS = (1 / 4096, 65_536)
 _WIDENING = 16
 
 
@@ -150,9 +151,11 @@ def run_tune(given: Json, frontend: Frontend) -> Tuning:
     refuse_lists("`tune`", given)
     if given["validation"] is None and given["folds"] is None:
         raise InputError("λ is chosen on held-out data. Pass `validation`, or `folds` to cross-validate.")
-    if len(ends := lambda_grid(_BOUNDS if given["bounds"] is None else given["bounds"])) != 2 or ends[0] > ends[1]:
+    ends = lambda_grid(_BOUNDS if given["bounds"] is None else given["bounds"])
+    if len(ends) != 2 or ends[0] > ends[1]:
         raise InputError(f"`bounds` must be the lowest and the highest λ, such as (0.1, 100). Received: {ends}.")
-    first_bounds, tolerance = (ends[0], ends[1]), positive_number("tolerance", given["tolerance"])
+    first_bounds = (ends[0], ends[1])
+    tolerance = positive_number("tolerance", given["tolerance"])
     has_test = given["test"] is not None or given["folds"] is not None
     baselines = boolean("baselines", given["baselines"])
 

@@ -24,7 +24,8 @@ def endless_batches(target: Target, batch_size: int, seed: int, first_step: int 
 
     They run on across passes, so all have one shape, and no short batch weighs as much as a full one.
     """
-    key, options = RandomStream.BATCH_ORDER.key(seed), tf.data.Options()
+    key = RandomStream.BATCH_ORDER.key(seed)
+    options = tf.data.Options()
     options.autotune.enabled = False  # Its thread keeps `fit` waiting after the last batch.
     if isinstance(target.train, Stream):
         return target.train.endless(batch_size, key).skip(first_step).prefetch(2).with_options(options)

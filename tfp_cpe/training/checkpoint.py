@@ -80,7 +80,8 @@ class Checkpoint(keras.callbacks.Callback):
 
     def __init__(self, folder: Path, trainer: keras.Model, callbacks: Sequence[Any]) -> None:
         super().__init__()
-        self._folder, self._variables = folder, [*trainer.variables, *trainer.optimizer.variables]
+        self._folder = folder
+        self._variables = [*trainer.variables, *trainer.optimizer.variables]
         self._places = {
             f"{type(callback).__name__}.{path}": (callback, path)
             for callback in callbacks
@@ -92,12 +93,14 @@ class Checkpoint(keras.callbacks.Callback):
 
     def restore(self, num_epochs: int) -> int:
         """Load the last checkpoint, if there is one, and return the epoch to go on with."""
-        if (saved := read_latest(self._folder, self._variables)) is None:
+        saved = read_latest(self._folder, self._variables)
+        if saved is None:
             return 0
         draws = {name: stored_draws(self._folder, name, count) for name, count in saved["draws"].items()}
         for variable, value in zip(self._variables, saved["variables"], strict=True):
             variable.assign(value)
-        self._restored, self._num_draws = saved["attributes"] | draws, saved["draws"]
+        self._restored = saved["attributes"] | draws
+        self._num_draws = saved["draws"]
         return num_epochs if saved["is_finished"] else saved["epochs"]
 
     def on_train_begin(self, logs: Logs = None) -> None:

@@ -150,7 +150,8 @@ def rotated_diagonals(
     convolution's positions for independent, and before global pooling are too small by about their number.
     """
     likelihood = likelihood_for(model, likelihood, train.at_hand[:8].x)
-    model, bases = as_seen_by(train, model), keras.tree.map_structure(tf.constant, list(bases))
+    model = as_seen_by(train, model)
+    bases = keras.tree.map_structure(tf.constant, list(bases))
 
     def by_layer(x: Tensor, direction: Tensor) -> list[Any]:
         passes = zip(_backward(model, likelihood, layers, x, direction), bases, strict=True)
@@ -179,7 +180,8 @@ def _mean(function: Callable[..., list[Any]], arguments: Iterator[tuple[Any, ...
 def _directions(model: keras.Model, train: Examples) -> Iterator[tuple[Any, Any]]:
     """Each batch of inputs with each direction z, such that Σ z·zᵀ holds the positions' weights on its diagonal."""
     shape = tuple(outputs_of_first("train", model, train).shape[1:])
-    size, rng = math.prod(shape), RandomStream.CURVATURE.generator()
+    size = math.prod(shape)
+    rng = RandomStream.CURVATURE.generator()
     for batch in train.batches(_BATCH_SIZE):
         if size <= _MAX_DIRECTIONS:
             directions = np.repeat(np.eye(size)[:, None], len(batch), axis=1)
@@ -207,7 +209,8 @@ def _root(likelihood: Likelihood, parameters: Any, direction: Tensor) -> Tensor:
 
 def _patches(calls: Sequence[Call], *, masked: bool = False) -> Tensor:
     """What one layer's weights multiply, with a 1 for the bias. With `masked`, padded positions are all 0."""
-    layer, inputs = calls[0].layer, [call.inputs for call in calls]
+    layer = calls[0].layer
+    inputs = [call.inputs for call in calls]
     if isinstance(layer, keras.layers.Conv2D):
         geometry = layer.kernel_size, layer.strides, layer.dilation_rate, layer.padding, layer.data_format
         inputs = [ops.image.extract_patches(images, *geometry) for images in inputs]

@@ -12,16 +12,19 @@ import tensorflow as tf
 from scipy import stats
 
 from tfp_cpe.networks.batch_statistics import StatisticsRefresher
+from tfp_cpe.notices import Notice, notice
 from tfp_cpe.random_streams import RandomStream
-from tfp_cpe.report.notices import Notice, notice
 from tfp_cpe.training.batches import BATCH_SIZE, block_length
 from tfp_cpe.training.method import DIVERGED, Fit, Method, Run, Target, Training
 from tfp_cpe.training.trainer import Trainer
 
 _MOMENTUM = 0.9
 _RATES = [0.05 / 4**tries for tries in range(12)]
-_MIN_STEPS, _MIN_EPOCHS, _MIN_PERIODS = 3000, 50, 75
-_LARGE_FALL, _SHARE_OF_TRAVEL = 0.1, 0.1
+_MIN_STEPS = 3000
+_MIN_EPOCHS = 50
+_MIN_PERIODS = 75
+_LARGE_FALL = 0.1
+_SHARE_OF_TRAVEL = 0.1
 
 
 @dataclass(frozen=True)
@@ -87,13 +90,15 @@ class DescentMethod(Method):
         block = block_length(period_steps)
         sizes: dict[str, Any] = {"blocks_per_epoch": period_steps // block, "num_epochs": periods}
         target.add_prior(model)
-        start, highest = model.get_weights(), _highest_sound_loss(model, target, batch_size * period_steps)
+        start = model.get_weights()
+        highest = _highest_sound_loss(model, target, batch_size * period_steps)
 
         for rate in _RATES if training.learning_rate is None else [training.learning_rate]:
             model.set_weights(start)
             peak = rate if isinstance(rate, float) else None
             ceiling = highest if training.learning_rate is None else math.inf
-            schedule, watch = self.schedule(peak, periods, sharers, run), _Watch(ceiling, run.report)
+            schedule = self.schedule(peak, periods, sharers, run)
+            watch = _Watch(ceiling, run.report)
             optimizer = training.build_optimizer() or keras.optimizers.SGD(rate, _MOMENTUM)
             options: Any = {"seed": run.seed, "checkpoint": run.checkpoint(f"rate{peak}"), "validation": run.validation}
             trainer = Trainer(model, optimizer, target, batch_size, block)
@@ -113,9 +118,12 @@ def is_falling(losses: Sequence[float]) -> bool:
 
     Much is 0.1 nats, or a tenth of its whole fall, which shows a rate too low to get anywhere.
     """
-    if (quarter := len(losses) // 4) < 2:
+    quarter = len(losses) // 4
+    if quarter < 2:
         return True
-    first, third, fourth = losses[0], np.median(losses[-2 * quarter : -quarter]), np.median(losses[-quarter:])
+    first = losses[0]
+    third = np.median(losses[-2 * quarter : -quarter])
+    fourth = np.median(losses[-quarter:])
     noise = stats.median_abs_deviation(np.diff(losses[-2 * quarter :]), scale="normal") / math.sqrt(2)
     much = min(_LARGE_FALL, _SHARE_OF_TRAVEL * abs(first - fourth))
     return bool(third - fourth > much + 2 * noise * math.sqrt(math.pi / quarter))
@@ -126,7 +134,8 @@ class _Watch(keras.callbacks.Callback):
 
     def __init__(self, ceiling: float, report: Callable[[float], None]) -> None:
         super().__init__()
-        self._ceiling, self._report = ceiling, report
+        self._ceiling = ceiling
+        self._report = report
         self.losses: list[float] = []
         self.blew_up = False
 

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tfp_cpe._backend.vectors import flatten, unflatten
 from tfp_cpe.aliases import Tensor
-from tfp_cpe.priors.term import PriorTerm
+from tfp_cpe.priors.term import prior_terms
 from tfp_cpe.training.method import Target
 
 
@@ -22,10 +22,12 @@ class Energy:
     """
 
     def __init__(self, model: keras.Model, target: Target, *, training: bool) -> None:
-        self._model, self._likelihood, self._training = model, target.likelihood._with_variable_parameter(), training
+        self._model = model
+        self._likelihood = target.likelihood._with_variable_parameter()
+        self._training = training
         self.data_weight = tf.Variable(1 / target.penalty_weight, dtype=tf.float64, trainable=False)
         self.variables = model.trainable_weights
-        self.terms = [PriorTerm(target.prior, variable) for variable in self.variables]
+        self.terms = prior_terms(target.prior, model)
 
     def aim_at(self, target: Target) -> None:
         """Take another λ, number of examples, and value of the likelihood's free parameter, with no new trace."""

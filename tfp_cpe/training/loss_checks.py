@@ -9,7 +9,8 @@ from tfp_cpe.checks import InputError
 
 def check_mean_loss(model: Any) -> None:
     """Refuse a compiled loss that sums over the batch, which would multiply λ by the batch size."""
-    if (reduction := getattr(model.loss, "reduction", "mean")) not in ("mean", "sum_over_batch_size"):
+    reduction = getattr(model.loss, "reduction", "mean")
+    if reduction not in ("mean", "sum_over_batch_size"):
         raise InputError(
             f"The loss must be a mean over the batch, or it would rescale λ, but its reduction is {reduction!r}. "
             "Compile with one of `tfp_cpe.likelihoods`."

@@ -1,5 +1,6 @@
 """`Method`, and the values that a command and an inference method hand each other."""
 
+import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
@@ -18,13 +19,13 @@ from tfp_cpe.layers.weight import refuse_variational
 from tfp_cpe.likelihoods.base import Likelihood, as_likelihood
 from tfp_cpe.metrics.estimate import Array
 from tfp_cpe.networks.probing import check_examples, check_model, likelihood_for
-from tfp_cpe.networks.roles import assign_roles
+from tfp_cpe.notices import Notice, notice
 from tfp_cpe.posteriors.base import Posterior
 from tfp_cpe.posteriors.mixing import Temperatures
 from tfp_cpe.priors import Prior
 from tfp_cpe.priors.learned import Scales
-from tfp_cpe.priors.term import PriorTerm, as_prior
-from tfp_cpe.report.notices import Notice, notice
+from tfp_cpe.priors.tempered import Tempered
+from tfp_cpe.priors.term import as_prior, prior_terms
 from tfp_cpe.training.tempering import penalty_weight
 
 DIVERGED = notice("diverged")
@@ -68,22 +69,29 @@ class Training:
 
 @dataclass(frozen=True)
 class Target:
-    """The tempered posterior to find: p(θ|D) ∝ p(D|θ)^λ · p(θ).
+    """The tempered posterior to find: p(θ|D) ∝ p(D|θ)^λ · p(θ)^(1/T).
 
     Attributes:
         train: The training examples, with `x`, `y`, any `weights`, and rows that can be indexed. Under augmentation,
             one augmented copy of each.
-        prior, likelihood, lam: p(θ), p(D|θ) and λ.
+        given_prior, likelihood, lam: p(θ), p(D|θ) and λ. A method reads `prior`, which has the power 1/T in it.
         augmented: The original examples, and the function of a batch, a key and a count that augments them.
-        is_centred: Whether the prior is centred on the weights that the fit starts from.
+        temperature: T. It is 1, except in a sweep of the temperature, where λ is 1/T too.
     """
 
     train: Examples
-    prior: Prior
+    given_prior: Prior
     likelihood: Likelihood
     lam: float
     augmented: tuple[Examples, Callable[..., Tensor]] | None = None
-    is_centred: bool = False
+    temperature: float = 1.0
+
+    @functools.cached_property
+    def prior(self) -> Prior:
+        """The density ∝ p(θ)^(1/T), around the centre of the given prior."""
+        if self.temperature == 1:
+            return self.given_prior
+        return Tempered(self.given_prior, self.temperature).centred_like(self.given_prior)
 
     @property
     def penalty_weight(self) -> float:
@@ -92,8 +100,9 @@ class Target:
 
     def add_prior(self, model: keras.Model) -> None:
         """Add −ln p(θ)/(λN) to the loss of a plain `model`. Compiled with `likelihood`, it then descends to a mode."""
-        for variable in model.trainable_weights:
-            variable.regularizer = PriorTerm(self.prior, variable, self.penalty_weight)
+        terms = prior_terms(self.prior, model, factor=self.penalty_weight)
+        for variable, term in zip(model.trainable_weights, terms, strict=True):
+            variable.regularizer = term
 
     def with_rows_held_out(self, seed: int) -> tuple[Self, Examples]:
         """Return this target on four fifths of its examples, and the other fifth, which `seed` picks.
@@ -119,11 +128,11 @@ class Target:
         """Return the target of a user's `train`, `prior`, `likelihood` and `lam`, if they suit `model`."""
         if not isinstance(model, keras.Model):
             raise InputError(f"`model` must be a Keras model. Received: {model!r}.")
-        examples, likelihood = as_examples("train", train, model), as_likelihood(likelihood)
+        examples = as_examples("train", train, model)
+        likelihood = as_likelihood(likelihood)
         check_examples("train", model, likelihood, examples)
         likelihood = likelihood_for(model, likelihood, examples.at_hand[:8].x)
         check_model(model, likelihood, examples)
-        assign_roles(model)
         return cls(examples, as_prior(prior), likelihood, positive_number("lam", lam))
 
 

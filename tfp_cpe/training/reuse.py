@@ -12,7 +12,9 @@ import keras
 from tfp_cpe._backend import devices
 from tfp_cpe.networks.layer_state import is_users
 
-_MOST_MODELS, _MOST_WEIGHTS = 12, 10**6  # Folds take turns, each with a model of its own.
+# Folds take turns, each with a model of its own.
+_MOST_MODELS = 12
+_MOST_WEIGHTS = 10**6
 _origins = weakref.WeakKeyDictionary[keras.Model, str]()
 
 
@@ -50,7 +52,8 @@ def kept_like(model: keras.Model, source: keras.Model, *constants: Any) -> Kept:
     parts = keras.tree.flatten(constants)
     if source not in _origins or any(is_users(own) for own in parts if hasattr(own, "get_config")):
         return Kept(model)
-    shelf, key = _shelf.kept, cloudpickle.dumps((_origins[source], constants, devices.choices()))
+    shelf = _shelf.kept
+    key = cloudpickle.dumps((_origins[source], constants, devices.choices()))
     kept = shelf[key] = shelf.pop(key, Kept(model))
     for variable, fresh in zip(kept.model.variables, model.variables, strict=True):
         variable.assign(fresh)

@@ -39,7 +39,8 @@ class Trainer:
         block_steps: int,
         is_long: bool = False,
     ) -> None:
-        self._batch_size, self._block_steps = batch_size, block_steps
+        self._batch_size = batch_size
+        self._block_steps = block_steps
         self._takes_blocks = _fits_in_a_block(target, batch_size * block_steps)
         # A second handle on the same layers keeps the optimizer's state out of the saved posterior.
         self._model = (BlockModel if self._takes_blocks else keras.Model)(inputs_of(model), model.outputs[0])
@@ -73,10 +74,12 @@ class Trainer:
         for variable, value in zip(self._model.optimizer.variables, self._first_state, strict=True):
             variable.assign(value)
         self._likelihood._take_parameter(target.likelihood)
-        steps, first_epoch = blocks_per_epoch * self._block_steps, 0
+        steps = blocks_per_epoch * self._block_steps
+        first_epoch = 0
         if checkpoint is not None:
             saver = Checkpoint(checkpoint, self._model, callbacks)
-            callbacks, first_epoch = [*callbacks, saver], saver.restore(num_epochs)
+            callbacks = [*callbacks, saver]
+            first_epoch = saver.restore(num_epochs)
         together = self._block_steps if self._takes_blocks else 1
         first_step = first_epoch * steps if first_epoch < num_epochs else 0
         self._model.fit(

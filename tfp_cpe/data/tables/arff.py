@@ -35,7 +35,8 @@ def read_arff(source: str, text: str) -> Cells:
     grid = split_cells(source, body, delimiter, len(kinds), quotechar=quote, escapechar="\\")
     refuse_uneven_rows(source, grid, 0, len(kinds), delimiter, allows_empty_cells=False)
     in_use = np.any([is_filled(column) for column in grid], axis=0)
-    names, rows = [name for name, _ in kinds], pd.RangeIndex(1, len(in_use) * in_use.any() + 1)
+    names = [name for name, _ in kinds]
+    rows = pd.RangeIndex(1, len(in_use) * in_use.any() + 1)
     nominal = frozenset(name for name, kind in kinds if kind.lower().startswith(("{", "string")))
     cells = Cells.of(source, names, grid[: len(names)], rows, nominal=nominal).where(in_use)
     for name, column in cells.columns.items():

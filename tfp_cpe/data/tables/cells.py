@@ -98,7 +98,8 @@ class Cells:
 
     def refuse(self, name: str, is_bad: NDArray[np.bool_], fault: str, fix: str) -> None:
         """Stop at the first bad cell of a column, if it has one."""
-        if (bad := np.flatnonzero(is_bad)).size:
+        bad = np.flatnonzero(is_bad)
+        if bad.size:
             more = f", as are {len(bad) - 1:,} more there" * (len(bad) > 1 and fault.startswith("is"))
             raise InputError(f"{self.place(name, bad[0])} {fault}{more}. {fix}")
 

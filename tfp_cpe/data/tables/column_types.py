@@ -75,7 +75,8 @@ def _numbers(cells: Cells, name: str, numerals: Numerals, marks: DecimalMarks) -
 
 
 def _categories(cells: Cells, name: str) -> NDArray[np.object_]:
-    if not is_text(texts := cells.columns[name]):  # As Python writes them, so that the same values match later.
+    texts = cells.columns[name]
+    if not is_text(texts):  # As Python writes them, so that the same values match later.
         texts = pa.array(
             [None if own is None else str(own).removesuffix(".0") for own in texts.to_pylist()], pa.string()
         )
@@ -92,7 +93,8 @@ def warn_of_open_quotes(cells: Cells, name: str) -> None:
     """An ignored column may hold any prose, but lines with as many delimiters as a row are likely to be rows."""
     if cells.has_quotes and as_mask(pc.match_substring(texts := cells.columns[name], "\n")).any():
         lines, delimiters = (np.asarray(pc.count_substring(texts, sign)) for sign in ("\n", cells.delimiter))
-        if (rows := np.flatnonzero((lines > 0) & (delimiters == lines * (len(cells.columns) - 1)))).size:
+        rows = np.flatnonzero((lines > 0) & (delimiters == lines * (len(cells.columns) - 1)))
+        if rows.size:
             warnings.warn(f"{cells.place(name, rows[0])} seems to have swallowed rows. Check its quotes.", stacklevel=2)
 
 

@@ -37,7 +37,8 @@ def read_delimited(source: str, text: str, wanted: Sequence[str], layout: Layout
     delimiter = max(merits, key=lambda own: (merits[own][0], own != " ", *merits[own][1:]))
     if layout.header is False or (shared and not merits[delimiter][0]):
         delimiter = shared or ";"
-    rows, start = samples[delimiter], 0 if layout.header is False else 1 - merits.get(delimiter, (0, 0, 0))[2]
+    rows = samples[delimiter]
+    start = 0 if layout.header is False else 1 - merits.get(delimiter, (0, 0, 0))[2]
     width = len(rows[start - 1]) if start and rows else _usual_width(rows)
     if delimiter == " " and start:
         text, width = _with_header_aligned(text, rows, start - 1)
@@ -53,7 +54,8 @@ def read_delimited(source: str, text: str, wanted: Sequence[str], layout: Layout
 
 def split_cells(source: str, text: str, delimiter: str, width: int, **dialect: Any) -> list[pa.Array]:
     """Every row's cells, as at least `width` columns of text without stray spaces. Short rows are padded."""
-    content, width = text.encode(), max(width, 1)
+    content = text.encode()
+    width = max(width, 1)
     check_cells(source, int(np.count_nonzero(np.frombuffer(content, np.uint8) == ord("\n"))) * width)
     try:
         table = pd.read_csv(
@@ -64,9 +66,11 @@ def split_cells(source: str, text: str, delimiter: str, width: int, **dialect: A
             **{"na_filter": False, "skipinitialspace": True, "skip_blank_lines": False, "low_memory": False} | dialect,
         )
     except pd.errors.ParserError as error:
-        if longer := re.search(r"saw (\d+)", str(error)):
+        longer = re.search(r"saw (\d+)", str(error))
+        if longer:
             return split_cells(source, text, delimiter, max(int(longer[1]), 2 * width), **dialect)
-        if opened := re.search(r"starting at row (\d+)", str(error)):
+        opened = re.search(r"starting at row (\d+)", str(error))
+        if opened:
             raise InputError(
                 f"{source}, row {int(opened[1]) + 1} opens a quote that runs over several lines, to the end. Close it."
             ) from None
@@ -141,11 +145,14 @@ def _values_in_each_row(text: str, delimiter: str) -> NDArray[np.intp]:
 
 def _with_header_aligned(text: str, rows: Sequence[Row], position: int) -> tuple[str, int]:
     """The text and its width. NumPy starts a header with a #, and R gives its row names none."""
-    lines, width = text.split("\n", position + 1), len(rows[position])
+    lines = text.split("\n", position + 1)
+    width = len(rows[position])
     if rows[position][0] == "#" and width == _usual_width(rows[position + 1 :]) + 1:
-        lines[position], width = lines[position].replace("#", "", 1), width - 1
+        lines[position] = lines[position].replace("#", "", 1)
+        width = width - 1
     elif width == _usual_width(rows[position + 1 :]) - 1 and lines[position].startswith('"'):
-        lines[position], width = f'"" {lines[position]}', width + 1
+        lines[position] = f'"" {lines[position]}'
+        width = width + 1
     return "\n".join(lines), width
 
 
@@ -166,7 +173,8 @@ def _usual_width(rows: Sequence[Row]) -> int:
 
 def _is_steady(rows: Sequence[Row]) -> bool:
     """Whether at least half of the rows have the same several cells."""
-    width, filled = _usual_width(rows), list(filter(any, rows))
+    width = _usual_width(rows)
+    filled = list(filter(any, rows))
     return width > 1 and 2 * sum(len(row) == width for row in filled) >= len(filled)
 
 

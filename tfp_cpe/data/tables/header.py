@@ -25,7 +25,8 @@ def best_header(rows: Sequence[Row], wanted: Sequence[str]) -> tuple[int, int, i
 
     A title that names a column too ends sooner. If no row names any, words count in place of the width.
     """
-    names, filled = set(map(folded, wanted)), {position: row for position, row in enumerate(rows) if any(row)}
+    names = set(map(folded, wanted))
+    filled = {position: row for position, row in enumerate(rows) if any(row)}
     counts = {position: len(names & set(map(folded, filter(None, row)))) for position, row in filled.items()}
 
     def merit(position: int) -> tuple[int, int, int]:
@@ -58,14 +59,16 @@ def below_header(
     if not any(map(any, top)):
         raise InputError(f"{source} is empty. Check that it was saved whole.")
     if has_header is False:
-        start, header = 0, [""] * len(grid)
+        start = 0
+        header = [""] * len(grid)
     else:
         start = 1 - best_header(top, wanted)[2]
         header = list(top[start - 1])
         if has_header is None:
             _check_that_it_is_no_data(source, top, start - 1, wanted)
     columns = [column[start:] for column in grid]
-    filled, rows = [is_filled(column) for column in columns], pd.RangeIndex(start + 1, len(grid[0]) + 1)
+    filled = [is_filled(column) for column in columns]
+    rows = pd.RangeIndex(start + 1, len(grid[0]) + 1)
     kept = [index for index, name in enumerate(header) if name or filled[index].any()]
     names = [header[index] or ("unnamed " if start else "") + str(index + 1) for index in kept]
     in_use = np.any(filled, axis=0)

@@ -20,7 +20,9 @@ _SUBJECTS = (
 )
 _NAME_OF_A_SUBJECT = re.compile(rf"(?i:(^|[^a-z])id$|^({_SUBJECTS})[\W_]*(id|no|nr|number|name|code)?$)|[a-z]I[dD]$")
 _CODE = re.compile(r"[A-Z].*\d.*")
-_FEWEST_ROWS, _FEWEST_SUBJECTS, _FEWEST_CODES = 10, 20, 10
+_FEWEST_ROWS = 10
+_FEWEST_SUBJECTS = 20
+_FEWEST_CODES = 10
 _FEWEST_ROWS_FOR_A_CATEGORY = 4  # With fewer, a training part would see most categories once or never.
 _CHANCE = 1e-6
 _MOST = 0.75

@@ -27,9 +27,12 @@ class Numerals:
     """
 
     def __init__(self, texts: pa.Array) -> None:
-        self._texts, self.plain_mark, self.plain = texts, ".", _plain(texts)
+        self._texts = texts
+        self.plain_mark = "."
+        self.plain = _plain(texts)
         if self.plain is None and _plain(_with_points(texts[:_HEAD])) is not None and not self.has(".").any():
-            self.plain_mark, self.plain = ",", _plain(_with_points(texts))
+            self.plain_mark = ","
+            self.plain = _plain(_with_points(texts))
 
     @property
     def is_standard(self) -> bool:

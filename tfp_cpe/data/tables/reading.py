@@ -66,7 +66,8 @@ class Schema:
 
     @classmethod
     def of_preprocessing(cls, learned: Preprocessing) -> Self:
-        names, units = [own.name for own in learned.columns], {own.name: own.unit for own in learned.columns}
+        names = [own.name for own in learned.columns]
+        units = {own.name: own.unit for own in learned.columns}
         texts = [own.name for own in learned.columns if own.categories or own.is_date]
         orders = [*(own.split() for own in learned.orders), names]
         words = {column.name: categories_like(column.categories) for column in learned.columns}
@@ -149,7 +150,8 @@ def _named(
     whole = read_cells(table, [*schema.names, *others], layout, requires_sheet=requires_sheet)
     if layout.header is not False or isinstance(table, pd.DataFrame):
         return whole.select(schema.names), whole
-    if (order := next((own for own in schema.orders if len(own) == len(whole.columns)), None)) is None:
+    order = next((own for own in schema.orders if len(own) == len(whole.columns)), None)
+    if order is None:
         raise InputError(
             f"{whole.source} has {len(whole.columns)} columns and no header, so it is unclear which they are. Give it "
             f"{' or '.join(dict.fromkeys(str(len(own)) for own in schema.orders))}, in the order of the training data."
@@ -168,7 +170,8 @@ def _typed_like(cells: Cells, schema: Schema, layout: Layout) -> pd.DataFrame:
 def _as_pair(table: pd.DataFrame, targets: Sequence[str]) -> tuple[pd.DataFrame, Any]:
     if len(targets) == 1:
         return table.drop(columns=targets), table[targets[0]]
-    if texts := [name for name in targets if table[name].dtype.kind not in "biuf"]:
+    texts = [name for name in targets if table[name].dtype.kind not in "biuf"]
+    if texts:
         raise InputError(
             f"Several targets must all be numbers, or all 0 or 1, but {texts[0]!r} is not. Predict it by itself."
         )
@@ -178,7 +181,8 @@ def _as_pair(table: pd.DataFrame, targets: Sequence[str]) -> tuple[pd.DataFrame,
 def _without_row_numbers(table: pd.DataFrame, needed: Sequence[str]) -> pd.DataFrame:
     """Drop unnamed columns that only number the rows. In a sorted file they would give the target away."""
     for name in [name for name, kind in table.dtypes.items() if kind.kind == "i" and name not in needed]:
-        values, is_unnamed = table[name].to_numpy(), folded(name).startswith("unnamed")
+        values = table[name].to_numpy()
+        is_unnamed = folded(name).startswith("unnamed")
         if len(values) < 10 or values.min() < 0 or not (is_unnamed or np.ptp(values) == len(values) - 1):
             continue
         if not np.diff(np.sort(values)).all():

@@ -16,18 +16,25 @@ from tfp_cpe.methods.baselines.noise import with_best_parameter
 from tfp_cpe.metrics.scoring.positions import product_of
 from tfp_cpe.networks.batch_statistics import StatisticsRefresher
 from tfp_cpe.networks.probing import counted_targets, outputs_of_first, weights_of
+from tfp_cpe.notices import Notice
 from tfp_cpe.posteriors.base import BATCH_SIZE
 from tfp_cpe.posteriors.point import Point
-from tfp_cpe.report.notices import Notice
 from tfp_cpe.training.batches import block_length
 from tfp_cpe.training.method import DIVERGED, Fit, Method, Run, Target, Training
 from tfp_cpe.training.trainer import Trainer
 
-_USUAL_RATE, _RATE_FOR_FEW_WEIGHTS, _RATE_FOR_FINE_TUNING = 0.001, 0.01, 0.0001
-_FEW_WEIGHTS, _MANY_EXAMPLES = 10_000, 10_000
-_SMALL_BATCH, _LARGE_BATCH = 32, 100
-_SHORTEST_EPOCH, _LONGEST_EPOCH = 5, 500  # In steps.
-_MOST_EPOCHS, _PATIENCE = 300, 10
+_USUAL_RATE = 0.001
+_RATE_FOR_FEW_WEIGHTS = 0.01
+_RATE_FOR_FINE_TUNING = 0.0001
+_FEW_WEIGHTS = 10_000
+_MANY_EXAMPLES = 10_000
+_SMALL_BATCH = 32
+_LARGE_BATCH = 100
+# In steps.
+_SHORTEST_EPOCH = 5
+_LONGEST_EPOCH = 500
+_MOST_EPOCHS = 300
+_PATIENCE = 10
 _LEAST_GAIN = 1e-4  # In nats.
 
 

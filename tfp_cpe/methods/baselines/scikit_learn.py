@@ -22,8 +22,8 @@ from tfp_cpe.methods.baselines.noise import with_best_parameter
 from tfp_cpe.methods.baselines.targets import TargetColumns
 from tfp_cpe.metrics.estimate import Array
 from tfp_cpe.networks.probing import outputs_of_first
+from tfp_cpe.notices import Notice
 from tfp_cpe.posteriors.evaluation import Evaluation, ModelAverage, OfOneDraw
-from tfp_cpe.report.notices import Notice
 from tfp_cpe.training.method import Fit, Method, Run, Target, Training
 
 _NUM_FOLDS = 5

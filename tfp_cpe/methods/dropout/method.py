@@ -10,7 +10,7 @@ from tfp_cpe.checks import InputError, fraction, positive_number
 from tfp_cpe.methods.dropout.posterior import DropoutMasks, sampled_layers
 from tfp_cpe.networks.copying import inputs_of
 from tfp_cpe.networks.penalties import dropout_rates
-from tfp_cpe.report.notices import Notice, notice
+from tfp_cpe.notices import Notice, notice
 from tfp_cpe.training.descent import Descent, DescentMethod
 from tfp_cpe.training.method import Fit, Run, Target, Training
 
@@ -39,7 +39,8 @@ class MCDropout(DescentMethod):
         return None
 
     def check(self, model: keras.Model, target: Target, training: Training) -> list[Notice]:
-        notices, sampled = super().check(model, target, training), sampled_layers(model)
+        notices = super().check(model, target, training)
+        sampled = sampled_layers(model)
         if sampled and self.rate is not None:
             raise InputError(
                 "The model has Dropout layers of its own, whose rates are used. Leave out the option rate."
@@ -63,7 +64,8 @@ class MCDropout(DescentMethod):
 def _receivers(model: keras.Model) -> list[keras.Layer]:
     """The Dense layers whose inputs are hidden units, and not the data."""
     later = [layer for layer in model.layers if _has_kernel(layer)][1:]
-    if not (dense := [layer for layer in later if isinstance(layer, keras.layers.Dense)]):
+    dense = [layer for layer in later if isinstance(layer, keras.layers.Dense)]
+    if not dense:
         raise InputError(
             "The method 'mc-dropout' needs a Dropout layer, or a Dense layer after a hidden one to put that before. "
             "Add one to the model."

@@ -54,12 +54,16 @@ class Regression:
 
     def losses(self, train: tuple[Array, Array], features: Array, targets: Array) -> list[Array]:
         """Each example's Gibbs loss and Bayes loss, and their derivatives in λ, given the training set."""
-        covariance, noise, unit = self.factor @ self.factor.swapaxes(-1, -2), self.noise_variance, self.unit
+        covariance = self.factor @ self.factor.swapaxes(-1, -2)
+        noise = self.noise_variance
+        unit = self.unit
         d_mean = _times(covariance, train[0].T @ (train[1] - unit * (train[0] @ self.mean)) * unit / noise)
         shrinking = covariance @ (train[0].T @ train[0]) @ covariance
 
-        residual, variance = targets - unit * (features @ self.mean), self.variance(features)
-        total, d_square = noise + variance, -2 * residual * unit * (features @ d_mean)
+        residual = targets - unit * (features @ self.mean)
+        variance = self.variance(features)
+        total = noise + variance
+        d_square = -2 * residual * unit * (features @ d_mean)
         d_variance = -(np.square(unit) ** 2) / noise * _by_output(np.sum(features @ shrinking * features, axis=-1))
         terms = (
             np.log(2 * np.pi * noise) + (residual**2 + variance) / noise,

@@ -22,17 +22,17 @@ from tfp_cpe.metrics.estimate import Array, Statistic
 from tfp_cpe.metrics.prediction import Prediction
 from tfp_cpe.networks.copying import inputs_of, operations
 from tfp_cpe.networks.probing import outputs_of_first
-from tfp_cpe.networks.roles import index_of
+from tfp_cpe.notices import Notice
 from tfp_cpe.posteriors.archive import Arrays
 from tfp_cpe.posteriors.base import BATCH_SIZE, Posterior
 from tfp_cpe.posteriors.evaluation import Evaluation
 from tfp_cpe.priors.learned import is_unlearned, towards_most_evidence
-from tfp_cpe.priors.term import PriorTerm, require_normal
+from tfp_cpe.priors.term import prior_terms, require_normal
 from tfp_cpe.random_streams import RandomStream
-from tfp_cpe.report.notices import Notice
 from tfp_cpe.training.method import Fit, Method, Run, Target, Training
 
-_REACH, _MAX_ITERATIONS = 1e4, 300
+_REACH = 1e4
+_MAX_ITERATIONS = 300
 
 
 class Exact(Method):
@@ -56,25 +56,29 @@ class Exact(Method):
                 and len(model.trainable_weights) == len(last.weights) == len(last.trainable_weights)
             ),
         }
-        if missing := [need for need, is_met in needs.items() if not is_met]:
+        missing = [need for need, is_met in needs.items() if not is_met]
+        if missing:
             raise InputError(f"The method 'exact' needs {' and '.join(missing)}. Otherwise use 'mfvi'.")
-        require_normal(target.prior, last.weights, "The method 'exact'")
+        require_normal(target.prior, model, "The method 'exact'")
         return []
 
     def fit(self, model: keras.Model, target: Target, training: Training, run: Run) -> Fit:
         assert isinstance(target.likelihood, Gaussian)
-        features, (last, unit, offset) = _features(model, target.train), _head(model)
-        centre = np.vstack(last.get_weights()) * target.is_centred
+        features = _features(model, target.train)
+        last, unit, offset = _head(model)
+        terms = prior_terms(target.prior, model, last.weights)
+        centre = np.vstack([-term.offset(np.zeros(term.weight.shape)) for term in terms])
         residuals = target.train.y.reshape(len(features), -1) - offset - unit * (features @ centre)
         # The triangle holds all that a fit needs of the data, in no more rows than it has columns.
         inputs, targets = np.hsplit(np.linalg.qr(np.hstack([features, residuals]), "r"), [features.shape[1]])
         variance = target.likelihood.variance
         solve = functools.partial(Regression.fit, inputs, targets, noise_variance=variance, lam=target.lam, unit=unit)
         rows = np.array([weight.shape[0] if weight.ndim > 1 else 1 for weight in last.weights])
-        scales, learned = np.array([PriorTerm(target.prior, weight).scale for weight in last.weights]), {}
+        scales = np.array([term.scale for term in terms])
+        learned = {}
         if is_unlearned(target.prior):
             scales = _most_evident(solve, scales, rows)
-            learned = {str(index_of(weight)): [scales[i : i + 1]] for i, weight in enumerate(last.weights)}
+            learned = {str(term.weight.index): [scales[i : i + 1]] for i, term in enumerate(terms)}
         fit = solve(scale := np.repeat(scales, rows))
         posterior = LinearGaussian(model, target.likelihood, centre + fit.mean, fit.factor)
         return Fit(posterior, kl=fit.kl(scale), num_weights=fit.mean.size, prior_scales=learned)
@@ -82,9 +86,12 @@ class Exact(Method):
 
 def _most_evident(solve: Callable[[Array], Regression], start: Array, rows: Any) -> Array:
     """The scales of the kernel and the bias that maximise the evidence, given how many `rows` of weights each has."""
-    scales, firsts = _REACH * start, np.cumsum(rows) - rows  # From a narrow prior the iteration could stall at 0.
+    # From a narrow prior the iteration could stall at 0.
+    scales = _REACH * start
+    firsts = np.cumsum(rows) - rows
     for _ in range(_MAX_ITERATIONS):
-        fit, before = solve(np.repeat(scales, rows)), scales
+        fit = solve(np.repeat(scales, rows))
+        before = scales
         sums = (np.add.reduceat(own.sum(axis=1), firsts) for own in (fit.mean**2, fit.weight_variances))
         scales = np.maximum(towards_most_evidence(scales, rows * fit.mean.shape[1], *sums), start / _REACH)
         if np.allclose(scales, before, rtol=1e-6, atol=0):
@@ -106,7 +113,8 @@ class LinearGaussian(Posterior):
 
     def __init__(self, model: keras.Model, likelihood: Gaussian, mean: Array, factor: Array) -> None:
         super().__init__(model, likelihood)
-        self._mean, self._factor = mean, factor
+        self._mean = mean
+        self._factor = factor
         self._last, self._unit, self._offset = _head(model)
         self._regression = Regression(mean, factor, likelihood.variance, self._unit)
 

@@ -11,16 +11,19 @@ from tfp_cpe.aliases import Data
 from tfp_cpe.checks import InputError, whole_number
 from tfp_cpe.likelihoods.base import Likelihood
 from tfp_cpe.methods.hmc.sampler import MAX_TREE_DEPTH, NoUTurnSampler
+from tfp_cpe.notices import Notice, notice
 from tfp_cpe.posteriors.samples import MAX_REMEMBERED, Samples
 from tfp_cpe.priors import Prior
-from tfp_cpe.report.notices import Notice, notice
 from tfp_cpe.training.chains.method import ChainMethod, check_full_batch, count_weights
 from tfp_cpe.training.chains.runner import ChainRunner
 from tfp_cpe.training.method import Fit, Run, Target, Training
 
 _MAX_WEIGHTS = 20_000
 _MAX_FAULTY_SHARE = 0.02
-_BURN_IN, _MIN_TRANSITIONS, _MIN_THINNING, _BUDGET = 500, 1000, 3, 6000
+_BURN_IN = 500
+_MIN_TRANSITIONS = 1000
+_MIN_THINNING = 3
+_BUDGET = 6000
 
 
 def hmc(
@@ -67,7 +70,8 @@ def hmc(
         warnings.warn(str(doubt), stacklevel=2)
     if not isinstance(fit.posterior, Samples):
         raise InputError("The model's weights are not finite, so no chain can start from them. Build it anew.")
-    if (count := len(fit.posterior)) * len(target.train) <= MAX_REMEMBERED:
+    count = len(fit.posterior)
+    if count * len(target.train) <= MAX_REMEMBERED:
         fit.posterior.remember(fit.posterior.evaluate({"train": target.train}, count, 0)["train"].log_likelihoods)
     return fit.posterior
 
@@ -81,7 +85,8 @@ class HMC(ChainMethod):
 
     def check(self, model: keras.Model, target: Target, training: Training) -> list[Notice]:
         check_full_batch("hmc", model, target, training)
-        if (count := count_weights(model)) > _MAX_WEIGHTS:
+        count = count_weights(model)
+        if count > _MAX_WEIGHTS:
             raise InputError(
                 f"HMC is for models of up to {_MAX_WEIGHTS:,} trainable weights, and this one has {count:,}. "
                 "Freeze some layers, or use SGLD."
@@ -95,10 +100,12 @@ class HMC(ChainMethod):
 
     def fit(self, model: keras.Model, target: Target, training: Training, run: Run) -> Fit:
         if training.epochs is None:
-            burn_in, thinning = _BURN_IN, max(math.ceil(_MIN_TRANSITIONS / run.num_draws), _MIN_THINNING)
+            burn_in = _BURN_IN
+            thinning = max(math.ceil(_MIN_TRANSITIONS / run.num_draws), _MIN_THINNING)
             budget = self.max_steps or max(_BUDGET, burn_in + thinning * run.num_draws)
         else:
-            burn_in, budget = math.ceil(training.epochs / 3), 0
+            burn_in = math.ceil(training.epochs / 3)
+            budget = 0
             thinning = max((training.epochs - burn_in) // run.num_draws, 1)
         sampler = NoUTurnSampler(model, target, burn_in=burn_in, thinning=thinning)
         return _sample(sampler, model, target, run, self.chains, budget)

@@ -24,8 +24,11 @@ class NoUTurnSampler(Sampler):
     """A step is one transition. The step size adapts over most of the `burn_in`."""
 
     def __init__(self, model: keras.Model, target: Target, *, burn_in: int, thinning: int) -> None:
-        self._energy, self._burn_in, self._thinning = Energy(model, target, training=False), burn_in, thinning
-        self.drawn, self._scales = model.trainable_weights, weight_scales(target.prior, model.trainable_weights)
+        self._energy = Energy(model, target, training=False)
+        self._burn_in = burn_in
+        self._thinning = thinning
+        self.drawn = model.trainable_weights
+        self._scales = weight_scales(target.prior, model)
         parts = tf.nest.map_structure(lambda part: None if part is None else tf.constant(part), target.train.parts)
         sampler = mcmc().NoUTurnSampler(
             lambda position: -self._energy(position * self._scales, *parts),

@@ -57,7 +57,7 @@ def laplace(
         A posterior that also has `replace`, for another prior or λ, and `tune_scale`.
     """
     target = Target.checked(model, train, prior, likelihood, lam)
-    require_normal(target.prior, model.trainable_weights, "The Laplace approximation")
+    require_normal(target.prior, model, "The Laplace approximation")
     is_kfac = known_name("structure", structure, ("diagonal", "kfac")) == "kfac"
     coverage = Coverage.plan(model, target.train, is_kfac, boolean("last_layer", last_layer), linearised)
     for notice in coverage.notices:
@@ -71,7 +71,8 @@ def approximate(model: keras.Model, target: Target, coverage: Coverage) -> Lapla
     task = model, target.likelihood, target.train
     posterior = LaplaceGaussian(model, target.likelihood, len(target.train), coverage.has_tangent)
     blocks: list[Any]
-    if layers := coverage.kronecker_layers:
+    layers = coverage.kronecker_layers
+    if layers:
         bases = [
             [linalg.eigh(_finite(factor), driver="evd")[1].astype(layer.variable_dtype) for factor in pair]
             for layer, pair in zip(layers, curvature.kronecker_factors(*task, layers), strict=True)

@@ -14,7 +14,7 @@ from tfp_cpe.layers.weight import refuse_variational
 from tfp_cpe.methods.laplace.tangent import NO_TANGENT, has_tangent
 from tfp_cpe.networks.copying import leaf_layers
 from tfp_cpe.networks.layer_calls import probe_batch, recording_calls
-from tfp_cpe.report.notices import Notice, notice
+from tfp_cpe.notices import Notice, notice
 from tfp_cpe.training.curvature import linear_layers
 
 _MAX_FACTOR_SIZE = 16_384
@@ -42,7 +42,8 @@ class Coverage:
         scope = _last_layer(model, train) if last_layer else model
         layers = _kronecker_layers(model, scope, train) if is_kfac else []
         variables = [weight for layer in layers for weight in layer.weights] or scope.trainable_weights
-        if not (is_linearisable := has_tangent(model, variables, train)) and linearised:
+        is_linearisable = has_tangent(model, variables, train)
+        if not is_linearisable and linearised:
             raise InputError(NO_TANGENT)
         names = _owners(scope, layers) if is_kfac else []
         notices = [notice("outside-kfac", layers=names)] if names else []
@@ -59,11 +60,13 @@ def _last_layer(model: keras.Model, train: Examples) -> keras.Layer:
 
 
 def _kronecker_layers(model: keras.Model, scope: keras.Layer, train: Examples) -> list[keras.Layer]:
-    if not (layers := [layer for layer in linear_layers(model, train) if layer in all_layers(scope)]):
+    layers = [layer for layer in linear_layers(model, train) if layer in all_layers(scope)]
+    if not layers:
         raise InputError(
             f"KFAC needs a trainable Dense or Conv2D layer, and {scope.name} has none. Use the diagonal form."
         )
-    if wide := [layer for layer in layers if max(_matrix_shape(layer)) > _MAX_FACTOR_SIZE]:
+    wide = [layer for layer in layers if max(_matrix_shape(layer)) > _MAX_FACTOR_SIZE]
+    if wide:
         raise InputError(
             f"{wide[0].name} would need a Kronecker factor with {max(_matrix_shape(wide[0])):,} rows, and the limit "
             f"is {_MAX_FACTOR_SIZE:,}. Freeze that layer, or use the diagonal form."
@@ -80,7 +83,8 @@ def _owners(model: keras.Layer, treated: Sequence[keras.Layer]) -> list[str]:
     left = set(map(id, model.trainable_weights)) - {id(weight) for layer in treated for weight in layer.weights}
     names = []
     for layer in sorted(all_layers(model), key=lambda layer: len(all_layers(layer))):
-        if own := left.intersection(map(id, layer.weights)):
+        own = left.intersection(map(id, layer.weights))
+        if own:
             names.append(f"{layer.name} ({type(layer).__name__})")
             left -= own
     return names

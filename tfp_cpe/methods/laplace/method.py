@@ -16,17 +16,18 @@ from tfp_cpe.methods.laplace.coverage import Coverage
 from tfp_cpe.methods.laplace.posterior import LaplaceGaussian
 from tfp_cpe.networks.copying import leaf_layers
 from tfp_cpe.networks.random_layers import as_seen_by
+from tfp_cpe.notices import Notice, notice
 from tfp_cpe.posteriors.base import BATCH_SIZE
 from tfp_cpe.priors.learned import Learned, Scales, is_unlearned
 from tfp_cpe.priors.term import require_normal
-from tfp_cpe.report.notices import Notice, notice
 from tfp_cpe.training.curvature import require_curvature
 from tfp_cpe.training.descent import Descent, DescentMethod
 from tfp_cpe.training.energy import Energy
 from tfp_cpe.training.method import DIVERGED, Fit, Run, Target, Training
 
 _TOLERATED_NATS = 0.02
-_MAX_ROUNDS, _SETTLED_FACTOR = 4, 1.25
+_MAX_ROUNDS = 4
+_SETTLED_FACTOR = 1.25
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class Laplace(DescentMethod):
         return self.tune_scale is None and self.curvature_scale is None
 
     def check(self, model: keras.Model, target: Target, training: Training) -> list[Notice]:
-        require_normal(target.prior, model.trainable_weights, "The Laplace approximation")
+        require_normal(target.prior, model, "The Laplace approximation")
         require_curvature(model, target.likelihood, target.train)
         return super().check(model, target, training) + self._coverage(model, target).notices
 
@@ -114,11 +115,12 @@ class Laplace(DescentMethod):
         scales: Scales = {}
         untuned = replace(self, tune_scale=False) if self._chooses_spread else self
         for turn in range(_MAX_ROUNDS):
-            held = replace(target, prior=prior.holding(scales))
+            held = replace(target, given_prior=prior.holding(scales))
             fit = untuned.fit(model, held, training, replace(run, checkpoints=run.checkpoint(f"round{turn}")))
             if not isinstance(fit.posterior, LaplaceGaussian):
                 return fit
-            before, scales = fit.posterior._learned_scales(), fit.posterior.replace(prior=prior)._learned_scales()
+            before = fit.posterior._learned_scales()
+            scales = fit.posterior.replace(prior=prior)._learned_scales()
             if np.abs(np.log(np.divide([*scales.values()], [*before.values()]))).max() < np.log(_SETTLED_FACTOR):
                 return replace(fit, prior_scales=scales)
         return replace(fit, prior_scales=scales, trouble=fit.trouble or notice("scales-moving"))
@@ -166,11 +168,14 @@ def _gain_of_newton_step(posterior: LaplaceGaussian, model: keras.Model, target:
     def on_all(position: Tensor) -> Sequence[Any]:
         loss = gradient = 0.0
         for batch in target.train.batches(BATCH_SIZE):
-            share, parts = len(batch) / len(target.train), on_batch(position, batch.parts)
-            loss, gradient = loss + share * parts[0], gradient + share * parts[1]
+            share = len(batch) / len(target.train)
+            parts = on_batch(position, batch.parts)
+            loss = loss + share * parts[0]
+            gradient = gradient + share * parts[1]
         return loss, gradient
 
-    start, trainable = energy.position(), posterior._locate(energy.variables)
+    start = energy.position()
+    trainable = posterior._locate(energy.variables)
     loss, gradient = on_all(start)
     step = posterior._newton_step(posterior._replaced(posterior.weights, trainable, gradient))
     return max(float(loss - on_all(start + size * posterior._vector(step, trainable))[0]) for size in (1, 0.1, 0.01))

@@ -19,12 +19,12 @@ from tfp_cpe.likelihoods.base import Likelihood
 from tfp_cpe.methods.laplace.tangent import NO_TANGENT, linearise
 from tfp_cpe.metrics.estimate import Statistic
 from tfp_cpe.metrics.losses import bayes_statistic
-from tfp_cpe.networks.roles import index_of
 from tfp_cpe.posteriors.archive import Arrays
 from tfp_cpe.posteriors.base import NUM_DRAWS, Posterior
 from tfp_cpe.priors import Normal, Prior
+from tfp_cpe.priors.base import weight_infos
 from tfp_cpe.priors.learned import Scales, is_unlearned, towards_most_evidence
-from tfp_cpe.priors.term import PriorTerm, as_prior, require_normal
+from tfp_cpe.priors.term import as_prior, prior_terms, require_normal
 from tfp_cpe.random_streams import RandomStream
 from tfp_cpe.training.tempering import penalty_weight
 
@@ -81,11 +81,14 @@ class LaplaceGaussian(Posterior):
 
     def __init__(self, model: keras.Model, likelihood: Likelihood, num_data: int, has_tangent: bool) -> None:
         super().__init__(model, likelihood)
-        self._num_data, self._has_tangent = num_data, has_tangent
+        self._num_data = num_data
+        self._has_tangent = has_tangent
         self._blocks: list[Block] = []
         self.prior: Prior | None = Normal()
         self._prior_scales = np.ones(len(self._variables))
-        self.lam, self.curvature_scale, self.linearised = 1.0, 1.0, False
+        self.lam = 1.0
+        self.curvature_scale = 1.0
+        self.linearised = False
 
     def replace(
         self,
@@ -104,9 +107,11 @@ class LaplaceGaussian(Posterior):
         other = copy.copy(self)
         if prior is not None:
             covered = [int(position) for block in self._blocks for position in block.positions]
-            other.prior, other._prior_scales = as_prior(prior), self._prior_scales.copy()
-            require_normal(other.prior, [self._variables[i] for i in covered], "The Laplace approximation")
-            other._prior_scales[covered] = [PriorTerm(other.prior, self._variables[i]).scale for i in covered]
+            other.prior = as_prior(prior)
+            other._prior_scales = self._prior_scales.copy()
+            variables = [self._variables[position] for position in covered]
+            require_normal(other.prior, self._model, "The Laplace approximation", variables)
+            other._prior_scales[covered] = [term.scale for term in prior_terms(other.prior, self._model, variables)]
         other.lam = positive_number("lam", self.lam if lam is None else lam)
         scale = self.curvature_scale if curvature_scale is None else curvature_scale
         other.curvature_scale = positive_number("curvature_scale", scale)
@@ -122,9 +127,10 @@ class LaplaceGaussian(Posterior):
     def _maximise_evidence(self, prior: Prior) -> None:
         """Set each tensor's prior scale to where the evidence at this mode is highest."""
         for block in self._blocks:
-            terms = [PriorTerm(prior, self._variables[position]) for position in block.positions]
+            terms = prior_terms(prior, self._model, [self._variables[position] for position in block.positions])
             offsets = [np.ravel(term.offset(self.weights[i])) for term, i in zip(terms, block.positions, strict=True)]
-            sizes, start = np.array(list(map(len, offsets))), np.array([term.scale for term in terms])
+            sizes = np.array(list(map(len, offsets)))
+            start = np.array([term.scale for term in terms])
             squares = np.array([np.sum(np.square(own, dtype=np.float64)) for own in offsets])
             for _ in range(_MAX_ITERATIONS):
                 before = self._prior_scales[block.positions]
@@ -134,8 +140,10 @@ class LaplaceGaussian(Posterior):
                     break
 
     def _learned_scales(self) -> Scales:
-        covered = (int(position) for block in self._blocks for position in block.positions)
-        return {str(index_of(self._variables[i])): [self._prior_scales[i : i + 1]] for i in sorted(covered)}
+        covered = sorted(int(position) for block in self._blocks for position in block.positions)
+        infos = weight_infos(self._model, [self._variables[position] for position in covered])
+        pairs = zip(covered, infos, strict=True)
+        return {str(info.index): [self._prior_scales[position : position + 1]] for position, info in pairs}
 
     def tune_scale(self, validation: Data, *, scale_prior: bool = False, num_draws: int = 16, seed: int = 0) -> Self:
         """Return the posterior whose `curvature_scale` has the lowest Bayes loss on `validation`.
@@ -190,7 +198,8 @@ class LaplaceGaussian(Posterior):
 
     def _precision(self, block: Block) -> NDArray[Any]:
         data_weight = self.curvature_scale / penalty_weight(self.lam, self._num_data)
-        if not np.ptp(of_prior := 1 / self._prior_scales[block.positions] ** 2):
+        of_prior = 1 / self._prior_scales[block.positions] ** 2
+        if not np.ptp(of_prior):
             return data_weight * block.eigenvalues + float(of_prior[0])
         sizes = [math.prod(self._variables[position].shape) for position in block.positions]
         of_prior = np.repeat(of_prior, sizes).reshape(block.eigenvalues.shape)

@@ -57,7 +57,9 @@ def _kick(velocity: Tensor, gradient: Tensor, length: Tensor) -> tuple[Tensor, T
     """Turn the velocity towards a constant force, exactly. Return it, and the kinetic energy that it gains."""
     rank = velocity.shape[0] - 1
     size = tf.sqrt(tf.reduce_sum(gradient * gradient) + 1e-300)
-    downhill, delta = -gradient / size, length * size / rank
-    along, zeta = tf.reduce_sum(velocity * downhill), tf.exp(-delta)
+    downhill = -gradient / size
+    delta = length * size / rank
+    along = tf.reduce_sum(velocity * downhill)
+    zeta = tf.exp(-delta)
     turned = downhill * ((1 - zeta) * (1 + zeta + along * (1 - zeta))) + 2 * zeta * velocity
     return unit(turned), rank * (delta - math.log(2) + tf.math.log(1 + along + (1 - along) * zeta**2))

@@ -7,15 +7,16 @@ import keras
 from tfp_cpe.aliases import Json
 from tfp_cpe.checks import InputError, positive_number
 from tfp_cpe.methods.mclmc.sampler import MicrocanonicalSampler
-from tfp_cpe.report.notices import Notice, notice
+from tfp_cpe.notices import Notice, notice
 from tfp_cpe.training.chains.method import ChainMethod, check_full_batch, count_weights
 from tfp_cpe.training.chains.runner import ChainRunner
 from tfp_cpe.training.method import Fit, Run, Target, Training
-from tfp_cpe.training.reuse import Kept, kept_like
+from tfp_cpe.training.reuse import kept_like
 
 _MIN_WEIGHTS = 3
 _MAX_WEIGHTS_TIMES_EXAMPLES = 10**9
-_BUDGET, _AUXILIARY_BUDGET = 100_000, 10_000
+_BUDGET = 100_000
+_AUXILIARY_BUDGET = 10_000
 _MAX_REJECTED_SHARE = 0.002
 
 
@@ -40,7 +41,8 @@ class MCLMC(ChainMethod):
 
     def check(self, model: keras.Model, target: Target, training: Training) -> list[Notice]:
         check_full_batch("mclmc", model, target, training)
-        if (count := count_weights(model)) < _MIN_WEIGHTS:
+        count = count_weights(model)
+        if count < _MIN_WEIGHTS:
             raise InputError(
                 f"MCLMC needs at least {_MIN_WEIGHTS} trainable weights to turn its velocity among, and this model "
                 f"has {count}. Use the method 'hmc'."
@@ -59,7 +61,7 @@ class MCLMC(ChainMethod):
         options: Json = {"energy_error": self.energy_error, "num_draws": run.num_draws, "is_fixed": not budget}
         options["steps"] = training.epochs or budget
         fixed = "mclmc", target.prior, target.likelihood._without_parameter()
-        kept = Kept(model) if target.is_centred else kept_like(model, model, *fixed)
+        kept = kept_like(model, model, *fixed)
         kept.trainer = kept.trainer or MicrocanonicalSampler(kept.model, target, **options)
         kept.trainer.aim_at(target, **options)
         fit = ChainRunner(kept.trainer, kept.model, target, run, chains=self.chains, budget=budget).fit()

@@ -21,13 +21,20 @@ from tfp_cpe.training.chains.sampler import Sampler
 from tfp_cpe.training.energy import Energy
 from tfp_cpe.training.method import Target
 
-_ADAM_STEPS, _ADAM_RATE = 500, 0.03  # The rate is in units of the prior's scale.
+# The rate is in units of the prior's scale.
+_ADAM_STEPS = 500
+_ADAM_RATE = 0.03
 # The stages with new masses and a quick adaptation of the step, and then one with a steady adaptation.
-_QUICK_STAGES, _QUICK_DECAY, _STEADY_DECAY = 2, 0.98, 0.999
+_QUICK_STAGES = 2
+_QUICK_DECAY = 0.98
+_STEADY_DECAY = 0.999
 _FEWEST_FROM_TABLES = 128  # Under XLA the generator costs as much for each weight as 500 examples do.
 _FRICTION = 2.0  # Over the slowest frequency.
 # Lengths, in units of the velocity's memory and at the least in steps.
-_STAGE, _SHORTEST_STAGE, _DRAW, _SHORTEST_SAMPLING = 10, 1000, 3, 4000
+_STAGE = 10
+_SHORTEST_STAGE = 1000
+_DRAW = 3
+_SHORTEST_SAMPLING = 4000
 
 
 class MicrocanonicalSampler(Sampler):
@@ -45,17 +52,22 @@ class MicrocanonicalSampler(Sampler):
     def __init__(
         self, model: keras.Model, target: Target, *, energy_error: float, num_draws: int, steps: int, is_fixed: bool
     ) -> None:
-        self._energy, self.drawn = Energy(model, target, training=False), model.trainable_weights
+        self._energy = Energy(model, target, training=False)
+        self.drawn = model.trainable_weights
         self._probe = GeometryProbe(self._energy, target, len(target.train))
         self.aim_at(target, energy_error=energy_error, num_draws=num_draws, steps=steps, is_fixed=is_fixed)
-        self._prior_scales = weight_scales(target.prior, self.drawn)
+        self._prior_scales = weight_scales(target.prior, model)
         self._size = size = len(self._prior_scales)
 
         def variable(*shape: int) -> tf.Variable:
             return tf.Variable(tf.zeros(shape, tf.float64), trainable=False)
 
-        self._weights, self._velocity, self._scales = variable(size), variable(size), variable(size)
-        self._step, self._length, self._sums = variable(), variable(), variable(2)
+        self._weights = variable(size)
+        self._velocity = variable(size)
+        self._scales = variable(size)
+        self._step = variable()
+        self._length = variable()
+        self._sums = variable(2)
         self.variables = [self._weights, self._velocity, self._scales, self._step, self._length, self._sums]
         self._with_gradient = traced(self._energy.with_gradient)
         self._compiled_descent = traced(self._descend)
@@ -67,7 +79,10 @@ class MicrocanonicalSampler(Sampler):
         self._energy.aim_at(target)
         self._probe.aim_at(target, len(target.train))
         self._parts = tf.nest.map_structure(lambda own: None if own is None else tf.constant(own), target.train.parts)
-        self._energy_error, self._num_draws, self._steps, self._is_fixed = energy_error, num_draws, steps, is_fixed
+        self._energy_error = energy_error
+        self._num_draws = num_draws
+        self._steps = steps
+        self._is_fixed = is_fixed
 
     def start(self, seed: int, caution: float) -> None:
         self._weights.assign(self._energy.position())
@@ -113,7 +128,8 @@ class MicrocanonicalSampler(Sampler):
         return self._weights.numpy().astype(widest_dtype(self.drawn))
 
     def figures(self) -> dict[str, float]:
-        steps, step = self.memo["steps"], float(self._step)
+        steps = self.memo["steps"]
+        step = float(self._step)
         return {
             "learning_rate": step,
             "duration": steps * step / float(self._length) / _FRICTION,
@@ -125,12 +141,15 @@ class MicrocanonicalSampler(Sampler):
         """Fit by Adam, at a rate that falls to 0, and return the energy there."""
 
         def step(count: Tensor, weights: Tensor, mean: Tensor, square: Tensor) -> Any:
-            gradient, count = self._with_gradient(weights, parts)[1], count + 1
-            mean, square = 0.9 * mean + 0.1 * gradient, 0.99 * square + 0.01 * gradient**2
+            gradient = self._with_gradient(weights, parts)[1]
+            count = count + 1
+            mean = 0.9 * mean + 0.1 * gradient
+            square = 0.99 * square + 0.01 * gradient**2
             direction = tf.math.divide_no_nan(mean / (1 - 0.9**count), tf.sqrt(square / (1 - 0.99**count)))
             return count, weights - peak_rate * (1 - count / _ADAM_STEPS) * widths * direction, mean, square
 
-        widths, zeros = np.minimum(self._prior_scales, 1), tf.zeros(self._size, tf.float64)
+        widths = np.minimum(self._prior_scales, 1)
+        zeros = tf.zeros(self._size, tf.float64)
         start = tf.zeros((), tf.float64), self._weights.read_value(), zeros, zeros
         weights = tf.while_loop(lambda count, *_: count < _ADAM_STEPS, step, start)[1]
         self._weights.assign(weights)
@@ -142,8 +161,10 @@ class MicrocanonicalSampler(Sampler):
         Return the sum of the squared errors, the rejections and the step. Scalars travel in vectors, since each one
         that goes in or out by itself costs as much as a few steps.
         """
-        (target, decay), (key, first, stop) = tf.unstack(numbers), tf.unstack(counts)
-        scales, length = self._scales.read_value(), self._length.read_value()
+        target, decay = tf.unstack(numbers)
+        key, first, stop = tf.unstack(counts)
+        scales = self._scales.read_value()
+        length = self._length.read_value()
 
         def with_gradient(position: Tensor) -> tuple[Tensor, Tensor]:
             energy, gradient = self._with_gradient(position * scales, parts)

@@ -13,7 +13,7 @@ from tfp_cpe.methods.mfvi.drift import ScaleHistory
 from tfp_cpe.methods.mfvi.loss_parts import LossParts
 from tfp_cpe.methods.mfvi.step_sizes import suit_steps
 from tfp_cpe.networks.behaviour import refuse_stateful
-from tfp_cpe.report.notices import notice
+from tfp_cpe.notices import notice
 from tfp_cpe.training.tempering import penalty_weight
 
 Logs = dict[str, Any] | None

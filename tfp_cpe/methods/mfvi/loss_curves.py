@@ -44,7 +44,8 @@ class LossCurves(keras.callbacks.Callback):
 
     def __init__(self, train: Data, test: Data, *, num_draws: int = 16, likelihood: Likelihood | None = None) -> None:
         super().__init__()
-        self._given, self._num_draws = {"train": train, "test": test}, whole_number("num_draws", num_draws)
+        self._given = {"train": train, "test": test}
+        self._num_draws = whole_number("num_draws", num_draws)
         self._likelihood = likelihood and as_likelihood(likelihood)
         self._rows: dict[int, dict[str, float]] = {}
         self._posterior: Any = None

@@ -33,7 +33,8 @@ class LossParts:
     """
 
     def __init__(self, model: keras.Model) -> None:
-        self._model, self._compute_loss = model, model.compute_loss
+        self._model = model
+        self._compute_loss = model.compute_loss
         self._pending_weight: float | None = None
         self._tempered_fit: Any = _NO_FIT
         self.has_seen_nll = False
@@ -135,7 +136,8 @@ class LossParts:
     def _record(self, nll: Any, outputs: Tensor) -> None:
         """Take in a batch's data term. One that is seen twice leaves the mean as it is."""
         self._assign_pending()
-        self.has_seen_nll, outputs = True, keras.tree.flatten(outputs)[0]
+        self.has_seen_nll = True
+        outputs = keras.tree.flatten(outputs)[0]
         refuse_averaging(self._model.loss, tuple(outputs.shape))
         count = tf.cast(tf.shape(outputs)[0], tf.float32)
         if tf.distribute.has_strategy() and isinstance(self._model.loss, Likelihood):  # It holds its share.

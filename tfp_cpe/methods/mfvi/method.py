@@ -20,10 +20,10 @@ from tfp_cpe.methods.mfvi.schedule import HoldThenAnneal
 from tfp_cpe.metrics.estimate import Array
 from tfp_cpe.networks.copying import leaf_layers
 from tfp_cpe.networks.penalties import turn_off_dropout
-from tfp_cpe.networks.roles import index_of
+from tfp_cpe.notices import Notice, notice
+from tfp_cpe.priors.base import weight_infos
 from tfp_cpe.priors.factored import AdaptingNormal
-from tfp_cpe.priors.term import PriorTerm
-from tfp_cpe.report.notices import Notice, notice
+from tfp_cpe.priors.term import prior_terms
 from tfp_cpe.training.batches import BATCH_SIZE
 from tfp_cpe.training.method import DIVERGED, Fit, Method, Run, Target, Training
 from tfp_cpe.training.reuse import Kept, kept_like
@@ -52,7 +52,8 @@ class MFVI(Method):
         return point_weight_notices(converted)
 
     def fit(self, model: keras.Model, target: Target, training: Training, run: Run) -> Fit:
-        source, model = model, _variational(model, target)
+        source = model
+        model = _variational(model, target)
         for variable, value in zip(model.trainable_weights, self._start, strict=True) if self._start else ():
             variable.assign(value)
         num_data = len(target.train)
@@ -113,12 +114,12 @@ class MFVI(Method):
 
 def _variational(model: keras.Model, target: Target) -> keras.Model:
     """Convert a plain model. One that has variational layers stays as it is, since its user chose them."""
-    if target.is_centred and is_variational(model):
+    if target.prior.is_centred and is_variational(model):
         raise InputError("`centre_prior` needs a plain model. Convert this one back with `tfp_cpe.to_plain`.")
     chosen = [] if is_variational(model) else leaf_layers(model)
-    scale = min([0.01, *(PriorTerm(target.prior, weight).scale / 3 for weight in model.trainable_weights)])
+    scale = min([0.01, *(term.scale / 3 for term in prior_terms(target.prior, model))])
     converted = convert(
-        model, chosen, leaf_layers(model), prior=target.prior, initial_scale=scale, centre_prior=target.is_centred
+        model, chosen, leaf_layers(model), prior=target.prior, initial_scale=scale, centre_prior=target.prior.is_centred
     )
     turn_off_dropout(converted)
     _pass_on_indices(model, converted)
@@ -129,7 +130,7 @@ def _pass_on_indices(model: keras.Model, converted: keras.Model) -> None:
     """Tell each Gaussian which of the model's weights it stands for, since a learned prior goes by that."""
     sources = [own.mean for own in gaussian_weights(model)] if is_variational(model) else []
     sources = sources or [model.weights[position] for position in uncertain_positions(model)]
-    remaining = iter(sources)  # Conversion keeps their order.
+    remaining = iter(weight_infos(model, sources))  # Conversion keeps their order.
     for gaussian in gaussian_weights(converted):
-        source = next((own for own in remaining if own.shape == gaussian.mean.shape), None)
-        gaussian.info = replace(gaussian.info, index=index_of(source))
+        source = next((info for info in remaining if info.shape == gaussian.info.shape), gaussian.info)
+        gaussian.info = replace(gaussian.info, index=source.index)

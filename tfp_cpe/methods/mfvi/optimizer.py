@@ -14,7 +14,8 @@ from tfp_cpe.layers.weight import GaussianWeight
 
 MOMENTUM = 0.9
 _MEMORY = 0.99  # The gradients change fast while the scales grow, so their squares get a short one.
-_CLIP_FACTOR, _NORM_MEMORY = 1.5, 0.95
+_CLIP_FACTOR = 1.5
+_NORM_MEMORY = 0.95
 
 
 class GaussianOptimizer(keras.optimizers.Optimizer):

@@ -16,10 +16,10 @@ from tfp_cpe.layers.weight import gaussian_weights
 from tfp_cpe.likelihoods.base import Likelihood
 from tfp_cpe.methods.mfvi.loss_parts import LossParts
 from tfp_cpe.networks.random_layers import at_means
+from tfp_cpe.notices import notice
 from tfp_cpe.posteriors.archive import Arrays
 from tfp_cpe.posteriors.renormalised import Renormalised
 from tfp_cpe.random_streams import RandomStream
-from tfp_cpe.report.notices import notice
 
 
 class MeanField(Renormalised):
@@ -69,7 +69,8 @@ class MeanField(Renormalised):
         def sample(given: Sequence[Tensor], key: Tensor, index: Any) -> list[Any]:
             weights = list(given)
             for stream, (mean, log_scale) in enumerate(self._positions):
-                shape, dtype = weights[mean].shape, weights[mean].dtype
+                shape = weights[mean].shape
+                dtype = weights[mean].dtype
                 weights[mean] += tf.exp(weights[log_scale]) * noise.normal(shape, key + stream, index, dtype)
             return weights
 

@@ -10,11 +10,14 @@ from tfp_cpe.methods.mfvi.settling import has_settled
 from tfp_cpe.training.batches import BLOCK_STEPS, block_length
 from tfp_cpe.training.method import DIVERGED, Target, Training
 
-_FIRST_CHECK_STEPS, _FIRST_CHECK_EPOCHS = 1000, 10
+_FIRST_CHECK_STEPS = 1000
+_FIRST_CHECK_EPOCHS = 10
 # Checks are few and far apart, so that neighbouring λ tend to stop at the same one and stay paired.
-_CHECK_GROWTH, _NUM_CHECKS = 1.5, 7
+_CHECK_GROWTH = 1.5
+_NUM_CHECKS = 7
 _WARM_UP_FACTOR = 16
-_LONG_STEPS, _LONG_BLOCK_STEPS = 10_000, 200
+_LONG_STEPS = 10_000
+_LONG_BLOCK_STEPS = 200
 
 
 class HoldThenAnneal(keras.callbacks.Callback):
@@ -46,7 +49,9 @@ class HoldThenAnneal(keras.callbacks.Callback):
         is_long: bool = False,
     ) -> None:
         super().__init__()
-        self._rate, self._lam, self._report = rate, target.lam, report
+        self._rate = rate
+        self._lam = target.lam
+        self._report = report
         self._kl_weight = target.penalty_weight
         self._stretch = 1 if rate is None else 2
         # Each plan is a number of blocks to hold the rate for, and the number in the whole fit.
@@ -90,7 +95,8 @@ class HoldThenAnneal(keras.callbacks.Callback):
         self.free_energy.append(logs["loss"])
         self._penalty.append(logs["kl"] * self._kl_weight)
         if not math.isfinite(logs["loss"]):
-            self.status, self.model.stop_training = DIVERGED.code, True
+            self.status = DIVERGED.code
+            self.model.stop_training = True
             return
         if epoch + 1 == self._plans[0][0]:
             if has_settled(self.free_energy, self._penalty, self._lam):

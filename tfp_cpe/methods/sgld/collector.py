@@ -21,9 +21,9 @@ from tfp_cpe.methods.sgld.snapshot import Snapshot
 from tfp_cpe.networks.batch_statistics import moving_statistics
 from tfp_cpe.networks.behaviour import refuse_stateful
 from tfp_cpe.networks.penalties import dropout_suspended
+from tfp_cpe.notices import notice
 from tfp_cpe.posteriors.draw_store import Draw, DrawStore
 from tfp_cpe.posteriors.samples import Samples, Thermometers, changing_weights, describe_target
-from tfp_cpe.report.notices import notice
 
 DIVERGED = notice("chain-diverged")
 
@@ -67,8 +67,10 @@ class CollectDraws(keras.callbacks.Callback):
         self.burn_in = whole_number("burn_in", burn_in, minimum=0)
         self.thinning = None if thinning is None else whole_number("thinning", thinning)
         self.draws_per_cycle = None if draws_per_cycle is None else whole_number("draws_per_cycle", draws_per_cycle)
-        self.diverged, self.step = False, 0
-        self._train, self._takes_midpoints = train, boolean("midpoints", midpoints)
+        self.diverged = False
+        self.step = 0
+        self._train = train
+        self._takes_midpoints = boolean("midpoints", midpoints)
         self._store = DrawStore(directory)
         self._draws: list[Draw] = []
         self._readings: list[Any] = []
@@ -118,7 +120,8 @@ class CollectDraws(keras.callbacks.Callback):
         target = describe_target(sampler.lam, sampler.num_data, sampler.prior, sampler.temperature)
         if self._draws and not (target == self._target and self._has_same_model()):
             raise InputError("The target or the frozen layers have changed since the last draw. Make a new callback.")
-        self._target, self._likelihood = target, self.model.loss
+        self._target = target
+        self._likelihood = self.model.loss
         self._prepare_model()
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
@@ -141,10 +144,12 @@ class CollectDraws(keras.callbacks.Callback):
 
     def _draws_due(self, step: int) -> int:
         """How many draws the rhythm asks for, up to this step."""
-        if (cycle := self._sampler.cycle) is None:
+        cycle = self._sampler.cycle
+        if cycle is None:
             return (step - self.burn_in) // self.thinning if self.thinning else 0
         cycles, position = divmod(step, cycle.cycle_steps)
-        per_cycle, start = self.draws_per_cycle or 1, cycle.exploration_steps
+        per_cycle = self.draws_per_cycle or 1
+        start = cycle.exploration_steps
         return cycles * per_cycle + max(position - start, 0) * per_cycle // (cycle.cycle_steps - start)
 
     def _refuse_a_missed_draw(self, num_due: int) -> None:

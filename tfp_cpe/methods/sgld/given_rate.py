@@ -11,7 +11,9 @@ from tfp_cpe.methods.sgld.schedules import Cyclical
 from tfp_cpe.methods.sgld.steered import RekeyedSGLD
 from tfp_cpe.training.method import Target
 
-_MIN_STEPS, _MIN_EPOCHS, _MIN_THINNING = 6000, 50, 50
+_MIN_STEPS = 6000
+_MIN_EPOCHS = 50
+_MIN_THINNING = 50
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,8 @@ class GivenRateSampler(LangevinSampler):
     ) -> None:
         optimizer = RekeyedSGLD(layout.cyclical(rate) if cyclical else rate, **settings)
         super().__init__(model, target, optimizer, batch_size, is_small=False)
-        self._layout, self._rate = layout, rate
+        self._layout = layout
+        self._rate = rate
 
     def tune(self, stage: int) -> int:
         return self._layout.thinning if stage else self._layout.step_of(0) - self._layout.thinning

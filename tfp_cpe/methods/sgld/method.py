@@ -11,7 +11,7 @@ from tfp_cpe.methods.sgld.given_rate import GivenRateSampler, Layout
 from tfp_cpe.methods.sgld.optimizer import SGLD
 from tfp_cpe.methods.sgld.schedules import Cyclical
 from tfp_cpe.methods.sgld.self_tuning import Length, SelfTuningSampler
-from tfp_cpe.report.notices import Notice
+from tfp_cpe.notices import Notice
 from tfp_cpe.training.batches import BATCH_SIZE
 from tfp_cpe.training.chains.method import ChainMethod, count_weights
 from tfp_cpe.training.chains.runner import ChainRunner
@@ -20,8 +20,12 @@ from tfp_cpe.training.method import Fit, Run, Target, Training
 
 _MOMENTUM_AT_A_GIVEN_RATE = 0.9
 # Up to these sizes, a step costs little more on a large batch than on a small one.
-_SMALL_MODEL, _SMALL_EXAMPLE, _LARGE_BATCH = 20_000, 500, 1000
-_BUDGET_OF_A_SMALL_MODEL, _BUDGET, _BUDGET_IN_PASSES = 200_000, 32_000, 400
+_SMALL_MODEL = 20_000
+_SMALL_EXAMPLE = 500
+_LARGE_BATCH = 1000
+_BUDGET_OF_A_SMALL_MODEL = 200_000
+_BUDGET = 32_000
+_BUDGET_IN_PASSES = 400
 _LONGER_IF_AUGMENTED = 4  # Its noise does not cancel within a pass, which forces smaller steps.
 
 
@@ -72,7 +76,8 @@ class Langevin(ChainMethod):
         if rate is None:
             sampler, budget = self._self_tuning(model, target, training, run, settings)
         else:
-            sampler, budget = self._at_given_rate(model, target, training, run, settings, rate), 0
+            sampler = self._at_given_rate(model, target, training, run, settings, rate)
+            budget = 0
         return ChainRunner(sampler, model, target, run, chains=self.chains, budget=budget).fit()
 
     def _self_tuning(

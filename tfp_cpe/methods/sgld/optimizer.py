@@ -12,13 +12,16 @@ from keras import ops
 from numpy.typing import NDArray
 
 from tfp_cpe._backend import devices, noise
+from tfp_cpe._backend.callers import models_of_callers
 from tfp_cpe._backend.fusion import fused
 from tfp_cpe._backend.keras_internals import variable_index
 from tfp_cpe.aliases import Tensor
 from tfp_cpe.checks import InputError, fraction, positive_number, whole_number
 from tfp_cpe.layers.weight import refuse_variational
 from tfp_cpe.methods.sgld.schedules import Cyclical
-from tfp_cpe.priors import Prior
+from tfp_cpe.networks.roles import use_by_shape
+from tfp_cpe.priors import Prior, WeightInfo
+from tfp_cpe.priors.base import weight_infos
 from tfp_cpe.priors.term import PriorTerm, as_prior
 from tfp_cpe.random_streams import RandomStream
 from tfp_cpe.training.tempering import penalty_weight
@@ -41,7 +44,7 @@ class SGLD(keras.optimizers.Optimizer):
         learning_rate: η, on the scale of Keras's SGD: a number, or a schedule such as those of `tfp_cpe.schedules`.
         num_data: N, the number of training examples before any augmentation.
         lam: λ, the power of the likelihood.
-        prior: One of `tfp_cpe.priors`, for every trainable weight. N(0, 1) by default. The optimizer adds its
+        prior: One of `tfp_cpe.priors`, for every trainable weight. `FanIn()` by default. The optimizer adds its
             gradient, so weight regularizers would be a second prior. `CollectDraws` leaves them out of the chain, and
             without it they are refused.
         temperature: T, which tempers prior and likelihood together. It is not 1/λ.
@@ -72,7 +75,8 @@ class SGLD(keras.optimizers.Optimizer):
             learning_rate = positive_number("learning_rate", learning_rate)
         super().__init__(learning_rate, **kwargs)
         self.cycle = learning_rate if isinstance(learning_rate, Cyclical) else None
-        self.num_data, self.lam = whole_number("num_data", num_data), positive_number("lam", lam)
+        self.num_data = whole_number("num_data", num_data)
+        self.lam = positive_number("lam", lam)
         self.prior = as_prior(prior)
         self.temperature = positive_number("temperature", temperature)
         self.momentum = fraction("momentum", momentum)
@@ -85,7 +89,8 @@ class SGLD(keras.optimizers.Optimizer):
             return
         refuse_variational(variables)
         super().build(variables)
-        self._terms = [PriorTerm(self.prior, v, penalty_weight(self.lam, self.num_data)) for v in variables]
+        factor = penalty_weight(self.lam, self.num_data)
+        self._terms = [PriorTerm(self.prior, weight, factor) for weight in _described(variables)]
         self._velocities = [self.add_variable_from_reference(variable, "velocity") for variable in variables]
         self._thermometers = [self.add_variable((3,), name="thermometer", dtype=v.dtype) for v in variables]
         if self.preconditioner:
@@ -99,8 +104,10 @@ class SGLD(keras.optimizers.Optimizer):
         super().apply(grads, trainable_variables)
 
     def update_step(self, gradient: Tensor, variable: keras.Variable, learning_rate: Tensor) -> None:
-        index, dtype = variable_index(self, variable), variable.dtype
-        step, weight = tf.cast(self.iterations, tf.int64), penalty_weight(self.lam, self.num_data)
+        index = variable_index(self, variable)
+        dtype = variable.dtype
+        step = tf.cast(self.iterations, tf.int64)
+        weight = penalty_weight(self.lam, self.num_data)
         rate = tf.cast(learning_rate, dtype)
         offset = self._terms[index].offset(variable)
         # Prior and noise move every weight, so a sparse gradient is made dense.
@@ -159,6 +166,25 @@ class SGLD(keras.optimizers.Optimizer):
 @fused
 def _velocity(gradient: Tensor, kick: Any, velocity: Any, gain: Any, rate: Tensor, heat: Any, beta: Any) -> Tensor:
     return beta * velocity - rate * gain * gradient + tf.sqrt(2 * (1 - beta) * heat * gain) * kick
+
+
+def _described(variables: Sequence[keras.Variable]) -> list[WeightInfo]:
+    """Describe each variable as the layer that holds it does, since Keras gives an optimizer no layers."""
+    missing = {id(variable): variable for variable in variables}
+    infos: dict[int, WeightInfo] = {}
+    for model in models_of_callers(variables):
+        held = [missing.pop(id(weight)) for weight in model.weights if id(weight) in missing]
+        infos.update(zip(map(id, held), weight_infos(model, held), strict=True))
+        if not missing:
+            break
+    for key, variable in missing.items():
+        if variable.path != variable.name:  # It belongs to a layer.
+            raise InputError(
+                f"The prior of {variable.path} depends on its layer, which SGLD can't find. Before your loop, call "
+                "`optimizer.build(model.trainable_variables)` where `model` is a local or a global name."
+            )
+        infos[key] = WeightInfo(tuple(variable.shape), use_by_shape(variable).role)
+    return [infos[id(variable)] for variable in variables]
 
 
 def _refuse_regularizers(variables: Sequence[keras.Variable]) -> None:

@@ -34,11 +34,15 @@ class LangevinSampler(Sampler):
         *,
         is_small: bool,
     ) -> None:
-        self._model, self._target, self._batch_size = model, target, batch_size
-        self._sgld, self._optimizer = optimizer, devices.with_loss_scaling(optimizer, model)
+        self._model = model
+        self._target = target
+        self._batch_size = batch_size
+        self._sgld = optimizer
+        self._optimizer = devices.with_loss_scaling(optimizer, model)
         self._optimizer.build(model.trainable_weights)
         self._snapshot = Snapshot(model, optimizer, target.train, midpoints=optimizer.momentum > 0)
-        self.drawn, self.thermometers = self._snapshot.variables, model.trainable_weights
+        self.drawn = self._snapshot.variables
+        self.thermometers = model.trainable_weights
         self.variables = [*(own for own in model.variables if own.dtype != "string"), *self._optimizer.variables]
         self._fresh_state = [variable.numpy() for variable in self._optimizer.variables]
         self.block_steps = 500 if is_small else 50
@@ -89,7 +93,8 @@ class LangevinSampler(Sampler):
         return tf.while_loop(lambda count, _: count < steps, body, start, parallel_iterations=1)[1]
 
     def _step(self, x: Tensor, y: Tensor, *weights: Tensor) -> Tensor:
-        likelihood, variables = self._target.likelihood, self._model.trainable_weights
+        likelihood = self._target.likelihood
+        variables = self._model.trainable_weights
         with tf.GradientTape() as tape:
             outputs = likelihood.parameters(self._model(x, training=True), likelihood.dtype)
             loss = -tf.reduce_mean(likelihood.log_prob(y, outputs, *weights))

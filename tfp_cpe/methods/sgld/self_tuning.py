@@ -21,16 +21,24 @@ from tfp_cpe.training.energy import Energy
 from tfp_cpe.training.method import Target
 
 # The descent to a mode: its stages' steps, short while the curvature changes fast, and its momentum.
-_DESCENT, _DESCENT_MEMORY, _DESCENT_STEP = (25, 50, 100, 200), 10, 0.45
+_DESCENT = (25, 50, 100, 200)
+_DESCENT_MEMORY = 10
+_DESCENT_STEP = 0.45
 # Then windows of stages with noise. The step is tuned after each window, and the masses only at first.
-_WINDOWS, _STAGES_PER_WINDOW, _WINDOWS_WITH_NEW_MASSES = 5, 5, 2
+_WINDOWS = 5
+_STAGES_PER_WINDOW = 5
+_WINDOWS_WITH_NEW_MASSES = 2
 _FRICTION = 2.0  # Over the slowest frequency.
 # On a Gaussian, this much lookahead cools no direction by more than a quarter, and most by far less.
 _LOOKAHEAD = 0.3
 # The heat's tolerated effect on the loss: in nats per example, and as a share of what the posterior's spread adds.
-_TOLERATED_NATS, _TOLERATED_SHARE = 0.02, 0.05
+_TOLERATED_NATS = 0.02
+_TOLERATED_SHARE = 0.05
 # Lengths, in units of the velocity's memory.
-_STAGE, _DRAW, _SAMPLING, _WHOLE_RUN = 0.5, 0.75, 24, 40
+_STAGE = 0.5
+_DRAW = 0.75
+_SAMPLING = 24
+_WHOLE_RUN = 40
 _SHORTEST_SAMPLING = 6000  # Steps, for a small model.
 
 
@@ -75,7 +83,9 @@ class SelfTuningSampler(LangevinSampler):
         super().__init__(model, target, self._steered, batch_size, is_small=is_small)
         self._energy = Energy(model, target, training=True)
         self._probe = GeometryProbe(self._energy, target, batch_size)
-        self._length, self._is_small, self._steps_per_pass = length, is_small, len(target.train) / batch_size
+        self._length = length
+        self._is_small = is_small
+        self._steps_per_pass = len(target.train) / batch_size
         self._fixed_memory = None if momentum is None else -1 / math.log(max(momentum, 1e-9))
         self._draws_per_cycle = math.ceil(length.num_draws / cycles) if cycles else 0
 
@@ -133,9 +143,11 @@ class SelfTuningSampler(LangevinSampler):
         return geometry
 
     def _next_step(self, geometry: Geometry, *, is_first: bool) -> float:
-        weight, caution = self._target.penalty_weight, self.memo["caution"]
+        weight = self._target.penalty_weight
+        caution = self.memo["caution"]
         tolerated = caution * min(_TOLERATED_NATS, _TOLERATED_SHARE * geometry.pinned * weight / 2)
-        steps, fastest = np.geomspace(1, 1e-6, 600) / geometry.fastest, float(np.mean(self.memo["fastest"]))
+        steps = np.geomspace(1, 1e-6, 600) / geometry.fastest
+        fastest = float(np.mean(self.memo["fastest"]))
         stable = caution * next(own for own in steps if self._is_stable(own, fastest))
         if is_first:
             return float(stable)
@@ -159,7 +171,8 @@ class SelfTuningSampler(LangevinSampler):
 
     def _lookahead(self, step: float) -> float:
         """The steps by which gradients look ahead. Half of λ times a pass would just offset independent batches."""
-        geometry, lam = self._geometry, self._target.lam
+        geometry = self._geometry
+        lam = self._target.lam
         cancelling = math.sqrt(self._steps_per_pass / self._memory(step) * lam / 2)
         # Where the residuals are smaller than the likelihood expects, there is less noise to offset.
         noise_over_curvature = min(geometry.noise * self._target.penalty_weight / geometry.fastest**2, 1)
@@ -181,14 +194,16 @@ class SelfTuningSampler(LangevinSampler):
 
     def _stage_steps(self) -> int:
         """Whole passes where they fit, so that the mean loss of a stage holds no noise from its batches."""
-        longest, shortest = self._length.steps / _WHOLE_RUN, 100 if self._is_small and not self._length.is_fixed else 20
+        longest = self._length.steps / _WHOLE_RUN
+        shortest = 100 if self._is_small and not self._length.is_fixed else 20
         steps = max(_STAGE * min(self._memory(self.memo["step"]), longest), shortest)
         if self._steps_per_pass < longest:
             steps = self._steps_per_pass * max(round(steps / self._steps_per_pass), 1)
         return round(steps)
 
     def _spacing(self) -> int:
-        length, step = self._length, self.memo["step"]
+        length = self._length
+        step = self.memo["step"]
         if length.is_fixed:
             return max(round(0.75 * length.steps / length.num_draws), 1)
         critical = 1 / (_FRICTION * self._geometry.slowest * step)
@@ -199,7 +214,8 @@ class SelfTuningSampler(LangevinSampler):
         self._steered.steer(step, self._memory(step), self._geometry.scales, lookahead=self._lookahead(step))
 
     def _close_stretch(self) -> None:
-        if count := self.memo["count"]:
+        count = self.memo["count"]
+        if count:
             self.memo["means"].append([self.memo["sum"] / count, count])
             self.memo |= {"sum": 0.0, "count": 0}
 

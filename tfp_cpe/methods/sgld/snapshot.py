@@ -21,7 +21,9 @@ class Snapshot:
     """
 
     def __init__(self, model: keras.Model, optimizer: SGLD, train: Examples | None, *, midpoints: bool) -> None:
-        self._model, self._optimizer, self._moved = model, optimizer, model.trainable_weights if midpoints else []
+        self._model = model
+        self._optimizer = optimizer
+        self._moved = model.trainable_weights if midpoints else []
         self._statistics = [] if train is None else moving_statistics(model)
         self._measure = BatchStatistics(model, train) if train is not None and self._statistics else None
         self.variables = changing_weights(model)

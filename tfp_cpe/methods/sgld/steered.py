@@ -54,7 +54,8 @@ class SteeredSGLD(RekeyedSGLD):
             lookahead: Take the batch's gradient this many steps ahead, as Nesterov's momentum does. That adds friction
                 in proportion to the curvature, and so just where the batches' noise is. The model holds that point.
         """
-        rate, gains = step**2 * self.lam * self.num_data, np.square(scales)
+        rate = step**2 * self.lam * self.num_data
+        gains = np.square(scales)
         before = float(self.learning_rate) * self._gains.numpy()
         for velocity, old, new in zip(self._velocities, before, rate * gains, strict=True):
             velocity.assign(velocity.value * (math.sqrt(new / old) if old else 0.0))
@@ -67,7 +68,8 @@ class SteeredSGLD(RekeyedSGLD):
     def update_step(self, gradient: Tensor, variable: keras.Variable, learning_rate: Tensor) -> None:
         velocity = self._velocities[variable_index(self, variable)]
         gradient = tf.cast(tf.convert_to_tensor(gradient), variable.dtype)
-        arriving, lookahead = _dot(gradient, velocity.value), tf.cast(self._lookahead, variable.dtype)
+        arriving = _dot(gradient, velocity.value)
+        lookahead = tf.cast(self._lookahead, variable.dtype)
         self.assign_sub(variable, lookahead * velocity.value)
         super().update_step(gradient, variable, learning_rate)
         self.assign_add(variable, lookahead * velocity.value)

@@ -54,7 +54,8 @@ class SWAG(keras.callbacks.Callback):
         directory: str | PathLike[str] | None = None,
     ) -> None:
         super().__init__()
-        self.start, self.every = whole_number("start", start, minimum=0), whole_number("every", every)
+        self.start = whole_number("start", start, minimum=0)
+        self.every = whole_number("every", every)
         self.swa_rate = None if swa_rate is None else positive_number("swa_rate", swa_rate)
         if whole_number("rank", rank, minimum=0) == 1:
             raise InputError("`rank` must be at least 2, or 0 for none: the low-rank part divides by `rank` − 1.")
@@ -116,7 +117,8 @@ class SWAG(keras.callbacks.Callback):
         self._check_weights()
         if train is None and moving_statistics(self.model):
             raise InputError("BatchNorm's statistics fit no averaged weights. Pass the training inputs: `train=x`.")
-        if not isinstance(likelihood := likelihood or getattr(self.model, "loss", None), Likelihood):
+        likelihood = likelihood or getattr(self.model, "loss", None)
+        if not isinstance(likelihood, Likelihood):
             raise InputError("Pass one of `tfp_cpe.likelihoods` as `likelihood`, or compile the model with one.")
         inputs = None if train is None else as_inputs("train", train, self.model)
         variants = Variants(self.model, likelihood, self._moments, inputs)
@@ -141,7 +143,8 @@ class SWAG(keras.callbacks.Callback):
         self._is_first_epoch = False
         if self.swa_rate is not None:
             # From the last epoch's rate, so that a saved optimizer is all that resuming needs.
-            before, now = self._share_of_initial_rate(epoch - 1), self._share_of_initial_rate(epoch)
+            before = self._share_of_initial_rate(epoch - 1)
+            now = self._share_of_initial_rate(epoch)
             excess = float(self._optimizer().learning_rate) - self.swa_rate
             self._optimizer().learning_rate = self.swa_rate + (excess * now / before if now else 0)
 

@@ -11,8 +11,8 @@ import keras
 from tfp_cpe.checks import InputError, fraction, positive_number, whole_number
 from tfp_cpe.methods.swag.callback import SWAG
 from tfp_cpe.methods.swag.variants import GAUSSIANS
+from tfp_cpe.notices import Notice, notice
 from tfp_cpe.priors.term import require_normal
-from tfp_cpe.report.notices import Notice, notice
 from tfp_cpe.training.batches import BATCH_SIZE
 from tfp_cpe.training.curvature import require_curvature
 from tfp_cpe.training.descent import Descent, DescentMethod
@@ -60,7 +60,7 @@ class Averaging(DescentMethod):
 
     def check(self, model: keras.Model, target: Target, training: Training) -> list[Notice]:
         if self.variant == "swag-hessian":
-            require_normal(target.prior, model.trainable_weights, "'swag-hessian'")
+            require_normal(target.prior, model, "'swag-hessian'")
             require_curvature(model, target.likelihood, target.train)
         if self.swa_rate is not None and not isinstance(training.learning_rate, float | None):
             raise InputError("`learning_rate` is a schedule. Give a number, or leave `swa_rate` out.")

@@ -33,8 +33,11 @@ class Moments:
     STATE = ("count", "epoch", "mean", "_squares", "positions", "deviations", "iterates")
 
     def __init__(self, rank: int, keep_iterates: bool, folder: Path | None = None) -> None:
-        self._rank, self._keep_iterates, self._folder = rank, keep_iterates, folder
-        self.count, self.epoch = 0, -1
+        self._rank = rank
+        self._keep_iterates = keep_iterates
+        self._folder = folder
+        self.count = 0
+        self.epoch = -1
         self.mean: NDArray[Any] = np.empty(0)
         self._squares: NDArray[Any] = np.empty(0)
         self.positions: list[int] = []
@@ -50,8 +53,10 @@ class Moments:
     def add(self, iterate: NDArray[Any], epoch: int) -> None:
         """Welford's update, in float64: the mean square less the squared mean would cancel."""
         if not self.count:
-            self.mean, self._squares = np.zeros(iterate.shape), np.zeros(iterate.shape)
-        self.count, self.epoch = self.count + 1, epoch
+            self.mean = np.zeros(iterate.shape)
+            self._squares = np.zeros(iterate.shape)
+        self.count = self.count + 1
+        self.epoch = epoch
         surprise = iterate - self.mean
         self.mean += surprise / self.count
         deviation = iterate - self.mean
@@ -86,7 +91,8 @@ class Moments:
                 if version > FORMAT_VERSION:
                     raise InputError(f"{str(folder)!r} has format version {version}. Upgrade tfp_cpe.")
                 self.count, self.epoch, rank, kept = header
-                self.mean, self._squares = read_array(file, "mean.npy"), read_array(file, "squares.npy")
+                self.mean = read_array(file, "mean.npy")
+                self._squares = read_array(file, "squares.npy")
                 self.positions = read_array(file, "positions.npy").tolist()
             if (rank, bool(kept)) != (self._rank, self._keep_iterates):
                 raise InputError(

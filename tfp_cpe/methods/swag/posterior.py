@@ -41,7 +41,9 @@ class LowRankGaussian(Renormalised):
         train: Any = None,
     ) -> None:
         super().__init__(model, likelihood, train=train)
-        self._positions, self._scale, self._factor = self._locate(variables), scale, factor
+        self._positions = self._locate(variables)
+        self._scale = scale
+        self._factor = factor
         if mean is not None:
             self.weights = self._replaced(self.weights, self._positions, mean)
         self._mean = self._vector(self.weights, self._positions)

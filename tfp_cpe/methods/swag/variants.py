@@ -42,7 +42,8 @@ class Variants:
     def empirical(self) -> Samples:
         if not self.moments.iterates:
             raise InputError("'sgd-empirical' needs every iterate. Train with `SWAG(..., keep_iterates=True)`.")
-        draws, statistics = self.moments.iterates, moving_statistics(self.model)
+        draws = self.moments.iterates
+        statistics = moving_statistics(self.model)
         if statistics and self.train is not None:
             measure = BatchStatistics(self.model, self.train)
             draws = [self._with_statistics(draw, measure) for draw in draws]
@@ -77,11 +78,11 @@ class Variants:
                 "'swag-hessian' needs the training inputs as `train`, and as `prior` the Normal that the weight "
                 "decay τ stands for: σ = 1/√(τ·λN)."
             )
-        require_normal(prior, self.model.trainable_weights, "'swag-hessian'")
+        require_normal(prior, self.model, "'swag-hessian'")
         average = self.average()
         with average._in_model():
             fisher = curvature.diagonal(self.model, self.likelihood, self.train, self.model.trainable_weights)
-        return fisher + penalty_weight(lam, len(self.train)) / weight_scales(prior, self.model.trainable_weights) ** 2
+        return fisher + penalty_weight(lam, len(self.train)) / weight_scales(prior, self.model) ** 2
 
     def _with_statistics(self, draw: Draw, measure: BatchStatistics) -> Draw:
         trainable = self.model.trainable_weights

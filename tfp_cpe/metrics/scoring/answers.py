@@ -102,13 +102,15 @@ class ClassAnswers(Answers):
         return np.linspace(0, longest * math.log(self.num_classes), NUM_THRESHOLDS)
 
     def statistics(self) -> dict[str, Statistic]:
-        positions, answers = self.positions, (self._counted(), self._counted(self.is_correct))
+        positions = self.positions
+        answers = (self._counted(), self._counted(self.is_correct))
         scores = {"accuracy": positions.mean(answers[1]), "ece": ece_statistic(positions, *answers)}
         scores["ece_equal_mass"] = ece_statistic(positions, *answers, binning="mass")
         return scores | ({} if self.squares is None else {"brier": positions.mean(self._counted(self.squares))})
 
     def calibration(self, num_bins: int | None = None) -> Curve:
-        confidence, is_correct = self._counted(), self._counted(self.is_correct)
+        confidence = self._counted()
+        is_correct = self._counted(self.is_correct)
         num_bins = num_bins or min(max(len(confidence) // 20, 2), 10)
         return binned_accuracy("reliability_curve", self.positions, confidence, is_correct, num_bins, "mass")
 

@@ -84,5 +84,6 @@ def ece_statistic(
     positions: Positions, confidence: Array, is_correct: Array, num_bins: int = 15, binning: str = "width"
 ) -> Statistic:
     """The ECE, from the confidence and the correctness of each position that counts."""
-    bins, gaps = bin_of(confidence, num_bins, binning), is_correct - confidence
+    bins = bin_of(confidence, num_bins, binning)
+    gaps = is_correct - confidence
     return positions.mean(gaps * np.sign(positions.sums_by_bin(bins, gaps))[bins])

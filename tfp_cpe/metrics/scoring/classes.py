@@ -67,7 +67,8 @@ def as_probabilities(probabilities: ArrayLike, *, draws: bool = False, labels: A
 
 def as_labels(labels: ArrayLike, shape: tuple[int, ...], positions: Positions) -> NDArray[Any]:
     """A class index for each position that counts, from indices or one-hot rows for probabilities of that shape."""
-    given, classes = np.asarray(unmasked("`labels`", labels)), shape[-1]
+    given = np.asarray(unmasked("`labels`", labels))
+    classes = shape[-1]
     if given.shape == shape:
         rows = positions.select(given)
         if np.isin(rows, (0, 1)).all() and (rows.sum(axis=1) == 1).all():

@@ -25,8 +25,10 @@ def auroc(inside: ArrayLike, outside: ArrayLike) -> Estimate:
         inside, outside: A score for each example from the training distribution, and for each from another, such as
             the predictive entropy. Higher means more likely outside.
     """
-    inside, outside = _as_scores("inside", inside), _as_scores("outside", outside)
-    wins, losses = _share_below(inside, outside), _share_below(outside, inside)
+    inside = _as_scores("inside", inside)
+    outside = _as_scores("outside", outside)
+    wins = _share_below(inside, outside)
+    losses = _share_below(outside, inside)
     variance = sum(shares.var(ddof=1) / len(shares) for shares in (wins, losses))
     return Estimate(float(wins.mean()), math.sqrt(variance))
 
@@ -50,7 +52,8 @@ def roc_curve(inside: ArrayLike, outside: ArrayLike, false_alarms: ArrayLike | N
             the predictive entropy. Higher means more likely outside.
         false_alarms: Those shares of the inside examples. By default 0, 0.01, …, 1.
     """
-    inside, outside = _as_scores("inside", inside), _as_scores("outside", outside)
+    inside = _as_scores("inside", inside)
+    outside = _as_scores("outside", outside)
     alarms = np.linspace(0, 1, 101) if false_alarms is None else np.atleast_1d(np.asarray(false_alarms, np.float64))
     if not ((alarms >= 0) & (alarms <= 1)).all():
         raise InputError(f"`false_alarms` must be shares from 0 to 1. Received: {false_alarms!r}.")
@@ -61,7 +64,8 @@ def roc_curve(inside: ArrayLike, outside: ArrayLike, false_alarms: ArrayLike | N
 
     # The threshold is a quantile of a sample too. This is its effect, one standard error either way.
     wobble = np.sqrt(alarms * (1 - alarms) / len(inside))
-    from_threshold, share = (flagged(alarms + wobble) - flagged(alarms - wobble)) / 2, flagged(alarms)
+    from_threshold = (flagged(alarms + wobble) - flagged(alarms - wobble)) / 2
+    share = flagged(alarms)
     return Curve("roc_curve", alarms, share, np.sqrt(share * (1 - share) / len(outside) + from_threshold**2))
 
 
@@ -73,11 +77,13 @@ def detection_accuracy(inside: ArrayLike, outside: ArrayLike, thresholds: ArrayL
             the predictive entropy. Higher means more likely outside.
         thresholds: By default they are spread evenly over the scores.
     """
-    inside, outside = _as_scores("inside", inside), _as_scores("outside", outside)
+    inside = _as_scores("inside", inside)
+    outside = _as_scores("outside", outside)
     if thresholds is None:
         thresholds = np.linspace(min(inside[0], outside[0]), max(inside[-1], outside[-1]), NUM_THRESHOLDS)
     thresholds = np.atleast_1d(np.asarray(thresholds, np.float64))
-    passed, missed = _share_up_to(inside, thresholds), _share_up_to(outside, thresholds)
+    passed = _share_up_to(inside, thresholds)
+    missed = _share_up_to(outside, thresholds)
     variance = passed * (1 - passed) / len(inside) + missed * (1 - missed) / len(outside)
     return Curve("detection_accuracy", thresholds, (passed + 1 - missed) / 2, np.sqrt(variance) / 2)
 

@@ -49,7 +49,8 @@ def accuracy_by_entropy(
         num_bins, binning: As for `ece`.
     """
     rows = Labelled.of(probabilities, labels, weights)
-    entropy, top = predictive_entropy(rows.probabilities), math.log(rows.probabilities.shape[1])
+    entropy = predictive_entropy(rows.probabilities)
+    top = math.log(rows.probabilities.shape[1])
     return binned_accuracy("accuracy_by_entropy", rows.positions, entropy, rows.is_correct, num_bins, binning, top)
 
 

@@ -38,7 +38,8 @@ class Positions:
 
     def mean(self, terms: NDArray[Any]) -> Statistic:
         """The weighted mean of `select`ed terms. Each example's term is its influence on that ratio of two sums."""
-        sums, sizes = self._by_example(terms), self._by_example(1.0)
+        sums = self._by_example(terms)
+        sizes = self._by_example(1.0)
         relative = sizes / sizes.mean()
         return Statistic(sums / sizes.mean() + (1 - relative) * sums.sum() / sizes.sum())
 
@@ -126,6 +127,7 @@ def with_padding_filled(targets: NDArray[Any], weights: NDArray[Any] | None) -> 
 def weighted_variance(values: NDArray[Any], weights: ArrayLike | None) -> float:
     """The variance over the examples at each position, as a weighted mean over the positions."""
     own = spread_over(1.0 if weights is None else weights, values.shape)
-    counted, totals = np.where(own > 0, values, 0), own.sum(axis=0)
+    counted = np.where(own > 0, values, 0)
+    totals = own.sum(axis=0)
     means = (own * counted).sum(axis=0) / np.where(totals > 0, totals, 1)
     return float((own * (counted - means) ** 2).sum() / own.sum())

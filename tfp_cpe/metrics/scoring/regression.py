@@ -74,11 +74,13 @@ def mixture_quantile(cdf: Callable[[Array], Array], share: float, start: Array) 
     width = np.ones_like(start)
     while (is_outside := (cdf(start - width) >= share) | (cdf(start + width) < share)).any() and width.max() < 1e100:
         width = np.where(is_outside, 16 * width, width)
-    low, high = start - width, start + width
+    low = start - width
+    high = start + width
     for _ in range(64):
         middle = (low + high) / 2
         is_below = cdf(middle) < share
-        low, high = np.where(is_below, middle, low), np.where(is_below, high, middle)
+        low = np.where(is_below, middle, low)
+        high = np.where(is_below, high, middle)
     return high
 
 

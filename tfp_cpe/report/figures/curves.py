@@ -76,10 +76,12 @@ def draw_on(summary: Json, losses: Axes, slopes: Axes | None = None) -> Figure:
 
 
 def _draw_search(summary: Json, figure: Figure) -> Figure:
-    (panel,), (title,) = summary["panels"], panel_titles(summary["panels"])
+    (panel,) = summary["panels"]
+    (title,) = panel_titles(summary["panels"])
     figure.set_size_inches(5.2, 4.2)
     figure.set_layout_engine("constrained")
-    axes, points = figure.add_subplot(), panel["curves"]
+    axes = figure.add_subplot()
+    points = panel["curves"]
     lams = np.array([point["lam"] for point in points])
     _draw_curve(axes, lams, [point["bayes_validation"] for point in points], _VALIDATION)
     if any(point.get("bayes_test") for point in points):
@@ -106,7 +108,8 @@ def _draw_panels(panels: list[Json], losses: Axes, slopes: Axes | None) -> None:
     names = [panel["method"] for panel in panels] if differ_in_method_alone else panel_titles(panels)
     axis = Axis.of(panels[0])
     for index, (panel, name) in enumerate(zip(panels, names, strict=True)):
-        points, styles = panel["curves"], CURVE_STYLES
+        points = panel["curves"]
+        styles = CURVE_STYLES
         if len(panels) > 1:
             own = {"color": line_style(index)["color"], "marker": line_style(index)["marker"]}
             styles = {

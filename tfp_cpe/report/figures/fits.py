@@ -33,7 +33,8 @@ def draw_predictions(stored: Json | None) -> Figure | None:
     if not stored:
         return None
     figure = Figure((4.4, 3.4), layout="constrained")
-    axes, pairs = figure.add_subplot(), np.array([stored["predicted"], stored["observed"]], float)
+    axes = figure.add_subplot()
+    pairs = np.array([stored["predicted"], stored["observed"]], float)
     axes.plot(*[[np.nanmin(pairs), np.nanmax(pairs)]] * 2, color="0.6", linewidth=0.8)
     axes.plot(*pairs, "o", color=measures.line_style(0)["color"], markersize=3.5, alpha=0.5, markeredgewidth=0)
     axes.set(xlabel="predicted", ylabel="observed")
@@ -44,7 +45,8 @@ def draw_predictions(stored: Json | None) -> Figure | None:
 def draw_training(panel: Json) -> Figure | None:
     """The first seed's loss, on a scale that shows how it ends."""
     courses = {p["lam"]: np.array(p["history"], float) for p in panel["curves"] if len(p["history"]) > 1}
-    if not (courses := {lam: course for lam, course in courses.items() if np.isfinite(course).all()}):
+    courses = {lam: course for lam, course in courses.items() if np.isfinite(course).all()}
+    if not courses:
         return None
     figure = Figure((4.4, 3.4), layout="constrained")
     axes = figure.add_subplot()
@@ -65,7 +67,8 @@ def draw_training(panel: Json) -> Figure | None:
 def draw_losses_by_epoch(table: Any, axes: Axes) -> None:
     """Draw the table of `LossCurves`."""
     for name, style in CURVE_STYLES.items():
-        values, half_width = table[name], 1.96 * table[f"{name}_se"]
+        values = table[name]
+        half_width = 1.96 * table[f"{name}_se"]
         axes.plot(table["epoch"], values, markersize=4, markevery=max(len(table) // 15, 1), linewidth=1.4, **style)
         band = values - half_width, values + half_width
         axes.fill_between(table["epoch"], *band, color=style["color"], alpha=0.18, linewidth=0)

@@ -15,7 +15,8 @@ from tfp_cpe.metrics.estimate import Estimate
 
 # Okabe and Ito's colours. Markers and dashes tell more lines apart than colours can.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-_MARKERS, _DASHES = "osD^v", ("-", "--", ":")
+_MARKERS = "osD^v"
+_DASHES = ("-", "--", ":")
 
 _AXIS_LABELS = {
     "reliability_curve": ("confidence", "accuracy"),
@@ -65,14 +66,18 @@ def plot(results: Any, axes: Axes | None = None) -> Axes:
 
 
 def line_style(index: int) -> Json:
-    colour, dashes = _COLOURS[index % len(_COLOURS)], _DASHES[index // len(_COLOURS) % len(_DASHES)]
+    colour = _COLOURS[index % len(_COLOURS)]
+    dashes = _DASHES[index // len(_COLOURS) % len(_DASHES)]
     return {"color": colour, "ls": dashes, "marker": _MARKERS[index % len(_MARKERS)], "markersize": 3.5, "lw": 1.3}
 
 
 def draw_curve(axes: Axes, curve: Curve, index: int) -> Any:
     """Add one line with its band, and return its handle."""
-    style, order = line_style(index), [i for i in np.argsort(curve.x) if np.isfinite(curve.y[i])]
-    x, y, half_width = curve.x[order], curve.y[order], 1.96 * curve.stderr[order]
+    style = line_style(index)
+    order = [i for i in np.argsort(curve.x) if np.isfinite(curve.y[i])]
+    x = curve.x[order]
+    y = curve.y[order]
+    half_width = 1.96 * curve.stderr[order]
     if curve.name in _WITH_DIAGONAL and not axes.lines:
         axes.plot([0, 1], [0, 1], color="0.6", linewidth=0.8)
     if curve.name.endswith("_by_draws"):

@@ -11,7 +11,8 @@ from tfp_cpe.metrics.decision import FLAT_MARGIN
 from tfp_cpe.report.figures.measures import as_text
 from tfp_cpe.report.titles import method_title, variant_title
 
-_MARKED, _OTHER = "#D55E00", "#0072B2"
+_MARKED = "#D55E00"
+_OTHER = "#0072B2"
 
 
 def draw_candidates(summary: Json, figure: Figure) -> Figure:
@@ -32,7 +33,8 @@ def draw_candidates(summary: Json, figure: Figure) -> Figure:
 
 def draw_causes(summary: Json, figure: Figure) -> Figure:
     """The slope at λ = 1 by each method and after each change, and beside it what a change gains there."""
-    panels, changes = summary["panels"], summary["changes"]
+    panels = summary["panels"]
+    changes = summary["changes"]
     names = [f"as it is, by {method_title(own['method'])}" for own in panels[:2]]
     names += [own["change"] + " (not converged)" * (not own["converged"]) for own in changes]
     marks = [False, summary["cause"] == "approximation", *(own["removes_effect"] for own in changes)]

@@ -84,10 +84,8 @@ class Effect:
     @property
     def removes_effect(self) -> bool:
         """Whether, on validation data, it clearly takes away half of the slope, and predicts better than by luck."""
-        slope, change = (
-            pool(slopes_at_one(self.before, "bayes_validation")).value,
-            self.slope_change("bayes_validation"),
-        )
+        slope = pool(slopes_at_one(self.before, "bayes_validation")).value
+        change = self.slope_change("bayes_validation")
         towards_zero = [-math.copysign(1, slope) * own for own in (change.value, *change.interval())]
         is_cure = self.factor in MAY_COST or self.gain("bayes_validation").value > gain_by_luck(self.before)
         is_seen = slope * pool(slopes_at_one(self.before)).value > 0  # Otherwise it would remove another effect.
@@ -122,7 +120,8 @@ def name_cause(
         return "unknown", "sampler-collapsed" if by_sampler["reason"] != "not converged" else "sampler-unconverged"
     if effect is not None and not (is_luck and effect.factor in MAY_COST):
         return effect.factor, "removed"
-    of_mfvi, of_sampler = direction_of(by_mfvi), direction_of(by_sampler)
+    of_mfvi = direction_of(by_mfvi)
+    of_sampler = direction_of(by_sampler)
     is_mfvis_own = (
         of_mfvi
         and all(of_mfvi * end < 0 for end in share.interval())

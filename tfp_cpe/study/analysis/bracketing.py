@@ -3,7 +3,8 @@
 import math
 from collections.abc import Collection, Mapping
 
-_FIRST_FACTOR, _FINEST_FACTOR = 4, 1.15
+_FIRST_FACTOR = 4
+_FINEST_FACTOR = 1.15
 _MOST_FITS = 12
 
 
@@ -41,14 +42,20 @@ def next_lam(
         # At a bound, or level: the minimum may yet lie between the last two.
         return math.sqrt(best * neighbour) if abs(math.log(best / neighbour)) > 1 else None
 
-    below, above = lams[lams.index(best) - 1], lams[lams.index(best) + 1]
-    left, right = math.log(best / below), math.log(above / best)
-    fall, rise = (losses[below] - losses[best]) / left, (losses[above] - losses[best]) / right
+    below = lams[lams.index(best) - 1]
+    above = lams[lams.index(best) + 1]
+    left = math.log(best / below)
+    right = math.log(above / best)
+    fall = (losses[below] - losses[best]) / left
+    rise = (losses[above] - losses[best]) / right
     if math.isinf(fall + rise):
-        side, promise = (below if math.isinf(fall) else above), 0.0
+        side = below if math.isinf(fall) else above
+        promise = 0.0
     else:
-        slope, curvature = (rise * left - fall * right) / (left + right), 2 * (fall + rise) / (left + right)
-        side, promise = (below if slope > 0 else above), slope**2 / (2 * curvature) if curvature else 0.0
+        slope = (rise * left - fall * right) / (left + right)
+        curvature = 2 * (fall + rise) / (left + right)
+        side = below if slope > 0 else above
+        promise = slope**2 / (2 * curvature) if curvature else 0.0
     is_first_bracket = min(left, right) > 1 and max(fall * left, rise * right) > tolerance
     is_worth_it = (promise > tolerance or is_first_bracket) and abs(math.log(side / best)) > math.log(_FINEST_FACTOR)
     return float(f"{math.sqrt(best * side):.4g}") if is_worth_it else None

@@ -17,7 +17,8 @@ from tfp_cpe.study.analysis.outliers import Rows
 from tfp_cpe.study.analysis.panel import Panel
 from tfp_cpe.study.fitting.outcome import Outcome
 
-_IMBALANCE, _MOST_CLASSES = 1.5, 100
+_IMBALANCE = 1.5
+_MOST_CLASSES = 100
 _FALSE_ALARMS = 0.001
 
 

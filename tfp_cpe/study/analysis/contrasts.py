@@ -11,7 +11,7 @@ from tfp_cpe.aliases import Json
 from tfp_cpe.metrics.decision import FLAT_MARGIN, find_one
 from tfp_cpe.metrics.estimate import Statistic, paired_difference, pool
 from tfp_cpe.metrics.refit import refit_statistics
-from tfp_cpe.report.notices import notice, sentences
+from tfp_cpe.notices import notice, sentences
 from tfp_cpe.report.titles import augment_option, is_negligible, panel_titles
 from tfp_cpe.runs.folder import estimate_to_json
 from tfp_cpe.study.analysis.panel import Panel
@@ -25,7 +25,8 @@ def underfitting(panel: Panel, entry: Json) -> Json:
 
     By the CPE paper's Proposition 3 a gap is necessary for the effect, and not sufficient.
     """
-    one, point_loss = find_one(panel.lams), panel.point_loss
+    one = find_one(panel.lams)
+    point_loss = panel.point_loss
     if one is None or not math.isfinite(point_loss + panel.mean("gibbs_train", one).value):
         return {"point_loss": point_loss, "gap": None, "diagnosis": None}
     # Both are of one training set, so the sampling of examples is no part of the error.
@@ -47,7 +48,8 @@ def underfitting(panel: Panel, entry: Json) -> Json:
 
 def contrasts(entries: Sequence[Json], panels: Sequence[Panel]) -> list[Json]:
     """What each change of method does to the effect, and each other single change where a sound panel is cold."""
-    found, titles = [], panel_titles(list(entries))
+    found = []
+    titles = panel_titles(list(entries))
     # A model's own augmentation is part of that model.
     chosen = [entry | {"augment": augment_option(entry["augment"])} for entry in entries]
     for factor, before, after in _single_changes(chosen):
@@ -57,7 +59,8 @@ def contrasts(entries: Sequence[Json], panels: Sequence[Panel]) -> list[Json]:
         if not all(entry["slope_at_one"] for entry in pair) or not (factor == "method" or (is_sound and is_cold)):
             continue
         slopes, losses = zip(*(at_one(panels[index]) for index in (before, after)), strict=True)
-        slope, loss = paired_difference(*slopes), paired_difference(*losses)
+        slope = paired_difference(*slopes)
+        loss = paired_difference(*losses)
         low, high = slope.interval()
         effect = "shrinks" if low > 0 else "increases" if high < 0 else "does not clearly change"
         slope = (axis := panels[before].axis).slope(slope)
@@ -81,7 +84,8 @@ def _single_changes(entries: Sequence[Json]) -> Iterator[tuple[str, int, int]]:
             "likelihood": {"gamma", "noise_scale"},
             "model": {"noise_scale"} if _noise_follows_model(entries) else (),
         }
-        others, groups = sorted(set(_FACTORS) - {factor, *tied.get(factor, ())}), dict[tuple[Any, ...], list[int]]()
+        others = sorted(set(_FACTORS) - {factor, *tied.get(factor, ())})
+        groups = dict[tuple[Any, ...], list[int]]()
         for index, entry in enumerate(entries):
             groups.setdefault(tuple(entry[key] for key in others), []).append(index)
         for group in groups.values():

@@ -5,7 +5,7 @@ import numpy as np
 from tfp_cpe.metrics.decision import FLAT_MARGIN, Verdict, verdict_stencil
 from tfp_cpe.metrics.estimate import Statistic
 from tfp_cpe.metrics.refit import refit_statistics
-from tfp_cpe.report.notices import Notice, notice
+from tfp_cpe.notices import Notice, notice
 from tfp_cpe.study.analysis.panel import Panel
 
 
@@ -23,7 +23,8 @@ def mode_notices(panel: Panel, judged: Verdict) -> list[Notice]:
     lams = [lam for lam, fits in panel.fits.items() if any(fit.figures.get("in_different_modes") for fit in fits)]
     if not lams:
         return []
-    found, slopes = [notice("different-modes", lams=lams)], np.array(slopes_by_chain(panel))
+    found = [notice("different-modes", lams=lams)]
+    slopes = np.array(slopes_by_chain(panel))
     if judged.reason is None and len(slopes) and set(lams) & set(verdict_stencil(panel.lams)):
         agree = {"cold": slopes < 0, "warm": slopes > 0, "flat": abs(slopes) <= FLAT_MARGIN}[judged.label]
         shown = panel.axis.power * slopes

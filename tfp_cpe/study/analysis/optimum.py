@@ -5,7 +5,7 @@ import math
 from tfp_cpe.aliases import Json
 from tfp_cpe.metrics.decision import find_one
 from tfp_cpe.metrics.estimate import Estimate, combine, pool
-from tfp_cpe.report.notices import notice, sentences
+from tfp_cpe.notices import notice, sentences
 from tfp_cpe.runs.folder import estimate_to_json
 from tfp_cpe.study.analysis.panel import Panel
 
@@ -15,7 +15,8 @@ def describe_optimum(panel: Panel, bounds: tuple[float, float], tolerance: float
 
     If B has one minimum, that lies between them. Without such a λ on a side, it reaches to the bound.
     """
-    if (best := panel.best_lam()) is None:
+    best = panel.best_lam()
+    if best is None:
         return {"optimum": None, "interval": None, "gain": None, "explanation": str(notice("all-diverged"))}
 
     def excess(lam: float) -> Estimate:

@@ -12,7 +12,7 @@ from tfp_cpe.aliases import Json
 from tfp_cpe.metrics.decision import find_one
 from tfp_cpe.metrics.estimate import Array
 from tfp_cpe.metrics.outliers import rise_by_rare_draws, ruling_examples
-from tfp_cpe.report.notices import Notice, notice
+from tfp_cpe.notices import Notice, notice
 from tfp_cpe.study.analysis.panel import Panel
 
 _LOSSES = {"train": "gibbs_train", "test": "bayes_test", "validation": "bayes_validation"}

@@ -11,7 +11,7 @@ from tfp_cpe.metrics.decision import find_one, verdict_stencil
 from tfp_cpe.metrics.estimate import Statistic, combine, pool
 from tfp_cpe.metrics.outliers import rise_by_rare_draws
 from tfp_cpe.metrics.refit import refit_statistics
-from tfp_cpe.report.notices import Notice, distinct, notice
+from tfp_cpe.notices import Notice, distinct, notice
 from tfp_cpe.study.analysis.panel import Panel
 from tfp_cpe.study.fitting.outcome import Outcome
 
@@ -86,7 +86,8 @@ def slope_warnings(panel: Panel) -> list[Notice]:
         for statistics in (refits, panel.statistics("cov_d_gibbs_train", one))
     )
     steep, gentle = sorted((refit, covariance), key=lambda slope: slope.value)
-    gap, error = gentle.value - steep.value, math.hypot(refit.stderr, covariance.stderr)
+    gap = gentle.value - steep.value
+    error = math.hypot(refit.stderr, covariance.stderr)
     if not (steep.value < _SLOPE_FACTOR * gentle.value and gap > 2 * error):
         return []
     return [notice("slopes-disagree", refit=refit.value, covariance=covariance.value)]
@@ -111,9 +112,11 @@ def noise_warnings(panel: Panel, noise_scale: float | None, source: str = "given
     low, high = error.interval()
     predicted = noise_scale**2 + best.epistemic_variance
     if error.value > _NOISE_FACTOR**2 * predicted and low > predicted:
-        size, verdict = "small", "warm"
+        size = "small"
+        verdict = "warm"
     elif error.value < (noise_scale / _NOISE_FACTOR) ** 2 and high < noise_scale**2:
-        size, verdict = "large", "cold"
+        size = "large"
+        verdict = "cold"
     else:
         return []
     code = "noise-contradicted" if source == "given" else "estimate-contradicted"
@@ -140,7 +143,8 @@ def falling_end(panel: Panel) -> float | None:
         return None
     if is_collapsed(panel, best):  # It is level only because the data has not got through yet.
         return panel.lams[-1]
-    if (neighbour := {panel.lams[0]: panel.lams[1], panel.lams[-1]: panel.lams[-2]}.get(best)) is None:
+    neighbour = {panel.lams[0]: panel.lams[1], panel.lams[-1]: panel.lams[-2]}.get(best)
+    if neighbour is None:
         return None
     fall = panel.mean("bayes_validation", neighbour).value - panel.mean("bayes_validation", best).value
     is_level = fall <= _NEGLIGIBLE_NATS * abs(math.log2(best / neighbour))  # A failed neighbour shows nothing.

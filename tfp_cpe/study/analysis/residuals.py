@@ -8,13 +8,17 @@ import numpy as np
 from scipy import optimize, stats
 
 from tfp_cpe.metrics.estimate import Array, Statistic
-from tfp_cpe.report.notices import Notice, notice
+from tfp_cpe.notices import Notice, notice
 from tfp_cpe.study.fitting.outcome import Outcome
 
-_LEAST_TARGETS, _LEAST_ROWS_FOR_AN_INPUT = 30, 3
+_LEAST_TARGETS = 30
+_LEAST_ROWS_FOR_AN_INPUT = 3
 _FALSE_ALARMS = 0.001
 # With enough data every assumption fails, so a failure must also be of this size.
-_SHARE_BELOW_ZERO, _EXPLAINED, _NATS, _FACTOR = 0.05, 0.03, 0.02, 1.5
+_SHARE_BELOW_ZERO = 0.05
+_EXPLAINED = 0.03
+_NATS = 0.02
+_FACTOR = 1.5
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,8 @@ def likelihood_warnings(fits: Iterable[Outcome], evidence: Evidence) -> list[Not
     if not scored or not (assumed := evidence.assumptions):
         return []
     answers: Any = min(scored, key=lambda fit: fit.statistics["bayes_test"].value).answers
-    select, is_whole = answers.positions.select, answers.weights is None
+    select = answers.positions.select
+    is_whole = answers.weights is None
     standardised = answers.squares / answers.variances
     squares, means, variances = map(select, (standardised, answers.means, answers.variances))
     if len(squares) < _LEAST_TARGETS or not np.isfinite(squares).all() or not np.ptp(squares):
@@ -80,11 +85,13 @@ def _unevenness(squares: Array) -> float | None:
 
 def _varies(squares: Array, means: Array, inputs: Array | None) -> bool:
     """Breusch and Pagan's test on ranks: whether the predictions or the inputs tell the size of the residuals."""
-    count, columns = len(squares), means[:, None]
+    count = len(squares)
+    columns = means[:, None]
     if inputs is not None and 10 * inputs.shape[1] <= count:
         columns = np.hstack([columns, inputs])
     ranks = stats.rankdata(columns, axis=0) / count - 0.5
-    design, sizes = np.hstack([np.ones((count, 1)), ranks, ranks**2]), stats.rankdata(squares)
+    design = np.hstack([np.ones((count, 1)), ranks, ranks**2])
+    sizes = stats.rankdata(squares)
     weights, _, rank, _ = np.linalg.lstsq(design, sizes)
     left = np.var(sizes - design @ weights) / np.var(sizes)
     if rank < 2 or 1 - left * (count - 1) / (count - rank) < _EXPLAINED:

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tfp_cpe.notices import Notice, notice
 from tfp_cpe.report.frontend import Frontend
-from tfp_cpe.report.notices import Notice, notice
 from tfp_cpe.report.progress import Progress
 from tfp_cpe.runs.state import RunState
 from tfp_cpe.storage.records import DamagedError

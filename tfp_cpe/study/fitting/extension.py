@@ -8,15 +8,18 @@ from tfp_cpe.study.fitting.dispatch import Dispatcher
 from tfp_cpe.study.fitting.grid import fit_panels
 from tfp_cpe.study.planning.plan import Plan
 
-_MAX_ROUNDS, _FITS_PER_ROUND = 6, 2
-_LEAST_FACTOR, _MOST_FACTOR = 2, 4
+_MAX_ROUNDS = 6
+_FITS_PER_ROUND = 2
+_LEAST_FACTOR = 2
+_MOST_FACTOR = 4
 
 
 def fit_until_turned(plan: Plan, dispatcher: Dispatcher, lams: Sequence[float], *, with_points: bool) -> list[Panel]:
     """`fit_panels`, on a grid that grows at each end where some panel's validation loss is still falling."""
     panels = fit_panels(plan, dispatcher, lams, with_points=with_points)
     for _ in range(_MAX_ROUNDS):
-        if not (further := [lam for end in {*map(falling_end, panels)} if end for lam in _beyond(lams, end)]):
+        further = [lam for end in {*map(falling_end, panels)} if end for lam in _beyond(lams, end)]
+        if not further:
             break
         lams = sorted([*lams, *map(plan.request.axis.rounded, further)])
         panels = fit_panels(plan, dispatcher, lams, with_points=with_points)

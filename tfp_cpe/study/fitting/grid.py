@@ -22,7 +22,9 @@ class Grid:
     """Every setting of a plan at each λ and seed, and `with_points` also each model with no prior."""
 
     def __init__(self, plan: Plan, lams: Sequence[float], *, with_points: bool = False) -> None:
-        self._plan, self._lams, seeds = plan, lams, plan.request.seeds
+        self._plan = plan
+        self._lams = lams
+        seeds = plan.request.seeds
         self._measured = range(len(plan.by_split))[1:] or range(1)
         self.jobs = [
             make_job(plan, split, group, lam, seed)
@@ -59,7 +61,8 @@ class Grid:
 
         def merged(panel: int, lam: float, seed: int) -> Outcome:
             fits = {split: outcomes[_key(plan, split, panel, lam, seed)] for split in plan.fitted_splits}
-            whole, rows = fits.pop(0, None), [split.rows for split in plan.data.splits[1:]]
+            whole = fits.pop(0, None)
+            rows = [split.rows for split in plan.data.splits[1:]]
             fit = Outcome.of_folds([*fits.values()], rows, whole) if fits or whole is None else whole
             return fit.clustered(plan.data.clusters)
 
@@ -118,7 +121,8 @@ def _run(title: str, jobs: Sequence[Job], dispatcher: Dispatcher) -> dict[str, O
     ensembles = []
     for job in (job for job in jobs if members[job.key]):
         fits = [outcomes[own.key] for own in members[job.key]]
-        if failed := [fit for fit in fits if not fit.has_posterior]:
+        failed = [fit for fit in fits if not fit.has_posterior]
+        if failed:
             outcomes |= job.failed(failed[0].trouble)
         else:
             ensembles.append(with_members(job, fits, dispatcher.workspace.root))
@@ -129,14 +133,16 @@ def sharing_groups(plan: Plan) -> list[list[int]]:
     """The settings that can share a training run, with the largest groups first, so that the workers end together."""
     groups: dict[Hashable, list[int]] = {}
     for index, setting in enumerate(plan.settings):
-        rest, shared = index % (len(plan.settings) // len(plan.request.methods)), setting.method.training_key
+        rest = index % (len(plan.settings) // len(plan.request.methods))
+        shared = setting.method.training_key
         has_own_prior = setting.method.learns_prior and isinstance(setting.prior, Learned)
         groups.setdefault(index if shared is None or has_own_prior else (rest, shared), []).append(index)
     return sorted(groups.values(), key=len, reverse=True)
 
 
 def make_job(plan: Plan, split: int, panels: Sequence[int], lam: float, seed: int) -> Job:
-    request, is_comparison = plan.request, plan.kind == "comparison"
+    request = plan.request
+    is_comparison = plan.kind == "comparison"
     fits = {_key(plan, split, panel, lam, seed): plan.by_split[split][panel] for panel in panels}
     words = [plan.title] * bool(plan.title)
     words += [setting.label for setting in fits.values()] * (is_comparison or len(request.methods) > 1)

@@ -21,9 +21,9 @@ from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.methods.catalog import load_posterior
 from tfp_cpe.metrics.estimate import UNMEASURED
 from tfp_cpe.networks.model_files import register_again
+from tfp_cpe.notices import Notice, as_notice
 from tfp_cpe.posteriors.base import NUM_DRAWS, Posterior
 from tfp_cpe.random_streams import RandomStream
-from tfp_cpe.report.notices import Notice, as_notice
 from tfp_cpe.study.fitting.measuring import measure
 from tfp_cpe.study.fitting.outcome import LOSSES, Outcome
 from tfp_cpe.study.fitting.profile import Profile
@@ -109,7 +109,8 @@ class Job:
                 gc.collect()
 
     def _fit_and_measure(self, workspace: Workspace, report: Report) -> dict[str, Outcome]:
-        outcomes, length = {}, 1 + _SCORING_OVER_TRAINING * len(self.fits)
+        outcomes = {}
+        length = 1 + _SCORING_OVER_TRAINING * len(self.fits)
         start = trained = time.perf_counter()
         start -= sum(member.outcome.seconds for member in self.members)
 
@@ -129,7 +130,9 @@ class Job:
                 outcome = self._finish(key, fit, target, workspace)
                 now = time.perf_counter()
                 outcomes[key] = replace(outcome, seconds=now - start, seconds_scoring=now - fitted)
-                start, trained = now - (trained - start), now  # A shared run counts in full for each.
+                # A shared run counts in full for each.
+                start = now - (trained - start)
+                trained = now
                 report((1 + _SCORING_OVER_TRAINING * len(outcomes)) / (length + 0.01))
         return outcomes
 
@@ -145,7 +148,8 @@ class Job:
         posterior.save(path)
 
     def _finish(self, key: str, fit: Fit, target: Target, workspace: Workspace) -> Outcome:
-        outcome, held_out = self.failed(None)[key], {name: part for name, part in self.data.items() if name != "train"}
+        outcome = self.failed(None)[key]
+        held_out = {name: part for name, part in self.data.items() if name != "train"}
         if fit.posterior is not None and self.measures == "profile":
             profile = Profile.measure(fit.posterior, held_out["test"], self.num_draws or NUM_DRAWS, self.seed)
             outcome = replace(outcome, profile=profile)

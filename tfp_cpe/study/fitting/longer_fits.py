@@ -14,7 +14,8 @@ def longer_jobs(jobs: Sequence[Job], outcomes: Mapping[str, Outcome]) -> dict[st
     for job in jobs:
         fit = outcomes[job.key]
         rivals = (outcomes[other.key] for other in jobs if other.setting is job.setting and other.seed == job.seed)
-        if lengths := [rival.steps for rival in better_rivals(fit, (own for own in rivals if own.steps > fit.steps))]:
+        lengths = [rival.steps for rival in better_rivals(fit, (own for own in rivals if own.steps > fit.steps))]
+        if lengths:
             training = replace(job.training, min_steps=max(lengths))
             longer[job.key] = replace(job, training=training, fits={f"{job.key}-steps{max(lengths)}": job.setting})
     return longer

@@ -13,10 +13,10 @@ from tfp_cpe.metrics.losses import bayes_statistic
 from tfp_cpe.metrics.prediction import Prediction
 from tfp_cpe.metrics.scoring.ensemble import nll_by_draws
 from tfp_cpe.metrics.scoring.positions import product_of, weighted_variance
+from tfp_cpe.notices import notice
 from tfp_cpe.posteriors.base import NUM_DRAWS
 from tfp_cpe.posteriors.evaluation import Evaluation
 from tfp_cpe.posteriors.more_draws import groups_of_draws, with_enough_draws
-from tfp_cpe.report.notices import notice
 from tfp_cpe.study.fitting.outcome import Outcome
 from tfp_cpe.training.method import Fit, Method, Target
 
@@ -79,7 +79,8 @@ def measure(
     if not all(np.isfinite(own.prediction.mean).all() for key, own in found.items() if key != "train"):
         return replace(fit, trouble=notice("not-finite")), outcome
 
-    y, weights = parts[name].y, product_of(test.prediction.mask, parts[name].weights)
+    y = parts[name].y
+    weights = product_of(test.prediction.mask, parts[name].weights)
     answers = likelihood.answers(y, test.prediction.mean, weights, test.tails)
     outcome = replace(outcome, answers=answers, statistics=outcome.statistics | answers.statistics())
     if not likelihood.is_classification:
@@ -109,7 +110,8 @@ def _of_training(train: Evaluation, test: Evaluation, num_data: int) -> dict[str
 @np.errstate(divide="ignore", invalid="ignore")
 def _explained(likelihood: Likelihood, prediction: Prediction, train: Examples) -> float:
     """The share of the targets' variance, around the mean of each output, that the model average explains."""
-    targets, weights = likelihood.like_mean(train.y, prediction.mean), product_of(prediction.mask, train.weights)
+    targets = likelihood.like_mean(train.y, prediction.mean)
+    weights = product_of(prediction.mask, train.weights)
     residual, total = (weighted_variance(values, weights) for values in (targets - prediction.mean, targets))
     return float(1 - np.divide(residual, total))
 
@@ -118,7 +120,8 @@ def _with_residuals(outcome: Outcome, prediction: Prediction) -> Outcome:
     """Add to an outcome what checking a likelihood needs."""
     assert outcome.answers is not None
     assert outcome.answers.squares is not None
-    positions, arrays = outcome.answers.positions, (outcome.answers.squares, by_example(prediction.epistemic))
+    positions = outcome.answers.positions
+    arrays = (outcome.answers.squares, by_example(prediction.epistemic))
     squares, epistemic = (positions.mean(positions.select(own)) for own in arrays)
     answers = replace(outcome.answers, means=by_example(prediction.mean), variances=by_example(prediction.total))
     return replace(outcome, answers=answers, squared_error=squares.by_example, epistemic_variance=epistemic.value)

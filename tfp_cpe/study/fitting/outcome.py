@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from tfp_cpe.metrics.curve import Curve, mean_of_folds
 from tfp_cpe.metrics.estimate import UNMEASURED, Array, Statistic
 from tfp_cpe.metrics.scoring.answers import Answers
+from tfp_cpe.notices import Notice
 from tfp_cpe.posteriors.mixing import Temperatures
-from tfp_cpe.report.notices import Notice
 from tfp_cpe.training.tempering import penalty_weight
 
 if TYPE_CHECKING:
@@ -90,7 +90,8 @@ class Outcome:
         """F = Ĝ + KL/(λN) of this posterior, at its own λ, or at another that has the same prior."""
         if self.tempers_prior and lam != self.lam:
             return UNMEASURED
-        gibbs, penalty = self.statistics["gibbs_train"], self.kl * penalty_weight(lam, self.num_data)
+        gibbs = self.statistics["gibbs_train"]
+        penalty = self.kl * penalty_weight(lam, self.num_data)
         return replace(gibbs, by_example=gibbs.by_example + penalty, without_draw=gibbs.without_draw + penalty)
 
     def clustered(self, clusters: Mapping[str, NDArray[np.intp] | None]) -> Self:
@@ -164,7 +165,8 @@ def _part_of(name: str) -> str:
 def _of_folds(statistics: Sequence[Statistic], rows: Sequence[NDArray[Any]]) -> Statistic:
     if any(math.isnan(statistic.value) for statistic in statistics):
         return UNMEASURED
-    places, terms = np.concatenate(rows), np.concatenate([statistic.by_example for statistic in statistics])
+    places = np.concatenate(rows)
+    terms = np.concatenate([statistic.by_example for statistic in statistics])
     shares = np.array([len(own) for own in rows]) / len(places)
     without_draw = shares @ np.stack([statistic.without_draw for statistic in statistics])
     places = np.unique(places, return_inverse=True)[1]

@@ -18,7 +18,8 @@ from tfp_cpe.training.batches import BATCH_SIZE
 from tfp_cpe.training.method import Fit, Training
 
 _NO_PRIOR = 1e12  # As λ.
-_STEPS, _EPOCHS = 1000, 10
+_STEPS = 1000
+_EPOCHS = 10
 
 
 def point_job(job: Job) -> Job:
@@ -30,7 +31,8 @@ def point_job(job: Job) -> Job:
 
 def as_point_fit(job: Job) -> Job:
     """The job with no prior to speak of, and by Adam unless its method has a closed form."""
-    train, key = job.data["train"], job.key
+    train = job.data["train"]
+    key = job.key
     setting = replace(job.setting, prior=start_of(job.setting.prior), axis=LAMBDA)
     job = replace(job, fits={key: setting}, lam=_NO_PRIOR, callbacks=())
     if setting.method.closed_form:

@@ -14,7 +14,8 @@ from tfp_cpe.posteriors.base import BATCH_SIZE, Posterior
 
 REACH = 64  # The factor by which one profile can move the parameter.
 _LOG_FACTORS = np.linspace(-math.log(REACH), math.log(REACH), 49)
-_MOST_EXAMPLES, _MOST_TARGETS = 2000, 50_000
+_MOST_EXAMPLES = 2000
+_MOST_TARGETS = 50_000
 
 
 @dataclass(frozen=True)
@@ -39,12 +40,14 @@ class Profile:
 
         A posterior's spread grows in step with the noise that it assumes, so the factors scale both.
         """
-        likelihood, held_out = posterior.likelihood, held_out.at_hand
+        likelihood = posterior.likelihood
+        held_out = held_out.at_hand
         held_out = held_out[: min(_MOST_EXAMPLES, max(_MOST_TARGETS // held_out.y[0].size, 16))]
         value = np.asarray(getattr(likelihood, str(likelihood.free_parameter)))
         draws = (posterior.draw(k, seed) for k in range(len(posterior) if isinstance(posterior, Sized) else num_draws))
         outputs = np.array([_outputs(draw, held_out) for draw in draws], np.float64)
-        shape, centre = likelihood.positions(outputs.shape[1:]), outputs.mean(axis=0)
+        shape = likelihood.positions(outputs.shape[1:])
+        centre = outputs.mean(axis=0)
         weights = Positions(shape, product_of(posterior.predict(held_out, num_draws=1).mask, held_out.weights)).weights
         targets = np.concatenate([held_out.y.reshape(shape).astype(np.float64)] * len(outputs))
 

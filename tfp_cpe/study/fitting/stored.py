@@ -9,9 +9,9 @@ import numpy as np
 from tfp_cpe.metrics.curve import Curve
 from tfp_cpe.metrics.estimate import Estimate, Statistic
 from tfp_cpe.metrics.scoring.answers import Answers, ClassAnswers
+from tfp_cpe.notices import Notice
 from tfp_cpe.posteriors.mixing import Temperatures
 from tfp_cpe.priors import Learned
-from tfp_cpe.report.notices import Notice
 from tfp_cpe.runs.state import FinishedFit, RunState
 from tfp_cpe.storage.records import ForeignRecordError
 from tfp_cpe.study.fitting.job import Job

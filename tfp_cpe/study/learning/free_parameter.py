@@ -14,8 +14,8 @@ from tfp_cpe.inputs.stream import Stream
 from tfp_cpe.likelihoods.base import Likelihood
 from tfp_cpe.metrics.estimate import Array
 from tfp_cpe.networks.probing import counted_targets, outputs_of_first, weights_of
+from tfp_cpe.notices import Notice, notice
 from tfp_cpe.random_streams import FixedSeed
-from tfp_cpe.report.notices import Notice, notice
 from tfp_cpe.study.fitting.dispatch import Dispatcher
 from tfp_cpe.study.fitting.grid import make_job
 from tfp_cpe.study.fitting.job import Job
@@ -25,8 +25,10 @@ from tfp_cpe.study.fitting.profile import REACH, Profile
 from tfp_cpe.study.planning.plan import Plan
 from tfp_cpe.study.planning.settings import NUM_FOLDS
 
-_ROUNDS, _FITS_PER_ROUND = 3, 2
-_CLOSED_FORM_ROUNDS, _CLOSED_FORM_DRAWS = 8, 128
+_ROUNDS = 3
+_FITS_PER_ROUND = 2
+_CLOSED_FORM_ROUNDS = 8
+_CLOSED_FORM_DRAWS = 128
 _ENOUGH_EXAMPLES = 500
 _NEGLIGIBLE_GAIN = 0.01  # Nats for each target, which is what a noise scale that is off by 10% costs.
 _NEAR = 1.5  # A fit that was made within this factor of the present value still counts.
@@ -37,20 +39,23 @@ def with_free_parameters(plan: Plan, dispatcher: Dispatcher) -> Plan:
 
     Each fold learns from its own training part, so that no test example has a say in its fit.
     """
-    settings, groups = plan.settings, dict[tuple[str, str], list[int]]()
+    settings = plan.settings
+    groups = dict[tuple[str, str], list[int]]()
     lacking = [panel for panel, setting in enumerate(settings) if setting.likelihood.is_incomplete]
     for panel in sorted(
         lacking, key=lambda p: (settings[p].label != settings[0].label, -settings[p].prior.standard_deviation)
     ):
         groups.setdefault((settings[panel].model, repr(settings[panel].likelihood)), []).append(panel)
-    by_split, notices = [list(own) for own in plan.by_split], list(plan.notices)
+    by_split = [list(own) for own in plan.by_split]
+    notices = list(plan.notices)
     for number, panels in enumerate(groups.values()):
         found = []
         for split in range(len(by_split)):
             job = make_job(plan, split, panels[:1], 1.0, plan.request.seeds[0])
             key = plan.keyed(f"noise-model{number}") + f"-of-fold{split}" * (split > 0)
             found.append(_learn(job, key, plan.data.splits[split].clusters, dispatcher))
-        source, values = "estimated" if all(is_sound for _, is_sound in found) else "unreliable", [v for v, _ in found]
+        source = "estimated" if all(is_sound for _, is_sound in found) else "unreliable"
+        values = [v for v, _ in found]
         for (own, value), panel in itertools.product(zip(by_split, values, strict=True), panels):
             own[panel] = replace(
                 own[panel], likelihood=own[panel].likelihood.with_parameter(value), noise_source=source
@@ -79,7 +84,9 @@ def _learn(job: Job, key: str, clusters: Any, dispatcher: Dispatcher) -> tuple[A
     """
     job = replace(job, fits={job.key: job.setting.for_learning()}, measures="profile")
     job = replace(job, training=replace(job.training, is_auxiliary=True))
-    splits, value, is_closed = _splits(job, clusters), _first_guess(job), job.setting.method.closed_form
+    splits = _splits(job, clusters)
+    value = _first_guess(job)
+    is_closed = job.setting.method.closed_form
     job = replace(job, num_draws=_CLOSED_FORM_DRAWS) if is_closed else job
 
     def fit_folds(stage: str, folds: Sequence[int], *, as_points: bool = False) -> dict[int, Outcome]:
@@ -91,7 +98,8 @@ def _learn(job: Job, key: str, clusters: Any, dispatcher: Dispatcher) -> tuple[A
 
     if not is_closed and (pilot := fit_folds("pilot", [len(splits) - 1], as_points=True).popitem()[1].profile):
         value = np.minimum(_best(job, [pilot], value)[0], 2 * value)  # It may have overfitted.
-    turns, kept = itertools.cycle(range(len(splits))), dict[int, Outcome]()
+    turns = itertools.cycle(range(len(splits)))
+    kept = dict[int, Outcome]()
     for turn in range(_CLOSED_FORM_ROUNDS if is_closed else _ROUNDS):
         folds = sorted(set(itertools.islice(turns, len(splits) if is_closed else _FITS_PER_ROUND)))
         kept = {k: fit for k, fit in kept.items() if fit.profile and _is_within(fit.profile.value / value, _NEAR)}
@@ -107,7 +115,8 @@ def _learn(job: Job, key: str, clusters: Any, dispatcher: Dispatcher) -> tuple[A
 
 def _best(job: Job, profiles: Sequence[Profile], present: Array) -> tuple[Array, bool]:
     """The value with the highest score, and whether the `present` one is as good, within the noise."""
-    best, is_settled = [], True
+    best = []
+    is_settled = True
     for column, start in enumerate(np.ravel(present)):
         values = np.maximum(start * np.geomspace(1 / REACH, REACH, 1001), job.setting.likelihood.least_value)
         scores = np.hstack([own.at(values, column) for own in profiles])
@@ -124,8 +133,10 @@ def _is_within(ratios: Any, factor: float) -> bool:
 
 
 def _profiles(job: Job, fits: Mapping[int, Outcome]) -> list[Profile]:
-    if len(profiles := [fit.profile for fit in fits.values() if fit.profile]) < len(fits):
-        likelihood, trouble = job.setting.likelihood, next((fit.trouble for fit in fits.values() if fit.trouble), "")
+    profiles = [fit.profile for fit in fits.values() if fit.profile]
+    if len(profiles) < len(fits):
+        likelihood = job.setting.likelihood
+        trouble = next((fit.trouble for fit in fits.values() if fit.trouble), "")
         raise InputError(
             f"The {likelihood.parameter_in_words} can't be estimated, as a fit failed. Standardise the data, or pass "
             f"`{likelihood.free_parameter}`. {trouble}".strip()
@@ -134,7 +145,9 @@ def _profiles(job: Job, fits: Mapping[int, Outcome]) -> list[Profile]:
 
 
 def _first_guess(job: Job) -> Array:
-    train, model, likelihood = job.data["train"], job.setting.template.specimen(), job.setting.likelihood
+    train = job.data["train"]
+    model = job.setting.template.specimen()
+    likelihood = job.setting.likelihood
     outputs = outputs_of_first("train", model, train)
     targets = counted_targets("train", model, train, outputs).astype(np.float64)
     targets = targets.reshape(len(targets), *likelihood.positions(tuple(outputs.shape))[1:] or [1])
@@ -142,13 +155,15 @@ def _first_guess(job: Job) -> Array:
 
 
 def _splits(job: Job, clusters: Any) -> list[dict[str, Examples]]:
-    train, shared = job.data["train"], {name: part for name, part in job.data.items() if name == "validation"}
+    train = job.data["train"]
+    shared = {name: part for name, part in job.data.items() if name == "validation"}
     if job.setting.template.start.warm_start or isinstance(train, Stream):  # It has seen the folds, or has none.
         if not shared:
             name = job.setting.likelihood.free_parameter
             raise InputError(f"Estimating the noise of streamed data needs `validation`. Or pass a `{name}`.")
         return [shared | {"train": train, "test": job.data["validation"]}]
-    is_clustered, rng = clusters is not None and clusters.any(), np.random.default_rng(FixedSeed.FOLDS_OF_THE_NOISE)
+    is_clustered = clusters is not None and clusters.any()
+    rng = np.random.default_rng(FixedSeed.FOLDS_OF_THE_NOISE)
     count = clusters.max() + 1 if is_clustered else len(train)
     folds = np.array_split(rng.permutation(count), min(NUM_FOLDS, count))
     folds = [np.flatnonzero(np.isin(clusters, own)) for own in folds] if is_clustered else folds

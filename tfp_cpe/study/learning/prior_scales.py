@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from tfp_cpe.checks import InputError
 from tfp_cpe.methods.mfvi.method import MFVI
+from tfp_cpe.notices import notice
 from tfp_cpe.priors import Learned
 from tfp_cpe.priors.learned import root_mean_square
-from tfp_cpe.report.notices import notice
 from tfp_cpe.study.fitting.dispatch import Dispatcher
 from tfp_cpe.study.fitting.grid import make_job
 from tfp_cpe.study.fitting.job import Job
@@ -28,13 +28,16 @@ def with_prior_scales(plan: Plan, dispatcher: Dispatcher) -> Plan:
                 keys[split, panel] = jobs.setdefault(shared, job).key
     outcomes = dispatcher.outcomes("Prior's scales", list(jobs.values())) if jobs else {}
 
-    by_split, notices = [list(settings) for settings in plan.by_split], list(plan.notices)
+    by_split = [list(settings) for settings in plan.by_split]
+    notices = list(plan.notices)
     for (split, panel), key in keys.items():
-        setting, fit = by_split[split][panel], outcomes[key]
+        setting = by_split[split][panel]
+        fit = outcomes[key]
         if not fit.prior_scales:
             raise InputError(f"The prior's scales can't be learned, as their fit failed. {fit.trouble}")
         assert isinstance(setting.prior, Learned)
-        prior, method = setting.prior.holding(fit.prior_scales), setting.method.starting_from(fit.learned_weights)
+        prior = setting.prior.holding(fit.prior_scales)
+        method = setting.method.starting_from(fit.learned_weights)
         by_split[split][panel] = replace(setting, prior=prior, method=method)
         about = {"model": setting.model} | ({"methods": [setting.label]} if plan.request.methods[1:] else {})
         if not split:
@@ -46,9 +49,10 @@ def with_prior_scales(plan: Plan, dispatcher: Dispatcher) -> Plan:
 
 
 def _learning_job(job: Job, prior: Learned) -> Job:
-    setting, training = job.setting.for_learning(), job.training
+    setting = job.setting.for_learning()
+    training = job.training
     if not setting.method.learns_prior:  # The user's length and optimizer were meant for another method.
-        setting = replace(setting, method=MFVI(), prior=replace(prior, per="tensor"))
+        setting = replace(setting, method=MFVI(), prior=replace(prior, per="tensor").centred_like(prior))
         training = Training(batch_size=training.batch_size)
     data = {name: part for name, part in job.data.items() if name in ("train", "validation")}
     return replace(job.alone(f"prior-{job.key}", setting, "the prior", data), training=training, measures="nothing")

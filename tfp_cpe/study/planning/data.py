@@ -24,7 +24,7 @@ from tfp_cpe.inputs.standardising import spread_of
 from tfp_cpe.inputs.stream import Stream
 from tfp_cpe.likelihoods.inference import Task
 from tfp_cpe.models.origin import is_ours
-from tfp_cpe.report.notices import Notice, notice
+from tfp_cpe.notices import Notice, notice
 from tfp_cpe.study.analysis.outliers import Rows
 from tfp_cpe.study.planning.data_notices import data_notices, dependence_notices
 from tfp_cpe.study.planning.left_out import check_width_without, leak_notices
@@ -81,7 +81,8 @@ def prepare_data(request: Request, models: Sequence[Model], *, chooses_lam: bool
     Args:
         models: Those of the request, or what its functions make, which decide how the data is scaled.
     """
-    model, start = request.models[0], request.start
+    model = request.models[0]
+    start = request.start
     given = {name: part for name, part in request.parts.items() if part is not None and name != "ood"}
     parts: dict[str, Any] = {
         name: as_examples(name, part, model) if callable(part) else as_parts(name, part) for name, part in given.items()
@@ -153,7 +154,8 @@ def prepare_data(request: Request, models: Sequence[Model], *, chooses_lam: bool
         of_leaks + wild.notices + data_notices(whole.data, whole.preprocessing, [len(own["train"]) for own in rotation])
     )
     notices += [notice("folds-choose")] * bool(rotation and chooses_lam) + dependence_notices(divisions, clusters)
-    if (ood := request.parts["ood"]) is not None:
+    ood = request.parts["ood"]
+    if ood is not None:
         for index, own in enumerate(folds or [whole]):
             own.data["ood"] = _outside(ood, own.preprocessing, model, slice(index, None, len(folds)) if folds else None)
     return PreparedData([whole, *folds], task, notices, named, clusters, parts_of_rows)
@@ -205,6 +207,7 @@ def _parts_of_rows(rows: dict[str, Rows], keys: dict[str, RowKeys], folds: list[
 
 
 def _refuse_large_offset(y: NDArray[Any]) -> None:
-    mean, sd = float(y.mean()), spread_of(y)
+    mean = float(y.mean())
+    sd = spread_of(y)
     if abs(mean) > _LARGEST_OFFSET * sd:
         raise InputError(f"The targets vary by {sd:.3g} around {mean:.9g}, too little for float32. Subtract an offset.")

@@ -13,7 +13,7 @@ from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.inputs.preprocessing import Preprocessing
 from tfp_cpe.inputs.stream import Stream, fingerprints_of
 from tfp_cpe.names import folded
-from tfp_cpe.report.notices import Notice, notice
+from tfp_cpe.notices import Notice, notice
 
 _TOLERATED_OVERLAP = 0.2
 _BEYOND_CHANCE = 1e-5  # A small part with few possible inputs can share many examples by luck.
@@ -21,21 +21,25 @@ _FEW_CLUSTERS = 10
 
 
 def data_notices(data: dict[str, Examples], learned: Preprocessing, fold_sizes: Sequence[int]) -> list[Notice]:
-    train, notices = data["train"], _overlap_notices(data)
+    train = data["train"]
+    notices = _overlap_notices(data)
     if fold_sizes:
         notices.append(notice("folds", folds=len(fold_sizes), size=round(np.mean(fold_sizes)), total=len(train)))
     if isinstance(train, Stream) and not train.mixing.is_tolerable:
         raise InputError(str(notice("sorted-stream", window=train.shuffle_size)))
     if learned.columns:
-        names, texts = [c.name for c in learned.columns], [c.name for c in learned.columns if c.categories]
+        names = [c.name for c in learned.columns]
+        texts = [c.name for c in learned.columns if c.categories]
         code = "columns-with-categories" if texts else "columns"
         notices.append(notice(code, count=len(names), names=names[:8] + ["…"] * (len(names) > 8), texts=texts))
     for column in (column for column in learned.columns if column.is_date):
         features = ["a trend"] * column.has_trend + [f"the time of the {cycle}" for cycle in column.cycles]
         notices.append(notice("dates", column=column.name, features=features))
-    if imputed := [column.name for column in learned.columns if column.has_indicator]:
+    imputed = [column.name for column in learned.columns if column.has_indicator]
+    if imputed:
         notices.append(notice("imputed", columns=imputed))
-    if absent := [label for index, label in enumerate(learned.classes) if index not in train.y]:
+    absent = [label for index, label in enumerate(learned.classes) if index not in train.y]
+    if absent:
         notices.append(notice("absent-classes", classes=absent))
     notices += _far_value_notices(learned)
     if learned.empty_columns:
@@ -57,7 +61,8 @@ def dependence_notices(divisions: Sequence[Mapping[str, RowKeys]], clusters: Map
     counts = {part: own.max() + 1 for part, own in clusters.items() if own is not None and part != "train"}
     if not counts:
         return []
-    train, part = divisions[0]["train"], "test" if "test" in counts else "validation"
+    train = divisions[0]["train"]
+    part = "test" if "test" in counts else "validation"
     unit = "stretches of time" if train.groups is None else "groups"
     if counts[fewest := min(counts, key=counts.__getitem__)] < 2:
         raise InputError(f"A standard error needs at least 2 {unit} in `{fewest}`. Hold out more, or pass `folds`.")

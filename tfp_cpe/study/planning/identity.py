@@ -29,14 +29,20 @@ _INCIDENTAL = ("module", "shared_object_id", "code", "build_config", "compile_co
 _SET_BY_THE_SWEEP = ("name", "seed", "lam", "num_data", "prior")
 _SPECIAL = ("dtype", "keras_history", "input_layers", "output_layers")
 _OF_OUTPUT = re.compile("path|file|dir|folder|verbose")
-_PROBE_EXAMPLES, _PROBE_VALUES = 16, 200
+_PROBE_EXAMPLES = 16
+_PROBE_VALUES = 200
 _STEPS = (1, 10, 100, 1000, 10_000, 100_000)
 
 
 def identify(plan: Plan) -> dict[str, Any]:
-    request, settings, (whole, *folds) = plan.request, plan.settings, plan.data.splits
-    training, data, names = request.training, whole.data, [own.name for own in request.methods]
-    optimizer, rate = training.optimizer, training.learning_rate
+    request = plan.request
+    settings = plan.settings
+    whole, *folds = plan.data.splits
+    training = request.training
+    data = whole.data
+    names = [own.name for own in request.methods]
+    optimizer = training.optimizer
+    rate = training.learning_rate
     learns = any(setting.likelihood.is_incomplete or is_unlearned(setting.prior) for setting in settings)
     parts = {name: data.get(name) for name in request.parts}
     parts |= {f"ood{index}": own.data["ood"] for index, own in enumerate(folds) if "ood" in own.data}

@@ -8,7 +8,7 @@ from tfp_cpe.checks import InputError
 from tfp_cpe.data.row_keys import RowKeys
 from tfp_cpe.data.tables.identifiers import Identifiers
 from tfp_cpe.inputs.examples import Examples
-from tfp_cpe.report.notices import Notice, notice
+from tfp_cpe.notices import Notice, notice
 from tfp_cpe.study.planning.request import Model
 
 

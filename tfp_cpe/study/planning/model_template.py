@@ -16,8 +16,6 @@ from tfp_cpe.networks import copying, penalties
 from tfp_cpe.networks.behaviour import check_copy, learned_in_passing
 from tfp_cpe.networks.layer_state import State, unsaved_state
 from tfp_cpe.networks.model_files import model_from_bytes, model_to_bytes
-from tfp_cpe.networks.roles import assign_roles, number_weights
-from tfp_cpe.priors.term import centre_prior_on_weights
 from tfp_cpe.training.reuse import mark_origin
 
 
@@ -57,7 +55,8 @@ class ModelTemplate:
     @classmethod
     def of(cls, model: keras.Model, train: Examples, start: Start, keeps_dropout: bool) -> "ModelTemplate":
         """Make it from a built model, after checking that the model comes back from a file as it was."""
-        x, own = train.at_hand[:8].x, copying.custom_objects(model)
+        x = train.at_hand[:8].x
+        own = copying.custom_objects(model)
         layers = [layer for layer in all_layers(model) if isinstance(layer, VariationalLayer) and layer.trainable]
         learned = [
             *model.trainable_weights,
@@ -99,9 +98,5 @@ class ModelTemplate:
             weights = model.weights
             with ignoring_initializer_seeds():
                 model = copying.plain_copy(model, fresh=[weights[position] for position in self.learned])
-        if self.start.centre_prior:
-            centre_prior_on_weights(model)
         penalties.remove_from_built(model, self.keeps_dropout)
-        assign_roles(model)
-        number_weights(model)
         return model

@@ -12,7 +12,7 @@ from tfp_cpe import __version__
 from tfp_cpe._lazy import random_state_kept
 from tfp_cpe.aliases import Json
 from tfp_cpe.models.origin import is_ours
-from tfp_cpe.report.notices import Notice, notice
+from tfp_cpe.notices import Notice, notice
 from tfp_cpe.study.planning.data import PreparedData, prepare_data
 from tfp_cpe.study.planning.request import Request, prior_of_layers
 from tfp_cpe.study.planning.settings import Setting, made, plan_settings
@@ -80,8 +80,11 @@ class Plan:
 
     def provenance(self) -> Json:
         """What a summary says of how it was made."""
-        request, training, whole = self.request, self.request.training, self.data.splits[0]
-        rate, examples = training.learning_rate, {name: len(part) for name, part in whole.data.items()}
+        request = self.request
+        training = self.request.training
+        whole = self.data.splits[0]
+        rate = training.learning_rate
+        examples = {name: len(part) for name, part in whole.data.items()}
         settings = {
             "seeds": request.seeds,
             "num_draws": None if all(own.method.closed_form for own in request.methods) else request.num_draws,

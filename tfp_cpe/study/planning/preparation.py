@@ -17,7 +17,7 @@ from tfp_cpe.networks.behaviour import check_copy
 from tfp_cpe.networks.layer_calls import recording_calls
 from tfp_cpe.networks.layer_state import copy_state, is_users
 from tfp_cpe.networks.probing import outputs_of_first, refuse_hidden_probabilities
-from tfp_cpe.report.notices import Notice, notice
+from tfp_cpe.notices import Notice, notice
 from tfp_cpe.study.planning.target_units import units_layer
 
 _RESHAPES = (keras.layers.Flatten, keras.layers.Identity, keras.layers.Permute, keras.layers.Reshape)

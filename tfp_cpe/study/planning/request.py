@@ -83,12 +83,15 @@ class Request:
         """Check a command's arguments, which are given by their names in Python."""
         is_start_open = given["warm_start"] is None
         start = Start(False if is_start_open else given["warm_start"], given["centre_prior"], given["freeze_batchnorm"])
-        models, methods = _as_list("model", given["model"]), _named_methods(given.get("methods", given.get("method")))
-        if bad := [own for own in models if not callable(own) or (isinstance(own, keras.Layer) and not _is_model(own))]:
+        models = _as_list("model", given["model"])
+        methods = _named_methods(given.get("methods", given.get("method")))
+        bad = [own for own in models if not callable(own) or (isinstance(own, keras.Layer) and not _is_model(own))]
+        if bad:
             raise InputError(f"`model` must be a Keras model, or a function that makes one. Received: {bad[0]!r}.")
         if start.warm_start and not all(map(_may_be_trained, models)):
             raise InputError("`warm_start` needs a model with trained weights, such as one from a .keras file.")
-        callbacks, temperatures = callbacks_for(given.get("callbacks"), "check"), given.get("temperatures") or ()
+        callbacks = callbacks_for(given.get("callbacks"), "check")
+        temperatures = given.get("temperatures") or ()
         choosers = [f"The method {own.label!r}" for own in methods if own.method.needs_validation]
         choosers += [f"The callback {type(own).__name__}" for own in filter(monitors_validation, callbacks)]
         if temperatures and (others := [own.label for own in methods if not own.method.is_bayesian]):
@@ -107,11 +110,8 @@ class Request:
         if given["validation"] is None and start.warm_start and not given.get("splits_its_data"):
             raise InputError("`warm_start` needs `validation` and `test` data that the trained model has never seen.")
         likelihoods = [own and as_likelihood(own) for own in _as_list("likelihood", given["likelihood"])]
-        if (
-            isinstance(train := given["train"], tuple | list)
-            and train[1:]
-            and "targets" in getattr(train[1], "attrs", ())
-        ):
+        train = given["train"]
+        if isinstance(train, tuple | list) and train[1:] and "targets" in getattr(train[1], "attrs", ()):
             likelihoods = [for_named_targets(own, train[1]) if train[1].ndim > 1 else own for own in likelihoods]
         return cls(
             methods,
@@ -191,7 +191,8 @@ def plan_training(epochs: Any, batch_size: Any, optimizer: Any, learning_rate: A
         if built.weight_decay:
             raise InputError("The optimizer's `weight_decay` would act as a second prior. Set it to None.")
         config = built.get_config()
-        optimizer, rate = (type(built), config), config.pop("learning_rate")
+        optimizer = (type(built), config)
+        rate = config.pop("learning_rate")
         if learning_rate is None:
             learning_rate = rate if isinstance(rate, numbers.Real) else keras.optimizers.schedules.deserialize(rate)
     if not isinstance(learning_rate, keras.optimizers.schedules.LearningRateSchedule | None):

@@ -29,11 +29,11 @@ from tfp_cpe.networks.layer_state import is_users
 from tfp_cpe.networks.lost_masks import refuse_counted_padding, restore_mask
 from tfp_cpe.networks.penalties import dropout_suspended
 from tfp_cpe.networks.probing import check_examples, check_head, check_indices, counted_targets, outputs_of_first
-from tfp_cpe.networks.roles import assign_roles
-from tfp_cpe.priors import Prior, WeightInfo
+from tfp_cpe.notices import Notice, as_notice, distinct, notice
+from tfp_cpe.priors import Prior
+from tfp_cpe.priors.base import weight_infos
 from tfp_cpe.priors.learned import start_of
 from tfp_cpe.priors.tempered import Tempered
-from tfp_cpe.report.notices import Notice, as_notice, distinct, notice
 from tfp_cpe.report.titles import augment_label
 from tfp_cpe.study.planning.data import Split
 from tfp_cpe.study.planning.model_template import ModelTemplate
@@ -72,8 +72,8 @@ class Setting:
 
     def target(self, train: Examples, lam: float) -> Target:
         train = replace(train, has_training_noise=bool(self.random_layers))
-        prior = Tempered(self.prior, self.axis.value(lam)) if self.axis.tempers_prior and lam != 1 else self.prior
-        target = Target(train, prior, self.likelihood, lam, is_centred=self.template.start.centre_prior)
+        temperature = self.axis.value(lam) if self.axis.tempers_prior else 1.0
+        target = Target(train, self.prior, self.likelihood, lam, temperature=temperature)
         if self.augmentation is None:
             return target
         return replace(target, train=self.augmentation.once(train), augmented=(train, self.augmentation))
@@ -112,7 +112,8 @@ class Setting:
 @random_state_kept()
 def plan_settings(request: Request, task: Task, split: Split) -> tuple[list[Setting], list[Notice]]:
     """One split's settings, method by method, and notices of what was changed in the models or is left out."""
-    train, labels = split.data["train"], [own.label for own in request.methods]
+    train = split.data["train"]
+    labels = [own.label for own in request.methods]
     found: list[tuple[Setting, list[Notice]]] = []
     by_width = [
         {width: made(model, train, width) for width in _widths(model, request, task)} for model in request.models
@@ -142,7 +143,8 @@ def plan_settings(request: Request, task: Task, split: Split) -> tuple[list[Sett
 
 def _widths(model: Model, request: Request, task: Task) -> dict[int, list[Any]]:
     """The likelihoods by the outputs that they need. A function that makes models is called for each number."""
-    first, groups = request.likelihoods[0], dict[int, list[Any]]()
+    first = request.likelihoods[0]
+    groups = dict[int, list[Any]]()
     for own in request.likelihoods:
         width = task.num_outputs
         if first and own and not isinstance(model, keras.Model):
@@ -160,7 +162,9 @@ def _place(setting: Setting, request: Request) -> tuple[int, ...]:
 def _of_model(
     name: str, given: keras.Model, request: Request, task: Task, split: Split
 ) -> Iterator[tuple[Setting, list[Notice]]]:
-    train, classes, start = split.data["train"], list(split.preprocessing.classes), request.start
+    train = split.data["train"]
+    classes = list(split.preprocessing.classes)
+    start = request.start
     augmentations = _told_apart([augmentation_of(choice, train, split.preprocessing) for choice in request.augments])
     model, output_shape = built_copy(given, train)
     if train.weights is None:
@@ -204,7 +208,6 @@ def _of_model(
                 units=units,
                 likelihood=likelihood if any(log_outputs) else None,
             )
-            assign_roles(copy)
             copies[key] = copy, ModelTemplate.of(copy, train, start, keeps_dropout), changes
         return copies[key]
 
@@ -218,17 +221,17 @@ def _of_model(
                 check_examples(part, copy, likelihood, examples)
                 check_indices(part, copy, examples)
             likelihood.check_moments(output_shape)
+            if start.centre_prior:
+                prior = prior.centred_on(copy)
             chosen = label, method, name, template, prior, likelihood, augmentation, split.preprocessing
             setting = Setting(*chosen, _num_weights(copy), random_layers, axis=request.axis)
             target = replace(setting, prior=start_of(prior)).target(train, lam=1.0)
             left_out = [*map(as_notice, method.check(copy, target, request.training))]
             left_out += [notice("no-callbacks")] * bool(request.callbacks and not method.takes_callbacks)
-            for weight in copy.trainable_weights if request.temperatures else ():  # It refuses tails that don't fade.
-                Tempered(target.prior, max(request.temperatures)).for_weight(WeightInfo.of(weight))
+            for weight in weight_infos(copy) if request.temperatures else ():  # It refuses tails that don't fade.
+                Tempered(target.prior, max(request.temperatures)).for_weight(weight)
             is_checked = method.is_bayesian and not split.rows  # One fold's notices would say nothing new.
-            of_prior = (
-                prior_notices(copy, prior, likelihood, train, is_centred=start.centre_prior) if is_checked else []
-            )
+            of_prior = prior_notices(copy, prior, likelihood, train) if is_checked else []
             yield setting, [*notices, *of_behaviour, *changes, *left_out, *of_prior]
 
 

@@ -19,7 +19,7 @@ from tfp_cpe.inputs.columns import declared_categorical, numbers_if_any
 from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.inputs.wild_values import MOST_COLUMNS, wild_values
 from tfp_cpe.names import folded
-from tfp_cpe.report.notices import Notice, notice
+from tfp_cpe.notices import Notice, notice
 from tfp_cpe.study.planning.request import Model, Request
 from tfp_cpe.study.planning.scaling import takes_tokens
 

@@ -84,11 +84,14 @@ class LocalPool(Pool):
     def run(
         self, tasks: Mapping[int, Task], workspace: Workspace, report: Callable[[int, float], None]
     ) -> Iterator[tuple[int, Any]]:
-        waiting, idle, tries = collections.deque(tasks), list(self._workers), collections.Counter[int]()
+        waiting = collections.deque(tasks)
+        idle = list(self._workers)
+        tries = collections.Counter[int]()
         running: dict[futures.Future[Any], tuple[int, _Worker]] = {}
         while waiting or running:
             while waiting and idle:
-                index, worker = waiting.popleft(), idle.pop(0)
+                index = waiting.popleft()
+                worker = idle.pop(0)
                 running[worker.submit(tasks[index], workspace)] = index, worker
                 tries[index] += 1
             done, _ = futures.wait(running, timeout=0.5, return_when=futures.FIRST_COMPLETED)
@@ -98,7 +101,8 @@ class LocalPool(Pool):
             for future in sorted(done, key=lambda future: future.exception() is not None):  # Results before errors.
                 index, worker = running.pop(future)
                 idle.append(worker)
-                if type(error := future.exception()) in (BrokenProcessPool, pickle.PicklingError):
+                error = future.exception()
+                if type(error) in (BrokenProcessPool, pickle.PicklingError):
                     raise InputError(
                         "The model or the data can't be sent to a worker process. Define your own layers and functions "
                         f"in a module that it can import, or set `workers=1`. The cause was: {_last_line(error)}"

@@ -91,7 +91,8 @@ class RemotePool(Pool):
 
     def _packed(self, task: Task) -> list[Any]:
         """The task's pickle, and then what stands for each shared object in it."""
-        stream, parts = io.BytesIO(), dict[int, Any]()
+        stream = io.BytesIO()
+        parts = dict[int, Any]()
         pool = self
 
         class Pickler(cloudpickle.Pickler):

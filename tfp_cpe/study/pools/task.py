@@ -10,7 +10,8 @@ from tfp_cpe.aliases import Json
 
 Report = Callable[[float], None]
 
-OUT_OF_MEMORY, KILLED = "out-of-memory", "killed"
+OUT_OF_MEMORY = "out-of-memory"
+KILLED = "killed"
 
 
 @dataclass(frozen=True)

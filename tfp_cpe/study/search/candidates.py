@@ -70,7 +70,9 @@ class Search:
     def __init__(
         self, first: Variant, fixed: Collection[str], trials: Trials, afterwards: Callable[[Candidate], float]
     ) -> None:
-        self._fixed, self._trials, self._afterwards = fixed, trials, afterwards
+        self._fixed = fixed
+        self._trials = trials
+        self._afterwards = afterwards
         is_open = not {"likelihood", "method"} & set(fixed) and has_flat_outputs(trials)
         is_real = is_open and first.likelihood.is_in_target_units
         # Around tied targets a density can grow without bound, and would win for no good reason.
@@ -106,7 +108,8 @@ class Search:
         best = min(self._try(first_round, 1), key=lambda own: own.score)
         promising: Collection[str] | None = None
         for number in range(2, _MOST_ROUNDS + 1 if math.isfinite(best.score) else 0):
-            seen, start = {own.candidate.key for own in self.tried}, best.candidate
+            seen = {own.candidate.key for own in self.tried}
+            start = best.candidate
             changes = {
                 name: own
                 for name, own in self._changes(replace(start, variant=self._trials.completed(start.variant)))
@@ -117,7 +120,8 @@ class Search:
             names = [name for name, own in changes.items() if any(own is other for other in affordable)]
             results = dict(zip(names, self._try(affordable, number), strict=True))
             promising = [name for name, own in results.items() if own.score < best.score]
-            if not (winners := [results[name] for name in promising if is_better([results[name].loss], [best.loss])]):
+            winners = [results[name] for name in promising if is_better([results[name].loss], [best.loss])]
+            if not winners:
                 break
             best = min(winners, key=lambda own: own.score)
         return best
@@ -153,7 +157,8 @@ class Search:
 
     def _changes(self, start: Candidate) -> Iterator[tuple[str, Candidate]]:
         """By their names, with the likeliest to help first."""
-        variant, is_chain = start.variant, start.variant.method.method.is_chain
+        variant = start.variant
+        is_chain = start.variant.method.method.is_chain
         # MFVI underfits by itself, so its best λ is seldom below 1, and often far above.
         yield "colder", replace(start, lam=start.lam * (2 if is_chain else 4))
         if "model" not in self._fixed and variant.network is not LINEAR and (larger := variant.network.larger):

@@ -63,8 +63,10 @@ def changes_to(base: Variant, panel: Panel, trials: Trials, *, is_cold: bool, is
         factors = ladder(3.0 if base.network is LINEAR else 2.0)  # Each of a network's layers multiplies by it.
         rungs = [(replace(base, prior=rescaled(base.prior, own)), max(own, 1 / own)) for own in factors]
         yield Change("prior", "wider-prior" if is_cold else "narrower-prior", rungs)
-    if (gamma := base.likelihood.gamma) is not None:
-        config, kind = base.likelihood.get_config(), type(base.likelihood)
+    gamma = base.likelihood.gamma
+    if gamma is not None:
+        config = base.likelihood.get_config()
+        kind = type(base.likelihood)
         rungs = [
             (replace(base, likelihood=kind.from_config(config | {"gamma": gamma * own})), own) for own in ladder(2.0)
         ]
@@ -72,12 +74,14 @@ def changes_to(base: Variant, panel: Panel, trials: Trials, *, is_cold: bool, is
     if base.likelihood.free_parameter and not is_learned:
         reopened = replace(base, likelihood=base.likelihood.reopened())
         yield Change("likelihood", "learned-parameter", [(reopened, base.likelihood.parameter_in_words)])
-    if other := _suggested_likelihood(base, panel, trials):
+    other = _suggested_likelihood(base, panel, trials)
+    if other:
         yield Change("likelihood", "other-likelihood", [(sampled(replace(base, likelihood=other)), other.label)])
     if base.is_augmented:
         yield Change("augmentation", "no-augmentation", [(replace(base, augment="none"), "")])
     smaller = None if is_cold else base.network.smaller
-    if network := smaller or base.network.larger:
+    network = smaller or base.network.larger
+    if network:
         code = "smaller-network" if smaller else "larger-network"
         yield Change("model size", code, [(sampled(replace(base, network=network)), network.name)])
 

@@ -8,10 +8,17 @@ import keras
 from tfp_cpe.training.batches import BATCH_SIZE
 from tfp_cpe.training.method import Method
 
-_PER_FIT, _PER_CLOSED_FORM, _PER_BATCH, _PER_EXAMPLE = 4.0, 0.3, 6e-4, 1.1e-7  # In seconds.
-_PER_DENSE_PRODUCT, _PER_OTHER_PRODUCT = 1e-10, 3e-10
-_TRAINING_STEPS, _TRAINING_EPOCHS = 2000, 20
-_CHAIN_STEPS_ON_ALL_DATA, _CHAIN_STEPS_ON_BATCHES = 40_000, 12_000
+# In seconds.
+_PER_FIT = 4.0
+_PER_CLOSED_FORM = 0.3
+_PER_BATCH = 6e-4
+_PER_EXAMPLE = 1.1e-7
+_PER_DENSE_PRODUCT = 1e-10
+_PER_OTHER_PRODUCT = 3e-10
+_TRAINING_STEPS = 2000
+_TRAINING_EPOCHS = 20
+_CHAIN_STEPS_ON_ALL_DATA = 40_000
+_CHAIN_STEPS_ON_BATCHES = 12_000
 
 
 def seconds_per_example(model: keras.Model) -> float:

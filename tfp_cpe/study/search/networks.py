@@ -17,7 +17,9 @@ from tfp_cpe.study.planning.request import Model
 from tfp_cpe.study.planning.settings import made
 
 _WIDTH_BY_EXAMPLES = {3000: 16, 30_000: 32}  # Up to each count. Beyond them it is 64.
-_NARROWEST, _WIDEST, _MLP_WIDTH = 8, 256, 50
+_NARROWEST = 8
+_WIDEST = 256
+_MLP_WIDTH = 50
 
 
 @dataclass(frozen=True)
@@ -75,5 +77,6 @@ def _dense(width: int) -> Network:
 
 
 LINEAR = Network("linear", models.linear)
-_SMALL_CNN, _LARGE_CNN = Network("small-cnn", models.small_cnn), Network("large-cnn", models.large_cnn)
+_SMALL_CNN = Network("small-cnn", models.small_cnn)
+_LARGE_CNN = Network("large-cnn", models.large_cnn)
 _OURS = LINEAR, _SMALL_CNN, _LARGE_CNN, Network(f"mlp-{_MLP_WIDTH}", models.mlp, _MLP_WIDTH)

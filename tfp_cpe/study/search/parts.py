@@ -16,7 +16,8 @@ from tfp_cpe.data.tables.identifiers import with_identifiers_marked
 from tfp_cpe.inputs.gathering import as_parts
 
 _PARTS = "train", "validation", "test"
-_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.2, 5000
+_HELD_OUT_SHARE = 0.2
+_MOST_HELD_OUT = 5000
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,8 @@ class Parts:
             raise InputError("This command splits and joins its data, so it takes no stream. Pass arrays, or `sweep`.")
         data = {name: _with_arrays(as_parts(name, part)) for name, part in named.items()}
         for name, (x, y, *_) in data.items():
-            if len(lengths := {len(own) for own in keras.tree.flatten(x)} | {len(y)}) > 1:
+            lengths = {len(own) for own in keras.tree.flatten(x)} | {len(y)}
+            if len(lengths) > 1:
                 raise InputError(f"`{name}` has inputs and targets of the lengths {sorted(lengths)}. Make them equal.")
         keys = {role: given[role] for role in ("group", "time")}
         row_keys(data, **keys)  # It refuses any that don't fit.

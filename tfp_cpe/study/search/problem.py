@@ -11,8 +11,8 @@ from tfp_cpe.aliases import Json
 from tfp_cpe.checks import InputError, known_name, positive_number
 from tfp_cpe.likelihoods import Likelihood, NegativeBinomial
 from tfp_cpe.likelihoods.inference import are_low_counts, likelihood_of_task
+from tfp_cpe.notices import notice
 from tfp_cpe.priors import FanIn
-from tfp_cpe.report.notices import notice
 from tfp_cpe.study.planning.plan import Plan
 from tfp_cpe.study.planning.request import Request, refuse_lists
 from tfp_cpe.study.search.networks import Network
@@ -44,7 +44,8 @@ class Problem:
     @classmethod
     def of(cls, kind: str, command: str, given: Json) -> Self:
         refuse_lists(f"`{command}`", given)
-        parts, seconds = Parts.of(given), 60 * positive_number("minutes", given["minutes"])
+        parts = Parts.of(given)
+        seconds = 60 * positive_number("minutes", given["minutes"])
         network = Network.of(given["model"], x := parts.inputs, parts.count("train", "validation"))
         has_unseen_data = given["test"] is not None or (kind == "selection" and given["validation"] is not None)
         if given["warm_start"] and given.get("reports_scores", True) and not has_unseen_data:
@@ -69,7 +70,9 @@ class Problem:
 
     def first_variant(self, plan: Plan, *, is_likelihood_open: bool) -> tuple[Variant, list[Any]]:
         """The variant of one of those plans, with a likelihood for counts if they call for it, and notices of that."""
-        request, setting, train = plan.request, plan.settings[0], plan.data.splits[0].data["train"]
+        request = plan.request
+        setting = plan.settings[0]
+        train = plan.data.splits[0].data["train"]
         variant = Variant(self.network, setting.prior, setting.likelihood, request.methods[0], request.augments[0])
         # A model that was built beforehand predicts the counts themselves, and not their logarithms.
         is_free = is_likelihood_open and not isinstance(self.network.model, keras.Model) and train.weights is None

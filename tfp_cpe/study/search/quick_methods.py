@@ -13,7 +13,8 @@ from tfp_cpe.study.search.variant import Variant, named_method
 
 MFVI = named_method("mfvi")
 _LONGEST_PASS = 0.006  # In seconds. Up to it, thousands of steps on all the data take less than a minute.
-_QUICK_PASS, _CHAIN_STEPS = 0.0005, 5000
+_QUICK_PASS = 0.0005
+_CHAIN_STEPS = 5000
 _SIMPLE_PRIOR = FanIn(bias_scale=1.0)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from tfp_cpe._lazy import random_state_kept
 from tfp_cpe.checks import InputError
-from tfp_cpe.report.notices import Notice
+from tfp_cpe.notices import Notice
 from tfp_cpe.report.titles import variant_title
 from tfp_cpe.study.analysis.panel import Panel
 from tfp_cpe.study.analysis.reliability import with_cross_checks
@@ -57,7 +57,8 @@ class Trials:
     """Plans and fits variants on the data, the seeds and the draws of a `root` plan, whose `name` starts their keys."""
 
     def __init__(self, root: Plan, clock: Clock) -> None:
-        self.root, self.clock = root, clock
+        self.root = root
+        self.clock = clock
         self.train = root.data.splits[0].data["train"]
         self.output_shape = tuple(root.settings[0].template.specimen().output_shape[1:])
         self._costs: dict[str, float] = {}
@@ -100,7 +101,8 @@ class Trials:
         Folds share that one number, since learning it for each would cost several times their own fits.
         """
         if variant.key not in self._plans:
-            plan, dispatcher = self._draft(variant), self.clock.dispatcher
+            plan = self._draft(variant)
+            dispatcher = self.clock.dispatcher
             learned = with_free_parameters(plan, dispatcher)
             first = learned.settings[0]
             by_split = [learned.settings] + [
@@ -132,7 +134,8 @@ class Trials:
         panels = list(map(with_cross_checks, fit_grids(title, grids, self.clock.dispatcher)))
         for (variant, _), panel in zip(wanted, panels, strict=True):
             runs = len(self.root.fitted_splits) * (len(variant.method.method.member_methods) or 1)
-            if longest := max(fit.seconds for fit in panel.outcomes):
+            longest = max(fit.seconds for fit in panel.outcomes)
+            if longest:
                 self.clock.pace[variant.method.label] = longest / runs / self._estimate(variant)
         return panels
 
@@ -164,7 +167,8 @@ class Trials:
     @random_state_kept()
     def _planned(self, variant: Variant, split: int) -> Plan:
         """The variant's plan for one split alone."""
-        root, data = self.root, self.root.data.splits[split]
+        root = self.root
+        data = self.root.data.splits[split]
         model = variant.network.build(
             data.data["train"], self._width(variant), with_noise_scale=variant.has_noise_scale
         )

@@ -10,7 +10,7 @@ from tfp_cpe.aliases import Json
 from tfp_cpe.metrics.curve import Curve, mean_curve
 from tfp_cpe.metrics.estimate import Array, Estimate
 from tfp_cpe.metrics.scoring import detection
-from tfp_cpe.report.notices import Notice, distinct, notice
+from tfp_cpe.notices import Notice, distinct, notice
 from tfp_cpe.study.fitting.outcome import Outcome
 
 if TYPE_CHECKING:
@@ -52,8 +52,10 @@ def table_row(fit: Outcome) -> Json:
 
 def summary_entry(label: str, seeds: Sequence[Outcome]) -> Json:
     """A score is null if any seed lacks it, lest the mean hide a failure."""
-    scored, rows = [fit for fit in seeds if fit.uncertainties], list(map(table_row, seeds))
-    names, by_seed = [*(_scores(scored[0]) if scored else ()), "seconds"], list(map(_curves, scored))
+    scored = [fit for fit in seeds if fit.uncertainties]
+    rows = list(map(table_row, seeds))
+    names = [*(_scores(scored[0]) if scored else ()), "seconds"]
+    by_seed = list(map(_curves, scored))
     curves = [mean_curve([own[name] for own in by_seed if name in own]) for name in (by_seed[0] if by_seed else ())]
     kinds = scored[0].uncertainties if scored else {}
     return {
@@ -91,7 +93,8 @@ def _scores(fit: Outcome) -> dict[str, Estimate]:
 
 
 def _curves(fit: Outcome) -> dict[str, Curve]:
-    curves, main = [*fit.curves, *(fit.answers.curves() if fit.answers else ())], next(iter(fit.uncertainties.values()))
+    curves = [*fit.curves, *(fit.answers.curves() if fit.answers else ())]
+    main = next(iter(fit.uncertainties.values()))
     if fit.answers and "ood" in main:
         pair = main["test"], main["ood"]
         curves += [detection.roc_curve(*pair), detection.detection_accuracy(*pair, fit.answers.uncertainty_thresholds)]

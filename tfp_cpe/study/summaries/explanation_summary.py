@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from tfp_cpe.aliases import Json
 from tfp_cpe.metrics.estimate import Estimate, paired_difference
-from tfp_cpe.report.notices import Notice, distinct, notice, sentences
+from tfp_cpe.notices import Notice, distinct, notice, sentences
 from tfp_cpe.report.titles import method_title
 from tfp_cpe.runs.folder import estimate_to_json
 from tfp_cpe.study.analysis import attribution
@@ -19,7 +19,9 @@ from tfp_cpe.study.summaries.scores import NEGLIGIBLE_NATS
 if TYPE_CHECKING:
     from tfp_cpe.study.planning.plan import Plan
 
-MFVI, SAMPLER = 0, 1  # Their places among the panels. Those of the changes follow.
+# Their places among the panels. Those of the changes follow.
+MFVI = 0
+SAMPLER = 1
 # A panel's other warnings are about a single sweep, and fold away with its curves.
 _OF_THE_ANSWER = "not-converged", "collapsed", "noise-unreliable", "wild-targets", "wild-labels", "differs-across-modes"
 
@@ -65,7 +67,8 @@ def recommended(panels: Sequence[Panel]) -> tuple[int, float]:
         for index, panel in enumerate(panels)
         for lam in panel.lams
     }
-    usual, sound = (SAMPLER, 1.0), {place: loss for place, loss in losses.items() if math.isfinite(loss)}
+    usual = (SAMPLER, 1.0)
+    sound = {place: loss for place, loss in losses.items() if math.isfinite(loss)}
     converged = [(index, lam) for index, lam in sound if is_converged(panels[index], lam)]
     best = min(converged or sound, key=sound.__getitem__, default=usual)
     if usual not in sound:
@@ -75,7 +78,8 @@ def recommended(panels: Sequence[Panel]) -> tuple[int, float]:
 
 
 def summary(entries: Sequence[Json], panels: Sequence[Panel], effects: Sequence[Effect], has_run_out: bool) -> Json:
-    by_sampler, share = entries[SAMPLER], share_of_mfvi(panels[MFVI], panels[SAMPLER])
+    by_sampler = entries[SAMPLER]
+    share = share_of_mfvi(panels[MFVI], panels[SAMPLER])
     effect = attribution.strongest(effects)
     state = {"has_run_out": has_run_out, "is_luck": attribution.may_be_luck(panels[SAMPLER])}
     cause, reason = attribution.name_cause(entries[MFVI], by_sampler, share, effect, **state)

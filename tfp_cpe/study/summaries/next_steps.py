@@ -5,8 +5,8 @@ from typing import Any
 
 from tfp_cpe.aliases import Json
 from tfp_cpe.metrics.axis import Axis
+from tfp_cpe.notices import notice
 from tfp_cpe.report.frontend import Frontend
-from tfp_cpe.report.notices import notice
 from tfp_cpe.report.titles import is_negligible
 from tfp_cpe.training.batches import BATCH_SIZE
 from tfp_cpe.training.method import Method
@@ -30,9 +30,12 @@ def next_steps(panel: Json, settings: Json, method: Method, is_scaled: bool, fro
             "command": frontend.suggest(command, changes, panel["prior"]),
         }
 
-    scale, reason, examples = panel["prior_scale"], panel["reason"], settings["examples"]
+    scale = panel["prior_scale"]
+    reason = panel["reason"]
+    examples = settings["examples"]
     has_scale = math.isfinite(scale) and panel["prior"].startswith(("Normal(", "FanIn(", "Laplace(", "StudentT("))
-    axis, is_falling = Axis.of(panel), any(own.code == "best-at-edge" for own in panel["warnings"])
+    axis = Axis.of(panel)
+    is_falling = any(own.code == "best-at-edge" for own in panel["warnings"])
     further = [step("next-extend", extend=True)] * (is_falling and not settings["extend"])
     if reason == "grid":
         return [step("next-grid", "sweep", **{axis.argument: sorted({*settings[axis.argument], 0.5, 1, 2})}), *further]

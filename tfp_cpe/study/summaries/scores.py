@@ -7,7 +7,7 @@ import numpy as np
 
 from tfp_cpe.aliases import Json
 from tfp_cpe.metrics.estimate import paired_difference, pool
-from tfp_cpe.report.notices import Notice, notice
+from tfp_cpe.notices import Notice, notice
 from tfp_cpe.runs.folder import estimate_to_json
 from tfp_cpe.study.analysis.outliers import Rows
 from tfp_cpe.study.fitting.outcome import Outcome

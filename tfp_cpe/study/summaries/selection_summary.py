@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from tfp_cpe.aliases import Json
 from tfp_cpe.metrics.estimate import paired_difference
-from tfp_cpe.report.notices import notice
+from tfp_cpe.notices import notice
 from tfp_cpe.runs.folder import estimate_to_json
 from tfp_cpe.study.analysis import breakdown
 from tfp_cpe.study.analysis.outliers import outlier_warning, outliers_among
@@ -55,12 +55,15 @@ def summary(
         last: That fit as `chosen`, and those of the baselines, by their roles.
     """
     refit = last["chosen"]
-    has_test, is_regression = "test" in final.data.rows, not candidate.variant.likelihood.is_classification
+    has_test = "test" in final.data.rows
+    is_regression = not candidate.variant.likelihood.is_classification
     by_role = {role: [fit] for role, fit in last.items()} if has_test else {"chosen": [best.outcome]}
     rows = final.data.rows["test"] if has_test else selection.data.rows.get("validation") or selection.data.rows["test"]
-    (fit,), entries = by_role["chosen"], scores.score_entries(by_role)
+    (fit,) = by_role["chosen"]
+    entries = scores.score_entries(by_role)
     warnings = scores.score_warnings(entries)
-    if has_failed := not refit.has_posterior or (refit.trouble and refit.trouble.code in _FAULTS):
+    has_failed = not refit.has_posterior or (refit.trouble and refit.trouble.code in _FAULTS)
+    if has_failed:
         warnings.insert(0, notice("last-fit-failed", cause=str(refit.trouble)))
     elif fit.answers and (found := outliers_among(fit.statistics["bayes_test"].by_example, rows, is_regression)):
         warnings.append(outlier_warning(found, is_regression))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Self
 from tfp_cpe.aliases import Json
 from tfp_cpe.metrics.decision import find_one, verdict, verdict_stencil
 from tfp_cpe.metrics.estimate import paired_difference
-from tfp_cpe.report.notices import Notice, notice, sentences
+from tfp_cpe.notices import Notice, notice, sentences
 from tfp_cpe.report.titles import method_title
 from tfp_cpe.runs.folder import estimate_to_json
 from tfp_cpe.study.analysis import breakdown, modes, reliability
@@ -56,7 +56,8 @@ class Subject:
         method = setting.method
         of_method = method.is_bayesian, method.closed_form, method.is_chain
         traits = *of_method, not setting.likelihood.is_classification, setting.noise_source
-        described, likelihood = setting.describe(), setting.likelihood
+        described = setting.describe()
+        likelihood = setting.likelihood
         return cls(
             *(described, plan.data.rows, *traits),
             warnings=reliability.method_warnings(panel, method),
@@ -85,7 +86,8 @@ def table_rows(index: int, subject: Subject, panel: Panel) -> list[Json]:
 
 def with_verdict(subject: Subject, panel: Panel) -> Json:
     """A sweep's panel: `measurements`, and the verdict."""
-    one, entry = find_one(panel.lams), measurements(subject, panel)
+    one = find_one(panel.lams)
+    entry = measurements(subject, panel)
     judged = verdict(
         panel.lams,
         [panel.slopes(lam) for lam in panel.lams],
@@ -93,7 +95,8 @@ def with_verdict(subject: Subject, panel: Panel) -> Json:
         collapsed=one is not None and reliability.is_collapsed(panel, one),
     )
     axis = panel.axis
-    has_interval, has_sign = judged.reason in (None, "too noisy"), judged.reason is None
+    has_interval = judged.reason in (None, "too noisy")
+    has_sign = judged.reason is None
     approximation = method_title(subject.described["method"]) if subject.is_approximation else None
     caveats = {
         "of-the-approximation": has_sign and subject.is_approximation,
@@ -135,7 +138,8 @@ def measurements(subject: Subject, panel: Panel) -> Json:
     of_noise += likelihood_warnings(panel.outcomes, subject.evidence)
     of_fits = reliability.convergence_warnings(panel) + reliability.collapse_warnings(panel)
     of_fits += reliability.rare_draw_warnings(panel)
-    one, best = find_one(panel.lams), panel.best_lam()
+    one = find_one(panel.lams)
+    best = panel.best_lam()
     losses = [panel.statistics("bayes_test", lam) for lam in (best, one) if lam and "test" in subject.rows]
     shown = panel.fits[best or one or panel.lams[0]][0]
     return {

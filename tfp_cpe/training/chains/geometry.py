@@ -15,8 +15,11 @@ from tfp_cpe.metrics.estimate import Array
 from tfp_cpe.training.energy import Energy
 from tfp_cpe.training.method import Target
 
-_NUM_NOISE_BATCHES, _CURVATURE_EXAMPLES, _LANCZOS_STEPS = 12, 300, 8
-_PROBE_DEVIATIONS, _LONGEST_PROBE = 5, 0.3
+_NUM_NOISE_BATCHES = 12
+_CURVATURE_EXAMPLES = 300
+_LANCZOS_STEPS = 8
+_PROBE_DEVIATIONS = 5
+_LONGEST_PROBE = 0.3
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,9 @@ class GeometryProbe:
         self.with_gradient = traced(energy.with_gradient, reduce_retracing=True)
 
     def aim_at(self, target: Target, batch_size: int) -> None:
-        self._train, self._augmented, self._batch_size = target.train.at_hand, target.augmented, batch_size
+        self._train = target.train.at_hand
+        self._augmented = target.augmented
+        self._batch_size = batch_size
 
     def for_each_weight(self, by_tensor: Any) -> Array:
         return np.repeat(np.asarray(by_tensor, np.float64), self._sizes)
@@ -72,7 +77,8 @@ class GeometryProbe:
         fisher = variance / float(self._energy.data_weight) * self.for_each_weight(widths**2)
         mean_fisher = np.add.reduceat(fisher, np.cumsum(self._sizes) - self._sizes) / self._sizes
         scales = widths * (1 + mean_fisher) ** -0.25 if scales is None else scales
-        of_prior, unit = (scales / widths) ** 2, self.for_each_weight(scales)
+        of_prior = (scales / widths) ** 2
+        unit = self.for_each_weight(scales)
 
         # In a single small batch, one example can rule the curvature.
         count = math.ceil(min(_CURVATURE_EXAMPLES, len(self._train)) / self._batch_size)
@@ -107,15 +113,18 @@ class GeometryProbe:
         mean = squares = np.zeros_like(position)
         for count in range(1, _NUM_NOISE_BATCHES + 1):
             surprise = self._gradient(position, self._batch(size, rng)) - mean
-            mean, squares = mean + surprise / count, squares + surprise**2 * (count - 1) / count
+            mean = mean + surprise / count
+            squares = squares + surprise**2 * (count - 1) / count
         return squares / (_NUM_NOISE_BATCHES - 1) * size / max(1 - size / num_data, 0.5)
 
     def _variance_of_augmenting(self, position: Array, rng: np.random.Generator) -> Array:
         """The part of `_gradient_variance` that two augmentations of one example differ by."""
         if self._augmented is None:
             return np.zeros_like(position)
-        originals, augment = self._augmented[0].at_hand, self._augmented[1]
-        batch, key = originals[rng.permutation(len(originals))[: self._batch_size]], int(rng.integers(2**62))
+        originals = self._augmented[0].at_hand
+        augment = self._augmented[1]
+        batch = originals[rng.permutation(len(originals))[: self._batch_size]]
+        key = int(rng.integers(2**62))
         changed = traced(lambda count: augment(tf.constant(batch.x), key, count))  # Only a graph can be seeded.
         counts = tf.range(_NUM_NOISE_BATCHES // 2, dtype=tf.int64)
         copies = (replace(batch, x=np.asarray(changed(count))) for count in counts)
@@ -130,7 +139,9 @@ class GeometryProbe:
 
 def _extreme_eigenvalues(times: Callable[[Array], Array], start: Array) -> tuple[float, float]:
     """A symmetric matrix's least and greatest eigenvalue, by Lanczos's method, the least lowered by its error bound."""
-    vector, previous, beside = start / np.linalg.norm(start), np.zeros_like(start), [0.0]
+    vector = start / np.linalg.norm(start)
+    previous = np.zeros_like(start)
+    beside = [0.0]
     diagonal: list[float] = []
     for _ in range(min(_LANCZOS_STEPS, len(start))):
         product = times(vector)

@@ -47,7 +47,8 @@ class ChainMethod(Method):
         trouble = fit.trouble or next(iter(mixing.findings), None)
         # A chain has no KL, so the size of its weights stands in.
         is_near_prior = trouble is None and 0.5 < fit.posterior.size_over(target.prior) < 2
-        figures, temperatures = fit.figures | mixing.figures, mixing.temperatures
+        figures = fit.figures | mixing.figures
+        temperatures = mixing.temperatures
         return replace(fit, trouble=trouble, figures=figures, temperatures=temperatures, is_near_prior=is_near_prior)
 
 

@@ -13,11 +13,11 @@ from tfp_cpe._backend.devices import full_float32
 from tfp_cpe.aliases import Json
 from tfp_cpe.metrics.chains import MIN_CHAIN_LENGTH
 from tfp_cpe.metrics.enough_draws import growth_of_draws
+from tfp_cpe.notices import notice
 from tfp_cpe.posteriors.draw_store import Draw, DrawStore
 from tfp_cpe.posteriors.mixing import Mixing
 from tfp_cpe.posteriors.samples import Samples, Thermometers, describe_target
 from tfp_cpe.random_streams import RandomStream
-from tfp_cpe.report.notices import notice
 from tfp_cpe.storage.records import read_record, write_record
 from tfp_cpe.training.chains.sampler import Sampler
 from tfp_cpe.training.checkpoint import Pace, read_latest
@@ -27,9 +27,12 @@ _BYTES_IN_MEMORY = 2**28
 _MAX_RESTARTS = 3
 # A chain grows by spacing its draws more widely. It keeps 12 of the last 18 in 32, so that its first half is
 # burn-in: a network's features go on improving long after its weights have spread.
-_WIDER, _KEPT = 1.5, 3 / 8
+_WIDER = 1.5
+_KEPT = 3 / 8
 _FEWEST_TO_JUDGE = 16
-_WARM_UP_SHARE, _FIRST_ROUND_SHARE = 0.25, 0.85  # Of the progress bar.
+# Of the progress bar.
+_WARM_UP_SHARE = 0.25
+_FIRST_ROUND_SHARE = 0.85
 
 
 @dataclass
@@ -72,14 +75,21 @@ class ChainRunner:
     def __init__(
         self, sampler: Sampler, model: keras.Model, target: Target, run: Run, *, chains: int, budget: int
     ) -> None:
-        self._sampler, self._model, self._target, self._run, self._budget = sampler, model, target, run, budget
-        self._chains, self._first_weights = [_Chain() for _ in range(chains)], model.get_weights()
+        self._sampler = sampler
+        self._model = model
+        self._target = target
+        self._run = run
+        self._budget = budget
+        self._chains = [_Chain() for _ in range(chains)]
+        self._first_weights = model.get_weights()
         is_large = 4 * model.count_params() * run.num_draws * chains > _BYTES_IN_MEMORY
         self._store = DrawStore(run.scratch if is_large else None)
         self._draws: dict[str, Draw] = {}
         self._saved: set[str] = set()
-        self._folder, self._pace = run.checkpoint("chains"), Pace()
-        self._rounds, self._progress = 0, 0.0
+        self._folder = run.checkpoint("chains")
+        self._pace = Pace()
+        self._rounds = 0
+        self._progress = 0.0
         self._num_draws = run.num_draws
 
     @full_float32()
@@ -96,13 +106,15 @@ class ChainRunner:
 
     def _fill(self, index: int) -> bool:
         """Run a chain until it has all its draws. Return False if it diverged."""
-        chain, sampler = self._chains[index], self._sampler
+        chain = self._chains[index]
+        sampler = self._sampler
         self._take_up(index)
         while len(chain.kept) < self._num_draws:
             if chain.steps == chain.stop:
                 chain.stop += self._next_stretch(chain)
             steps = min(chain.stop - chain.steps, sampler.block_steps)
-            is_finite, chain.steps = sampler.move(chain.steps, steps), chain.steps + steps
+            is_finite = sampler.move(chain.steps, steps)
+            chain.steps = chain.steps + steps
             if is_finite and chain.steps == chain.stop and chain.stage == sampler.num_stages:
                 is_finite = self._take_draw(index)
             if not is_finite:
@@ -129,7 +141,8 @@ class ChainRunner:
         return sampler.approach(chain.taken, chain.spacing)
 
     def _take_draw(self, index: int) -> bool:
-        chain, vector = self._chains[index], self._sampler.draw()
+        chain = self._chains[index]
+        vector = self._sampler.draw()
         self._draws[f"{index}-{chain.steps}"] = self._store.add(vector)
         chain.kept.append(chain.steps)
         chain.readings.append(self._sampler.read_thermometers())
@@ -144,7 +157,8 @@ class ChainRunner:
         num_kept = int(_KEPT * count)
         if any(chain.steps + (count - num_kept) * _WIDER * chain.spacing > self._budget for chain in self._chains):
             return False
-        if (mixing := self._mixing(posterior)).is_ample:
+        mixing = self._mixing(posterior)
+        if mixing.is_ample:
             return False
         if "too-hot" in [finding.code for finding in mixing.findings]:
             has_room = all(3 * chain.steps <= self._budget and chain.restarts < _MAX_RESTARTS for chain in self._chains)
@@ -184,7 +198,8 @@ class ChainRunner:
 
     def _take_up(self, index: int) -> None:
         """Hand a chain to the sampler."""
-        chain, sampler = self._chains[index], self._sampler
+        chain = self._chains[index]
+        sampler = self._sampler
         if chain.variables:
             for variable, value in zip(sampler.variables, chain.variables, strict=True):
                 variable.assign(value)
@@ -202,7 +217,8 @@ class ChainRunner:
         return [[f"{index}-{step}" for step in chain.kept] for index, chain in enumerate(self._chains)]
 
     def _posterior(self) -> Samples:
-        target, sampler = self._target, self._sampler
+        target = self._target
+        sampler = self._sampler
         draws = [[self._draws[name] for name in names] for names in self._names()]
         readings = np.array([reading for chain in self._chains for reading in chain.readings])
         thermometers = Thermometers(sampler.thermometers, readings) if sampler.thermometers else None
@@ -238,6 +254,7 @@ class ChainRunner:
 
     def _restore(self) -> None:
         if self._folder and (saved := read_latest(self._folder, self._sampler.variables)):
-            self._chains, self._saved = [_Chain(**own) for own in saved["chains"]], set(saved["draws"])
+            self._chains = [_Chain(**own) for own in saved["chains"]]
+            self._saved = set(saved["draws"])
             self._num_draws = saved.get("num_draws", self._num_draws)
             self._draws = {name: functools.partial(read_record, self._folder / f"{name}-0") for name in self._saved}
