@@ -13,9 +13,10 @@ TEXT_LAYERS = keras.layers.TextVectorization, keras.layers.StringLookup
 
 
 def as_input_array(what: str, values: Any, model: Any) -> NDArray[Any]:
-    """Finite numbers, or text for a model that may take it.
+    """Return the `values` as finite numbers, or as text for a model that may take it.
 
     Args:
+        what: What messages call them.
         model: A Keras model, a function that will make one, or None.
     """
     try:
@@ -24,10 +25,10 @@ def as_input_array(what: str, values: Any, model: Any) -> NDArray[Any]:
         raise
     except (TypeError, ValueError):
         return as_number_array(what, values, model)
-    if not _is_text(array) or not (takes_text(model) or (_is_to_be_made(model) and not _are_numerals(array))):
+    if not _is_text(array) or not _may_take_text(model, array):
         return as_number_array(what, array, model)
     array = array.astype(object)
-    others = np.argwhere(~np.vectorize(lambda value: isinstance(value, str | bytes))(array))
+    others = np.argwhere(~np.vectorize(_is_string)(array))
     if others.size:
         found = array[tuple(others[0])]
         raise InputError(f"Among their text, {what} have {found!r} in example {others[0, 0]}. Replace it by a string.")
@@ -35,7 +36,7 @@ def as_input_array(what: str, values: Any, model: Any) -> NDArray[Any]:
 
 
 def as_number_array(what: str, values: Any, model: Any) -> NDArray[Any]:
-    """Numbers that are finite in the precision that the model computes in."""
+    """Return the `values` as numbers that are finite in the precision that the `model` computes in."""
     subject = what[0].upper() + what[1:]
     unmasked(f"One of {what}", values)
     try:
@@ -51,27 +52,17 @@ def as_number_array(what: str, values: Any, model: Any) -> NDArray[Any]:
         ) from None
     if array.ndim == 0 or array.size == 0:
         raise InputError(f"{subject} must hold at least one example. Received the shape {array.shape}.")
-    finite = np.isfinite(array)
-    if not finite.all():
-        where = np.unravel_index(finite.argmin(), array.shape)
+    is_finite = np.isfinite(array)
+    if not is_finite.all():
+        where = np.unravel_index(is_finite.argmin(), array.shape)
         raise InputError(f"{subject} have {array[where]} in example {where[0]}. Remove or impute such values.")
-    is_single = array.dtype == np.float64 and not any(w.dtype == "float64" for w in getattr(model, "weights", ()))
-    if is_single and max(array.max(), -array.min()) > float(np.finfo(np.float32).max):
-        where = np.unravel_index(np.abs(array).argmax(), array.shape)
-        raise InputError(
-            f"{subject} have {array[where]:.3g} in example {where[0]}, which is too large for the model's float32. "
-            "Correct it, or rescale the data."
-        )
+    if array.dtype == np.float64 and not _has_float64_weights(model):
+        _check_fits_float32(subject, array)
     return array
 
 
-def _is_text(array: NDArray[Any]) -> bool:
-    has_strings = array.dtype == object and any(isinstance(value, str | bytes) for value in array.flat)
-    return bool(array.ndim and array.size) and (array.dtype.kind in "SUT" or has_strings)
-
-
 def takes_text(model: Any) -> bool:
-    """Whether `model` is a Keras model with an input of strings."""
+    """Return whether `model` is a Keras model with an input of strings."""
     if not isinstance(model, keras.Layer):
         return False
     inputs = getattr(model, "inputs", None)
@@ -80,8 +71,35 @@ def takes_text(model: Any) -> bool:
     return any(isinstance(layer, (*TEXT_LAYERS, keras.layers.Hashing)) for layer in all_layers(model))
 
 
-def _is_to_be_made(model: Any) -> bool:
-    return callable(model) and not isinstance(model, keras.Layer)
+def _has_float64_weights(model: Any) -> bool:
+    return any(weight.dtype == "float64" for weight in getattr(model, "weights", ()))
+
+
+def _check_fits_float32(subject: str, array: NDArray[np.float64]) -> None:
+    if max(array.max(), -array.min()) > float(np.finfo(np.float32).max):
+        where = np.unravel_index(np.abs(array).argmax(), array.shape)
+        raise InputError(
+            f"{subject} have {array[where]:.3g} in example {where[0]}, which is too large for the model's float32. "
+            "Correct it, or rescale the data."
+        )
+
+
+def _is_text(array: NDArray[Any]) -> bool:
+    if array.ndim == 0 or array.size == 0:
+        return False
+    if array.dtype == object:
+        return any(map(_is_string, array.flat))
+    return array.dtype.kind in "SUT"
+
+
+def _is_string(value: object) -> bool:
+    return isinstance(value, str | bytes)
+
+
+def _may_take_text(model: Any, texts: NDArray[Any]) -> bool:
+    """Whether the model has an input of strings, or is yet to be made for `texts` that are no numerals."""
+    is_to_be_made = callable(model) and not isinstance(model, keras.Layer)
+    return takes_text(model) or (is_to_be_made and not _are_numerals(texts))
 
 
 def _are_numerals(array: NDArray[Any]) -> bool:

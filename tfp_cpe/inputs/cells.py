@@ -16,11 +16,11 @@ def refuse_cells(
 ) -> None:
     """Refuse the first of the `values` that `is_bad`, by its `part` of the data, its row, its `fault` and the `fix`."""
     rows = np.flatnonzero(is_bad)
-    if rows.size:
-        raise InputError(
-            f"In `{part}`, row {values.index[rows[0]]}, column {values.name!r} {fault}: {values.tolist()[rows[0]]!r}. "
-            f"{fix}"
-        )
+    if not rows.size:
+        return
+    row = values.index[rows[0]]
+    value = values.tolist()[rows[0]]
+    raise InputError(f"In `{part}`, row {row}, column {values.name!r} {fault}: {value!r}. {fix}")
 
 
 def as_texts(part: str, values: pd.Series) -> NDArray[Any]:
@@ -49,9 +49,11 @@ def gaps_in(values: pd.Series, words: Collection[str] = ("",)) -> NDArray[np.boo
     """Return which `values` are missing, or are one of the `words` in their plain spelling."""
     is_gap = values.isna()
     if values.dtype.kind not in "biufmM":
-        is_gap |= values.isin([value for value in values.unique() if plain_spelling(_text(value)) in words])
+        written_gaps = [value for value in values.unique() if plain_spelling(_text(value)) in words]
+        is_gap |= values.isin(written_gaps)
     return is_gap.to_numpy(bool)
 
 
-def _text(value: Any) -> str:
-    return (value.decode() if isinstance(value, bytes) else str(value)).strip()
+def _text(value: object) -> str:
+    text = value.decode() if isinstance(value, bytes) else str(value)
+    return text.strip()

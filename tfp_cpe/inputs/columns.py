@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from types import ModuleType
 from typing import Any, Self
 
 import numpy as np
@@ -11,11 +12,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from tfp_cpe.checks import InputError
+from tfp_cpe.inputs.array_library import NUMPY, ArrayLibrary
 from tfp_cpe.inputs.cells import as_floats, as_numbers, as_texts, gaps_in, refuse_cells
 from tfp_cpe.inputs.dates import (
     CYCLES,
     are_compact_dates,
-    as_seconds,
     cycles_in,
     looks_like_dates,
     may_start_with_years,
@@ -24,6 +25,7 @@ from tfp_cpe.inputs.dates import (
 from tfp_cpe.inputs.spellings import categories_among, places_among, plain_spelling
 from tfp_cpe.inputs.stand_ins import NUM_STAND_INS, stand_ins_among, stand_ins_for_numbers
 from tfp_cpe.inputs.standardising import drawn_in, robust_scale
+from tfp_cpe.inputs.table_attrs import TableAttrs
 from tfp_cpe.names import MISSING, folded
 
 MAX_CATEGORIES = 1000
@@ -100,25 +102,31 @@ class Column:
             numbers = as_numbers("train", filled)
             if standardise and are_compact_dates(numbers):
                 return replace(column, is_compact=True)._of_dates(filled, day_first, imputes)
-            unit = values.attrs.get("units", {}).get(values.name, "")
+            unit = TableAttrs.of(values).units.get(values.name, "")
             return replace(column, unit=unit)._of_numbers(numbers, standardise, imputes)
         if is_time or filled.dtype.kind == "M":
             return column._of_dates(filled, day_first, imputes)
 
         texts = as_texts("train", filled).tolist()
         categories = categories_among(texts)
-        if len(categories) > min(max(len(texts) / 2, 10), MAX_CATEGORIES):
+        most_categories = min(max(len(texts) / 2, 10), MAX_CATEGORIES)
+        if len(categories) > most_categories:
             if looks_like_dates(filled):
                 return column._of_dates(filled, day_first, imputes)
             _check_many_categories(column.name, categories, len(texts), is_categorical)
-        column = replace(column, categories=categories, fill="" if imputes else None)
-        if column._needs_stand_ins:
-            return replace(column, stand_ins=stand_ins_among(places_among(categories, texts)).tolist())
-        return column
+        return column._of_categories(categories, texts, imputes)
+
+    def _of_categories(self, categories: Sequence[str], texts: Sequence[str], imputes: bool) -> Self:
+        column = replace(self, categories=categories, fill="" if imputes else None)
+        if not column._needs_stand_ins:
+            return column
+        stand_ins = stand_ins_among(places_among(categories, texts))
+        return replace(column, stand_ins=stand_ins.tolist())
 
     def _of_numbers(self, numbers: NDArray[np.float64], standardise: bool, imputes: bool) -> Self:
         span = [float(numbers.min()), float(numbers.max())] if self.has_trend else []
-        column = replace(self, fill=float(np.median(numbers)) if imputes else None, span=span)
+        fill = float(np.median(numbers)) if imputes else None
+        column = replace(self, fill=fill, span=span)
         if column._needs_stand_ins:
             # A mean of several times would be at none of their hours or weekdays.
             stand_ins = stand_ins_among(numbers) if self.cycles else stand_ins_for_numbers(numbers)
@@ -136,69 +144,99 @@ class Column:
         column = replace(
             self, is_date=True, day_first=times.day_first, cycles=cycles_in(times.clock), zone=zone, utc_offsets=offsets
         )
-        return column._of_numbers(times.clock, True, imputes)
+        return column._of_numbers(times.clock, standardise=True, imputes=imputes)
+
+    @property
+    def imputes(self) -> bool:
+        """Whether it takes gaps."""
+        return self.fill is not None
+
+    @property
+    def averages_over_gaps(self) -> bool:
+        """Whether a prediction for a gap is averaged over its `stand_ins`."""
+        return len(self.stand_ins) > 0
 
     @property
     def _needs_stand_ins(self) -> bool:
-        return self.fill is not None and not self.has_indicator
+        return self.imputes and not self.has_indicator
 
     @property
     def width(self) -> int:
         """How many inputs it gives."""
-        of_values = len(self.categories) or int(self.has_trend) + 2 * len(self.cycles)
-        return of_values + int(self.has_indicator)
+        if self.categories:
+            return len(self.categories) + int(self.has_indicator)
+        return int(self.has_trend) + 2 * len(self.cycles) + int(self.has_indicator)
 
     @property
     def words_for_gaps(self) -> list[str]:
-        """The texts, in their plain spelling, that count as missing where it imputes."""
+        """The texts, in their plain spelling, that count as missing. Only the empty one does unless it imputes."""
+        if not self.imputes:
+            return [""]
         return sorted(MISSING - {plain_spelling(category) for category in self.categories})
 
     def encode(self, part: str, values: pd.Series) -> NDArray[Any]:
         """Return the inputs [rows, width] for its `values` in that `part` of the data."""
-        gaps = np.zeros(len(values), bool) if self.fill is None else gaps_in(values, self.words_for_gaps)
-        encoded = np.zeros((len(values), self.width), bool if self.categories else np.float64)
-        if self.categories:
-            places = self._places(part, values[~gaps])
-            encoded[np.flatnonzero(~gaps)[places >= 0], places[places >= 0]] = True
-        else:
-            numbers = np.full(len(values), self.fill, np.float64)
-            numbers[~gaps] = self._numbers(part, values[~gaps])
-            features = np.hstack(self.features(numbers[:, None], np))
-            encoded[:, : features.shape[1]] = features
-        if self.has_indicator:
-            encoded[:, -1] = gaps
-        return encoded
+        is_gap = np.zeros(len(values), bool)  # Unless it imputes, reading the cells refuses a gap.
+        if self.imputes:
+            is_gap = gaps_in(values, self.words_for_gaps)
+        filled = values[~is_gap]
+        of_filled = self._places(part, filled) if self.categories else self._numbers(part, filled)
+        of_all = np.zeros(len(values), of_filled.dtype)
+        of_all[~is_gap] = of_filled
+        return self.inputs(of_all, is_gap, NUMPY)
 
     def encoded_stand_ins(self) -> NDArray[np.float32]:
         """Return the inputs [NUM_STAND_INS, width] that its stand-ins give, or zeros if it has none."""
-        if not self.stand_ins:
+        if not self.averages_over_gaps:
             return np.zeros((NUM_STAND_INS, self.width), np.float32)
-        stand_ins = np.array(self.stand_ins)[:, None]
-        if self.categories:
-            return (stand_ins == np.arange(self.width)).astype(np.float32)
-        return np.hstack(self.features(stand_ins, np)).astype(np.float32)
+        stand_ins = np.array(self.stand_ins, np.intp if self.categories else np.float64)
+        is_gap = np.zeros(len(stand_ins), bool)
+        return self.inputs(stand_ins, is_gap, NUMPY).astype(np.float32)
 
-    def features(self, numbers: Any, library: Any) -> list[Any]:
-        """Return the inputs that a column of `numbers` gives, by the `library` `numpy` or `tf.math`."""
-        trend = (numbers - self.mean) / self.sd
-        if self.reach is not None:
-            trend = drawn_in(trend, self.reach, library)
-        features = [trend] if self.has_trend else []
+    def inputs(self, values: Any, is_gap: Any, library: ArrayLibrary) -> Any:
+        """Return the inputs [rows, width] for cells that have been read. `predict` and `export` both use it.
+
+        Args:
+            values: Each cell's number, its date in seconds, or the index of its category, with -1 for an unknown one.
+            is_gap: Which cells are missing, and so have no value that counts.
+            library: The one that those two vectors belong to.
+        """
+        if self.categories:
+            place_of_a_gap = len(self.categories) if self.has_indicator else -1
+            return library.one_hot(library.where(is_gap, place_of_a_gap, values), self.width)
+        if self.imputes:
+            values = library.where(is_gap, np.float64(self.fill), values)
+        features = self._features(values, library.math)
+        if self.has_indicator:
+            features.append(is_gap)
+        return library.side_by_side(features)
+
+    def _features(self, numbers: Any, functions: ModuleType) -> list[Any]:
+        """The standardised `numbers`, and the sine and the cosine of their phase in each cycle."""
+        features = []
+        if self.has_trend:
+            trend = (numbers - self.mean) / self.sd
+            if self.reach is not None:
+                trend = drawn_in(trend, self.reach, functions)
+            features.append(trend)
         for cycle in self.cycles:
-            angle = 2 * math.pi / CYCLES[cycle] * (numbers % CYCLES[cycle])
-            features += [library.sin(angle), library.cos(angle)]
+            period = CYCLES[cycle]
+            angle = 2 * math.pi / period * (numbers % period)
+            features += [functions.sin(angle), functions.cos(angle)]
         return features
 
     def new_gaps(self, values: pd.Series) -> NDArray[np.bool_]:
         """Return which `values` are gaps that it imputes although the training part had none."""
-        return gaps_in(values, self.words_for_gaps) if self._needs_stand_ins else np.zeros(len(values), bool)
+        if not self._needs_stand_ins:
+            return np.zeros(len(values), bool)
+        return gaps_in(values, self.words_for_gaps)
 
     def warn_of_new_gaps(self, values: pd.Series) -> None:
         """Name the gaps among the `values` that the model has never met."""
         rows = np.flatnonzero(self.new_gaps(values))
         if not rows.size:
             return
-        if self.stand_ins:
+        if self.averages_over_gaps:
             effect = "The prediction averages over that column's training values, and is less sure for it."
         else:
             effect = "It is imputed, and the prediction is too sure of it. Fit the model again to allow for such gaps."
@@ -228,7 +266,9 @@ class Column:
         return self._shown(max(self.span, key=lambda end: abs(end - self.mean)))
 
     def _shown(self, number: float) -> str:
-        return str(np.datetime64(int(number), "s").astype("datetime64[D]")) if self.is_date else f"{number:g}"
+        if self.is_date:
+            return str(np.datetime64(int(number), "s").astype("datetime64[D]"))
+        return f"{number:g}"
 
     def _numbers(self, part: str, values: pd.Series) -> NDArray[np.float64]:
         if not self.is_date:
@@ -274,10 +314,12 @@ def is_nearly_empty(num_filled: int, num_rows: int) -> bool:
 
 def declared_categorical(table: pd.DataFrame) -> list[Any]:
     """Return the columns that the user has said hold categories: by their dtype, or in `attrs["categorical"]`."""
-    named = {folded(name) for name in table.attrs.get("categorical", ())}
-    return [
-        name for name, kind in table.dtypes.items() if isinstance(kind, pd.CategoricalDtype) or folded(name) in named
-    ]
+    named = {folded(name) for name in TableAttrs.of(table).categorical}
+    declared = []
+    for name, dtype in table.dtypes.items():
+        if isinstance(dtype, pd.CategoricalDtype) or folded(name) in named:
+            declared.append(name)
+    return declared
 
 
 def numbers_if_any(values: pd.Series) -> NDArray[np.float64] | None:
@@ -288,7 +330,7 @@ def numbers_if_any(values: pd.Series) -> NDArray[np.float64] | None:
     if filled.empty or not looks_like_dates(filled):
         return None
     try:
-        return as_seconds(values)[0]
+        return read_times(values).clock
     except InputError:  # They may be categories. If not, learning the column refuses them.
         return None
 
@@ -300,9 +342,10 @@ def _check_many_categories(name: str, categories: Sequence[str], num_rows: int, 
             f"{found}, such as {categories[0]!r:.60}: too many to learn from. Leave it out with `ignore`, or make it "
             "numbers. If they are categories, name it in `categorical`."
         )
-    if len(categories) * num_rows > _MOST_ENCODED_CELLS:
+    num_cells = len(categories) * num_rows
+    if num_cells > _MOST_ENCODED_CELLS:
         raise InputError(
-            f"{found}, which take {len(categories) * num_rows * 4 / 2**30:.0f} GiB as inputs. Merge its rare "
+            f"{found}, which take {num_cells * 4 / 2**30:.0f} GiB as inputs. Merge its rare "
             "categories, or leave it out with `ignore`."
         )
 

@@ -3,9 +3,9 @@
 import math
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,10 @@ from numpy.typing import NDArray
 from tfp_cpe.checks import InputError
 from tfp_cpe.inputs.time_zones import offsets_in, written_offset, zone_with
 
-CYCLES = {"day": 86_400.0, "week": 7 * 86_400.0, "year": 365.2425 * 86_400.0}  # In seconds.
+DAY = 86_400.0  # In seconds.
+_YEAR = 365.2425 * DAY
+CYCLES = {"day": DAY, "week": 7 * DAY, "year": _YEAR}
+
 _BY_NUMBERS = r"^(?P<first>\d\d?)(?P<mark>[./-])(?P<second>\d\d?)[./-](?P<year>\d{4}|\d\d)(?P<time>[ T,].*)?$"
 _YEAR_FIRST = r"\d{4}[./-]\d\d?(?:[./-]\d\d?(?:[ T,].*)?)?$"
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -37,10 +40,10 @@ _REWRITINGS = (
     (rf"(?i)^(\d\d?)({_MONTH})(\d{{4}}|\d\d)(?:[: ]|$)", r"\1 \2 \3 "),  # 04Mar2022
     (rf"(?i)^(\d{{4}})[ /-]?({_MONTH})[ /-]?(\d\d?)(?: |$)", r"\3 \2 \1 "),  # 2022-Mar-04
 )
-_YEAR_2040 = 70 * CYCLES["year"]
+_YEAR_2040 = 70 * _YEAR
 _SAMPLE = 1000
 _FEWEST_COMPACT_DATES = 10
-_NEAR_IN_TIME = 5 * CYCLES["year"]
+_NEAR_IN_TIME = 5 * _YEAR
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,7 @@ class Times:
         offsets: How many seconds that clock is ahead of UTC, with NaN where the cell doesn't say.
         has_unknown_zone: Whether each cell names a zone that could be several, such as CST.
         day_first: Whether days come before months, if that is known.
-        zone_name: That of a column whose type has a zone.
+        zone_name: The name of the zone, if the column's type has one.
     """
 
     clock: NDArray[np.float64]
@@ -64,9 +67,12 @@ class Times:
     def zone(self) -> str | None:
         """Return the one zone that the times are in. None if they name none, or those of several places."""
         has_offset = np.isfinite(self.clock + self.offsets)
-        if self.zone_name or not has_offset.any() or self.has_unknown_zone.any():
+        if self.zone_name:
             return self.zone_name
-        return zone_with((self.clock - self.offsets)[has_offset], self.offsets[has_offset])
+        if not has_offset.any() or self.has_unknown_zone.any():
+            return None
+        instants = (self.clock - self.offsets)[has_offset]
+        return zone_with(instants, self.offsets[has_offset])
 
     def by_clock_of(self, zone: str | None) -> NDArray[np.float64]:
         """Return the seconds since 1970 by the clock of a `zone`. A time that names none is taken to be in it."""
@@ -78,12 +84,53 @@ class Times:
         return seconds
 
 
+@dataclass(frozen=True)
+class _NumericDates:
+    """The pieces of the texts that are dates such as 04/03/2022 10:15, with those texts' index.
+
+    Attributes:
+        first, second: The day and the month, in either order.
+        mark: The sign between those.
+        year: Two or four digits.
+        time: All that follows, or "".
+    """
+
+    first: pd.Series
+    second: pd.Series
+    mark: pd.Series
+    year: pd.Series
+    time: pd.Series
+
+    @classmethod
+    def among(cls, texts: pd.Series) -> Self | None:
+        """Return those among the `texts`, or None if there are none."""
+        found = texts.str.extract(_BY_NUMBERS).dropna(subset="year")
+        if found.empty:
+            return None
+        return cls(found["first"], found["second"], found["mark"], found["year"], found["time"].fillna(""))
+
+    @property
+    def index(self) -> pd.Index:
+        return self.year.index
+
+    def with_year_last(self, day_first: bool | None) -> pd.Series:
+        """Return them in the order of ISO 8601, if they end with their year."""
+        day = self.first if day_first else self.second
+        month = self.second if day_first else self.first
+        return self.year.map(_in_full) + "-" + month + "-" + day + self.time
+
+    def with_year_first(self) -> pd.Series:
+        """Return their dates in the order of ISO 8601, if they start with a year of two digits."""
+        return self.first.map(_in_full) + "-" + self.second + "-" + self.year
+
+
 def looks_like_dates(values: pd.Series) -> bool:
     """Return whether a column without gaps has the type of dates, or most of its texts have their form."""
     if values.dtype.kind in "Mbiuf":
         return values.dtype.kind == "M"
     texts = _texts(values.iloc[:_SAMPLE])
-    return bool((_is_plain(texts) | texts.str.match(_BY_NUMBERS)).mean() > 0.5)
+    is_date = _is_plain(texts) | texts.str.match(_BY_NUMBERS)
+    return bool(is_date.mean() > 0.5)
 
 
 def are_compact_dates(numbers: NDArray[np.float64]) -> bool:
@@ -112,18 +159,17 @@ def read_times(values: pd.Series, day_first: bool | None = None) -> Times:
     codes, distinct = pd.factorize(values, use_na_sentinel=False)
     texts = _texts(pd.Series(distinct))
     zones = texts.str.extract(_ZONE).fillna("")
-    offsets = np.array(list(map(written_offset, zones["name"], zones["digits"])), np.float64)
-    has_unknown_zone = (zones["name"] != "").to_numpy(bool) & np.isnan(offsets)
+    zone_names = zones["name"]
+    offsets = np.array(list(map(written_offset, zone_names, zones["digits"])), np.float64)
+    has_unknown_zone = (zone_names != "").to_numpy(bool) & np.isnan(offsets)
 
     texts = texts.str.replace(_ZONE, r"\1", regex=True)
     texts = texts.str.replace(_SHORT_YEAR, lambda found: found[1] + _in_full(found[2]), regex=True, case=False)
     readable = texts.where(_is_plain(texts))
-    parts = texts.str.extract(_BY_NUMBERS).dropna(subset="year")
-    if len(parts):
-        day_first = _is_day_first(values.name, texts, parts, day_first)
-        day = parts["first" if day_first else "second"]
-        month = parts["second" if day_first else "first"]
-        readable[parts.index] = parts["year"].map(_in_full) + "-" + month + "-" + day + parts["time"].fillna("")
+    numeric = _NumericDates.among(texts)
+    if numeric is not None:
+        day_first = _is_day_first(values.name, texts, numeric, day_first)
+        readable[numeric.index] = numeric.with_year_last(day_first)
     seconds = _parsed(readable, "ISO8601")
     rest = readable[np.isnan(seconds)]
     seconds[rest.index] = _parsed(rest, "mixed")
@@ -146,26 +192,34 @@ def may_start_with_years(
     if values.dtype.kind in "Miuf" or (is_order_known and not span):
         return is_doubtful
     codes, distinct = pd.factorize(values, use_na_sentinel=False)
-    parts = _texts(pd.Series(distinct)).str.extract(_BY_NUMBERS).dropna(subset="year")
-    if parts.empty or not ((parts["first"].str.len() == 2) & (parts["year"].str.len() == 2)).all():
+    numeric = _NumericDates.among(_texts(pd.Series(distinct)))
+    if numeric is None:
         return is_doubtful
-    year_first = np.full(len(distinct), np.nan)
-    reordered = parts["first"].map(_in_full) + "-" + parts["second"] + "-" + parts["year"]
-    year_first[parts.index] = _parsed(reordered, "%Y-%m-%d")
-    rows = np.flatnonzero(np.isin(codes, parts.index))
-    year_first = year_first[codes[rows]]
-    if _are_plausible(year_first, span) and not (is_order_known and _are_plausible(seconds[rows], span)):
-        is_doubtful[rows] = np.abs(seconds[rows] - year_first) >= CYCLES["day"]
+    has_two_digits_at_both_ends = (numeric.first.str.len() == 2) & (numeric.year.str.len() == 2)
+    if not has_two_digits_at_both_ends.all():
+        return is_doubtful
+    of_distinct = np.full(len(distinct), np.nan)
+    of_distinct[numeric.index] = _parsed(numeric.with_year_first(), "%Y-%m-%d")
+    rows = np.flatnonzero(np.isin(codes, numeric.index))
+    if_year_first = of_distinct[codes[rows]]
+    does_known_order_hold = is_order_known and _are_plausible(seconds[rows], span)
+    if _are_plausible(if_year_first, span) and not does_known_order_hold:
+        is_doubtful[rows] = np.abs(seconds[rows] - if_year_first) >= DAY
     return is_doubtful
 
 
 def cycles_in(seconds: NDArray[np.float64]) -> list[str]:
     """Return the cycles that the times go round more than once, and vary within."""
-    return [
-        name
-        for name, period in CYCLES.items()
-        if np.ptp(seconds) >= 1.5 * period and abs(np.exp(2j * math.pi * seconds / period).mean()) < 0.95
-    ]
+    cycles = []
+    for name, period in CYCLES.items():
+        if np.ptp(seconds) >= 1.5 * period and _concentration(seconds, period) < 0.95:
+            cycles.append(name)
+    return cycles
+
+
+def _concentration(seconds: NDArray[np.float64], period: float) -> float:
+    """The mean resultant length of the times' phases: 1 if they are all the same, and near 0 if they are spread."""
+    return float(abs(np.exp(2j * math.pi * seconds / period).mean()))
 
 
 def _of_typed_dates(dates: pd.Series, day_first: bool | None) -> Times:
@@ -185,7 +239,7 @@ def _are_plausible(seconds: NDArray[np.float64], span: Sequence[float]) -> bool:
     return bool(((seconds > span[0] - _NEAR_IN_TIME) & (seconds < span[1] + _NEAR_IN_TIME)).all())
 
 
-def _warn_of_late_centuries(name: Any, written: Any, seconds: NDArray[np.float64]) -> None:
+def _warn_of_late_centuries(name: Hashable, written: pd.Index, seconds: NDArray[np.float64]) -> None:
     is_late = seconds > _YEAR_2040
     if not is_late.any():
         return
@@ -197,15 +251,19 @@ def _warn_of_late_centuries(name: Any, written: Any, seconds: NDArray[np.float64
         )
 
 
-def _is_day_first(name: Any, texts: pd.Series, parts: pd.DataFrame, known: bool | None) -> bool | None:
-    first, second, year = (parts[key].astype(int) for key in ("first", "second", "year"))
-    shown = {order for order, day in ((True, first), (False, second)) if day.max() > 12}
-    if known is not None or not _may_start_with_year(first, second, year):
-        if len(shown) == 1:
-            return shown.pop()
-        if not shown and (known is not None or (first == second).all()):
+def _is_day_first(name: Hashable, texts: pd.Series, dates: _NumericDates, known: bool | None) -> bool | None:
+    """Whether the day comes before the month, or None if that makes no difference. An unclear order is refused."""
+    first = dates.first.astype(int)
+    second = dates.second.astype(int)
+    first_is_day = bool(first.max() > 12)
+    second_is_day = bool(second.max() > 12)
+    ends_with_year = known is not None or not _may_start_with_year(first, second, dates.year.astype(int))
+    if ends_with_year and first_is_day != second_is_day:
+        return first_is_day
+    if ends_with_year and not first_is_day and not second_is_day:
+        if known is not None or (first == second).all():
             return known
-        if not shown and (parts["mark"] == ".").all():
+        if (dates.mark == ".").all():
             return True
     raise InputError(
         f"The column {name!r} doesn't show the order of day, month and year, as in "
@@ -214,19 +272,24 @@ def _is_day_first(name: Any, texts: pd.Series, parts: pd.DataFrame, known: bool 
 
 
 def _may_start_with_year(first: pd.Series, second: pd.Series, last: pd.Series) -> bool:
-    """Days spread over a month, or stand at one place in it. Years form a short run."""
+    """Whether the first numbers look like years, which form a short run, or the last like days, which spread."""
     if last.max() > 31 or second.max() > 12 or first.min() >= 28:
         return False
-    is_run = 1 < first.nunique() == first.max() - first.min() + 1 <= 15 and first.min() > 1 and second.nunique() > 2
-    return bool(is_run or last.nunique() > max(first.nunique(), 12))
+    num_values = first.nunique()
+    are_consecutive = num_values == first.max() - first.min() + 1
+    is_run = are_consecutive and 1 < num_values <= 15 and first.min() > 1 and second.nunique() > 2
+    return bool(is_run or last.nunique() > max(num_values, 12))
 
 
 def _in_full(year: str) -> str:
-    return year if len(year) > 2 else ("20" if year < "69" else "19") + year
+    if len(year) > 2:
+        return year
+    century = "20" if year < "69" else "19"
+    return century + year
 
 
 def _is_plain(texts: pd.Series) -> pd.Series:
-    """Whether each is a date that can be read in only one order."""
+    """Whether each text is a date that can be read in only one order."""
     return texts.str.match(f"{_YEAR_FIRST}|{_BY_NAME}", case=False)
 
 
@@ -238,7 +301,8 @@ def _texts(values: pd.Series) -> pd.Series:
 
 
 def _parsed(texts: pd.Series, form: str) -> NDArray[np.float64]:
-    return _since_1970(pd.to_datetime(texts, format=form, utc=True, errors="coerce").dt.tz_localize(None))
+    times = pd.to_datetime(texts, format=form, utc=True, errors="coerce")
+    return _since_1970(times.dt.tz_localize(None))
 
 
 def _since_1970(times: pd.Series) -> NDArray[np.float64]:

@@ -34,7 +34,11 @@ class Examples:
         return len(keras.tree.flatten(self.x)[0])
 
     def __getitem__(self, rows: slice | NDArray[Any]) -> "Examples":
-        return Examples(*keras.tree.map_structure(lambda array: None if array is None else array[rows], self.parts))
+        def select(array: NDArray[Any] | None) -> NDArray[Any] | None:
+            return None if array is None else array[rows]
+
+        x, y, weights = keras.tree.map_structure(select, self.parts)
+        return Examples(x, y, weights)
 
     @property
     def parts(self) -> tuple[Any, Any, Any]:
@@ -47,20 +51,24 @@ class Examples:
         return self
 
     def folds(self, count: int, seed: int) -> list[NDArray[np.intp]]:
-        """The rows of up to `count` random parts of about equal size, each of which holds whole clusters."""
-        has_clusters = self.clusters is not None and len(np.unique(self.clusters)) > 1
-        units = np.asarray(self.clusters) if has_clusters else np.arange(len(self))
+        """Return the rows of up to `count` random parts of about equal size, each of which holds whole clusters."""
+        units = np.arange(len(self))
+        if self.clusters is not None and len(np.unique(self.clusters)) > 1:
+            units = np.asarray(self.clusters)
         shuffled = RandomStream.HELD_OUT.generator(seed).permutation(np.unique(units))
-        return [np.flatnonzero(np.isin(units, part)) for part in np.array_split(shuffled, min(count, len(shuffled)))]
+        units_by_fold = np.array_split(shuffled, min(count, len(shuffled)))
+        return [np.flatnonzero(np.isin(units, units_of_fold)) for units_of_fold in units_by_fold]
 
     def rows_outside(self, rows: NDArray[np.intp]) -> NDArray[np.intp]:
+        """Return the positions of all the examples but those at the `rows`."""
         return np.setdiff1d(np.arange(len(self)), rows)
 
     def batches(self, batch_size: int) -> Iterator["Examples"]:
-        """Every example once, though for a stream in any order."""
+        """Yield every example once, though for a stream in any order."""
         size = bounded(batch_size)
         return (self[start : start + size] for start in range(0, len(self), size))
 
     def map(self, function: Callable[["Examples"], Sequence[Any]], batch_size: int) -> list[NDArray[Any]]:
-        """The arrays that `function` gives for each batch, joined in the examples' order."""
-        return [np.concatenate(parts) for parts in zip(*map(function, self.batches(batch_size)), strict=True)]
+        """Return the arrays that `function` gives for each batch, joined in the examples' order."""
+        results = [function(batch) for batch in self.batches(batch_size)]
+        return [np.concatenate(pieces) for pieces in zip(*results, strict=True)]

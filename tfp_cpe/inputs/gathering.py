@@ -33,12 +33,15 @@ def as_examples(name: str, data: Any, model: Any = None) -> Examples:
     y = as_number_array(f"the targets of `{name}`", y, model)
     if len(y) != len(inputs):
         raise InputError(f"`{name}` has {len(inputs)} inputs but {len(y)} targets. Give each input one target.")
-    y = y.astype(np.float32) if y.dtype == np.float16 else y  # Their sums and squares overflow.
-    return Examples(inputs.x, y, _as_weights(name, weights[0], y.shape) if weights else None)
+    if y.dtype == np.float16:  # Their sums and squares would overflow.
+        y = y.astype(np.float32)
+    if not weights:
+        return Examples(inputs.x, y)
+    return Examples(inputs.x, y, _as_weights(name, weights[0], y.shape))
 
 
 def as_parts(name: str, data: Any) -> tuple[Any, ...]:
-    """Inputs, targets, and any weights for each position, unchecked. A Dataset is gathered."""
+    """Return inputs, targets, and any weights for each position, unchecked. A Dataset is gathered."""
     if isinstance(data, tf.data.Dataset):
         data = _gather(name, data)
     if not isinstance(data, tuple | list) or len(data) not in (2, 3):
@@ -68,15 +71,21 @@ def as_inputs(name: str, data: Any, model: Any = None) -> Examples:
 
 
 def without_targets(name: str, data: Any, model: Any) -> Any:
-    """Inputs, unchecked. A Dataset is gathered."""
+    """Return the inputs, unchecked. A Dataset is gathered."""
     return _unpacked(name, data, model)[0]
 
 
 def _unpacked(name: str, data: Any, model: Any) -> tuple[Any, ...]:
     if isinstance(data, tf.data.Dataset):
         return keras.utils.unpack_x_y_sample_weight(_gather(name, data))
-    has_targets = isinstance(data, tuple) and len(data) in (2, 3) and len(getattr(model, "inputs", None) or ()) == 1
+    has_targets = isinstance(data, tuple) and len(data) in (2, 3) and _num_inputs(model) == 1
     return data if has_targets else (data,)
+
+
+def _num_inputs(model: Any) -> int:
+    """The number of a Keras model's inputs, or 0 where that is not known."""
+    inputs = getattr(model, "inputs", None)
+    return len(inputs) if inputs else 0
 
 
 def _scanned(name: str, make: Any, check: Callable[..., Examples], model: Any) -> Stream:
@@ -102,15 +111,17 @@ def _inputs_of_batch(name: str, batch: Any, model: Any) -> Examples:
 
 
 def _as_inputs(name: str, x: Any, model: Any) -> Examples:
-    if isinstance(x, list) and len(getattr(model, "inputs", None) or ()) > 1:
+    if isinstance(x, list) and _num_inputs(model) > 1:
         x = tuple(x)
     if isinstance(x, pd.DataFrame) and isinstance(getattr(model, "input", None), dict):
         x = {key: x[key] for key in model.input if key in x}
     as_array = functools.partial(as_input_array, f"the inputs of `{name}`", model=model)
     if isinstance(x, dict):
         x = {key: as_array(part) for key, part in x.items()}
+    elif isinstance(x, tuple):
+        x = tuple(as_array(part) for part in x)
     else:
-        x = tuple(map(as_array, x)) if isinstance(x, tuple) else as_array(x)
+        x = as_array(x)
     lengths = {len(part) for part in keras.tree.flatten(x)}
     if len(lengths) != 1:
         raise InputError(
@@ -128,18 +139,18 @@ def _as_weights(name: str, weights: Any, target_shape: tuple[int, ...]) -> NDArr
     if (array < 0).any():
         raise InputError(f"The weights of `{name}` must not be negative. Give padding the weight 0.")
     check_leading(array.shape, target_shape, f"The weights of `{name}` have")
-    own = without_trailing_ones(array.shape)
-    return np.ascontiguousarray(np.broadcast_to(array.reshape(own), target_shape[: len(own)]))
+    shape = without_trailing_ones(array.shape)
+    return np.ascontiguousarray(np.broadcast_to(array.reshape(shape), target_shape[: len(shape)]))
 
 
 def _gather(name: str, dataset: tf.data.Dataset) -> Any:
     """Read a data set once, so that one that reshuffles still gives all draws the same order."""
     batches = []
-    room = psutil.virtual_memory().available / 3
+    bytes_left = psutil.virtual_memory().available / 3
     for batch in finite_batches(name, dataset):
         batches.append(batch)
-        room -= sum(part.nbytes for part in keras.tree.flatten(batch))
-        if room < 0:
+        bytes_left -= sum(part.nbytes for part in keras.tree.flatten(batch))
+        if bytes_left < 0:
             raise InputError(
                 f"`{name}` is endless, or too large for memory. To have it streamed, pass a function that makes it."
             )

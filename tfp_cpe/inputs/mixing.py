@@ -30,7 +30,7 @@ class Mixing(NamedTuple):
 
 
 def plan_mixing(targets: NDArray[Any], window: int) -> Mixing:
-    """The fewest readers that give fair windows of that length, or else the number that comes closest."""
+    """Return the fewest readers that give fair windows of that length, or else the number that comes closest."""
     if len(targets) <= window:
         return Mixing(1, 0.0)
     kinds = _kinds(targets)
@@ -38,14 +38,15 @@ def plan_mixing(targets: NDArray[Any], window: int) -> Mixing:
     tried = []
     for readers in _READERS:
         order = np.add.outer(np.arange(len(kinds) // readers), starts(len(kinds), readers)).ravel()
-        tried.append(Mixing(readers, _imbalance(kinds[order], window // 2) - by_chance))
-        if tried[-1].imbalance <= _FAIR:
+        imbalance = _imbalance(kinds[order], window // 2) - by_chance
+        tried.append(Mixing(readers, imbalance))
+        if imbalance <= _FAIR:
             break
     return min(tried, key=lambda mixing: mixing.imbalance)
 
 
 def starts(length: int, readers: int) -> list[int]:
-    """Where each reader begins."""
+    """Return where each reader begins."""
     return [reader * length // readers for reader in range(readers)]
 
 
@@ -63,12 +64,15 @@ def _kinds(targets: NDArray[Any]) -> NDArray[np.intp]:
 def _imbalance(kinds: NDArray[np.intp], window: int) -> float:
     """The mean total variation distance between a window's kinds and those of the whole."""
     shares = np.bincount(kinds) / len(kinds)
-    windows = np.array_split(kinds, max(len(kinds) // window, 1))
-    distances = [np.abs(np.bincount(part, minlength=len(shares)) / len(part) - shares).sum() / 2 for part in windows]
+    distances = []
+    for part in np.array_split(kinds, max(len(kinds) // window, 1)):
+        shares_in_part = np.bincount(part, minlength=len(shares)) / len(part)
+        distances.append(np.abs(shares_in_part - shares).sum() / 2)
     return float(np.mean(distances))
 
 
 def _imbalance_by_chance(kinds: NDArray[np.intp], window: int) -> float:
-    """That distance for shuffled data, where a share's mean absolute error is √(2/π) standard errors."""
+    """The expected total variation distance between the kinds in a window of shuffled data and in the whole."""
     shares = np.bincount(kinds) / len(kinds)
-    return float(np.minimum(np.sqrt(2 / np.pi * shares * (1 - shares) / window) / 2, shares).sum())
+    mean_absolute_errors = np.sqrt(2 / np.pi * shares * (1 - shares) / window)  # They are √(2/π) standard errors.
+    return float(np.minimum(mean_absolute_errors / 2, shares).sum())

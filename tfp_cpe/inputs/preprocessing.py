@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from types import ModuleType
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +15,7 @@ from tfp_cpe.inputs.cells import as_texts, gaps_in, refuse_cells
 from tfp_cpe.inputs.columns import Column, declared_categorical, is_nearly_empty
 from tfp_cpe.inputs.new_gaps import NewGaps
 from tfp_cpe.inputs.standardising import drawn_in, plain_scale, robust_scale
+from tfp_cpe.inputs.table_attrs import TableAttrs
 from tfp_cpe.inputs.wild_values import MOST_COLUMNS
 from tfp_cpe.names import folded
 
@@ -56,7 +58,10 @@ class Preprocessing:
         """Learn it from the training inputs.
 
         Args:
+            x: A table, or an array.
             standardise: A bool, or an array's own mean and sd.
+            classes: The labels, or none if the targets are to stay as they are.
+            imputes: Whether a table may have gaps.
             time: The column by which a table is split.
             day_first: The order in its dates, as all the parts show it.
         """
@@ -86,10 +91,10 @@ class Preprocessing:
     @classmethod
     def _of_given_scale(cls, given: Any, width: int) -> Self:
         try:
-            mean, sd = (np.broadcast_to(np.asarray(part, float), width).tolist() for part in given)
+            mean, sd = given
+            return cls(mean=_as_floats_of_width(mean, width), sd=_as_floats_of_width(sd, width))
         except (TypeError, ValueError):
             raise InputError(f"`standardise` must be True, False or a pair (mean, sd), not {given!r}.") from None
-        return cls(mean=mean, sd=sd)
 
     @classmethod
     def _of_table(cls, table: pd.DataFrame, standardise: Any, imputes: bool, time: Any, day_first: bool | None) -> Self:
@@ -101,43 +106,51 @@ class Preprocessing:
         columns = []
         empty_columns = []
         for name, values in table.items():
-            if is_nearly_empty(int((~gaps_in(values)).sum()), len(values)):
+            num_filled = int((~gaps_in(values)).sum())
+            if is_nearly_empty(num_filled, len(values)):
                 empty_columns.append(str(name))
                 continue
             is_time = name == time
-            known_order = day_first if is_time else None
-            column = Column.learn(values, standardise, imputes, is_time, known_order, name in categorical)
+            column = Column.learn(
+                values,
+                standardise,
+                imputes,
+                is_time=is_time,
+                day_first=day_first if is_time else None,
+                is_categorical=name in categorical,
+            )
             if column.has_trend or column.cycles:
                 columns.append(column)
         if not columns and empty_columns:
             raise InputError(f"The table has no inputs, since {empty_columns} have hardly any values. Add some.")
         if not columns:
             raise InputError(f"The table has no inputs beside its time, {time!r}. Add some.")
-        return cls(
-            columns,
-            target_names=table.attrs.get("targets", ()),
-            orders=table.attrs.get("orders", ()),
-            empty_columns=empty_columns,
-        )
+        attrs = TableAttrs.of(table)
+        return cls(columns, target_names=attrs.targets, orders=attrs.orders, empty_columns=empty_columns)
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        return replace(cls(**stored), columns=[Column(**column) for column in stored.get("columns", ())])
+        """Return the preprocessing that `to_json` gave."""
+        columns = [Column(**column) for column in stored.get("columns", ())]
+        return replace(cls(**stored), columns=columns)
 
     def __eq__(self, other: object) -> bool:
         """Compare by content, since saving turns tuples into lists."""
         return isinstance(other, Preprocessing) and json.dumps(self.to_json()) == json.dumps(other.to_json())
 
     def to_json(self) -> dict[str, Any]:
+        """Return its fields as plain values."""
         return asdict(self)
 
     @property
     def changes_inputs(self) -> bool:
+        """Whether it encodes a table or standardises an array."""
         return bool(self.columns or self.mean)
 
     @property
     def imputes(self) -> bool:
-        return any(column.fill is not None for column in self.columns)
+        """Whether it takes a table with gaps."""
+        return any(column.imputes for column in self.columns)
 
     def warn_of_strange_cells(self, x: Any) -> None:
         """Name the cells of a table `x` that lie far outside the training data, or are gaps where it had none."""
@@ -147,7 +160,9 @@ class Preprocessing:
 
     def new_gaps(self, x: Any) -> NewGaps | None:
         """Return the gaps in a table `x` that a prediction must average over, or None if it has none."""
-        by_column = [column.new_gaps(values) & bool(column.stand_ins) for column, values in self._with_values("x", x)]
+        by_column = []
+        for column, values in self._with_values("x", x):
+            by_column.append(column.new_gaps(values) & column.averages_over_gaps)
         if not np.any(by_column):
             return None
         is_gap = np.column_stack(by_column)
@@ -162,18 +177,24 @@ class Preprocessing:
     def inputs(self, part: str, x: Any) -> Any:
         """Return what the model takes for the user's inputs `x`, which messages call `part`."""
         if self.columns:
-            encoded = [column.encode(part, values) for column, values in self._with_values(part, x)]
-            # Categories stay one byte wide until they are joined, since a column may have thousands.
-            narrowed = [block if block.dtype == bool else _in_float32(part, block) for block in encoded]
-            return np.concatenate(narrowed, axis=1, dtype=np.float32)
-        if not self.mean:
-            return x
+            return self._encoded_table(part, x)
+        if self.mean:
+            return self._standardised_array(part, x)
+        return x
+
+    def _encoded_table(self, part: str, x: Any) -> NDArray[np.float32]:
+        encoded = [column.encode(part, values) for column, values in self._with_values(part, x)]
+        # Categories stay one byte wide until they are joined, since a column may have thousands.
+        narrowed = [block if block.dtype == bool else _in_float32(part, block) for block in encoded]
+        return np.concatenate(narrowed, axis=1, dtype=np.float32)
+
+    def _standardised_array(self, part: str, x: Any) -> NDArray[np.float32]:
         x = np.asarray(unmasked(f"`{part}`", x))
         if self.is_pixels and x.shape[-1:] == (1,):  # Grey images among colour ones.
             x = np.broadcast_to(x, (*x.shape[:-1], len(self.mean)))
         if x.dtype.kind not in "biuf" or x.shape[-1:] != (len(self.mean),):
             raise InputError(f"`{part}` must be numbers with a last axis of {len(self.mean)}. Its shape is {x.shape}.")
-        if self.is_pixels and x.dtype != np.uint8 and x.size and (x.min() < 0 or 0 < x.max() <= 1):
+        if self.is_pixels and _are_scaled(x):
             raise InputError(
                 f"The images of `{part}` are scaled already, but this posterior scales them itself. Pass pixels from "
                 "0 to 255, as `tfp_cpe.data.load(..., scale=False)` gives."
@@ -181,7 +202,7 @@ class Preprocessing:
         precision = np.result_type(x.dtype, np.float32).type
         return _in_float32(part, self.standardised(x, precision, np))
 
-    def standardised(self, x: Any, precision: type[np.floating], library: Any) -> Any:
+    def standardised(self, x: Any, precision: type[np.floating], library: ModuleType) -> Any:
         """Return an array `x` on the training data's scale, by the `library` `numpy` or `tf.math`."""
         standardised = (x - np.array(self.mean, precision)) / np.array(self.sd, precision)
         if not self.reaches:
@@ -190,6 +211,7 @@ class Preprocessing:
         return drawn_in(standardised, np.array(reaches, precision), library)
 
     def targets(self, part: str, y: Any) -> Any:
+        """Return the targets `y` as indices of its classes, or as they are if it has none."""
         if not self.classes:
             return y
         labels = as_labels(part, y)
@@ -218,20 +240,38 @@ class Preprocessing:
 
 
 def as_labels(part: str, y: Any) -> pd.Series:
-    """One label for each example: numbers, booleans, or text without stray spaces."""
+    """Return one label for each example: numbers, booleans, or text without stray spaces."""
     if not isinstance(y, pd.Series):
         array = np.asarray(y)
         if array.ndim == 0 or array.size != len(array):
             raise InputError(f"`{part}` needs one label for each example. Its targets have the shape {array.shape}.")
-        y = pd.Series(array.ravel(), getattr(y, "index", None) if isinstance(y, pd.DataFrame) else None, name="target")
+        index = y.index if isinstance(y, pd.DataFrame) else None
+        y = pd.Series(array.ravel(), index, name="target")
     refuse_cells(part, y, y.isna(), "is missing")
-    y = pd.Series(y.tolist(), y.index, name=y.name)
-    return y if y.dtype.kind in "biuf" else pd.Series(as_texts(part, y), y.index, name=y.name)
+    labels = pd.Series(y.tolist(), y.index, name=y.name)  # This finds the type of objects and of categories.
+    if labels.dtype.kind in "biuf":
+        return labels
+    return pd.Series(as_texts(part, labels), y.index, name=y.name)
+
+
+def _as_floats_of_width(values: Any, width: int) -> list[float]:
+    return np.broadcast_to(np.asarray(values, float), width).tolist()
+
+
+def _are_scaled(images: NDArray[Any]) -> bool:
+    """Whether images have negative values, or lie between 0 and 1."""
+    if images.dtype == np.uint8 or images.size == 0:
+        return False
+    return bool(images.min() < 0 or 0 < images.max() <= 1)
 
 
 def _in_float32(part: str, values: NDArray[Any]) -> NDArray[np.float32]:
+    if values.dtype == np.float32:
+        return values
     with np.errstate(over="ignore"):
-        narrow = values.astype(np.float32, copy=False)
-    if narrow is not values and (rows := np.argwhere(np.isinf(narrow) & np.isfinite(values))).size:
-        raise InputError(f"Example {rows[0, 0]} of `{part}` has an input that is too large for float32. Correct it.")
+        narrow = values.astype(np.float32)
+    overflows = np.argwhere(np.isinf(narrow) & np.isfinite(values))
+    if overflows.size:
+        example = overflows[0, 0]
+        raise InputError(f"Example {example} of `{part}` has an input that is too large for float32. Correct it.")
     return narrow

@@ -21,6 +21,11 @@ PADDED_NUMBER = r"^(-?)0*([0-9]+(?:\.[0-9]*[1-9])?)\.?0*$"
 _LAST_FOLDED_CHARACTER = 0x2FFFF
 
 
+def exact_spelling(text: str) -> str:
+    """Return `text` as it is."""
+    return text
+
+
 def plain_spelling(text: str) -> str:
     """Return `text` in lower case, with single spaces, and without the decimals of a whole number."""
     folded = text.lower() if text.isascii() else "".join(map(_folded_character, text))
@@ -30,6 +35,9 @@ def plain_spelling(text: str) -> str:
 def unpadded_spelling(text: str) -> str:
     """Return the plain spelling of `text`, without the zeros that a code loses when it is read as a number."""
     return re.sub(PADDED_NUMBER, r"\1\2", plain_spelling(text))
+
+
+FROM_STRICT_TO_LOOSE = exact_spelling, plain_spelling, unpadded_spelling
 
 
 def categories_among(texts: Iterable[str]) -> list[str]:
@@ -44,7 +52,7 @@ def categories_among(texts: Iterable[str]) -> list[str]:
 def places_among(categories: Sequence[str], texts: Sequence[str]) -> NDArray[np.intp]:
     """Return the index of each text's category, or -1. The strictest spelling that fits just one category decides."""
     places = dict.fromkeys(texts, -1)
-    for spelling in (str, plain_spelling, unpadded_spelling):
+    for spelling in FROM_STRICT_TO_LOOSE:
         unmatched = [text for text, place in places.items() if place < 0]
         if not unmatched:
             break
@@ -70,9 +78,12 @@ def characters_folding_into(alphabet: set[str]) -> dict[str, str]:
 
 @functools.cache
 def _changed_characters() -> dict[str, str]:
-    characters = map(chr, range(_LAST_FOLDED_CHARACTER + 1))
-    pairs = ((character, _folded_character(character)) for character in characters)
-    return {character: plain for character, plain in pairs if plain != character}
+    changed = {}
+    for character in map(chr, range(_LAST_FOLDED_CHARACTER + 1)):
+        plain = _folded_character(character)
+        if plain != character:
+            changed[character] = plain
+    return changed
 
 
 @functools.lru_cache(maxsize=4096)

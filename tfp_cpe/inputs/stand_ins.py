@@ -13,17 +13,19 @@ def stand_ins_for_numbers(numbers: NDArray[np.float64]) -> NDArray[np.float64]:
     centre = np.median(numbers)  # Sums of large numbers would lose their differences.
     sums = np.append(0, np.cumsum(np.sort(numbers) - centre))
     edges = np.linspace(0, len(numbers), NUM_STAND_INS + 1)
-    means = centre + np.diff(np.interp(edges, np.arange(len(sums)), sums)) / np.diff(edges)
+    sums_at_edges = np.interp(edges, np.arange(len(sums)), sums)
+    means = centre + np.diff(sums_at_edges) / np.diff(edges)
     return means[_ranks_of_some_rows(numbers)]
 
 
 def stand_ins_among(values: NDArray[Any]) -> NDArray[Any]:
     """Return evenly spaced quantiles of `values` that can't be averaged, such as the indices of categories."""
     middles = (np.arange(NUM_STAND_INS) + 0.5) / NUM_STAND_INS
-    return np.sort(values)[(middles * len(values)).astype(int)][_ranks_of_some_rows(values)]
+    quantiles = np.sort(values)[(middles * len(values)).astype(int)]
+    return quantiles[_ranks_of_some_rows(values)]
 
 
 def _ranks_of_some_rows(values: NDArray[Any]) -> NDArray[np.intp]:
-    """All columns order their stand-ins by the same rows, so that those of several gaps vary together as theirs do."""
+    """The ranks of evenly spaced rows. In that order, the stand-ins of several columns keep their correlation."""
     rows = np.linspace(0, len(values) - 1, NUM_STAND_INS).astype(int)
     return np.argsort(np.argsort(values[rows], kind="stable"))

@@ -1,6 +1,7 @@
 """Standardising numbers by the bulk of their training values, so that a few far ones can't squeeze the others."""
 
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -49,10 +50,12 @@ def spread_of(values: NDArray[Any]) -> float:
     return sd if sd > 1e-12 * abs(values.mean(dtype=float)) else 1.0
 
 
-def drawn_in(standardised: Any, reach: Any, library: Any) -> Any:
+def drawn_in(standardised: Any, reach: Any, library: ModuleType) -> Any:
     """Return the values as they are within ±`reach`, and growing only as a logarithm beyond it.
 
     Args:
+        standardised: Values in sds from the mean.
+        reach: One number, or one for each position on their last axis.
         library: `numpy` or `tf.math`.
     """
     within = library.minimum(library.maximum(standardised, -reach), reach)

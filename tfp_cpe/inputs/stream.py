@@ -30,9 +30,11 @@ class Stream(Examples):
     Examples are recognised by their content, so it may be reshuffled, but not changed.
 
     Attributes:
+        name: What messages call it.
         make: Returns the batched `tf.data.Dataset`. Each worker calls it for itself.
         check: Turns one of its batches into `Examples`.
         fingerprints: A hash of each example, by which it is recognised in a later pass.
+        sample: Some of its examples, drawn at random.
     """
 
     name: str
@@ -47,25 +49,24 @@ class Stream(Examples):
         dataset = make()
         if not isinstance(dataset, tf.data.Dataset):
             raise InputError(f"The function `{name}` must return a tf.data.Dataset, not a {type(dataset).__name__}.")
-        rng = np.random.default_rng(FixedSeed.SAMPLE_OF_A_STREAM)
         targets = []
         fingerprints = []
-        kept = []
-        tickets = np.empty(0)
-        cutoff = 1.0
+        reservoir = _Reservoir()
         for batch in map(check, finite_batches(name, dataset)):
             targets.append(replace(batch, x=None))
             fingerprints.append(_fingerprints(batch))
-            size = _affordable(batch, _SAMPLE_SIZE, _SAMPLE_BYTES)
-            drawn = rng.random(len(batch))
-            kept.append(batch[drawn < cutoff])
-            tickets = np.append(tickets, drawn[drawn < cutoff])
-            if len(tickets) > 2 * size:  # The lowest tickets are a fair sample of all that came so far.
-                lowest = np.argsort(tickets)[:size]
-                kept, tickets, cutoff = [_joined(kept)[lowest]], tickets[lowest], tickets[lowest[-1]]
-        sample = _joined(kept)[np.argsort(tickets)[:size]]
-        prints = np.concatenate(fingerprints)
-        return cls(*_joined(targets).parts, name=name, make=make, check=check, fingerprints=prints, sample=sample)
+            reservoir.add(batch)
+        all_targets = _joined(targets)
+        return cls(
+            x=None,
+            y=all_targets.y,
+            weights=all_targets.weights,
+            name=name,
+            make=make,
+            check=check,
+            fingerprints=np.concatenate(fingerprints),
+            sample=reservoir.sample(),
+        )
 
     def __len__(self) -> int:
         return len(self.fingerprints)
@@ -76,6 +77,7 @@ class Stream(Examples):
 
     @property
     def shuffle_size(self) -> int:
+        """How many examples the window holds that is shuffled for training."""
         return min(_affordable(self.sample, _SHUFFLE_SIZE, _SHUFFLE_BYTES), len(self))
 
     @functools.cached_property
@@ -87,9 +89,12 @@ class Stream(Examples):
         return map(self._as_wanted, self._read(bounded(batch_size)))
 
     def map(self, function: Callable[[Examples], Sequence[Any]], batch_size: int) -> list[NDArray[Any]]:
-        batches = self._read(bounded(batch_size))
-        results = ((_fingerprints(batch), *function(self._as_wanted(batch))) for batch in batches)
-        seen, *arrays = (np.concatenate(parts) for parts in zip(*results, strict=True))
+        fingerprints = []
+        results = []
+        for batch in self._read(bounded(batch_size)):
+            fingerprints.append(_fingerprints(batch))
+            results.append(function(self._as_wanted(batch)))
+        seen = np.concatenate(fingerprints) if fingerprints else np.empty(0, np.uint64)
         order = np.argsort(seen)
         first_order = np.argsort(self.fingerprints)
         if not np.array_equal(seen[order], self.fingerprints[first_order]):
@@ -98,10 +103,11 @@ class Stream(Examples):
                 "augmentation and `drop_remainder` from it."
             )
         rows = order[np.argsort(first_order)]
+        arrays = [np.concatenate(pieces) for pieces in zip(*results, strict=True)]
         return [array[rows] if len(array) else array for array in arrays]
 
     def endless(self, batch_size: int, seed: int) -> tf.data.Dataset:
-        """Batches for training, shuffled within a window. A sorted stream is read at several places in turn."""
+        """Return batches for training, shuffled within a window. A sorted stream is read at several places in turn."""
         count = self.mixing.readers
         if count == 1:
             rows = self.make().unbatch().shuffle(self.shuffle_size, seed).repeat()
@@ -119,13 +125,43 @@ class Stream(Examples):
         return map(self.check, self.make().rebatch(batch_size).as_numpy_iterator())
 
 
+class _Reservoir:
+    """A random sample of the batches so far. Each example draws a ticket, and those with the lowest ones stay."""
+
+    def __init__(self) -> None:
+        self._rng = np.random.default_rng(FixedSeed.SAMPLE_OF_A_STREAM)
+        self._kept: list[Examples] = []
+        self._tickets = np.empty(0)
+        self._cutoff = 1.0
+        self._size = 0
+
+    def add(self, batch: Examples) -> None:
+        self._size = _affordable(batch, _SAMPLE_SIZE, _SAMPLE_BYTES)
+        tickets = self._rng.random(len(batch))
+        is_kept = tickets < self._cutoff
+        self._kept.append(batch[is_kept])
+        self._tickets = np.append(self._tickets, tickets[is_kept])
+        if len(self._tickets) > 2 * self._size:
+            winners = self._winners()
+            self._kept = [_joined(self._kept)[winners]]
+            self._tickets = self._tickets[winners]
+            self._cutoff = self._tickets[-1]
+
+    def sample(self) -> Examples:
+        return _joined(self._kept)[self._winners()]
+
+    def _winners(self) -> NDArray[np.intp]:
+        return np.argsort(self._tickets)[: self._size]
+
+
 def finite_batches(name: str, dataset: tf.data.Dataset) -> Iterator[Any]:
-    """A Dataset's batches as arrays, or an error where it has none or no end."""
+    """Yield a Dataset's batches as arrays, and refuse one that has none, or no end."""
     if _is_endless(dataset):
         raise InputError(f"`{name}` repeats for ever. Remove its `.repeat()`.")
-    if not all(isinstance(spec, tf.TensorSpec) for spec in tf.nest.flatten(dataset.element_spec)):
+    specs = tf.nest.flatten(dataset.element_spec)
+    if not all(isinstance(spec, tf.TensorSpec) for spec in specs):
         raise InputError(f"`{name}` yields ragged or sparse tensors. Make them dense, and pad them to one length.")
-    if any(spec.shape.rank == 0 for spec in tf.nest.flatten(dataset.element_spec)):
+    if any(spec.shape.rank == 0 for spec in specs):
         raise InputError(f"`{name}` yields single examples. Batch it first, as in `{name}.batch(256)`.")
     count = 0
     is_length_known = int(dataset.cardinality()) >= 0
@@ -148,19 +184,21 @@ def finite_batches(name: str, dataset: tf.data.Dataset) -> Iterator[Any]:
 
 
 def _is_endless(dataset: tf.data.Dataset) -> bool:
-    """A filter or a flat map hides the `repeat` before it from `cardinality`."""
+    """Whether it repeats for ever, also behind a filter or a flat map, which hide that from `cardinality`."""
     length = int(dataset.cardinality())
     if length != tf.data.UNKNOWN_CARDINALITY:
         return length == tf.data.INFINITE_CARDINALITY
-    sources: list[Any] = getattr(dataset, "_inputs", list)()
-    return bool(sources) and "Take" not in type(dataset).__name__ and all(map(_is_endless, sources))
+    if "Take" in type(dataset).__name__:
+        return False
+    sources = dataset._inputs() if hasattr(dataset, "_inputs") else []
+    return bool(sources) and all(map(_is_endless, sources))
 
 
 def fingerprints_of(examples: Examples) -> NDArray[np.uint64]:
-    """A number for each example that depends on its content alone."""
+    """Return a number for each example that depends on its content alone."""
     if isinstance(examples, Stream):
         return examples.fingerprints
-    return examples.map(lambda batch: [_fingerprints(batch)], 1000)[0]
+    return np.concatenate([_fingerprints(batch) for batch in examples.batches(1000)])
 
 
 def _fingerprints(batch: Examples) -> NDArray[np.uint64]:
@@ -168,13 +206,15 @@ def _fingerprints(batch: Examples) -> NDArray[np.uint64]:
     return tf.fingerprint(tf.concat(parts, axis=1)).numpy().view(np.uint64).ravel()
 
 
-def _affordable(examples: Examples, count: int, size: int) -> int:
-    bytes_each = sum(part.nbytes for part in keras.tree.flatten(examples.x)) // len(examples)
-    return max(min(count, size // bytes_each), 16)
+def _affordable(examples: Examples, count: int, num_bytes: int) -> int:
+    """How many such examples fit into `num_bytes`: at most `count`, and at least 16."""
+    bytes_per_example = sum(part.nbytes for part in keras.tree.flatten(examples.x)) // len(examples)
+    return max(min(count, num_bytes // bytes_per_example), 16)
 
 
 def _joined(batches: list[Examples]) -> Examples:
     def join(*arrays: Any) -> Any:
         return None if arrays[0] is None else np.concatenate(arrays)
 
-    return Examples(*keras.tree.map_structure(join, *(batch.parts for batch in batches)))
+    x, y, weights = keras.tree.map_structure(join, *(batch.parts for batch in batches))
+    return Examples(x, y, weights)

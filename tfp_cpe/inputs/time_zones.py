@@ -16,9 +16,30 @@ _SAMPLE = 20
 
 # In hours. Names that stand for several zones, as CST and IST do, are left out.
 _NAMED_OFFSETS = {
-    **{"Z": 0, "UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "MSK": 3},
-    **{"HKT": 8, "SGT": 8, "JST": 9, "KST": 9, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13},
-    **{"EST": -5, "EDT": -4, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7},
+    "Z": 0,
+    "UTC": 0,
+    "GMT": 0,
+    "WET": 0,
+    "WEST": 1,
+    "CET": 1,
+    "CEST": 2,
+    "EET": 2,
+    "EEST": 3,
+    "MSK": 3,
+    "HKT": 8,
+    "SGT": 8,
+    "JST": 9,
+    "KST": 9,
+    "AEST": 10,
+    "AEDT": 11,
+    "NZST": 12,
+    "NZDT": 13,
+    "EST": -5,
+    "EDT": -4,
+    "MST": -7,
+    "MDT": -6,
+    "PST": -8,
+    "PDT": -7,
 }
 
 
@@ -40,8 +61,9 @@ def written_offset(name: str, digits: str) -> float:
     found = re.fullmatch(r"([+-])(\d\d?):?(\d\d)?", digits)
     if found is None:
         return 3600.0 * _NAMED_OFFSETS.get(name.upper(), np.nan)
-    seconds = 3600.0 * int(found[2]) + 60.0 * int(found[3] or 0)
-    return -seconds if found[1] == "-" else seconds
+    sign, hours, minutes = found.groups(default="0")
+    seconds = 3600.0 * int(hours) + 60.0 * int(minutes)
+    return -seconds if sign == "-" else seconds
 
 
 def offsets_in(zone: str, instants: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -55,8 +77,7 @@ def zone_with(instants: NDArray[np.float64], offsets: NDArray[np.float64]) -> st
     """Return a zone that has these `offsets` at those Unix times, or None if they are those of several places."""
     distinct = np.unique(offsets)
     if len(distinct) == 1:
-        hours, minutes = divmod(round(abs(distinct[0]) / 60), 60)
-        return f"{'-' if distinct[0] < 0 else '+'}{hours:02}:{minutes:02}"
+        return _fixed_zone(distinct[0])
     if np.ptp(distinct) > 3600:  # More than summer time explains.
         return None
     sample = np.linspace(0, len(instants) - 1, _SAMPLE).astype(int)
@@ -71,6 +92,12 @@ def zone_with(instants: NDArray[np.float64], offsets: NDArray[np.float64]) -> st
             if "/" in zone and np.array_equal(offsets_in(zone, instants), offsets):
                 return zone
     return None
+
+
+def _fixed_zone(offset: float) -> str:
+    sign = "-" if offset < 0 else "+"
+    hours, minutes = divmod(round(abs(offset) / 60), 60)
+    return f"{sign}{hours:02}:{minutes:02}"
 
 
 def clock_changes(zone: str) -> ClockChanges:

@@ -39,7 +39,8 @@ def wild_values(numbers: NDArray[Any], centre: float | None = None, share: float
     # The zeros of a sparse column say nothing of how large its other values get, and nor does rounding error.
     is_apart = distances > 1e-6 * abs(centre)
     descending = np.sort(distances[is_apart])[::-1]
-    most_wild = min(max(2, int(share * len(distances))), len(descending) // (_FEWEST_ORDINARY + 1))
+    most_by_share = max(2, int(share * len(distances)))
+    most_wild = min(most_by_share, len(descending) // (_FEWEST_ORDINARY + 1))
     leaps = descending[:most_wild] / descending[1 : most_wild + 1]
     for last_wild in np.flatnonzero(leaps > _LEAST_LEAP)[::-1]:
         if leaps[last_wild] > _greatest_ordinary_leap(descending[last_wild + 1 :]):
@@ -55,8 +56,7 @@ def _greatest_ordinary_leap(descending: NDArray[np.float64]) -> float:
     """
     if len(descending) < _SHORTEST_TAIL:
         return _SURE_LEAP
-    levels = np.unique(descending)[::-1]
-    if len(levels) < _SHORTEST_TAIL:
+    if len(np.unique(descending)) < _SHORTEST_TAIL:
         return _LEAP_AMONG_FEW_LEVELS
     tail = np.log(descending[: min(_TAIL_LENGTH, len(descending) // 2)])
     mean_log_leap = float(np.mean(tail[:-1] - tail[-1]))
