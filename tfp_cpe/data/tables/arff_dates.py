@@ -8,13 +8,28 @@ import pyarrow as pa
 from tfp_cpe.data.tables.cells import Cells
 
 _FIELD = re.compile(r"'([^']*)'|([A-Za-z])\2*|.")
-_DIRECTIVES = {"y": "%Y", "M": "%m", "d": "%d", "D": "%j", "H": "%H", "h": "%I", "m": "%M", "s": "%S", "S": "%f"}
-_DIRECTIVES |= {"a": "%p", "E": "%a", "EEEE": "%A", "yy": "%y", "MMM": "%b", "MMMM": "%B"}
+_DIRECTIVES = {
+    "y": "%Y",
+    "yy": "%y",
+    "M": "%m",
+    "MMM": "%b",
+    "MMMM": "%B",
+    "d": "%d",
+    "D": "%j",
+    "E": "%a",
+    "EEEE": "%A",
+    "H": "%H",
+    "h": "%I",
+    "a": "%p",
+    "m": "%M",
+    "s": "%S",
+    "S": "%f",
+}
 _ZONE = r":\d\d(?:\.\d+)? ?(?:Z|[+-]\d\d:?\d?\d?)$"
 
 
 def declared_dates(cells: Cells, name: str, pattern: str) -> pa.Array:
-    """A column of text as times, by its `pattern`, or by ISO 8601 if that is empty.
+    """Return a column of text as times, by its `pattern`, or by ISO 8601 if that is empty.
 
     Times with a zone, and patterns with rare letters, stay text, which is then read as in any other file.
     """
@@ -30,13 +45,16 @@ def declared_dates(cells: Cells, name: str, pattern: str) -> pa.Array:
 
 
 def _as_strptime(pattern: str) -> str | None:
+    """The pattern in the directives of `strptime`, or None if it has a letter that those lack."""
     parts = []
     for field in _FIELD.finditer(pattern):
-        if field[2] is None:
-            literal = field[0] if field[1] is None else field[1]
+        written = field[0]
+        quoted, letter = field.groups()
+        if letter is None:
+            literal = written if quoted is None else quoted
             parts.append(literal.replace("%", "%%"))
-        elif field[2] in _DIRECTIVES:
-            parts.append(_DIRECTIVES.get(field[0], _DIRECTIVES[field[2]]))
+        elif letter in _DIRECTIVES:
+            parts.append(_DIRECTIVES.get(written, _DIRECTIVES[letter]))
         else:
             return None
     return "".join(parts)

@@ -4,7 +4,7 @@ import collections
 import functools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -63,22 +63,24 @@ class Cells:
     declarations: Mapping[str, Declaration] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, source: str, names: Sequence[str], columns: Sequence[pa.Array], rows: pd.Index, **known: Any) -> Self:
+    def of(cls, source: str, names: Sequence[str], columns: Sequence[pa.Array], rows: pd.Index) -> Self:
+        """Return the `columns` under their `names`, which may repeat. A table without `rows` is refused."""
         if not len(rows):
             raise InputError(f"{source} has no rows below its header. Check that it was saved whole.")
-        repeated = frozenset(name for name, count in collections.Counter(map(folded, names)).items() if count > 1)
-        return cls(source, dict(zip(names, columns, strict=True)), rows, repeated=repeated, **known)
+        counts = collections.Counter(map(folded, names))
+        repeated = frozenset(name for name, count in counts.items() if count > 1)
+        return cls(source, dict(zip(names, columns, strict=True)), rows, repeated=repeated)
 
     def name_of(self, name: str) -> str:
-        """The table's own spelling of a column's name."""
+        """Return the table's spelling of a column's name, and refuse a name that it lacks."""
         return self._spellings.get(folded(name)) or known_name("column", name, list(self.columns))
 
     def declaration(self, name: str) -> Declaration:
-        """What the format says of a column's numbers, which may be nothing."""
+        """Return what the format says of a column's numbers, which may be nothing."""
         return self.declarations.get(name, Declaration())
 
     def select(self, names: Iterable[str]) -> Self:
-        """Some columns, under the names by which they are asked for."""
+        """Return some columns, under the names by which they are asked for."""
         spellings = {name: self.name_of(name) for name in names}
         for spelling in spellings.values():
             if folded(spelling) in self.repeated:
@@ -91,19 +93,24 @@ class Cells:
         )
 
     def where(self, keep: NDArray[np.bool_]) -> Self:
+        """Return the rows to `keep`."""
         if keep.all():
             return self
         mask = pa.array(keep)
-        return replace(self, columns={n: own.filter(mask) for n, own in self.columns.items()}, rows=self.rows[keep])
+        columns = {name: column.filter(mask) for name, column in self.columns.items()}
+        return replace(self, columns=columns, rows=self.rows[keep])
 
     def refuse(self, name: str, is_bad: NDArray[np.bool_], fault: str, fix: str) -> None:
-        """Stop at the first bad cell of a column, if it has one."""
+        """Refuse the first cell of a column that `is_bad`, if there is one, by its `fault` and the `fix`."""
         bad = np.flatnonzero(is_bad)
-        if bad.size:
-            more = f", as are {len(bad) - 1:,} more there" * (len(bad) > 1 and fault.startswith("is"))
-            raise InputError(f"{self.place(name, bad[0])} {fault}{more}. {fix}")
+        if not bad.size:
+            return
+        if len(bad) > 1 and fault.startswith("is"):
+            fault += f", as are {len(bad) - 1:,} more there"
+        raise InputError(f"{self.place(name, bad[0])} {fault}. {fix}")
 
     def place(self, name: str, position: int) -> str:
+        """Return a cell's file, row, column and value, for a message."""
         value = self.columns[name][position].as_py()
         shown = "" if value is None else str(value)[:40]
         return f"{self.source}, row {self.rows[position]}, column {name!r}: {shown!r}"
@@ -114,13 +121,15 @@ class Cells:
 
 
 def is_text(column: pa.Array) -> bool:
+    """Return whether a `column` holds strings."""
     return bool(pa.types.is_string(column.type))
 
 
 def as_mask(flags: pa.Array) -> NDArray[np.bool_]:
-    """Arrow's booleans as NumPy's, with False for a null."""
+    """Return Arrow's booleans as NumPy's, with False for a null."""
     return np.asarray(flags.fill_null(False) if flags.null_count else flags)
 
 
 def is_filled(texts: pa.Array) -> NDArray[np.bool_]:
+    """Return which `texts` are not empty."""
     return np.asarray(pc.binary_length(texts)) > 0

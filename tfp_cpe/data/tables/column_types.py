@@ -14,50 +14,77 @@ from tfp_cpe.data.tables.cells import Cells, as_mask, is_text
 from tfp_cpe.data.tables.decimal_marks import DecimalMarks
 from tfp_cpe.data.tables.identifiers import are_codes
 from tfp_cpe.data.tables.numerals import Numerals
-from tfp_cpe.data.tables.units import unit_of
+from tfp_cpe.data.tables.units import units_of
+from tfp_cpe.inputs.table_attrs import TableAttrs
 
 
 def typed(
     cells: Cells, categorical: Collection[str], decimal: str | None, are_others_numbers: bool = False
 ) -> pd.DataFrame:
-    """A column is numeric if most of its filled cells are numbers, and then all must be. Gaps become NaN.
+    """Return the cells as a table, with NaN for gaps, and with the `units` of its columns in its `attrs`.
 
-    The table's `attrs` hold the `units` of any columns whose numbers carry a sign.
+    A column is numeric if most of its filled cells are numbers, and then all must be.
+
+    Args:
+        categorical: The columns that hold categories, whatever they look like.
+        decimal: The decimal mark, if the user has stated one.
+        are_others_numbers: Whether all other columns are known to hold numbers or booleans.
     """
-    texts = {*categorical, *(() if are_others_numbers else cells.nominal)}
-    numerals = {name: Numerals(own) for name, own in cells.columns.items() if is_text(own) and name not in texts}
-    numeric = {
-        name: own
-        for name, own in numerals.items()
-        if _holds_amounts(cells.columns[name], own) or (are_others_numbers and not _is_boolean(cells.columns[name]))
-    }
+    categorical = set(categorical)
+    if not are_others_numbers:
+        categorical |= cells.nominal
+    numeric = _numeric_texts(cells, categorical, are_others_numbers)
     marks = DecimalMarks(cells, numeric, decimal)
-    columns: dict[str, Any] = {}
+    columns = {}
     for name, column in cells.columns.items():
         if name in numeric:
-            columns[name] = _numbers(cells, name, numeric[name], marks)
+            values = _numbers(cells, name, numeric[name], marks)
         elif pa.types.is_timestamp(column.type):
-            columns[name] = column.to_pandas().array
-        elif name in texts or (is_text(column) and not _is_boolean(column)):
-            columns[name] = _categories(cells, name)
+            values = column.to_pandas().array
+        elif name in categorical or (is_text(column) and not _is_boolean(column)):
+            values = _categories(cells, name)
         else:
-            column = pc.equal(pc.utf8_lower(column), "true") if is_text(column) else column
-            columns[name] = np.array(column.cast(pa.float64(), safe=False) if column.null_count else column)
-    table = pd.DataFrame({name: pd.Series(own, dtype=own.dtype, copy=False) for name, own in columns.items()})
+            values = _booleans_or_typed_numbers(column)
+        columns[name] = pd.Series(values, dtype=values.dtype, copy=False)
+    table = pd.DataFrame(columns)
     table.index = cells.rows
-    units = {name: unit_of(cells, name, column) for name, column in numeric.items()}
-    if any(units.values()):
-        table.attrs["units"] = {name: unit for name, unit in units.items() if unit}
+    TableAttrs(units=units_of(cells, numeric)).add_to(table)
     return table
+
+
+def warn_of_open_quotes(cells: Cells, name: str) -> None:
+    """Warn if a cell of an ignored column has lines with as many delimiters as a row. It may hold any other prose."""
+    texts = cells.columns[name]
+    if not cells.has_quotes or not as_mask(pc.match_substring(texts, "\n")).any():
+        return
+    num_line_ends = np.asarray(pc.count_substring(texts, "\n"))
+    num_delimiters = np.asarray(pc.count_substring(texts, cells.delimiter))
+    rows = np.flatnonzero((num_line_ends > 0) & (num_delimiters == num_line_ends * (len(cells.columns) - 1)))
+    if rows.size:
+        warnings.warn(f"{cells.place(name, rows[0])} seems to have swallowed rows. Check its quotes.", stacklevel=2)
+
+
+def _numeric_texts(cells: Cells, categorical: Collection[str], are_others_numbers: bool) -> dict[str, Numerals]:
+    """The columns of text that are to be read as numbers."""
+    numeric = {}
+    for name, column in cells.columns.items():
+        if name in categorical or not is_text(column):
+            continue
+        numerals = Numerals(column)
+        if _holds_amounts(column, numerals) or (are_others_numbers and not _is_boolean(column)):
+            numeric[name] = numerals
+    return numeric
 
 
 def _holds_amounts(texts: pa.Array, numerals: Numerals) -> bool:
     """Whether most cells are numbers, and the others are slips rather than codes."""
-    if 2 * numerals.is_number.sum() <= len(texts) - texts.null_count:
+    num_filled = len(texts) - texts.null_count
+    if 2 * numerals.is_number.sum() <= num_filled:
         return False
     if numerals.plain is not None:
         return True
-    return not are_codes(texts.filter(pa.array(~numerals.is_number)).drop_null().unique().to_pylist())
+    others = texts.filter(pa.array(~numerals.is_number)).drop_null()
+    return not are_codes(others.unique().to_pylist())
 
 
 def _numbers(cells: Cells, name: str, numerals: Numerals, marks: DecimalMarks) -> NDArray[Any]:
@@ -66,40 +93,50 @@ def _numbers(cells: Cells, name: str, numerals: Numerals, marks: DecimalMarks) -
         _refuse_open_quotes(cells, name, cells.columns[name])
         fix = "Correct it. If the column holds categories, name it in `categorical`."
         cells.refuse(name, is_filled & ~numerals.is_number, "is no number", fix)
-    numbers = numerals.under(mark := marks.of(name))
+    mark = marks.of(name)
+    numbers = numerals.under(mark)
     if not np.isfinite(numbers).all():
         cells.refuse(name, is_filled & np.isnan(numbers), f"doesn't fit the decimal mark {mark!r}", "Correct it.")
         cells.refuse(name, np.isinf(numbers), "is too large", "Correct it.")
-    is_whole = all((own == own.round()).all() for own in (numbers[:10], numbers)) and np.abs(numbers).max() < 2**53
-    return numbers.astype(np.int64) if is_whole else numbers
+    # The first few settle it for most columns of fractions.
+    if _are_whole(numbers[:10]) and _are_whole(numbers) and np.abs(numbers).max() < 2**53:
+        return numbers.astype(np.int64)
+    return numbers
+
+
+def _are_whole(numbers: NDArray[np.float64]) -> bool:
+    return bool((numbers == numbers.round()).all())
 
 
 def _categories(cells: Cells, name: str) -> NDArray[np.object_]:
     texts = cells.columns[name]
-    if not is_text(texts):  # As Python writes them, so that the same values match later.
-        texts = pa.array(
-            [None if own is None else str(own).removesuffix(".0") for own in texts.to_pylist()], pa.string()
-        )
+    if not is_text(texts):  # They are written as Python does, so that the same values match later.
+        written = [None if value is None else str(value).removesuffix(".0") for value in texts.to_pylist()]
+        texts = pa.array(written, pa.string())
     _refuse_open_quotes(cells, name, texts)
     encoded = texts.dictionary_encode()
-    return np.array([*encoded.dictionary.to_pylist(), np.nan], object)[np.asarray(encoded.indices.fill_null(-1))]
+    categories_and_gap = np.array([*encoded.dictionary.to_pylist(), np.nan], object)
+    return categories_and_gap[np.asarray(encoded.indices.fill_null(-1))]
+
+
+def _booleans_or_typed_numbers(column: pa.Array) -> NDArray[Any]:
+    if is_text(column):
+        column = pc.equal(pc.utf8_lower(column), "true")
+    if column.null_count:
+        column = column.cast(pa.float64(), safe=False)
+    return np.array(column)
 
 
 def _is_boolean(texts: pa.Array) -> bool:
-    return set(pc.utf8_lower(texts.unique())[:20].to_pylist()) <= {"true", "false", None}
-
-
-def warn_of_open_quotes(cells: Cells, name: str) -> None:
-    """An ignored column may hold any prose, but lines with as many delimiters as a row are likely to be rows."""
-    if cells.has_quotes and as_mask(pc.match_substring(texts := cells.columns[name], "\n")).any():
-        lines, delimiters = (np.asarray(pc.count_substring(texts, sign)) for sign in ("\n", cells.delimiter))
-        rows = np.flatnonzero((lines > 0) & (delimiters == lines * (len(cells.columns) - 1)))
-        if rows.size:
-            warnings.warn(f"{cells.place(name, rows[0])} seems to have swallowed rows. Check its quotes.", stacklevel=2)
+    some_values = pc.utf8_lower(texts.unique())[:20].to_pylist()
+    return set(some_values) <= {"true", "false", None}
 
 
 def _refuse_open_quotes(cells: Cells, name: str, texts: pa.Array) -> None:
-    """A stray quote swallows the rows up to the next one."""
-    if cells.has_quotes and (has_lines := as_mask(pc.match_substring(texts, "\n"))).any():
+    """Refuse a cell with line ends and delimiters, since a stray quote swallows the rows up to the next one."""
+    if not cells.has_quotes:
+        return
+    has_lines = as_mask(pc.match_substring(texts, "\n"))
+    if has_lines.any():
         is_bad = has_lines & as_mask(pc.match_substring(texts, cells.delimiter))
         cells.refuse(name, is_bad, "runs over several lines", "Check its quotes, or `ignore` it.")

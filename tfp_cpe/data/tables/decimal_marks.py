@@ -21,10 +21,10 @@ class DecimalMarks:
     def __init__(self, cells: Cells, numeric: Mapping[str, Numerals], stated: str | None) -> None:
         self._cells = cells
         self._numeric = numeric
-        self._stated = stated and known_name("decimal mark", stated, MARKS)
+        self._stated = known_name("decimal mark", stated, MARKS) if stated else None
 
     def of(self, name: str) -> str:
-        """A column's mark. One that is left open is refused."""
+        """Return a column's decimal mark, and refuse a column that leaves it open."""
         numerals = self._numeric[name]
         declared = self._cells.declaration(name).decimal_mark
         if declared:
@@ -34,7 +34,7 @@ class DecimalMarks:
         if numerals.is_standard and self._points_are_expected:
             return "."
         if numerals.evidence:
-            return numerals.evidence.most_common(1)[0][0]
+            return max(numerals.evidence, key=lambda mark: numerals.evidence[mark])
         if numerals.has_no_marks or not numerals.is_ambiguous.any():
             return "."
         return self._from_context(name)
@@ -69,6 +69,7 @@ class DecimalMarks:
         return mark
 
     def _confirmed_mark(self, numerals: Numerals, written: set[str]) -> str | None:
+        """The decimal mark of the other columns, if it confirms how to read the marks that are `written` here."""
         if len(written) != 1 or len(self._marks_in_table) != 1:
             return None
         (mark,) = self._marks_in_table

@@ -22,12 +22,13 @@ _SAMPLE_BYTES = 100_000
 _PLAIN_WORDS = 3  # A few help Western text, and more would drown the words of other scripts.
 _WORD = re.compile(rb"[@-~\x80-\xff]+")  # The second byte of a Chinese or Japanese letter may be any of these.
 _PADDING = re.compile(r'\0+(?=[,;|"\s]|$)')
+_INVISIBLE = "\ufeff\u200b\u200e\u200f\x1a"
 # A NUL would cut its cell short in pandas.
-_TIDIED = {"\r\n": "\n", "\r": "\n", "\0": "\ufffd"} | dict.fromkeys("\ufeff\u200b\u200e\u200f\x1a", "")
+_REPLACEMENTS = {"\r\n": "\n", "\r": "\n", "\0": "\ufffd"} | dict.fromkeys(_INVISIBLE, "")
 
 
 def decoded(source: str, content: bytes, encoding: str | None) -> str:
-    """The tidied text of a file, in the given `encoding` or else in the likeliest one."""
+    """Return the tidied text of a file, in the given `encoding` or else in the likeliest one."""
     name = encoding or likeliest_encoding(content)
     try:
         text = content.decode(name)
@@ -47,23 +48,23 @@ def decoded(source: str, content: bytes, encoding: str | None) -> str:
 
 
 def likeliest_encoding(content: bytes, western_weight: float = WESTERN_WEIGHT) -> str:
-    """The one of `ENCODINGS` that chardet scores highest, with the score of cp1252 times `western_weight`."""
+    """Return the one of `ENCODINGS` that chardet scores highest, with the score of cp1252 times `western_weight`."""
     guesses = chardet.detect_all(
         _sample(content), ignore_threshold=True, include_encodings=ENCODINGS, compat_names=False
     )
     scores = {guess["encoding"]: guess["confidence"] for guess in guesses}
     if "cp1252" in scores:
         scores["cp1252"] *= western_weight
-    # chardet names none for text with many control characters.
-    return max(scores, key=scores.__getitem__) or "utf-8"
+    likeliest = max(scores, key=lambda encoding: scores[encoding])
+    return likeliest or "utf-8"  # chardet names none for text with many control characters.
 
 
 def tidied(text: str) -> str:
-    """Text with one kind of line end, one form of each accented letter, and no invisible marks."""
+    """Return the `text` with one kind of line end, one form of each accented letter, and no invisible marks."""
     if "\0" in text:
         text = _PADDING.sub("", text)
-    for old, new in _TIDIED.items():
-        if old[0] in text:
+    for old, new in _REPLACEMENTS.items():
+        if old[0] in text:  # Looking for one character is far faster than replacing.
             text = text.replace(old, new)
     return unicodedata.normalize("NFC", text)
 
@@ -72,9 +73,12 @@ def _sample(content: bytes) -> bytes:
     """The words that tell encodings apart, each once. chardet knows prose, so numbers, IDs and repeats mislead it."""
     if b"\0" in content[:_SAMPLE_BYTES]:  # UTF-16 and UTF-32 can't be split into words byte by byte.
         return content
-    first = int(np.argmax(np.frombuffer(content or b" ", np.uint8) > 127))
-    words = _WORD.findall(content, max(first - _SAMPLE_BYTES // 100, 0), first + _SAMPLE_BYTES)
-    if first + _SAMPLE_BYTES < len(content):
+    is_foreign = np.frombuffer(content or b" ", np.uint8) > 127
+    first_foreign = int(is_foreign.argmax())
+    start = max(first_foreign - _SAMPLE_BYTES // 100, 0)
+    end = first_foreign + _SAMPLE_BYTES
+    words = _WORD.findall(content, start, end)
+    if end < len(content):
         words = words[:-1]  # It may end within a letter.
     distinct = list(dict.fromkeys(words))
     plain = [word for word in distinct if word.isascii()]

@@ -5,105 +5,151 @@ import contextlib
 import csv
 import io
 import itertools
-import re
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from tfp_cpe.checks import InputError
 from tfp_cpe.data.tables.cells import Cells, Layout, is_filled
-from tfp_cpe.data.tables.header import ROWS_BEFORE_HEADER, Row, below_header, best_header, is_number
+from tfp_cpe.data.tables.grid import Dialect, refuse_uneven_rows, row_widths, split_cells
+from tfp_cpe.data.tables.header import ROWS_BEFORE_HEADER, Header, Row, below_header, best_header, is_number
 from tfp_cpe.data.tables.totals import without_totals
-from tfp_cpe.storage.limits import check_cells
 
-_DELIMITERS = ",;\t|"
+_DELIMITERS = ",;\t| "
+_RAREST_IN_TEXT_FIRST = "\t;|, "
 _SAMPLE_CHARACTERS = 2**20
 
 
+@dataclass(frozen=True)
+class _Sample:
+    """The first rows of a file under one delimiter, and the likeliest header among them."""
+
+    delimiter: str
+    rows: Sequence[Row]
+    header: Header
+
+
 def read_delimited(source: str, text: str, wanted: Sequence[str], layout: Layout) -> Cells:
-    """The delimiter is the one under which a row names the `wanted` columns, or else one that all rows share."""
+    """Return the cells of delimited text.
+
+    The delimiter is the one under which a row names the `wanted` columns, or else one that all rows share.
+    """
     if not text or text.isspace():
         raise InputError(f"{source} is empty. Check that it was saved whole.")
-    head = text[: text.find("\n", _SAMPLE_CHARACTERS) + 1 or None]
-    samples = {delimiter: _first_rows(head, delimiter) for delimiter in f"{_DELIMITERS} "}
-    shared = _shared_delimiter(samples, has_decimal_commas=layout.decimal == "," and '"' not in head)
-    merits = {own: best_header(samples[own], wanted) for own in _DELIMITERS + " " * _is_steady(samples[" "])}
-    delimiter = max(merits, key=lambda own: (merits[own][0], own != " ", *merits[own][1:]))
-    if layout.header is False or (shared and not merits[delimiter][0]):
-        delimiter = shared or ";"
-    rows = samples[delimiter]
-    start = 0 if layout.header is False else 1 - merits.get(delimiter, (0, 0, 0))[2]
-    width = len(rows[start - 1]) if start and rows else _usual_width(rows)
-    if delimiter == " " and start:
-        text, width = _with_header_aligned(text, rows, start - 1)
-    grid = split_cells(source, text, delimiter, max(map(len, rows), default=1))
+    sample = _likeliest_sample(_head(text), wanted, layout)
+    delimiter = sample.delimiter
+    rows = sample.rows
+    has_header = layout.header is not False
+    header_position = sample.header.position if has_header else 0
+    start = header_position + 1 if has_header else 0
+    width = len(rows[header_position]) if has_header and rows else _usual_width(rows)
+    if has_header and delimiter == " ":
+        text, width = _with_header_aligned(text, rows, header_position)
+
+    grid = split_cells(source, text, Dialect(delimiter), max(map(len, rows), default=1))
     refuse_uneven_rows(source, grid, start, width, delimiter, allows_empty_cells=delimiter != " ")
     cells = without_totals(below_header(source, grid, wanted, layout.header))
     # If no row names a wanted column, that is the fault to report.
-    is_understood = layout.header is False or (delimiter in merits and merits[delimiter][0] > 0)
+    is_understood = not has_header or sample.header.num_matches > 0
     if delimiter != " " and is_understood:
-        _refuse_short_rows(cells, text, delimiter, [column[max(start - 1, 0) :] for column in grid[:width]])
+        _refuse_short_rows(cells, text, delimiter, [column[header_position:] for column in grid[:width]])
     return replace(cells, delimiter=delimiter, has_quotes=True)
 
 
-def split_cells(source: str, text: str, delimiter: str, width: int, **dialect: Any) -> list[pa.Array]:
-    """Every row's cells, as at least `width` columns of text without stray spaces. Short rows are padded."""
-    content = text.encode()
-    width = max(width, 1)
-    check_cells(source, int(np.count_nonzero(np.frombuffer(content, np.uint8) == ord("\n"))) * width)
-    try:
-        table = pd.read_csv(
-            io.BytesIO(content),
-            sep=r"\s+" if delimiter == " " else delimiter,
-            names=range(width),
-            dtype=pd.ArrowDtype(pa.string()),
-            **{"na_filter": False, "skipinitialspace": True, "skip_blank_lines": False, "low_memory": False} | dialect,
-        )
-    except pd.errors.ParserError as error:
-        longer = re.search(r"saw (\d+)", str(error))
-        if longer:
-            return split_cells(source, text, delimiter, max(int(longer[1]), 2 * width), **dialect)
-        opened = re.search(r"starting at row (\d+)", str(error))
-        if opened:
-            raise InputError(
-                f"{source}, row {int(opened[1]) + 1} opens a quote that runs over several lines, to the end. Close it."
-            ) from None
-        raise InputError(f"{source} can't be read as a table ({str(error).strip()}). Save it again as CSV.") from None
-    columns = pa.Table.from_pandas(table, preserve_index=False, nthreads=1).columns
-    return [pc.utf8_trim_whitespace(column).combine_chunks() for column in columns]
+def _head(text: str) -> str:
+    line_end = text.find("\n", _SAMPLE_CHARACTERS)
+    return text if line_end < 0 else text[: line_end + 1]
 
 
-def refuse_uneven_rows(
-    source: str, grid: Sequence[pa.Array], start: int, width: int, delimiter: str, *, allows_empty_cells: bool
-) -> None:
-    """Refuse rows with too many values. Where a gap must be written out, refuse too few as well."""
-    if len(grid) <= width and allows_empty_cells:
-        return
-    counts = np.zeros(len(grid[0]) - start, int)
-    for count, column in enumerate(grid, 1):
-        counts[is_filled(column[start:])] = count
-    is_uneven = counts > width
-    if not allows_empty_cells:
-        is_uneven |= (counts > 0) & (counts < width)
-    if not is_uneven.any():
-        return
-    first = int(is_uneven.argmax())
-    fix = "Write NA or ? for a missing value."
-    if counts[first] > width:
-        fix = f"Put quotes around values that hold a {delimiter!r}."
-    raise InputError(
-        f"{source}, row {start + first + 1} has {counts[first]} values, but the table has {width} columns. {fix}"
-    )
+def _likeliest_sample(head: str, wanted: Sequence[str], layout: Layout) -> _Sample:
+    samples = {}
+    for delimiter in _DELIMITERS:
+        rows = _first_rows(head, delimiter)
+        is_prose = delimiter == " " and not _is_steady(rows)
+        if not is_prose:
+            samples[delimiter] = _Sample(delimiter, rows, best_header(rows, wanted))
+    shared = _shared_delimiter(samples, has_decimal_commas=layout.decimal == "," and '"' not in head)
+    if layout.header is False:
+        return samples[shared or ";"]
+    best = max(samples.values(), key=_merit)
+    if shared and not best.header.num_matches:
+        return samples[shared]
+    return best
+
+
+def _merit(sample: _Sample) -> tuple[int, bool, int, int]:
+    """Greater for a better header. Spaces count as the delimiter only if they match more of the wanted names."""
+    header = sample.header
+    return header.num_matches, sample.delimiter != " ", header.width, -header.position
+
+
+def _first_rows(text: str, delimiter: str) -> list[Row]:
+    """The first rows, by `csv`, since pandas can't give rows of unknown and uneven lengths."""
+    lines: Iterable[str] = io.StringIO(text)
+    if delimiter == " ":
+        lines = (line.replace("\t", " ").strip(" \n") for line in lines)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    rows: list[Row] = []
+    with contextlib.suppress(csv.Error):  # A cell that is too long for `csv` ends the sample.
+        for row in itertools.islice(reader, ROWS_BEFORE_HEADER):
+            rows.append([cell.strip() for cell in row])
+    return rows
+
+
+def _shared_delimiter(samples: Mapping[str, _Sample], has_decimal_commas: bool) -> str | None:
+    """A delimiter that most rows have: by preference one that sets a number apart, and then the rarest in text."""
+    steady = []
+    for delimiter in _RAREST_IN_TEXT_FIRST:
+        is_decimal_mark = delimiter == "," and has_decimal_commas
+        if not is_decimal_mark and delimiter in samples and _is_steady(samples[delimiter].rows):
+            steady.append(delimiter)
+    for delimiter in steady:
+        if _sets_numbers_apart(samples[delimiter].rows):
+            return delimiter
+    return steady[0] if steady else None
+
+
+def _sets_numbers_apart(rows: Sequence[Row]) -> bool:
+    """Whether the last row of the usual width has a number in a cell of its own, and no cell with a run of numbers."""
+    width = _usual_width(rows)
+    last_row = next(row for row in reversed(rows) if len(row) == width)
+    for cell in last_row:
+        words = cell.split()
+        if len(words) > 2 and all(map(is_number, words)):
+            return False
+    return any(map(is_number, last_row))
+
+
+def _usual_width(rows: Sequence[Row]) -> int:
+    counts = collections.Counter(len(row) for row in rows if any(row))
+    return max(counts, key=lambda width: (counts[width], width), default=0)
+
+
+def _is_steady(rows: Sequence[Row]) -> bool:
+    """Whether at least half of the filled rows have the same number of cells, and more than one."""
+    width = _usual_width(rows)
+    filled = [row for row in rows if any(row)]
+    return width > 1 and 2 * sum(len(row) == width for row in filled) >= len(filled)
+
+
+def _with_header_aligned(text: str, rows: Sequence[Row], position: int) -> tuple[str, int]:
+    """The text with one name for each column, and its width. NumPy adds a # to a header, and R leaves a name out."""
+    lines = text.split("\n", position + 1)
+    header_width = len(rows[position])
+    body_width = _usual_width(rows[position + 1 :])
+    if rows[position][0] == "#" and header_width == body_width + 1:
+        lines[position] = lines[position].replace("#", "", 1)
+        return "\n".join(lines), body_width
+    if header_width == body_width - 1 and lines[position].startswith('"'):
+        lines[position] = f'"" {lines[position]}'
+        return "\n".join(lines), body_width
+    return text, header_width
 
 
 def _refuse_short_rows(cells: Cells, text: str, delimiter: str, columns: Sequence[pa.Array]) -> None:
-    """Nothing tells which of its values a short row lacks, or whether the file was cut off there.
+    """Refuse a row with too few values, since nothing tells which it lacks, or whether the file was cut off there.
 
     Args:
         columns: The grid from the header down, in which short rows are padded.
@@ -113,7 +159,7 @@ def _refuse_short_rows(cells: Cells, text: str, delimiter: str, columns: Sequenc
         width -= 1
     if is_filled(columns[width - 1]).all():
         return
-    counts = _values_in_each_row(text, delimiter)[np.asarray(cells.rows) - 1]
+    counts = row_widths(cells.source, text, Dialect(delimiter))[np.asarray(cells.rows) - 1]
     short = np.flatnonzero(counts < width)
     if not short.size:
         return
@@ -123,68 +169,10 @@ def _refuse_short_rows(cells: Cells, text: str, delimiter: str, columns: Sequenc
         fix += " Check that the file was saved whole."
     if short.size > 1:
         fix += f" In all, {short.size:,} rows are short."
-    start = next(iter(cells.columns.values()))[first].as_py()[:40]
+    first_column = next(iter(cells.columns.values()))
+    start = first_column[first].as_py()[:40]
     values = "1 value" if counts[first] == 1 else f"{counts[first]} values"
     raise InputError(
         f"{cells.source}, row {cells.rows[first]} has {values}, but the table has {width} columns. That row starts "
         f"with {start!r}. {fix}"
     )
-
-
-def _values_in_each_row(text: str, delimiter: str) -> NDArray[np.intp]:
-    """pandas doesn't tell an empty cell from an absent one, so this counts the delimiters outside quotes."""
-    # As in pandas, a quote opens only at the start of a cell. The first line is given a line end to follow.
-    quoted_cell = rf'([\n{delimiter}]) *"(?:[^"]|"")*"'
-    lines = pa.array([f"\n{text}\n"], pa.large_string())
-    bare = pc.replace_substring_regex(lines, quoted_cell, r"\1")[0].as_buffer()
-    characters = np.frombuffer(bare, np.uint8)
-    delimiters = np.flatnonzero(characters == ord(delimiter))
-    line_ends = np.flatnonzero(characters == ord("\n"))
-    return np.diff(np.searchsorted(delimiters, line_ends)) + 1
-
-
-def _with_header_aligned(text: str, rows: Sequence[Row], position: int) -> tuple[str, int]:
-    """The text and its width. NumPy starts a header with a #, and R gives its row names none."""
-    lines = text.split("\n", position + 1)
-    width = len(rows[position])
-    if rows[position][0] == "#" and width == _usual_width(rows[position + 1 :]) + 1:
-        lines[position] = lines[position].replace("#", "", 1)
-        width = width - 1
-    elif width == _usual_width(rows[position + 1 :]) - 1 and lines[position].startswith('"'):
-        lines[position] = f'"" {lines[position]}'
-        width = width + 1
-    return "\n".join(lines), width
-
-
-def _first_rows(text: str, delimiter: str) -> list[Row]:
-    """pandas can't give rows of unknown and uneven lengths. A cell too long for `csv` ends the sample."""
-    lines = (line.replace("\t", " ").strip(" \n") if delimiter == " " else line for line in io.StringIO(text))
-    rows: list[Row] = []
-    with contextlib.suppress(csv.Error):
-        for row in itertools.islice(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), ROWS_BEFORE_HEADER):
-            rows.append([cell.strip() for cell in row])
-    return rows
-
-
-def _usual_width(rows: Sequence[Row]) -> int:
-    widths = collections.Counter(len(row) for row in rows if any(row))
-    return max(widths, key=lambda width: (widths[width], width), default=0)
-
-
-def _is_steady(rows: Sequence[Row]) -> bool:
-    """Whether at least half of the rows have the same several cells."""
-    width = _usual_width(rows)
-    filled = list(filter(any, rows))
-    return width > 1 and 2 * sum(len(row) == width for row in filled) >= len(filled)
-
-
-def _shared_delimiter(samples: Mapping[str, Sequence[Row]], has_decimal_commas: bool) -> str | None:
-    """The rarest in text of those that most rows have, and by preference one that sets a number free."""
-    steady = [own for own in "\t;|, " if _is_steady(samples[own]) and not (own == "," and has_decimal_commas)]
-
-    def gives_numbers(delimiter: str) -> bool:
-        row = next(own for own in reversed(samples[delimiter]) if len(own) == _usual_width(samples[delimiter]))
-        holds_several = any(len(parts := cell.split()) > 2 and all(map(is_number, parts)) for cell in row)
-        return any(map(is_number, row)) and not holds_several
-
-    return next(itertools.chain(filter(gives_numbers, steady), steady), None)

@@ -22,13 +22,19 @@ Table: TypeAlias = Path | pd.DataFrame
 _TEXT_SUFFIXES = ".csv", ".tsv", ".tab", ".txt", ".dat", ".data", ".arff"
 _SUFFIXES = *_TEXT_SUFFIXES, ".parquet", ".pq", ".xls", ".xlsx", ".xlsm", ".ods"
 
+# The bytes that each binary format starts with.
+_OLD_WORKBOOK = b"\xd0\xcf\x11\xe0"
+_ZIP = b"PK\x03\x04"
+_PARQUET = b"PAR1\x15"
+
 
 def is_table(path: Path) -> bool:
+    """Return whether a file's name is that of a table, which may be gzipped."""
     return path.name.lower().removesuffix(".gz").endswith(_SUFFIXES)
 
 
 def read_cells(table: Table, wanted: Sequence[str], layout: Layout, *, requires_sheet: bool) -> Cells:
-    """The cells of the table that has the `wanted` columns.
+    """Return the cells of the table that has the `wanted` columns.
 
     Args:
         requires_sheet: Whether a sheet that the `layout` names must be in this table, and can't be meant for another.
@@ -42,14 +48,14 @@ def read_cells(table: Table, wanted: Sequence[str], layout: Layout, *, requires_
         content = read_unzipped(table, MAX_TABLE_BYTES)
     except (gzip.BadGzipFile, EOFError, zlib.error):
         raise InputError(f"{source} is cut short or damaged. Compress it again.") from None
-    if content.startswith(b"\xd0\xcf\x11\xe0"):
+    if content.startswith(_OLD_WORKBOOK):
         raise InputError(f"{source} is an old .xls workbook, or one with a password. Save its table as CSV or .xlsx.")
-    if content.startswith(b"PK\x03\x04"):
+    if content.startswith(_ZIP):
         from tfp_cpe.data.tables.workbook import read_workbook  # Late, since openpyxl is slow to import.
 
         return without_totals(read_workbook(source, content, wanted, layout, requires_sheet))
     _refuse_sheet(source, required_sheet)
-    if content.startswith(b"PAR1\x15"):
+    if content.startswith(_PARQUET):
         return read_parquet(source, content, wanted)
     text = decoded(source, content, layout.encoding)
     if is_arff(text):

@@ -5,7 +5,7 @@ import datetime
 import decimal
 import io
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -20,35 +20,40 @@ from tfp_cpe.storage.limits import MAX_TABLE_BYTES, check_cells, check_size
 
 
 def read_parquet(source: str, content: bytes, wanted: Sequence[str]) -> Cells:
-    """Its rows are numbered from 1."""
+    """Return the cells of a Parquet file, whose rows are numbered from 1."""
     try:
-        about = (file := pq.ParquetFile(io.BytesIO(content))).metadata
-        check_cells(source, about.num_rows * about.num_columns)
-        size = sum(about.row_group(index).total_byte_size for index in range(about.num_row_groups))
-        check_size(f"{source}, unpacked,", size, MAX_TABLE_BYTES)
+        file = pq.ParquetFile(io.BytesIO(content))
+        _check_parquet_size(source, file.metadata)
         table = file.read().to_pandas(date_as_object=False)
         categories = [name for name in _declared_categories(file) if name in table]
         table = table.astype(dict.fromkeys(categories, "category"))
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{source} is a damaged Parquet file ({error}). Check that it was saved whole.") from None
-    return read_frame(source, _with_index_columns(table, wanted).set_axis(range(1, len(table) + 1)), wanted)
+    numbered = _with_index_columns(table, wanted).set_axis(range(1, len(table) + 1))
+    return read_frame(source, numbered, wanted)
 
 
 def read_frame(source: str, table: pd.DataFrame, wanted: Sequence[str]) -> Cells:
+    """Return the cells of a DataFrame, whose rows keep their labels."""
     table = _with_index_columns(table, wanted)
-    names = [as_text(name) or f"unnamed {index + 1}" for index, name in enumerate(table.columns)]
-    nominal = frozenset(n for n, kind in zip(names, table.dtypes, strict=True) if isinstance(kind, pd.CategoricalDtype))
-    columns = [_column(values) for _, values in table.items()]
-    declarations = {
-        name: Declaration(decimal_mark=".")
-        for name, (_, values) in zip(names, table.items(), strict=True)
-        if _holds_fractions_as_objects(values)
-    }
-    return Cells.of(source, names, columns, table.index, nominal=nominal, declarations=declarations)
+    names = []
+    columns = []
+    nominal = set()
+    declarations = {}
+    for number, (label, values) in enumerate(table.items(), 1):
+        name = as_text(label) or f"unnamed {number}"
+        names.append(name)
+        columns.append(_column(values))
+        if isinstance(values.dtype, pd.CategoricalDtype):
+            nominal.add(name)
+        if _holds_fractions_as_objects(values):
+            declarations[name] = Declaration(decimal_mark=".")
+    cells = Cells.of(source, names, columns, table.index)
+    return replace(cells, nominal=frozenset(nominal), declarations=declarations)
 
 
 def as_texts(column: pa.Array) -> pa.Array:
-    """A column of any type as a CSV file would hold it."""
+    """Return a column of any type as a CSV file would hold it."""
     if pa.types.is_string(column.type):
         return column
     if pa.types.is_integer(column.type):
@@ -59,19 +64,26 @@ def as_texts(column: pa.Array) -> pa.Array:
     return pa.array([as_text(value) for value in column.to_pylist()], pa.string())
 
 
-def as_text(value: Any) -> str:
-    """A typed value as a CSV file would hold it."""
+def as_text(value: object) -> str:
+    """Return a typed value as a CSV file would hold it."""
     if value is None:
         return ""
     if isinstance(value, float | np.floating | decimal.Decimal):
         return str(value).removesuffix(".0")
     if isinstance(value, datetime.datetime):
         return value.isoformat(" ").removesuffix(" 00:00:00")
-    return tidied(value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip()
+    text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    return tidied(text).strip()
+
+
+def _check_parquet_size(source: str, metadata: pq.FileMetaData) -> None:
+    check_cells(source, metadata.num_rows * metadata.num_columns)
+    size = sum(metadata.row_group(index).total_byte_size for index in range(metadata.num_row_groups))
+    check_size(f"{source}, unpacked,", size, MAX_TABLE_BYTES)
 
 
 def _declared_categories(file: pq.ParquetFile) -> set[str]:
-    """Arrow restores only categories of text, though the file's metadata names those of numbers too."""
+    """The columns that the file's metadata calls categorical. Arrow restores only those of text as such."""
     described = (file.schema_arrow.pandas_metadata or {}).get("columns", [])
     names = {column["name"] for column in described if column["pandas_type"] == "categorical"}
     stored_schema = (file.metadata.metadata or {}).get(b"ARROW:schema")
@@ -89,10 +101,12 @@ def _holds_fractions_as_objects(values: pd.Series) -> bool:
 
 
 def _with_index_columns(table: pd.DataFrame, wanted: Sequence[str]) -> pd.DataFrame:
-    """An index is no input, but one that is asked for by its name, such as a time, is a column."""
+    """The table with a column for each level of its index that is `wanted` by name, such as a time."""
     lacking = set(map(folded, wanted)) - set(map(folded, table.columns))
     levels = [name for name in table.index.names if name is not None and folded(name) in lacking]
-    return table.reset_index(levels).set_axis(table.index) if levels else table
+    if not levels:
+        return table
+    return table.reset_index(levels).set_axis(table.index)
 
 
 def _column(values: pd.Series) -> pa.Array:
@@ -107,4 +121,5 @@ def _column(values: pd.Series) -> pa.Array:
         codes, distinct = pd.factorize(values)
     except (TypeError, pa.ArrowException):  # Lists and the like, which have no hash.
         codes, distinct = pd.factorize(values.map(str))
-    return pa.array([*map(as_text, distinct), ""], pa.string()).take(codes % (len(distinct) + 1))
+    texts_and_gap = pa.array([*map(as_text, distinct), ""], pa.string())
+    return texts_and_gap.take(codes % len(texts_and_gap))  # A gap has the code -1.

@@ -13,7 +13,7 @@ _CODES = {"NA": re.compile("[A-Z]{2}"), "na": re.compile("[a-z]{2}"), "Na": re.c
 
 
 def categories_among(values: Collection[str]) -> frozenset[str]:
-    """The words for gaps that are categories in a column with these different `values`, since they look alike."""
+    """Return the words for gaps that are categories in a column, since they look like its other `values`."""
     others = {value for value in values if value.lower() not in MISSING}
     words = set()
     if any(re.fullmatch(r"\++|\+/?-|±", value) for value in others):
@@ -32,7 +32,9 @@ def categories_among(values: Collection[str]) -> frozenset[str]:
 
 
 def categories_like(known: Collection[str]) -> frozenset[str]:
-    """The words for gaps that are categories in a later file, given the `known` categories of the training data."""
-    seen = {category for category in known if category and category.lower() in MISSING}
-    spellings = {spelling for word in seen for spelling in (word, word.lower(), word.upper(), word.title())}
-    return categories_among(known) | spellings
+    """Return the words for gaps that are categories in a later file, given the `known` categories of training."""
+    words = set(categories_among(known))
+    for category in known:
+        if category and category.lower() in MISSING:
+            words |= {category, category.lower(), category.upper(), category.title()}
+    return frozenset(words)

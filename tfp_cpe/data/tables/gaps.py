@@ -4,6 +4,7 @@ import itertools
 import warnings
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from typing import NoReturn
 
 import numpy as np
 import pyarrow as pa
@@ -25,9 +26,17 @@ ADVICE = (
 _LONGEST = max(len(word.encode()) for word in MISSING)
 _MOST_CATEGORIES = 1000
 _DECLARED = pa.array(["", "?"])  # Among declared categories, NA is one of them.
-_IN_ANY_CASE = pa.array(
-    sorted({"".join(own) for word in MISSING for own in itertools.product(*zip(word, word.upper(), strict=True))})
-)
+
+
+def _in_every_case(words: Collection[str]) -> list[str]:
+    spellings = set()
+    for word in words:
+        cases_of_each_letter = zip(word, word.upper(), strict=True)
+        spellings |= {"".join(letters) for letters in itertools.product(*cases_of_each_letter)}
+    return sorted(spellings)
+
+
+_IN_ANY_CASE = pa.array(_in_every_case(MISSING))
 
 
 def with_gaps_marked(
@@ -36,7 +45,7 @@ def with_gaps_marked(
     refusal: str | None,
     category_words: Mapping[str, Collection[str]] | None = None,
 ) -> Cells:
-    """The cells, with a null for each that has no value.
+    """Return the cells, with a null for each that has no value.
 
     Args:
         literal: The columns in which every word is a category, so that only an empty cell is missing.
@@ -56,21 +65,28 @@ def with_gaps_marked(
         if is_gap.any():
             gaps[name] = is_gap
     if refusal and gaps:
-        rows = np.flatnonzero(np.any(list(gaps.values()), axis=0))
-        first = next(name for name, own in gaps.items() if own[rows[0]])
-        raise InputError(
-            f"{cells.place(first, rows[0])} is a missing value. In all there are gaps in {len(rows):,} of its "
-            f"{len(cells.rows):,} rows: {', '.join(f'{own.sum():,} in {name!r}' for name, own in gaps.items())}. "
-            f"{refusal}"
-        )
-    # Not by `if_else`, which corrupts a slice of text in Arrow 17.
-    marked = {name: cells.columns[name].take(pa.array(np.arange(len(own)), mask=own)) for name, own in gaps.items()}
-    return replace(cells, columns={**cells.columns, **marked})
+        _refuse_gaps(cells, gaps, refusal)
+    columns = dict(cells.columns)
+    for name, is_gap in gaps.items():
+        # Not by `if_else`, which corrupts a slice of text in Arrow 17.
+        columns[name] = columns[name].take(pa.array(np.arange(len(is_gap)), mask=is_gap))
+    return replace(cells, columns=columns)
+
+
+def _refuse_gaps(cells: Cells, gaps: Mapping[str, NDArray[np.bool_]], advice: str) -> NoReturn:
+    rows = np.flatnonzero(np.any(list(gaps.values()), axis=0))
+    first_column = next(name for name, is_gap in gaps.items() if is_gap[rows[0]])
+    counts = ", ".join(f"{is_gap.sum():,} in {name!r}" for name, is_gap in gaps.items())
+    raise InputError(
+        f"{cells.place(first_column, rows[0])} is a missing value. In all there are gaps in {len(rows):,} of its "
+        f"{len(cells.rows):,} rows: {counts}. {advice}"
+    )
 
 
 def _gaps_in_text(column: pa.Array, is_nominal: bool, category_words: Collection[str] | None) -> NDArray[np.bool_]:
     is_gap = np.asarray(pc.binary_length(column)) <= _LONGEST  # Most cells need no closer look.
-    is_gap[is_gap] = as_mask(pc.is_in(column.filter(is_gap), _DECLARED if is_nominal else _IN_ANY_CASE))
+    words_for_gaps = _DECLARED if is_nominal else _IN_ANY_CASE
+    is_gap[is_gap] = as_mask(pc.is_in(column.filter(is_gap), words_for_gaps))
     words = column.filter(is_gap)
     if not is_filled(words).any():
         return is_gap
@@ -87,7 +103,8 @@ def warn_of_lost_classes(cells: Cells, marked: Cells, targets: Sequence[str]) ->
         column = marked.columns[name]
         if not is_text(column) or not column.null_count:
             continue
-        words = sorted(filter(None, cells.columns[name].filter(column.is_null()).unique().to_pylist()))
+        as_written = cells.columns[name].filter(column.is_null())
+        words = sorted(word for word in as_written.unique().to_pylist() if word)
         if words and not Numerals(column).is_number.any():
             warnings.warn(
                 f"In the target {name!r}, {' and '.join(map(repr, words))} is taken for a missing value. If it is a "
@@ -97,21 +114,27 @@ def warn_of_lost_classes(cells: Cells, marked: Cells, targets: Sequence[str]) ->
 
 
 def without_empty_columns(cells: Cells, literal: Collection[str], needed: Collection[str]) -> Cells:
-    """The cells, without the columns that have hardly any values and are not `needed`. Their gaps cost no rows."""
-    count = len(cells.rows)
-    marked = with_gaps_marked(cells, literal, None).columns
-    empty = [name for name in marked if name not in needed and is_nearly_empty(count - marked[name].null_count, count)]
+    """Return the cells without the columns that have hardly any values and are not `needed`.
+
+    Their gaps then cost no rows.
+    """
+    num_rows = len(cells.rows)
+    empty = []
+    for name, column in with_gaps_marked(cells, literal, refusal=None).columns.items():
+        if name not in needed and is_nearly_empty(num_rows - column.null_count, num_rows):
+            empty.append(name)
     if not empty:
         return cells
     warnings.warn(
         f"These columns have hardly any values, and are left out: {', '.join(map(repr, empty))}.", stacklevel=2
     )
-    return cells.select(name for name in marked if name not in empty)
+    return cells.select(name for name in cells.columns if name not in empty)
 
 
 def usable_rows(cells: Cells, needed: Sequence[str], missing: str) -> Cells:
-    """Those that have the `needed` columns, such as the target, which are never imputed. For `drop`, complete ones."""
-    lacking = [name for name in (cells.columns if missing == "drop" else needed) if cells.columns[name].null_count]
+    """Return the rows that have the `needed` columns, such as the target. If `missing` is `drop`, the complete rows."""
+    required = list(cells.columns) if missing == "drop" else needed
+    lacking = [name for name in required if cells.columns[name].null_count]
     if not lacking:
         return cells
     keep = np.all([as_mask(cells.columns[name].is_valid()) for name in lacking], axis=0)

@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -16,30 +17,47 @@ ROWS_BEFORE_HEADER = 100
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 _LETTER = re.compile(r"[^\W\d]")
 _NO_HEADER = "If the table has none, pass `header=False`, which names its columns 1, 2, 3 and so on."
+_SHOWN_CELLS = 6
 
 Row = Sequence[str]
 
 
-def best_header(rows: Sequence[Row], wanted: Sequence[str]) -> tuple[int, int, int]:
-    """The merit of the row that names most of the `wanted` columns: how many, its width, and minus its position.
+@dataclass(frozen=True)
+class Header:
+    """A row that may be a table's header.
 
-    A title that names a column too ends sooner. If no row names any, words count in place of the width.
+    Attributes:
+        position: Its index among the rows.
+        num_matches: How many of the wanted columns it names.
+        width: The index of its last filled cell. If it names no wanted column, the number of its cells with words.
+    """
+
+    position: int
+    num_matches: int
+    width: int
+
+
+def best_header(rows: Sequence[Row], wanted: Sequence[str]) -> Header:
+    """Return the first of the widest rows that name most of the `wanted` columns.
+
+    The width decides because a title, which may name a column too, ends sooner.
     """
     names = set(map(folded, wanted))
-    filled = {position: row for position, row in enumerate(rows) if any(row)}
-    counts = {position: len(names & set(map(folded, filter(None, row)))) for position, row in filled.items()}
-
-    def merit(position: int) -> tuple[int, int, int]:
-        row = filled[position]
-        if counts[position]:
-            return counts[position], max(index for index, cell in enumerate(row) if cell), -position
-        return 0, sum(bool(_LETTER.search(cell)) and not is_number(cell) for cell in row), -position
-
-    most = max(counts.values(), default=0)
-    return max((merit(position) for position, count in counts.items() if count == most), default=(0, -1, 0))
+    num_matches = {}
+    for position, row in enumerate(rows):
+        if any(row):
+            num_matches[position] = len(names & {folded(cell) for cell in row if cell})
+    if not num_matches:
+        return Header(position=0, num_matches=0, width=-1)
+    most = max(num_matches.values())
+    width_of = _last_filled_index if most else _num_cells_with_words
+    widths = {position: width_of(rows[position]) for position, count in num_matches.items() if count == most}
+    widest = max(widths, key=lambda position: widths[position])
+    return Header(position=widest, num_matches=most, width=widths[widest])
 
 
 def is_number(cell: str) -> bool:
+    """Return whether a `cell` is a plain number, with either decimal mark."""
     return bool(_NUMBER.fullmatch(cell))
 
 
@@ -50,54 +68,91 @@ def below_header(
     has_header: bool | None,
     declarations: Mapping[int, Declaration] | None = None,
 ) -> Cells:
-    """The cells below the row that names the `wanted` columns, without blank rows and blank unnamed columns.
+    """Return the cells below the row that names the `wanted` columns, without blank rows and blank unnamed columns.
 
     Args:
+        has_header: What the user has said. With None, a header that looks like data is refused.
         declarations: What the format says of the numbers in some of the grid's columns, by their index.
     """
     top = list(zip(*(column[:ROWS_BEFORE_HEADER].to_pylist() for column in grid), strict=True))
     if not any(map(any, top)):
         raise InputError(f"{source} is empty. Check that it was saved whole.")
-    if has_header is False:
-        start = 0
-        header = [""] * len(grid)
-    else:
-        start = 1 - best_header(top, wanted)[2]
-        header = list(top[start - 1])
+    start = 0
+    header: Row = [""] * len(grid)
+    if has_header is not False:
+        position = best_header(top, wanted).position
         if has_header is None:
-            _check_that_it_is_no_data(source, top, start - 1, wanted)
+            _check_that_it_is_no_data(source, top, position, wanted)
+        start = position + 1
+        header = top[position]
+
     columns = [column[start:] for column in grid]
     filled = [is_filled(column) for column in columns]
-    rows = pd.RangeIndex(start + 1, len(grid[0]) + 1)
-    kept = [index for index, name in enumerate(header) if name or filled[index].any()]
-    names = [header[index] or ("unnamed " if start else "") + str(index + 1) for index in kept]
-    in_use = np.any(filled, axis=0)
-    if not in_use.any():
-        rows = rows[:0]
-    declarations = declarations or {}
-    by_name = {name: declarations[index] for name, index in zip(names, kept, strict=True) if index in declarations}
-    return Cells.of(source, names, [columns[index] for index in kept], rows, declarations=by_name).where(in_use)
+    prefix = "" if has_header is False else "unnamed "
+    names = {}
+    for index, name in enumerate(header):
+        if name or filled[index].any():
+            names[index] = name or f"{prefix}{index + 1}"
+    is_in_use = np.any(filled, axis=0)
+    num_rows = len(is_in_use) if is_in_use.any() else 0
+    rows = pd.RangeIndex(start + 1, start + num_rows + 1)
+    cells = Cells.of(source, list(names.values()), [columns[index] for index in names], rows)
+    if declarations:
+        by_name = {name: declarations[index] for index, name in names.items() if index in declarations}
+        cells = replace(cells, declarations=by_name)
+    return cells.where(is_in_use)
+
+
+def _last_filled_index(row: Row) -> int:
+    return max(index for index, cell in enumerate(row) if cell)
+
+
+def _num_cells_with_words(row: Row) -> int:
+    return sum(1 for cell in row if _LETTER.search(cell) and not is_number(cell))
 
 
 def _check_that_it_is_no_data(source: str, top: Sequence[Row], position: int, wanted: Sequence[str]) -> None:
-    """A row that matches by a number alone, or not at all, may be an example. Numbers as names come in order."""
-    row = list(filter(None, top[position]))
+    """Refuse or warn of a header with numbers that matches by a number alone, or not at all. It may be an example."""
+    row = _filled_cells(top[position])
     matches = set(map(folded, wanted)) & set(map(folded, row))
     numbers = [float(cell.replace(",", ".")) for cell in row if is_number(cell)]
-    if not all(map(is_number, matches)) or not numbers:
+    if not numbers or not all(map(is_number, matches)):
         return
-    above = [own for own in top[:position] if sum(map(bool, own)) == len(row) and any(map(is_number, own))]
-    below = list(filter(None, next(filter(any, top[position + 1 :]), ())))
-    is_ordered = sorted(set(numbers)) in (numbers, numbers[::-1])
-    stands_out = all(map(float.is_integer, numbers)) and 2 * sum(not own.isdecimal() for own in below) > len(below)
-    shown = ", ".join(cell if is_number(cell) else repr(cell[:20]) for cell in row[:6])
-    if len(row) > 6:
-        shown += ", …"
-    if len(above) > 1 or not (is_ordered or stands_out) or (not matches and 2 * len(numbers) > len(row)):
-        fix = " If that row is its header, pass `header=True`." * bool(matches)
+    has_data_above = _num_rows_with_numbers(top[:position], width=len(row)) > 1
+    is_mostly_numbers = not matches and 2 * len(numbers) > len(row)
+    if has_data_above or is_mostly_numbers or not _could_be_names(numbers, top[position + 1 :]):
+        fix = _NO_HEADER
+        if matches:
+            fix += " If that row is its header, pass `header=True`."
         raise InputError(
-            f"{source} seems to have no header that names {wanted[0]!r}: row {position + 1} holds {shown}. "
-            f"{_NO_HEADER}{fix}"
+            f"{source} seems to have no header that names {wanted[0]!r}: row {position + 1} holds {_shown(row)}. {fix}"
         )
     if matches:
-        warnings.warn(f"Row {position + 1} of {source} is taken as its header: {shown}. {_NO_HEADER}", stacklevel=2)
+        warnings.warn(
+            f"Row {position + 1} of {source} is taken as its header: {_shown(row)}. {_NO_HEADER}", stacklevel=2
+        )
+
+
+def _num_rows_with_numbers(rows: Sequence[Row], width: int) -> int:
+    return sum(1 for row in rows if len(_filled_cells(row)) == width and any(map(is_number, row)))
+
+
+def _could_be_names(numbers: list[float], rows_below: Sequence[Row]) -> bool:
+    """Numbers that name columns come in order, or are whole where most of the next row is not."""
+    ascending = sorted(set(numbers))
+    if ascending in (numbers, numbers[::-1]):
+        return True
+    next_row = _filled_cells(next(filter(any, rows_below), ()))
+    num_others = sum(not cell.isdecimal() for cell in next_row)
+    return all(number.is_integer() for number in numbers) and 2 * num_others > len(next_row)
+
+
+def _filled_cells(row: Row) -> list[str]:
+    return [cell for cell in row if cell]
+
+
+def _shown(row: Row) -> str:
+    shown = [cell if is_number(cell) else repr(cell[:20]) for cell in row[:_SHOWN_CELLS]]
+    if len(row) > _SHOWN_CELLS:
+        shown.append("…")
+    return ", ".join(shown)

@@ -11,6 +11,7 @@ import pandas as pd
 
 from tfp_cpe.inputs.columns import MAX_CATEGORIES, declared_categorical
 from tfp_cpe.inputs.dates import looks_like_dates
+from tfp_cpe.inputs.table_attrs import TableAttrs
 
 _NAME_OF_A_ROW = re.compile(r"(?i:(^|[^a-z])(id|key|index|idx|row|no|nr|number)$)|[a-z]I[dD]$")
 _NAME_OF_A_TIME = re.compile(r"(?i)^(age|time|(year|month|week|day|hour|minute|second)s?)$")  # It is a measurement.
@@ -26,7 +27,6 @@ _FEWEST_CODES = 10
 _FEWEST_ROWS_FOR_A_CATEGORY = 4  # With fewer, a training part would see most categories once or never.
 _CHANCE = 1e-6
 _MOST = 0.75
-_KEY = "identifiers"  # In a table's `attrs`.
 
 
 @dataclass(frozen=True)
@@ -45,32 +45,37 @@ class Identifiers:
 
     @property
     def columns(self) -> list[Any]:
-        """All that are no inputs."""
-        return [*self.of_rows] if self.of_subjects is None else [*self.of_rows, self.of_subjects]
+        """The columns that are no inputs."""
+        if self.of_subjects is None:
+            return list(self.of_rows)
+        return [*self.of_rows, self.of_subjects]
 
 
 def with_identifiers_marked(table: pd.DataFrame, spared: Collection[Any] = ()) -> pd.DataFrame:
-    """The same table, whose parts will all remember what `find_identifiers` finds in the whole."""
+    """Return the same table, whose parts will all remember what `find_identifiers` finds in the whole."""
     found = find_identifiers(table, spared)
     marked = table.copy(deep=False)
-    marked.attrs = table.attrs | {_KEY: [list(found.examined), list(found.of_rows), found.of_subjects]}
+    TableAttrs(identifiers=[list(found.examined), list(found.of_rows), found.of_subjects]).add_to(marked)
     return marked
 
 
 def find_identifiers(table: pd.DataFrame, spared: Collection[Any] = ()) -> Identifiers:
-    """Examine the columns that the table has no mark for.
+    """Return the identifiers that a table is marked with, and those among the columns that were not yet examined.
 
     Args:
         spared: Columns that the user has given a role. Declared categories are spared too, and so are the `group`
             and the `time` of `load`.
     """
-    examined, of_rows, subject = table.attrs.get(_KEY, ((), (), None))
-    roles = [table.attrs.get("group"), table.attrs.get("time"), *spared]
+    attrs = TableAttrs.of(table)
+    marked = Identifiers(*attrs.identifiers)
+    roles = [attrs.group, attrs.time, *spared]
     kept = {*roles, *declared_categorical(table)}
-    of_rows = [name for name in of_rows if name in table and name not in kept]
-    subjects = [subject] if subject is not None and subject in table and subject not in kept else []
+    of_rows = [name for name in marked.of_rows if name in table and name not in kept]
+    subjects = []
+    if marked.of_subjects is not None and marked.of_subjects in table and marked.of_subjects not in kept:
+        subjects.append(marked.of_subjects)
     for name, values in table.items():
-        if name in examined or name in kept:
+        if name in marked.examined or name in kept:
             continue
         filled = values.dropna().infer_objects()
         sizes = _sizes_of_levels(filled)
@@ -80,15 +85,19 @@ def find_identifiers(table: pd.DataFrame, spared: Collection[Any] = ()) -> Ident
             subjects.append(name)
         elif _identifies_rows(filled, sizes):
             of_rows.append(name)
-    if not set(table) - {*of_rows, *subjects, *roles}:  # Then they are all that there is to predict from.
-        return Identifiers(tuple(table))
+    inputs = set(table) - {*of_rows, *subjects, *roles}
+    if not inputs:  # The identifiers are then all that there is to predict from.
+        return Identifiers(examined=tuple(table))
     subjects.sort(key=lambda name: table[name].nunique())  # The largest groups are likeliest to hold the others.
-    return Identifiers(tuple(table), (*of_rows, *subjects[1:]), subjects[0] if subjects else None)
+    return Identifiers(
+        examined=tuple(table), of_rows=(*of_rows, *subjects[1:]), of_subjects=subjects[0] if subjects else None
+    )
 
 
 def are_codes(others: Collection[str]) -> bool:
-    """Whether the different texts among a column's numbers show that all are codes, as PC 17599 does beside 373450."""
-    return sum(bool(_CODE.fullmatch(text)) for text in others) >= max(_FEWEST_CODES, _MOST * len(others))
+    """Return whether the `others` among a column's numbers show that all are codes, as PC 17599 does beside 373450."""
+    num_codes = sum(1 for text in others if _CODE.fullmatch(text))
+    return num_codes >= max(_FEWEST_CODES, _MOST * len(others))
 
 
 def _sizes_of_levels(values: pd.Series) -> pd.Series | None:
@@ -102,7 +111,9 @@ def _sizes_of_levels(values: pd.Series) -> pd.Series | None:
     if 2 * sizes[is_number].sum() > len(values):
         return sizes if are_codes(sizes.index[~is_number]) else None
     is_plain_category = len(sizes) < _FEWEST_ROWS  # Too few to identify anything, whether dates or not.
-    return None if is_plain_category or looks_like_dates(values) else sizes
+    if is_plain_category or looks_like_dates(values):
+        return None
+    return sizes
 
 
 def _identifies_rows(values: pd.Series, sizes: pd.Series) -> bool:
@@ -111,7 +122,7 @@ def _identifies_rows(values: pd.Series, sizes: pd.Series) -> bool:
     is_unique = len(sizes) == len(values) >= _FEWEST_ROWS
     if not is_unique or _NAME_OF_A_TIME.search(str(values.name)):
         return False
-    return bool(_NAME_OF_A_ROW.search(str(values.name))) or _counts(values)
+    return bool(_NAME_OF_A_ROW.search(str(values.name))) or _is_counter(values)
 
 
 def _identifies_subjects(values: pd.Series, sizes: pd.Series) -> bool:
@@ -125,7 +136,7 @@ def _identifies_subjects(values: pd.Series, sizes: pd.Series) -> bool:
     return _has_too_many_levels(sizes) and sizes[sizes > 1].sum() > _MOST * len(values)
 
 
-def _counts(numbers: pd.Series) -> bool:
+def _is_counter(numbers: pd.Series) -> bool:
     """Whether whole numbers that all differ lie too close for that to be chance, as a counter's do, gaps or not."""
     num_pairs = len(numbers) * (len(numbers) - 1) / 2
     num_places = _num_places(numbers)
@@ -139,7 +150,8 @@ def _are_dense(numbers: pd.Series) -> bool:
 def _num_places(numbers: pd.Series) -> int:
     """How many values there could be from the least to the greatest, at the numbers' own step."""
     distinct = np.unique(numbers.to_numpy(np.int64))
-    return (int(distinct[-1]) - int(distinct[0])) // int(np.gcd.reduce(np.diff(distinct))) + 1
+    step = int(np.gcd.reduce(np.diff(distinct)))
+    return (int(distinct[-1]) - int(distinct[0])) // step + 1
 
 
 def _are_whole_numbers(values: pd.Series) -> bool:

@@ -11,7 +11,7 @@ _MERGED = re.compile(rb"""<(?:\w+:)?mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)["'
 
 
 def merged_ranges(sheet_xml: bytes) -> list[CellRange]:
-    """A sheet's merged cells, which openpyxl doesn't list when it streams the rows."""
+    """Return a sheet's merged cells, which openpyxl doesn't list when it streams the rows."""
     return [CellRange(reference.decode()) for reference in _MERGED.findall(sheet_xml)]
 
 
@@ -19,9 +19,9 @@ def fill_merged_cells(
     rows: list[list[str]], ranges: Sequence[CellRange], wanted: Sequence[str], has_header: bool | None
 ) -> None:
     """Repeat, in place, each merged value in all its cells below the header. The `rows` must be equally long."""
-    header_row = 0
+    header_row = 0  # Rows and columns count from 1 in a range.
     if has_header is not False:
-        header_row = 1 - best_header(rows[:ROWS_BEFORE_HEADER], wanted)[2]
+        header_row = best_header(rows[:ROWS_BEFORE_HEADER], wanted).position + 1
     width = len(rows[0]) if rows else 0
     used_columns = [index + 1 for index in range(width) if any(row[index] for row in rows)]
     for merged in ranges:

@@ -41,21 +41,31 @@ class Numerals:
 
     @property
     def is_number(self) -> NDArray[np.bool_]:
-        return ~np.isnan(np.fmin(*self._readings.values()) if self.plain is None else self.plain)
+        """Which cells are a number under some decimal mark."""
+        numbers = self._under_any_mark() if self.plain is None else self.plain
+        return ~np.isnan(numbers)
 
     @functools.cached_property
     def has_no_marks(self) -> bool:
+        """Whether it is plain, and no cell has a decimal mark."""
         return self.plain is not None and not self.has(self.plain_mark).any()
 
     @functools.cached_property
     def evidence(self) -> collections.Counter[str]:
         """How many cells allow only the one decimal mark, or only the other."""
-        if self.plain is not None and len(self._texts) > _HEAD and (early := Numerals(self._texts[:_HEAD]).evidence):
-            return early
+        if self.plain is not None and len(self._texts) > _HEAD:
+            of_head = Numerals(self._texts[:_HEAD]).evidence
+            if of_head:
+                return of_head
         if self.has_no_marks:
             return collections.Counter()
         fits = {mark: ~np.isnan(values) for mark, values in self._readings.items()}
-        return +collections.Counter({mark: int((fits[mark] & ~fits[other]).sum()) for mark, other in MARKS.items()})
+        evidence: collections.Counter[str] = collections.Counter()
+        for mark, other_mark in MARKS.items():
+            count = int((fits[mark] & ~fits[other_mark]).sum())
+            if count:
+                evidence[mark] = count
+        return evidence
 
     @functools.cached_property
     def units(self) -> set[str]:
@@ -65,14 +75,14 @@ class Numerals:
         return {unit for unit in self._signs.unique().to_pylist() if unit is not None and self.is_in(unit).any()}
 
     def is_in(self, unit: str) -> NDArray[np.bool_]:
-        """Which numbers carry that sign. For "", which carry none and are not 0."""
+        """Return which numbers carry that sign. For "", which carry none and are not 0."""
         carries = as_mask(pc.equal(self._signs, unit))[np.asarray(self._encoded.indices)]
         if unit:
             return carries
-        return carries & (np.abs(np.fmin(*self._readings.values())) > 0)
+        return carries & (np.abs(self._under_any_mark()) > 0)
 
     def under(self, mark: str) -> NDArray[np.float64]:
-        """The numbers under one decimal mark, with NaN for a gap and for a cell that doesn't fit it."""
+        """Return the numbers under one decimal mark, with NaN for a gap and for a cell that doesn't fit it."""
         if self.plain is not None and (mark == self.plain_mark or self.has_no_marks):
             return self.plain
         return self._readings[mark]
@@ -84,8 +94,11 @@ class Numerals:
             return np.abs(self.under(".") - self.under(",")) > 0
 
     def has(self, sign: str) -> NDArray[np.bool_]:
-        """Which cells hold that character."""
+        """Return which cells hold that character."""
         return as_mask(pc.match_substring(self._texts, sign))
+
+    def _under_any_mark(self) -> NDArray[np.float64]:
+        return np.fmin(*self._readings.values())
 
     @functools.cached_property
     def _encoded(self) -> pa.DictionaryArray:
@@ -107,6 +120,7 @@ class Numerals:
 
     @functools.cached_property
     def _readings(self) -> dict[str, NDArray[np.float64]]:
+        """Each cell's number under each decimal mark."""
         texts = pc.utf8_trim_whitespace(pc.replace_substring_regex(self._distinct, _CURRENCY, ""))
         if as_mask(pc.or_(pc.ends_with(texts, ")"), pc.ends_with(texts, "-"))).any():
             texts = pc.utf8_trim_whitespace(pc.replace_substring_regex(texts, _NEGATIVE, r"-\1\2"))
@@ -114,12 +128,15 @@ class Numerals:
         if is_percentage.any():
             texts = pc.replace_substring_regex(texts, r"\s*%$", "")
         divisors = np.where(is_percentage, 100, 1)
-        return {mark: (_under(texts, mark) / divisors)[np.asarray(self._encoded.indices)] for mark in MARKS}
+        text_of_each_cell = np.asarray(self._encoded.indices)
+        return {mark: (_under(texts, mark) / divisors)[text_of_each_cell] for mark in MARKS}
 
 
 def _under(texts: pa.Array, mark: str) -> NDArray[np.float64]:
-    fits = pc.match_substring_regex(texts, _NUMBER.replace("MARK", mark).replace("GROUP", MARKS[mark]))
-    bare = pc.replace_substring_regex(pc.if_else(fits, texts, None), f"[{MARKS[mark]} '’]", "")
+    thousands_mark = MARKS[mark]
+    grammar = _NUMBER.replace("MARK", mark).replace("GROUP", thousands_mark)
+    fitting = pc.if_else(pc.match_substring_regex(texts, grammar), texts, None)
+    bare = pc.replace_substring_regex(fitting, f"[{thousands_mark} '’]", "")
     return np.asarray(_with_points(bare).cast(pa.float64()))
 
 
@@ -128,9 +145,11 @@ def _with_points(texts: pa.Array) -> pa.Array:
 
 
 def _plain(texts: pa.Array) -> NDArray[np.float64] | None:
+    """The numbers, if Arrow reads every filled cell as a finite one."""
     try:
         texts[:_HEAD].cast(pa.float64())  # Failing is slow, so text should fail early.
         numbers = np.asarray(texts.cast(pa.float64()))
     except pa.ArrowInvalid:
         return None
-    return numbers if np.isfinite(numbers).sum() + texts.null_count == len(texts) else None
+    num_filled = len(texts) - texts.null_count
+    return numbers if np.isfinite(numbers).sum() == num_filled else None

@@ -3,11 +3,12 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Self, TypeAlias
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from tfp_cpe.checks import InputError
 from tfp_cpe.data.tables.cells import Cells, Layout
@@ -18,7 +19,10 @@ from tfp_cpe.data.tables.gap_words import categories_like
 from tfp_cpe.data.tables.gaps import ADVICE, usable_rows, warn_of_lost_classes, with_gaps_marked, without_empty_columns
 from tfp_cpe.data.tables.units import refuse_other_units
 from tfp_cpe.inputs.preprocessing import Preprocessing
+from tfp_cpe.inputs.table_attrs import TableAttrs
 from tfp_cpe.names import folded
+
+Targets: TypeAlias = pd.Series | pd.DataFrame  # One target, or several.
 
 _NO_GAPS = "Fill them in, or remove those rows. Only a model that was trained to impute takes gaps."
 
@@ -36,7 +40,8 @@ class Roles:
     @property
     def needed(self) -> list[str]:
         """The columns that no example can do without."""
-        return [*self.targets, *filter(None, (self.group, self.time))]
+        keys = [name for name in (self.group, self.time) if name]
+        return [*self.targets, *keys]
 
 
 @dataclass(frozen=True)
@@ -58,72 +63,84 @@ class Schema:
 
     @classmethod
     def of_table(cls, table: pd.DataFrame) -> Self:
-        texts = [name for name, kind in table.dtypes.items() if kind.kind not in "biuf"]
-        units = dict.fromkeys(table, "") | table.attrs.get("units", {})
-        orders = [order.split() for order in table.attrs.get("orders", ())]
-        words = {name: categories_like([str(value) for value in table[name].dropna().unique()]) for name in texts}
-        return cls(list(table), texts, units, orders, words)
+        """Return the schema of a training `table` that is at hand."""
+        attrs = TableAttrs.of(table)
+        texts = [name for name, dtype in table.dtypes.items() if dtype.kind not in "biuf"]
+        category_words = {}
+        for name in texts:
+            categories = [str(value) for value in table[name].dropna().unique()]
+            category_words[name] = categories_like(categories)
+        return cls(
+            names=list(table),
+            texts=texts,
+            units=dict.fromkeys(table, "") | dict(attrs.units),
+            orders=[order.split() for order in attrs.orders],
+            category_words=category_words,
+        )
 
     @classmethod
     def of_preprocessing(cls, learned: Preprocessing) -> Self:
-        names = [own.name for own in learned.columns]
-        units = {own.name: own.unit for own in learned.columns}
-        texts = [own.name for own in learned.columns if own.categories or own.is_date]
-        orders = [*(own.split() for own in learned.orders), names]
-        words = {column.name: categories_like(column.categories) for column in learned.columns}
-        return cls(names, texts, {name: unit for name, unit in units.items() if unit is not None}, orders, words)
+        """Return the schema of the table that a preprocessing was `learned` on."""
+        columns = learned.columns
+        names = [column.name for column in columns]
+        orders = [order.split() for order in learned.orders]
+        return cls(
+            names=names,
+            texts=[column.name for column in columns if column.categories or column.is_date],
+            units={column.name: column.unit for column in columns if column.unit is not None},
+            orders=[*orders, names],
+            category_words={column.name: categories_like(column.categories) for column in columns},
+        )
 
 
 def read_training_table(
     table: Table, roles: Roles, layout: Layout, missing: str, *, requires_sheet: bool = True
-) -> tuple[pd.DataFrame, Any]:
-    """The features, among which are any group and time, and the target, or a table of several."""
+) -> tuple[pd.DataFrame, Targets]:
+    """Return a table's features, among which are any group and time, and its targets."""
     if not roles.targets:
         name = "the DataFrame" if isinstance(table, pd.DataFrame) else repr(str(table))
         raise InputError(f"Which column of {name} is to be predicted? Name it with `target`.")
-    cells = read_cells(table, roles.needed, layout, requires_sheet=requires_sheet)
-    needed, categorical = ([*map(cells.name_of, names)] for names in (roles.needed, roles.categorical))
-    targets = needed[: len(roles.targets)]
-    keys = {role: cells.name_of(name) for role, name in (("group", roles.group), ("time", roles.time)) if name}
-    if len(set(targets)) < len(targets) or set(targets) & set(keys.values()):
-        raise InputError("A target can't be named twice, or be the `group` or the `time` too. Name other columns.")
-    ignored = {folded(cells.name_of(name)) for name in roles.ignore} - set(map(folded, needed))
-    for name in (name for name in cells.columns if folded(name) in ignored):
-        warn_of_open_quotes(cells, name)
-    orders = [" ".join(cells.columns), " ".join(name for name in cells.columns if name not in targets)]
-    cells = cells.select(name for name in cells.columns if folded(name) not in ignored)
-    cells = without_empty_columns(cells, categorical, needed)
-    marked = with_gaps_marked(cells, categorical, ADVICE if missing == "refuse" else None)
-    warn_of_lost_classes(cells, marked, targets)
-    cells = usable_rows(marked, needed, missing)
-    if roles.group and keys["group"] != keys.get("time"):  # IDs stay as they are written.
-        categorical.append(keys["group"])
-    whole = _without_row_numbers(typed(cells, categorical, layout.decimal), needed)
-    if not set(whole) - {*targets, keys.get("group")}:
-        raise InputError(f"{cells.source} has no column to predict {targets[0]!r} from. Add one, or ignore fewer.")
-    whole.attrs |= keys | ({"targets": targets} if targets[1:] else {})
-    named_categorical = set(map(folded, roles.categorical))
-    # A format may declare free text or IDs too, which don't repeat as categories do.
-    repeating = [name for name in whole if name in cells.nominal and 4 * whole[name].nunique() <= len(whole)]
-    declared = [name for name in whole if name in repeating or folded(name) in named_categorical]
-    if declared:
-        whole.attrs["categorical"] = declared
-    whole.attrs |= {"orders": orders} if layout.header is False else {}
-    return _as_pair(whole, targets)
+    all_cells = read_cells(table, roles.needed, layout, requires_sheet=requires_sheet)
+    roles = _as_spelled_in(all_cells, roles)
+    cells = _usable_cells(_without_ignored_columns(all_cells, roles), roles, missing)
+
+    categorical = list(roles.categorical)
+    if roles.group and roles.group != roles.time:  # IDs stay as they are written.
+        categorical.append(roles.group)
+    whole = _without_row_numbers(typed(cells, categorical, layout.decimal), roles.needed)
+    if not set(whole) - {*roles.targets, roles.group}:
+        raise InputError(
+            f"{cells.source} has no column to predict {roles.targets[0]!r} from. Add one, or ignore fewer."
+        )
+
+    attrs = TableAttrs(
+        targets=roles.targets if len(roles.targets) > 1 else (),
+        categorical=_declared_categories(whole, cells, roles),
+        orders=_column_orders(all_cells, roles) if layout.header is False else (),
+        group=roles.group,
+        time=roles.time,
+    )
+    attrs.add_to(whole)
+    return _as_pair(whole, roles.targets)
 
 
 def read_table_like(
-    table: Table, x: pd.DataFrame, y: Any, roles: Roles, layout: Layout, missing: str
-) -> tuple[pd.DataFrame, Any]:
-    """The features and the targets of a table that goes with the training data `x` and `y`."""
-    known = pd.concat([x, y], axis=1)
-    known.attrs = x.attrs
-    schema = Schema.of_table(known)
-    cells = _named(table, schema, layout)[0]
-    literal = [name for name in schema.names if folded(name) in map(folded, roles.categorical)]
-    cells = with_gaps_marked(cells, literal, ADVICE if missing == "refuse" else None, schema.category_words)
-    whole = _typed_like(usable_rows(cells, [*map(cells.name_of, roles.needed)], missing), schema, layout)
-    whole.attrs |= {key: value for key, value in x.attrs.items() if key != "units"}
+    table: Table, x: pd.DataFrame, y: Targets, roles: Roles, layout: Layout, missing: str
+) -> tuple[pd.DataFrame, Targets]:
+    """Return the features and the targets of a table that goes with the training data `x` and `y`."""
+    training_table = pd.concat([x, y], axis=1)
+    training_table.attrs = x.attrs
+    schema = Schema.of_table(training_table)
+    all_cells = read_cells(table, schema.names, layout, requires_sheet=False)
+    cells = _columns_of_schema(table, all_cells, schema, layout)
+
+    categorical = set(map(folded, roles.categorical))
+    literal = [name for name in schema.names if folded(name) in categorical]
+    cells = with_gaps_marked(cells, literal, _refusal(missing), schema.category_words)
+    needed = [cells.name_of(name) for name in roles.needed]
+    whole = _typed_like(usable_rows(cells, needed, missing), schema, layout)
+
+    replace(TableAttrs.of(x), units={}).add_to(whole)  # It keeps the units of its own file.
     return _as_pair(whole, schema.names[x.shape[1] :])
 
 
@@ -136,29 +153,90 @@ def read_inputs(
     *,
     requires_sheet: bool = False,
 ) -> tuple[pd.DataFrame, dict[str, pa.Array]]:
-    """The columns that a training table had, under its names, and those to `keep` as they are written."""
-    cells, whole = _named(table, schema, layout, keep, requires_sheet=requires_sheet)
-    marked = with_gaps_marked(cells, (), None if allows_gaps else _NO_GAPS, schema.category_words)
-    kept = whole.select(map(whole.name_of, keep)).columns
-    return _typed_like(marked, schema, layout), {name: as_texts(column) for name, column in kept.items()}
+    """Return the columns that a training table had, under its names, and those to `keep` as they are written."""
+    all_cells = read_cells(table, [*schema.names, *keep], layout, requires_sheet=requires_sheet)
+    cells = _columns_of_schema(table, all_cells, schema, layout)
+    refusal = None if allows_gaps else _NO_GAPS
+    marked = with_gaps_marked(cells, (), refusal, schema.category_words)
+    kept = all_cells.select(all_cells.name_of(name) for name in keep)
+    inputs = _typed_like(marked, schema, layout)
+    return inputs, {name: as_texts(column) for name, column in kept.columns.items()}
 
 
-def _named(
-    table: Table, schema: Schema, layout: Layout, others: Sequence[str] = (), *, requires_sheet: bool = False
-) -> tuple[Cells, Cells]:
-    """The schema's columns, and all the cells. With no header, only their number tells which columns they are."""
-    whole = read_cells(table, [*schema.names, *others], layout, requires_sheet=requires_sheet)
-    if layout.header is not False or isinstance(table, pd.DataFrame):
-        return whole.select(schema.names), whole
-    order = next((own for own in schema.orders if len(own) == len(whole.columns)), None)
-    if order is None:
+def _as_spelled_in(cells: Cells, roles: Roles) -> Roles:
+    """The roles, with each name as the table spells it. A target may have no second role as a key."""
+    targets = [cells.name_of(name) for name in roles.targets]
+    group = cells.name_of(roles.group) if roles.group else None
+    time = cells.name_of(roles.time) if roles.time else None
+    categorical = [cells.name_of(name) for name in roles.categorical]
+    if len(set(targets)) < len(targets) or group in targets or time in targets:
+        raise InputError("A target can't be named twice, or be the `group` or the `time` too. Name other columns.")
+    ignore = [cells.name_of(name) for name in roles.ignore]
+    return Roles(targets=targets, ignore=ignore, categorical=categorical, group=group, time=time)
+
+
+def _without_ignored_columns(cells: Cells, roles: Roles) -> Cells:
+    ignored = set(map(folded, roles.ignore)) - set(map(folded, roles.needed))
+    kept = []
+    for name in cells.columns:
+        if folded(name) in ignored:
+            warn_of_open_quotes(cells, name)
+        else:
+            kept.append(name)
+    return cells.select(kept)
+
+
+def _usable_cells(cells: Cells, roles: Roles, missing: str) -> Cells:
+    """The cells with their gaps marked, and without the columns and the rows that their gaps make useless."""
+    cells = without_empty_columns(cells, roles.categorical, roles.needed)
+    marked = with_gaps_marked(cells, roles.categorical, _refusal(missing))
+    warn_of_lost_classes(cells, marked, roles.targets)
+    return usable_rows(marked, roles.needed, missing)
+
+
+def _refusal(missing: str) -> str | None:
+    return ADVICE if missing == "refuse" else None
+
+
+def _declared_categories(table: pd.DataFrame, cells: Cells, roles: Roles) -> list[str]:
+    """The columns that the user or the format says are categorical."""
+    named = set(map(folded, roles.categorical))
+    declared = []
+    for name in table:
+        # A format may declare free text or IDs too, which don't repeat as categories do.
+        is_declared_by_format = name in cells.nominal and 4 * table[name].nunique() <= len(table)
+        if is_declared_by_format or folded(name) in named:
+            declared.append(name)
+    return declared
+
+
+def _column_orders(cells: Cells, roles: Roles) -> list[str]:
+    """The names of the columns with and without the targets, each joined by spaces."""
+    features = [name for name in cells.columns if name not in roles.targets]
+    return [" ".join(cells.columns), " ".join(features)]
+
+
+def _columns_of_schema(table: Table, cells: Cells, schema: Schema, layout: Layout) -> Cells:
+    if layout.header is False and not isinstance(table, pd.DataFrame):
+        cells = _named_by_order(cells, schema.orders)
+    return cells.select(schema.names)
+
+
+def _named_by_order(cells: Cells, orders: Sequence[Sequence[str]]) -> Cells:
+    """The cells of a file without a header, under the first of the `orders` that has a name for each column."""
+    fitting = [order for order in orders if len(order) == len(cells.columns)]
+    if not fitting:
+        widths = dict.fromkeys(str(len(order)) for order in orders)
         raise InputError(
-            f"{whole.source} has {len(whole.columns)} columns and no header, so it is unclear which they are. Give it "
-            f"{' or '.join(dict.fromkeys(str(len(own)) for own in schema.orders))}, in the order of the training data."
+            f"{cells.source} has {len(cells.columns)} columns and no header, so it is unclear which they are. Give it "
+            f"{' or '.join(widths)}, in the order of the training data."
         )
-    columns = dict(zip(order, whole.columns.values(), strict=True))
-    declarations = dict(zip(order, map(whole.declaration, whole.columns), strict=True))
-    return replace(whole, columns=columns, declarations=declarations).select(schema.names), whole
+    columns = {}
+    declarations = {}
+    for name, number in zip(fitting[0], cells.columns, strict=True):
+        columns[name] = cells.columns[number]
+        declarations[name] = cells.declaration(number)
+    return replace(cells, columns=columns, declarations=declarations)
 
 
 def _typed_like(cells: Cells, schema: Schema, layout: Layout) -> pd.DataFrame:
@@ -167,7 +245,7 @@ def _typed_like(cells: Cells, schema: Schema, layout: Layout) -> pd.DataFrame:
     return table
 
 
-def _as_pair(table: pd.DataFrame, targets: Sequence[str]) -> tuple[pd.DataFrame, Any]:
+def _as_pair(table: pd.DataFrame, targets: Sequence[str]) -> tuple[pd.DataFrame, Targets]:
     if len(targets) == 1:
         return table.drop(columns=targets), table[targets[0]]
     texts = [name for name in targets if table[name].dtype.kind not in "biuf"]
@@ -180,14 +258,16 @@ def _as_pair(table: pd.DataFrame, targets: Sequence[str]) -> tuple[pd.DataFrame,
 
 def _without_row_numbers(table: pd.DataFrame, needed: Sequence[str]) -> pd.DataFrame:
     """Drop unnamed columns that only number the rows. In a sorted file they would give the target away."""
-    for name in [name for name, kind in table.dtypes.items() if kind.kind == "i" and name not in needed]:
-        values = table[name].to_numpy()
+    for name, dtype in table.dtypes.items():
         is_unnamed = folded(name).startswith("unnamed")
-        if len(values) < 10 or values.min() < 0 or not (is_unnamed or np.ptp(values) == len(values) - 1):
-            continue
-        if not np.diff(np.sort(values)).all():
-            continue
-        if is_unnamed:
+        if is_unnamed and dtype.kind == "i" and name not in needed and _are_row_numbers(table[name].to_numpy()):
             warnings.warn(f"The column {name!r} only numbers the rows, and is left out.", stacklevel=2)
             table = table.drop(columns=name)
     return table
+
+
+def _are_row_numbers(values: NDArray[np.integer]) -> bool:
+    if len(values) < 10 or values.min() < 0:
+        return False
+    steps = np.diff(np.sort(values))
+    return bool((steps > 0).all())

@@ -8,15 +8,23 @@ import pandas as pd
 from tfp_cpe.checks import InputError
 from tfp_cpe.data.tables.cells import Cells
 from tfp_cpe.data.tables.numerals import Numerals
+from tfp_cpe.inputs.table_attrs import TableAttrs
 
 
-def unit_of(cells: Cells, name: str, numerals: Numerals) -> str:
-    """The sign that a column's numbers carry, or "" for none. A column that mixes units is refused."""
+def units_of(cells: Cells, numeric: Mapping[str, Numerals]) -> dict[str, str]:
+    """Return the sign of each of the `numeric` columns that has one. A column that mixes units is refused."""
+    units = {name: _unit_of(cells, name, numerals) for name, numerals in numeric.items()}
+    return {name: unit for name, unit in units.items() if unit}
+
+
+def _unit_of(cells: Cells, name: str, numerals: Numerals) -> str:
     written = numerals.units
     units = sorted(written | cells.declaration(name).currencies)
     signs = [unit for unit in units if unit]
-    if len(signs) < 2 and units != ["", "%"]:
-        return signs[0] if signs else ""
+    if not signs:
+        return ""
+    if len(signs) == 1 and units != ["", "%"]:  # A currency's sign may be left out, but not a percent sign.
+        return signs[0]
     if len(signs) > 1:
         units = signs
     mixed = " and ".join(map(_in_words, units))
@@ -30,10 +38,11 @@ def unit_of(cells: Cells, name: str, numerals: Numerals) -> str:
 
 def refuse_other_units(source: str, table: pd.DataFrame, training_units: Mapping[str, str]) -> None:
     """Refuse a column whose unit is not that of the training data. A currency's sign may be left out."""
-    units = table.attrs.get("units", {})
+    units = TableAttrs.of(table).units
     for name, before in training_units.items():
         now = units.get(name, "")
-        are_in_conflict = now != before and (bool(before and now) or "%" in (before, now))
+        have_signs = before != "" and now != ""
+        are_in_conflict = now != before and (have_signs or "%" in (before, now))
         # Zeros and gaps are the same in any unit.
         if are_in_conflict and table[name].fillna(0).any():
             raise InputError(
