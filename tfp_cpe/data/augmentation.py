@@ -32,19 +32,19 @@ class Augmentation(ABC):
         return True
 
     @abstractmethod
-    def __call__(self, images: Any, key: int, count: Tensor) -> Tensor:
-        """The changed batch. It is called in a graph."""
+    def __call__(self, images: Tensor, key: int, count: Tensor) -> Tensor:
+        """Return the changed batch. It is called in a graph."""
 
     def compiled(self, like: Any, key: int) -> Callable[[Any, int], Tensor]:
-        """A function of a count and of batches of any size that are otherwise `like` the given one."""
+        """Return it as a function of a count and of batches of any size that are otherwise `like` the given one."""
         signature = [tf.TensorSpec((None, *like.shape[1:]), like.dtype), tf.TensorSpec((), tf.int64)]
         return traced(lambda images, count: self(images, key, count), input_signature=signature)
 
     def once(self, train: Examples) -> Examples:
-        """One augmented copy of each example, the same for every fit."""
+        """Return one augmented copy of each example, the same for every fit."""
         augment = self.compiled(train.x, RandomStream.AUGMENTED_COPY.key())
-        batches = train.batches(_BATCH_SIZE)
-        return replace(train, x=np.concatenate([augment(batch.x, index) for index, batch in enumerate(batches)]))
+        augmented = [augment(batch.x, index) for index, batch in enumerate(train.batches(_BATCH_SIZE))]
+        return replace(train, x=np.concatenate(augmented))
 
 
 @dataclass(frozen=True)
@@ -60,8 +60,10 @@ class NamedAugmentation(Augmentation):
     black: tuple[float, ...]
 
     @classmethod
-    def named(cls, name: Any, train: Examples) -> Self | None:
-        if known_name("augmentation", name, AUGMENTATIONS) == "none":
+    def named(cls, name: object, train: Examples) -> Self | None:
+        """Return the augmentation of that `name`, if it suits the training data. None for `none`."""
+        name = known_name("augmentation", name, AUGMENTATIONS)
+        if name == "none":
             return None
         if train.x is None:
             raise InputError("Streamed data can't be augmented. Pass arrays, or leave `augment` out.")
@@ -75,24 +77,38 @@ class NamedAugmentation(Augmentation):
                 f"The augmentation {name!r} moves the pixels, and would leave a label for each pixel where it was. "
                 "Leave `augment` out."
             )
-        return cls(name, tuple(train.x.min(axis=(0, 1, 2)).tolist()))
+        darkest = train.x.min(axis=(0, 1, 2))
+        return cls(name, black=tuple(darkest.tolist()))
 
-    def __call__(self, images: Any, key: int, count: Tensor) -> Tensor:
-        _, height, width, channels = images.shape
+    def __call__(self, images: Tensor, key: int, count: Tensor) -> Tensor:
         if self.name == "shuffle":
-            order = tf.argsort(noise.uniform([height * width], int(FixedSeed.PIXEL_SHUFFLE), 0, "float64"))
-            pixels = tf.gather(tf.reshape(images, [-1, height * width, channels]), order, axis=1)
-            return tf.reshape(pixels, tf.shape(images))
-
+            return _with_pixels_shuffled(images)
+        _, height, width, _ = images.shape
         down, across, flip = tf.unstack(noise.uniform([3, tf.shape(images)[0], 1], key, count, "float32"))
-        rows, columns = (
-            tf.range(size) + tf.cast(shift * (2 * _PADDING + 1), tf.int32) - _PADDING
-            for size, shift in ((height, down), (width, across))
-        )
+        rows = _shifted_positions(height, down)
+        columns = _shifted_positions(width, across)
         if self.name == "standard":
             columns = tf.where(flip < 0.5, columns[:, ::-1], columns)
+        return self._pixels_at(images, rows, columns)
+
+    def _pixels_at(self, images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+        """Each image's pixels at its own `rows` and `columns`, and black where those lie outside it."""
+        _, height, width, _ = images.shape
         kept_rows = tf.clip_by_value(rows, 0, height - 1)
         kept_columns = tf.clip_by_value(columns, 0, width - 1)
-        moved = tf.gather(tf.gather(images, kept_rows, axis=1, batch_dims=1), kept_columns, axis=2, batch_dims=1)
+        moved = tf.gather(images, kept_rows, axis=1, batch_dims=1)
+        moved = tf.gather(moved, kept_columns, axis=2, batch_dims=1)
         is_inside = (rows == kept_rows)[:, :, None, None] & (columns == kept_columns)[:, None, :, None]
         return tf.where(is_inside, moved, tf.cast(np.array(self.black), moved.dtype))
+
+
+def _shifted_positions(size: int, uniform: Tensor) -> Tensor:
+    """The positions [batch, size] along one axis, shifted by up to the padding in either direction."""
+    return tf.range(size) + tf.cast(uniform * (2 * _PADDING + 1), tf.int32) - _PADDING
+
+
+def _with_pixels_shuffled(images: Tensor) -> Tensor:
+    _, height, width, channels = images.shape
+    order = tf.argsort(noise.uniform([height * width], int(FixedSeed.PIXEL_SHUFFLE), 0, "float64"))
+    pixels = tf.reshape(images, [-1, height * width, channels])
+    return tf.reshape(tf.gather(pixels, order, axis=1), tf.shape(images))

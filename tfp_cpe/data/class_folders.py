@@ -1,8 +1,8 @@
 """A folder of images for each class, perhaps under `train`, `validation` and `test`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,53 +15,63 @@ from tfp_cpe.random_streams import FixedSeed
 from tfp_cpe.storage.limits import MAX_PIXELS, TooLargeError
 
 _SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
-_PART_NAMES = {
-    "train": ("train", "training"),
-    "validation": ("validation", "valid", "val"),
-    "test": ("test", "testing"),
+_PART_BY_FOLDER_NAME = {
+    "train": "train",
+    "training": "train",
+    "validation": "validation",
+    "valid": "validation",
+    "val": "validation",
+    "test": "test",
+    "testing": "test",
 }
+
+_FilesByClass = dict[str, list[Path]]
+
+
+class _ImageFile(NamedTuple):
+    path: Path
+    part: str
+    label: int
 
 
 def read_class_folders(folder: Path) -> Images | None:
     """Read images from a folder for each class, numbered in the order of their names. None if there are none."""
-    named = {
-        part: sub for sub in subfolders(folder) for part, names in _PART_NAMES.items() if sub.name.lower() in names
-    }
-    files = {part: _files_by_class(root) for part, root in (named or {"train": folder}).items()}
-    files = {part: by_class for part, by_class in files.items() if by_class}
-    if not files:
+    by_part = _files_by_part(folder)
+    if not by_part:
         return None
-    classes = sorted(files.get("train") or next(iter(files.values())), key=natural_order)
-    rows = []
-    for part, by_class in files.items():
-        unknown = sorted(set(by_class) - set(classes))
-        if unknown:
-            raise InputError(
-                f"The {part} part of {str(folder)!r} has a class {unknown[0]!r} that the others lack. Rename it."
-            )
-        rows += [(part, classes.index(name), path) for name, paths in by_class.items() for path in paths]
+    naming_part = "train" if "train" in by_part else next(iter(by_part))
+    classes = sorted(by_part[naming_part], key=natural_order)
+    files = _labelled_files(folder, by_part, classes)
     # Shuffled, so that the first examples are a fair sample.
-    order = np.random.default_rng(FixedSeed.ORDER_OF_FILES).permutation(len(rows))
-    parts, labels, paths = zip(*(rows[i] for i in order), strict=True)
-    x = read_images(folder, paths)
-    y = np.array(labels)
-    return Images({part: (x[np.equal(parts, part)], y[np.equal(parts, part)]) for part in files}, classes)
+    order = np.random.default_rng(FixedSeed.ORDER_OF_FILES).permutation(len(files))
+    files = [files[index] for index in order]
+    x = read_images(folder, [file.path for file in files])
+    y = np.array([file.label for file in files])
+    parts = {}
+    for part in by_part:
+        is_in_part = np.array([file.part == part for file in files])
+        parts[part] = x[is_in_part], y[is_in_part]
+    return Images(parts, classes)
 
 
 def subfolders(folder: Path) -> list[Path]:
+    """Return the visible folders in a `folder`, by name."""
     return [path for path in sorted(folder.iterdir()) if path.is_dir() and not _is_hidden(path.name)]
 
 
 def image_files(root: Path) -> list[Path]:
-    """The images anywhere in a folder, or the file itself if it is one."""
+    """Return the visible images anywhere in a folder, or the file itself if it is one."""
     paths = [root] if root.is_file() else sorted(root.rglob("*.*"))
-    return [p for p in paths if p.suffix.lower() in _SUFFIXES and not any(map(_is_hidden, p.relative_to(root).parts))]
+    images = [path for path in paths if path.suffix.lower() in _SUFFIXES]
+    return [path for path in images if not any(map(_is_hidden, path.relative_to(root).parts))]
 
 
 def read_images(source: Path, paths: Sequence[Path]) -> NDArray[Any]:
+    """Return the pixels [images, height, width, channels] of the files of a `source`, which must have one size."""
     images = []
     for path in paths:
-        images.append(pixels := _pixels(path))
+        pixels = _pixels(path)
+        images.append(pixels)
         count = len(paths) * pixels.shape[0] * pixels.shape[1]
         if count > MAX_PIXELS:
             raise TooLargeError(
@@ -71,9 +81,36 @@ def read_images(source: Path, paths: Sequence[Path]) -> NDArray[Any]:
     return of_one_size(str(source), images, paths)
 
 
-def _files_by_class(root: Path) -> dict[str, list[Path]]:
-    found = {sub.name: image_files(sub) for sub in subfolders(root)}
+def _files_by_part(folder: Path) -> dict[str, _FilesByClass]:
+    """The files of each part that has any. Without folders for the parts, all are for training."""
+    roots = {}
+    for subfolder in subfolders(folder):
+        part = _PART_BY_FOLDER_NAME.get(subfolder.name.lower())
+        if part is not None:
+            roots[part] = subfolder
+    if not roots:
+        roots = {"train": folder}
+    found = {part: _files_by_class(root) for part, root in roots.items()}
+    return {part: by_class for part, by_class in found.items() if by_class}
+
+
+def _files_by_class(root: Path) -> _FilesByClass:
+    found = {subfolder.name: image_files(subfolder) for subfolder in subfolders(root)}
     return {name: paths for name, paths in found.items() if paths}
+
+
+def _labelled_files(folder: Path, by_part: Mapping[str, _FilesByClass], classes: Sequence[str]) -> list[_ImageFile]:
+    files = []
+    for part, by_class in by_part.items():
+        unknown = sorted(set(by_class) - set(classes))
+        if unknown:
+            raise InputError(
+                f"The {part} part of {str(folder)!r} has a class {unknown[0]!r} that the others lack. Rename it."
+            )
+        for name, paths in by_class.items():
+            label = classes.index(name)
+            files += [_ImageFile(path, part, label) for path in paths]
+    return files
 
 
 def _is_hidden(name: str) -> bool:
@@ -92,7 +129,9 @@ def _pixels(path: Path) -> NDArray[Any]:
     if is_deep:
         return _in_eight_bits(path, pixels, is_32_bit=is_tiff and image.mode == "I")[..., None]
     pixels = _without_alpha(pixels)
-    return pixels[..., :1] if (pixels == pixels[..., :1]).all() else pixels
+    first_channel = pixels[..., :1]
+    is_grey = (pixels == first_channel).all()
+    return first_channel if is_grey else pixels
 
 
 def _in_eight_bits(path: Path, grey: NDArray[Any], is_32_bit: bool) -> NDArray[Any]:
@@ -100,12 +139,17 @@ def _in_eight_bits(path: Path, grey: NDArray[Any], is_32_bit: bool) -> NDArray[A
     least = grey.min()
     most = grey.max()
     is_float = grey.dtype.kind == "f"
-    if not 0 <= least <= most <= (255 if is_float else 65_535) or (is_32_bit and 0 < most <= 255):
+    white = 255 if is_float else 65_535
+    if not 0 <= least <= most <= white or (is_32_bit and 0 < most <= 255):
         raise InputError(
             f"{str(path)!r} has pixels from {least:g} to {most:g}, and doesn't say which value is white. Save it with "
             "8 or 16 bits, or put the scaled images into an .npz file."
         )
-    return (grey // 257 if not is_float else np.round(255 * grey) if most <= 1 else grey).astype(np.uint8)
+    if not is_float:
+        return (grey // 257).astype(np.uint8)
+    if most <= 1:
+        return np.round(255 * grey).astype(np.uint8)
+    return grey.astype(np.uint8)
 
 
 def _without_alpha(pixels: NDArray[Any]) -> NDArray[Any]:
@@ -115,7 +159,8 @@ def _without_alpha(pixels: NDArray[Any]) -> NDArray[Any]:
     if opacity.min() == opacity.max():
         return colours
     hidden = np.median(colours[opacity[..., 0] == opacity.min()], axis=0)
-    if np.average((colours == hidden).all(axis=-1, keepdims=True), weights=opacity) <= 0.5:
+    has_hidden_colour = (colours == hidden).all(axis=-1, keepdims=True)
+    if np.average(has_hidden_colour, weights=opacity) <= 0.5:
         return colours
-    background = 255 * (hidden.mean() < 128)
-    return np.round(background + (colours - float(background)) * opacity / 255).astype(np.uint8)
+    background = 255.0 if hidden.mean() < 128 else 0.0
+    return np.round(background + (colours - background) * opacity / 255).astype(np.uint8)

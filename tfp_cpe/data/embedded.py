@@ -16,9 +16,14 @@ def demo() -> Splits:
     They are the first 5,000 of its training set and the first 2,000 of its test set. Images are standardised
     float32 of shape (28, 28, 1), and labels run from 0 to 9.
     """
-    return Splits(**{part: (DEMO_SCALING(x), y) for part, (x, y) in read_demo().parts.items()})
+    parts = {part: (DEMO_SCALING(x), y) for part, (x, y) in read_demo().parts.items()}
+    return Splits(**parts)
 
 
 def read_demo() -> Images:
+    """Return the images of `demo` as pixels from 0 to 255."""
+    parts = {}
     with (resources.files(__package__) / "fashion_mnist_demo.npz").open("rb") as file, np.load(file) as arrays:
-        return Images({part: (arrays[f"x_{part}"], arrays[f"y_{part}"].astype(np.int64)) for part in Splits._fields})
+        for part in Splits._fields:
+            parts[part] = arrays[f"x_{part}"], arrays[f"y_{part}"].astype(np.int64)
+    return Images(parts)

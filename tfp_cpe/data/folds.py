@@ -1,7 +1,7 @@
 """The rows of each fold of a cross-validation."""
 
 from collections.abc import Iterable
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,17 +19,25 @@ class Splitter(Protocol):
     def split(self, x: Any, y: Any, groups: Any, /) -> Iterable[tuple[Any, Any]]: ...
 
 
+class _Split(NamedTuple):
+    """The sorted positions of the examples on the two sides of one of a splitter's splits."""
+
+    train: NDArray[np.intp]
+    test: NDArray[np.intp]
+
+
 def plan_folds(folds: int | Splitter, x: Any, y: NDArray[Any], keys: RowKeys, validates: bool) -> list[Fold]:
-    """Each has the parts `train` and `test`, and if it `validates` also `validation`. No example is tested twice."""
-    held_out = ("test", "validation") if validates else ("test",)
+    """Return the rows of the parts `train` and `test` of each fold. No example is tested twice.
+
+    Args:
+        folds: Their number, or a splitter.
+        x, y, keys: The inputs, the targets, and the groups or times of all the examples.
+        validates: Whether each fold has a part `validation` too.
+    """
     if hasattr(folds, "split") and not isinstance(folds, str | bytes):
         planned = _of_splitter(folds, x, y, keys, validates)
-    elif 2 * (count := whole_number("folds", folds, minimum=3)) > len(y):
-        raise InputError(f"{len(y)} examples are too few for {count} folds. Use fewer folds.")
-    elif keys.times is not None:
-        planned = _forward(keys.times, count, held_out)
     else:
-        planned = _rotation(assign_folds(y, count) if keys.groups is None else _by_group(y, keys, count), held_out)
+        planned = _of_count(whole_number("folds", folds, minimum=3), y, keys, validates)
     if any(not len(rows) for fold in planned for rows in fold.values()):
         raise InputError(
             "A part of some fold would be empty, as there are too few examples or times. Use fewer folds, or none."
@@ -37,64 +45,87 @@ def plan_folds(folds: int | Splitter, x: Any, y: NDArray[Any], keys: RowKeys, va
     return planned
 
 
-def _rotation(fold: NDArray[Any], held_out: tuple[str, ...]) -> list[Fold]:
-    """Each fold is each of the held-out parts once, of a fit that never saw it."""
-    count = fold.max() + 1
-    return [
-        {"train": np.flatnonzero(place >= len(held_out))}
-        | {name: np.flatnonzero(place == index) for index, name in enumerate(held_out)}
-        for place in ((fold - first) % count for first in range(count))
-    ]
+def _of_count(count: int, y: NDArray[Any], keys: RowKeys, validates: bool) -> list[Fold]:
+    if 2 * count > len(y):
+        raise InputError(f"{len(y)} examples are too few for {count} folds. Use fewer folds.")
+    held_out = ["test", "validation"] if validates else ["test"]
+    if keys.times is not None:
+        return _forward(keys.times, count, held_out)
+    clusters = keys.clusters
+    if clusters is None:
+        return _rotation(assign_folds(y, count), held_out)
+    return _rotation(_assign_folds_by_group(y, clusters, count), held_out)
 
 
-def _by_group(y: NDArray[Any], keys: RowKeys, count: int) -> NDArray[Any]:
-    clusters: Any = keys.clusters
+def _rotation(fold_of_each_row: NDArray[np.intp], held_out: list[str]) -> list[Fold]:
+    """Folds in which each block of rows is each of the held-out parts once."""
+    count = fold_of_each_row.max() + 1
+    folds = []
+    for first in range(count):
+        places = (fold_of_each_row - first) % count
+        fold = {"train": np.flatnonzero(places >= len(held_out))}
+        for place, part in enumerate(held_out):
+            fold[part] = np.flatnonzero(places == place)
+        folds.append(fold)
+    return folds
+
+
+def _assign_folds_by_group(y: NDArray[Any], clusters: NDArray[np.intp], count: int) -> NDArray[np.intp]:
     targets = group_targets(y, clusters)
     if len(targets) < count:
         raise InputError(f"{len(targets)} groups are too few for {count} folds. Use fewer folds, or smaller groups.")
     return assign_folds(targets, count)[clusters]
 
 
-def _forward(times: NDArray[Any], count: int, held_out: tuple[str, ...]) -> list[Fold]:
-    """The later half is cut into stretches. Each is held out from a fit to all that came before it."""
-    later = count + len(held_out) - 1
-    stretch = stretches(times, 2 * later) - later
-    if len(np.unique(stretch.clip(-1))) <= later:  # With few different times, each of the latest is a stretch.
+def _forward(times: NDArray[np.float64], count: int, held_out: list[str]) -> list[Fold]:
+    """Folds that hold out successive stretches of the later half, each from a fit to all that came before it."""
+    num_stretches = count + len(held_out) - 1
+    stretch = stretches(times, 2 * num_stretches) - num_stretches  # It is negative in the earlier half.
+    if len(np.unique(stretch.clip(-1))) <= num_stretches:  # With few different times, each of the latest is a stretch.
         distinct, ranks = np.unique(times, return_inverse=True)
-        stretch = ranks - (len(distinct) - later)
-    return [
-        {"train": np.flatnonzero(stretch < first)}
-        | {name: np.flatnonzero(stretch == first + index) for index, name in enumerate(reversed(held_out))}
-        for first in range(count)
-    ]
-
-
-def _of_splitter(splitter: Any, x: Any, y: NDArray[Any], keys: RowKeys, validates: bool) -> list[Fold]:
-    """The previous fold's test rows validate, if they are training rows here. Otherwise those are split once more."""
-
-    def split(rows: NDArray[Any]) -> list[tuple[Any, Any]]:
-        rows = rows if keys.times is None else rows[np.argsort(keys.times[rows], kind="stable")]
-        try:
-            found = splitter.split(rows_of(x, rows), y[rows], keys[rows].groups)
-            return [(np.sort(rows[train]), np.sort(rows[test])) for train, test in found]
-        except (IndexError, TypeError, ValueError) as error:
-            raise InputError(f"`folds` can't split the data: {error} If it needs groups, pass `group`.") from None
-
-    pairs = split(np.arange(len(y)))
+        stretch = ranks - (len(distinct) - num_stretches)
     folds = []
-    if len(pairs) < 2 or any(np.isin(test, train).any() for train, test in pairs):
+    for first in range(count):
+        fold = {"train": np.flatnonzero(stretch < first)}
+        for offset, part in enumerate(reversed(held_out)):
+            fold[part] = np.flatnonzero(stretch == first + offset)
+        folds.append(fold)
+    return folds
+
+
+def _of_splitter(splitter: Splitter, x: Any, y: NDArray[Any], keys: RowKeys, validates: bool) -> list[Fold]:
+    """A splitter's folds. The previous test rows validate if they all train here, or else those are split again."""
+    splits = _splits_of_rows(splitter, x, y, keys, np.arange(len(y)))
+    _check_splits(splits)
+    if not validates:
+        return [{"train": split.train, "test": split.test} for split in splits]
+    folds = []
+    for index, split in enumerate(splits):
+        validation = splits[index - 1].test
+        train = np.setdiff1d(split.train, validation)
+        can_validate = 0 < len(train) == len(split.train) - len(validation)
+        if not can_validate:
+            train, validation = _splits_of_rows(splitter, x, y, keys, split.train)[-1]
+        folds.append({"train": train, "test": split.test, "validation": validation})
+    return folds
+
+
+def _splits_of_rows(splitter: Splitter, x: Any, y: NDArray[Any], keys: RowKeys, rows: NDArray[np.intp]) -> list[_Split]:
+    if keys.times is not None:
+        rows = rows[np.argsort(keys.times[rows], kind="stable")]
+    try:
+        found = splitter.split(rows_of(x, rows), y[rows], keys[rows].groups)
+        return [_Split(np.sort(rows[train]), np.sort(rows[test])) for train, test in found]
+    except (IndexError, TypeError, ValueError) as error:
+        raise InputError(f"`folds` can't split the data: {error} If it needs groups, pass `group`.") from None
+
+
+def _check_splits(splits: list[_Split]) -> None:
+    if len(splits) < 2 or any(np.isin(split.test, split.train).any() for split in splits):
         raise InputError("`folds` must give at least 2 splits, none of which tests on its training examples.")
-    if np.bincount(np.concatenate([test for _, test in pairs])).max() > 1:
+    tested = np.concatenate([split.test for split in splits])
+    if np.bincount(tested).max() > 1:
         raise InputError(
             "`folds` tests some examples more than once, so the errors would be too small. Use a splitter whose test "
             "parts don't overlap, such as `KFold`, `GroupKFold` or `TimeSeriesSplit`."
         )
-    for index, (train, test) in enumerate(pairs):
-        rest = np.setdiff1d(train, pairs[index - 1][1])
-        before = pairs[index - 1][1]
-        if not validates:
-            folds.append({"train": train, "test": test})
-        else:
-            rest, before = (rest, before) if 0 < len(rest) == len(train) - len(before) else split(train)[-1]
-            folds.append({"train": rest, "test": test, "validation": before})
-    return folds

@@ -2,10 +2,9 @@
 
 import functools
 import inspect
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import keras
 import numpy as np
@@ -27,16 +26,29 @@ _PROBE_EXAMPLES = 8
 
 
 def augmentation_of(choice: Any, train: Examples, preprocessing: Preprocessing | None = None) -> Augmentation | None:
-    """The augmentation that a value of `augment` stands for, checked on the training data after `preprocessing`."""
+    """Return the augmentation that a value of `augment` stands for, checked on the `train` data.
+
+    Args:
+        preprocessing: What has been applied to that data. The user's own augmentation sees the inputs without it.
+    """
     if not callable(choice):
         return NamedAugmentation.named(choice, train)
     if not isinstance(train.x, np.ndarray):
         raise InputError("`augment` needs one array of inputs, in memory. Put its layers into the model instead.")
-    mean, sd = (preprocessing.mean, preprocessing.sd) if preprocessing and preprocessing.mean else (0, 1)
-    x = tf.constant((train.x[:_PROBE_EXAMPLES] * sd + mean).astype(train.x.dtype))
+    probe = train.x[:_PROBE_EXAMPLES]
+    if preprocessing is None or not preprocessing.mean:
+        return _checked_augmentation(choice, tf.constant(probe))
+    unscaled_probe = (probe * preprocessing.sd + preprocessing.mean).astype(probe.dtype)
+    augmentation = _checked_augmentation(choice, tf.constant(unscaled_probe))
+    return _AsGiven(augmentation.name, augmentation, preprocessing.mean, preprocessing.sd)
+
+
+def _checked_augmentation(choice: Callable[..., Any], x: Tensor) -> Augmentation:
+    """The augmentation by a layer or a function, if it runs on the batch `x` and keeps its shape."""
     try:
-        own = _ByLayers.of(choice, x) if isinstance(choice, keras.Layer) else _ByFunction.of(choice, x)
-        shape = tuple(own.compiled(x, 0)(x, 0).shape)
+        augmentation = _ByLayers.of(choice, x) if isinstance(choice, keras.Layer) else _ByFunction.of(choice, x)
+        augment = augmentation.compiled(x, key=0)
+        shape = tuple(augment(x, 0).shape)
     except InputError:
         raise
     except (NotImplementedError, TypeError, ValueError, tf.errors.OpError) as error:
@@ -46,7 +58,7 @@ def augmentation_of(choice: Any, train: Examples, preprocessing: Preprocessing |
         ) from error
     if shape != x.shape:
         raise InputError(f"`augment` must keep the inputs' shape, but it turned {tuple(x.shape)} into {shape}.")
-    return _AsGiven(own.name, own, mean, sd) if preprocessing and preprocessing.mean else own
+    return augmentation
 
 
 @dataclass(frozen=True)
@@ -54,15 +66,16 @@ class _AsGiven(Augmentation):
     """Undoes the standardisation around an augmentation, which was written for the inputs as the user has them."""
 
     inner: Augmentation
-    mean: Any
-    sd: Any
+    mean: Sequence[float]
+    sd: Sequence[float]
 
     @property
     def is_stateless(self) -> bool:
         return self.inner.is_stateless
 
-    def __call__(self, images: Any, key: int, count: Tensor) -> Tensor:
-        mean, sd = (tf.constant(own, images.dtype) for own in (self.mean, self.sd))
+    def __call__(self, images: Tensor, key: int, count: Tensor) -> Tensor:
+        mean = tf.constant(self.mean, images.dtype)
+        sd = tf.constant(self.sd, images.dtype)
         return (self.inner(images * sd + mean, key, count) - mean) / sd
 
 
@@ -81,19 +94,27 @@ class _ByLayers(Augmentation):
         return type(self), (self.name, self.load)
 
     @classmethod
-    def of(cls, layer: keras.Layer, x: Tensor) -> "_ByLayers":
+    def of(cls, layer: keras.Layer, x: Tensor) -> Self:
         inputs = keras.Input(x.shape[1:], dtype=x.dtype.name)
         model = keras.Model(inputs, layer(inputs))
-        for own in leaf_layers(model):
-            _check_range(own, x)
-        saved = model_to_bytes(model), custom_objects(model), unsaved_state(model)
-        name = "+".join(type(own).__name__ for own in leaf_layers(model))
-        return cls(name, functools.partial(model_from_bytes, *saved, safe_mode=False))
+        leaves = leaf_layers(model)
+        for leaf in leaves:
+            _check_range(leaf, x)
+        name = "+".join(type(leaf).__name__ for leaf in leaves)
+        load = functools.partial(
+            model_from_bytes, model_to_bytes(model), custom_objects(model), unsaved_state(model), safe_mode=False
+        )
+        return cls(name, load)
 
-    def __call__(self, images: Any, key: int, count: Tensor) -> Tensor:
-        states = [state for layer in all_layers(self._model) for state in seed_states(layer)]
-        # A layer adds 1 to its count for each number that it draws, so the steps' counts lie far apart.
-        seeds = [(own, tf.cast(_seed(key + index, count, 64), own.dtype)) for index, own in enumerate(states)]
+    def __call__(self, images: Tensor, key: int, count: Tensor) -> Tensor:
+        states = []
+        for layer in all_layers(self._model):
+            states += seed_states(layer)
+        seeds = []
+        for index, state in enumerate(states):
+            # A layer adds 1 to its count for each number that it draws, so the steps' counts lie far apart.
+            seed = _seed(key + index, count, stride=64)
+            seeds.append((state, tf.cast(seed, state.dtype)))
         with keras.StatelessScope(seeds):
             return tf.cast(self._model(images, training=True), images.dtype)
 
@@ -105,31 +126,37 @@ class _ByFunction(Augmentation):
     function: Callable[..., Any]
 
     @classmethod
-    def of(cls, function: Callable[..., Any], x: Tensor) -> "_ByFunction":
-        own = cls(getattr(function, "__name__", type(function).__name__).replace("<lambda>", "custom"), function)
-        traces = [own.compiled(x, 0) for _ in range(4)]
-        if any(not np.array_equal(first, trace(x, 0)) for first in [traces[0](x, 0)] for trace in traces[1:]):
+    def of(cls, function: Callable[..., Any], x: Tensor) -> Self:
+        name = getattr(function, "__name__", type(function).__name__).replace("<lambda>", "custom")
+        augmentation = cls(name, function)
+        first_trace, *other_traces = [augmentation.compiled(x, key=0) for _ in range(4)]
+        first_result = first_trace(x, 0)
+        if not all(np.array_equal(first_result, trace(x, 0)) for trace in other_traces):
             raise InputError(
                 "`augment` takes random numbers from NumPy or Python, which would be drawn only once. Use "
                 "`tf.random`, or Keras's layers."
             )
-        return own
+        return augmentation
 
     @property
     def is_stateless(self) -> bool:
-        """An optional `seed` doesn't count, since it is an integer in TensorFlow's own functions."""
+        """Whether the function requires a `seed`. An optional one is an integer in TensorFlow's own functions."""
         seed = inspect.signature(self.function).parameters.get("seed")
         return seed is not None and seed.default is seed.empty
 
-    def __call__(self, images: Any, key: int, count: Tensor) -> Tensor:
+    def __call__(self, images: Tensor, key: int, count: Tensor) -> Tensor:
         tf.compat.v1.get_default_graph().seed = key % 2**31
         given = tf.cast(images, keras.config.floatx()) if images.dtype == tf.float64 else images  # As a layer would.
-        return tf.cast(self.function(given, **({"seed": _seed(key, count)} if self.is_stateless else {})), images.dtype)
+        changed = self.function(given, seed=_seed(key, count)) if self.is_stateless else self.function(given)
+        return tf.cast(changed, images.dtype)
 
 
 def _check_range(layer: keras.Layer, x: Tensor) -> None:
-    """Keras's colour layers clip their results to their `value_range`."""
-    low, high = getattr(layer, "value_range", None) or (-math.inf, math.inf)
+    """Refuse inputs outside the `value_range` to which Keras's colour layers clip their results."""
+    value_range = getattr(layer, "value_range", None)
+    if not value_range:
+        return
+    low, high = value_range
     least = np.min(x)
     most = np.max(x)
     rounding = 1e-5 * (high - low)
@@ -142,4 +169,5 @@ def _check_range(layer: keras.Layer, x: Tensor) -> None:
 
 
 def _seed(key: int, count: Tensor, stride: int = 1) -> Tensor:
-    return tf.stack([key % 2**31, tf.cast(tf.cast(count, tf.int64) * stride % 2**31, tf.int32)])
+    position = tf.cast(count, tf.int64) * stride % 2**31
+    return tf.stack([key % 2**31, tf.cast(position, tf.int32)])

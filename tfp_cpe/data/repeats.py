@@ -17,7 +17,7 @@ _SAMPLED_COLUMNS = 200
 
 
 def copies_in(x: Any, y: Any) -> NDArray[np.intp] | None:
-    """For each example a number that its copies share, or None if examples repeat no more than chance allows.
+    """Return a number for each example that its copies share, or None if they repeat no more than by chance.
 
     A few categorical columns repeat honestly. New data would repeat them too, so those stay independent.
     """
@@ -39,9 +39,9 @@ def copies_in(x: Any, y: Any) -> NDArray[np.intp] | None:
     if agreement < (1 + _chance_of_a_tie(by_targets)) / 2:
         return None
     sample = distinct[:: math.ceil(len(distinct) / _SAMPLED_ROWS)]
-    chance = math.prod(_chance_of_a_tie(_row_codes(column)) for array in arrays for column in _columns(array, sample))
-    expected = _ALLOWANCE_FOR_DEPENDENCE * chance * math.comb(len(y), 2)
-    return by_example if stats.poisson.sf(_num_pairs(by_example) - 1, expected) < _CHANCE else None
+    expected_pairs = _ALLOWANCE_FOR_DEPENDENCE * _chance_of_equal_rows(arrays, sample) * math.comb(len(y), 2)
+    p_value = stats.poisson.sf(_num_pairs(by_example) - 1, expected_pairs)
+    return by_example if p_value < _CHANCE else None
 
 
 def _inputs(x: Any) -> list[Any]:
@@ -50,8 +50,17 @@ def _inputs(x: Any) -> list[Any]:
     return list(x) if isinstance(x, tuple) else [x]
 
 
+def _chance_of_equal_rows(arrays: list[Any], sample: NDArray[np.intp]) -> float:
+    """The probability that two examples are equal if their columns are independent, estimated on a `sample`."""
+    chance = 1.0
+    for array in arrays:
+        for column in _columns(array, sample):
+            chance *= _chance_of_a_tie(_row_codes(column))
+    return chance
+
+
 def _row_codes(array: Any) -> NDArray[np.intp]:
-    """Equal for equal rows, and numbered from 0."""
+    """A code for each row, from 0 up, that equal rows share."""
     if not isinstance(array, pd.DataFrame):
         rows = np.asarray(array).reshape(len(array), -1)
         if rows.dtype != object:
@@ -62,17 +71,19 @@ def _row_codes(array: Any) -> NDArray[np.intp]:
 
 
 def _joined(codes: list[NDArray[np.intp]]) -> NDArray[np.intp]:
-    """Equal for rows that are equal in all of `codes`, and numbered from 0."""
+    """A code for each row, from 0 up, that rows share if they are equal in all of the `codes`."""
     joined = codes[0]
     for further in codes[1:]:
         joined = pd.factorize(joined * (further.max() + 1) + further)[0]
     return joined
 
 
-def _columns(array: Any, rows: NDArray[np.intp]) -> list[Any]:
-    """Some of its columns, at those rows. Leaving columns out only makes a tie look likelier."""
-    is_table = isinstance(array, pd.DataFrame)
-    table = array.iloc[rows] if is_table else pd.DataFrame(np.asarray(array)[rows].reshape(len(rows), -1))
+def _columns(array: Any, rows: NDArray[np.intp]) -> list[pd.DataFrame]:
+    """Some columns of an array or a table, at those `rows`. Leaving columns out only makes a tie look likelier."""
+    if isinstance(array, pd.DataFrame):
+        table = array.iloc[rows]
+    else:
+        table = pd.DataFrame(np.asarray(array)[rows].reshape(len(rows), -1))
     step = math.ceil(table.shape[1] / _SAMPLED_COLUMNS)
     return [table.iloc[:, [position]] for position in range(0, table.shape[1], step)]
 

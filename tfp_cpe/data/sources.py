@@ -2,33 +2,50 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
-import tfp_cpe.data.splits as splits
 from tfp_cpe.checks import InputError, boolean, known_name, whole_number
 from tfp_cpe.data.class_folders import image_files, read_class_folders, read_images, subfolders
 from tfp_cpe.data.embedded import DEMO_SCALING, read_demo
-from tfp_cpe.data.images import Images, Scaling
+from tfp_cpe.data.images import Images, Scaling, renumbered
 from tfp_cpe.data.npz import read_npz, read_npz_inputs
 from tfp_cpe.data.originals import read_cifar, read_idx
 from tfp_cpe.data.row_keys import row_keys
-from tfp_cpe.data.splits import Pair, Splits
+from tfp_cpe.data.splits import Pair, Splits, hold_out, rows_of, stratified_rows
 from tfp_cpe.data.tables.cells import Layout
 from tfp_cpe.data.tables.formats import is_table
 from tfp_cpe.data.tables.gaps import CHOICES
 from tfp_cpe.data.tables.identifiers import with_identifiers_marked
 from tfp_cpe.data.tables.reading import Roles, read_table_like, read_training_table
 from tfp_cpe.data.tfds import read_tfds
+from tfp_cpe.inputs.table_attrs import TableAttrs
 
 Source: TypeAlias = str | PathLike[str] | pd.DataFrame
 
 _HELD_OUT_SHARE = 0.2
 _MOST_FOR_VALIDATION = 5000
+_NAME_OF_A_DATA_SET = re.compile(r"\w[\w.-]*(/[\w.]+)?")
+
+
+@dataclass(frozen=True)
+class _Parts:
+    """The parts of a data set that have been read or held out so far.
+
+    Attributes:
+        images: All that the training source holds, if that is images.
+    """
+
+    train: Pair
+    validation: Pair | None = None
+    test: Pair | None = None
+    images: Images | None = None
 
 
 def load(
@@ -81,84 +98,69 @@ def load(
         sheet: Which sheet of a workbook to read, if several have the target.
         encoding: A text file's encoding, such as `cp1250`. By default it is detected.
     """
-    columns = (_as_names(names) for names in (target, ignore, categorical))
-    roles = Roles(next(columns), next(columns), next(columns), _as_name("group", group), _as_name("time", time))
-    layout = Layout(None if header is None else boolean("header", header), sheet and str(sheet), encoding, decimal)
+    roles = Roles(
+        targets=_as_names(target),
+        ignore=_as_names(ignore),
+        categorical=_as_names(categorical),
+        group=_as_name("group", group),
+        time=_as_name("time", time),
+    )
+    layout = Layout(
+        header=None if header is None else boolean("header", header),
+        sheet=str(sheet) if sheet else sheet,
+        encoding=encoding,
+        decimal=decimal,
+    )
     missing = known_name("`missing`", missing, CHOICES)
     table = _as_table(source, roles)
-    own: Images | dict[str, Pair]
     if table is None:
-        own = _read(source)
+        parts = _parts_of_arrays(source, test_source, validation_source)
     else:
-        is_alone = test_source is None and validation_source is None  # Otherwise `sheet` may be meant for those.
-        own = {"train": read_training_table(table, roles, layout, missing, requires_sheet=is_alone)}
-    parts = dict(own.parts if isinstance(own, Images) else own)
-    if "train" not in parts:
-        raise InputError(
-            f"{str(source)!r} has no training part. If it is a test set, pass it as one. In an .npz file, name the "
-            "arrays x and y, or x_train and y_train."
-        )
-    if table is not None:
-        x, y = parts["train"]
-        parts["train"] = with_identifiers_marked(x), y
-    for part, other in {"test": test_source, "validation": validation_source}.items():
-        if other is not None and table is None:
-            parts[part] = _other_part(own, part, other)
-        elif other is not None:
-            x, y = parts["train"]
-            beside = other if isinstance(other, pd.DataFrame) else table_file(_checked(other), list(x))
-            parts[part] = read_table_like(beside, x, y, roles, layout, missing)
+        parts = _parts_of_tables(table, test_source, validation_source, roles, layout, missing)
 
-    def split_off(part: str, count: int) -> None:
-        x, y = parts["train"]
-        keys = row_keys({"train": (x, y)}, None, None)["train"]
-        if keys.day_first is not None:  # What is left may no longer show it.
-            x.attrs["day_first"] = keys.day_first
-        parts["train"], parts[part] = splits.hold_out((x, y), count, keys)
-
-    if "test" not in parts and hold_out:
-        split_off("test", round(_HELD_OUT_SHARE * len(parts["train"][1])))
-    if validation_size is not None and not whole_number("validation_size", validation_size, minimum=0):
-        parts.pop("validation", None)
-    elif "validation" not in parts and hold_out:
-        usual = min(round(_HELD_OUT_SHARE * len(parts["train"][1])), _MOST_FOR_VALIDATION)
-        split_off("validation", validation_size or usual)
-        validation_size = validation_size and min(validation_size, len(parts["validation"][1]))  # Groups are whole.
-
-    if len(parts) == 1 and train_size:  # Nothing has shuffled it, and it may be sorted.
-        count = _checked_size("train", train_size, len(parts["train"][1]))
-        parts["train"] = splits.rows_of(parts["train"], splits.stratified_rows(parts["train"][1], count))
+    if parts.test is None and hold_out:
+        parts = _with_test_part(parts)
+    if validation_size is not None and whole_number("validation_size", validation_size, minimum=0) == 0:
+        parts = replace(parts, validation=None)
+    elif parts.validation is None and hold_out:
+        parts = _with_validation_part(parts, validation_size)
+        if validation_size is not None:  # Whole groups are held out, so there may be fewer examples.
+            validation_size = min(validation_size, _size(parts.validation))
+    if train_size and parts.validation is None and parts.test is None:  # Nothing has shuffled it, and it may be sorted.
+        parts = replace(parts, train=_stratified_sample(parts.train, train_size))
 
     scaling = None
-    if isinstance(own, Images) and scale:
-        scaling = DEMO_SCALING if source == "demo" else Scaling.of(parts["train"][0])
-    names = np.array(own.classes) if isinstance(own, Images) and own.classes and not scale else None
-    sizes = {"train": train_size, "validation": validation_size, "test": test_size}
-    ready: dict[str, Any] = {"validation": None, "test": None}
-    for part, pair in parts.items():
-        x, y = splits.rows_of(pair, slice(_checked_size(part, sizes[part], len(pair[1]))))
-        ready[part] = scaling(x) if scaling and _is_pixels(part, x) else x, y if names is None else names[y]
-    return Splits(**ready)
+    class_names: Sequence[str] = ()
+    if parts.images is not None and scale:
+        scaling = DEMO_SCALING if source == "demo" else Scaling.of(parts.train[0])
+    elif parts.images is not None:
+        class_names = parts.images.classes
+    return Splits(
+        train=_finished("train", parts.train, train_size, scaling, class_names),
+        test=_finished("test", parts.test, test_size, scaling, class_names),
+        validation=_finished("validation", parts.validation, validation_size, scaling, class_names),
+    )
 
 
 def load_inputs(source: str) -> tuple[Any, Sequence[Any]]:
-    """Raw arrays or images that need no targets, and what to call each: its file, or its index."""
+    """Return raw arrays or images that need no targets, and what to call each: its file, or its index."""
     path = Path(source).expanduser()
     if is_table(path):
         raise InputError(f"{source!r} is not in the form of the training data. Give an .npz file or images.")
     files = image_files(path)
     if files:
-        return read_images(path, files), [str(file.relative_to(path) if path.is_dir() else file.name) for file in files]
+        folder = path if path.is_dir() else path.parent
+        return read_images(path, files), [str(file.relative_to(folder)) for file in files]
     if path.is_file():
         x = read_npz_inputs(path)
     else:
-        parts = getattr(_read(source), "parts", {})
-        x = (parts.get("test") or parts["train"])[0]
+        parts = _parts_in(_read(source))
+        x, _ = parts.get("test") or parts["train"]
     return x, range(len(x))
 
 
 def table_file(source: str | PathLike[str], columns: Sequence[str]) -> Path:
-    """The path of a table that should have the training table's `columns`."""
+    """Return the path of a table that should have the training table's `columns`."""
     path = Path(source).expanduser()
     if not path.exists() and is_table(path):
         raise InputError(f"There is no file {str(source)!r}. Check the path.")
@@ -170,15 +172,19 @@ def table_file(source: str | PathLike[str], columns: Sequence[str]) -> Path:
 
 
 def augmentation_for(source: Source, augment: str) -> str:
-    """`crop` in place of `standard` where the source's name speaks of digits or letters, which a flip would change."""
+    """Return `augment`, or `crop` for `standard` if the source's name suggests digits, which a flip would change."""
     name = "" if isinstance(source, pd.DataFrame) else Path(source).name.lower()
-    has_digits = re.search("mnist|svhn|digit|omniglot", name) and "fashion" not in name
+    has_digits = re.search("mnist|svhn|digit|omniglot", name) is not None and "fashion" not in name
     return "crop" if augment == "standard" and has_digits else augment
 
 
 def _as_names(given: Any) -> list[str]:
-    """A DataFrame's columns may be named by numbers."""
-    return [] if given is None else [str(given)] if np.isscalar(given) else list(map(str, given))
+    """One name or several as a list of text. A DataFrame's columns may be named by numbers."""
+    if given is None:
+        return []
+    if np.isscalar(given):
+        return [str(given)]
+    return [str(name) for name in given]
 
 
 def _as_name(role: str, given: Any) -> str | None:
@@ -188,6 +194,7 @@ def _as_name(role: str, given: Any) -> str | None:
 
 
 def _as_table(source: Source, roles: Roles) -> Path | pd.DataFrame | None:
+    """The source as a DataFrame or as a table's path, or None if it is no table."""
     if isinstance(source, pd.DataFrame):
         return source
     path = Path(_checked(source)).expanduser()
@@ -198,7 +205,7 @@ def _as_table(source: Source, roles: Roles) -> Path | pd.DataFrame | None:
     return None
 
 
-def _checked(source: Any) -> Any:
+def _checked(source: object) -> str | PathLike[str]:
     if not isinstance(source, str | PathLike):
         raise InputError(
             f"A source must be a name or a path, or a DataFrame if all are tables. Received a {type(source).__name__}."
@@ -206,7 +213,50 @@ def _checked(source: Any) -> Any:
     return source
 
 
+def _parts_of_tables(
+    table: Path | pd.DataFrame,
+    test_source: Source | None,
+    validation_source: Source | None,
+    roles: Roles,
+    layout: Layout,
+    missing: str,
+) -> _Parts:
+    is_alone = test_source is None and validation_source is None  # Otherwise `sheet` may be meant for those.
+    x, y = read_training_table(table, roles, layout, missing, requires_sheet=is_alone)
+    x = with_identifiers_marked(x)
+
+    def read_beside(source: Source | None) -> Pair | None:
+        if source is None:
+            return None
+        other_table = source if isinstance(source, pd.DataFrame) else table_file(_checked(source), list(x))
+        return read_table_like(other_table, x, y, roles, layout, missing)
+
+    return _Parts(train=(x, y), test=read_beside(test_source), validation=read_beside(validation_source))
+
+
+def _parts_of_arrays(source: Source, test_source: Source | None, validation_source: Source | None) -> _Parts:
+    content = _read(source)
+    images = content if isinstance(content, Images) else None
+    found = _parts_in(content)
+    if "train" not in found:
+        raise InputError(
+            f"{str(source)!r} has no training part. If it is a test set, pass it as one. In an .npz file, name the "
+            "arrays x and y, or x_train and y_train."
+        )
+    parts = _Parts(found["train"], found.get("validation"), found.get("test"), images)
+    if test_source is not None:
+        parts = replace(parts, test=_other_part(parts, "test", test_source))
+    if validation_source is not None:
+        parts = replace(parts, validation=_other_part(parts, "validation", validation_source))
+    return parts
+
+
+def _parts_in(content: Images | dict[str, Pair]) -> dict[str, Pair]:
+    return content.parts if isinstance(content, Images) else content
+
+
 def _read(source: Source) -> Images | dict[str, Pair]:
+    """The images of a folder or of a named data set, or the parts of an `.npz` file."""
     path = Path(_checked(source)).expanduser()
     if path.is_file() and is_table(path):
         raise InputError(f"{str(source)!r} is a table, and the training data is not. Give data of the same form.")
@@ -216,14 +266,10 @@ def _read(source: Source) -> Images | dict[str, Pair]:
         return read_npz(path)
     if path.is_dir():
         return _read_folder(path)
-    if (
-        not isinstance(source, str)
-        or not re.fullmatch(r"\w[\w.-]*(/[\w.]+)?", source)
-        or path.suffix == ".npz"
-        or is_table(path)
-    ):
-        raise InputError(f"There is no file or folder {str(source)!r}. Check the path.")
-    return read_tfds(source)
+    has_suffix_of_a_file = path.suffix == ".npz" or is_table(path)
+    if isinstance(source, str) and _NAME_OF_A_DATA_SET.fullmatch(source) and not has_suffix_of_a_file:
+        return read_tfds(source)
+    raise InputError(f"There is no file or folder {str(source)!r}. Check the path.")
 
 
 def _read_folder(folder: Path) -> Images:
@@ -242,44 +288,70 @@ def _read_folder(folder: Path) -> Images:
     )
 
 
-def _other_part(own: Images | dict[str, Pair], part: str, name: Source) -> Pair:
-    other = _read(name)
-    parts = other.parts if isinstance(other, Images) else other
-    if part not in parts and len(parts) > 1:
-        raise InputError(f"{str(name)!r} has the parts {list(parts)}, and none for {part}. Give that data by itself.")
-    x, y = parts.get(part) or next(iter(parts.values()))
-    if not isinstance(other, Images):
+def _other_part(parts: _Parts, part: str, source: Source) -> Pair:
+    """That `part` of another `source`, or else its only one, in the form of the training data."""
+    content = _read(source)
+    found = _parts_in(content)
+    if part not in found and len(found) > 1:
+        raise InputError(f"{str(source)!r} has the parts {list(found)}, and none for {part}. Give that data by itself.")
+    x, y = found.get(part) or next(iter(found.values()))
+    if not isinstance(content, Images):
         return x, y
-    if not isinstance(own, Images):
-        raise InputError(f"How to scale {str(name)!r} like an .npz file is unknown. Scale it, and save it as .npz too.")
-    shape = own.parts["train"][0].shape[1:]
-    if x.shape[1:] not in (shape, (*shape[:2], 1)):
-        raise InputError(f"{str(name)!r} has images of shape {x.shape[1:]}, not {shape}. Resize them.")
-    return np.broadcast_to(x, (len(x), *shape)), _renumbered(name, y, other.classes, own.classes)
+    if parts.images is None:
+        raise InputError(
+            f"How to scale {str(source)!r} like an .npz file is unknown. Scale it, and save it as .npz too."
+        )
+    shape = parts.train[0].shape[1:]
+    grey_shape = (*shape[:2], 1)
+    if x.shape[1:] not in (shape, grey_shape):
+        raise InputError(f"{str(source)!r} has images of shape {x.shape[1:]}, not {shape}. Resize them.")
+    return np.broadcast_to(x, (len(x), *shape)), renumbered(str(source), y, content.classes, parts.images.classes)
 
 
-def _renumbered(name: Source, y: Any, theirs: Sequence[str], ours: Sequence[str]) -> Any:
-    """Another source's class indices as those of the training data. A source without names goes by its numbers."""
-    if not theirs and not (ours and all(label.isdecimal() for label in ours)):
-        return y
-    if not ours:
-        words = [label for label in theirs if not label.isdecimal()]
-        if words:
-            raise InputError(
-                f"{str(name)!r} has a class {words[0]!r}, but the training data's classes are numbers. Name each "
-                "folder by its class's number."
-            )
-        return np.array(theirs).astype(np.int64)[y]
-    present, y = np.unique(np.array(theirs)[y] if theirs else y, return_inverse=True)
-    known: list[Any] = list(ours if theirs else map(int, ours))
-    unknown = [label for label in present.tolist() if label not in known]
-    if unknown:
-        raise InputError(f"{str(name)!r} has a class {unknown[0]!r} that the training data lacks. Rename it.")
-    return np.array([known.index(label) for label in present.tolist()])[y]
+def _with_test_part(parts: _Parts) -> _Parts:
+    train, test = _split_off(parts.train, round(_HELD_OUT_SHARE * _size(parts.train)))
+    return replace(parts, train=train, test=test)
 
 
-def _is_pixels(part: str, x: Any) -> bool:
-    """Floats from an `.npz` file may be standardised already."""
+def _with_validation_part(parts: _Parts, size: int | None) -> _Parts:
+    usual_size = min(round(_HELD_OUT_SHARE * _size(parts.train)), _MOST_FOR_VALIDATION)
+    train, validation = _split_off(parts.train, size or usual_size)
+    return replace(parts, train=train, validation=validation)
+
+
+def _split_off(train: Pair, count: int) -> tuple[Pair, Pair]:
+    """The rest of the training data, and about `count` examples that share no group or time with it."""
+    keys = row_keys({"train": train}, group=None, time=None)["train"]
+    if keys.day_first is not None:  # What is left may no longer show it.
+        TableAttrs(day_first=keys.day_first).add_to(train[0])
+    return hold_out(train, count, keys)
+
+
+def _stratified_sample(train: Pair, size: int) -> Pair:
+    _, y = train
+    return rows_of(train, stratified_rows(y, _checked_size("train", size, len(y))))
+
+
+def _finished(
+    part: str, pair: Pair | None, size: int | None, scaling: Scaling | None, class_names: Sequence[str]
+) -> Any:
+    """The first `size` examples of a part, with any `scaling` and `class_names` applied. None stays None."""
+    if pair is None:
+        return None
+    x, y = rows_of(pair, slice(_checked_size(part, size, _size(pair))))
+    if scaling is not None and _is_pixels(part, x):
+        x = scaling(x)
+    if class_names:
+        y = np.array(class_names)[y]
+    return x, y
+
+
+def _size(pair: Pair | None) -> int:
+    return 0 if pair is None else len(pair[1])
+
+
+def _is_pixels(part: str, x: NDArray[Any]) -> bool:
+    """Whether images run from 0 to 255. Floats from an `.npz` file may be standardised already."""
     if x.dtype.kind == "f" and x.min() >= 0 and 0 < x.max() <= 1:
         raise InputError(f"The {part} images lie between 0 and 1. Save them as pixels from 0 to 255.")
     return bool(x.min() >= 0)

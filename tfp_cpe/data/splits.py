@@ -33,40 +33,41 @@ def hold_out(data: Pair, count: int, keys: RowKeys | None = None) -> tuple[Pair,
     They are stratified. With `keys` they are about as many: the latest ones, or else whole groups. Both parts are
     shuffled, so the first examples of either are a fair sample even of a sorted file.
     """
+    _, y = data
     count = max(count, 2)
-    total = len(data[1])
+    if len(y) - count < 2:
+        raise InputError(f"{len(y)} examples are too few to hold some out. Add data, or give each part yourself.")
+    held_rows = _rows_to_hold_out(y, count, keys or RowKeys())
+    other_rows = np.delete(np.arange(len(y)), held_rows)
     rng = np.random.default_rng(FixedSeed.ORDER_OF_PARTS)
-    if total - count < 2:
-        raise InputError(f"{total} examples are too few to hold some out. Add data, or give each part yourself.")
-    if keys and keys.times is not None:
-        held = _latest_rows(keys.times, count)
-    elif keys and (clusters := keys.clusters) is not None:
-        held = _rows_of_groups(data[1], clusters, count / total)
-    else:
-        held = stratified_rows(data[1], count)
-    return rows_of(data, rng.permutation(np.delete(np.arange(total), held))), rows_of(data, rng.permutation(held))
+    rest = rows_of(data, rng.permutation(other_rows))
+    held = rows_of(data, rng.permutation(held_rows))
+    return rest, held
 
 
-def group_targets(y: Any, clusters: NDArray[Any]) -> NDArray[Any]:
-    """The median target of each group, by which groups are stratified."""
-    by_group = (order := _by_target(y))[np.argsort(clusters[order], kind="stable")]
+def group_targets(y: Any, clusters: NDArray[np.intp]) -> NDArray[Any]:
+    """Return the median target of each group, by which groups are stratified."""
+    by_target = _by_target(y)
+    by_group_and_target = by_target[np.argsort(clusters[by_target], kind="stable")]
     sizes = np.bincount(clusters)
-    return _labels(y)[by_group[np.cumsum(sizes) - 1 - sizes // 2]]
+    middles = np.cumsum(sizes) - 1 - sizes // 2
+    return _labels(y)[by_group_and_target[middles]]
 
 
 def stratified_rows(y: Any, count: int) -> NDArray[Any]:
-    """One random example from each of `count` equal stretches of the examples, in the order of their targets."""
+    """Return one random row from each of `count` equal stretches of the examples, in the order of their targets."""
     edges = np.arange(count + 1) * len(y) // count
-    return _by_target(y)[np.random.default_rng(FixedSeed.HELD_OUT_ROWS).integers(edges[:-1], edges[1:])]
+    ranks = np.random.default_rng(FixedSeed.HELD_OUT_ROWS).integers(edges[:-1], edges[1:])
+    return _by_target(y)[ranks]
 
 
 def assign_folds(y: Any, count: int) -> NDArray[Any]:
-    """Each example's fold, stratified and the same at every call."""
+    """Return each example's fold, stratified and the same at every call."""
     return np.argsort(_by_target(y)) % count
 
 
 def rows_of(data: Any, rows: Any) -> Any:
-    """Some examples of an array, a table, or a pair or dict of those."""
+    """Return some examples of an array, a table, or a pair or dict of those."""
     if isinstance(data, tuple):
         return tuple(rows_of(part, rows) for part in data)
     if isinstance(data, dict):
@@ -78,10 +79,11 @@ def joined(parts: Sequence[Any]) -> Any:
     """Undo `rows_of`: the examples of several parts of one form, one after another."""
     first = parts[0]
     if isinstance(first, tuple):
-        return tuple(joined(own) for own in zip(*parts, strict=True))
+        return tuple(joined(pieces) for pieces in zip(*parts, strict=True))
     if isinstance(first, dict):
         return {name: joined([part[name] for part in parts]) for name in first}
-    if len({(hasattr(part, "iloc"), np.shape(part)[1:]) for part in parts}) > 1:
+    forms = {(hasattr(part, "iloc"), np.shape(part)[1:]) for part in parts}
+    if len(forms) > 1:
         raise InputError(f"The parts of the data have the shapes {list(map(np.shape, parts))}. Give them one form.")
     if not hasattr(first, "iloc"):
         return np.concatenate(parts)
@@ -91,7 +93,7 @@ def joined(parts: Sequence[Any]) -> Any:
 
 
 def hold_out_classes(data: Splits, classes: Sequence[Any]) -> tuple[Splits, Any]:
-    """The data without some classes, and their test inputs, or their training inputs if there is no test part.
+    """Return the data without some classes, and their test inputs, or their training inputs if it has no test part.
 
     An array's class indices become text, so that they are numbered anew for the model and still name its predictions.
 
@@ -101,21 +103,43 @@ def hold_out_classes(data: Splits, classes: Sequence[Any]) -> tuple[Splits, Any]
     given = {part: pair for part, pair in data._asdict().items() if pair is not None}
     labels = {part: _labels(y) for part, (_, y) in given.items()}
     present = sorted(set(np.concatenate(list(labels.values())).tolist()), key=natural_order)
+    kept = _other_labels(present, classes)
+    are_indices = not isinstance(present[0], str) and isinstance(data.train[0], np.ndarray)
+    parts = {}
+    for part, pair in given.items():
+        x, y = rows_of(pair, np.isin(labels[part], kept))
+        if are_indices:
+            y = _labels(y).astype(np.int64).astype(str)
+        parts[part] = x, y
+    source = "test" if "test" in given else "train"
+    source_x, _ = given[source]
+    return data._replace(**parts), rows_of(source_x, ~np.isin(labels[source], kept))
+
+
+def _other_labels(present: list[Any], classes: Sequence[Any]) -> list[Any]:
+    """The labels that are `present`, but for the `classes`, which must be among them and leave at least 2."""
     is_text = isinstance(present[0], str)
-    by_name = dict(zip(map(str, range(len(present) * is_text)), present, strict=False))
+    by_name = {}
+    if is_text:
+        by_name = {str(number): label for number, label in enumerate(present)}
     by_name |= {str(label).removesuffix(".0"): label for label in present}
-    kept = [label for label in present if label not in [by_name.get(str(name)) for name in classes]]
-    if len(kept) < 2 or any(str(name) not in by_name for name in classes) or not (is_text or _are_whole(present)):
+    left_out = [by_name.get(str(name)) for name in classes]
+    kept = [label for label in present if label not in left_out]
+    if len(kept) < 2 or None in left_out or not (is_text or _are_whole(present)):
         raise InputError(
             f"The classes to leave out must be among the labels, and leave at least 2. The labels start with "
             f"{present[:12]}."
         )
-    rows = {part: np.isin(y, kept) for part, y in labels.items()}
-    parts = {part: rows_of(given[part], keep) for part, keep in rows.items()}
-    if not is_text and isinstance(data.train[0], np.ndarray):
-        parts = {part: (x, _labels(y).astype(np.int64).astype(str)) for part, (x, y) in parts.items()}
-    source = "test" if "test" in given else "train"
-    return data._replace(**parts), rows_of(given[source][0], ~rows[source])
+    return kept
+
+
+def _rows_to_hold_out(y: Any, count: int, keys: RowKeys) -> NDArray[np.intp]:
+    if keys.times is not None:
+        return _latest_rows(keys.times, count)
+    clusters = keys.clusters
+    if clusters is not None:
+        return _rows_of_groups(y, clusters, share=count / len(y))
+    return stratified_rows(y, count)
 
 
 def _rows_of_groups(y: Any, clusters: NDArray[Any], share: float) -> NDArray[Any]:
@@ -127,24 +151,31 @@ def _rows_of_groups(y: Any, clusters: NDArray[Any], share: float) -> NDArray[Any
 
 
 def _latest_rows(times: NDArray[Any], count: int) -> NDArray[Any]:
-    """Equal times stay together."""
+    """About `count` rows with the latest times. Equal times stay together."""
     distinct, counts = np.unique(times, return_counts=True)
     from_then_on = np.cumsum(counts[::-1])[::-1]
     starts = np.flatnonzero((from_then_on >= 2) & (from_then_on <= len(times) - 2))
     if not len(starts):
         raise InputError("There are too few different times to hold the latest out. Use a finer `time`, or none.")
-    return np.flatnonzero(times >= distinct[starts[np.abs(from_then_on[starts] - count).argmin()]])
+    best_start = starts[np.abs(from_then_on[starts] - count).argmin()]
+    return np.flatnonzero(times >= distinct[best_start])
 
 
 def _by_target(y: Any) -> NDArray[Any]:
     """An order by class or by value, and random among equals."""
     shuffled = np.random.default_rng(FixedSeed.TIES_BETWEEN_TARGETS).permutation(len(y))
     labels = _labels(y)
-    ranks = pd.factorize(labels, sort=True)[0] if labels.dtype == object else np.unique(labels, return_inverse=True)[1]
-    return shuffled[np.sort(ranks[shuffled] * len(y) + np.arange(len(y))) % len(y)]  # As a stable sort, but faster.
+    if labels.dtype == object:
+        ranks, _ = pd.factorize(labels, sort=True)
+    else:
+        _, ranks = np.unique(labels, return_inverse=True)
+    # Sorting numbers that hold both rank and position is faster than a stable `argsort`, and gives the same.
+    rank_and_position = ranks[shuffled] * len(y) + np.arange(len(y))
+    return shuffled[np.sort(rank_and_position) % len(y)]
 
 
 def _labels(y: Any) -> NDArray[Any]:
+    """One value for each example: its target, or the index of the greatest of several."""
     rows = np.asarray(y).reshape(len(y), -1)
     return rows.argmax(axis=1) if rows.shape[1] > 1 else rows[:, 0]
 

@@ -4,6 +4,7 @@ import contextlib
 import os
 import threading
 from collections.abc import Iterator
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from tfp_cpe._lazy import import_quietly
 from tfp_cpe.checks import InputError, known_name
 from tfp_cpe.data.images import Images, of_one_size
+from tfp_cpe.data.splits import Pair
 
 _SECONDS_TO_ANSWER = 4
 _SECONDS_TO_STALL = 60
@@ -26,42 +28,68 @@ def read_tfds(name: str) -> Images:
             f"{name!r} is no file, and tensorflow-datasets failed to import. With protobuf 5, as TensorFlow 2.18 has, "
             "run `pip install 'tensorflow-metadata<1.18'`."
         )
+    builder = _builder(tfds, name)
+    image_key, label_key = _feature_keys(tfds, builder, name)
+    _download(tfds, builder, name)
+    parts = {}
+    for part in _PARTS:
+        if part in builder.info.splits:
+            pair = _labelled_examples(name, builder.as_dataset(split=part), image_key, label_key)
+            if pair is not None:
+                parts[part] = pair
+    if not parts:
+        raise InputError(f"{name!r} has no labelled split called train or test. Convert it to an .npz file.")
+    return Images(parts)
+
+
+def _builder(tfds: ModuleType, name: str) -> Any:
     base, slash, config = name.partition("/")
     base = base.lower().replace("-", "_").replace(".", "_")
     base = _ALIASES.get(base, base)
     names = tfds.list_builders(with_community_datasets=False)
     if base not in names:
         _refuse_name(name, names)
+    data_dir = os.environ.get("TFDS_DATA_DIR")  # It may have changed since the import.
     try:
-        builder = tfds.builder(base + slash + config, data_dir=os.environ.get("TFDS_DATA_DIR"))  # As it is now.
+        return tfds.builder(base + slash + config, data_dir=data_dir)
     except ValueError as error:
         raise InputError(f"tensorflow-datasets has no {name!r}: {str(error).splitlines()[0]}") from None
-    features = builder.info.features
-    keys = builder.info.supervised_keys or ("image", "label")
-    kinds = tfds.features.Image, tfds.features.ClassLabel
-    if not all(key in features and isinstance(features[key], kind) for key, kind in zip(keys, kinds, strict=False)):
-        raise InputError(f"{name!r} is not a set of images with one class each. Convert it to an .npz file.")
 
+
+def _feature_keys(tfds: ModuleType, builder: Any, name: str) -> tuple[str, str]:
+    """The keys of an example's image and of its class."""
+    features = builder.info.features
+    image_key, label_key, *_ = builder.info.supervised_keys or ("image", "label")
+    for key, kind in [(image_key, tfds.features.Image), (label_key, tfds.features.ClassLabel)]:
+        if key not in features or not isinstance(features[key], kind):
+            raise InputError(f"{name!r} is not a set of images with one class each. Convert it to an .npz file.")
+    return image_key, label_key
+
+
+def _download(tfds: ModuleType, builder: Any, name: str) -> None:
     try:
         with _failing_fast():
             builder.download_and_prepare()
     except (OSError, AssertionError, tfds.download.DownloadError) as error:
+        reason = " ".join(str(error).split())[:200].rstrip(".")
         raise InputError(
-            f"{name!r} can't be downloaded: {' '.join(str(error).split())[:200].rstrip('.')}. To use local files, "
+            f"{name!r} can't be downloaded: {reason}. To use local files, "
             "give the path of a folder in place of the name: one of IDX files, of CIFAR's binary batches, or of a "
             "folder of images for each class. Or set TFDS_DATA_DIR to a folder that tensorflow-datasets prepared."
         ) from None
 
-    parts = {}
-    for part in (part for part in _PARTS if part in builder.info.splits):
-        rows = [(row[keys[0]], row[keys[1]]) for row in builder.as_dataset(split=part).as_numpy_iterator()]
-        labelled = [(image, label) for image, label in rows if label >= 0]
-        if labelled:  # Some hide their test labels.
-            images, labels = zip(*labelled, strict=True)
-            parts[part] = of_one_size(name, images), np.array(labels, np.int64)
-    if not parts:
-        raise InputError(f"{name!r} has no labelled split called train or test. Convert it to an .npz file.")
-    return Images(parts)
+
+def _labelled_examples(name: str, dataset: Any, image_key: str, label_key: str) -> Pair | None:
+    """A split's images and classes, or None if it hides its labels, as some test splits do."""
+    images = []
+    labels = []
+    for example in dataset.as_numpy_iterator():
+        if example[label_key] >= 0:
+            images.append(example[image_key])
+            labels.append(example[label_key])
+    if not images:
+        return None
+    return of_one_size(name, images), np.array(labels, np.int64)
 
 
 def _refuse_name(name: str, names: list[str]) -> None:
@@ -83,7 +111,8 @@ def _failing_fast() -> Iterator[None]:
     def open_if_answering(url: str, **options: Any) -> Any:
         if url.startswith("http") and not _answers(url):
             raise ConnectionError(f"there is no answer from {url}")
-        return open_url(url, **{"timeout": _SECONDS_TO_STALL, **options})
+        options.setdefault("timeout", _SECONDS_TO_STALL)
+        return open_url(url, **options)
 
     downloader._open_url = open_if_answering
     try:
@@ -93,7 +122,7 @@ def _failing_fast() -> Iterator[None]:
 
 
 def _answers(url: str) -> bool:
-    """Asks in a thread, since a time-out covers neither the name's look-up nor all of its addresses."""
+    """Whether a server answers soon. A thread asks, since a time-out covers neither DNS nor trying every address."""
     requests = import_quietly("requests")
     answered = threading.Event()
 
