@@ -33,7 +33,7 @@ def test_nothing_outside_a_method_asks_for_it_by_name():
 
 def test_a_study_uses_no_private_member_of_a_posterior():
     used = {node.attr for _, node in nodes(ast.Attribute, inside="study") if ast.unparse(node.value) != "self"}
-    members = {*vars(cpe.Posterior), "_model", "_variables"}
+    members = {*dir(cpe.Posterior), "_model", "_variables"}
     assert {name for name in used & members if re.match("_[a-z]", name)} == set()
 
 

@@ -24,8 +24,7 @@ from tfp_cpe.methods.swag.variants import VARIANTS
 from tfp_cpe.networks.model_files import model_from_bytes, naming_unknown_objects
 from tfp_cpe.networks.stored_models import take_as_stored
 from tfp_cpe.posteriors.archive import Archive
-from tfp_cpe.posteriors.base import Posterior
-from tfp_cpe.posteriors.kinds import posterior_class
+from tfp_cpe.posteriors.base import Posterior, posterior_class
 from tfp_cpe.training.method import Method
 
 METHODS: dict[str, Method] = {

@@ -8,11 +8,9 @@ import keras
 from tfp_cpe.checks import whole_number
 from tfp_cpe.metrics.estimate import Array
 from tfp_cpe.notices import Notice
-from tfp_cpe.posteriors.mixture import Mixture
+from tfp_cpe.posteriors.base import Mixture
 from tfp_cpe.posteriors.renormalised import Renormalised
 from tfp_cpe.training.method import Fit, Method, Run, Target, Training
-
-_INHERITED = "revision", "is_bayesian", "keeps_dropout", "takes_callbacks", "is_chain", "is_full_batch", "checks_draws"
 
 
 @dataclass(frozen=True)
@@ -21,6 +19,7 @@ class Ensemble(Method):
 
     Attributes:
         of: The method that fits each member.
+        members: How many to fit.
     """
 
     of: Method
@@ -28,8 +27,14 @@ class Ensemble(Method):
 
     def __post_init__(self) -> None:
         whole_number("members", self.members, minimum=2)
-        for name in _INHERITED:
-            object.__setattr__(self, name, getattr(self.of, name))
+        # These are class variables of other methods, and the dataclass is frozen.
+        object.__setattr__(self, "revision", self.of.revision)
+        object.__setattr__(self, "is_bayesian", self.of.is_bayesian)
+        object.__setattr__(self, "keeps_dropout", self.of.keeps_dropout)
+        object.__setattr__(self, "takes_callbacks", self.of.takes_callbacks)
+        object.__setattr__(self, "is_chain", self.of.is_chain)
+        object.__setattr__(self, "is_full_batch", self.of.is_full_batch)
+        object.__setattr__(self, "checks_draws", self.of.checks_draws)
 
     @property
     def options(self) -> tuple[str, ...]:
@@ -53,9 +58,8 @@ class Ensemble(Method):
         for posterior in posteriors:
             if isinstance(posterior, Renormalised):  # Its file has BatchNorm's statistics only for other draws.
                 posterior.renormalise_on(target.train)
-        return replace(
-            max(run.members, key=lambda fit: fit.steps),
-            posterior=posteriors[0].merge(*posteriors[1:]) if self.is_chain else Mixture(posteriors),
-            trouble=next((fit.trouble for fit in run.members if fit.trouble), None),
-            is_near_prior=all(fit.is_near_prior for fit in run.members),
-        )
+        merged = posteriors[0].merge(*posteriors[1:]) if self.is_chain else Mixture(posteriors)
+        longest = max(run.members, key=lambda fit: fit.steps)
+        first_trouble = next((fit.trouble for fit in run.members if fit.trouble), None)
+        is_near_prior = all(fit.is_near_prior for fit in run.members)
+        return replace(longest, posterior=merged, trouble=first_trouble, is_near_prior=is_near_prior)

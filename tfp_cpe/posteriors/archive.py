@@ -6,12 +6,13 @@ import zipfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tfp_cpe import __version__
+from tfp_cpe.aliases import Json
 from tfp_cpe.checks import InputError
 from tfp_cpe.storage.atomic import whole_file
 from tfp_cpe.storage.limits import DAMAGE, MAX_ARRAY_BYTES, MAX_TEXT_BYTES, TooLargeError, read_array, read_member
@@ -39,9 +40,9 @@ class Archive:
 
     kind: str
     model: bytes
-    likelihood: dict[str, Any]
+    likelihood: Json
     arrays: Arrays
-    preprocessing: dict[str, Any]
+    preprocessing: Json
     layer_state: Mapping[str, NDArray[Any]]
     reads_head: bool
     num_draws: int | None
@@ -60,14 +61,14 @@ class Archive:
         with whole_file(path) as stream, zipfile.ZipFile(stream, "w") as file:
             file.writestr("posterior.json", json.dumps(header, indent=2))
             file.writestr("model.keras", self.model)
-            members = {f"arrays/{name}": fetch for name, fetch in self.arrays.items()}
-            members |= {f"layers/{name}": array.view for name, array in self.layer_state.items()}
-            for name, fetch in members.items():
-                with file.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.save(member, fetch(), allow_pickle=False)
+            for name, fetch in self.arrays.items():
+                _write_array(file, f"arrays/{name}.npy", fetch())
+            for name, array in self.layer_state.items():
+                _write_array(file, f"layers/{name}.npy", array)
 
     @classmethod
-    def read(cls, path: Path) -> "Archive":
+    def read(cls, path: Path) -> Self:
+        """Open a file that `write` wrote, or raise `InputError`."""
         if not path.is_file():
             raise InputError(
                 f"There is no file {str(path)!r}. Pass one that `posterior.save` wrote, or open a run folder "
@@ -76,15 +77,9 @@ class Archive:
         try:
             file = zipfile.ZipFile(path)  # It stays open for as long as an array may be fetched.
             header = json.loads(read_member(file, "posterior.json", MAX_TEXT_BYTES))
-            if header["format_version"] <= FORMAT_VERSION:
-                names = [name for name in file.namelist() if name.startswith("arrays/")]
-                arrays = {Path(name).stem: functools.partial(_read_array, file, name) for name in names}
-                model = read_member(file, "model.keras", MAX_ARRAY_BYTES)
-                state = {Path(n).stem: read_array(file, n) for n in file.namelist() if n.startswith("layers/")}
-                preprocessing = header.get("preprocessing", {})
-                reads_head = header.get("reads_head", False)
-                parts = model, header["likelihood"], arrays, preprocessing, state
-                return cls(header["kind"], *parts, reads_head, header.get("num_draws"))
+            version = header["format_version"]
+            if version <= FORMAT_VERSION:
+                return cls._from_zip(file, header)
         except TooLargeError:
             raise
         except DAMAGE as error:
@@ -93,9 +88,34 @@ class Archive:
                 "`posterior.save` wrote. A `.keras` model opens with `keras.saving.load_model`."
             ) from None
         raise InputError(
-            f"{str(path)!r} has format version {header['format_version']}, and this tfp_cpe reads up to "
-            f"{FORMAT_VERSION}. Upgrade tfp_cpe."
+            f"{str(path)!r} has format version {version}, and this tfp_cpe reads up to {FORMAT_VERSION}. "
+            "Upgrade tfp_cpe."
         )
+
+    @classmethod
+    def _from_zip(cls, file: zipfile.ZipFile, header: Json) -> Self:
+        arrays = {}
+        layer_state = {}
+        for name in file.namelist():
+            if name.startswith("arrays/"):
+                arrays[Path(name).stem] = functools.partial(_read_array, file, name)
+            elif name.startswith("layers/"):
+                layer_state[Path(name).stem] = read_array(file, name)
+        return cls(
+            kind=header["kind"],
+            model=read_member(file, "model.keras", MAX_ARRAY_BYTES),
+            likelihood=header["likelihood"],
+            arrays=arrays,
+            preprocessing=header.get("preprocessing", {}),
+            layer_state=layer_state,
+            reads_head=header.get("reads_head", False),
+            num_draws=header.get("num_draws"),
+        )
+
+
+def _write_array(file: zipfile.ZipFile, name: str, array: NDArray[Any]) -> None:
+    with file.open(name, "w", force_zip64=True) as member:
+        np.save(member, array, allow_pickle=False)
 
 
 def _read_array(file: zipfile.ZipFile, name: str) -> NDArray[Any]:

@@ -3,12 +3,12 @@
 import functools
 import tempfile
 from collections.abc import Callable
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
 
+from tfp_cpe.aliases import FilePath
 from tfp_cpe.storage.atomic import write_array_file
 from tfp_cpe.storage.limits import read_array_file
 
@@ -23,14 +23,16 @@ class DrawStore:
         directory: Where to make a new folder for the draws' files. None keeps them in memory.
     """
 
-    def __init__(self, directory: str | PathLike[str] | None = None) -> None:
+    def __init__(self, directory: FilePath | None = None) -> None:
         self._folder = None
         self._count = 0
         if directory is not None:
-            (parent := Path(directory).expanduser().absolute()).mkdir(parents=True, exist_ok=True)
+            parent = Path(directory).expanduser().absolute()
+            parent.mkdir(parents=True, exist_ok=True)
             self._folder = Path(tempfile.mkdtemp(prefix="draws-", dir=parent))
 
     def add(self, vector: NDArray[Any]) -> Draw:
+        """Keep a vector of weights, and return the function that fetches it."""
         if self._folder is None:
             return lambda: vector
         self._count += 1

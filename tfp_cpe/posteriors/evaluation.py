@@ -1,6 +1,6 @@
 """What a posterior's draws say about a data set, gathered one draw at a time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,24 +13,34 @@ from tfp_cpe.metrics.covariance import bayes_slope_statistic, gibbs_slope_statis
 from tfp_cpe.metrics.estimate import Array, Statistic
 from tfp_cpe.metrics.losses import bayes_statistic, gibbs_statistic
 from tfp_cpe.metrics.prediction import Prediction
+from tfp_cpe.posteriors.average import RunningMoments
 
 
 class OfOneDraw(NamedTuple):
     """One draw's results for some examples. What it lacks is empty, since a traced function returns only tensors."""
 
-    log_p: Any
-    mean: Any
-    aleatoric: Any
-    tails: Any
-    mask: Any
+    log_p: Tensor
+    mean: Tensor
+    aleatoric: Tensor
+    tails: Tensor
+    mask: Tensor
 
     @classmethod
     def of(cls, likelihood: Likelihood, outputs: Tensor, y: Tensor | None, weights: Tensor | None) -> "OfOneDraw":
-        """Compute them from a model's outputs for a batch."""
-        own = likelihood.parameters(outputs)
-        log_p = None if y is None else likelihood.log_prob_of_model(y, outputs, weights)
-        parts = log_p, likelihood.mean(own), likelihood.aleatoric(own), None if y is None else likelihood.tails(y, own)
-        return cls(*(tf.zeros(0, tf.float64) if part is None else part for part in (*parts, mask_of(outputs))))
+        """Compute them from a model's `outputs` for a batch, with any targets `y` and their `weights`."""
+        parameters = likelihood.parameters(outputs)
+        log_p = None
+        tails = None
+        if y is not None:
+            log_p = likelihood.log_prob_of_model(y, outputs, weights)
+            tails = likelihood.tails(y, parameters)
+        return cls(
+            log_p=_or_empty(log_p),
+            mean=_or_empty(likelihood.mean(parameters)),
+            aleatoric=_or_empty(likelihood.aleatoric(parameters)),
+            tails=_or_empty(tails),
+            mask=_or_empty(mask_of(outputs)),
+        )
 
 
 @dataclass(frozen=True)
@@ -51,42 +61,54 @@ class Evaluation:
     closed_form: tuple[Statistic, ...] = ()
 
     def losses(self) -> tuple[Statistic, ...]:
-        """The Gibbs loss and the Bayes loss."""
-        return self.closed_form[:2] or (gibbs_statistic(self.log_likelihoods), bayes_statistic(self.log_likelihoods))
+        """Return the Gibbs loss and the Bayes loss."""
+        if self.closed_form:
+            return self.closed_form[:2]
+        return gibbs_statistic(self.log_likelihoods), bayes_statistic(self.log_likelihoods)
 
     def slopes(self, train: "Evaluation") -> tuple[Statistic, ...]:
-        """The covariance slopes of both losses, given the same draws' evaluation of the training set."""
-        arrays = train.log_likelihoods, self.log_likelihoods
-        return self.closed_form[2:] or (gibbs_slope_statistic(*arrays), bayes_slope_statistic(*arrays))
+        """Return the covariance slopes of both losses, given the same draws' evaluation of the training set."""
+        if self.closed_form:
+            return self.closed_form[2:]
+        gibbs = gibbs_slope_statistic(train.log_likelihoods, self.log_likelihoods)
+        bayes = bayes_slope_statistic(train.log_likelihoods, self.log_likelihoods)
+        return gibbs, bayes
 
 
 class ModelAverage:
-    """Gathers an `Evaluation` by Welford's update, so that memory holds one draw's predictions at a time."""
+    """Gathers an `Evaluation` from `num_draws` draws, with one draw's predictions in memory at a time."""
 
     def __init__(self, likelihood: Likelihood, num_draws: int, *, keeps_means: bool = False) -> None:
         self._likelihood = likelihood
         self._num_draws = num_draws
         self._keeps_means = keeps_means
         self._count = 0
-        self._means = list[Array]()
-        self._mean = self._variance = self._aleatoric = self._tails = np.zeros(())
+        self._running = RunningMoments(num_draws)
+        self._means: list[Array] = []
+        self._tails = np.zeros(())
 
-    @np.errstate(invalid="ignore")
     def add(self, draw: OfOneDraw) -> None:
-        if not self._count:
+        """Add the next draw's results for the whole data set, as arrays."""
+        if self._count == 0:
             self._log_p = np.empty((self._num_draws, len(draw.log_p)))
             self._mask = draw.mask if len(draw.mask) else None
         self._log_p[self._count] = draw.log_p
-        self._count = self._count + 1
-        self._means += [draw.mean] * self._keeps_means
-        surprise = draw.mean - self._mean
-        self._mean = self._mean + surprise / self._count
-        self._variance = self._variance + (surprise * (draw.mean - self._mean) - self._variance) / self._count
-        self._aleatoric = self._aleatoric + draw.aleatoric / self._num_draws
+        self._count += 1
+        self._running.add(draw.mean, draw.aleatoric)
         self._tails = self._tails + draw.tails / self._num_draws
+        if self._keeps_means:
+            self._means.append(draw.mean)
 
     def result(self) -> Evaluation:
-        epistemic = np.asarray(self._likelihood.epistemic(self._mean, self._variance, self._aleatoric, self._mask))
-        prediction = Prediction(self._mean, self._aleatoric, epistemic, self._mask)
-        means = np.array(self._means) if self._keeps_means else None
-        return Evaluation(prediction, self._tails if self._tails.size else None, self._log_p, means)
+        """Return the evaluation, once all draws have been added."""
+        prediction = self._running.moments.prediction(self._likelihood, self._mask)
+        return Evaluation(
+            prediction=replace(prediction, epistemic=np.asarray(prediction.epistemic)),
+            tails=self._tails if self._tails.size else None,
+            log_likelihoods=self._log_p,
+            means=np.array(self._means) if self._keeps_means else None,
+        )
+
+
+def _or_empty(tensor: Tensor | None) -> Tensor:
+    return tf.zeros(0, tf.float64) if tensor is None else tensor

@@ -1,7 +1,7 @@
 """Whether a chain's draws can be trusted."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -90,23 +90,30 @@ class Mixing:
         """
         chain_lengths = [len(chain) for chain in weights]
         length = min(chain_lengths)
-        chains = len(chain_lengths)
+        num_chains = len(chain_lengths)
         if length < MIN_CHAIN_LENGTH:
             return cls(math.nan, math.nan, math.nan, math.nan, math.nan, False, temperatures)
-        rows = (np.cumsum(chain_lengths)[:, None] + np.arange(-length, 0)).ravel()
-        fit = train[rows].sum(axis=1)
-        log_p = test[rows, :: math.ceil(test.shape[1] / _MAX_EXAMPLES)]
-        likelihoods = np.exp(log_p - log_p.max(axis=0))
-        each = zip(np.split(rows, chains), weights, by_chain or [{}] * chains, strict=True) if chains > 1 else ()
+        rows_by_chain = np.cumsum(chain_lengths)[:, None] + np.arange(-length, 0)
+        each_chain = []
+        if num_chains > 1:
+            for index, rows in enumerate(rows_by_chain):
+                chain_temperatures = by_chain[index] if by_chain else {}
+                each_chain.append(cls.measure(train[rows], test[rows], [weights[index][-length:]], chain_temperatures))
+
+        rows = rows_by_chain.ravel()
+        train_log_p = train[rows].sum(axis=1)
+        stride = math.ceil(test.shape[1] / _MAX_EXAMPLES)
+        test_log_p = test[rows, ::stride]
+        likelihoods = np.exp(test_log_p - test_log_p.max(axis=0))
         return cls(
-            ess=float(_ess(fit, chains)),
-            rhat=float(_rhat(fit, chains)),
-            ess_predictions=float(np.median(_ess(likelihoods, chains))),
-            rhat_predictions=_median(_rhat(likelihoods, chains)),
+            ess=float(_ess(train_log_p, num_chains)),
+            rhat=float(_rhat(train_log_p, num_chains)),
+            ess_predictions=float(np.median(_ess(likelihoods, num_chains))),
+            rhat_predictions=_median(_rhat(likelihoods, num_chains)),
             rhat_weights=max(_median(split_rhat(chain)) for chain in weights),
-            has_slow_weights=any(map(_has_slow_weights, weights)),
+            has_slow_weights=any(_has_slow_weights(chain) for chain in weights),
             temperatures=temperatures,
-            each_chain=[cls.measure(train[own], test[own], [chain[-length:]], heat) for own, chain, heat in each],
+            each_chain=each_chain,
         )
 
     @property
@@ -121,68 +128,92 @@ class Mixing:
 
     @property
     def kinetic_temperature(self) -> float:
-        """The mean over all weights."""
-        return self._overall("kinetic").value
+        """The mean kinetic temperature over all weights."""
+        return self._mean_over_weights(lambda tensor: tensor.kinetic).value
 
     @property
     def configurational_temperature(self) -> float:
-        """The mean over all weights."""
-        return self._overall("configurational").value
+        """The mean configurational temperature over all weights."""
+        return self._mean_over_weights(lambda tensor: tensor.configurational).value
 
     @property
     def warnings(self) -> list[str]:
         """Sentences on what is wrong, and what to change. The likeliest cause comes first."""
-        return list(map(str, self.findings))
+        return [str(finding) for finding in self.findings]
 
     @property
     def findings(self) -> list[Notice]:
-        """The same as codes."""
-        spread = self._overall("configurational")
-        is_hot = any(own._is_hot() for own in (self, *self.each_chain))
-        findings = {
-            "too-hot": is_hot,
-            "not-spread": spread.interval()[1] < _COLD,
-            "drifting": self.rhat_weights > _MAX_RHAT_WEIGHTS,
-            "slow-weights": self.has_slow_weights,
-            "still-shrinking": spread.interval()[0] > 1 / _COLD and not is_hot,
-            "not-mixed": not self._has_mixed(_MIN_ESS, _MAX_RHAT),
-        }
-        return [notice(code, least=_MIN_ESS) for code, holds in findings.items() if holds]
+        """The `warnings` as notices, each with its code."""
+        least_spread, most_spread = self._mean_over_weights(lambda tensor: tensor.configurational).interval()
+        is_hot = self._is_hot() or any(chain._is_hot() for chain in self.each_chain)
+        codes = []
+        if is_hot:
+            codes.append("too-hot")
+        if most_spread < _COLD:
+            codes.append("not-spread")
+        if self.rhat_weights > _MAX_RHAT_WEIGHTS:
+            codes.append("drifting")
+        if self.has_slow_weights:
+            codes.append("slow-weights")
+        if least_spread > 1 / _COLD and not is_hot:
+            codes.append("still-shrinking")
+        if not self._has_mixed(_MIN_ESS, _MAX_RHAT):
+            codes.append("not-mixed")
+        return [notice(code, least=_MIN_ESS) for code in codes]
 
     @property
     def figures(self) -> dict[str, float]:
         """The diagnostics that are single numbers, by their names in the results table."""
-        names = "ess rhat ess_predictions rhat_predictions rhat_weights kinetic_temperature configurational_temperature"
-        of_chains = {"chains": len(self.each_chain), "in_different_modes": self.in_different_modes}
-        return {name: getattr(self, name) for name in names.split()} | (of_chains if self.each_chain else {})
+        figures = {
+            "ess": self.ess,
+            "rhat": self.rhat,
+            "ess_predictions": self.ess_predictions,
+            "rhat_predictions": self.rhat_predictions,
+            "rhat_weights": self.rhat_weights,
+            "kinetic_temperature": self.kinetic_temperature,
+            "configurational_temperature": self.configurational_temperature,
+        }
+        if self.each_chain:
+            figures.update(chains=len(self.each_chain), in_different_modes=self.in_different_modes)
+        return figures
 
     def _is_hot(self) -> bool:
         # Most of a network's weights only feel the prior, and keep the mean near 1 while a small tensor overheats.
-        in_a_tensor = any(own.kinetic.interval()[0] > _HOT_TENSOR for own in self.temperatures.values())
-        return in_a_tensor or self._overall("kinetic").interval()[0] > _HOT
+        if any(tensor.kinetic.interval()[0] > _HOT_TENSOR for tensor in self.temperatures.values()):
+            return True
+        return self._mean_over_weights(lambda tensor: tensor.kinetic).interval()[0] > _HOT
 
-    def _has_mixed(self, ess: float, rhat: float) -> bool:
+    def _has_mixed(self, min_ess: float, max_rhat: float) -> bool:
         """Whether the chains pass together, or else each by itself, at these limits."""
-        return self._passes(ess, rhat) or all(own._passes(ess, rhat) for own in self.each_chain or [self])
+        if self._passes(min_ess, max_rhat):
+            return True
+        if not self.each_chain:
+            return False
+        return all(chain._passes(min_ess, max_rhat) for chain in self.each_chain)
 
-    def _passes(self, ess: float, rhat: float) -> bool:
-        of_fit = self.ess >= ess and self.rhat <= rhat
-        return of_fit and self.ess_predictions >= ess and self.rhat_predictions <= rhat
+    def _passes(self, min_ess: float, max_rhat: float) -> bool:
+        passes_on_train = self.ess >= min_ess and self.rhat <= max_rhat
+        passes_on_predictions = self.ess_predictions >= min_ess and self.rhat_predictions <= max_rhat
+        return passes_on_train and passes_on_predictions
 
-    def _overall(self, kind: str) -> Estimate:
-        parts = [(tensor.size, getattr(tensor, kind)) for tensor in self.temperatures.values()]
-        total = sum(size for size, _ in parts) or math.nan
+    def _mean_over_weights(self, temperature_of: Callable[[Temperatures], Estimate]) -> Estimate:
+        """Average one of the tensors' temperatures, each weighted by its size."""
+        tensors = self.temperatures.values()
+        num_weights = sum(tensor.size for tensor in tensors)
+        if num_weights == 0:
+            return Estimate(math.nan, math.nan)
+        value = sum(tensor.size * temperature_of(tensor).value for tensor in tensors) / num_weights
         # Errors are added as if fully correlated, which they can be.
-        value, stderr = (sum(size * getattr(e, key) for size, e in parts) / total for key in ("value", "stderr"))
+        stderr = sum(tensor.size * temperature_of(tensor).stderr for tensor in tensors) / num_weights
         return Estimate(value, stderr)
 
 
-def _ess(values: Array, chains: int) -> Array:
-    return np.minimum(effective_sample_size(values, chains), bulk_ess(values, chains))
+def _ess(values: Array, num_chains: int) -> Array:
+    return np.minimum(effective_sample_size(values, num_chains), bulk_ess(values, num_chains))
 
 
-def _rhat(values: Array, chains: int) -> Array:
-    return np.maximum(split_rhat(values, chains), rank_rhat(values, chains))
+def _rhat(values: Array, num_chains: int) -> Array:
+    return np.maximum(split_rhat(values, num_chains), rank_rhat(values, num_chains))
 
 
 def _median(rhats: Array) -> float:
@@ -191,10 +222,19 @@ def _median(rhats: Array) -> float:
 
 def _has_slow_weights(chain: Array) -> bool:
     """Whether a twentieth of the weights are worth no more draws than a random walk, and far fewer than the rest."""
+    if _has_low_tail(effective_sample_size(chain), share=1):
+        return True
     # Over a few dozen draws the usual ESS is noisy, and flatters a walk. That from successive draws alone is steadier.
+    return _has_low_tail(_lag_one_ess(chain), share=0.5)
+
+
+def _has_low_tail(sample_sizes: Array, share: float) -> bool:
+    """Whether the 5% quantile is below `share` of both a random walk's ESS and a quarter of the median."""
+    limit = share * min(_ESS_OF_A_WALK, np.median(sample_sizes) / 4)
+    return bool(np.quantile(sample_sizes, 0.05, method="lower") < limit)
+
+
+def _lag_one_ess(chain: Array) -> Array:
+    """Return each weight's ESS as if it were an AR(1) process: n(1 − ρ)/(1 + ρ), where `ratio` estimates 2(1 − ρ)."""
     ratio = np.square(np.diff(chain, axis=0)).mean(axis=0) / chain.var(axis=0).clip(min=1e-30)
-    by_neighbours = len(chain) * np.where(ratio > 0, ratio / (4 - ratio.clip(max=2)), 1).clip(max=1)
-    return any(
-        np.quantile(sizes, 0.05, method="lower") < share * min(_ESS_OF_A_WALK, np.median(sizes) / 4)
-        for sizes, share in ((effective_sample_size(chain), 1), (by_neighbours, 0.5))
-    )
+    return len(chain) * np.where(ratio > 0, ratio / (4 - ratio.clip(max=2)), 1).clip(max=1)

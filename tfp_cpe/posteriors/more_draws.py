@@ -20,19 +20,22 @@ def with_enough_draws(
     """
     found = {name: found[name] for name in parts}
     scored = [name for name, part in parts.items() if part.y is not None]
-    if isinstance(posterior, Sized) or found[scored[0]].log_likelihoods is None:
+    if isinstance(posterior, Sized):  # It holds all the draws that it has.
+        return found
+    if found[scored[0]].log_likelihoods is None:  # A closed form.
         return found
     while True:
         num_draws = len(found[scored[0]].log_likelihoods)
-        growth = growth_of_draws([found[name].losses()[1] for name in scored], num_draws)
-        if growth == 1 or len(posterior._indices(growth * num_draws)) != growth * num_draws:
+        bayes_losses = [found[name].losses()[1] for name in scored]
+        wanted = num_draws * growth_of_draws(bayes_losses, num_draws)
+        if wanted == num_draws or len(posterior._indices(wanted)) != wanted:
             return found
-        posterior.num_draws = growth * num_draws
+        posterior.num_draws = wanted
         found = posterior.evaluate(parts, posterior.num_draws, seed)
 
 
 def groups_of_draws(posterior: Posterior, num_draws: int, num_groups: int) -> NDArray[np.intp]:
-    """For each of the draws, its group. A chain's groups are stretches, and otherwise group k holds draw k."""
+    """Return the group of each draw. A chain's groups are stretches, and otherwise group k holds draw k."""
     if isinstance(posterior, Sized):
         return np.arange(num_draws) * num_groups // num_draws
     places = np.argsort(posterior._indices(num_groups))

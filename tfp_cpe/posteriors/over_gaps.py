@@ -14,6 +14,7 @@ from tfp_cpe.inputs.stand_ins import NUM_STAND_INS
 from tfp_cpe.likelihoods import Likelihood
 from tfp_cpe.metrics.estimate import Array
 from tfp_cpe.metrics.prediction import Prediction
+from tfp_cpe.posteriors.average import Moments
 
 
 @dataclass(frozen=True)
@@ -27,28 +28,27 @@ class ExamplesWithGaps(Examples):
     gaps: NewGaps | None = None
 
 
-def mixed(likelihood: Likelihood, of_completions: Prediction, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Return each row's mean, and its aleatoric and its epistemic uncertainty.
+def mixed(likelihood: Likelihood, of_completions: Prediction, members: Tensor) -> Prediction:
+    """Return each row's prediction, in tensors, as the equal mixture of those for its completions.
 
     How much the completions disagree is aleatoric, since no further training data would tell the missing value.
 
     Args:
         likelihood: It measures that disagreement.
-        of_completions: The prediction for each, in arrays or in tensors.
-        rows: The row that each completes, in rising order from 0.
+        of_completions: The prediction for each completion, in arrays or in tensors.
+        members: The indices of each row's completions, [stand-ins, rows].
     """
-    mean = tf.math.segment_mean(of_completions.mean, rows)
-    variance = tf.math.segment_mean((of_completions.mean - tf.gather(mean, rows)) ** 2, rows)
-    aleatoric = tf.math.segment_mean(of_completions.aleatoric, rows)
-    epistemic = tf.math.segment_mean(of_completions.epistemic, rows)
-    mask = None if of_completions.mask is None else first_of_each(of_completions.mask, rows)
-    disagreement = likelihood.epistemic(mean, variance, aleatoric + epistemic, mask)
-    return mean, aleatoric + disagreement, epistemic
-
-
-def first_of_each(values: Tensor, rows: Tensor) -> Tensor:
-    """Return the `values` of each row's first completion, given the `rows` as for `mixed`."""
-    return tf.gather(values, tf.math.segment_min(tf.range(tf.size(rows)), rows))
+    means = tf.gather(of_completions.mean, members)
+    aleatoric = tf.gather(of_completions.aleatoric, members)
+    epistemic = tf.gather(of_completions.epistemic, members)
+    mask = None if of_completions.mask is None else tf.gather(of_completions.mask, members[0])
+    mixture = Moments.of(means, aleatoric + epistemic).prediction(likelihood, mask)
+    return Prediction(
+        mean=mixture.mean,
+        aleatoric=tf.reduce_mean(aleatoric, axis=0) + mixture.epistemic,
+        epistemic=tf.reduce_mean(epistemic, axis=0),
+        mask=mask,
+    )
 
 
 def completions_of(inputs: Examples) -> Iterator[tuple[NDArray[np.intp], Examples]]:
@@ -67,8 +67,11 @@ def predict_over_gaps(
     aleatoric = np.array(prediction.aleatoric)
     epistemic = np.array(prediction.epistemic)
     for rows, completed in completions_of(inputs):
-        completed_rows = np.repeat(np.arange(len(rows)), NUM_STAND_INS)
-        mean[rows], aleatoric[rows], epistemic[rows] = mixed(likelihood, predict(completed), completed_rows)
+        members = np.arange(len(completed)).reshape(len(rows), NUM_STAND_INS).T
+        mixture = mixed(likelihood, predict(completed), members)
+        mean[rows] = mixture.mean
+        aleatoric[rows] = mixture.aleatoric
+        epistemic[rows] = mixture.epistemic
     return replace(prediction, mean=mean, aleatoric=aleatoric, epistemic=epistemic)
 
 

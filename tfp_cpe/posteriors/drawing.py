@@ -1,0 +1,152 @@
+"""Running a posterior's draws over data: one after another, or all at once where the network is small."""
+
+import copy
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from tfp_cpe._backend.devices import full_float32
+from tfp_cpe.aliases import Inputs, Tensor
+from tfp_cpe.checks import whole_number
+from tfp_cpe.inputs.examples import Examples
+from tfp_cpe.metrics.estimate import Array
+from tfp_cpe.metrics.prediction import Prediction
+from tfp_cpe.networks.random_layers import WithTrainingNoise
+from tfp_cpe.posteriors.checking import CheckedNetwork
+from tfp_cpe.posteriors.evaluation import Evaluation, ModelAverage, OfOneDraw
+from tfp_cpe.posteriors.serving import Ensemble
+from tfp_cpe.posteriors.stacked import StackedNetwork
+
+NUM_DRAWS = 32
+BATCH_SIZE = 250
+
+
+class _Stack(NamedTuple):
+    """The draws of a seed at some indices, as a matrix with a row of weights for each."""
+
+    indices: tuple[int, ...]
+    seed: int
+    network: StackedNetwork
+    weights: Tensor
+
+
+class DrawnNetwork(CheckedNetwork, ABC):
+    """Predicts from draws, given encoded data. A closed form overrides `_prediction`, `_interval` and `_served`."""
+
+    num_draws: int = NUM_DRAWS
+    _stack: _Stack | None = None
+
+    @abstractmethod
+    def _draw(self, index: int, seed: int) -> list[Tensor]:
+        """Return what `_outputs` takes for one draw: its weights, and then any other tensors that it depends on."""
+
+    def _indices(self, num_draws: int | None) -> Sequence[int]:
+        """Return the indices of the draws to use when a caller asks for `num_draws`."""
+        if num_draws is None:
+            return range(self.num_draws)
+        return range(whole_number("num_draws", num_draws))
+
+    def _draws_of(self, num_draws: int | None, seed: int) -> Iterator[list[Tensor]]:
+        for index in self._indices(num_draws):
+            yield self._draw(index, whole_number("seed", seed, 0))
+
+    def _prediction(self, inputs: Examples, num_draws: int | None, seed: int, batch_size: int) -> Prediction:
+        """Return the model average for inputs that have no gaps."""
+        return self._averaged([inputs], num_draws, seed, batch_size)[0].prediction
+
+    def _interval(self, inputs: Examples, level: float, num_draws: int | None, seed: int) -> tuple[Array, Array]:
+        """Return the ends of the model average's central intervals, for inputs that have no gaps."""
+        return self._central_interval(self._outputs_by_draw(inputs, num_draws, seed), level)
+
+    def _served(self, num_draws: int | None, seed: int) -> Callable[[Any], dict[str, Tensor]]:
+        """Return a TensorFlow function from the model's inputs to the fields of a `Prediction`."""
+        return Ensemble(list(self._draws_of(num_draws, seed)), self._outputs, self.likelihood)
+
+    def _central_interval(self, outputs: Array, level: float) -> tuple[Array, Array]:
+        """Return the interval of the equal mixture over the first axis of the network's outputs."""
+        tail = (1 - level) / 2
+        parameters = np.asarray(self.likelihood.parameters(tf.constant(outputs)))
+        return self.likelihood.quantile(parameters, tail), self.likelihood.quantile(parameters, 1 - tail)
+
+    @full_float32()
+    def _averaged(
+        self, sets: Sequence[Examples], num_draws: int | None, seed: int, batch_size: int, keep_means: bool = False
+    ) -> list[Evaluation]:
+        """Return the model average on each data set, under the same draws."""
+        batch_size = whole_number("batch_size", batch_size)
+        has_training_noise = any(examples.has_training_noise for examples in sets)
+        stack = None if has_training_noise else self._stacked(num_draws, seed)
+        if stack is None:
+            return self._averaged_in_turn(sets, num_draws, seed, batch_size, keep_means)
+        return [
+            stack.network.evaluate(stack.weights, self.likelihood, examples, batch_size, keep_means)
+            for examples in sets
+        ]
+
+    def _averaged_in_turn(
+        self, sets: Sequence[Examples], num_draws: int | None, seed: int, batch_size: int, keep_means: bool
+    ) -> list[Evaluation]:
+        """Return the model average on each data set, with one draw in memory at a time."""
+        count = len(self._indices(num_draws))
+        networks = [self._with_training_noise() if examples.has_training_noise else self for examples in sets]
+        averages = [ModelAverage(self.likelihood, count, keeps_means=keep_means) for _ in sets]
+        for weights in self._draws_of(num_draws, seed):
+            for examples, network, average in zip(sets, networks, averages, strict=True):
+                average.add(network._evaluate_draw(weights, examples, batch_size))
+        return [average.result() for average in averages]
+
+    def _evaluate_draw(self, weights: Sequence[Tensor], examples: Examples, batch_size: int) -> OfOneDraw:
+        return OfOneDraw(*examples.map(functools.partial(self._step, weights), batch_size))
+
+    @full_float32()
+    def _outputs_by_draw(self, inputs: Examples, num_draws: int | None, seed: int) -> Array:
+        """Return the network's outputs, [draws, examples, ...]."""
+
+        def outputs_at(weights: Sequence[Tensor]) -> NDArray[Any]:
+            return inputs.map(lambda batch: [self._compiled_outputs(weights, batch.x)], BATCH_SIZE)[0]
+
+        stack = self._stacked(num_draws, seed)
+        if stack is not None:
+            return stack.network.outputs(stack.weights, inputs, BATCH_SIZE)
+        return np.array([outputs_at(weights) for weights in self._draws_of(num_draws, seed)], np.float64)
+
+    @full_float32()
+    def _outputs_for(self, weights: Sequence[Tensor], x: Inputs) -> NDArray[Any]:
+        """Return one draw's outputs for a batch of raw inputs."""
+        return self._compiled_outputs(weights, self._unchecked_inputs(x).x).numpy()
+
+    def _stacked(self, num_draws: int | None, seed: int) -> _Stack | None:
+        """Return the draws as one stack, or None if the network can't take one. The last stack is cached."""
+        indices = tuple(self._indices(num_draws))
+        seed = whole_number("seed", seed, 0)
+        network = self._compiled_stacked
+        if network is None or not network.takes(len(indices)):
+            return None
+        last = self._stack
+        if last is None or last.indices != indices or last.seed != seed or last.network is not network:
+            self._stack = _Stack(indices, seed, network, network.stack(self._draws_of(num_draws, seed)))
+        return self._stack
+
+    def _take_weights(self) -> None:
+        """Become the posterior that the model holds now, and keep what has been compiled."""
+        self.weights = self._weights_in_model()
+        self._stack = None
+
+    def _with_training_noise(self) -> Self:
+        """Return a copy whose random layers, such as RandomFlip, act as they do in training."""
+        noisy = copy.copy(self)
+        noisy._model = WithTrainingNoise(self._model)
+        noisy._forget_traces()
+        return noisy
+
+    def __copy__(self) -> Self:
+        """Leave out the cached stack, since a copy is made to have other draws."""
+        copied = object.__new__(type(self))
+        vars(copied).update(vars(self))
+        copied._stack = None
+        return copied
