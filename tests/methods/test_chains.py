@@ -1,7 +1,7 @@
 """Several chains, their growth and their restarts, and what the samplers tune themselves by."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import keras
 import numpy as np
@@ -14,6 +14,7 @@ from tfp_cpe.likelihoods import Categorical, Gaussian
 from tfp_cpe.methods.hmc import sampler as nuts
 from tfp_cpe.methods.mclmc.dynamics import State, leapfrog, unit
 from tfp_cpe.methods.sgld.self_tuning import Length, SelfTuningSampler
+from tfp_cpe.storage.records import write_record
 from tfp_cpe.training.chains.geometry import GeometryProbe
 from tfp_cpe.training.chains.method import ChainMethod
 from tfp_cpe.training.chains.runner import ChainRunner
@@ -29,32 +30,41 @@ def target_of(model, data=REGRESSION, lam=1.0):
     return cpe.Target.checked(model, data, cpe.priors.Normal(), Gaussian(1.0), lam)
 
 
+@dataclass(frozen=True)
+class AutoregressiveState:
+    seed: int
+    caution: float
+    centre: np.ndarray
+
+
 class Autoregressive(Sampler):
     """Forgets its weights over `memory` steps, around `centre(its first weights)`, and diverges above `stable`."""
 
-    can_refine, block_steps = True, 10**9
+    state_classes = (AutoregressiveState,)
+    can_refine = True
+    block_steps = 10**9
 
     def __init__(self, model, memory, stable=1.0, centre=np.zeros_like, spread=1.0):
         self.variables = self.drawn = model.weights
         self._memory, self._stable, self._centre, self._spread = memory, stable, centre, spread
 
     def start(self, seed, caution):
-        self.memo = {"seed": seed, "caution": caution, "centre": self._centre(self.draw())}
+        self.state = AutoregressiveState(seed, caution, self._centre(self.draw()))
 
     def tune(self, stage):
         return 10
 
     def move(self, first_step, steps):
-        kept, centre = math.exp(-steps / self._memory), self.memo["centre"]
-        noise = self._spread * np.random.default_rng([self.memo["seed"], first_step]).normal(size=centre.shape)
+        kept, centre = math.exp(-steps / self._memory), self.state.centre
+        noise = self._spread * np.random.default_rng([self.state.seed, first_step]).normal(size=centre.shape)
         self.drawn[0].assign((centre + kept * (self.draw() - centre) + math.sqrt(1 - kept**2) * noise)[:, None])
-        return self.memo["caution"] <= self._stable
+        return self.state.caution <= self._stable
 
     def draw(self):
         return self.drawn[0].numpy().ravel()
 
     def figures(self):
-        return {"caution": self.memo["caution"]}
+        return {"caution": self.state.caution}
 
 
 def run_chain(budget, **options):
@@ -79,6 +89,33 @@ def test_a_chain_that_diverges_starts_again_with_a_smaller_step_but_not_for_ever
     assert run_chain(0, memory=1, stable=0.3).figures == {"caution": 0.25}
     hopeless = run_chain(0, memory=1, stable=0.01)
     assert (hopeless.posterior, hopeless.trouble.code) == (None, "chain-diverged")
+
+
+def run_saved_chain(folder, num_weights=4):
+    """Return the draws of a chain with a checkpoint, and how many blocks of steps it had to take."""
+    model = linear_model(num_weights)
+    model.set_weights([np.zeros((num_weights, 1))])
+    target = target_of(model, (X[:, :num_weights], REGRESSION[1]))
+    shares = []
+    run = cpe.Run(0, 8, shares.append, None, checkpoints=folder)
+    fit = ChainRunner(Autoregressive(model, memory=5), model, target, run, chains=1, budget=0).fit()
+    return np.array([fit.posterior.sample(index, seed=0) for index in range(8)]), len(shares)
+
+
+@pytest.mark.parametrize("fault", ["other layout", "other shapes", "lost draw"])
+def test_a_chain_starts_again_from_a_checkpoint_that_it_cannot_use(fault, tmp_path):
+    draws, num_blocks = run_saved_chain(tmp_path)
+    assert num_blocks == 9
+    np.testing.assert_equal(run_saved_chain(tmp_path), (draws, 0))
+    if fault == "other layout":
+        write_record(tmp_path / "chains" / "latest", {"chains": [], "variables": [], "draws": {}})
+    elif fault == "other shapes":
+        with pytest.warns(UserWarning, match="starts again"):
+            run_saved_chain(tmp_path, num_weights=3)
+    else:
+        (tmp_path / "chains" / "0-20").unlink()
+    with pytest.warns(UserWarning, match="starts again"):
+        np.testing.assert_equal(run_saved_chain(tmp_path), (draws, 9))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -171,7 +208,7 @@ def test_the_measured_heat_is_the_loss_that_the_batches_add_or_more_under_lookah
     sampler.start(seed=1, caution=1)
     sampler._steered.steer(0.004, memory, np.ones(1), lookahead=lookahead)
     sampler.move(0, 1000)
-    sampler.memo |= {"sum": 0.0, "count": 0}
+    sampler.state = replace(sampler.state, loss_sum=0.0, summed_steps=0)
     precision, excess = lam * X.T @ X + np.eye(4), []
     for first in range(1000, 101_000, 200):
         sampler.move(first, 200)

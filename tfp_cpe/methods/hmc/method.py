@@ -63,16 +63,21 @@ def hmc(
     target = Target.checked(model, train, prior, likelihood, lam)
     method = HMC(chains=chains)
     method.check(model, target, Training())
-    lengths = {"burn_in": whole_number("burn_in", burn_in), "thinning": whole_number("thinning", thinning)}
-    run = Run(whole_number("seed", seed, minimum=0), whole_number("num_draws", num_draws), lambda share: None, None)
-    fit = _sample(NoUTurnSampler(model, target, **lengths), model, target, run, chains, budget=0)
-    for doubt in filter(None, [fit.trouble, *method.check_fits([fit.figures])]):
-        warnings.warn(str(doubt), stacklevel=2)
+    burn_in = whole_number("burn_in", burn_in)
+    thinning = whole_number("thinning", thinning)
+    seed = whole_number("seed", seed, minimum=0)
+    num_draws = whole_number("num_draws", num_draws)
+    run = Run(seed, num_draws, report=lambda share: None, scratch=None)
+    sampler = NoUTurnSampler(model, target, burn_in=burn_in, thinning=thinning)
+    fit = _sample(sampler, model, target, run, chains, budget=0)
+    for doubt in [fit.trouble, *method.check_fits([fit.figures])]:
+        if doubt:
+            warnings.warn(str(doubt), stacklevel=2)
     if not isinstance(fit.posterior, Samples):
         raise InputError("The model's weights are not finite, so no chain can start from them. Build it anew.")
-    count = len(fit.posterior)
-    if count * len(target.train) <= MAX_REMEMBERED:
-        fit.posterior.remember(fit.posterior.evaluate({"train": target.train}, count, 0)["train"].log_likelihoods)
+    if len(fit.posterior) * len(target.train) <= MAX_REMEMBERED:
+        (on_train,) = fit.posterior.evaluate({"train": target.train}, len(fit.posterior), seed=0).values()
+        fit.posterior.remember(on_train.log_likelihoods)
     return fit.posterior
 
 
@@ -95,8 +100,10 @@ class HMC(ChainMethod):
         return []
 
     def check_fits(self, figures: Sequence[Mapping[str, float]]) -> list[Notice]:
-        share = max(own.get("max_depth_share", 0) for own in figures)
-        return [notice("tree-depth", share=share, steps=2**MAX_TREE_DEPTH)] * (share > _MAX_FAULTY_SHARE)
+        share = max(of_fit.get("max_depth_share", 0) for of_fit in figures)
+        if share > _MAX_FAULTY_SHARE:
+            return [notice("tree-depth", share=share, steps=2**MAX_TREE_DEPTH)]
+        return []
 
     def fit(self, model: keras.Model, target: Target, training: Training, run: Run) -> Fit:
         if training.epochs is None:
@@ -105,13 +112,14 @@ class HMC(ChainMethod):
             budget = self.max_steps or max(_BUDGET, burn_in + thinning * run.num_draws)
         else:
             burn_in = math.ceil(training.epochs / 3)
-            budget = 0
             thinning = max((training.epochs - burn_in) // run.num_draws, 1)
+            budget = 0
         sampler = NoUTurnSampler(model, target, burn_in=burn_in, thinning=thinning)
         return _sample(sampler, model, target, run, self.chains, budget)
 
 
 def _sample(sampler: NoUTurnSampler, model: keras.Model, target: Target, run: Run, chains: int, budget: int) -> Fit:
     fit = ChainRunner(sampler, model, target, run, chains=chains, budget=budget).fit()
-    is_divergent = fit.figures.get("divergent_share", 0) > _MAX_FAULTY_SHARE
-    return replace(fit, trouble=notice("divergent-trajectories")) if is_divergent else fit
+    if fit.figures.get("divergent_share", 0) > _MAX_FAULTY_SHARE:
+        return replace(fit, trouble=notice("divergent-trajectories"))
+    return fit

@@ -1,6 +1,11 @@
 """One step of microcanonical Langevin dynamics (Robnik, De Luca, Silverstein and Seljak, 2023), and its tuning.
 
-The position moves at a velocity of unit length, which the gradient turns but never lengthens.
+The position moves at a velocity of unit length, which the gradient turns but never lengthens. With the energy
+U = −ln p over d weights, a position z and a velocity u follow
+
+    dz/dt = u,    du/dt = −(I − uuᵀ)·∇U / (d − 1),
+
+and after each step some noise is mixed into u.
 """
 
 import math
@@ -31,7 +36,8 @@ def leapfrog(
     position = state.position + step * velocity
     energy, gradient = with_gradient(position)
     velocity, second_gain = _kick(velocity, gradient, step / 2)
-    return State(position, velocity, energy, gradient), first_gain + second_gain + energy - state.energy
+    error = first_gain + second_gain + energy - state.energy
+    return State(position, velocity, energy, gradient), error
 
 
 def refreshed(velocity: Tensor, step_over_length: Tensor, noise: Tensor) -> Tensor:
@@ -46,10 +52,12 @@ def adapted(sums: Tensor, step: Tensor, error_ratio: Tensor, decay: Tensor) -> t
     """
     weight = tf.exp(-tf.square(tf.math.log(error_ratio + 1e-30) / _TRUST) / 2)
     sums = decay * sums + weight * tf.stack([(error_ratio + 1e-30) / step**6, 1])
-    return sums, (sums[0] / sums[1]) ** (-1 / 6)
+    best_step = (sums[0] / sums[1]) ** (-1 / 6)
+    return sums, best_step
 
 
 def unit(vector: Tensor) -> Tensor:
+    """Scale a vector to length 1."""
     return vector * tf.math.rsqrt(tf.reduce_sum(vector * vector))
 
 
@@ -62,4 +70,5 @@ def _kick(velocity: Tensor, gradient: Tensor, length: Tensor) -> tuple[Tensor, T
     along = tf.reduce_sum(velocity * downhill)
     zeta = tf.exp(-delta)
     turned = downhill * ((1 - zeta) * (1 + zeta + along * (1 - zeta))) + 2 * zeta * velocity
-    return unit(turned), rank * (delta - math.log(2) + tf.math.log(1 + along + (1 - along) * zeta**2))
+    gain = rank * (delta - math.log(2) + tf.math.log(1 + along + (1 - along) * zeta**2))
+    return unit(turned), gain

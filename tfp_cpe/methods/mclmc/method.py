@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 import keras
 
-from tfp_cpe.aliases import Json
 from tfp_cpe.checks import InputError, positive_number
 from tfp_cpe.methods.mclmc.sampler import MicrocanonicalSampler
 from tfp_cpe.notices import Notice, notice
@@ -56,14 +55,33 @@ class MCLMC(ChainMethod):
         return []
 
     def fit(self, model: keras.Model, target: Target, training: Training, run: Run) -> Fit:
-        budget = 0 if training.epochs else self.max_steps or _BUDGET
-        budget = min(budget, _AUXILIARY_BUDGET) if training.is_auxiliary else budget
-        options: Json = {"energy_error": self.energy_error, "num_draws": run.num_draws, "is_fixed": not budget}
-        options["steps"] = training.epochs or budget
-        fixed = "mclmc", target.prior, target.likelihood._without_parameter()
-        kept = kept_like(model, model, *fixed)
-        kept.trainer = kept.trainer or MicrocanonicalSampler(kept.model, target, **options)
-        kept.trainer.aim_at(target, **options)
+        budget = self._budget(training)
+        steps = training.epochs or budget
+        is_fixed = budget == 0
+        kept = kept_like(model, model, "mclmc", target.prior, target.likelihood._without_parameter())
+        if kept.trainer is None:
+            kept.trainer = MicrocanonicalSampler(
+                kept.model,
+                target,
+                energy_error=self.energy_error,
+                num_draws=run.num_draws,
+                steps=steps,
+                is_fixed=is_fixed,
+            )
+        else:
+            kept.trainer.aim_at(
+                target, energy_error=self.energy_error, num_draws=run.num_draws, steps=steps, is_fixed=is_fixed
+            )
         fit = ChainRunner(kept.trainer, kept.model, target, run, chains=self.chains, budget=budget).fit()
-        is_rough = fit.figures.get("divergent_share", 0) > _MAX_REJECTED_SHARE
-        return replace(fit, trouble=notice("rejected-steps")) if is_rough else fit
+        if fit.figures.get("divergent_share", 0) > _MAX_REJECTED_SHARE:
+            return replace(fit, trouble=notice("rejected-steps"))
+        return fit
+
+    def _budget(self, training: Training) -> int:
+        """Return the steps up to which a chain may grow, or 0 if its length is fixed."""
+        if training.epochs:
+            return 0
+        budget = self.max_steps or _BUDGET
+        if training.is_auxiliary:
+            return min(budget, _AUXILIARY_BUDGET)
+        return budget

@@ -1,7 +1,8 @@
 """Chains of microcanonical Langevin dynamics, each started from a fit by Adam."""
 
 import math
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -18,12 +19,11 @@ from tfp_cpe.random_streams import RandomStream
 from tfp_cpe.training import compiling
 from tfp_cpe.training.chains.geometry import GeometryProbe
 from tfp_cpe.training.chains.sampler import Sampler
-from tfp_cpe.training.energy import Energy
+from tfp_cpe.training.energy import Energy, Parts, constant_parts
 from tfp_cpe.training.method import Target
 
-# The rate is in units of the prior's scale.
 _ADAM_STEPS = 500
-_ADAM_RATE = 0.03
+_ADAM_RATE = 0.03  # In units of the prior's scale.
 # The stages with new masses and a quick adaptation of the step, and then one with a steady adaptation.
 _QUICK_STAGES = 2
 _QUICK_DECAY = 0.98
@@ -37,14 +37,59 @@ _DRAW = 3
 _SHORTEST_SAMPLING = 4000
 
 
-class MicrocanonicalSampler(Sampler):
+@dataclass(frozen=True)
+class MicrocanonicalState:
+    """What a chain holds beside its variables.
+
+    Attributes:
+        seed, caution: As `Sampler.start` got them.
+        stage: The stage of the warm-up, of which the first is Adam's fit.
+        steps, rejected, squared_errors: Sums over that stage, or over the sampling.
+    """
+
+    seed: int
+    caution: float
+    stage: int = 0
+    steps: int = 0
+    rejected: float = 0.0
+    squared_errors: float = 0.0
+
+
+class _Adam(NamedTuple):
+    """Adam's count of steps, its weights, and its moving averages of the gradient and of the gradient's square."""
+
+    count: Tensor
+    weights: Tensor
+    mean: Tensor
+    square: Tensor
+
+
+class _Carry(NamedTuple):
+    """What the compiled loop carries from step to step.
+
+    Attributes:
+        sums: The running sums of `adapted`.
+        totals: The sum of the squared energy errors, and the number of rejected steps.
+    """
+
+    count: Tensor
+    state: State
+    step: Tensor
+    sums: Tensor
+    totals: Tensor
+
+
+class MicrocanonicalSampler(Sampler[MicrocanonicalState]):
     """Moves in the coordinates θ/scale, with a scale for each tensor.
 
     Args:
+        model, target: As for `Method.fit`.
         energy_error: The variance of a step's energy error, for each weight, that the step is tuned to.
-        steps: The length of the warm-up and the sampling together, if `is_fixed`, and otherwise its limit.
+        num_draws: How many draws a chain gives at first.
+        steps, is_fixed: The length of the warm-up and the sampling together, or if it is not fixed its limit.
     """
 
+    state_classes = (MicrocanonicalState,)
     num_stages = 2 + _QUICK_STAGES
     block_steps = 500
     can_refine = True
@@ -57,17 +102,13 @@ class MicrocanonicalSampler(Sampler):
         self._probe = GeometryProbe(self._energy, target, len(target.train))
         self.aim_at(target, energy_error=energy_error, num_draws=num_draws, steps=steps, is_fixed=is_fixed)
         self._prior_scales = weight_scales(target.prior, model)
-        self._size = size = len(self._prior_scales)
-
-        def variable(*shape: int) -> tf.Variable:
-            return tf.Variable(tf.zeros(shape, tf.float64), trainable=False)
-
-        self._weights = variable(size)
-        self._velocity = variable(size)
-        self._scales = variable(size)
-        self._step = variable()
-        self._length = variable()
-        self._sums = variable(2)
+        self._size = len(self._prior_scales)
+        self._weights = _zero_variable(self._size)
+        self._velocity = _zero_variable(self._size)
+        self._scales = _zero_variable(self._size)
+        self._step = _zero_variable()
+        self._length = _zero_variable()  # Over which the velocity is forgotten.
+        self._sums = _zero_variable(2)
         self.variables = [self._weights, self._velocity, self._scales, self._step, self._length, self._sums]
         self._with_gradient = traced(self._energy.with_gradient)
         self._compiled_descent = traced(self._descend)
@@ -78,7 +119,7 @@ class MicrocanonicalSampler(Sampler):
         """Get ready for another fit under the same prior, and keep what has been compiled."""
         self._energy.aim_at(target)
         self._probe.aim_at(target, len(target.train))
-        self._parts = tf.nest.map_structure(lambda own: None if own is None else tf.constant(own), target.train.parts)
+        self._parts = constant_parts(target.train)
         self._energy_error = energy_error
         self._num_draws = num_draws
         self._steps = steps
@@ -86,83 +127,113 @@ class MicrocanonicalSampler(Sampler):
 
     def start(self, seed: int, caution: float) -> None:
         self._weights.assign(self._energy.position())
-        self.memo = {"seed": seed, "caution": caution}
+        self.state = MicrocanonicalState(seed, caution)
 
     def tune(self, stage: int) -> int:
-        memo = self.memo
-        memo |= {"stage": stage, "squared_errors": 0.0, "rejected": 0.0, "steps": 0}
+        self.state = MicrocanonicalState(self.state.seed, self.state.caution, stage)
         if stage == 0:
             return _ADAM_STEPS
         if stage <= _QUICK_STAGES:
-            rng = RandomStream.GEOMETRY.generator(memo["seed"], stage)
-            geometry = self._probe.measure(self._weights.numpy(), rng)
-            self._scales.assign(self._probe.for_each_weight(geometry.scales))
-            # A unit velocity gives each coordinate the speed 1/√d.
-            self._length.assign(math.sqrt(self._size) / (_FRICTION * geometry.slowest))
-            self._step.assign(0.2 * math.sqrt(self._size) / geometry.fastest)
-            self._velocity.assign(unit(tf.constant(rng.normal(size=self._size))))
+            self._tune_to_geometry(stage)
         self._sums.assign([0, 0])
         memory = float(np.nan_to_num(self._length / self._step, nan=1))
         if stage < self.num_stages:
-            longest = max(self._steps // (3 * (self.num_stages - 1)), 50)
-            return longest if self._is_fixed else min(max(round(_STAGE * memory), _SHORTEST_STAGE), longest)
-        if self._is_fixed:
-            return max(round(2 / 3 * self._steps / self._num_draws), 1)
-        return math.ceil(max(_DRAW * memory, _SHORTEST_SAMPLING / self._num_draws))
+            return self._stage_steps(memory)
+        return self._spacing(memory)
 
     def move(self, first_step: int, steps: int) -> bool:
-        memo = self.memo
-        if memo["stage"] == 0:
-            rate = tf.constant(memo["caution"] * _ADAM_RATE, tf.float64)
+        state = self.state
+        if state.stage == 0:
+            rate = tf.constant(state.caution * _ADAM_RATE, tf.float64)
             return math.isfinite(self._compiled_descent(self._parts, rate))
-        is_tuning = memo["stage"] < self.num_stages
-        decay = (_QUICK_DECAY if memo["stage"] <= _QUICK_STAGES else _STEADY_DECAY) * is_tuning
-        numbers = np.array([self._energy_error * memo["caution"] ** 6, decay], np.float64)
-        counts = np.array([RandomStream.TRANSITIONS.key(memo["seed"]), first_step, first_step + steps], np.int64)
-        squares, rejected, step = self._compiled_loop(self._parts, numbers, counts).numpy().tolist()
-        for name, value in (("squared_errors", squares), ("rejected", rejected), ("steps", steps)):
-            memo[name] += value
+        numbers = np.array([self._energy_error * state.caution**6, self._decay()], np.float64)
+        counts = np.array([RandomStream.TRANSITIONS.key(state.seed), first_step, first_step + steps], np.int64)
+        squared_errors, rejected, step = self._compiled_loop(self._parts, numbers, counts).numpy().tolist()
+        self.state = replace(
+            state,
+            steps=state.steps + steps,
+            rejected=state.rejected + rejected,
+            squared_errors=state.squared_errors + squared_errors,
+        )
         return rejected < steps and math.isfinite(step)
 
     def draw(self) -> NDArray[Any]:
         return self._weights.numpy().astype(widest_dtype(self.drawn))
 
     def figures(self) -> dict[str, float]:
-        steps = self.memo["steps"]
+        state = self.state
         step = float(self._step)
         return {
             "learning_rate": step,
-            "duration": steps * step / float(self._length) / _FRICTION,
-            "energy_error": self.memo["squared_errors"] / steps / self._size,
-            "divergent_share": self.memo["rejected"] / steps,
+            "duration": state.steps * step / float(self._length) / _FRICTION,
+            "energy_error": state.squared_errors / state.steps / self._size,
+            "divergent_share": state.rejected / state.steps,
         }
 
-    def _descend(self, parts: Any, peak_rate: Tensor) -> Tensor:
+    def _tune_to_geometry(self, stage: int) -> None:
+        """Set the scales, the decoherence length and a first step from the curvature, and draw a new velocity."""
+        rng = RandomStream.GEOMETRY.generator(self.state.seed, stage)
+        geometry = self._probe.measure(self._weights.numpy(), rng)
+        self._scales.assign(self._probe.for_each_weight(geometry.scales))
+        # A unit velocity gives each coordinate the speed 1/√d.
+        self._length.assign(math.sqrt(self._size) / (_FRICTION * geometry.slowest))
+        self._step.assign(0.2 * math.sqrt(self._size) / geometry.fastest)
+        self._velocity.assign(unit(tf.constant(rng.normal(size=self._size))))
+
+    def _stage_steps(self, memory: float) -> int:
+        """Return the length of a stage of the warm-up, given the steps over which the velocity lasts."""
+        longest = max(self._steps // (3 * (self.num_stages - 1)), 50)
+        if self._is_fixed:
+            return longest
+        return min(max(round(_STAGE * memory), _SHORTEST_STAGE), longest)
+
+    def _spacing(self, memory: float) -> int:
+        """Return the steps for each draw, given the steps over which the velocity lasts."""
+        if self._is_fixed:
+            return max(round(2 / 3 * self._steps / self._num_draws), 1)
+        return math.ceil(max(_DRAW * memory, _SHORTEST_SAMPLING / self._num_draws))
+
+    def _decay(self) -> float:
+        """Return the share of its sums that the adaptation keeps at each step. 0 turns the adaptation off."""
+        if self.state.stage <= _QUICK_STAGES:
+            return _QUICK_DECAY
+        if self.state.stage < self.num_stages:
+            return _STEADY_DECAY
+        return 0.0
+
+    def _descend(self, parts: Parts, peak_rate: Tensor) -> Tensor:
         """Fit by Adam, at a rate that falls to 0, and return the energy there."""
-
-        def step(count: Tensor, weights: Tensor, mean: Tensor, square: Tensor) -> Any:
-            gradient = self._with_gradient(weights, parts)[1]
-            count = count + 1
-            mean = 0.9 * mean + 0.1 * gradient
-            square = 0.99 * square + 0.01 * gradient**2
-            direction = tf.math.divide_no_nan(mean / (1 - 0.9**count), tf.sqrt(square / (1 - 0.99**count)))
-            return count, weights - peak_rate * (1 - count / _ADAM_STEPS) * widths * direction, mean, square
-
         widths = np.minimum(self._prior_scales, 1)
+
+        def step(adam: _Adam) -> list[_Adam]:
+            _, gradient = self._with_gradient(adam.weights, parts)
+            count = adam.count + 1
+            mean = 0.9 * adam.mean + 0.1 * gradient
+            square = 0.99 * adam.square + 0.01 * gradient**2
+            direction = tf.math.divide_no_nan(mean / (1 - 0.9**count), tf.sqrt(square / (1 - 0.99**count)))
+            rate = peak_rate * (1 - count / _ADAM_STEPS)
+            return [_Adam(count, adam.weights - rate * widths * direction, mean, square)]
+
         zeros = tf.zeros(self._size, tf.float64)
-        start = tf.zeros((), tf.float64), self._weights.read_value(), zeros, zeros
-        weights = tf.while_loop(lambda count, *_: count < _ADAM_STEPS, step, start)[1]
-        self._weights.assign(weights)
-        return self._with_gradient(weights, parts)[0]
+        start = _Adam(tf.zeros((), tf.float64), self._weights.read_value(), zeros, zeros)
+        (end,) = tf.while_loop(lambda adam: adam.count < _ADAM_STEPS, step, [start])
+        self._weights.assign(end.weights)
+        energy, _ = self._with_gradient(end.weights, parts)
+        return energy
 
-    def _loop(self, parts: Any, numbers: Tensor, counts: Tensor) -> Tensor:
-        """Take steps, and adapt their size unless `decay` is 0.
+    def _loop(self, parts: Parts, numbers: Tensor, counts: Tensor) -> Tensor:
+        """Take steps, and return the sum of their squared errors, the number of rejections, and the last step size.
 
-        Return the sum of the squared errors, the rejections and the step. Scalars travel in vectors, since each one
-        that goes in or out by itself costs as much as a few steps.
+        Scalars travel in vectors, since each one that goes in or out by itself costs as much as a few steps.
+
+        Args:
+            parts: The training data.
+            numbers: The wanted variance of the energy error for each weight, and the adaptation's decay.
+            counts: The key of the noise, the first step, and the step to stop at.
         """
-        target, decay = tf.unstack(numbers)
+        error_per_weight, decay = tf.unstack(numbers)
         key, first, stop = tf.unstack(counts)
+        wanted_square = error_per_weight * self._size
         scales = self._scales.read_value()
         length = self._length.read_value()
 
@@ -170,25 +241,42 @@ class MicrocanonicalSampler(Sampler):
             energy, gradient = self._with_gradient(position * scales, parts)
             return energy, gradient * scales
 
-        def body(count: Tensor, state: State, step: Tensor, sums: Tensor, totals: Tensor) -> Any:
-            proposal, error = leapfrog(state, step, with_gradient)
-            # Only a step that has plainly blown up is undone, by turning back.
-            is_sound = tf.abs(error) < 100 + 100 * tf.sqrt(target * self._size)
-            undone = state._replace(velocity=-state.velocity)
-            state = State(*(tf.where(is_sound, new, old) for new, old in zip(proposal, undone, strict=True)))
-            kick = tf.cast(noise.quick_normal([self._size], key, count, tf.float32, _FEWEST_FROM_TABLES), tf.float64)
-            state = state._replace(velocity=refreshed(state.velocity, step / length, kick))
+        def take_step(carry: _Carry) -> list[_Carry]:
+            proposal, error = leapfrog(carry.state, carry.step, with_gradient)
+            # Only a step that has plainly blown up is undone.
+            is_sound = tf.abs(error) < 100 + 100 * tf.sqrt(wanted_square)
+            state = _accept_or_turn_back(is_sound, proposal, carry.state)
+            kick = noise.quick_normal([self._size], key, carry.count, tf.float32, _FEWEST_FROM_TABLES)
+            velocity = refreshed(state.velocity, carry.step / length, tf.cast(kick, tf.float64))
+
             square = tf.where(is_sound, error**2, 0)
-            sums, tuned = adapted(sums, step, tf.where(is_sound, square / (target * self._size), 1e4), decay)
-            step = tf.where(decay > 0, tf.minimum(tf.minimum(tuned, 2 * step), length), step)
-            return count + 1, state, step, sums, totals + tf.stack([square, 1 - tf.cast(is_sound, tf.float64)])
+            error_ratio = tf.where(is_sound, square / wanted_square, 1e4)
+            sums, best_step = adapted(carry.sums, carry.step, error_ratio, decay)
+            bounded_step = tf.minimum(tf.minimum(best_step, 2 * carry.step), length)
+            step = tf.where(decay > 0, bounded_step, carry.step)
+            totals = carry.totals + tf.stack([square, 1 - tf.cast(is_sound, tf.float64)])
+            return [_Carry(carry.count + 1, state._replace(velocity=velocity), step, sums, totals)]
 
         position = self._weights / scales
         state = State(position, self._velocity.read_value(), *with_gradient(position))
-        start = first, state, self._step.read_value(), self._sums.read_value(), tf.zeros(2, tf.float64)
-        _, state, step, sums, totals = tf.while_loop(lambda count, *_: count < stop, body, start)
-        self._weights.assign(state.position * scales)
-        self._velocity.assign(state.velocity)
-        self._step.assign(step)
-        self._sums.assign(sums)
-        return tf.concat([totals, [step]], 0)
+        start = _Carry(first, state, self._step.read_value(), self._sums.read_value(), tf.zeros(2, tf.float64))
+        (end,) = tf.while_loop(lambda carry: carry.count < stop, take_step, [start])
+        self._weights.assign(end.state.position * scales)
+        self._velocity.assign(end.state.velocity)
+        self._step.assign(end.step)
+        self._sums.assign(end.sums)
+        return tf.concat([end.totals, [end.step]], 0)
+
+
+def _accept_or_turn_back(is_accepted: Tensor, proposal: State, before: State) -> State:
+    """Return the `proposal`, or else the state `before` it with its velocity reversed."""
+    return State(
+        position=tf.where(is_accepted, proposal.position, before.position),
+        velocity=tf.where(is_accepted, proposal.velocity, -before.velocity),
+        energy=tf.where(is_accepted, proposal.energy, before.energy),
+        gradient=tf.where(is_accepted, proposal.gradient, before.gradient),
+    )
+
+
+def _zero_variable(*shape: int) -> tf.Variable:
+    return tf.Variable(tf.zeros(shape, tf.float64), trainable=False)

@@ -2,20 +2,19 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import keras
 
+from tfp_cpe.aliases import Json
 from tfp_cpe.checks import InputError, fraction, positive_number, whole_number
-from tfp_cpe.methods.sgld.given_rate import GivenRateSampler, Layout
 from tfp_cpe.methods.sgld.optimizer import SGLD
+from tfp_cpe.methods.sgld.sampler import GivenRateSampler, Layout
 from tfp_cpe.methods.sgld.schedules import Cyclical
 from tfp_cpe.methods.sgld.self_tuning import Length, SelfTuningSampler
 from tfp_cpe.notices import Notice
 from tfp_cpe.training.batches import BATCH_SIZE
 from tfp_cpe.training.chains.method import ChainMethod, count_weights
 from tfp_cpe.training.chains.runner import ChainRunner
-from tfp_cpe.training.chains.sampler import Sampler
 from tfp_cpe.training.method import Fit, Run, Target, Training
 
 _MOMENTUM_AT_A_GIVEN_RATE = 0.9
@@ -34,8 +33,10 @@ class Langevin(ChainMethod):
     """SGLD with momentum. It tunes itself, unless it is given a rate.
 
     Attributes:
+        cyclical: Whether the step goes through cycles.
         momentum: β. By default it is tuned, or 0.9 at a given rate.
         summed_rate: The rate on the summed loss, as the CPE paper gives it: λN times this is `learning_rate`.
+        cycles: How many cycles a cyclical chain has.
     """
 
     cyclical: bool
@@ -55,55 +56,87 @@ class Langevin(ChainMethod):
 
     @property
     def options(self) -> tuple[str, ...]:
-        return ("chains", "max_steps", "momentum", "summed_rate", *(["cycles"] if self.cyclical else []))
+        options = ("chains", "max_steps", "momentum", "summed_rate")
+        return (*options, "cycles") if self.cyclical else options
 
     def check(self, model: keras.Model, target: Target, training: Training) -> list[Notice]:
-        if training.optimizer is not None and not issubclass(training.optimizer[0], SGLD):
-            raise InputError(f"SGLD can't sample with {training.optimizer[0].__name__}. Leave `optimizer` out.")
-        if training.optimizer is not None and training.optimizer[1]["temperature"] != 1:
-            raise InputError("A sweep's verdict is about λ at T = 1. Give its SGLD no other `temperature`.")
+        if training.optimizer is not None:
+            optimizer_class, config = training.optimizer
+            if not issubclass(optimizer_class, SGLD):
+                raise InputError(f"SGLD can't sample with {optimizer_class.__name__}. Leave `optimizer` out.")
+            if config["temperature"] != 1:
+                raise InputError("A sweep's verdict is about λ at T = 1. Give its SGLD no other `temperature`.")
         rate = training.learning_rate
         if isinstance(rate, Cyclical) or (self.cyclical and not isinstance(rate, float | None)):
             raise InputError("The method 'cyclical-sgld' lays out its own cycles. Give it the peak rate, as a number.")
         if rate is not None and self.summed_rate is not None:
             raise InputError("`summed_rate` sets the learning rate. Leave out `learning_rate` and `optimizer`.")
-        self.refuse_a_budget_if(any(own is not None for own in (training.epochs, rate, self.summed_rate)))
+        self.refuse_a_budget_if(training.epochs is not None or rate is not None or self.summed_rate is not None)
         return super().check(model, target, training)
 
     def fit(self, model: keras.Model, target: Target, training: Training, run: Run) -> Fit:
-        rate = training.learning_rate if self.summed_rate is None else self.summed_rate / target.penalty_weight
-        settings = {"num_data": len(target.train), "lam": target.lam, "prior": target.prior, "seed": 0}
+        rate = training.learning_rate
+        if self.summed_rate is not None:
+            rate = self.summed_rate / target.penalty_weight
         if rate is None:
-            sampler, budget = self._self_tuning(model, target, training, run, settings)
-        else:
-            sampler = self._at_given_rate(model, target, training, run, settings, rate)
+            return self._fit_self_tuning(model, target, training, run)
+        return self._fit_at_rate(model, target, training, run, rate)
+
+    def _fit_self_tuning(self, model: keras.Model, target: Target, training: Training, run: Run) -> Fit:
+        is_small = _is_small(model, target)
+        # `epochs` counts passes, so larger batches would shorten the chain that the user asked for.
+        default_batch_size = _LARGE_BATCH if is_small and training.epochs is None else BATCH_SIZE
+        batch_size = min(training.batch_size or default_batch_size, len(target.train))
+        steps_per_epoch = math.ceil(len(target.train) / batch_size)
+        if training.epochs:
             budget = 0
+            length = Length(training.epochs * steps_per_epoch, is_fixed=True, num_draws=run.num_draws)
+        else:
+            budget = self.max_steps or _default_budget(target, steps_per_epoch, is_small=is_small)
+            length = Length(budget, is_fixed=False, num_draws=run.num_draws)
+        cycles = min(self.cycles, run.num_draws) if self.cyclical else 0
+        sampler = SelfTuningSampler(
+            model, target, batch_size, length, _config(target), momentum=self.momentum, cycles=cycles, is_small=is_small
+        )
         return ChainRunner(sampler, model, target, run, chains=self.chains, budget=budget).fit()
 
-    def _self_tuning(
-        self, model: keras.Model, target: Target, training: Training, run: Run, settings: dict[str, Any]
-    ) -> tuple[Sampler, int]:
-        """The sampler, and the steps up to which its chains may grow."""
-        example_size = sum(part[0].size for part in keras.tree.flatten(target.train.at_hand[:1].x) if part.ndim > 1)
-        is_small = count_weights(model) <= _SMALL_MODEL and example_size <= _SMALL_EXAMPLE
-        # `epochs` counts passes, so larger batches would shorten the chain that the user asked for.
-        usual = _LARGE_BATCH if is_small and training.epochs is None else BATCH_SIZE
-        batch_size = min(training.batch_size or usual, len(target.train))
-        steps_per_epoch = math.ceil(len(target.train) / batch_size)
-        own_budget = max(_BUDGET_OF_A_SMALL_MODEL if is_small else _BUDGET, _BUDGET_IN_PASSES * steps_per_epoch)
-        own_budget *= _LONGER_IF_AUGMENTED if target.augmented or target.train.has_training_noise else 1
-        budget = 0 if training.epochs else self.max_steps or own_budget
-        length = Length(budget or (training.epochs or 0) * steps_per_epoch, not budget, run.num_draws)
-        cycles = min(self.cycles, run.num_draws) * self.cyclical
-        options: dict[str, Any] = {"momentum": self.momentum, "cycles": cycles, "is_small": is_small}
-        return SelfTuningSampler(model, target, batch_size, length, settings, **options), budget
-
-    def _at_given_rate(
-        self, model: keras.Model, target: Target, training: Training, run: Run, settings: dict[str, Any], rate: Any
-    ) -> Sampler:
+    def _fit_at_rate(
+        self,
+        model: keras.Model,
+        target: Target,
+        training: Training,
+        run: Run,
+        rate: float | keras.optimizers.schedules.LearningRateSchedule,
+    ) -> Fit:
         batch_size = min(training.batch_size or BATCH_SIZE, len(target.train))
+        steps_per_epoch = math.ceil(len(target.train) / batch_size)
         cycles = min(self.cycles, run.num_draws) if self.cyclical else 1
-        layout = Layout.of(run.num_draws, cycles, training.epochs, math.ceil(len(target.train) / batch_size))
-        momentum = _MOMENTUM_AT_A_GIVEN_RATE if self.momentum is None else self.momentum
-        chosen = {"momentum": momentum} if training.optimizer is None else training.optimizer[1]
-        return GivenRateSampler(model, target, batch_size, layout, rate, chosen | settings, cyclical=self.cyclical)
+        layout = Layout.of(run.num_draws, cycles, training.epochs, steps_per_epoch)
+        if training.optimizer is None:
+            users_config = {"momentum": _MOMENTUM_AT_A_GIVEN_RATE if self.momentum is None else self.momentum}
+        else:
+            _, users_config = training.optimizer
+        config = users_config | _config(target)
+        sampler = GivenRateSampler(model, target, batch_size, layout, rate, config, cyclical=self.cyclical)
+        return ChainRunner(sampler, model, target, run, chains=self.chains, budget=0).fit()
+
+
+def _config(target: Target) -> Json:
+    """Return the part of the config of `SGLD` that a sweep sets, whatever the user's optimizer says."""
+    return {"num_data": len(target.train), "lam": target.lam, "prior": target.prior, "seed": 0}
+
+
+def _is_small(model: keras.Model, target: Target) -> bool:
+    """Whether a step takes hardly longer than its overheads."""
+    inputs = keras.tree.flatten(target.train.at_hand[:1].x)
+    example_size = sum(array[0].size for array in inputs if array.ndim > 1)
+    return count_weights(model) <= _SMALL_MODEL and example_size <= _SMALL_EXAMPLE
+
+
+def _default_budget(target: Target, steps_per_epoch: int, *, is_small: bool) -> int:
+    """Return the steps up to which a self-tuning chain may grow."""
+    least = _BUDGET_OF_A_SMALL_MODEL if is_small else _BUDGET
+    budget = max(least, _BUDGET_IN_PASSES * steps_per_epoch)
+    if target.augmented is not None or target.train.has_training_noise:
+        budget *= _LONGER_IF_AUGMENTED
+    return budget

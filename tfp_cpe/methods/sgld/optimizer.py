@@ -1,9 +1,16 @@
-"""The Langevin update, as a Keras optimizer."""
+"""The Langevin update as a Keras optimizer, and the copying of a draw out of a model that it trains.
+
+With g the gradient of mean NLL − ln p(θ)/(λN), a step is
+
+    v ← β·v − η·G·g + √(2(1 − β)·η·G·T/(λN)) · ξ,    θ ← θ + v,    ξ ~ N(0, I).
+
+In the code η is `rate`, G is `gain`, ξ is `kick`, and η·T/(λN) is `heat`.
+"""
 
 import math
 import random
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -15,16 +22,35 @@ from tfp_cpe._backend import devices, noise
 from tfp_cpe._backend.callers import models_of_callers
 from tfp_cpe._backend.fusion import fused
 from tfp_cpe._backend.keras_internals import variable_index
+from tfp_cpe._backend.vectors import flatten, unflatten, widest_dtype
 from tfp_cpe.aliases import Tensor
 from tfp_cpe.checks import InputError, fraction, positive_number, whole_number
+from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.layers.weight import refuse_variational
 from tfp_cpe.methods.sgld.schedules import Cyclical
+from tfp_cpe.networks.batch_statistics import BatchStatistics, moving_statistics
 from tfp_cpe.networks.roles import use_by_shape
+from tfp_cpe.posteriors.samples import changing_weights
 from tfp_cpe.priors import Prior, WeightInfo
 from tfp_cpe.priors.base import weight_infos
 from tfp_cpe.priors.term import PriorTerm, as_prior
 from tfp_cpe.random_streams import RandomStream
 from tfp_cpe.training.tempering import penalty_weight
+
+
+class Dials(NamedTuple):
+    """The settings of one step, for one tensor.
+
+    Attributes:
+        beta, gain: β and G.
+        is_sampling: 1 if the noise is on, and otherwise 0.
+        key: The key of that noise.
+    """
+
+    beta: Tensor
+    gain: Tensor
+    is_sampling: Tensor
+    key: Tensor | int
 
 
 @keras.saving.register_keras_serializable("tfp_cpe")
@@ -90,9 +116,11 @@ class SGLD(keras.optimizers.Optimizer):
         refuse_variational(variables)
         super().build(variables)
         factor = penalty_weight(self.lam, self.num_data)
-        self._terms = [PriorTerm(self.prior, weight, factor) for weight in _described(variables)]
+        self._terms = [PriorTerm(self.prior, weight, factor) for weight in _weight_infos(variables)]
         self._velocities = [self.add_variable_from_reference(variable, "velocity") for variable in variables]
-        self._thermometers = [self.add_variable((3,), name="thermometer", dtype=v.dtype) for v in variables]
+        self._thermometers = [
+            self.add_variable((3,), name="thermometer", dtype=variable.dtype) for variable in variables
+        ]
         if self.preconditioner:
             self._squares = [self.add_variable_from_reference(variable, "mean_square") for variable in variables]
 
@@ -107,28 +135,31 @@ class SGLD(keras.optimizers.Optimizer):
         index = variable_index(self, variable)
         dtype = variable.dtype
         step = tf.cast(self.iterations, tf.int64)
-        weight = penalty_weight(self.lam, self.num_data)
         rate = tf.cast(learning_rate, dtype)
         offset = self._terms[index].offset(variable)
         # Prior and noise move every weight, so a sparse gradient is made dense.
         gradient = self._terms[index].gradient(variable) + tf.cast(tf.convert_to_tensor(gradient), dtype)
         beta, gain, is_sampling, key = self._dials(index, gradient, step)
 
-        heat = rate * (self.temperature * weight)
+        heat = rate * (self.temperature * penalty_weight(self.lam, self.num_data))
         kick = noise.quick_normal(variable.shape, key, step, dtype)
-        kept = self._velocities[index].value if self.momentum else tf.zeros((), dtype)
-        velocity = _velocity(gradient, kick, kept, gain, rate, is_sampling * heat, beta)
+        old_velocity = self._velocities[index].value if self.momentum else tf.zeros((), dtype)
+        velocity = _next_velocity(gradient, kick, old_velocity, gain, rate, is_sampling * heat, beta)
         if self.momentum:
             self.assign(self._velocities[index], velocity)
 
-        squares = tf.nn.l2_loss(velocity * ops.rsqrt(gain)) if self.preconditioner else tf.nn.l2_loss(velocity) / gain
-        kinetic = (1 + beta) * squares
-        sums = tf.stack([kinetic, rate * tf.reduce_sum(offset * gradient), heat * math.prod(variable.shape)])
-        self.assign_add(self._thermometers[index], is_sampling * sums)
+        if self.preconditioner:
+            kinetic_energy = tf.nn.l2_loss(velocity * ops.rsqrt(gain))
+        else:
+            kinetic_energy = tf.nn.l2_loss(velocity) / gain
+        kinetic = (1 + beta) * kinetic_energy
+        configurational = rate * tf.reduce_sum(offset * gradient)
+        expected = heat * math.prod(variable.shape)
+        self.assign_add(self._thermometers[index], is_sampling * tf.stack([kinetic, configurational, expected]))
         self.assign_add(variable, velocity)
 
     def read_thermometers(self) -> NDArray[np.float64]:
-        """Three sums for each tensor, [3, tensors], over the steps with noise since the last reading.
+        """Return three sums for each tensor, [3, tensors], over the steps with noise since the last reading.
 
         The first two, divided by the third, are the kinetic and the configurational temperature over T.
         """
@@ -138,52 +169,102 @@ class SGLD(keras.optimizers.Optimizer):
         return sums
 
     def _midpoint(self, variable: keras.Variable) -> Tensor:
-        """θ − v/2, whose variance is exact at any curvature H, where θ's is 1/(1 − ηGH/(2 + 2β)) times that."""
+        """Return θ − v/2. Its variance is exact at any curvature H, where θ's is 1/(1 − ηGH/(2 + 2β)) times that."""
         return variable.value - self._velocities[variable_index(self, variable)].value / 2
 
-    def _dials(self, index: int, gradient: Tensor, step: Tensor) -> tuple[Any, Any, Any, Any]:
-        """For one tensor at one step: β, G, 1 if the noise is on and otherwise 0, and the noise's key."""
+    def _dials(self, index: int, gradient: Tensor, step: Tensor) -> Dials:
+        """Return the settings for the tensor of that `index`. A subclass may take them from variables."""
         dtype = gradient.dtype
-        gain = self._gain(index, gradient, step) if self.preconditioner else tf.ones((), dtype)
-        is_sampling = tf.cast(True if self.cycle is None else self.cycle.is_sampling(step), dtype)
-        return tf.constant(self.momentum, dtype), gain, is_sampling, RandomStream.WEIGHT_NOISE.key(self.seed, index)
+        gain = self._update_gain(index, gradient, step) if self.preconditioner else tf.ones((), dtype)
+        is_sampling = True if self.cycle is None else self.cycle.is_sampling(step)
+        return Dials(
+            beta=tf.constant(self.momentum, dtype),
+            gain=gain,
+            is_sampling=tf.cast(is_sampling, dtype),
+            key=RandomStream.WEIGHT_NOISE.key(self.seed, index),
+        )
 
-    def _gain(self, index: int, gradient: Tensor, step: Tensor) -> Tensor:
+    def _update_gain(self, index: int, gradient: Tensor, step: Tensor) -> Tensor:
+        """Add a gradient to its tensor's mean square, and return the preconditioner G."""
         # The memory grows with the chain. A fixed one would tie G to θ, and bias the draws for good.
         forgetting = 10 / (tf.cast(step, gradient.dtype) + 10)
         square = self._squares[index].value
         square = square + forgetting * (tf.square(gradient) - square)
         self.assign(self._squares[index], square)
         # The prior's typical gradient bounds the step of a weight that the data doesn't reach.
-        return ops.rsqrt(square + (penalty_weight(self.lam, self.num_data) / self._terms[index].scale) ** 2)
+        prior_gradient = penalty_weight(self.lam, self.num_data) / self._terms[index].scale
+        return ops.rsqrt(square + prior_gradient**2)
 
     def get_config(self) -> dict[str, Any]:
-        own = ("num_data", "lam", "temperature", "momentum", "preconditioner", "seed")
-        prior = keras.saving.serialize_keras_object(self.prior)
-        return {**super().get_config(), **{name: getattr(self, name) for name in own}, "prior": prior}
+        return {
+            **super().get_config(),
+            "num_data": self.num_data,
+            "lam": self.lam,
+            "temperature": self.temperature,
+            "momentum": self.momentum,
+            "preconditioner": self.preconditioner,
+            "seed": self.seed,
+            "prior": keras.saving.serialize_keras_object(self.prior),
+        }
+
+
+class Snapshot:
+    """Called, it returns the values of `variables`, end to end: all the weights of a built model that training changes.
+
+    Args:
+        model, optimizer: The model, and the `SGLD` that trains it.
+        train: The inputs on which to measure BatchNorm's statistics anew, or None to take the moving ones.
+        midpoints: Take the middle of the last step, not its end.
+    """
+
+    def __init__(self, model: keras.Model, optimizer: SGLD, train: Examples | None, *, midpoints: bool) -> None:
+        self._model = model
+        self._optimizer = optimizer
+        self._at_midpoints = model.trainable_weights if midpoints else []
+        self._statistics = moving_statistics(model)
+        self._measure = None
+        if train is not None and self._statistics:
+            self._measure = BatchStatistics(model, train)
+        self.variables = changing_weights(model)
+
+    def __call__(self) -> NDArray[Any]:
+        overrides = [(weight, self._optimizer._midpoint(weight)) for weight in self._at_midpoints]
+        if self._measure is not None:
+            with keras.StatelessScope(overrides):
+                weights = [ops.convert_to_tensor(weight.value) for weight in self._model.weights]
+            measured = unflatten(self._measure(weights), self._statistics)
+            overrides += zip(self._statistics, measured, strict=True)
+        with keras.StatelessScope(overrides):
+            return flatten(self.variables, widest_dtype(self.variables)).numpy()
 
 
 @fused
-def _velocity(gradient: Tensor, kick: Any, velocity: Any, gain: Any, rate: Tensor, heat: Any, beta: Any) -> Tensor:
+def _next_velocity(
+    gradient: Tensor, kick: Tensor, velocity: Tensor, gain: Tensor, rate: Tensor, heat: Tensor, beta: Tensor
+) -> Tensor:
     return beta * velocity - rate * gain * gradient + tf.sqrt(2 * (1 - beta) * heat * gain) * kick
 
 
-def _described(variables: Sequence[keras.Variable]) -> list[WeightInfo]:
+def _weight_infos(variables: Sequence[keras.Variable]) -> list[WeightInfo]:
     """Describe each variable as the layer that holds it does, since Keras gives an optimizer no layers."""
     missing = {id(variable): variable for variable in variables}
     infos: dict[int, WeightInfo] = {}
     for model in models_of_callers(variables):
-        held = [missing.pop(id(weight)) for weight in model.weights if id(weight) in missing]
-        infos.update(zip(map(id, held), weight_infos(model, held), strict=True))
+        held = []
+        for weight in model.weights:
+            if id(weight) in missing:
+                held.append(missing.pop(id(weight)))
+        for variable, info in zip(held, weight_infos(model, held), strict=True):
+            infos[id(variable)] = info
         if not missing:
             break
-    for key, variable in missing.items():
+    for variable in missing.values():
         if variable.path != variable.name:  # It belongs to a layer.
             raise InputError(
                 f"The prior of {variable.path} depends on its layer, which SGLD can't find. Before your loop, call "
                 "`optimizer.build(model.trainable_variables)` where `model` is a local or a global name."
             )
-        infos[key] = WeightInfo(tuple(variable.shape), use_by_shape(variable).role)
+        infos[id(variable)] = WeightInfo(tuple(variable.shape), use_by_shape(variable).role)
     return [infos[id(variable)] for variable in variables]
 
 

@@ -55,7 +55,8 @@ class Cyclical(keras.optimizers.schedules.LearningRateSchedule):
 
     def __call__(self, step: Tensor) -> Tensor:
         share = ops.cast(step % self.cycle_steps, "float32") / self.cycle_steps
-        return self.peak_rate * ops.square(ops.cos(math.pi / 2 * share))  # The same, without cancelling near the end.
+        # cos²(πu/2) equals (1 + cos πu)/2, and loses no digits near the end of a cycle.
+        return self.peak_rate * ops.square(ops.cos(math.pi / 2 * share))
 
     def get_config(self) -> dict[str, Any]:
         return dict(vars(self))

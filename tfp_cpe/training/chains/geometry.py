@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Self
 
 import numpy as np
 import tensorflow as tf
@@ -42,6 +42,17 @@ class Geometry:
     fresh_share: float
     pinned: float
 
+    @classmethod
+    def unit(cls, num_tensors: int) -> Self:
+        """Return a harmless geometry, to stand in where none could be measured."""
+        return cls(np.ones(num_tensors), fastest=1, slowest=1, noise=1, fresh_share=0, pinned=1)
+
+    @property
+    def is_finite(self) -> bool:
+        """Whether all its numbers are finite."""
+        numbers = [*self.scales, self.fastest, self.slowest, self.noise, self.fresh_share, self.pinned]
+        return bool(np.isfinite(numbers).all())
+
 
 class GeometryProbe:
     """Measures a `Geometry` from a few dozen gradients on batches of the training data.
@@ -57,18 +68,22 @@ class GeometryProbe:
         self.with_gradient = traced(energy.with_gradient, reduce_retracing=True)
 
     def aim_at(self, target: Target, batch_size: int) -> None:
+        """Take the data of another fit, with no new trace."""
         self._train = target.train.at_hand
         self._augmented = target.augmented
         self._batch_size = batch_size
 
-    def for_each_weight(self, by_tensor: Any) -> Array:
+    def for_each_weight(self, by_tensor: Array) -> Array:
+        """Repeat each tensor's value for all of its weights."""
         return np.repeat(np.asarray(by_tensor, np.float64), self._sizes)
 
     @np.errstate(all="ignore")
     def measure(self, position: Array, rng: np.random.Generator, scales: Array | None = None) -> Geometry:
-        """The geometry at a position, with NaN in it if the gradients there are not finite.
+        """Return the geometry at a position, with NaN in it if the gradients there are not finite.
 
         Args:
+            position: The trainable weights, end to end.
+            rng: Picks the batches, and the direction in which the search for the curvature starts.
             scales: Those to keep. Otherwise each is the geometric mean of the width that the prior gives the tensor's
                 weights and that which prior and data give each alone. So the mass is as in Wenzel et al. (2020).
         """
@@ -76,41 +91,54 @@ class GeometryProbe:
         variance = self._gradient_variance(position, rng)
         fisher = variance / float(self._energy.data_weight) * self.for_each_weight(widths**2)
         mean_fisher = np.add.reduceat(fisher, np.cumsum(self._sizes) - self._sizes) / self._sizes
-        scales = widths * (1 + mean_fisher) ** -0.25 if scales is None else scales
-        of_prior = (scales / widths) ** 2
-        unit = self.for_each_weight(scales)
+        if scales is None:
+            scales = widths * (1 + mean_fisher) ** -0.25
+        weight_scales = self.for_each_weight(scales)
+        prior_curvatures = (scales / widths) ** 2
 
-        # In a single small batch, one example can rule the curvature.
-        count = math.ceil(min(_CURVATURE_EXAMPLES, len(self._train)) / self._batch_size)
-        batches = [self._batch(self._batch_size, rng) for _ in range(count)]
-
-        def gradient(offset: Array | float) -> Array:
-            return sum(self._gradient(position + offset, batch) for batch in batches) * unit / count
-
-        at_position = gradient(0.0)
         # A few standard deviations of the stiffest direction: less would drown in rounding and in ReLU's kinks.
-        reach = np.minimum(_PROBE_DEVIATIONS / np.sqrt(self._sizes @ (of_prior * mean_fisher)), _LONGEST_PROBE)
-
-        def curvature_times(direction: Array) -> Array:
-            return (gradient(reach * unit * direction) - at_position) / reach
-
-        least, greatest = _extreme_eigenvalues(curvature_times, rng.normal(size=len(position)))
+        data_curvature = self._sizes @ (prior_curvatures * mean_fisher)
+        reach = np.minimum(_PROBE_DEVIATIONS / np.sqrt(data_curvature), _LONGEST_PROBE)
+        least, greatest = self._extreme_curvatures(position, weight_scales, reach, rng)
         narrowest = np.array([term.prior.narrowest_scale for term in self._energy.terms])
-        noise, fresh = (float(own @ unit**2) for own in (variance, self._variance_of_augmenting(position, rng)))
+        greatest = np.maximum(greatest, np.max(scales / narrowest) ** 2)
+        least = np.maximum(least, np.average(prior_curvatures, weights=self._sizes))
+
+        noise = float(variance @ weight_scales**2)
+        fresh_noise = float(self._variance_of_augmenting(position, rng) @ weight_scales**2)
         return Geometry(
             scales,
-            fastest=float(np.sqrt(np.maximum(greatest, np.max(scales / narrowest) ** 2))),
-            slowest=float(np.sqrt(np.maximum(least, np.average(of_prior, weights=self._sizes)))),
+            fastest=float(np.sqrt(greatest)),
+            slowest=float(np.sqrt(least)),
             noise=noise,
-            fresh_share=min(fresh / max(noise, 1e-300), 1),
+            fresh_share=min(fresh_noise / max(noise, 1e-300), 1),
             pinned=float(np.maximum(np.sum(fisher / (1 + fisher)), 1)),
         )
 
+    def _extreme_curvatures(
+        self, position: Array, weight_scales: Array, reach: float, rng: np.random.Generator
+    ) -> tuple[float, float]:
+        """Return the least and the greatest curvature in θ/scale, from differences of gradients `reach` apart."""
+        # In a single small batch, one example can rule the curvature.
+        num_batches = math.ceil(min(_CURVATURE_EXAMPLES, len(self._train)) / self._batch_size)
+        batches = [self._batch(self._batch_size, rng) for _ in range(num_batches)]
+
+        def gradient(offset: Array | float) -> Array:
+            return sum(self._gradient(position + offset, batch) for batch in batches) * weight_scales / num_batches
+
+        at_position = gradient(0.0)
+
+        def curvature_times(direction: Array) -> Array:
+            return (gradient(reach * weight_scales * direction) - at_position) / reach
+
+        return _extreme_eigenvalues(curvature_times, rng.normal(size=len(position)))
+
     def _gradient_variance(self, position: Array, rng: np.random.Generator) -> Array:
-        """Each gradient's variance over single examples. Over λN, that is about the data's curvature."""
+        """Return each gradient's variance over single examples. Over λN, that is about the data's curvature."""
         num_data = len(self._train)
         size = min(self._batch_size, max(num_data // 2, 1))
-        mean = squares = np.zeros_like(position)
+        mean = np.zeros_like(position)
+        squares = np.zeros_like(position)
         for count in range(1, _NUM_NOISE_BATCHES + 1):
             surprise = self._gradient(position, self._batch(size, rng)) - mean
             mean = mean + surprise / count
@@ -118,17 +146,19 @@ class GeometryProbe:
         return squares / (_NUM_NOISE_BATCHES - 1) * size / max(1 - size / num_data, 0.5)
 
     def _variance_of_augmenting(self, position: Array, rng: np.random.Generator) -> Array:
-        """The part of `_gradient_variance` that two augmentations of one example differ by."""
+        """Return each gradient's variance over the augmentations of one example."""
         if self._augmented is None:
             return np.zeros_like(position)
-        originals = self._augmented[0].at_hand
-        augment = self._augmented[1]
+        originals, augment = self._augmented
+        originals = originals.at_hand
         batch = originals[rng.permutation(len(originals))[: self._batch_size]]
         key = int(rng.integers(2**62))
-        changed = traced(lambda count: augment(tf.constant(batch.x), key, count))  # Only a graph can be seeded.
-        counts = tf.range(_NUM_NOISE_BATCHES // 2, dtype=tf.int64)
-        copies = (replace(batch, x=np.asarray(changed(count))) for count in counts)
-        return len(batch) * np.var([self._gradient(position, copy) for copy in copies], axis=0, ddof=1)
+        augmented_x = traced(lambda count: augment(tf.constant(batch.x), key, count))  # Only a graph can be seeded.
+        gradients = []
+        for count in tf.range(_NUM_NOISE_BATCHES // 2, dtype=tf.int64):
+            augmented = replace(batch, x=np.asarray(augmented_x(count)))
+            gradients.append(self._gradient(position, augmented))
+        return len(batch) * np.var(gradients, axis=0, ddof=1)
 
     def _batch(self, size: int, rng: np.random.Generator) -> Examples:
         return self._train[rng.choice(len(self._train), min(size, len(self._train)), replace=False)]
@@ -138,20 +168,28 @@ class GeometryProbe:
 
 
 def _extreme_eigenvalues(times: Callable[[Array], Array], start: Array) -> tuple[float, float]:
-    """A symmetric matrix's least and greatest eigenvalue, by Lanczos's method, the least lowered by its error bound."""
+    """Return a symmetric matrix's least and greatest eigenvalue, by Lanczos's method.
+
+    The least is lowered by its error bound. SciPy's `eigsh` would not stop after so few products.
+
+    Args:
+        times: Multiplies a vector by the matrix.
+        start: The first direction.
+    """
     vector = start / np.linalg.norm(start)
     previous = np.zeros_like(start)
-    beside = [0.0]
+    off_diagonal = [0.0]
     diagonal: list[float] = []
     for _ in range(min(_LANCZOS_STEPS, len(start))):
         product = times(vector)
         diagonal.append(float(vector @ product))
-        product -= diagonal[-1] * vector + beside[-1] * previous
-        beside.append(float(np.linalg.norm(product)))
-        if not beside[-1] > 1e-3 * abs(diagonal[-1]):  # Nothing but rounding is left.
+        product -= diagonal[-1] * vector + off_diagonal[-1] * previous
+        off_diagonal.append(float(np.linalg.norm(product)))
+        if not off_diagonal[-1] > 1e-3 * abs(diagonal[-1]):  # Nothing but rounding is left.
             break
-        vector, previous = product / beside[-1], vector
-    if not np.isfinite(diagonal + beside).all():
+        previous = vector
+        vector = product / off_diagonal[-1]
+    if not np.isfinite(diagonal + off_diagonal).all():
         return math.nan, math.nan
-    values, vectors = linalg.eigh_tridiagonal(np.array(diagonal), np.array(beside[1:-1]))
-    return values[0] - beside[-1] * abs(vectors[-1, 0]), values[-1]
+    values, vectors = linalg.eigh_tridiagonal(np.array(diagonal), np.array(off_diagonal[1:-1]))
+    return values[0] - off_diagonal[-1] * abs(vectors[-1, 0]), values[-1]

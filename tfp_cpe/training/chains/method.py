@@ -34,6 +34,7 @@ class ChainMethod(Method):
             whole_number("max_steps", self.max_steps)
 
     def refuse_a_budget_if(self, has_fixed_length: bool) -> None:
+        """Refuse `max_steps` for a chain that `has_fixed_length`."""
         if has_fixed_length and self.max_steps is not None:
             raise InputError(
                 "The option max_steps limits a chain that grows, but `epochs` or a given rate fixes its length. "
@@ -44,15 +45,22 @@ class ChainMethod(Method):
         assert isinstance(fit.posterior, Samples)
         fit.posterior.remember(train)
         mixing = fit.posterior.mixing(train, test)
-        trouble = fit.trouble or next(iter(mixing.findings), None)
+        trouble = fit.trouble
+        if not trouble:
+            trouble = next(iter(mixing.findings), None)
         # A chain has no KL, so the size of its weights stands in.
         is_near_prior = trouble is None and 0.5 < fit.posterior.size_over(target.prior) < 2
-        figures = fit.figures | mixing.figures
-        temperatures = mixing.temperatures
-        return replace(fit, trouble=trouble, figures=figures, temperatures=temperatures, is_near_prior=is_near_prior)
+        return replace(
+            fit,
+            trouble=trouble,
+            figures=fit.figures | mixing.figures,
+            temperatures=mixing.temperatures,
+            is_near_prior=is_near_prior,
+        )
 
 
 def count_weights(model: keras.Model) -> int:
+    """Count the scalars that a chain moves."""
     return sum(math.prod(weight.shape) for weight in model.trainable_weights)
 
 

@@ -3,21 +3,26 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar, Generic, TypeVar
 
 import keras
+import tensorflow as tf
 from numpy.typing import NDArray
 
-from tfp_cpe.aliases import Json
+from tfp_cpe.metrics.estimate import Array
+
+StateT = TypeVar("StateT")
 
 
-class Sampler(ABC):
+class Sampler(ABC, Generic[StateT]):
     """Moves one chain at a time. The chains of a fit take turns, and so share its compiled loop.
 
     A chain warms up in stages, between which the sampler tunes itself. After that nothing is tuned.
 
     Attributes:
-        variables, memo: All that belongs to the chain in hand, as variables and as plain data.
+        variables: What the compiled loop reads and changes of the current chain.
+        state: All else that belongs to that chain, as a frozen dataclass.
+        state_classes: That dataclass and any within it, so that a checkpoint can be read back.
         drawn: The model's weights that a draw holds.
         thermometers: The weights whose temperatures `read_thermometers` gives.
         num_stages: How many stages the warm-up has.
@@ -25,8 +30,9 @@ class Sampler(ABC):
         can_refine: Whether `caution` has an effect.
     """
 
-    variables: Sequence[Any]
-    memo: Json
+    variables: Sequence[keras.Variable | tf.Variable]
+    state: StateT
+    state_classes: ClassVar[tuple[type, ...]]
     drawn: Sequence[keras.Variable]
     thermometers: Sequence[keras.Variable] = ()
     num_stages: int = 1
@@ -57,6 +63,6 @@ class Sampler(ABC):
         """Prepare the way to the chain's draw of that index, and return its steps, which average about `spacing`."""
         return math.ceil(spacing)
 
-    def read_thermometers(self) -> Any:
+    def read_thermometers(self) -> Array | None:
         """Return what `SGLD.read_thermometers` does, or None."""
         return None
