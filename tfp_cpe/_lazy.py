@@ -58,7 +58,8 @@ class _StandIn:
         self._name = name
 
     def from_config(self, config: dict[str, Any]) -> Any:
-        return getattr(import_quietly(self._module), self._name).from_config(config)
+        real_class = getattr(import_quietly(self._module), self._name)
+        return real_class.from_config(config)
 
 
 def register_with_keras() -> None:

@@ -52,7 +52,9 @@ def known_name(what: str, value: Any, choices: Collection[str]) -> str:
 
 def lambda_grid(lams: Any, name: str = "lams", symbol: str = "λ") -> list[float]:
     """Return the values of λ, or of another `symbol`, in the order given, if they are positive and distinct."""
-    if isinstance(lams, str) or not isinstance(lams, Iterable) or not (values := list(lams)):
+    is_collection = isinstance(lams, Iterable) and not isinstance(lams, str)
+    values = list(lams) if is_collection else []
+    if not values:
         raise InputError(f"`{name}` must list at least one {symbol}, such as [0.5, 1, 2]. Received: {lams!r}.")
     grid = [positive_number(symbol, lam) for lam in values]
     if len(set(grid)) < len(grid):
@@ -62,7 +64,13 @@ def lambda_grid(lams: Any, name: str = "lams", symbol: str = "λ") -> list[float
 
 def unmasked(what: str, values: Any) -> Any:
     """Return `values`, unless NumPy has masked some of them: `np.asarray` would use what lies beneath."""
-    parts = values.values() if isinstance(values, dict) else values if isinstance(values, list | tuple) else [values]
+    parts: Iterable[object]
+    if isinstance(values, dict):
+        parts = values.values()
+    elif isinstance(values, list | tuple):
+        parts = values
+    else:
+        parts = [values]
     if any(isinstance(part, np.ma.MaskedArray) and np.ma.is_masked(part) for part in parts):
         raise InputError(
             f"{what} is a masked array, whose hidden values would be used. Remove those examples, or call "

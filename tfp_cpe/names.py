@@ -8,11 +8,15 @@ from typing import Any
 MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "?", "-", "–", "—", ".", "<na>"})
 
 
-def folded(name: Any) -> str:
+def folded(name: object) -> str:
     """A column's name without what people type differently: letter case, spaces and underscores."""
-    return " ".join(unicodedata.normalize("NFKC", str(name)).replace("_", " ").casefold().split())
+    normalised = unicodedata.normalize("NFKC", str(name))
+    words = normalised.replace("_", " ").casefold().split()
+    return " ".join(words)
 
 
 def natural_order(label: Any) -> tuple[float, str]:
     """A key that sorts classes and categories: numbers by their value, and then text."""
-    return (float(label), str(label)) if not isinstance(label, str) or label.isdecimal() else (math.inf, label)
+    if isinstance(label, str) and not label.isdecimal():
+        return math.inf, label
+    return float(label), str(label)

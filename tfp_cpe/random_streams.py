@@ -52,7 +52,12 @@ class RandomStream(Enum):
 class LayerStream(IntEnum):
     """Offsets to the random key that each Dense or convolutional variational layer has."""
 
-    KERNEL, BIAS, KERNEL_KL, BIAS_KL, INPUTS, OUTPUTS = range(6)
+    KERNEL = 0
+    BIAS = 1
+    KERNEL_KL = 2
+    BIAS_KL = 3
+    INPUTS = 4
+    OUTPUTS = 5
 
 
 def wrapper_streams(position: int) -> tuple[int, int]:

@@ -41,12 +41,14 @@ def halves_of(values: ArrayLike, chains: int) -> Array:
 
 @np.errstate(divide="ignore", invalid="ignore")
 def rhat_of(halves: Array) -> Array:
+    """R-hat of values in the shape [halves, draws, ...]."""
     within = halves.var(axis=1, ddof=1).mean(axis=0)
     between = halves.mean(axis=1).var(axis=0, ddof=1)
     return np.sqrt(1 - 1 / halves.shape[1] + between / within)
 
 
 def _by_chain(values: ArrayLike, chains: int) -> Array:
+    """Check the draws, and return them in the shape [chains, draws, ...]."""
     array = np.atleast_1d(np.asarray(unmasked("`values`", values), np.float64))
     chains = whole_number("chains", chains)
     if len(array) % chains or len(array) < MIN_CHAIN_LENGTH * chains:

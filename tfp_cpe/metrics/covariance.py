@@ -23,7 +23,7 @@ class Slopes:
 
     Attributes:
         gibbs_train, gibbs_test: The slopes of the Gibbs loss on training and on held-out data.
-        bayes_test: That of the Bayes loss on held-out data, which is negative under a cold posterior effect.
+        bayes_test: The slope of the Bayes loss on held-out data, which is negative under a cold posterior effect.
     """
 
     gibbs_train: Estimate
@@ -87,6 +87,7 @@ def bayes_slope_by_score(train: ArrayLike, test: ArrayLike) -> Estimate:
 
 
 def _with_error_of_bayes_slope(plug_in: float, train: Array, test: Array) -> Estimate:
+    """A plug-in value of dB/dλ with Bessel's correction, and with the standard error of the covariance slope."""
     estimate = bayes_slope_statistic(train, test).estimate()
     num_draws = len(train)
     if num_draws < MIN_DRAWS:
@@ -100,11 +101,13 @@ def gibbs_slope_statistic(train: Array, log_p: Array) -> Statistic:
     num_draws = len(train)
     if num_draws < MIN_DRAWS:
         return Statistic(np.full(log_p.shape[1], np.nan))
-    fit = _centred(train.sum(axis=1))
+    ell = _centred(train.sum(axis=1))
     log_p = _centred(log_p)
-    products = fit * log_p.mean(axis=1)
+    by_example = -ell @ log_p / (num_draws - 1)
+
+    products = ell * log_p.mean(axis=1)
     without_draw = (products.sum() - products * num_draws / (num_draws - 1)) / (num_draws - 2)
-    return Statistic(-fit @ log_p / (num_draws - 1), -without_draw)
+    return Statistic(by_example, -without_draw)
 
 
 @np.errstate(invalid="ignore")
@@ -113,12 +116,13 @@ def bayes_slope_statistic(train: Array, log_p: Array) -> Statistic:
     num_draws = len(train)
     if num_draws < MIN_DRAWS:
         return Statistic(np.full(log_p.shape[1], np.nan))
-    fit = _centred(train.sum(axis=1))
-    by_example = -fit @ special.softmax(log_p, axis=0) * num_draws / (num_draws - 1)
+    ell = _centred(train.sum(axis=1))
+    by_example = -ell @ special.softmax(log_p, axis=0) * num_draws / (num_draws - 1)
 
-    positive = fit - fit.min() + 1  # Any shift of ℓ cancels, and this one allows sums in log space.
-    log_weighted = log_sum_without_each(log_p + np.log(positive)[:, None]) - log_sum_without_each(log_p)
-    without_draw = mean_without_each(positive) - np.exp(log_weighted).mean(axis=1)
+    positive_ell = ell - ell.min() + 1  # Any shift of ℓ cancels, and this one allows sums in log space.
+    log_weighted_sums = log_sum_without_each(log_p + np.log(positive_ell)[:, None])
+    weighted_means = np.exp(log_weighted_sums - log_sum_without_each(log_p))
+    without_draw = mean_without_each(positive_ell) - weighted_means.mean(axis=1)
     return Statistic(by_example, without_draw * (num_draws - 1) / (num_draws - 2))
 
 

@@ -28,7 +28,8 @@ class Curve:
     @classmethod
     def of_estimates(cls, name: str, x: ArrayLike, estimates: Sequence[Estimate]) -> Self:
         """The curve called `name` that has one of the `estimates` at each `x`."""
-        y, stderr = np.array([(estimate.value, estimate.stderr) for estimate in estimates]).T
+        y = np.array([estimate.value for estimate in estimates])
+        stderr = np.array([estimate.stderr for estimate in estimates])
         return cls(name, np.asarray(x, np.float64), y, stderr)
 
     @classmethod
@@ -41,15 +42,23 @@ class Curve:
         """The curve `name` of `hits` over `counts` at each `x`, with Agresti and Coull's error, which is never 0."""
         counts = np.where(counts > 0, counts, np.nan)
         shrunk = (hits + 2) / (counts + 4)
-        return cls(name, np.asarray(x, np.float64), hits / counts, np.sqrt(shrunk * (1 - shrunk) / (counts + 4)))
+        stderr = np.sqrt(shrunk * (1 - shrunk) / (counts + 4))
+        return cls(name, np.asarray(x, np.float64), hits / counts, stderr)
 
 
 def mean_curve(seeds: Sequence[Curve]) -> Curve:
     """The mean over seeds that share their examples, so that only the spread between them averages out."""
-    x, y, stderr = (np.ma.masked_invalid([getattr(curve, part) for curve in seeds]) for part in ("x", "y", "stderr"))
-    count = y.count(axis=0)
-    variance = stderr.mean(axis=0) ** 2 + y.var(axis=0) / np.maximum(count - 1, 1)
-    return Curve(seeds[0].name, *(part.filled(np.nan) for part in (x.mean(axis=0), y.mean(axis=0), variance**0.5)))
+    x = np.ma.masked_invalid([curve.x for curve in seeds])
+    y = np.ma.masked_invalid([curve.y for curve in seeds])
+    stderr = np.ma.masked_invalid([curve.stderr for curve in seeds])
+    num_seeds = y.count(axis=0)
+    variance = stderr.mean(axis=0) ** 2 + y.var(axis=0) / np.maximum(num_seeds - 1, 1)
+    return Curve(
+        name=seeds[0].name,
+        x=x.mean(axis=0).filled(np.nan),
+        y=y.mean(axis=0).filled(np.nan),
+        stderr=(variance**0.5).filled(np.nan),
+    )
 
 
 def mean_of_folds(folds: Sequence[Curve]) -> Curve:

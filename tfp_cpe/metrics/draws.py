@@ -10,19 +10,23 @@ from tfp_cpe.metrics.estimate import Array
 def as_log_likelihoods(name: str, values: ArrayLike, *, seeds: bool = False) -> Array:
     """Check an array, and return it in float64. With `seeds`, as [seeds, draws, examples]."""
     array = np.asarray(unmasked(f"`{name}`", values), dtype=np.float64)
-    if array.ndim not in ((2, 3) if seeds else (2,)) or array.size == 0:
+    has_valid_rank = array.ndim == 2 or (seeds and array.ndim == 3)
+    if not has_valid_rank or array.size == 0:
+        shapes = "[draws, examples] or [seeds, draws, examples]" if seeds else "[draws, examples]"
         raise InputError(
-            f"`{name}` must hold log-likelihoods in the shape [draws, examples]"
-            f"{' or [seeds, draws, examples]' if seeds else ''}, with no empty axis. "
+            f"`{name}` must hold log-likelihoods in the shape {shapes}, with no empty axis. "
             f"Received the shape {array.shape}. For a single draw, pass `array[None]`."
         )
-    bad = np.argwhere(~(array < np.inf))
-    if bad.size:
+    is_valid = array < np.inf  # −∞ is a probability of 0. NaN and +∞ fail.
+    if not is_valid.all():
+        index = np.argwhere(~is_valid)[0]
         raise InputError(
-            f"`{name}` has {array[tuple(bad[0])]} at index {bad[0].tolist()}, which is no log-likelihood. "
+            f"`{name}` has {array[tuple(index)]} at index {index.tolist()}, which is no log-likelihood. "
             "Check the data for missing values, and whether training diverged."
         )
-    return array[None] if seeds and array.ndim == 2 else array
+    if seeds and array.ndim == 2:
+        return array[None]
+    return array
 
 
 def as_train_and_test(train: ArrayLike, test: ArrayLike, *, seeds: bool = False) -> tuple[Array, Array]:

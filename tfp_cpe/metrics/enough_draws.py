@@ -27,7 +27,9 @@ def growth_of_draws(losses: Sequence[Statistic], num_draws: int) -> int:
     room = min(MOST_DRAWS, _MOST_LOG_LIKELIHOODS // num_examples) / num_draws
     if room < 2:
         return 1
-    return 2 ** min(math.ceil(math.log2(excess)), math.floor(math.log2(room)))
+    doublings_needed = math.ceil(math.log2(excess))
+    doublings_allowed = math.floor(math.log2(room))
+    return 2 ** min(doublings_needed, doublings_allowed)
 
 
 def with_grouped_draws(statistic: Statistic, groups: NDArray[np.intp]) -> Statistic:
@@ -49,8 +51,10 @@ def with_grouped_draws(statistic: Statistic, groups: NDArray[np.intp]) -> Statis
 
 
 def _excess_of_bias(loss: Statistic) -> float:
-    if not math.isfinite(loss.value) or len(loss.without_draw) < 2 or not np.isfinite(loss.without_draw).all():
+    """The ratio of a loss's jackknife bias to the largest bias that would do no harm."""
+    num_draws = len(loss.without_draw)
+    if not math.isfinite(loss.value) or num_draws < 2 or not np.isfinite(loss.without_draw).all():
         return 0.0
-    bias = (len(loss.without_draw) - 1) * (float(loss.without_draw.mean()) - loss.value)
+    bias = (num_draws - 1) * (float(loss.without_draw.mean()) - loss.value)
     error_of_examples = Statistic(loss.by_example).estimate().stderr
     return bias / max(_SHARE_OF_ERROR * error_of_examples, _NEGLIGIBLE_NATS)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,7 +30,8 @@ class Estimate:
 
     def interval(self, level: float = 0.95) -> tuple[float, float]:
         """The two-sided confidence interval that covers the truth with the probability `level`."""
-        half_width = float(special.stdtrit(self.dof, (1 + fraction("level", level)) / 2)) * self.stderr
+        upper_share = (1 + fraction("level", level)) / 2
+        half_width = float(special.stdtrit(self.dof, upper_share)) * self.stderr
         return self.value - half_width, self.value + half_width
 
     def __float__(self) -> float:
@@ -38,7 +40,8 @@ class Estimate:
     def __str__(self) -> str:
         if not 0 < self.stderr < math.inf:
             return f"{self.value:.4g}"
-        decimals = min(max(1 - math.floor(math.log10(self.stderr)), 0), 8)
+        decimals = 1 - math.floor(math.log10(self.stderr))  # Two significant digits of the error.
+        decimals = min(max(decimals, 0), 8)
         return f"{self.value:.{decimals}f} ± {self.stderr:.{decimals}f}"
 
 
@@ -70,39 +73,50 @@ class Statistic:
     @property
     def monte_carlo_error(self) -> float:
         """The standard error from the draws alone, for comparisons on one fixed data set."""
-        return math.sqrt(_jackknife_variance(self)[0]) if math.isfinite(self.value) else math.nan
+        if not math.isfinite(self.value):
+            return math.nan
+        return math.sqrt(_jackknife_variance(self).value)
 
     def on_fixed_data(self, offset: float = 0.0) -> "Statistic":
         """The same value plus an `offset`, with no error from the sampling of examples."""
         return Statistic(np.array([self.value + offset]), self.without_draw + offset, self.chains)
 
     def clustered(self, clusters: NDArray[np.intp] | None) -> "Statistic":
-        """The same with these clusters, unless it has no term for each example."""
-        return (
-            replace(self, clusters=clusters) if clusters is not None and len(clusters) == len(self.by_example) else self
-        )
+        """The same statistic with these clusters, unless it has no term for each example."""
+        if clusters is None or len(clusters) != len(self.by_example):
+            return self
+        return replace(self, clusters=clusters)
 
     def among(self, rows: NDArray[np.bool_]) -> "Statistic":
-        """The mean over some of the examples. The error from the draws is not kept for each."""
-        return Statistic(self.by_example[rows], clusters=None if self.clusters is None else self.clusters[rows])
+        """The mean over some of the examples. It has no error from the draws, which is not kept by example."""
+        clusters = None if self.clusters is None else self.clusters[rows]
+        return Statistic(self.by_example[rows], clusters=clusters)
 
     def estimate(self) -> Estimate:
+        """The value with its standard error."""
         return pool([self])
 
 
 UNMEASURED = Statistic(np.full(1, np.nan))
 
 
+class _Variance(NamedTuple):
+    """One part of a squared standard error, with its degrees of freedom."""
+
+    value: float
+    dof: float
+
+
 def combine(weights: Sequence[float], statistics: Sequence[Statistic]) -> Statistic:
     """The weighted sum of statistics that share their examples and their draws' noise."""
-    if any(math.isnan(s.value) for s in statistics):  # A fit that diverged has no terms to pair.
+    if any(math.isnan(statistic.value) for statistic in statistics):  # A fit that diverged has no terms to pair.
         return UNMEASURED
     with np.errstate(invalid="ignore"):
         return Statistic(
-            np.asarray(weights) @ np.stack([s.by_example for s in statistics]),
-            np.asarray(weights) @ np.stack([s.without_draw for s in statistics]),
-            min(s.chains for s in statistics),
-            statistics[0].clusters,
+            by_example=np.asarray(weights) @ np.stack([statistic.by_example for statistic in statistics]),
+            without_draw=np.asarray(weights) @ np.stack([statistic.without_draw for statistic in statistics]),
+            chains=min(statistic.chains for statistic in statistics),
+            clusters=statistics[0].clusters,
         )
 
 
@@ -117,78 +131,107 @@ def pool(seeds: Sequence[Statistic]) -> Estimate:
     if not np.isfinite(values).all():
         return Estimate(sum(values.tolist()), math.nan)
     by_example = np.mean([seed.by_example for seed in seeds], axis=0)
-    num_seeds = len(seeds)
-    variances, dofs = zip(*map(_jackknife_variance, seeds), strict=True)
-
-    examples = _sampling_variance(by_example, seeds[0].clusters)
-    draws = (np.mean(variances) / num_seeds, dofs[0])
-    # A few seeds can agree by luck, but their spread can't truly be below the Monte Carlo noise.
-    runs = draws if num_seeds == 1 else (max(_variance_of_mean(values), draws[0]), num_seeds - 1)
-    bias = (np.mean([_jackknife_bias(seed) for seed in seeds]) ** 2, math.inf)
-
-    parts = [(float(variance), dof) for variance, dof in (examples, runs, bias) if variance != 0]
-    total = sum(variance for variance, _ in parts)
-    inverse_dof = sum((variance / total) ** 2 / dof for variance, dof in parts)  # Welch and Satterthwaite
-    return Estimate(float(values.mean()), math.sqrt(total), 1 / inverse_dof if inverse_dof > 0 else math.inf)
+    bias = np.mean([_jackknife_bias(seed) for seed in seeds])
+    variance = _total_variance(
+        _sampling_variance(by_example, seeds[0].clusters),
+        _variance_over_seeds(seeds, values),
+        _Variance(float(bias**2), math.inf),
+    )
+    return Estimate(float(values.mean()), math.sqrt(variance.value), variance.dof)
 
 
 def paired_difference(before: Sequence[Statistic], after: Sequence[Statistic]) -> Estimate:
     """`after` less `before`, which have a statistic for each of the same seeds, on the same examples."""
-    if not all(math.isfinite(own.value) for own in (*before, *after)):
+    statistics = [*before, *after]
+    if not all(math.isfinite(statistic.value) for statistic in statistics):
         return UNDEFINED
     pairs = list(zip(before, after, strict=True))
-    if all(
-        (len(first.without_draw), first.chains) == (len(second.without_draw), second.chains) for first, second in pairs
-    ):
+    if all(_can_pair_draws(first, second) for first, second in pairs):
         return pool([combine([-1, 1], pair) for pair in pairs])
-    # Two methods with different numbers of draws have independent ones.
-    paired = pool([Statistic(b.by_example - a.by_example, clusters=a.clusters) for a, b in pairs])
-    of_draws = math.hypot(*(own.monte_carlo_error for own in (*before, *after))) / len(pairs)
-    return Estimate(paired.value, math.hypot(paired.stderr, of_draws), paired.dof)
+
+    # Two methods with different numbers of draws have independent ones, so only the examples are paired.
+    differences = [Statistic(second.by_example - first.by_example, clusters=first.clusters) for first, second in pairs]
+    paired = pool(differences)
+    monte_carlo_errors = [statistic.monte_carlo_error for statistic in statistics]
+    error_of_draws = math.hypot(*monte_carlo_errors) / len(pairs)
+    return Estimate(paired.value, math.hypot(paired.stderr, error_of_draws), paired.dof)
 
 
-def _sampling_variance(terms: Array, clusters: NDArray[np.intp] | None) -> tuple[float, float]:
-    """The variance of the mean from the sampling of examples, or of whole clusters, and its degrees of freedom.
+def _can_pair_draws(first: Statistic, second: Statistic) -> bool:
+    return len(first.without_draw) == len(second.without_draw) and first.chains == second.chains
+
+
+def _total_variance(*parts: _Variance) -> _Variance:
+    """The sum of independent variances, with the Welch–Satterthwaite degrees of freedom."""
+    nonzero = [part for part in parts if part.value != 0]
+    total = sum(part.value for part in nonzero)
+    inverse_dof = sum((part.value / total) ** 2 / part.dof for part in nonzero)
+    return _Variance(total, 1 / inverse_dof if inverse_dof > 0 else math.inf)
+
+
+def _variance_over_seeds(seeds: Sequence[Statistic], values: Array) -> _Variance:
+    """The variance of the mean of the seeds' `values`, from training noise and Monte Carlo noise."""
+    by_seed = [_jackknife_variance(seed) for seed in seeds]
+    monte_carlo = float(np.mean([variance.value for variance in by_seed]) / len(seeds))
+    if len(seeds) == 1:
+        return _Variance(monte_carlo, by_seed[0].dof)
+    # A few seeds can agree by luck, but their spread can't truly be below the Monte Carlo noise.
+    return _Variance(max(_variance_of_mean(values), monte_carlo), len(seeds) - 1)
+
+
+def _sampling_variance(terms: Array, clusters: NDArray[np.intp] | None) -> _Variance:
+    """The variance of the mean from the sampling of examples, or of whole clusters.
 
     Clusters are left out in turn, by the jackknife, which stays safe when a few are large. Those also count for fewer
     degrees of freedom, by Kish's effective number.
     """
     if clusters is None:
-        return _variance_of_mean(terms), len(terms) - 1
+        return _Variance(_variance_of_mean(terms), len(terms) - 1)
     sizes = np.bincount(clusters)
+    num_clusters = np.count_nonzero(sizes)
+    if num_clusters < 2:
+        return _Variance(math.nan, 1)
     sums = np.bincount(clusters, terms - terms.mean())
-    count = np.count_nonzero(sizes)
-    if count < 2:
-        return math.nan, 1
     shifts = sums / (len(terms) - sizes)
-    return (count - 1) / count * float(shifts @ shifts), max(len(terms) ** 2 / float(sizes @ sizes) - 1, 1)
+    variance = (num_clusters - 1) / num_clusters * float(shifts @ shifts)
+    effective_clusters = len(terms) ** 2 / float(sizes @ sizes)
+    return _Variance(float(variance), max(effective_clusters - 1, 1))
 
 
 def _variance_of_mean(terms: Array) -> float:
-    return float(terms.var(ddof=1)) / len(terms) if len(terms) > 1 else 0.0
+    if len(terms) < 2:
+        return 0.0
+    return float(terms.var(ddof=1)) / len(terms)
 
 
-def _jackknife_variance(statistic: Statistic) -> tuple[float, float]:
-    """The variance from the draws, and its degrees of freedom. It is never less than that between the chains."""
+def _jackknife_variance(statistic: Statistic) -> _Variance:
+    """The variance from the draws. It is never less than the variance between the chains."""
     without_draw = statistic.without_draw
-    chains = statistic.chains
-    if not len(without_draw) or not np.isfinite(without_draw).all():
-        return math.inf if len(without_draw) else 0.0, 1
-    count = len(without_draw)
+    num_draws = len(without_draw)
+    if num_draws == 0:
+        return _Variance(0.0, 1)
+    if not np.isfinite(without_draw).all():
+        return _Variance(math.inf, 1)
     time = _correlation_time(statistic)
-    within = (count - 1) * float(without_draw.var()) * time, max(count / time - 1, 1)
-    between = (count - 1) ** 2 * _variance_of_mean(without_draw.reshape(chains, -1).mean(axis=1)), chains - 1
-    return between if between[0] > within[0] else within
+    within = (num_draws - 1) * float(without_draw.var()) * time
+    chain_means = without_draw.reshape(statistic.chains, -1).mean(axis=1)
+    between = (num_draws - 1) ** 2 * _variance_of_mean(chain_means)
+    if between > within:
+        return _Variance(between, statistic.chains - 1)
+    return _Variance(within, max(num_draws / time - 1, 1))
 
 
 def _correlation_time(statistic: Statistic) -> float:
-    """The jackknife takes draws for independent. Correlated ones raise its variance and its bias by this factor."""
+    """The factor by which correlated draws raise the variance and the bias that the jackknife finds."""
     by_chain = statistic.without_draw.reshape(statistic.chains, -1)
-    return float(autocorrelation_time(by_chain)) if by_chain.shape[1] > 1 else 1.0
+    if by_chain.shape[1] < 2:
+        return 1.0
+    return float(autocorrelation_time(by_chain))
 
 
 def _jackknife_bias(statistic: Statistic) -> float:
     without_draw = statistic.without_draw
-    if not len(without_draw) or not np.isfinite(without_draw).all():
+    num_draws = len(without_draw)
+    if num_draws == 0 or not np.isfinite(without_draw).all():
         return 0.0
-    return (len(without_draw) - 1) * (float(without_draw.mean()) - statistic.value) * _correlation_time(statistic)
+    return (num_draws - 1) * (float(without_draw.mean()) - statistic.value) * _correlation_time(statistic)

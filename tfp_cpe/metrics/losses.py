@@ -36,6 +36,7 @@ def bayes_loss(log_likelihoods: ArrayLike) -> Estimate:
 
 @np.errstate(invalid="ignore")
 def gibbs_statistic(log_p: Array) -> Statistic:
+    """The Gibbs loss of checked log-likelihoods [draws, examples]."""
     by_example = -log_p.mean(axis=0)
     if len(log_p) == 1:
         return Statistic(by_example)
@@ -44,6 +45,7 @@ def gibbs_statistic(log_p: Array) -> Statistic:
 
 @np.errstate(invalid="ignore")
 def bayes_statistic(log_p: Array) -> Statistic:
+    """The Bayes loss of checked log-likelihoods [draws, examples]."""
     num_draws = len(log_p)
     by_example = np.log(num_draws) - special.logsumexp(log_p, axis=0)
     if num_draws == 1:

@@ -31,19 +31,18 @@ def ruling_examples(
     Returns:
         Their indices, from the worst down, and their share of the summed distances from the median loss.
     """
-    none = (np.empty(0, np.intp), 0.0)
-    count = len(losses)
-    if count < _MIN_EXAMPLES or not np.isfinite(losses).all():
-        return none
-    expected = stats.gamma((num_squares or 2) / 2)
+    no_examples = (np.empty(0, np.intp), 0.0)
+    if len(losses) < _MIN_EXAMPLES or not np.isfinite(losses).all():
+        return no_examples
     excess = losses - np.median(losses)
-    unit = stats.iqr(losses) / (expected.ppf(0.75) - expected.ppf(0.25))
-    unit = unit * (1 + 60 / count) if num_squares and unit else max(unit, 1)  # From few examples it is uncertain.
-    is_wild = excess > unit * (expected.isf(_FALSE_ALARMS / count) - expected.median())
-    if not 0 < is_wild.sum() <= max(most * count, 1):
-        return none
+    is_wild = excess > _largest_excess_by_chance(losses, num_squares)
+    num_wild = is_wild.sum()
+    if not 0 < num_wild <= max(most * len(losses), 1):
+        return no_examples
     share = float(excess[is_wild].sum() / np.abs(excess).sum())
-    return (np.argsort(-excess)[: is_wild.sum()], share) if share > _RULING_SHARE else none
+    if share > _RULING_SHARE:
+        return np.argsort(-excess)[:num_wild], share
+    return no_examples
 
 
 def rise_by_rare_draws(gibbs: Statistic) -> float:
@@ -51,7 +50,21 @@ def rise_by_rare_draws(gibbs: Statistic) -> float:
 
     Under a Gaussian posterior, a draw's loss is most skewed when one weight decides it, as one squared error.
     """
-    losses = (1 - len(gibbs.without_draw)) * gibbs.without_draw  # Each draw's own, up to a constant.
+    losses = (1 - len(gibbs.without_draw)) * gibbs.without_draw  # The loss of each draw, up to a constant.
     rare, _ = ruling_examples(losses, num_squares=1, most=_MOST_DRAWS)
-    rise = float(losses.mean() - np.delete(losses, rare).mean()) if len(rare) else 0.0
+    if len(rare) == 0:
+        return 0.0
+    rise = float(losses.mean() - np.delete(losses, rare).mean())
     return rise if rise > _NOTICEABLE_NATS else 0.0
+
+
+def _largest_excess_by_chance(losses: Array, num_squares: int | None) -> float:
+    """How far above the median the largest of these losses could lie under a model that fits."""
+    gamma = stats.gamma(num_squares / 2 if num_squares else 1.0)
+    unit = stats.iqr(losses) / (gamma.ppf(0.75) - gamma.ppf(0.25))
+    if num_squares and unit != 0:
+        margin = 1 + 60 / len(losses)  # From few examples the unit is uncertain.
+        unit = unit * margin
+    else:
+        unit = max(unit, 1)
+    return unit * (gamma.isf(_FALSE_ALARMS / len(losses)) - gamma.median())

@@ -32,24 +32,41 @@ def bulk_ess(values: ArrayLike, chains: int = 1) -> Array:
     """
     halves = _normal_scores(halves_of(values, chains))
     length = halves.shape[1]
-    total = halves.shape[0] * halves.shape[1]
-    spectrum = fft.rfft(halves - halves.mean(axis=1, keepdims=True), 2 * length, axis=1)
-    covariance = fft.irfft(np.abs(spectrum) ** 2, axis=1)[:, :length].mean(axis=0) / length
-    overall = covariance[0] + halves.mean(axis=1).var(axis=0, ddof=1)
+    num_draws = halves.shape[0] * length
+    covariance = _autocovariance(halves)
+    variance = covariance[0] + halves.mean(axis=1).var(axis=0, ddof=1)
     with np.errstate(divide="ignore", invalid="ignore"):
-        correlation = 1 - (covariance[0] * length / (length - 1) - covariance) / overall
+        correlation = 1 - (covariance[0] * length / (length - 1) - covariance) / variance
     correlation[0] = 1
+    time = np.maximum(_geyer_time(correlation), 1 / np.log10(num_draws))
+    size = np.where(variance > 0, num_draws / time, num_draws)
+    return size[()]  # A scalar in place of an array with no axes.
 
-    # Geyer's pairs are summed up to the first that is not positive, or else the last. Of that one, half counts.
-    count = max((length - 1) // 2, 1)
-    even = correlation[: 2 * count : 2]
-    pairs = correlation[: 2 * count : 2] + correlation[1 : 2 * count : 2]
+
+def _autocovariance(halves: Array) -> Array:
+    """The mean over the halves of their autocovariances, in the shape [lags, ...]."""
+    length = halves.shape[1]
+    spectrum = fft.rfft(halves - halves.mean(axis=1, keepdims=True), 2 * length, axis=1)
+    return fft.irfft(np.abs(spectrum) ** 2, axis=1)[:, :length].mean(axis=0) / length
+
+
+def _geyer_time(correlation: Array) -> Array:
+    """The autocorrelation time by Geyer's initial monotone sequence, from autocorrelations [lags, ...].
+
+    Pairs of lags are summed up to the first pair that is not positive, or else the last. Of that pair, only the even
+    lag counts.
+    """
+    num_pairs = max((len(correlation) - 1) // 2, 1)
+    even = correlation[: 2 * num_pairs : 2]
+    pairs = even + correlation[1 : 2 * num_pairs : 2]
     is_summed = np.logical_and.accumulate(pairs > 0)
     is_summed[-1] = False
-    last_even, last_pair = (np.take_along_axis(own, is_summed.sum(axis=0)[None], axis=0)[0] for own in (even, pairs))
+
+    last = is_summed.sum(axis=0)[None]
+    last_even = np.take_along_axis(even, last, axis=0)[0]
+    last_pair = np.take_along_axis(pairs, last, axis=0)[0]
     tail = np.where((last_even > 0) | (last_pair >= 0), last_even, 0)
-    time = 2 * np.sum(np.minimum.accumulate(pairs), axis=0, where=is_summed) - 1 + tail
-    return np.where(overall > 0, total / np.maximum(time, 1 / np.log10(total)), total)[()]
+    return 2 * np.sum(np.minimum.accumulate(pairs), axis=0, where=is_summed) - 1 + tail
 
 
 def _normal_scores(halves: Array) -> Array:

@@ -34,25 +34,20 @@ def refit_slopes(lams: Sequence[float], trains: Sequence[ArrayLike], tests: Sequ
             f"{len(trains)} training arrays and {len(tests)} test arrays."
         )
     pairs = [as_train_and_test(train, test, seeds=True) for train, test in zip(trains, tests, strict=True)]
-    fewest = min(train.shape[1] for train, _ in pairs)
-    shapes = {(train.shape, test.shape) for train, test in pairs}
-    sizes = {(train[0], train[2], test[2]) for train, test in shapes}
-    if len(sizes) > 1 or any(train[1] % fewest or fewest == 1 < train[1] for train, _ in shapes):
-        raise InputError(
-            "Refit slopes are paired, so use the same seeds, draws and examples at each λ. "
-            f"Received arrays of different shapes: {sorted(shapes)}."
+    fewest_draws = min(train.shape[1] for train, _ in pairs)
+    _check_paired(pairs, fewest_draws)
+
+    gibbs_train = [_by_seed(gibbs_statistic, train, fewest_draws) for train, _ in pairs]
+    gibbs_test = [_by_seed(gibbs_statistic, test, fewest_draws) for _, test in pairs]
+    bayes_test = [_by_seed(bayes_statistic, test, fewest_draws) for _, test in pairs]
+    return [
+        Slopes(
+            gibbs_train=refit_slope(lams, gibbs_train, lam),
+            gibbs_test=refit_slope(lams, gibbs_test, lam),
+            bayes_test=refit_slope(lams, bayes_test, lam),
         )
-
-    def by_seed(statistic: Callable[[Array], Statistic], log_p: Array) -> list[Statistic]:
-        groups = np.arange(log_p.shape[1]) % fewest
-        return [with_grouped_draws(statistic(seed), groups) for seed in log_p]
-
-    curves = (
-        [by_seed(gibbs_statistic, train) for train, _ in pairs],
-        [by_seed(gibbs_statistic, test) for _, test in pairs],
-        [by_seed(bayes_statistic, test) for _, test in pairs],
-    )
-    return [Slopes(*(refit_slope(lams, curve, lam) for curve in curves)) for lam in lams]
+        for lam in lams
+    ]
 
 
 def refit_slope(lams: Sequence[float], curve: Sequence[Sequence[Statistic]], lam: float) -> Estimate:
@@ -66,10 +61,12 @@ def refit_statistics(lams: Sequence[float], curve: Sequence[Sequence[Statistic]]
     around = neighbours(lams, lam)
     if around is None:
         return []
-    stencil = [around[0], lam, around[1]]
+    below, above = around
+    stencil = [below, lam, above]
     # Exact for a parabola in ln λ. On an even grid the middle weight is 0.
     weights = np.gradient(np.eye(3), np.log(stencil), axis=0)[1] / lam
-    by_seed = zip(*(curve[lams.index(point)] for point in stencil), strict=True)
+    by_lam = [curve[lams.index(point)] for point in stencil]
+    by_seed = zip(*by_lam, strict=True)
     return [combine(weights.tolist(), statistics) for statistics in by_seed]
 
 
@@ -77,4 +74,27 @@ def neighbours(lams: Sequence[float], lam: float) -> tuple[float, float] | None:
     """The nearest values of the grid below and above `lam`, if it has both."""
     below = max((other for other in lams if other < lam), default=0.0)
     above = min((other for other in lams if other > lam), default=math.inf)
-    return (below, above) if below > 0 and above < math.inf else None
+    if below > 0 and above < math.inf:
+        return below, above
+    return None
+
+
+def _check_paired(pairs: Sequence[tuple[Array, Array]], fewest_draws: int) -> None:
+    """Refuse training and test arrays [seeds, draws, examples] that can't be paired from one λ to the next."""
+    seeds_and_examples = {(len(train), train.shape[2], test.shape[2]) for train, test in pairs}
+    draw_counts = {train.shape[1] for train, _ in pairs}
+    are_multiples = all(count % fewest_draws == 0 for count in draw_counts)
+    # A single draw has no jackknife to pair with that of several.
+    mixes_one_with_many = fewest_draws == 1 and len(draw_counts) > 1
+    if len(seeds_and_examples) > 1 or not are_multiples or mixes_one_with_many:
+        shapes = {(train.shape, test.shape) for train, test in pairs}
+        raise InputError(
+            "Refit slopes are paired, so use the same seeds, draws and examples at each λ. "
+            f"Received arrays of different shapes: {sorted(shapes)}."
+        )
+
+
+def _by_seed(statistic: Callable[[Array], Statistic], log_p: Array, num_groups: int) -> list[Statistic]:
+    """A statistic of each seed's log-likelihoods, whose jackknife leaves out one of `num_groups` groups of draws."""
+    groups = np.arange(log_p.shape[1]) % num_groups
+    return [with_grouped_draws(statistic(seed), groups) for seed in log_p]

@@ -36,6 +36,7 @@ def large_cnn(input_shape: Sequence[int], num_outputs: int) -> keras.Model:
 
 
 def check_images(name: str, input_shape: Sequence[int], smallest: int) -> None:
+    """Refuse inputs of the network `name` that are not images of at least `smallest` pixels each way."""
     if len(input_shape) != 3 or min(input_shape[:2]) < smallest:
         raise InputError(
             f"{name} needs images of shape (height, width, channels), at least {smallest} by {smallest}, but the "

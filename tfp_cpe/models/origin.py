@@ -2,7 +2,6 @@
 
 import functools
 import weakref
-from typing import Any
 
 import keras
 
@@ -15,9 +14,10 @@ def ours(model: keras.Model) -> keras.Model:
     return model
 
 
-def is_ours(model: Any) -> bool:
+def is_ours(model: object) -> bool:
     """Whether `model` is one of the functions of `tfp_cpe.models`, or a network that one of them made."""
     if isinstance(model, keras.Model):
         return model in _made_here
     function = model.func if isinstance(model, functools.partial) else model
-    return str(getattr(function, "__module__", "")).startswith("tfp_cpe.models.")
+    module = str(getattr(function, "__module__", ""))
+    return module.startswith("tfp_cpe.models.")

@@ -60,24 +60,38 @@ def _resnet(
 ) -> keras.Model:
     check_images(name, input_shape, smallest=4)
     inputs = keras.Input(input_shape)
-    x = layers.ReLU()(_normalised_convolution(inputs, min(blocks_by_width), 3))
-    for stage, (width, blocks) in enumerate(blocks_by_width.items()):
-        for block in range(blocks):
-            x = _block(x, width, stride=2 if stage and not block else 1, bottleneck=bottleneck)
-    model = keras.Model(inputs, layers.Dense(num_outputs)(layers.GlobalAveragePooling2D()(x)), name=name)
-    return ours(model)
+    x = _normalised_convolution(inputs, min(blocks_by_width), size=3)
+    x = layers.ReLU()(x)
+    for stage, (width, num_blocks) in enumerate(blocks_by_width.items()):
+        for block in range(num_blocks):
+            halves_image = stage > 0 and block == 0
+            x = _block(x, width, stride=2 if halves_image else 1, bottleneck=bottleneck)
+    x = layers.GlobalAveragePooling2D()(x)
+    outputs = layers.Dense(num_outputs)(x)
+    return ours(keras.Model(inputs, outputs, name=name))
 
 
 def _block(x: Tensor, width: int, stride: int, bottleneck: bool) -> Tensor:
-    shapes = (
-        [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)] if bottleneck else [(width, 3, stride), (width, 3, 1)]
-    )
-    branch = _normalised_convolution(x, *shapes[0])
-    for shape in shapes[1:]:
-        branch = _normalised_convolution(layers.ReLU()(branch), *shape)
+    branch = _bottleneck_branch(x, width, stride) if bottleneck else _basic_branch(x, width, stride)
+    shortcut = x
     if stride > 1 or x.shape[-1] != branch.shape[-1]:
-        x = _normalised_convolution(x, branch.shape[-1], 1, stride)
-    return layers.ReLU()(layers.Add()([x, branch]))
+        shortcut = _normalised_convolution(x, branch.shape[-1], size=1, stride=stride)
+    total = layers.Add()([shortcut, branch])
+    return layers.ReLU()(total)
+
+
+def _basic_branch(x: Tensor, width: int, stride: int) -> Tensor:
+    x = _normalised_convolution(x, width, size=3, stride=stride)
+    x = layers.ReLU()(x)
+    return _normalised_convolution(x, width, size=3)
+
+
+def _bottleneck_branch(x: Tensor, width: int, stride: int) -> Tensor:
+    x = _normalised_convolution(x, width, size=1)
+    x = layers.ReLU()(x)
+    x = _normalised_convolution(x, width, size=3, stride=stride)
+    x = layers.ReLU()(x)
+    return _normalised_convolution(x, 4 * width, size=1)
 
 
 def _normalised_convolution(x: Tensor, channels: int, size: int, stride: int = 1) -> Tensor:

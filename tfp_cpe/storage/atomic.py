@@ -19,6 +19,7 @@ def new_token() -> str:
 
 
 def is_token(name: object) -> bool:
+    """Whether `new_token` could have given this name."""
     return isinstance(name, str) and bool(re.fullmatch("[0-9a-f]{32}", name))
 
 
@@ -29,7 +30,8 @@ def is_partial(path: Path) -> bool:
 
 def remove_partials(paths: Iterable[Path]) -> None:
     """Delete half-written files. Call it only while no other process may be writing there."""
-    for path in list(filter(is_partial, paths)):
+    partials = [path for path in paths if is_partial(path)]
+    for path in partials:
         path.unlink(missing_ok=True)
 
 
@@ -49,12 +51,17 @@ def whole_file(path: Path) -> Iterator[BinaryIO]:
 
 
 def write_whole(path: Path, content: str | bytes) -> None:
-    with whole_file(path) as stream:
+    """Write bytes, or text as UTF-8, by `whole_file`."""
+    if isinstance(content, str):
         # A file's name that is not UTF-8 reaches the text as lone surrogates.
-        stream.write(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
+        content = content.encode(errors="backslashreplace")
+    with whole_file(path) as stream:
+        stream.write(content)
 
 
 def write_array_file(path: Path, array: NDArray[Any]) -> None:
+    """Write a `.npy` file by `whole_file`."""
     # Into a real file NumPy writes from C, and then its error for a full disk has no number.
-    np.save(content := io.BytesIO(), array, allow_pickle=False)
+    content = io.BytesIO()
+    np.save(content, array, allow_pickle=False)
     write_whole(path, content.getvalue())

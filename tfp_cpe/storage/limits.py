@@ -19,6 +19,8 @@ MAX_IDX_BYTES = 2**31
 MAX_CELLS = 200_000_000
 MAX_PIXELS = 2**33
 
+_GZIP_MAGIC = b"\x1f\x8b"
+
 # What reading a damaged zip, array or JSON text can raise.
 DAMAGE = (
     zipfile.BadZipFile,
@@ -37,6 +39,7 @@ class TooLargeError(InputError):
 
 
 def check_size(name: str, size: int, limit: int) -> None:
+    """Refuse a `size` in bytes that is past the `limit`."""
     if size > limit:
         raise TooLargeError(
             f"{name} takes {size / 2**30:,.2f} GiB, and the limit is {limit / 2**30:g} GiB. Check that it is the "
@@ -45,6 +48,7 @@ def check_size(name: str, size: int, limit: int) -> None:
 
 
 def check_cells(name: str, count: int) -> None:
+    """Refuse a table with too many cells."""
     if count > MAX_CELLS:
         raise TooLargeError(
             f"{name} has over {count:,} cells, counting empty ones, and the limit is {MAX_CELLS:,}. Take a part of it."
@@ -52,6 +56,7 @@ def check_cells(name: str, count: int) -> None:
 
 
 def read_text(path: Path) -> str:
+    """A UTF-8 file's text, without any byte order mark."""
     check_size(repr(str(path)), path.stat().st_size, MAX_TEXT_BYTES)
     return path.read_bytes().decode("utf-8-sig")
 
@@ -60,7 +65,7 @@ def read_unzipped(path: Path, limit: int) -> bytes:
     """A file that may be gzipped. That goes by its content, since browsers unzip a download and keep its name."""
     check_size(repr(str(path)), path.stat().st_size, limit)
     content = path.read_bytes()
-    if not content.startswith(b"\x1f\x8b"):
+    if not content.startswith(_GZIP_MAGIC):
         return content
     with gzip.open(path) as stream:
         if stream.seek(limit + 1) > limit:  # Seeking keeps nothing in memory.
@@ -72,6 +77,7 @@ def read_unzipped(path: Path, limit: int) -> bytes:
 
 
 def read_member(file: zipfile.ZipFile, name: str, limit: int) -> bytes:
+    """The bytes of a zip's member, if they unpack to at most `limit`."""
     check_size(f"{name} in {file.filename!r}", file.getinfo(name).file_size, limit)
     return file.read(name)
 
@@ -83,15 +89,19 @@ def read_array(file: zipfile.ZipFile, name: str) -> NDArray[Any]:
 
 
 def read_array_file(path: Path) -> NDArray[Any]:
+    """A `.npy` file. One that holds a pickle is refused."""
     with path.open("rb") as stream:
         return _read_npy(stream, repr(str(path)), path.stat().st_size)
 
 
 def _read_npy(stream: IO[bytes], name: str, length: int) -> NDArray[Any]:
-    is_first_version = np.lib.format.read_magic(stream) == (1, 0)
-    read_header = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
-    shape, _, dtype = read_header(stream)
-    check_size(name, size := math.prod(shape) * dtype.itemsize, MAX_ARRAY_BYTES)
+    """Read an array from a stream of `length` bytes, after checking the size that its header claims."""
+    if np.lib.format.read_magic(stream) == (1, 0):
+        shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
+    else:
+        shape, _, dtype = np.lib.format.read_array_header_2_0(stream)
+    size = math.prod(shape) * dtype.itemsize
+    check_size(name, size, MAX_ARRAY_BYTES)
     if size > length:
         raise ValueError(f"{name} is shorter than its header says")
     stream.seek(0)

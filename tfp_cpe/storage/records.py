@@ -25,43 +25,52 @@ class ForeignRecordError(DamagedError):
 def write_record(path: Path, value: Any) -> None:
     """Store numbers, text, arrays, and any lists, dicts and dataclasses of them. Tuples come back as lists."""
     with whole_file(path) as stream, zipfile.ZipFile(stream, "w") as file:
-
-        def encode(part: Any) -> Any:
-            if isinstance(part, np.ndarray):
-                with file.open(name := f"{len(file.filelist)}.npy", "w", force_zip64=True) as member:
-                    np.save(member, part, allow_pickle=False)
-                return {"array": name}
-            if dataclasses.is_dataclass(part):
-                return {"class": type(part).__name__, **encode(vars(part))}
-            if isinstance(part, Mapping):
-                return {"items": {key: encode(item) for key, item in part.items()}}
-            if isinstance(part, list | tuple | deque):
-                return [encode(item) for item in part]
-            return part.item() if isinstance(part, np.generic) else part
-
-        file.writestr("record.json", json.dumps(encode(value)))
+        encoded = _encode(value, file)
+        file.writestr("record.json", json.dumps(encoded))
 
 
 def read_record(path: Path, classes: Mapping[str, Callable[..., Any]] | None = None) -> Any:
     """Undo `write_record`. A dataclass is made by what `classes` has under its name, and by nothing else."""
-
-    def decode(part: Any) -> Any:
-        if isinstance(part, list):
-            return [decode(item) for item in part]
-        if not isinstance(part, dict):
-            return part
-        if "array" in part:
-            return read_array(file, part["array"])
-        items = {key: decode(item) for key, item in part["items"].items()}
-        if "class" not in part:
-            return items
-        try:
-            return (classes or {})[part["class"]](**items)
-        except (KeyError, TypeError) as error:
-            raise ForeignRecordError(f"{str(path)!r} is from another version of tfp_cpe ({error})") from None
-
+    if classes is None:
+        classes = {}
     try:
         with zipfile.ZipFile(path) as file:
-            return decode(json.loads(read_member(file, "record.json", MAX_TEXT_BYTES)))
+            encoded = json.loads(read_member(file, "record.json", MAX_TEXT_BYTES))
+            return _decode(encoded, file, classes)
     except (*DAMAGE, OSError) as error:
         raise DamagedError(f"{str(path)!r} is damaged ({error})") from None
+
+
+def _encode(value: Any, file: zipfile.ZipFile) -> Any:
+    """A value as JSON. Each array is written to `file`, and only its name goes into the JSON."""
+    if isinstance(value, np.ndarray):
+        name = f"{len(file.filelist)}.npy"
+        with file.open(name, "w", force_zip64=True) as member:
+            np.save(member, value, allow_pickle=False)
+        return {"array": name}
+    if dataclasses.is_dataclass(value):
+        return {"class": type(value).__name__, **_encode(vars(value), file)}
+    if isinstance(value, Mapping):
+        return {"items": {key: _encode(child, file) for key, child in value.items()}}
+    if isinstance(value, list | tuple | deque):
+        return [_encode(child, file) for child in value]
+    if isinstance(value, np.generic):
+        return value.item()
+    return value
+
+
+def _decode(encoded: Any, file: zipfile.ZipFile, classes: Mapping[str, Callable[..., Any]]) -> Any:
+    """The value that `_encode` turned into this JSON."""
+    if isinstance(encoded, list):
+        return [_decode(child, file, classes) for child in encoded]
+    if not isinstance(encoded, dict):
+        return encoded
+    if "array" in encoded:
+        return read_array(file, encoded["array"])
+    fields = {key: _decode(child, file, classes) for key, child in encoded["items"].items()}
+    if "class" not in encoded:
+        return fields
+    try:
+        return classes[encoded["class"]](**fields)
+    except (KeyError, TypeError) as error:
+        raise ForeignRecordError(f"{file.filename!r} is from another version of tfp_cpe ({error})") from None

@@ -13,7 +13,7 @@ from tfp_cpe.metrics.estimate import Array, Statistic
 from tfp_cpe.metrics.scoring.calibration import ece_statistic
 from tfp_cpe.metrics.scoring.classes import binned_accuracy
 from tfp_cpe.metrics.scoring.entropy import NUM_THRESHOLDS, accuracy_below
-from tfp_cpe.metrics.scoring.positions import Positions
+from tfp_cpe.metrics.scoring.positions import CurvePoint, Positions
 from tfp_cpe.metrics.scoring.regression import coverage_by_level, root_of_mean
 
 _LEVELS = np.append(np.arange(1, 10) / 10, 0.95)
@@ -55,32 +55,44 @@ class Answers:
     @classmethod
     def joined(cls, folds: Sequence[Self], order: NDArray[Any]) -> Self:
         """The answers of several folds, with their examples put in that order."""
-        names = [name for name, part in vars(folds[0]).items() if isinstance(part, np.ndarray)]
-        parts = {name: [getattr(fold, name) for fold in folds] for name in names}
-        whole = {
-            name: None if any(a is None for a in own) else np.concatenate(own)[order] for name, own in parts.items()
-        }
-        return replace(folds[0], **whole)  # type: ignore[arg-type]
+        return replace(
+            folds[0],
+            confidence=_joined([fold.confidence for fold in folds], order),
+            weights=_joined_if_kept([fold.weights for fold in folds], order),
+            squares=_joined_if_kept([fold.squares for fold in folds], order),
+            means=_joined_if_kept([fold.means for fold in folds], order),
+            variances=_joined_if_kept([fold.variances for fold in folds], order),
+            clusters=_joined_if_kept([fold.clusters for fold in folds], order),
+        )
 
     def statistics(self) -> dict[str, Statistic]:
         """The scores, by their names in the results table."""
         if self.squares is None:
             return {}
-        scores = {"rmse": root_of_mean(self.positions.mean(self._counted(self.squares)))}
-        return scores | ({"coverage": self.positions.mean(self._counted() <= 0.95)} if self.calibration() else {})
+        positions = self.positions
+        rmse = root_of_mean(positions.mean(positions.select(self.squares)))
+        if not self._has_intervals():
+            return {"rmse": rmse}
+        return {"rmse": rmse, "coverage": positions.mean(positions.select(self.confidence) <= 0.95)}
 
     def calibration(self) -> Curve | None:
         """The curve that a sweep's report shows, with few points so that it suits little data."""
-        if np.isnan(needed := self._counted()).any():
+        if not self._has_intervals():
             return None
-        return self.positions.share_curve("coverage_curve", ((level, True, needed <= level) for level in _LEVELS))
+        positions = self.positions
+        levels_needed = positions.select(self.confidence)
+        points = (CurvePoint(x=level, members=True, hits=levels_needed <= level) for level in _LEVELS)
+        return positions.share_curve("coverage_curve", points)
 
     def curves(self) -> list[Curve]:
         """The curves that a comparison shows."""
-        return [coverage_by_level(self.positions, self._counted())] if self.calibration() else []
+        if not self._has_intervals():
+            return []
+        positions = self.positions
+        return [coverage_by_level(positions, positions.select(self.confidence))]
 
-    def _counted(self, values: NDArray[Any] | None = None) -> NDArray[Any]:
-        return self.positions.select(self.confidence if values is None else values)
+    def _has_intervals(self) -> bool:
+        return not np.isnan(self.positions.select(self.confidence)).any()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,27 +106,63 @@ class ClassAnswers(Answers):
 
     @property
     def classes(self) -> NDArray[Any] | None:
-        return self.labels[:, 0] if self.labels.shape[1] == 1 and self.weights is None else None
+        if self.labels.shape[1] == 1 and self.weights is None:
+            return self.labels[:, 0]
+        return None
 
     @property
     def uncertainty_thresholds(self) -> Array:
         longest = (self.positions.weights > 0).sum(axis=1).max()
         return np.linspace(0, longest * math.log(self.num_classes), NUM_THRESHOLDS)
 
+    @classmethod
+    def joined(cls, folds: Sequence[Self], order: NDArray[Any]) -> Self:
+        return replace(
+            super().joined(folds, order),
+            is_correct=_joined([fold.is_correct for fold in folds], order),
+            labels=_joined([fold.labels for fold in folds], order),
+            entropy=_joined_if_kept([fold.entropy for fold in folds], order),
+        )
+
     def statistics(self) -> dict[str, Statistic]:
         positions = self.positions
-        answers = (self._counted(), self._counted(self.is_correct))
-        scores = {"accuracy": positions.mean(answers[1]), "ece": ece_statistic(positions, *answers)}
-        scores["ece_equal_mass"] = ece_statistic(positions, *answers, binning="mass")
-        return scores | ({} if self.squares is None else {"brier": positions.mean(self._counted(self.squares))})
+        confidence = positions.select(self.confidence)
+        is_correct = positions.select(self.is_correct)
+        scores = {
+            "accuracy": positions.mean(is_correct),
+            "ece": ece_statistic(positions, confidence, is_correct),
+            "ece_equal_mass": ece_statistic(positions, confidence, is_correct, binning="mass"),
+        }
+        if self.squares is not None:
+            scores["brier"] = positions.mean(positions.select(self.squares))
+        return scores
 
     def calibration(self, num_bins: int | None = None) -> Curve:
-        confidence = self._counted()
-        is_correct = self._counted(self.is_correct)
-        num_bins = num_bins or min(max(len(confidence) // 20, 2), 10)
-        return binned_accuracy("reliability_curve", self.positions, confidence, is_correct, num_bins, "mass")
+        positions = self.positions
+        confidence = positions.select(self.confidence)
+        is_correct = positions.select(self.is_correct)
+        if not num_bins:
+            num_bins = min(max(len(confidence) // 20, 2), 10)
+        return binned_accuracy("reliability_curve", positions, confidence, is_correct, num_bins, "mass")
 
     def curves(self) -> list[Curve]:
-        answers = self.positions, self._counted(self.entropy), self._counted(self.is_correct)
-        by_entropy = binned_accuracy("accuracy_by_entropy", *answers, 10, "mass")
-        return [self.calibration(10), by_entropy, accuracy_below(*answers, self.num_classes)]
+        positions = self.positions
+        entropy = positions.select(self.confidence if self.entropy is None else self.entropy)
+        is_correct = positions.select(self.is_correct)
+        return [
+            self.calibration(10),
+            binned_accuracy("accuracy_by_entropy", positions, entropy, is_correct, 10, "mass"),
+            accuracy_below(positions, entropy, is_correct, self.num_classes),
+        ]
+
+
+def _joined(by_fold: Sequence[NDArray[Any]], order: NDArray[Any]) -> NDArray[Any]:
+    return np.concatenate(by_fold)[order]
+
+
+def _joined_if_kept(by_fold: Sequence[NDArray[Any] | None], order: NDArray[Any]) -> NDArray[Any] | None:
+    """The folds' arrays as one, or None if any fold lacks its array."""
+    kept = [array for array in by_fold if array is not None]
+    if len(kept) < len(by_fold):
+        return None
+    return _joined(kept, order)

@@ -77,7 +77,8 @@ def brier_score(probabilities: ArrayLike, labels: ArrayLike, *, weights: ArrayLi
     """
     rows = Labelled.of(probabilities, labels, weights)
     one_hot = rows.labels[:, None] == np.arange(rows.probabilities.shape[1])
-    return rows.positions.mean(np.square(rows.probabilities - one_hot).sum(axis=1)).estimate()
+    distances = np.square(rows.probabilities - one_hot).sum(axis=1)
+    return rows.positions.mean(distances).estimate()
 
 
 def ece_statistic(
@@ -86,4 +87,5 @@ def ece_statistic(
     """The ECE, from the confidence and the correctness of each position that counts."""
     bins = bin_of(confidence, num_bins, binning)
     gaps = is_correct - confidence
-    return positions.mean(gaps * np.sign(positions.sums_by_bin(bins, gaps))[bins])
+    sign_by_bin = np.sign(positions.sums_by_bin(bins, gaps))
+    return positions.mean(gaps * sign_by_bin[bins])

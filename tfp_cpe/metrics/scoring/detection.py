@@ -29,7 +29,7 @@ def auroc(inside: ArrayLike, outside: ArrayLike) -> Estimate:
     outside = _as_scores("outside", outside)
     wins = _share_below(inside, outside)
     losses = _share_below(outside, inside)
-    variance = sum(shares.var(ddof=1) / len(shares) for shares in (wins, losses))
+    variance = wins.var(ddof=1) / len(wins) + losses.var(ddof=1) / len(losses)
     return Estimate(float(wins.mean()), math.sqrt(variance))
 
 
@@ -40,8 +40,8 @@ def fpr95(inside: ArrayLike, outside: ArrayLike) -> Estimate:
         inside, outside: A score for each example from the training distribution, and for each from another, such as
             the predictive entropy. Higher means more likely outside.
     """
-    passed = roc_curve(inside, outside, [0.05])
-    return Estimate(1 - float(passed.y[0]), float(passed.stderr[0]))
+    flagged = roc_curve(inside, outside, [0.05])
+    return Estimate(1 - float(flagged.y[0]), float(flagged.stderr[0]))
 
 
 def roc_curve(inside: ArrayLike, outside: ArrayLike, false_alarms: ArrayLike | None = None) -> Curve:
@@ -54,19 +54,20 @@ def roc_curve(inside: ArrayLike, outside: ArrayLike, false_alarms: ArrayLike | N
     """
     inside = _as_scores("inside", inside)
     outside = _as_scores("outside", outside)
-    alarms = np.linspace(0, 1, 101) if false_alarms is None else np.atleast_1d(np.asarray(false_alarms, np.float64))
+    if false_alarms is None:
+        false_alarms = np.linspace(0, 1, 101)
+    alarms = np.atleast_1d(np.asarray(false_alarms, np.float64))
     if not ((alarms >= 0) & (alarms <= 1)).all():
         raise InputError(f"`false_alarms` must be shares from 0 to 1. Received: {false_alarms!r}.")
-
-    def flagged(shares: Array) -> Array:
-        passing = np.ceil(np.round((1 - shares.clip(0, 1)) * len(inside), 9)).astype(int)
-        return 1 - _share_up_to(outside, np.concatenate([[-np.inf], inside])[passing])
+    flagged = _share_flagged(inside, outside, alarms)
 
     # The threshold is a quantile of a sample too. This is its effect, one standard error either way.
-    wobble = np.sqrt(alarms * (1 - alarms) / len(inside))
-    from_threshold = (flagged(alarms + wobble) - flagged(alarms - wobble)) / 2
-    share = flagged(alarms)
-    return Curve("roc_curve", alarms, share, np.sqrt(share * (1 - share) / len(outside) + from_threshold**2))
+    error_of_alarms = np.sqrt(alarms * (1 - alarms) / len(inside))
+    most_flagged = _share_flagged(inside, outside, alarms + error_of_alarms)
+    fewest_flagged = _share_flagged(inside, outside, alarms - error_of_alarms)
+    error_of_threshold = (most_flagged - fewest_flagged) / 2
+    variance = flagged * (1 - flagged) / len(outside) + error_of_threshold**2
+    return Curve("roc_curve", alarms, flagged, np.sqrt(variance))
 
 
 def detection_accuracy(inside: ArrayLike, outside: ArrayLike, thresholds: ArrayLike | None = None) -> Curve:
@@ -89,7 +90,7 @@ def detection_accuracy(inside: ArrayLike, outside: ArrayLike, thresholds: ArrayL
 
 
 def _as_scores(name: str, values: ArrayLike) -> Array:
-    """Checked, and sorted."""
+    """Check the scores, and return them sorted."""
     scores = np.asarray(unmasked(f"`{name}`", values), dtype=np.float64)
     if scores.size < 2 or scores.size != len(scores) or not np.isfinite(scores).all():
         raise InputError(
@@ -99,9 +100,19 @@ def _as_scores(name: str, values: ArrayLike) -> Array:
     return np.sort(scores.ravel())
 
 
+def _share_flagged(inside: Array, outside: Array, false_alarms: Array) -> Array:
+    """The true positive rate at each false positive rate, from sorted scores."""
+    num_passing = (1 - false_alarms.clip(0, 1)) * len(inside)
+    num_passing = np.ceil(np.round(num_passing, 9)).astype(int)  # Rounding first keeps a whole number whole.
+    thresholds = np.concatenate([[-np.inf], inside])[num_passing]
+    return 1 - _share_up_to(outside, thresholds)
+
+
 def _share_up_to(ordered: Array, limits: Array) -> Array:
+    """The share of the sorted scores that are at most each limit."""
     return np.searchsorted(ordered, limits, side="right") / len(ordered)
 
 
 def _share_below(ordered: Array, limits: Array) -> Array:
+    """The share of the sorted scores that are below each limit, with ties as half."""
     return (np.searchsorted(ordered, limits) / len(ordered) + _share_up_to(ordered, limits)) / 2

@@ -27,8 +27,8 @@ def accuracy_by_draws(probabilities: ArrayLike, labels: ArrayLike, *, weights: A
         rows = Labelled.of(group.mean(axis=0), labels, weights)
         return rows.positions.mean(rows.is_correct).by_example
 
-    p = as_probabilities(probabilities, draws=True, labels=labels)
-    return _by_draws("accuracy_by_draws", p, by_example)
+    draws = as_probabilities(probabilities, draws=True, labels=labels)
+    return _by_draws("accuracy_by_draws", draws, by_example)
 
 
 def nll_by_draws(log_likelihoods: ArrayLike) -> Curve:
@@ -38,13 +38,20 @@ def nll_by_draws(log_likelihoods: ArrayLike) -> Curve:
         log_likelihoods: [draws, examples] of ln p(yᵢ|xᵢ, θ), such as `posterior.log_likelihoods(data)`.
     """
     log_p = as_log_likelihoods("log_likelihoods", log_likelihoods)
-    return _by_draws("nll_by_draws", log_p, lambda group: np.log(len(group)) - special.logsumexp(group, axis=0))
+    return _by_draws("nll_by_draws", log_p, _nll_of_average)
+
+
+def _nll_of_average(log_p: Array) -> Array:
+    return np.log(len(log_p)) - special.logsumexp(log_p, axis=0)
 
 
 def _by_draws(name: str, draws: Array, by_example: Callable[[Array], Array]) -> Curve:
-    def mean_over_groups(size: int) -> Array:
-        count = len(draws) // size
-        return np.mean([by_example(draws[first::count][:size]) for first in range(count)], axis=0)
-
-    sizes = sorted({*(2**power for power in range(len(draws).bit_length())), len(draws)})
-    return Curve.of_means(name, sizes, [mean_over_groups(size) for size in sizes])
+    """A score against the size of a group of draws. `by_example` gives each example's score under one group."""
+    powers_of_two = {2**power for power in range(len(draws).bit_length())}
+    sizes = sorted(powers_of_two | {len(draws)})
+    terms = []
+    for size in sizes:
+        num_groups = len(draws) // size
+        groups = [draws[first::num_groups][:size] for first in range(num_groups)]
+        terms.append(np.mean([by_example(group) for group in groups], axis=0))
+    return Curve.of_means(name, sizes, terms)

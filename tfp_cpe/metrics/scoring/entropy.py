@@ -9,7 +9,7 @@ from scipy import special
 from tfp_cpe.metrics.curve import Curve
 from tfp_cpe.metrics.estimate import Array
 from tfp_cpe.metrics.scoring.classes import Labelled, as_probabilities, binned_accuracy
-from tfp_cpe.metrics.scoring.positions import Positions
+from tfp_cpe.metrics.scoring.positions import CurvePoint, Positions
 
 NUM_THRESHOLDS = 51
 
@@ -30,8 +30,10 @@ def mutual_information(probabilities: ArrayLike) -> Array:
         probabilities: [draws, examples, classes], such as `posterior.predict_draws(x)`. With further axes before the
             classes, each position gets a value.
     """
-    p = as_probabilities(probabilities, draws=True)
-    return np.maximum(special.entr(p.mean(axis=0)).sum(axis=-1) - special.entr(p).sum(axis=-1).mean(axis=0), 0)
+    draws = as_probabilities(probabilities, draws=True)
+    entropy_of_mean = special.entr(draws.mean(axis=0)).sum(axis=-1)
+    mean_entropy = special.entr(draws).sum(axis=-1).mean(axis=0)
+    return np.maximum(entropy_of_mean - mean_entropy, 0)
 
 
 def accuracy_by_entropy(
@@ -69,4 +71,5 @@ def accuracy_below(positions: Positions, entropy: Array, is_correct: Array, num_
     """The curve of `accuracy_below_entropy`, from the entropy and the correctness of each position that counts."""
     thresholds = np.linspace(0, math.log(num_classes), NUM_THRESHOLDS)
     entropy = np.minimum(entropy, thresholds[-1])
-    return positions.share_curve("accuracy_below_entropy", ((t, entropy <= t, is_correct) for t in thresholds))
+    points = (CurvePoint(x=threshold, members=entropy <= threshold, hits=is_correct) for threshold in thresholds)
+    return positions.share_curve("accuracy_below_entropy", points)

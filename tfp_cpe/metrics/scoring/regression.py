@@ -12,6 +12,8 @@ from tfp_cpe.metrics.curve import Curve
 from tfp_cpe.metrics.estimate import Array, Estimate, Statistic
 from tfp_cpe.metrics.scoring.positions import Positions
 
+_WIDEST_BRACKET = 1e100
+
 
 def rmse(predictions: ArrayLike, targets: ArrayLike, *, weights: ArrayLike | None = None) -> Estimate:
     """The root mean squared error of `predictions`, such as `posterior.predict(x).mean`, over every target.
@@ -20,7 +22,8 @@ def rmse(predictions: ArrayLike, targets: ArrayLike, *, weights: ArrayLike | Non
         targets: The true values, in the shape of the predictions.
         weights: For each target, or for the targets' leading axes. Those of weight 0, such as padding, are left out.
     """
-    positions, residuals = _residuals(np.asarray(unmasked("`predictions`", predictions))[None], targets, weights)
+    single_draw = np.asarray(unmasked("`predictions`", predictions))[None]
+    positions, residuals = _residuals(single_draw, targets, weights)
     return root_of_mean(positions.mean(np.square(residuals[0]))).estimate()
 
 
@@ -54,7 +57,8 @@ def coverage_curve(
     Args:
         predictions, targets, noise_scale, weights: As for `coverage`.
     """
-    return coverage_by_level(*_levels_needed(predictions, targets, noise_scale, weights))
+    positions, needed = _levels_needed(predictions, targets, noise_scale, weights)
+    return coverage_by_level(positions, needed)
 
 
 def coverage_by_level(positions: Positions, needed: Array) -> Curve:
@@ -66,14 +70,14 @@ def coverage_by_level(positions: Positions, needed: Array) -> Curve:
 def root_of_mean(squares: Statistic) -> Statistic:
     """The square root of a mean, with each example's influence on it to first order."""
     root = math.sqrt(squares.value)
-    return Statistic(root + (squares.by_example - root**2) / (2 * root)) if root else squares
+    if root == 0:
+        return squares
+    return Statistic(root + (squares.by_example - root**2) / (2 * root))
 
 
 def mixture_quantile(cdf: Callable[[Array], Array], share: float, start: Array) -> Array:
     """The lowest values at which a distribution function reaches `share`, by bisection from a guess for each."""
-    width = np.ones_like(start)
-    while (is_outside := (cdf(start - width) >= share) | (cdf(start + width) < share)).any() and width.max() < 1e100:
-        width = np.where(is_outside, 16 * width, width)
+    width = _bracketing_width(cdf, share, start)
     low = start - width
     high = start + width
     for _ in range(64):
@@ -82,6 +86,16 @@ def mixture_quantile(cdf: Callable[[Array], Array], share: float, start: Array) 
         low = np.where(is_below, middle, low)
         high = np.where(is_below, high, middle)
     return high
+
+
+def _bracketing_width(cdf: Callable[[Array], Array], share: float, start: Array) -> Array:
+    """How far to go either way from `start` to enclose the quantile."""
+    width = np.ones_like(start)
+    while True:
+        is_outside = (cdf(start - width) >= share) | (cdf(start + width) < share)
+        if not is_outside.any() or width.max() >= _WIDEST_BRACKET:
+            return width
+        width = np.where(is_outside, 16 * width, width)
 
 
 def _levels_needed(
@@ -96,14 +110,15 @@ def _levels_needed(
 def _residuals(predictions: ArrayLike, targets: ArrayLike, weights: ArrayLike | None) -> tuple[Positions, Array]:
     """The residuals [draws, targets that count], with no broadcasting of (n,) against (n, 1)."""
     means = np.asarray(unmasked("`predictions`", predictions), np.float64)
-    y = np.asarray(unmasked("`targets`", targets), np.float64)
-    if means.ndim > 1 and y.ndim > 0 and means.shape[1] == len(y) and means.size == len(means) * y.size > 0:
-        positions = Positions(y.shape, weights)
+    truth = np.asarray(unmasked("`targets`", targets), np.float64)
+    has_same_examples = means.ndim > 1 and truth.ndim > 0 and means.shape[1] == len(truth)
+    if has_same_examples and means.size > 0 and means.size == len(means) * truth.size:
+        positions = Positions(truth.shape, weights)
         with np.errstate(invalid="ignore"):
-            residuals = np.array([positions.select(y - draw.reshape(y.shape)) for draw in means])
+            residuals = np.array([positions.select(truth - draw.reshape(truth.shape)) for draw in means])
         if np.isfinite(residuals).all():
             return positions, residuals
     raise InputError(
         f"Each draw needs one finite prediction for each finite target, but a draw has the shape "
-        f"{means.shape[1:]} and the targets have {y.shape}. `rmse` takes one mean, and `coverage` all draws."
+        f"{means.shape[1:]} and the targets have {truth.shape}. `rmse` takes one mean, and `coverage` all draws."
     )
