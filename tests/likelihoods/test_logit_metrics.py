@@ -1,11 +1,13 @@
 """Keras's metrics beside the likelihoods that take logits."""
 
+import gc
+
 import keras
 import numpy as np
 import pytest
 from scipy import special
 
-from tfp_cpe.likelihoods import Bernoulli, Categorical, Gaussian
+from tfp_cpe.likelihoods import Bernoulli, Categorical, Gaussian, logit_metrics
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -70,3 +72,13 @@ def test_only_the_output_with_logits_is_converted_also_in_fit_and_after_loading(
     logs = loaded.evaluate(LOGITS, [LABELS, LOGITS + 1], verbose=0, return_dict=True)
     assert history["label_accuracy"] + history["value_mae"] == pytest.approx([4 / 5, 1])
     assert [logs["label_accuracy"], logs["value_mae"]] == pytest.approx([4 / 5, 1])
+
+
+@pytest.mark.parametrize("run_eagerly", [False, True])
+def test_logits_are_forgotten_with_their_model(run_eagerly):
+    """They are known by their `id`, which a later tensor may get."""
+    gc.collect()
+    before = set(logit_metrics._likelihood_by_logits)
+    assert evaluate("accuracy", Bernoulli(), run_eagerly=run_eagerly) == pytest.approx(4 / 5)
+    gc.collect()
+    assert set(logit_metrics._likelihood_by_logits) <= before

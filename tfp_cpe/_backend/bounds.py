@@ -14,9 +14,10 @@ from scipy import special
 
 from tfp_cpe.aliases import Tensor
 
-_UNLINKED = "tfp_cpe_unlinked"
+_UNLINKED = "tfp_cpe_unlinked"  # The name of an identity operation at which the walk through the graph stops.
 _DEEPEST = 40  # A head is a few operations, and a residual network's chain of sums can be hundreds.
 
+# Operations that never fall as their argument rises, and so map bounds to bounds.
 _RISING: dict[str, Callable[[NDArray[np.float64]], NDArray[np.float64]]] = {
     "Elu": lambda x: np.where(x > 0, x, np.expm1(x)),
     "Exp": np.exp,
@@ -30,6 +31,7 @@ _RISING: dict[str, Callable[[NDArray[np.float64]], NDArray[np.float64]]] = {
     "Sqrt": lambda x: np.sqrt(np.maximum(x, 0)),
     "Tanh": np.tanh,
 }
+# Operations that keep the values in place, that move them, and that pick or average some of them.
 _KEEPING = ("Cast", "EnsureShape", "Identity", "StopGradient")
 _RESHAPING = ("ExpandDims", "Reshape", "Squeeze")
 _SELECTING = ("AvgPool", "GatherV2", "Max", "MaxPool", "Mean", "Min", "ResizeBilinear", "Slice", "StridedSlice", "Tile")
@@ -47,7 +49,8 @@ class Bounds:
         """Make them from numbers or vectors. NaN, as from ∞ − ∞, stands for no bound."""
         lower = np.where(np.isnan(lower), -np.inf, lower)
         upper = np.where(np.isnan(upper), np.inf, upper)
-        return cls(*np.broadcast_arrays(np.atleast_1d(lower), np.atleast_1d(upper)))
+        lower, upper = np.broadcast_arrays(np.atleast_1d(lower), np.atleast_1d(upper))
+        return cls(lower, upper)
 
     @property
     def is_positive(self) -> NDArray[np.bool_]:
@@ -129,57 +132,78 @@ class _Reader:
             return argument(0) if _keeps_columns(tensor) else argument(0).pooled()
         if kind in _SELECTING:
             return argument(0).pooled()
-        if kind in _RISING:
-            return Bounds.between(_RISING[kind](argument(0).lower), _RISING[kind](argument(0).upper))
         if kind in ("ConcatV2", "Pack"):
             return self._of_joined(tensor, depth)
-        if kind == "Softmax" or _is_share_of_sum(operation, argument):
-            return Bounds.between(0, 1)
-        if kind == "LogSoftmax":
-            return Bounds.between(-np.inf, 0)
-        if kind == "Neg":
-            return _negated(argument(0))
-        if kind == "Abs":
-            return Bounds.between(0, np.maximum(-argument(0).lower, argument(0).upper))
-        if kind == "Square" or _is_square(operation):
-            return Bounds.between(0, np.maximum(argument(0).lower ** 2, argument(0).upper ** 2))
-        if kind == "Sum" and (argument(0).lower >= 0).all():
-            return Bounds.between(0, np.inf)
-        if kind in ("Add", "AddV2"):
-            return _sum(argument(0), argument(1))
-        if kind == "Sub":
-            return _sum(argument(0), _negated(argument(1)))
-        if kind == "Mul":
-            if _has_exposure(operation, argument):
-                return Bounds.between(0, np.inf)
-            return _product(argument(0), argument(1))
-        if kind == "RealDiv":
-            return _product(argument(0), _reciprocal(argument(1)))
-        if kind == "Reciprocal":
-            return _reciprocal(argument(0))
-        if kind in ("Maximum", "Minimum"):
-            pick = np.maximum if kind == "Maximum" else np.minimum
-            first = argument(0)
-            second = argument(1)
-            return Bounds.between(pick(first.lower, second.lower), pick(first.upper, second.upper))
         if kind in ("Select", "SelectV2"):
             return _union([argument(1), argument(2)])
-        return UNBOUNDED
+        bounds = _of_function(operation, argument)
+        if bounds is None:
+            bounds = _of_arithmetic(operation, argument)
+        return bounds
 
     def _of_joined(self, tensor: Tensor, depth: int) -> Bounds:
+        """The bounds of a stack or a concatenation."""
         operation = tensor.op
-        is_stack = operation.type == "Pack"
-        parts = list(operation.inputs) if is_stack else list(operation.inputs)[:-1]
-        axis = operation.get_attr("axis") if is_stack else tf.get_static_value(operation.inputs[-1])
-        found = [self.read(part, depth) for part in parts]
+        parts = list(operation.inputs)
+        if operation.type == "Pack":
+            axis = operation.get_attr("axis")
+            widths = [1] * len(parts)
+        else:
+            axis = tf.get_static_value(parts.pop())
+            widths = [width_of(part) for part in parts]
+        by_part = [self.read(part, depth) for part in parts]
         if axis is None or width_of(tensor) == 1:
-            return _union([bounds.pooled() for bounds in found])
+            return _union([bounds.pooled() for bounds in by_part])
         if axis not in (-1, tensor.shape.rank - 1):
-            return _union(found)
-        columns = [bounds.widened(1 if is_stack else width_of(part)) for bounds, part in zip(found, parts, strict=True)]
+            return _union(by_part)
+        columns = [bounds.widened(width) for bounds, width in zip(by_part, widths, strict=True)]
         lower = np.concatenate([bounds.lower for bounds in columns])
         upper = np.concatenate([bounds.upper for bounds in columns])
         return Bounds.between(lower, upper)
+
+
+def _of_function(operation: tf.Operation, argument: Callable[[int], Bounds]) -> Bounds | None:
+    """The bounds of a function of one tensor, or None if it is no such function that has a rule."""
+    kind = operation.type
+    if kind in _RISING:
+        function = _RISING[kind]
+        return Bounds.between(function(argument(0).lower), function(argument(0).upper))
+    if kind == "Softmax" or _is_share_of_sum(operation, argument):
+        return Bounds.between(0, 1)
+    if kind == "LogSoftmax":
+        return Bounds.between(-np.inf, 0)
+    if kind == "Neg":
+        return _negated(argument(0))
+    if kind == "Reciprocal":
+        return _reciprocal(argument(0))
+    if kind == "Abs":
+        return Bounds.between(0, np.maximum(-argument(0).lower, argument(0).upper))
+    if kind == "Square" or _is_square(operation):
+        return Bounds.between(0, np.maximum(argument(0).lower ** 2, argument(0).upper ** 2))
+    if kind == "Sum" and (argument(0).lower >= 0).all():
+        return Bounds.between(0, np.inf)
+    return None
+
+
+def _of_arithmetic(operation: tf.Operation, argument: Callable[[int], Bounds]) -> Bounds:
+    """The bounds of an operation on two tensors, by interval arithmetic. Any other operation is unbounded."""
+    kind = operation.type
+    if kind in ("Add", "AddV2"):
+        return _sum(argument(0), argument(1))
+    if kind == "Sub":
+        return _sum(argument(0), _negated(argument(1)))
+    if kind == "Mul":
+        if _has_exposure(operation, argument):
+            return Bounds.between(0, np.inf)
+        return _product(argument(0), argument(1))
+    if kind == "RealDiv":
+        return _product(argument(0), _reciprocal(argument(1)))
+    if kind in ("Maximum", "Minimum"):
+        pick = np.maximum if kind == "Maximum" else np.minimum
+        first = argument(0)
+        second = argument(1)
+        return Bounds.between(pick(first.lower, second.lower), pick(first.upper, second.upper))
+    return UNBOUNDED
 
 
 def _of_constant(tensor: Tensor) -> Bounds:
@@ -191,6 +215,7 @@ def _of_constant(tensor: Tensor) -> Bounds:
 
 
 def _keeps_columns(tensor: Tensor) -> bool:
+    """Whether a reshape or a transposition leaves the last axis as it is."""
     source = tensor.op.inputs[0]
     if tensor.op.type == "Transpose":
         order = tf.get_static_value(tensor.op.inputs[1])
@@ -222,6 +247,7 @@ def _has_exposure(product: tf.Operation, argument: Callable[[int], Bounds]) -> b
 
 
 def _is_input(tensor: Tensor) -> bool:
+    """Whether a tensor is one of the graph's inputs, or a part of one."""
     while tensor.op.type in (*_KEEPING, *_RESHAPING, "Slice", "StridedSlice"):
         tensor = tensor.op.inputs[0]
     return tensor.op.type in ("IteratorGetNext", "Placeholder")
@@ -236,7 +262,9 @@ def _sum(first: Bounds, second: Bounds) -> Bounds:
 
 
 def _product(first: Bounds, second: Bounds) -> Bounds:
-    corners = np.array([a * b for a in (first.lower, first.upper) for b in (second.lower, second.upper)])
+    corners = np.array(
+        [first.lower * second.lower, first.lower * second.upper, first.upper * second.lower, first.upper * second.upper]
+    )
     corners[np.isnan(corners)] = 0  # The bound 0 times the bound ∞.
     return Bounds.between(corners.min(axis=0), corners.max(axis=0))
 

@@ -13,12 +13,11 @@ import keras
 def model_using(loss: keras.losses.Loss) -> keras.Model | None:
     """Return the model that was compiled with `loss` and is now calling it, if there is one."""
     for frame in _frames():
-        is_method = frame.f_code.co_varnames[:1] == ("self",)
-        owner = frame.f_locals.get("self") if is_method else None
-        if isinstance(owner, keras.Model):
-            compiled = keras.tree.flatten(vars(owner).get("loss"))
-            if any(loss == candidate for candidate in compiled):
-                return owner
+        if frame.f_code.co_varnames[:1] != ("self",):
+            continue
+        caller = frame.f_locals.get("self")
+        if isinstance(caller, keras.Model) and loss in keras.tree.flatten(vars(caller).get("loss")):
+            return caller
     return None
 
 
@@ -36,6 +35,7 @@ def models_of_callers(variables: Sequence[keras.Variable]) -> Iterator[keras.Lay
 
 
 def _frames() -> Iterator[FrameType]:
+    """The frames of the call stack, from the innermost out."""
     frame = inspect.currentframe()
     while frame is not None:
         yield frame

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -14,14 +13,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfp_cpe._backend.error_text import is_from_full_gpu
 from tfp_cpe._backend.keras_internals import all_layers, is_deterministic
 from tfp_cpe._backend.tracing import is_known_to_compile, traced
 from tfp_cpe.checks import InputError, boolean, known_name
-
-# A full card fails with these in errors of several types, where its libraries ask for memory of their own.
-_SIGNS_OF_A_FULL_GPU = re.compile(
-    "alloc_failed|out.of.memory|resource_exhausted|oom when allocating|dst tensor is not initialized", re.IGNORECASE
-)
 
 
 @dataclass(frozen=True)
@@ -34,7 +29,7 @@ class Choices:
 
 
 _choices = Choices()
-_hidden_gpus: list[Any] = []
+_hidden_gpus: list[tf.config.PhysicalDevice] = []
 _largest_batch = ContextVar[int | None]("largest_batch", default=None)
 
 
@@ -53,15 +48,21 @@ def configure(*, device: str = "auto", xla: bool | None = None, tf32: bool | Non
         tf32: Whether a GPU such as the A100 may round float32 products to 10 bits. By default training may, while
             samplers, curvatures and predictions use all the bits.
     """
-    flags = (None if own is None else boolean(name, own) for name, own in (("xla", xla), ("tf32", tf32)))
-    adopt(Choices(known_name("`device`", device, ("auto", "cpu", "gpu")), *flags))
+    known_name("`device`", device, ("auto", "cpu", "gpu"))
+    if xla is not None:
+        boolean("xla", xla)
+    if tf32 is not None:
+        boolean("tf32", tf32)
+    adopt(Choices(device=device, xla=xla, tf32=tf32))
 
 
 def choices() -> Choices:
+    """What `configure` last chose in this process."""
     return _choices
 
 
 def adopt(new: Choices) -> None:
+    """Put the choices into effect in this process."""
     global _choices, _hidden_gpus
     if new.device == "cpu" and has_gpu():
         _hidden_gpus = _show_only([])
@@ -72,7 +73,7 @@ def adopt(new: Choices) -> None:
     _choices = new
 
 
-def _show_only(gpus: list[Any]) -> list[Any]:
+def _show_only(gpus: list[tf.config.PhysicalDevice]) -> list[tf.config.PhysicalDevice]:
     """Let TensorFlow use those GPUs, and return the ones that it could use before."""
     before = tf.config.get_visible_devices("GPU")
     try:
@@ -120,19 +121,28 @@ def require_chosen_device() -> None:
 def has_unused_gpu() -> bool:
     """Whether NVIDIA's driver lists a GPU that TensorFlow did not find, and that the user did not hide."""
     is_hidden = _choices.device == "cpu" or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    if is_hidden or tf.config.list_physical_devices("GPU") or not (program := shutil.which("nvidia-smi")):
+    if is_hidden or tf.config.list_physical_devices("GPU"):
         return False
-    return subprocess.run([program, "--list-gpus"], capture_output=True).stdout.startswith(b"GPU")
+    program = shutil.which("nvidia-smi")
+    if program is None:
+        return False
+    listing = subprocess.run([program, "--list-gpus"], capture_output=True)
+    return listing.stdout.startswith(b"GPU")
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    has_sign = isinstance(error, tf.errors.OpError) and _SIGNS_OF_A_FULL_GPU.search(error.message) is not None
-    return has_sign or isinstance(error, MemoryError | tf.errors.ResourceExhaustedError)
+    if isinstance(error, MemoryError | tf.errors.ResourceExhaustedError):
+        return True
+    return isinstance(error, tf.errors.OpError) and is_from_full_gpu(error)
 
 
 def allows_xla() -> bool:
-    """Apple's GPU plug-in lacks it, and some of its operations have no deterministic form."""
-    return _choices.xla is not False and not (sys.platform == "darwin" and has_gpu()) and not is_deterministic()
+    """Whether XLA may be used at all."""
+    if _choices.xla is False:
+        return False
+    if sys.platform == "darwin" and has_gpu():  # Apple's GPU plug-in lacks it.
+        return False
+    return not is_deterministic()  # Some of its operations have no deterministic form.
 
 
 def uses_xla(
@@ -149,29 +159,39 @@ def uses_xla(
         pays_on_cpu: There XLA takes seconds to compile and bypasses oneDNN, so only many tiny operations gain from it.
         loss: A function of the outputs that must compile too.
     """
-    if not (allows_xla() and (_choices.xla or pays_on_cpu or has_gpu())):
+    if not allows_xla():
+        return False
+    if not (_choices.xla or pays_on_cpu or has_gpu()):
         return False
     if not all(layer.supports_jit for layer in all_layers(model)):
         return False
+    if loss is None and is_known_to_compile(model):
+        return True
 
     def with_gradients(inputs: Any) -> Any:
         with tf.GradientTape() as tape, keras.StatelessScope():
             outputs = model(inputs, training=training)
-            outputs = loss(outputs) if loss else outputs
+            if loss is not None:
+                outputs = loss(outputs)
         gradients = tape.gradient(outputs, [weight.value for weight in model.trainable_weights])
-        return outputs, [tf.convert_to_tensor(own) for own in gradients if own is not None]
+        return outputs, [tf.convert_to_tensor(gradient) for gradient in gradients if gradient is not None]
 
     # Keras's `supports_jit` is true of some layers that XLA can't compile, such as bicubic resizing.
-    return (loss is None and is_known_to_compile(model)) or can_compile(with_gradients, x)
+    return can_compile(with_gradients, x)
 
 
 def can_compile(function: Callable[..., Any], *arguments: Any) -> bool:
-    tensors = tf.nest.map_structure(lambda own: own if own is None else tf.convert_to_tensor(own), arguments)
+    """Whether XLA compiles a function for those arguments. It is not run."""
+    tensors = tf.nest.map_structure(_as_optional_tensor, arguments)
     try:
         traced(function, jit_compile=True).experimental_get_compiler_ir(*tensors)("hlo")
     except (LookupError, ValueError, tf.errors.OpError):
         return False
     return True
+
+
+def _as_optional_tensor(value: Any) -> tf.Tensor | None:
+    return None if value is None else tf.convert_to_tensor(value)
 
 
 def turn_off_tf32() -> None:
@@ -199,14 +219,14 @@ def with_loss_scaling(optimizer: keras.Optimizer, model: keras.Model) -> keras.O
 @contextlib.contextmanager
 def without_cudnn(model: keras.Model) -> Iterator[None]:
     """Trace recurrent layers in plain operations. cuDNN's have no second gradient, and can't be served on a CPU."""
-    layers = {id(own): (own, own.use_cudnn) for own in all_layers(model) if hasattr(own, "use_cudnn")}.values()
+    before = {layer: layer.use_cudnn for layer in all_layers(model) if hasattr(layer, "use_cudnn")}
     try:
-        for layer, _ in layers:
+        for layer in before:
             layer.use_cudnn = False
         yield
     finally:
-        for layer, before in layers:
-            layer.use_cudnn = before
+        for layer, use_cudnn in before.items():
+            layer.use_cudnn = use_cudnn
 
 
 @contextlib.contextmanager
@@ -221,4 +241,5 @@ def batches_within(batch_size: int | None) -> Iterator[None]:
 
 def bounded(batch_size: int) -> int:
     """That size, or less within `batches_within`."""
-    return min(batch_size, _largest_batch.get() or batch_size)
+    largest = _largest_batch.get()
+    return min(batch_size, largest) if largest else batch_size

@@ -17,13 +17,14 @@ def fused(function: Callable[..., Any]) -> Callable[..., Any]:
 
     XLA for a whole step would bypass oneDNN's convolutions. Either form is traced once in a process.
     """
-    options = {"autograph": False, "reduce_retracing": True}
-    compiled = tf.function(function, jit_compile=True, **options)
-    plain = tf.function(function, **options)
+    compiled = tf.function(function, jit_compile=True, autograph=False, reduce_retracing=True)
+    plain = tf.function(function, autograph=False, reduce_retracing=True)
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
         tensors = [tf.convert_to_tensor(argument) for argument in arguments]
-        return (compiled if math.prod(tensors[0].shape) >= _WORTH_COMPILING and allows_xla() else plain)(*tensors)
+        if math.prod(tensors[0].shape) >= _WORTH_COMPILING and allows_xla():
+            return compiled(*tensors)
+        return plain(*tensors)
 
     return call

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_cpe._backend.bounds import UNBOUNDED, Bounds, bounds_of
-from tfp_cpe._backend.tracing import traced
+from tfp_cpe._backend.tracing import declares_itself_dense, traced
 from tfp_cpe.aliases import Tensor
 
 _TINY = 1e-20  # Gives a ReLU's 0 a logarithm, and a gradient that float32 can hold.
@@ -24,7 +24,7 @@ def head_of(model: keras.Model, x: Any = None) -> Bounds:
         x: A batch of inputs. By default they are like those that the model was built for.
     """
     last = _last_layer(model)
-    is_dense = type(last) is keras.layers.Dense or (vars(type(last)).get("_is_dense") and hasattr(last, "units"))
+    is_dense = type(last) is keras.layers.Dense or (declares_itself_dense(last) and hasattr(last, "units"))
     if is_dense and last.activation is keras.activations.linear:
         return UNBOUNDED.widened(last.units)  # The usual case needs no trace, which takes seconds for a large network.
     if model not in _TRACED:
@@ -62,6 +62,7 @@ def exponentiated(outputs: Tensor, columns: Sequence[bool]) -> Tensor:
 
 
 def _traced_bounds(model: keras.Model, specs: Any) -> Bounds:
+    """The bounds of a model's outputs, from a trace for inputs of those `specs`."""
     found = []
 
     def run(x: Any) -> None:
@@ -74,7 +75,7 @@ def _traced_bounds(model: keras.Model, specs: Any) -> Bounds:
 
 
 def _with_activation(bounds: Bounds, model: keras.Model) -> Bounds:
-    """Some activations are positive for a reason that their operations don't show one by one."""
+    """Raise the lower bounds to 0 if the last activation is positive in a way that its operations don't show."""
     activation = getattr(_last_layer(model), "activation", None)
     if getattr(activation, "__name__", None) in ("sparse_plus", "squareplus"):
         return Bounds.between(np.maximum(bounds.lower, 0), bounds.upper)
@@ -93,6 +94,8 @@ def _last_layer(model: keras.Model) -> Any:
 
 
 def _input_specs(model: keras.Model, x: Any) -> Any:
+    """The specs of inputs like `x`, or else like those that the model was built for, with any number of examples."""
+
     def like(part: Any) -> tf.TensorSpec:
         return tf.TensorSpec((None, *part.shape[1:]), part.dtype)
 

@@ -40,10 +40,12 @@ def ignoring_initializer_seeds() -> Iterator[None]:
             keras.Layer.add_weight = add_weight
 
 
-def _reseeded(argument: Any) -> Any:
+def _reseeded(argument: object) -> object:
+    """A copy with a fresh seed if the argument is an initializer that was given a seed, and otherwise the argument."""
     if not isinstance(argument, keras.Initializer) or not hasattr(argument, "seed"):
         return argument
-    if argument.get_config().get("seed", argument.seed) is None:
+    given_seed = argument.get_config().get("seed", argument.seed)
+    if given_seed is None:
         return argument
     initializer = copy.copy(argument)
     initializer.seed = seed_source().randint(1, _LARGEST_SEED)

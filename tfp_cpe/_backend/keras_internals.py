@@ -3,10 +3,12 @@
 None has a fallback. A name that Keras drops or stops using raises an error that names the tested versions.
 """
 
+import functools
 import importlib
 import random
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import keras
@@ -16,29 +18,45 @@ from tfp_cpe.aliases import Tensor
 
 TESTED_VERSIONS = "3.12", "3.16"
 
+# For the call context of each forward pass that is under way, the `id`s of the layers that have been called in it.
+_called_in_pass: weakref.WeakKeyDictionary[object, set[int]] = weakref.WeakKeyDictionary()
+
 
 def all_layers(model: keras.Layer) -> list[keras.Layer]:
     """`model` and every layer inside it, at any depth, each once."""
     return _attribute(model, "_flatten_layers")()
 
 
+def calls_replaced(calls: Mapping[keras.Layer, Callable[..., Any]]) -> AbstractContextManager[None]:
+    """Give each layer another `call` for a while. Keras has no hooks on a forward pass."""
+    return _attribute_replaced("call", calls)
+
+
+def activations_removed(layers: Iterable[keras.Layer]) -> AbstractContextManager[None]:
+    """Make each layer's `activation` the identity for a while. Keras has no other way to show what goes into it."""
+    return _attribute_replaced("activation", dict.fromkeys(layers, keras.activations.linear))
+
+
 @contextmanager
-def calls_replaced(calls: Mapping[keras.Layer, Callable[..., Any]]) -> Iterator[None]:
-    """Give each layer another `call` for a while."""
-    before = {layer: vars(layer).get("call") for layer in calls}
+def _attribute_replaced(name: str, values: Mapping[keras.Layer, object]) -> Iterator[None]:
+    """Set an attribute of each layer for a while. `setattr` would make Keras track or untrack the values."""
+    originals = {layer: vars(layer)[name] for layer in values if name in vars(layer)}
     try:
-        for layer, call in calls.items():
-            vars(layer)["call"] = call
+        for layer, value in values.items():
+            vars(layer)[name] = value
         yield
     finally:
-        for layer, own in before.items():
-            vars(layer).pop("call", None)
-            vars(layer).update({} if own is None else {"call": own})
+        for layer in values:
+            if layer in originals:
+                vars(layer)[name] = originals[layer]
+            else:
+                vars(layer).pop(name, None)
 
 
 def is_deterministic() -> bool:
     """Whether the user has asked TensorFlow for deterministic operations. It has no public way to tell."""
-    return _attribute(importlib.import_module("tensorflow.python.framework.config"), "is_op_determinism_enabled")()
+    config = importlib.import_module("tensorflow.python.framework.config")
+    return _attribute(config, "is_op_determinism_enabled")()
 
 
 def seed_states(layer: keras.Layer) -> list[keras.Variable]:
@@ -48,7 +66,9 @@ def seed_states(layer: keras.Layer) -> list[keras.Variable]:
 
 def compiled_loss(model: keras.Model) -> Any:
     """The callable that `compile(loss=...)` made: the data term, without regularizers. None if there is no loss."""
-    return None if getattr(model, "loss", None) is None else _attribute(model, "_compile_loss")
+    if getattr(model, "loss", None) is None:
+        return None
+    return _attribute(model, "_compile_loss")
 
 
 def compiled_metrics(model: keras.Model) -> list[Any]:
@@ -56,27 +76,31 @@ def compiled_metrics(model: keras.Model) -> list[Any]:
     compiled = _attribute(model, "_compile_metrics")
     if compiled is None:
         return []
-    given = keras.tree.flatten([_attribute(compiled, name) for name in ("_user_metrics", "_user_weighted_metrics")])
-    return [metric for metric in given if metric is not None]
+    given = [_attribute(compiled, "_user_metrics"), _attribute(compiled, "_user_weighted_metrics")]
+    return [metric for metric in keras.tree.flatten(given) if metric is not None]
 
 
-def watch_metric_lists(model: keras.Model, prepare: Callable[[Any], None]) -> None:
-    """Call `prepare` on the list of compiled metrics of each output, now or as soon as Keras has made those lists."""
+def replace_metric_updates(model: keras.Model, update: Callable[..., None]) -> None:
+    """Have `update(metrics, y_true, y_pred, sample_weight)` update the compiled metrics of each output.
+
+    A loss has no other way to change what the metrics beside it see. This patches the lists that Keras makes for one
+    call of `compile`, now or as soon as it has made them. The metrics in them are the user's, and stay as they are.
+    """
     compiled = _attribute(model, "_compile_metrics")
 
-    def prepare_all() -> None:
+    def patch_lists() -> None:
         for metric_list in [*_attribute(compiled, "_flat_metrics"), *_attribute(compiled, "_flat_weighted_metrics")]:
             if metric_list is not None:
-                prepare(metric_list)
+                vars(metric_list)["update_state"] = functools.partial(update, metric_list.metrics)
 
-    def build(y_true: Any, y_pred: Any) -> None:
+    def build_and_patch(y_true: Tensor, y_pred: Tensor) -> None:
         type(compiled).build(compiled, y_true, y_pred)
-        prepare_all()
+        patch_lists()
 
     if compiled.built:
-        prepare_all()
+        patch_lists()
     else:
-        vars(compiled)["build"] = build
+        vars(compiled)["build"] = build_and_patch
 
 
 def metric_function(metric: keras.metrics.MeanMetricWrapper) -> tuple[Callable[..., Any], dict[str, Any]]:
@@ -86,8 +110,7 @@ def metric_function(metric: keras.metrics.MeanMetricWrapper) -> tuple[Callable[.
 
 def replace_metric_function(metric: keras.metrics.MeanMetricWrapper, function: Callable[..., Any]) -> None:
     """Have a metric average another function. A new metric would need new variables, which a traced step can't make."""
-    _attribute(metric, "_fn")
-    vars(metric)["_fn"] = function
+    _replace_attribute(metric, "_fn", function)
 
 
 def variable_index(optimizer: keras.optimizers.Optimizer, variable: keras.Variable) -> int:
@@ -127,7 +150,7 @@ def is_first_call_of_pass(layer: keras.Layer) -> bool:
         check.built = True
         check(tf.zeros((1, 1)))
         return True
-    called = vars(context).setdefault("tfp_cpe_called", set())
+    called = _called_in_pass.setdefault(context, set())
     is_first = id(layer) not in called
     called.add(id(layer))
     return is_first
@@ -135,14 +158,9 @@ def is_first_call_of_pass(layer: keras.Layer) -> bool:
 
 def take_calls_like(wrapper: keras.Layer, layer: keras.Layer) -> None:
     """Make Keras read a wrapper's arguments by the wrapped layer's signature, and pass them on unconverted."""
-    settings = {
-        "_call_signature": _attribute(layer, "_call_signature"),
-        "_convert_input_args": False,
-        "_allow_non_tensor_positional_args": True,
-    }
-    for name, value in settings.items():
-        _attribute(wrapper, name)
-        setattr(wrapper, name, value)
+    _replace_attribute(wrapper, "_call_signature", _attribute(layer, "_call_signature"))
+    _replace_attribute(wrapper, "_convert_input_args", False)
+    _replace_attribute(wrapper, "_allow_non_tensor_positional_args", True)
 
 
 def is_inferring_shapes() -> bool:
@@ -150,7 +168,7 @@ def is_inferring_shapes() -> bool:
     return _imported("backend.common.symbolic_scope", "in_symbolic_scope")()
 
 
-def trusting_lambdas() -> Any:
+def trusting_lambdas() -> AbstractContextManager[None]:
     """A context in which Lambda layers can be rebuilt. Only for a model that is in memory, never for a file."""
     return _imported("saving.serialization_lib", "SafeModeScope")(False)
 
@@ -164,20 +182,24 @@ def seed_source() -> Any:
 def seeding_from(seed: int) -> Iterator[None]:
     """Give Keras a source of its own. Other threads, such as a Dask worker's, draw from Python's at any moment."""
     shared = seed_source()
-    own = random.Random(seed)
+    seeded = random.Random(seed)
     module: Any = importlib.import_module("keras.src.random.seed_generator")
     try:
-        module.python_random = trial = random.Random(0)
+        # An initializer with no seed must draw from the source that is replaced, or Keras has moved to another.
+        trial = random.Random(0)
+        module.python_random = trial
         keras.initializers.RandomNormal()
         if trial.getstate() == random.Random(0).getstate():
             raise _changed("seed_generator.python_random")
-        module.python_random = own
+        module.python_random = seeded
         yield
     finally:
         module.python_random = shared
 
 
 class _ContextCheck(keras.Layer):
+    """A layer that fails if Keras's call context can't be found during its call."""
+
     def call(self, inputs: Any) -> Any:
         if _call_context() is None:
             raise _changed("current_call_ctx")
@@ -195,6 +217,12 @@ def _attribute(owner: Any, name: str) -> Any:
         raise _changed(name) from None
 
 
+def _replace_attribute(owner: object, name: str, value: object) -> None:
+    """Set a private attribute, which must exist, or Keras would no longer read it."""
+    _attribute(owner, name)
+    vars(owner)[name] = value
+
+
 def _imported(module: str, name: str) -> Any:
     try:
         return _attribute(importlib.import_module(f"keras.src.{module}"), name)
@@ -203,6 +231,7 @@ def _imported(module: str, name: str) -> Any:
 
 
 def _changed(name: str) -> RuntimeError:
+    """The error for a private name that this version of Keras doesn't have or use."""
     oldest, newest = TESTED_VERSIONS
     return RuntimeError(
         f"tfp_cpe relies on `{name}`, which Keras {keras.__version__} has changed. It is tested with Keras {oldest} "

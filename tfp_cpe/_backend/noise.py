@@ -17,11 +17,16 @@ from tfp_cpe.random_streams import RandomStream
 
 _FEW = 4096  # For fewer numbers, the count of operations matters more than their cost.
 _WINDOW = 2**20
+_PHILOX = tf.random.Algorithm.PHILOX.value
 
 
 def normal(shape: Any, key: Tensor, count: Tensor, dtype: tf.DType) -> Tensor:
     """Standard normal noise."""
-    return tf.raw_ops.StatelessRandomNormalV2(**_philox(shape, key, count), dtype=dtype)
+    state = _philox_state(key, count)
+    shape = tf.convert_to_tensor(shape, tf.int32)
+    return tf.raw_ops.StatelessRandomNormalV2(
+        shape=shape, key=state.key, counter=state.counter, alg=_PHILOX, dtype=dtype
+    )
 
 
 def normal_array(shape: Any, key: int, count: int) -> Any:
@@ -39,21 +44,31 @@ def quick_normal(shape: Any, key: Tensor, count: Tensor, dtype: tf.DType, fewest
         fewest: Smaller shapes get the generator's own numbers.
     """
     sizes = tf.get_static_value(shape) if tf.is_tensor(shape) else shape
-    if sizes is None or (size := int(math.prod(sizes))) < fewest or has_gpu():
+    if sizes is None:
         return normal(shape, key, count, dtype)
+    size = int(math.prod(sizes))
+    if size < fewest or has_gpu():
+        return normal(shape, key, count, dtype)
+
     lengths = [min(size - start, _WINDOW) for start in range(0, size, _WINDOW)]
     starts = tf.cast(uniform([len(lengths), 2], key, count, "float32") * _WINDOW, tf.int32)
-    values, flips = _tables()
-    windows = [  # A slice that starts at a multiple of 16 is not copied.
-        _window(values, starts[i, :1], length) * _window(flips, starts[i, 1:] // 16 * 16, length)
-        for i, length in enumerate(lengths)
-    ]
+    normal_table, sign_table = _tables()
+    windows = []
+    for index, length in enumerate(lengths):
+        values = _window(normal_table, starts[index, :1], length)
+        # A slice that starts at a multiple of 16 is not copied.
+        flips = _window(sign_table, starts[index, 1:] // 16 * 16, length)
+        windows.append(values * flips)
     return tf.cast(tf.reshape(tf.concat(windows, axis=0), sizes), dtype)
 
 
 def uniform(shape: Any, key: Tensor, count: Tensor, dtype: tf.DType) -> Tensor:
     """Noise from [0, 1)."""
-    return tf.raw_ops.StatelessRandomUniformV2(**_philox(shape, key, count), dtype=dtype)
+    state = _philox_state(key, count)
+    shape = tf.convert_to_tensor(shape, tf.int32)
+    return tf.raw_ops.StatelessRandomUniformV2(
+        shape=shape, key=state.key, counter=state.counter, alg=_PHILOX, dtype=dtype
+    )
 
 
 def signs(shape: Any, key: Tensor, count: Tensor, dtype: tf.DType) -> Tensor:
@@ -67,14 +82,15 @@ def _window(table: Tensor, start: Tensor, length: int) -> Tensor:
     return tf.slice(table, start, [length])
 
 
-def _philox(shape: Any, key: Tensor, count: Tensor) -> dict[str, Any]:
+def _philox_state(key: Tensor, count: Tensor) -> Any:
+    """Philox's `key` and `counter`, as `tf.random.stateless_*` derives them from the seed [key, count]."""
     seed = tf.stack([tf.convert_to_tensor(key, tf.int64), tf.convert_to_tensor(count, tf.int64)])
-    state = tf.raw_ops.StatelessRandomGetKeyCounter(seed=seed)._asdict()
-    return {"shape": tf.convert_to_tensor(shape, tf.int32), "alg": tf.random.Algorithm.PHILOX.value, **state}
+    return tf.raw_ops.StatelessRandomGetKeyCounter(seed=seed)
 
 
 @functools.cache
-def _tables() -> tuple[Any, Any]:
+def _tables() -> tuple[Tensor, Tensor]:
+    """The fixed tables of normal numbers and of signs that `quick_normal` takes its windows from."""
     with tf.init_scope():
         key = RandomStream.NOISE_TABLES.key()
         return normal([2 * _WINDOW], key, 0, "float32"), signs([2 * _WINDOW], key, 1, "float32")

@@ -49,7 +49,9 @@ def is_discrete(distribution: object) -> bool:
 def is_outside_support(distribution: Distribution, values: Tensor) -> Tensor:
     """Which `values` lie outside it, where some of TFP's densities and distribution functions still give a number."""
     bijector = _onto_support(distribution)
-    return tf.math.is_nan(values if bijector is None else bijector.inverse(values))
+    if bijector is None:
+        return tf.math.is_nan(values)
+    return tf.math.is_nan(bijector.inverse(values))
 
 
 def whole_cdf(distribution: Distribution, values: Tensor) -> Tensor:
@@ -108,6 +110,7 @@ def _normal_cdf(score: Tensor) -> Tensor:
 
 
 def _onto_support(distribution: Distribution) -> Any:
+    """The bijector from the real numbers onto the distribution's support, or None if TFP has none."""
     try:
         return distribution.experimental_default_event_space_bijector()
     except NotImplementedError:

@@ -1,7 +1,6 @@
 """A learning rate for each variable, under an optimizer that the user made."""
 
 from collections.abc import Callable
-from typing import Any
 
 import keras
 
@@ -28,14 +27,17 @@ def set_rate_rules(
     update_step = optimizer.update_step
     by_index: dict[int, RateRule] = {}
 
-    def update_at_own_rate(gradient: Any, variable: Any, learning_rate: Tensor) -> None:
+    def update_at_own_rate(gradient: Tensor, variable: keras.Variable, learning_rate: Tensor) -> None:
         if not by_index:
             by_index.update({variable_index(optimizer, trained): rule for trained, rule in rules()})
         rule = by_index.get(variable_index(optimizer, variable))
-        update_step(gradient, variable, learning_rate if rule is None else rule(learning_rate))
+        if rule is not None:
+            learning_rate = rule(learning_rate)
+        update_step(gradient, variable, learning_rate)
 
     vars(optimizer)["update_step"] = update_at_own_rate
 
 
 def has_rate_rules(optimizer: keras.Optimizer) -> bool:
+    """Whether `set_rate_rules` has given the optimizer any."""
     return "update_step" in vars(optimizer)

@@ -1,7 +1,5 @@
 """One fit on several devices, under `tf.distribute.MirroredStrategy`."""
 
-from typing import Any
-
 import keras
 import tensorflow as tf
 
@@ -18,11 +16,12 @@ def check_strategy(model: keras.Model) -> None:
         return
     if model.steps_per_execution > 1:
         raise InputError("On several devices, Keras 3 fails with `steps_per_execution` above 1. Leave it at 1.")
-    if getattr(getattr(model.optimizer, "inner_optimizer", model.optimizer), "gradient_accumulation_steps", None):
+    optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)  # Loss scaling wraps the real one.
+    if getattr(optimizer, "gradient_accumulation_steps", None):
         raise InputError("On several devices, Keras 3 fails with `gradient_accumulation_steps`. Use a larger batch.")
 
 
-def share_of_mean(losses: Any) -> Tensor:
+def share_of_mean(losses: Tensor) -> Tensor:
     """This replica's part of the mean loss over the whole batch.
 
     Keras weighs the replicas' own means equally, which is wrong for a batch that splits unevenly.

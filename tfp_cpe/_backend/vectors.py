@@ -21,11 +21,14 @@ def widest_dtype(variables: Sequence[keras.Variable]) -> str:
     return "float64" if any(variable.dtype == "float64" for variable in variables) else "float32"
 
 
-def unflatten(vector: Any, variables: Sequence[keras.Variable]) -> list[Any]:
+def unflatten(vector: Any, variables: Sequence[keras.Variable]) -> list[Tensor]:
     """Undo `flatten`: a tensor in the shape and type of each variable."""
     sizes = [math.prod(variable.shape) for variable in variables]
+    tensors = []
     if isinstance(vector, np.ndarray):  # One eager operation for each tensor, in place of three.
-        pairs = zip(np.split(vector, np.cumsum(sizes)[:-1]), variables, strict=True)
-        return [tf.constant(part.reshape(v.shape).astype(v.dtype, copy=False)) for part, v in pairs]
-    parts = tf.split(vector, sizes)
-    return [tf.cast(tf.reshape(part, v.shape), v.dtype) for part, v in zip(parts, variables, strict=True)]
+        for values, variable in zip(np.split(vector, np.cumsum(sizes)[:-1]), variables, strict=True):
+            tensors.append(tf.constant(values.reshape(variable.shape).astype(variable.dtype, copy=False)))
+    else:
+        for values, variable in zip(tf.split(vector, sizes), variables, strict=True):
+            tensors.append(tf.cast(tf.reshape(values, variable.shape), variable.dtype))
+    return tensors

@@ -8,7 +8,8 @@ import tensorflow as tf
 
 from tfp_cpe.aliases import Shape, Tensor
 from tfp_cpe.checks import InputError, positive_number
-from tfp_cpe.likelihoods.base import Likelihood, Units, moments_by_column
+from tfp_cpe.likelihoods.base import Likelihood
+from tfp_cpe.likelihoods.units import Units, moments_by_column
 from tfp_cpe.metrics.estimate import Array
 from tfp_cpe.metrics.scoring.positions import weighted_variance
 
@@ -30,7 +31,7 @@ class AdditiveNoise(Likelihood):
         dtype: str | None = None,
     ) -> None:
         super().__init__(name=name, dtype=dtype)
-        self.noise_scale = _checked(noise_scale)
+        self.noise_scale = _checked_noise_scale(noise_scale)
 
     @property
     def is_incomplete(self) -> bool:
@@ -48,16 +49,20 @@ class AdditiveNoise(Likelihood):
 
     def first_guess(self, targets: Array, weights: Array | None) -> Any:
         if self.has_scale_per_output:
-            return np.array(moments_by_column(targets)[1]) / 2
+            _, sds = moments_by_column(targets)
+            return np.array(sds) / 2
         return np.sqrt(weighted_variance(targets, weights)) / 2
 
     def output_units(self, targets: Array) -> Units | None:
-        return moments_by_column(targets) if self.has_scale_per_output else super().output_units(targets)
+        if self.has_scale_per_output:
+            return moments_by_column(targets)
+        return super().output_units(targets)
 
     def valid_targets(self, targets: Tensor, output_shape: Shape) -> tuple[Tensor, str]:
         return tf.math.is_finite(targets), "finite numbers"
 
     def _scale_for(self, outputs: Tensor) -> Tensor:
+        """The noise scale as a tensor that broadcasts against the `outputs`."""
         scale = self._required_parameter()
         width = outputs.shape[-1] if outputs.shape.rank > 1 else 1
         if isinstance(scale, list) and width not in (len(scale), None):
@@ -68,7 +73,7 @@ class AdditiveNoise(Likelihood):
         return self._parameter_in(outputs.dtype)
 
 
-def _checked(noise_scale: Any) -> float | list[float] | str | None:
+def _checked_noise_scale(noise_scale: Any) -> float | list[float] | str | None:
     if isinstance(noise_scale, str) and noise_scale != PER_OUTPUT:
         raise InputError(
             f"`noise_scale` must be a number above 0, a list of them, or {PER_OUTPUT!r}. Received: {noise_scale!r}."

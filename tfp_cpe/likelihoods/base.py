@@ -1,8 +1,6 @@
 """`Likelihood`: what a network's outputs say about the targets, and everything that follows from that."""
 
-import contextlib
 import copy
-import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
@@ -17,26 +15,29 @@ from tfp_cpe._backend.bounds import Bounds
 from tfp_cpe._backend.callers import model_using
 from tfp_cpe._backend.heads import bounds_of_outputs, exponentiated, logged
 from tfp_cpe._backend.keras_internals import mask_of, with_mask
-from tfp_cpe._backend.masks import is_by_position, leading, position_weights, zeroed
-from tfp_cpe._backend.probability import accurate_cdf, is_discrete, whole_cdf
+from tfp_cpe._backend.masks import is_by_position, leading, zeroed
+from tfp_cpe._backend.probability import is_discrete
 from tfp_cpe._backend.replicas import share_of_mean
 from tfp_cpe.aliases import Distribution, Json, Shape, Tensor
 from tfp_cpe.checks import InputError
-from tfp_cpe.inputs.standardising import spread_of
+from tfp_cpe.likelihoods.configs import config_from_attributes, written_as_call
+from tfp_cpe.likelihoods.fisher import simulated_fisher_root
+from tfp_cpe.likelihoods.intervals import quantile_of_average, tail_probabilities
+from tfp_cpe.likelihoods.shapes import (
+    by_example,
+    check_target_shape,
+    checked_distribution,
+    typical_outputs,
+    weights_by_position,
+)
+from tfp_cpe.likelihoods.targets import check_target_values, checked_losses
+from tfp_cpe.likelihoods.trials import has_inverse_link, has_moments
+from tfp_cpe.likelihoods.units import Units, overall_moments
 from tfp_cpe.metrics.curve import Curve
 from tfp_cpe.metrics.estimate import Array
 from tfp_cpe.metrics.prediction import Prediction
 from tfp_cpe.metrics.scoring.answers import Answers
 from tfp_cpe.metrics.scoring.positions import Positions
-from tfp_cpe.metrics.scoring.regression import mixture_quantile
-from tfp_cpe.random_streams import RandomStream
-
-# The offset and the scale of a network's last, fixed layer: two numbers, or a tuple of each with one for every output.
-Units = tuple[Any, Any]
-
-_FISHER_DRAWS = 64
-_TYPICAL_OUTPUT = 0.5  # It is valid as a logit, a probability, a rate and a scale.
-_TRIAL_OUTPUTS = -2.0, 0.5, 3.0
 
 
 class Likelihood(keras.losses.Loss, ABC):
@@ -78,7 +79,8 @@ class Likelihood(keras.losses.Loss, ABC):
     least_value: ClassVar[float] = 0.0
     noise_scale: Any = None
     gamma: float | None = None
-    _variable: Any = None
+    # Holds the free parameter in training, so that a traced step can serve several values of it.
+    _variable: tf.Variable | None = None
     # For each of a model's outputs, whether its head has applied the exponential. Empty if it has for none.
     _linked: tuple[bool, ...] = ()
 
@@ -100,14 +102,15 @@ class Likelihood(keras.losses.Loss, ABC):
         """
         outputs = tf.convert_to_tensor(outputs)
         precision = outputs.dtype
-        weights = self._position_weights(outputs, weights)
+        weights = weights_by_position(self, outputs, weights)
         outputs = zeroed(outputs, weights)
-        distribution = self._checked_distribution(outputs)
+        distribution = checked_distribution(self, outputs)
         if is_discrete(distribution) and not self.is_classification and precision != tf.float64:
             # For a large count, ln p is the small difference of terms that float32 rounds by more than that.
             outputs = tf.cast(outputs, tf.float64)
             distribution = self.distribution(outputs)
-        log_p = tf.cast(distribution.log_prob(zeroed(self._aligned(targets, outputs), weights)), precision)
+        targets = zeroed(self._aligned(targets, outputs), weights)
+        log_p = tf.cast(distribution.log_prob(targets), precision)
         if weights is not None:
             log_p = zeroed(log_p, weights) * leading(weights, log_p)
         return tf.reduce_sum(log_p, axis=list(range(1, log_p.shape.rank)))
@@ -118,7 +121,8 @@ class Likelihood(keras.losses.Loss, ABC):
 
     def valid_targets(self, targets: Tensor, output_shape: Shape) -> tuple[Tensor, str]:
         """Return which `targets` are possible for outputs of `output_shape`, and those possible ones in words."""
-        if is_discrete(self._typical_distribution(output_shape, targets.dtype)):
+        distribution = self.distribution(typical_outputs(output_shape, targets.dtype))
+        if is_discrete(distribution):
             return (targets == tf.round(targets)) & (targets >= 0), "whole numbers from 0"
         return tf.math.is_finite(targets), "finite numbers"
 
@@ -127,17 +131,7 @@ class Likelihood(keras.losses.Loss, ABC):
 
         The Laplace approximation needs it. By default it is estimated from 64 simulated targets for each output.
         """
-        # Other outputs get other noise, so that it averages out over the data.
-        seed = [RandomStream.FISHER.key() % 2**31, tf.bitcast(tf.cast(tf.reduce_sum(outputs), tf.float32), tf.int32)]
-        with tf.GradientTape() as tape:
-            tape.watch(copies := tf.repeat(outputs, _FISHER_DRAWS, axis=0))
-            distribution = self.distribution(copies)
-            log_p = distribution.log_prob(tf.stop_gradient(distribution.sample(seed=seed)))
-        scores = tf.reshape(tape.gradient(log_p, copies), tf.concat([[-1, _FISHER_DRAWS], tf.shape(outputs)[1:]], 0))
-        if self.outputs_per_target == 1:
-            return tf.sqrt(tf.reduce_mean(scores**2, axis=1)) * direction
-        values, vectors = tf.linalg.eigh(tf.einsum("nd...i,nd...j->n...ij", scores, scores) / _FISHER_DRAWS)
-        return tf.linalg.matvec(vectors, tf.sqrt(tf.nn.relu(values)) * direction)
+        return simulated_fisher_root(self.distribution, outputs, direction, self.outputs_per_target)
 
     def log_outputs(self, width: int) -> list[bool]:
         """Return which of `width` outputs `distribution` takes as the logarithm of a mean or of a scale.
@@ -145,15 +139,20 @@ class Likelihood(keras.losses.Loss, ABC):
         Where a model's head keeps such an output positive, it is taken for that mean or scale itself. By default these
         are all the outputs if the mean is exp(outputs), and otherwise none.
         """
-        return [self._has_mean(np.exp, width)] * width
+        is_logarithm = has_inverse_link(self, np.exp, width)
+        return [is_logarithm] * width
 
     # The rest serves the package, and a subclass seldom changes it.
+
+    # What a sweep asks before it trains.
 
     @property
     def label(self) -> str:
         """What the results call it: its class, and any arguments that have no column of their own."""
-        has_column = isinstance(self.noise_scale, float | int | None)
-        return self._written(("name", "dtype", "gamma", *["noise_scale"] * has_column)).removesuffix("()")
+        left_out = ["name", "dtype", "gamma"]
+        if isinstance(self.noise_scale, float | int | None):
+            left_out.append("noise_scale")
+        return self._written(left_out).removesuffix("()")
 
     @property
     def assumptions(self) -> tuple[str, ...]:
@@ -204,7 +203,7 @@ class Likelihood(keras.losses.Loss, ABC):
 
     def output_units(self, targets: Array) -> Units | None:
         """Return how to shift and scale outputs of order 1 so that they suit these `targets`, or None not to."""
-        return (float(targets.mean()), spread_of(targets)) if self.is_in_target_units else None
+        return overall_moments(targets) if self.is_in_target_units else None
 
     def num_outputs(self, num_targets: int, classes: Sequence[Any]) -> int:
         """Return the width of a network for `num_targets` in an example, and the `classes` if they are known."""
@@ -212,12 +211,17 @@ class Likelihood(keras.losses.Loss, ABC):
 
     def positions(self, output_shape: Shape) -> Shape:
         """Return the shape of the independent targets for outputs of `output_shape`, with the examples first."""
-        *leading_axes, last = output_shape
-        return (*leading_axes, last and last // self.outputs_per_target) if leading_axes else output_shape
+        *leading_axes, width = output_shape
+        if not leading_axes or not width:
+            return tuple(output_shape)
+        return (*leading_axes, width // self.outputs_per_target)
+
+    # A model's head, which may have applied the link already.
 
     def parameters(self, outputs: Tensor, dtype: str = "float64") -> Tensor:
         """Return a model's `outputs` as `distribution` takes them, in `dtype` and with their mask."""
-        return with_mask(logged(tf.cast(outputs, dtype), self._linked), mask_of(outputs))
+        parameters = logged(tf.cast(outputs, dtype), self._linked)
+        return with_mask(parameters, mask_of(outputs))
 
     def outputs_like(self, given: Tensor, parameters: Tensor) -> Tensor:
         """Undo `parameters`: return other `parameters` in the form of the outputs that a model has `given`."""
@@ -241,15 +245,20 @@ class Likelihood(keras.losses.Loss, ABC):
 
     def check_head(self, head: Bounds) -> None:
         """Refuse a model whose `head` has those bounds, if it applies a link that can't be undone."""
-        if head.are_probabilities and self._has_mean(special.expit, head.lower.size):
+        if head.are_probabilities and has_inverse_link(self, special.expit, head.lower.size):
             raise InputError(
                 f"{type(self).__name__} applies a sigmoid to the outputs, but the model gives probabilities already. "
                 "Remove the sigmoid from the model, or give the distribution its outputs as `probs`."
             )
 
+    # Predictions and their scores.
+
     def log_prob_of_model(self, targets: Tensor, outputs: Tensor, weights: Tensor | None) -> Tensor:
         """Return `log_prob` in float64, for `targets`, `weights`, and `outputs` as they come from a model."""
-        return self.log_prob(targets, self.parameters(outputs), *[weights] * (weights is not None))
+        parameters = self.parameters(outputs)
+        if weights is None:  # A subclass's `log_prob` may take no weights.
+            return self.log_prob(targets, parameters)
+        return self.log_prob(targets, parameters, weights)
 
     def aleatoric(self, outputs: Tensor) -> Tensor:
         """Return how unsure one draw with these `outputs` is: the variance of each target."""
@@ -264,31 +273,25 @@ class Likelihood(keras.losses.Loss, ABC):
         distribution = self.distribution(outputs)
         targets = self._aligned(targets, outputs)
         try:
-            below = accurate_cdf(distribution, targets)
+            return tail_probabilities(distribution, targets)
         except NotImplementedError:
             return None
-        return tf.stack([below - distribution.prob(targets) if is_discrete(distribution) else below, 1 - below], -1)
 
     def quantile(self, outputs: Array, share: float) -> Array:
         """Return the value below which `share` of the model average lies, given `outputs` [draws, examples, ...]."""
         distribution = self.distribution(tf.reshape(outputs, (-1, *outputs.shape[2:])))
-        shape = self.positions(outputs.shape[1:])
-        snap = np.floor if is_discrete(distribution) else np.asarray
-
-        def cdf(values: Array) -> Array:
-            below = whole_cdf(distribution, tf.constant(np.concatenate([snap(values)] * len(outputs))))
-            return np.reshape(below, (len(outputs), *shape)).mean(axis=0)
-
         try:
-            return snap(mixture_quantile(cdf, share, np.zeros(shape)))
+            return quantile_of_average(distribution, len(outputs), self.positions(outputs.shape[1:]), share)
         except NotImplementedError:
             raise InputError(f"The distribution of {self!r} has no `cdf`, which intervals need.") from None
 
     def answers(self, targets: NDArray[Any], mean: Array, weights: Array | None, tails: Array | None) -> Answers:
         """Return what scoring needs, from the `targets`, their `weights`, and the average's `mean` and `tails`."""
-        needed = np.full_like(mean, np.nan) if tails is None else np.maximum(2 * tails.max(axis=-1) - 1, 0)
-        counted = None if weights is None else by_example(Positions(mean.shape, weights).weights)
-        return Answers(by_example(needed), counted, by_example(self.like_mean(targets, mean) - mean) ** 2)
+        levels_needed = np.full_like(mean, np.nan) if tails is None else np.maximum(2 * tails.max(axis=-1) - 1, 0)
+        if weights is not None:
+            weights = by_example(Positions(mean.shape, weights).weights)
+        residuals = by_example(self.like_mean(targets, mean) - mean)
+        return Answers(confidence=by_example(levels_needed), weights=weights, squares=residuals**2)
 
     def like_mean(self, targets: NDArray[Any], mean: Array) -> Array:
         """Return the `targets` in the form of a predicted `mean`."""
@@ -306,75 +309,56 @@ class Likelihood(keras.losses.Loss, ABC):
 
     def columns(self, prediction: Prediction, classes: Sequence[Any] | None, interval: Callable[[], Any]) -> Json:
         """Return the columns of a table of a `prediction`, given any names of the `classes`, and its `interval`."""
+        low, high = interval()
         spreads = {f"{name}_sd": np.sqrt(variance) for name, variance in prediction.uncertainties.items()}
-        return {"prediction": prediction.mean, **dict(zip(("low", "high"), interval(), strict=True)), **spreads}
+        return {"prediction": prediction.mean, "low": low, "high": high, **spreads}
+
+    # Checks of a model and of data.
 
     def check_outputs(self, outputs: Tensor, weights: Tensor | None = None) -> None:
         """Refuse a batch of a model's `outputs`, or `weights` for its positions, that this likelihood can't take."""
-        self._position_weights(outputs, weights)
-        self.completed()._checked_distribution(self.parameters(outputs))
+        # Both refuse shapes that don't fit, and their results are not needed.
+        weights_by_position(self, outputs, weights)
+        checked_distribution(self.completed(), self.parameters(outputs))
 
     def check_moments(self, output_shape: Shape) -> None:
         """Refuse, before a sweep trains, a likelihood that would have no prediction for outputs of `output_shape`."""
-        own = self.completed()
-        outputs = tf.constant(_TYPICAL_OUTPUT, "float64", (1, *output_shape))
-        with contextlib.suppress(NotImplementedError):
-            if np.isfinite(own.mean(outputs)).all() and not np.isnan(own.aleatoric(outputs)).any():
-                return
-        raise InputError(
-            f"The distribution of {self!r} has no mean or no variance. Define its `mean` and `aleatoric`, for example "
-            "as the location and the squared scale."
-        )
+        if not has_moments(self, output_shape):
+            raise InputError(
+                f"The distribution of {self!r} has no mean or no variance. Define its `mean` and `aleatoric`, for "
+                "example as the location and the squared scale."
+            )
 
     def check_targets(self, name: str, targets: NDArray[Any], output_shape: Shape) -> None:
         """Refuse the `targets` of the data set `name`, unless they fit outputs of `output_shape` for one example."""
         self._check_shape(name, targets.shape[1:], output_shape)
-        is_valid, expected = self.valid_targets(tf.constant(targets.astype(np.float64)), (1, *output_shape))
-        bad = np.argwhere(~np.asarray(is_valid))
-        if bad.size:
-            raise InputError(
-                f"Example {bad[0, 0]} of `{name}` has the {'label' if self.is_classification else 'target'} "
-                f"{targets[tuple(bad[0])]}, but {type(self).__name__} needs {expected} for this model. Correct the "
-                "targets, or change the likelihood or the model's last layer."
-            )
+        check_target_values(self, name, targets, output_shape)
+
+    # What Keras calls.
 
     def __call__(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor | None = None) -> Tensor:
         likelihood = self
         if tf.is_tensor(y_pred) and not keras.backend.is_keras_tensor(y_pred):
             likelihood = self._for_training(y_pred, model_using(self))
-        # Keras's own reduction would average over the positions, and so divide λ by their number.
         targets = tf.cast(y_true, self.dtype)
         outputs = likelihood.parameters(y_pred, self.dtype)
         weights = None if sample_weight is None else tf.cast(sample_weight, self.dtype)
+        # Keras's own reduction would average over the positions, and so divide λ by their number.
         if is_by_position(weights):
             return share_of_mean(self.call(targets, outputs, weights))
         losses = self.call(targets, outputs)
-        return share_of_mean(losses if weights is None else losses * tf.reshape(weights, [-1]))
+        if weights is not None:
+            losses = losses * tf.reshape(weights, [-1])
+        return share_of_mean(losses)
 
     def call(self, y_true: Tensor, y_pred: Tensor, *weights: Tensor) -> Tensor:
+        # `fit` shows a loss its targets only batch by batch, so they are checked here.
         self._check_shape("y", tuple(y_true.shape[1:]), tuple(y_pred.shape[1:]))
-        # `fit` shows a loss its targets only batch by batch.
-        is_valid, expected = self.valid_targets(y_true, (1, *y_pred.shape[1:]))
-        has_bad_target = tf.reduce_any(zeroed(~is_valid, self._position_weights(y_pred, *weights)))
-        message = f"{type(self).__name__} needs {expected}, but a batch holds other targets. Correct them."
-        with tf.control_dependencies([tf.raw_ops.Assert(condition=~has_bad_target, data=[message])]):
-            losses = -self.log_prob(y_true, y_pred, *weights)
-        # XLA drops the assertion. A factor, unlike a term, also keeps the gradient from passing for a right one.
-        return losses * tf.cast(tf.where(has_bad_target, np.nan, 1.0), losses.dtype)
+        return checked_losses(self, y_true, y_pred, *weights)
 
     def get_config(self) -> Json:
-        names: list[str] = []
-        for kind in (own for own in type(self).__mro__ if "__init__" in vars(own)):
-            _, *arguments = inspect.signature(vars(kind)["__init__"]).parameters.values()
-            names += [own.name for own in arguments if own.kind not in (own.VAR_KEYWORD, own.VAR_POSITIONAL)]
-            if all(own.kind != own.VAR_KEYWORD for own in arguments):  # Otherwise it passes the rest to its base.
-                break
-        lost = [name for name in names if not hasattr(self, name)]
-        if lost and type(self).get_config is Likelihood.get_config:
-            raise InputError(
-                f"{type(self).__name__} can't be saved. Keep its argument `{lost[0]}` as `self.{lost[0]}`."
-            )
-        return {name: getattr(self, name) for name in names if hasattr(self, name)}
+        has_own_get_config = type(self).get_config is not Likelihood.get_config
+        return config_from_attributes(self, require_all=not has_own_get_config)
 
     def __copy__(self) -> Self:
         """Unlike a pickle, a copy stays with the head that it is for."""
@@ -398,23 +382,11 @@ class Likelihood(keras.losses.Loss, ABC):
         self.check_head(head)
         return self.for_head(head)
 
-    def _has_mean(self, link: Callable[[Array], Array], width: int) -> bool:
-        """Whether the expected target is that function of the output."""
-        if self.outputs_per_target != 1:
-            return False
-        outputs = np.repeat(np.array(_TRIAL_OUTPUTS)[:, None], width, axis=1)
-        try:
-            with tf.init_scope():
-                mean = np.asarray(self.completed().mean(tf.constant(outputs)))
-        except (NotImplementedError, TypeError, ValueError, tf.errors.InvalidArgumentError):
-            return False  # It has no mean, or is meant for other outputs, such as positive ones.
-        return mean.shape == outputs.shape and np.allclose(mean, link(outputs))
-
     def _written(self, left_out: Sequence[str]) -> str:
-        own = {key: value for key, value in self.get_config().items() if key not in left_out}
-        return f"{type(self).__name__}({', '.join(f'{key}={value!r}' for key, value in own.items())})"
+        return written_as_call(type(self).__name__, self.get_config(), left_out)
 
     def _required_parameter(self) -> Any:
+        """The value of the free parameter, which must be set by now."""
         if self.is_incomplete:
             raise InputError(
                 f"This {type(self).__name__} likelihood has no `{self.free_parameter}`, and a guess would decide the "
@@ -422,9 +394,12 @@ class Likelihood(keras.losses.Loss, ABC):
             )
         return getattr(self, str(self.free_parameter))
 
-    def _parameter_in(self, dtype: Any) -> Tensor:
+    def _parameter_in(self, dtype: tf.DType) -> Tensor:
+        """The free parameter as a tensor."""
         value = self._required_parameter()
-        return tf.constant(value, dtype) if self._variable is None else tf.cast(self._variable.read_value(), dtype)
+        if self._variable is None:
+            return tf.constant(value, dtype)
+        return tf.cast(self._variable.read_value(), dtype)
 
     def _with_variable_parameter(self) -> Self:
         """A copy for training, in whose trace `_take_parameter` can change the free parameter."""
@@ -439,35 +414,13 @@ class Likelihood(keras.losses.Loss, ABC):
             self._variable.assign(other._required_parameter())
 
     def _without_parameter(self) -> Self:
-        """What is the same in all the likelihoods that such a trace can serve."""
-        other = (
-            self.with_parameter(np.ones_like(self._required_parameter())) if self.free_parameter else copy.copy(self)
-        )
+        """A copy with no name and 1 for the free parameter, to tell which likelihoods can share a traced step."""
+        if self.free_parameter:
+            other = self.with_parameter(np.ones_like(self._required_parameter()))
+        else:
+            other = copy.copy(self)
         other.name = None
         return other
-
-    def _typical_distribution(self, output_shape: Shape, dtype: Any) -> Distribution:
-        return self.distribution(tf.constant(_TYPICAL_OUTPUT, dtype, [length or 1 for length in output_shape]))
-
-    def _checked_distribution(self, outputs: Tensor) -> Distribution:
-        if (outputs.shape[-1] or 0) % self.outputs_per_target:
-            raise InputError(
-                f"{type(self).__name__} needs {self.outputs_per_target} outputs for each target, but the model has "
-                f"{outputs.shape[-1]}. Change its last layer."
-            )
-        distribution = self.distribution(outputs)
-        expected = self.positions(tuple(outputs.shape))
-        found = distribution.batch_shape + distribution.event_shape
-        if not found.is_compatible_with(expected):
-            raise InputError(
-                f"The `distribution` of {type(self).__name__} is over the shape {found}, but the targets have "
-                f"{expected}. Slice the outputs so that they keep their axes, as in `outputs[..., :1]`, and check "
-                "`outputs_per_target` and the model's last layer."
-            )
-        return distribution
-
-    def _position_weights(self, outputs: Tensor, weights: Tensor | None = None) -> Tensor | None:
-        return position_weights(outputs, weights, self.positions(tuple(outputs.shape)))
 
     def _aligned(self, targets: Tensor, outputs: Tensor) -> Tensor:
         """Reshape the targets to their positions, lest TFP broadcast (n,) against (n, 1)."""
@@ -476,13 +429,8 @@ class Likelihood(keras.losses.Loss, ABC):
         return tf.reshape(targets, tf.shape(outputs[..., :: self.outputs_per_target]))
 
     def _check_shape(self, name: str, target_shape: Shape, output_shape: Shape) -> None:
-        if not are_alike(target_shape, self.positions((1, *output_shape))[1:]):
-            count = "one output" if self.outputs_per_target == 1 else f"{self.outputs_per_target} outputs"
-            raise InputError(
-                f"{type(self).__name__} needs {count} for each target, but an example in `{name}` has targets "
-                f"of shape {target_shape} and outputs of shape {output_shape}. Change the model's last layer, "
-                "or the likelihood."
-            )
+        """Refuse the data set `name` if the targets and the outputs of one example don't fit each other."""
+        check_target_shape(self, name, target_shape, output_shape)
 
 
 def as_likelihood(likelihood: object) -> Likelihood:
@@ -493,20 +441,3 @@ def as_likelihood(likelihood: object) -> Likelihood:
             f"and others, or an instance of your own subclass of Likelihood. Received: {likelihood!r}."
         )
     return likelihood
-
-
-def moments_by_column(targets: Array) -> Units:
-    """The mean and the sd of each position on the last axis."""
-    columns = targets.reshape(-1, targets.shape[-1]).T
-    return tuple(columns.mean(axis=1, dtype=float).tolist()), tuple(map(spread_of, columns))
-
-
-def by_example(values: NDArray[Any]) -> NDArray[Any]:
-    """Return an array as [examples, positions]."""
-    return values.reshape(len(values), -1)
-
-
-def are_alike(first: Shape, second: Shape) -> bool:
-    """Whether two shapes are equal but for a last axis of length 1. An unknown length matches any."""
-    pairs = (first, second), ((*first, 1), second), (first, (*second, 1))
-    return any(tf.TensorShape(one).is_compatible_with(other) for one, other in pairs)

@@ -47,7 +47,7 @@ class Bernoulli(Classification):
         return num_targets
 
     def _label_columns(self, mean: Array, classes: Sequence[Any] | None) -> Json:
-        is_single = mean[0].size == 1
-        return (
-            super()._label_columns(mean, classes) if is_single else {"prediction": (mean > 0.5).astype(int), "p": mean}
-        )
+        has_one_label = mean[0].size == 1
+        if has_one_label:
+            return super()._label_columns(mean, classes)
+        return {"prediction": (mean > 0.5).astype(int), "p": mean}

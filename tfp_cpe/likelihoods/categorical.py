@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from tfp_cpe._backend.probability import distributions
 from tfp_cpe.aliases import Distribution, Shape, Tensor
 from tfp_cpe.checks import InputError
-from tfp_cpe.likelihoods.base import are_alike
 from tfp_cpe.likelihoods.classification import Classification
+from tfp_cpe.likelihoods.shapes import are_alike
 from tfp_cpe.metrics.estimate import Array
 
 
@@ -40,9 +40,11 @@ class Categorical(Classification):
     def valid_targets(self, targets: Tensor, output_shape: Shape) -> tuple[Tensor, str]:
         if _is_one_hot(targets, output_shape):
             is_binary = (targets == 0) | (targets == 1)
-            return is_binary & (tf.reduce_sum(targets, axis=-1, keepdims=True) == 1), "one-hot rows"
-        is_index = (targets == tf.round(targets)) & (targets >= 0) & (targets < output_shape[-1])
-        return is_index, f"whole labels from 0 to {output_shape[-1] - 1}"
+            sums_to_one = tf.reduce_sum(targets, axis=-1, keepdims=True) == 1
+            return is_binary & sums_to_one, "one-hot rows"
+        num_classes = output_shape[-1]
+        is_index = (targets == tf.round(targets)) & (targets >= 0) & (targets < num_classes)
+        return is_index, f"whole labels from 0 to {num_classes - 1}"
 
     def fisher_root(self, outputs: Tensor, direction: Tensor) -> Tensor:
         p = self.mean(outputs)
@@ -56,15 +58,17 @@ class Categorical(Classification):
         return mean
 
     def num_outputs(self, num_targets: int, classes: Sequence[Any]) -> int:
-        return len(classes) or num_targets
+        return len(classes) if len(classes) > 0 else num_targets
 
     def positions(self, output_shape: Shape) -> Shape:
         return output_shape[:-1]
 
     def like_mean(self, targets: NDArray[Any], mean: Array) -> Array:
         is_one_hot = targets.size == mean.size
-        rows = targets if is_one_hot else targets.reshape(*mean.shape[:-1], 1) == np.arange(mean.shape[-1])
-        return super().like_mean(rows, mean)
+        if not is_one_hot:
+            indices = targets.reshape(*mean.shape[:-1], 1)
+            targets = indices == np.arange(mean.shape[-1])
+        return super().like_mean(targets, mean)
 
     def _aligned(self, targets: Tensor, outputs: Tensor) -> Tensor:
         targets = tf.cast(tf.convert_to_tensor(targets), outputs.dtype)

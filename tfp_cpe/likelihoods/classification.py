@@ -16,8 +16,9 @@ from tfp_cpe._backend.keras_internals import is_squashed, logits_of, mask_of
 from tfp_cpe._backend.masks import zeroed
 from tfp_cpe.aliases import Json, Tensor
 from tfp_cpe.checks import InputError, positive_number
-from tfp_cpe.likelihoods.base import Likelihood, by_example
+from tfp_cpe.likelihoods.base import Likelihood
 from tfp_cpe.likelihoods.logit_metrics import give_metrics_probabilities
+from tfp_cpe.likelihoods.shapes import by_example
 from tfp_cpe.metrics.curve import Curve
 from tfp_cpe.metrics.estimate import Array
 from tfp_cpe.metrics.prediction import Prediction
@@ -73,10 +74,14 @@ class Classification(Likelihood):
         return other
 
     def parameters(self, outputs: Tensor, dtype: str = "float64") -> Tensor:
-        return super().parameters(logits_of(outputs) if is_squashed(outputs) else outputs, dtype)
+        if is_squashed(outputs):
+            outputs = logits_of(outputs)
+        return super().parameters(outputs, dtype)
 
     def outputs_like(self, given: Tensor, parameters: Tensor) -> Tensor:
-        return super().outputs_like(given, self.squash(parameters) if is_squashed(given) else parameters)
+        if is_squashed(given):
+            parameters = self.squash(parameters)
+        return super().outputs_like(given, parameters)
 
     def aleatoric(self, outputs: Tensor) -> Tensor:
         return self._entropy(self.mean(outputs), mask_of(outputs))
@@ -91,18 +96,20 @@ class Classification(Likelihood):
         raise InputError("Intervals are for regression. For classes, `predict` gives probabilities.")
 
     def answers(self, targets: NDArray[Any], mean: Array, weights: Array | None, tails: Array | None) -> ClassAnswers:
-        p = np.asarray(self.by_class(mean))
-        positions = Positions(p.shape[:-1], weights)
-        labels = np.zeros(p.shape[:-1], np.int64)
-        labels[positions.weights > 0] = as_labels(targets, p.shape, positions)
+        probabilities = np.asarray(self.by_class(mean))
+        num_classes = probabilities.shape[-1]
+        positions = Positions(probabilities.shape[:-1], weights)
+        labels = np.zeros(probabilities.shape[:-1], np.int64)
+        labels[positions.weights > 0] = as_labels(targets, probabilities.shape, positions)
+        one_hot = labels[..., None] == np.arange(num_classes)
         return ClassAnswers(
-            by_example(p.max(axis=-1)),
-            None if weights is None else by_example(positions.weights),
-            by_example(np.square(p - (labels[..., None] == np.arange(p.shape[-1]))).sum(axis=-1)),
-            is_correct=by_example(p.argmax(axis=-1) == labels),
+            confidence=by_example(probabilities.max(axis=-1)),
+            weights=None if weights is None else by_example(positions.weights),
+            squares=by_example(np.square(probabilities - one_hot).sum(axis=-1)),
+            is_correct=by_example(probabilities.argmax(axis=-1) == labels),
             labels=by_example(labels),
-            entropy=by_example(special.entr(p).sum(axis=-1)),
-            num_classes=p.shape[-1],
+            entropy=by_example(special.entr(probabilities).sum(axis=-1)),
+            num_classes=num_classes,
         )
 
     def curves_by_draws(self, targets: NDArray[Any], means: Array, weights: Array | None) -> list[Curve]:
@@ -116,14 +123,15 @@ class Classification(Likelihood):
 
     def check_outputs(self, outputs: Tensor, weights: Tensor | None = None) -> None:
         super().check_outputs(outputs, weights)
-        if is_squashed(outputs):
-            own, given = (np.asarray(part, np.float64) for part in (self.squash(logits_of(outputs)), outputs))
-            if not np.allclose(own, given, atol=1e-2, equal_nan=True):
-                raise InputError(
-                    f"{type(self).__name__} takes logits, but the model ends in a softmax or sigmoid that is not this "
-                    "likelihood's. Use Categorical() for a softmax over the last axis and Bernoulli() for a sigmoid, "
-                    "or remove that activation."
-                )
+        if not is_squashed(outputs):
+            return
+        expected = np.asarray(self.squash(logits_of(outputs)), np.float64)
+        if not np.allclose(expected, np.asarray(outputs, np.float64), atol=1e-2, equal_nan=True):
+            raise InputError(
+                f"{type(self).__name__} takes logits, but the model ends in a softmax or sigmoid that is not this "
+                "likelihood's. Use Categorical() for a softmax over the last axis and Bernoulli() for a sigmoid, "
+                "or remove that activation."
+            )
 
     def __call__(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor | None = None) -> Tensor:
         if is_squashed(y_pred):
@@ -139,10 +147,15 @@ class Classification(Likelihood):
         return super()._for_training(outputs, model)
 
     def _label_columns(self, mean: Array, classes: Sequence[Any] | None) -> Json:
-        p = np.asarray(self.by_class(mean))
-        names = np.array(classes or range(p.shape[-1]))
-        return {"prediction": names[p.argmax(axis=-1)]} | {f"p({name})": p[..., i] for i, name in enumerate(names)}
+        """The table's columns for the most probable class and for the probability of each class."""
+        probabilities = np.asarray(self.by_class(mean))
+        names = np.array(classes or range(probabilities.shape[-1]))
+        columns = {"prediction": names[probabilities.argmax(axis=-1)]}
+        for index, name in enumerate(names):
+            columns[f"p({name})"] = probabilities[..., index]
+        return columns
 
     def _entropy(self, mean: Tensor, mask: Tensor | None) -> Tensor:
+        """The entropy of each example's predicted `mean`, summed over its positions that are not masked."""
         p = zeroed(self.by_class(mean), mask)
         return -tf.reduce_sum(tf.math.xlogy(p, p), axis=list(range(1, p.shape.rank)))

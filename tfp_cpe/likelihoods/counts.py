@@ -7,19 +7,24 @@ import tensorflow as tf
 from tfp_cpe._backend.probability import distributions
 from tfp_cpe.aliases import Distribution, Shape, Tensor
 from tfp_cpe.checks import positive_number
-from tfp_cpe.likelihoods.base import Likelihood, Units
+from tfp_cpe.likelihoods.base import Likelihood
+from tfp_cpe.likelihoods.units import Units
 from tfp_cpe.metrics.estimate import Array
 from tfp_cpe.metrics.scoring.positions import weighted_variance
 
 
 class _Counts(Likelihood):
+    """A likelihood for whole numbers from 0, with a log link."""
+
     def valid_targets(self, targets: Tensor, output_shape: Shape) -> tuple[Tensor, str]:
         return tf.math.is_finite(targets) & (targets == tf.round(targets)) & (targets >= 0), "whole numbers from 0"
 
     def output_units(self, targets: Array) -> Units:
         columns = targets.reshape(-1, targets.shape[-1])
         means = np.maximum(columns.mean(axis=0), 1 / len(columns))
-        return tuple(np.log(means).tolist()), (1.0,) * len(means)
+        offsets = tuple(np.log(means).tolist())
+        scales = (1.0,) * len(means)
+        return offsets, scales
 
 
 @keras.saving.register_keras_serializable("tfp_cpe")
@@ -78,4 +83,5 @@ class NegativeBinomial(_Counts):
 
     def first_guess(self, targets: Array, weights: Array | None) -> float:
         mean = targets.mean()
-        return max((weighted_variance(targets, weights) - mean) / mean**2 / 2, 0.05)
+        overall_dispersion = (weighted_variance(targets, weights) - mean) / mean**2
+        return max(overall_dispersion / 2, 0.05)

@@ -2,7 +2,7 @@
 
 import contextlib
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import keras
@@ -13,6 +13,7 @@ from tfp_cpe._backend.probability import distributions, is_discrete, is_outside_
 from tfp_cpe.aliases import Distribution, Json, Shape, Tensor
 from tfp_cpe.checks import InputError, whole_number
 from tfp_cpe.likelihoods.base import Likelihood
+from tfp_cpe.likelihoods.shapes import typical_outputs
 
 # A file holds no code. So it names a function by its fingerprint, and this process remembers those that it has seen.
 _FUNCTIONS: dict[str, Callable[[Tensor], Distribution]] = {}
@@ -56,21 +57,17 @@ class FromDistribution(Likelihood):
 
     def valid_targets(self, targets: Tensor, output_shape: Shape) -> tuple[Tensor, str]:
         is_valid, expected = super().valid_targets(targets, output_shape)
-        distribution = self._typical_distribution(output_shape, targets.dtype)
+        distribution = self.distribution(typical_outputs(output_shape, targets.dtype))
         if distribution.event_shape.rank:
             return is_valid, expected
-        aligned = tf.reshape(targets, tf.concat([tf.shape(targets)[:1], [-1], list(distribution.batch_shape[-1:])], 0))
-        is_inside = ~is_outside_support(distribution, aligned) & tf.math.is_finite(distribution.log_prob(aligned))
-        if isinstance(distribution, distributions().Bernoulli):  # TFP gives it a density at any number.
-            is_inside &= aligned <= 1
-        kind = f"values that a {type(distribution).__name__} has"
-        expected = f"{expected}, among the {kind}" if is_discrete(distribution) else kind
-        return is_valid & tf.reshape(is_inside, tf.shape(targets)), expected
+        support = f"values that a {type(distribution).__name__} has"
+        expected = f"{expected}, among the {support}" if is_discrete(distribution) else support
+        return is_valid & _is_in_support(distribution, targets), expected
 
     def get_config(self) -> Json:
-        function = getattr(self.function, "__name__", type(self.function).__name__)
+        function_name = getattr(self.function, "__name__", type(self.function).__name__)
         return super().get_config() | {
-            "function": function,
+            "function": function_name,
             "fingerprint": self.fingerprint,
             "name": self.name,
             "dtype": self.dtype,
@@ -82,13 +79,16 @@ class FromDistribution(Likelihood):
         config = dict(config)
         name = config.pop("function")
         fingerprint = config.pop("fingerprint")
-        function = _FUNCTIONS.get(fingerprint) or keras.saving.get_registered_object(name)
-        if function:
+        function = _FUNCTIONS.get(fingerprint)
+        if function is None:
+            function = keras.saving.get_registered_object(name)
+        if function is not None:
             likelihood = cls(function, **config)
             if likelihood.fingerprint == fingerprint:
                 return likelihood
+        distribution_name, _, _ = fingerprint.partition("#")
         raise InputError(
-            f"The file needs the function {name!r} of its likelihood, which gave a {fingerprint.partition('#')[0]}, "
+            f"The file needs the function {name!r} of its likelihood, which gave a {distribution_name}, "
             "exactly as it was. Make the same `FromDistribution` before loading, or pass the function under that "
             "name by `custom_objects`."
         )
@@ -96,8 +96,18 @@ class FromDistribution(Likelihood):
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.function, self.outputs_per_target)
 
-    def _written(self, left_out: Any) -> str:
+    def _written(self, left_out: Sequence[str]) -> str:
         return f"FromDistribution({self.fingerprint})"
+
+
+def _is_in_support(distribution: Distribution, targets: Tensor) -> Tensor:
+    """Which `targets` have a density under the distribution for one example, in the targets' shape."""
+    shape = tf.concat([tf.shape(targets)[:1], [-1], list(distribution.batch_shape[-1:])], 0)
+    aligned = tf.reshape(targets, shape)
+    is_inside = ~is_outside_support(distribution, aligned) & tf.math.is_finite(distribution.log_prob(aligned))
+    if isinstance(distribution, distributions().Bernoulli):  # TFP gives it a density at any number.
+        is_inside &= aligned <= 1
+    return tf.reshape(is_inside, tf.shape(targets))
 
 
 def _fingerprint(function: Callable[[Tensor], Distribution], width: int) -> str:
@@ -113,6 +123,8 @@ def _fingerprint(function: Callable[[Tensor], Distribution], width: int) -> str:
             f"`lambda outputs: tfd.Gamma(2.0, tf.exp(outputs))` does. It failed with: {error!s:.300}"
         ) from error
     with contextlib.suppress(tf.errors.InvalidArgumentError):  # It may be meant for positive outputs alone.
-        log_p = np.append(log_p, function(outputs * [[-20.0], [-2.0], [5.0], [20.0]]).log_prob(targets))
-    digest = hashlib.sha256(" ".join(f"{value:.6g}" for value in log_p).encode())
+        extreme_outputs = outputs * [[-20.0], [-2.0], [5.0], [20.0]]
+        log_p = np.append(log_p, function(extreme_outputs).log_prob(targets))
+    rounded = " ".join(f"{value:.6g}" for value in log_p)
+    digest = hashlib.sha256(rounded.encode())
     return f"{type(distribution).__name__}#{digest.hexdigest()[:6]}"

@@ -27,7 +27,9 @@ class Gaussian(AdditiveNoise):
 
     @property
     def assumptions(self) -> tuple[str, ...]:
-        return "real targets", "constant noise", "light tails", *["one scale"] * (not self.has_scale_per_output)
+        if self.has_scale_per_output:
+            return "real targets", "constant noise", "light tails"
+        return "real targets", "constant noise", "light tails", "one scale"
 
     @property
     def variance(self) -> Any:

@@ -7,10 +7,11 @@ import tensorflow as tf
 
 from tfp_cpe._backend.probability import distributions
 from tfp_cpe.aliases import Distribution, Shape, Tensor
-from tfp_cpe.likelihoods.base import Likelihood, Units, moments_by_column
+from tfp_cpe.likelihoods.base import Likelihood
+from tfp_cpe.likelihoods.units import Units, moments_by_column
 from tfp_cpe.metrics.estimate import Array
 
-_DF = 4
+_DF = 4  # The degrees of freedom of Student's t.
 
 
 @keras.saving.register_keras_serializable("tfp_cpe")
@@ -45,12 +46,16 @@ class Heteroscedastic(Likelihood):
         return tf.math.is_finite(targets), "finite numbers"
 
     def fisher_root(self, outputs: Tensor, direction: Tensor) -> Tensor:
-        of_mean, of_log_scale = tf.split(direction, 2, axis=-1)
-        return tf.concat([of_mean / self.distribution(outputs).scale, math.sqrt(2) * of_log_scale], axis=-1)
+        along_mean, along_log_scale = tf.split(direction, 2, axis=-1)
+        scale = self.distribution(outputs).scale
+        return tf.concat([along_mean / scale, math.sqrt(2) * along_log_scale], axis=-1)
 
     def output_units(self, targets: Array) -> Units:
         means, sds = moments_by_column(targets)
-        return (*means, *map(math.log, sds)), (*sds, *[1.0] * len(sds))
+        log_sds = tuple(math.log(sd) for sd in sds)
+        offsets = means + log_sds
+        scales = sds + (1.0,) * len(sds)
+        return offsets, scales
 
 
 @keras.saving.register_keras_serializable("tfp_cpe")
@@ -75,6 +80,7 @@ class HeteroscedasticStudentT(Heteroscedastic):
         return distributions().StudentT(_DF, mean, tf.exp(log_scale))
 
     def fisher_root(self, outputs: Tensor, direction: Tensor) -> Tensor:
-        of_mean, of_log_scale = tf.split(direction, 2, axis=-1)
-        of_mean *= math.sqrt((_DF + 1) / (_DF + 3)) / self.distribution(outputs).scale
-        return tf.concat([of_mean, math.sqrt(2 * _DF / (_DF + 3)) * of_log_scale], axis=-1)
+        along_mean, along_log_scale = tf.split(direction, 2, axis=-1)
+        mean_root = math.sqrt((_DF + 1) / (_DF + 3)) / self.distribution(outputs).scale
+        log_scale_root = math.sqrt(2 * _DF / (_DF + 3))
+        return tf.concat([along_mean * mean_root, log_scale_root * along_log_scale], axis=-1)

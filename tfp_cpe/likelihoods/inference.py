@@ -40,31 +40,34 @@ class Task:
     ) -> "Task":
         """Infer it from each part's targets and any given likelihood. With `is_open`, no model fixes their form."""
         try:
-            y = np.asarray(targets["train"])
+            train = np.asarray(targets["train"])
         except ValueError:  # Ragged, which a later check reports.
             return cls()
-        is_text = y.dtype.kind in "SU" or (y.dtype == object and any(isinstance(v, str | bytes) for v in y.flat))
-        if not y.ndim or not y.size or not (is_open or is_text or y.dtype == object):
+        if train.ndim == 0 or train.size == 0:
             return cls()
-        if y.size > len(y):
-            chosen = given or (Categorical() if _is_one_hot(y) else None)
-            return cls(chosen, (), chosen.num_outputs(y.shape[-1], ()) if chosen else y.shape[-1])
-        if given and not given.is_classification and not is_text:
-            return cls(given, (), given.num_outputs(1, ()))
-        labels = pd.concat([as_labels(name, part) for name, part in targets.items()])
+        is_text = _is_text(train)
+        needs_numbering = is_text or train.dtype == object
+        if not is_open and not needs_numbering:
+            return cls()
+        if train.size > len(train):
+            return _task_of_several_targets(train, given)
+        if given is not None and not given.is_classification and not is_text:
+            return cls(given, num_outputs=given.num_outputs(1, ()))
+
+        labels = pd.concat([as_labels(name, values) for name, values in targets.items()])
         classes = sorted(set(labels.tolist()), key=natural_order)
-        if given and not given.is_classification:
+        if given is not None and not given.is_classification:
             raise InputError(f"Regression needs numbers, but the targets hold text, such as {classes[-1]!r}.")
         if given is None and not is_text and not _are_classes(np.array(classes, float), len(labels), is_table):
-            return cls(Gaussian(), (), 1)
-        if len(classes) < 2:
-            raise InputError(
-                f"Every target is {classes[0]!r}, so there is nothing to learn. Check that they are the right ones."
-            )
-        if len(classes) > max(len(labels) / 2, 10):
-            raise InputError(f"{len(labels):,} targets have {len(classes):,} different values. Those are no classes.")
-        numbered = range(int(classes[-1]) + 1) if is_streamed and not is_text else classes
-        return cls(given, () if is_streamed else classes, (given or Categorical()).num_outputs(1, numbered))
+            return cls(Gaussian(), num_outputs=1)
+        _check_classes(classes, len(labels))
+
+        classifier = Categorical() if given is None else given
+        if not is_streamed:
+            return cls(given, classes, classifier.num_outputs(1, classes))
+        # The labels of a stream are not renumbered, so each index up to the largest needs an output.
+        numbered = classes if is_text else range(int(classes[-1]) + 1)
+        return cls(given, num_outputs=classifier.num_outputs(1, numbered))
 
     def likelihood_for(self, targets: NDArray[Any], output_shape: Shape) -> Likelihood:
         """Categorical for class indices or one-hot rows, Bernoulli for other 0s and 1s, and otherwise Gaussian."""
@@ -72,13 +75,16 @@ class Task:
             return self.likelihood
         if targets[0].size != np.prod(output_shape) or (targets.ndim > 1 and _is_one_hot(targets)):
             return Categorical()
-        return Bernoulli() if np.isin(targets, (0, 1)).all() else Gaussian()
+        if np.isin(targets, (0, 1)).all():
+            return Bernoulli()
+        return Gaussian()
 
 
 def for_named_targets(given: Likelihood | None, targets: pd.DataFrame) -> Likelihood | None:
     """A table's several targets have units of their own, so by default each gets its own noise scale."""
     if given is None:
-        return None if targets.isin([0, 1]).all(axis=None) else Gaussian(PER_OUTPUT)
+        are_labels = targets.isin([0, 1]).all(axis=None)
+        return None if are_labels else Gaussian(PER_OUTPUT)
     if not isinstance(given, AdditiveNoise) or given.noise_scale is not None:
         return given
     return type(given).from_config(given.get_config() | {"noise_scale": PER_OUTPUT})
@@ -88,32 +94,69 @@ def likelihood_of_task(task: str, parameter: float | None, num_outputs: int | No
     """The likelihood of `regression` with a noise scale, or of `classification` with a γ and a model's width."""
     if task == "regression":
         return Gaussian(parameter)
-    return (Bernoulli if num_outputs == 1 else Categorical)(parameter or 1.0)
+    gamma = parameter or 1.0
+    if num_outputs == 1:
+        return Bernoulli(gamma)
+    return Categorical(gamma)
 
 
 def are_low_counts(y: NDArray[Any]) -> bool:
     """Whether the targets are counts for which Gaussian intervals would reach below 0."""
-    return bool(y.min() == 0 and (y == np.round(y)).all() and (y.mean(axis=0) < 2 * y.std(axis=0)).all())
+    are_counts = y.min() == 0 and (y == np.round(y)).all()
+    return bool(are_counts and (y.mean(axis=0) < 2 * y.std(axis=0)).all())
 
 
 def are_continuous(y: NDArray[Any]) -> bool:
     """Whether no value takes up much of any target, as a rating's or a zero's can."""
-    ties = (np.unique(own, return_counts=True)[1].max() for own in y.reshape(len(y), -1).T)
-    return all(count <= max(_MOST_TIED * len(y), 2) for count in ties)
+    most_ties = max(_MOST_TIED * len(y), 2)
+    for column in y.reshape(len(y), -1).T:
+        _, counts = np.unique(column, return_counts=True)
+        if counts.max() > most_ties:
+            return False
+    return True
 
 
-def _is_one_hot(y: NDArray[Any]) -> bool:
-    return bool(y.shape[-1] > 1 and np.isin(y, (0, 1)).all() and (y.sum(axis=-1) == 1).all())
+def _task_of_several_targets(targets: NDArray[Any], given: Likelihood | None) -> Task:
+    """The task where each example has a row of targets, which are one class if they are one-hot."""
+    width = targets.shape[-1]
+    likelihood = given
+    if likelihood is None and _is_one_hot(targets):
+        likelihood = Categorical()
+    if likelihood is None:
+        return Task(num_outputs=width)
+    return Task(likelihood, num_outputs=likelihood.num_outputs(width, ()))
 
 
-def _are_classes(values: NDArray[Any], count: int, is_table: bool) -> bool:
+def _check_classes(classes: Sequence[Any], num_labels: int) -> None:
+    if len(classes) < 2:
+        raise InputError(
+            f"Every target is {classes[0]!r}, so there is nothing to learn. Check that they are the right ones."
+        )
+    if len(classes) > max(num_labels / 2, 10):
+        raise InputError(f"{num_labels:,} targets have {len(classes):,} different values. Those are no classes.")
+
+
+def _is_text(targets: NDArray[Any]) -> bool:
+    if targets.dtype == object:
+        return any(isinstance(target, str | bytes) for target in targets.flat)
+    return targets.dtype.kind in "SU"
+
+
+def _is_one_hot(targets: NDArray[Any]) -> bool:
+    return bool(targets.shape[-1] > 1 and np.isin(targets, (0, 1)).all() and (targets.sum(axis=-1) == 1).all())
+
+
+def _are_classes(values: NDArray[Any], num_labels: int, is_table: bool) -> bool:
+    """Whether the sorted, distinct `values` of the targets are classes and not amounts. Refuses if it is unclear."""
     if len(values) <= 2:
         return True
     if (values != np.round(values)).any() or not np.isfinite(values).all():
         return False
     has_gaps = values[-1] - values[0] >= len(values)
-    are_indices = (not has_gaps and len(values) <= _FEW_CLASSES) if is_table else values[-1] < 2 * len(values)
-    if values[0] == 0 and are_indices and count >= 2 * len(values):
+    is_short_run = not has_gaps and len(values) <= _FEW_CLASSES
+    fills_half_of_range = values[-1] < 2 * len(values)
+    are_indices = is_short_run if is_table else fills_half_of_range
+    if values[0] == 0 and are_indices and num_labels >= 2 * len(values):
         return True
     if has_gaps and len(values) > _MOST_CLASSES:
         return False

@@ -41,7 +41,9 @@ class StudentT(AdditiveNoise):
 
     @property
     def assumptions(self) -> tuple[str, ...]:
-        return "real targets", "constant noise", *["one scale"] * (not self.has_scale_per_output)
+        if self.has_scale_per_output:
+            return "real targets", "constant noise"
+        return "real targets", "constant noise", "one scale"
 
     def distribution(self, outputs: Tensor) -> Distribution:
         outputs = tf.convert_to_tensor(outputs)

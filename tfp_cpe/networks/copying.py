@@ -16,18 +16,27 @@ from tfp_cpe.networks.layer_state import copy_state, is_users, with_vocabulary
 
 def is_graph(layer: Any) -> bool:
     """Whether `layer` is a Sequential or functional model, whose layers can be swapped."""
-    return isinstance(layer, keras.Sequential) or (isinstance(layer, keras.Model) and isinstance(layer, keras.Function))
+    is_functional = isinstance(layer, keras.Model) and isinstance(layer, keras.Function)
+    return is_functional or isinstance(layer, keras.Sequential)
 
 
 def inputs_of(model: keras.Model) -> Any:
     """The symbolic inputs of a built Sequential or functional model, in the structure that it takes."""
-    return model.inputs[0] if isinstance(model, keras.Sequential) and len(model.inputs) == 1 else model.input
+    if isinstance(model, keras.Sequential) and len(model.inputs) == 1:
+        return model.inputs[0]
+    return model.input
 
 
 def operations(model: keras.Model) -> list[Any]:
     """A built model's layers and bare operations, through nested models, with the one that gives the outputs last."""
     steps = model.layers if isinstance(model, keras.Sequential) else model.operations
-    return [part for step in steps for part in (operations(step) if is_graph(step) else [step])]
+    flattened = []
+    for step in steps:
+        if is_graph(step):
+            flattened += operations(step)
+        else:
+            flattened.append(step)
+    return flattened
 
 
 def as_graph(model: Any, x: Any = None) -> keras.Model:
@@ -62,27 +71,37 @@ def symbolic_inputs(model: keras.Model, x: Any = None) -> Any:
             raise InputError(f"The inputs of {model.name!r} are unknown. Call it on a batch first.")
         dtype = _input_dtype(model, shapes)
         x = keras.tree.map_shape_structure(lambda shape: keras.KerasTensor(shape, dtype), shapes)
-
-    def like(array: Any, name: str | None = None) -> Any:
-        dtype = "string" if array.dtype == object else None if "float" in str(array.dtype) else array.dtype
-        return keras.Input(array.shape[1:], dtype=dtype, name=name)
-
     if isinstance(x, dict):
-        return {name: like(array, name) for name, array in x.items()}
-    return list(map(like, x)) if isinstance(x, tuple | list) else like(x)
+        return {name: _input_like(array, name) for name, array in x.items()}
+    if isinstance(x, tuple | list):
+        return [_input_like(array) for array in x]
+    return _input_like(x)
+
+
+def _input_like(array: Any, name: str | None = None) -> keras.KerasTensor:
+    if array.dtype == object:
+        dtype = "string"
+    elif "float" in str(array.dtype):
+        dtype = None  # Keras's default precision.
+    else:
+        dtype = array.dtype
+    return keras.Input(array.shape[1:], dtype=dtype, name=name)
 
 
 def _input_dtype(model: keras.Model, shapes: Any) -> str:
     """Keras records only the shapes that a subclassed model was built for. A lookup layer shows the type."""
-    lookups = {"string": TEXT_LAYERS, "int64": keras.layers.IntegerLookup}
-    found = [dtype for dtype, kinds in lookups.items() if any(isinstance(part, kinds) for part in all_layers(model))]
-    has_one_input = not isinstance(shapes, dict) and not any(isinstance(item, list | tuple) for item in shapes)
-    if "string" in found and not has_one_input:
-        raise InputError(
-            f"Which inputs of {model.name!r} are text is unknown. Call it on `keras.Input`s with their `dtype`, and "
-            "pass `keras.Model(inputs, outputs)`."
-        )
-    return found[0] if found and has_one_input else "float32"
+    layers = all_layers(model)
+    has_one_input = not isinstance(shapes, dict) and not any(isinstance(entry, list | tuple) for entry in shapes)
+    if any(isinstance(layer, TEXT_LAYERS) for layer in layers):
+        if not has_one_input:
+            raise InputError(
+                f"Which inputs of {model.name!r} are text is unknown. Call it on `keras.Input`s with their `dtype`, "
+                "and pass `keras.Model(inputs, outputs)`."
+            )
+        return "string"
+    if has_one_input and any(isinstance(layer, keras.layers.IntegerLookup) for layer in layers):
+        return "int64"
+    return "float32"
 
 
 def copy_model(
@@ -112,8 +131,10 @@ def copy_model(
         if not isinstance(graph, keras.Sequential):
             uncompiled = keras.Model(graph.input, graph.output, name=graph.name)
             return keras.models.clone_model(uncompiled, clone_function=copy)
-        inputs = [keras.Input(batch_shape=x.shape, dtype=x.dtype, name=x.name) for x in getattr(graph, "inputs", [])]
-        return keras.Sequential([*inputs, *map(copy, graph.layers)], name=graph.name)
+        specs = getattr(graph, "inputs", [])  # A model that is not built has none.
+        inputs = [keras.Input(batch_shape=spec.shape, dtype=spec.dtype, name=spec.name) for spec in specs]
+        layers = [copy(layer) for layer in graph.layers]
+        return keras.Sequential([*inputs, *layers], name=graph.name)
 
     result = copy(model)
     for layer in leaf_layers(model):
@@ -131,9 +152,10 @@ def plain_copy(model: keras.Model, *, fresh: Sequence[keras.Variable] = ()) -> k
 
     def fill(layer: keras.Layer, twin: keras.Layer) -> None:
         pairs = zip(layer.weights, twin.weights, strict=False)
-        initial = [(own, tf.identity(own.value)) for weight, own in pairs if id(weight) in renewed]
+        fresh_weights = [copied for original, copied in pairs if id(original) in renewed]
+        initial_values = [tf.identity(weight.value) for weight in fresh_weights]
         copy_state(layer, twin)
-        for weight, value in initial:
+        for weight, value in zip(fresh_weights, initial_values, strict=True):
             weight.assign(value)
 
     return copy_model(model, lambda layer: rebuild(layer, layer.get_config()), fill)
@@ -154,39 +176,52 @@ def _refuse_tied_weights(model: keras.Model) -> None:
 def rebuild(layer: keras.Layer, config: dict[str, Any], layer_class: Any = None) -> keras.Layer:
     """A new layer from an edited config of `layer`, which may name the custom classes and functions in it."""
     known = custom_objects(layer)
-    config = with_vocabulary(layer, config)
-    if isinstance(layer, keras.layers.Lambda) and getattr(layer.function, "__name__", None) == "<lambda>":
+    config = dict(with_vocabulary(layer, config))
+    if isinstance(layer, keras.layers.Lambda) and _is_lambda(layer.function):
         # Its config holds only bytecode, which has lost the global names that it uses.
         name = f"{layer.name}_function"
         known[name] = _renamed(layer.function, name)
-        config = {**config, "function": name}
-    for key in ("standardize", "split") if isinstance(layer, keras.layers.TextVectorization) else ():
-        if inspect.isfunction(function := config[key]):  # Its `from_config` can't take what its `get_config` gives.
-            function = _renamed(function, f"{layer.name}_{key}") if function.__name__ == "<lambda>" else function
+        config["function"] = name
+    if isinstance(layer, keras.layers.TextVectorization):
+        # Its `get_config` gives functions as they are, which its `from_config` can't take.
+        for key in ("standardize", "split"):
+            function = config[key]
+            if not inspect.isfunction(function):
+                continue
+            if _is_lambda(function):
+                function = _renamed(function, f"{layer.name}_{key}")
             known[keras.saving.get_registered_name(function)] = function
-            config = config | {key: keras.saving.serialize_keras_object(function)}
-    with keras.saving.custom_object_scope({name: lenient(item) for name, item in known.items()}), trusting_lambdas():
-        return lenient(layer_class or type(layer)).from_config(config)
+            config[key] = keras.saving.serialize_keras_object(function)
+    if layer_class is None:
+        layer_class = type(layer)
+    scope = {name: lenient(custom_object) for name, custom_object in known.items()}
+    with keras.saving.custom_object_scope(scope), trusting_lambdas():
+        return lenient(layer_class).from_config(config)
 
 
-def lenient(item: Any) -> Any:
-    """A stand-in for a layer class whose `__init__` has no `**kwargs`, which Keras can't rebuild by itself."""
-    if keras.Layer not in getattr(item, "__mro__", ()):
-        return item
-    parameters = inspect.signature(item.__init__).parameters
+def lenient(custom_object: Any) -> Any:
+    """The object, or a stand-in if it is a layer class with no `**kwargs`, which Keras can't rebuild by itself."""
+    if keras.Layer not in getattr(custom_object, "__mro__", ()):
+        return custom_object
+    parameters = inspect.signature(custom_object.__init__).parameters
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
-        return item
+        return custom_object
+    refused = {"name", "trainable", "dtype"} - set(parameters)
 
     def from_config(config: dict[str, Any]) -> keras.Layer:
-        refused = {"name", "trainable", "dtype"} - set(parameters)
-        layer = item.from_config({key: value for key, value in config.items() if key not in refused})
+        accepted = {key: value for key, value in config.items() if key not in refused}
+        layer = custom_object.from_config(accepted)
         layer.name = config.get("name", layer.name)
         return layer
 
     return types.SimpleNamespace(from_config=from_config)
 
 
-def _renamed(function: Any, name: str) -> Any:
+def _is_lambda(function: object) -> bool:
+    return getattr(function, "__name__", None) == "<lambda>"
+
+
+def _renamed(function: types.FunctionType, name: str) -> types.FunctionType:
     """A function with a name, under which Keras saves it as it does any custom object."""
     return types.FunctionType(
         function.__code__, function.__globals__, name, function.__defaults__, function.__closure__
@@ -195,24 +230,47 @@ def _renamed(function: Any, name: str) -> Any:
 
 def leaf_layers(model: keras.Model) -> list[keras.Layer]:
     """The layers that `copy_model` passes to `copy_layer`."""
-    layers = (leaf_layers(layer) if is_graph(layer) else [layer] for layer in model.layers)
-    unique = {id(layer): layer for group in layers for layer in group}
-    return [layer for layer in unique.values() if not isinstance(layer, keras.layers.InputLayer)]
+    leaves = []
+    for layer in model.layers:
+        if is_graph(layer):
+            leaves += leaf_layers(layer)
+        elif not isinstance(layer, keras.layers.InputLayer):
+            leaves.append(layer)
+    by_id = {id(leaf): leaf for leaf in leaves}  # A shared layer counts once.
+    return list(by_id.values())
 
 
 def custom_objects(model: keras.Layer) -> dict[str, Any]:
     """The user's own layers, operations, activations, initializers and constraints, by the names that Keras saves."""
-    steps = [step for graph in filter(is_graph, all_layers(model)) if graph.built for step in operations(graph)]
+    layers = all_layers(model)
+    steps = list(layers)
+    for layer in layers:
+        if is_graph(layer) and layer.built:
+            steps += operations(layer)
     found = {}
-    for step in [*all_layers(model), *steps]:
-        # Keras wraps methods such as `build` for each instance, in functions that hold the whole layer.
-        held = [part for name, part in vars(step).items() if not callable(getattr(type(step), name, None))]
-        listed = [item for own in held if isinstance(own, list | tuple) for item in own]
-        for part in (step, *held, *listed):
-            named = part if inspect.isfunction(part) else type(part)
-            if (inspect.isfunction(part) or hasattr(part, "get_config")) and is_users(named):
-                found[keras.saving.get_registered_name(named)] = named
+    definition: Callable[..., Any]
+    for step in steps:
+        for value in [step, *_held_values(step)]:
+            if inspect.isfunction(value):
+                definition = value
+            elif hasattr(value, "get_config"):
+                definition = type(value)
+            else:
+                continue
+            if is_users(definition):
+                found[keras.saving.get_registered_name(definition)] = definition
     return found
+
+
+def _held_values(step: keras.Operation) -> list[Any]:
+    """The values of a layer's or an operation's attributes, and the elements of those that are lists or tuples."""
+    # Keras wraps methods such as `build` for each instance, in functions that hold the whole layer.
+    values = [value for name, value in vars(step).items() if not callable(getattr(type(step), name, None))]
+    elements: list[Any] = []
+    for value in values:
+        if isinstance(value, list | tuple):
+            elements.extend(value)
+    return values + elements
 
 
 def overridden_steps(model: keras.Model) -> list[str]:

@@ -8,12 +8,15 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfp_cpe._backend.keras_internals import activations_removed, calls_replaced
 from tfp_cpe.inputs.examples import Examples
 
 _PROBE_SIZE = 7  # Unlikely to be the length of any other axis.
 
 
 class Call(NamedTuple):
+    """One call of a layer. `inputs` is its first argument."""
+
     layer: keras.Layer
     inputs: Any
     outputs: Any
@@ -28,31 +31,28 @@ def recording_calls(layers: Sequence[keras.Layer], *, before_activation: bool = 
     """
     calls: list[Call] = []
 
-    def recording(layer: keras.Layer, call: Callable[..., Any], finish: Callable[[Any], Any]) -> Callable[..., Any]:
+    def recorder(layer: keras.Layer) -> Callable[..., Any]:
+        original_call = layer.call
+        activation = vars(layer).get("activation") if before_activation else None
+
         def record(*args: Any, **kwargs: Any) -> Any:
-            calls.append(Call(layer, [*args, *kwargs.values()][0], call(*args, **kwargs)))
-            return finish(calls[-1].outputs)
+            inputs = args[0] if args else next(iter(kwargs.values()))
+            outputs = original_call(*args, **kwargs)
+            calls.append(Call(layer, inputs, outputs))
+            return outputs if activation is None else activation(outputs)
 
         return record
 
-    names = ("call", "activation") if before_activation else ("call",)
-    before = [{name: vars(layer)[name] for name in names if name in vars(layer)} for layer in layers]
-    try:
-        for layer, own in zip(layers, before, strict=True):
-            record = recording(layer, layer.call, own.get("activation") or keras.activations.linear)
-            vars(layer).update(zip(names, (record, keras.activations.linear), strict=False))
+    recorders = {layer: recorder(layer) for layer in layers}
+    with calls_replaced(recorders), activations_removed(layers if before_activation else []):
         yield calls
-    finally:
-        for layer, own in zip(layers, before, strict=True):
-            for name in names:
-                vars(layer).pop(name, None)
-            vars(layer).update(own)
 
 
 def probe_batch(examples: Examples) -> Any:
     """Inputs on which to find out how a model uses its layers."""
     examples = examples.at_hand
-    return keras.tree.map_structure(tf.convert_to_tensor, examples[np.arange(_PROBE_SIZE) % len(examples)].x)
+    rows = np.arange(_PROBE_SIZE) % len(examples)
+    return keras.tree.map_structure(tf.convert_to_tensor, examples[rows].x)
 
 
 def has_row_per_example(call: Call) -> bool:

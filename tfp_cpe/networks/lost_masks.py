@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 import tensorflow as tf
+from numpy.typing import NDArray
 
 from tfp_cpe._backend.keras_internals import all_layers, mask_of
 from tfp_cpe.aliases import Tensor
 from tfp_cpe.checks import InputError
 from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.networks.layer_calls import Call, recording_calls
-from tfp_cpe.networks.random_layers import at_means
+from tfp_cpe.networks.random_layers import outputs_at_means
 from tfp_cpe.notices import notice
 
 _BATCH_SIZE = 256
@@ -27,20 +28,22 @@ class LostMask(NamedTuple):
 def lost_mask(model: keras.Model, x: Tensor) -> LostMask | None:
     """Where the mask ends, if the outputs for the batch `x` have a position for each token and no mask."""
     with recording_calls(all_layers(model)[1:]) as calls:
-        outputs = _outputs(model, x)
+        outputs = outputs_at_means(model, x)
     if not _lacks_mask(outputs):
         return None
-    takers = [call for call in calls if _takes_mask(call, outputs.shape[:-1])]
-    if not takers:
+    masked_calls = [call for call in calls if _takes_mask(call, outputs.shape[:-1])]
+    if not masked_calls:
         return None
-    last = takers[-1]
-    mask = mask_of(keras.tree.flatten(last.inputs)[0])
+    last = masked_calls[-1]
+    mask = _input_mask(last)
     if keras.tree.flatten(last.outputs)[0].shape[:-1] != mask.shape:
         return None  # A layer that sums a sequence up, as an encoder does, has used the mask and not lost it.
     # A wrapper or a nested model loses the mask by a layer inside it.
     inside = all_layers(last.layer)
-    droppers = [call.layer for call in takers if call.layer in inside and not call.layer.supports_masking]
-    return LostMask(droppers[-1] if droppers else last.layer, mask)
+    for call in reversed(masked_calls):
+        if call.layer in inside and not call.layer.supports_masking:
+            return LostMask(call.layer, mask)
+    return LostMask(last.layer, mask)
 
 
 def restore_mask(model: keras.Model, x: Tensor, *, may_change_outputs: bool) -> None:
@@ -54,13 +57,13 @@ def restore_mask(model: keras.Model, x: Tensor, *, may_change_outputs: bool) -> 
     if lost is None:
         return
     probes = [x, keras.tree.map_structure(_half_padded, x)]
-    before = [_outputs(model, probe) for probe in probes]
+    before = [outputs_at_means(model, probe) for probe in probes]
     changed = []
     while lost is not None and not lost.layer.supports_masking:
         lost.layer.supports_masking = True
         changed.append(lost.layer)
         lost = lost_mask(model, x)
-    after = [_outputs(model, probe) for probe in probes]
+    after = [outputs_at_means(model, probe) for probe in probes]
     is_same = all(np.allclose(old, new, rtol=1e-4, atol=1e-5) for old, new in zip(before, after, strict=True))
     if lost is not None or not (is_same or may_change_outputs):
         for layer in changed:
@@ -77,7 +80,9 @@ def weights_for_lost_mask(model: keras.Model, x: Tensor, outputs: Any) -> Tensor
 
 def refuse_counted_padding(model: keras.Model, examples: Examples) -> None:
     """Refuse examples whose padding would count in the losses, since they have no weights and the mask is lost."""
-    if examples.y is None or examples.weights is not None or lost_mask(model, examples.at_hand[:8].x) is None:
+    if examples.y is None or examples.weights is not None:
+        return
+    if lost_mask(model, examples.at_hand[:8].x) is None:
         return
     for batch in examples.at_hand.batches(_BATCH_SIZE):
         lost = lost_mask(model, batch.x)
@@ -91,18 +96,19 @@ def _lacks_mask(outputs: Any) -> bool:
 
 
 def _takes_mask(call: Call, positions: tf.TensorShape) -> bool:
-    mask = mask_of(keras.tree.flatten(call.inputs)[0])
+    """Whether the layer was given a mask with a value for each of the outputs' positions."""
+    mask = _input_mask(call)
     return mask is not None and mask.shape == positions
 
 
-def _outputs(model: keras.Model, x: Tensor) -> Any:
-    with keras.StatelessScope(), at_means():
-        return model(keras.tree.map_structure(tf.convert_to_tensor, x), training=False)
+def _input_mask(call: Call) -> Any:
+    return mask_of(keras.tree.flatten(call.inputs)[0])
 
 
-def _half_padded(part: Any) -> Any:
-    """A batch may happen to hold no padding, and would then not show what the mask changes."""
-    padded = np.array(part)
+def _half_padded(sequences: Any) -> NDArray[Any]:
+    """The sequences with 0 in their second halves, since a batch with no padding wouldn't show what a mask changes."""
+    padded = np.array(sequences)
     if padded.ndim > 1 and padded.dtype != object:
-        padded[:, (padded.shape[1] + 1) // 2 :] = 0
+        middle = (padded.shape[1] + 1) // 2
+        padded[:, middle:] = 0
     return padded

@@ -4,9 +4,9 @@ Editing a layer's config lasts through saving. What a layer of the user's create
 and is changed on the built model.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 
@@ -16,25 +16,29 @@ from tfp_cpe.networks.copying import leaf_layers
 DROPOUTS = (keras.layers.Dropout, keras.layers.GaussianDropout, keras.layers.AlphaDropout)
 
 
+class DropoutRate(NamedTuple):
+    """A layer that drops something, and the name of the attribute that holds its rate."""
+
+    layer: keras.Layer
+    attribute: str
+
+
 def without_regularizers(config: dict[str, Any]) -> dict[str, Any]:
     """A layer's config with no penalty on its weights."""
-
-    def drop(key: str, value: Any) -> Any:
-        return None if str(key).endswith("_regularizer") and key != "activity_regularizer" else value
-
-    return _edited(config, drop)
+    edited = {}
+    for key, value in config.items():
+        is_weight_penalty = str(key).endswith("_regularizer") and key != "activity_regularizer"
+        edited[key] = None if is_weight_penalty else _without_nested_regularizers(value)
+    return edited
 
 
 def regularized_layers(model: keras.Model) -> list[str]:
     """The names of the layers that have weight regularizers."""
-    return [
-        layer.name
-        for layer in leaf_layers(model)
-        if without_regularizers(layer.get_config()) != layer.get_config() or any(map(_is_penalised, layer.weights))
-    ]
+    return [layer.name for layer in leaf_layers(model) if _has_regularizers(layer)]
 
 
 def drop_regularizers(model: keras.Model) -> None:
+    """Remove the penalties from the weights of a built model."""
     for weight in filter(_is_penalised, model.weights):
         weight.regularizer = None
 
@@ -45,12 +49,14 @@ def dropout_layers(model: keras.Model) -> list[str]:
 
 
 def turn_off_dropout(model: keras.Model) -> None:
+    """Set every rate of Dropout in a built model to 0."""
     for layer, name in dropout_rates(model):
         setattr(layer, name, 0.0)
 
 
 @contextmanager
 def dropout_suspended(model: keras.Model) -> Iterator[None]:
+    """`turn_off_dropout` for a while."""
     rates = [(layer, name, getattr(layer, name)) for layer, name in dropout_rates(model)]
     turn_off_dropout(model)
     try:
@@ -61,27 +67,39 @@ def dropout_suspended(model: keras.Model) -> Iterator[None]:
 
 
 def remove_from_built(model: keras.Model, keep_dropout: bool) -> None:
+    """Remove a built model's weight regularizers, and its Dropout unless `keep_dropout`."""
     drop_regularizers(model)
     if not keep_dropout:
         turn_off_dropout(model)
 
 
-def dropout_rates(model: keras.Layer) -> list[tuple[keras.Layer, str]]:
-    """Each layer that drops something, with the name of the attribute that holds its rate."""
-    return [
-        (layer, name)
-        for layer in all_layers(model)
-        for name in (["rate"] if isinstance(layer, DROPOUTS) else ["dropout", "recurrent_dropout"])
-        if isinstance(vars(layer).get(name), float) and vars(layer)[name] > 0
-    ]
+def dropout_rates(model: keras.Layer) -> list[DropoutRate]:
+    """Where the model holds a rate of Dropout above 0."""
+    rates = []
+    for layer in all_layers(model):
+        attributes = ["rate"] if isinstance(layer, DROPOUTS) else ["dropout", "recurrent_dropout"]
+        for attribute in attributes:
+            rate = vars(layer).get(attribute)
+            if isinstance(rate, float) and rate > 0:
+                rates.append(DropoutRate(layer, attribute))
+    return rates
+
+
+def _has_regularizers(layer: keras.Layer) -> bool:
+    if without_regularizers(layer.get_config()) != layer.get_config():
+        return True
+    return any(_is_penalised(weight) for weight in layer.weights)
 
 
 def _is_penalised(weight: keras.Variable) -> bool:
+    """Whether a weight has a regularizer, other than the KL term of a variational layer."""
     return weight.regularizer is not None and not hasattr(weight.regularizer, "kl")
 
 
-def _edited(config: Any, edit: Callable[[str, Any], Any]) -> Any:
-    """Replace each `value` under a `key` by `edit(key, value)`, also in the configs of wrapped layers."""
-    if isinstance(config, dict):
-        return {key: _edited(edit(key, value), edit) for key, value in config.items()}
-    return [_edited(item, edit) for item in config] if isinstance(config, list) else config
+def _without_nested_regularizers(value: Any) -> Any:
+    """Apply `without_regularizers` to the configs inside a value, such as those of wrapped layers."""
+    if isinstance(value, dict):
+        return without_regularizers(value)
+    if isinstance(value, list):
+        return [_without_nested_regularizers(element) for element in value]
+    return value

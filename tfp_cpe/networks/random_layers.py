@@ -1,6 +1,6 @@
 """Randomness inside a model: the noise of variational layers, and layers such as RandomFlip and GaussianNoise."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -9,10 +9,10 @@ import keras
 import tensorflow as tf
 
 from tfp_cpe._backend.keras_internals import all_layers, calls_replaced, seed_states
+from tfp_cpe._backend.stateless_random import tf_random_seeded
 from tfp_cpe.aliases import Tensor
 from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.networks.penalties import dropout_suspended
-from tfp_cpe.networks.stateless_random import tf_random_seeded
 
 _sampling = ContextVar("sampling", default=True)
 
@@ -30,6 +30,12 @@ def at_means() -> Iterator[None]:
 def is_sampling() -> bool:
     """Whether variational layers draw their weights, as they do outside of `at_means`."""
     return _sampling.get()
+
+
+def outputs_at_means(model: keras.Model, x: Any) -> Any:
+    """The model's outputs in inference for the arrays `x`, with no weights drawn and no variable changed."""
+    with keras.StatelessScope(), at_means():
+        return model(keras.tree.map_structure(tf.convert_to_tensor, x), training=False)
 
 
 def as_seen_by(examples: Examples, model: keras.Model) -> keras.Layer:
@@ -52,10 +58,10 @@ class WithTrainingNoise(keras.Layer):
         self.built = True
 
     def call(self, x: Any, training: Any = None) -> Any:
-        prints = [tf.fingerprint(tf.reshape(part, [1, -1])) for part in keras.tree.flatten(x)]
-        count = tf.bitcast(tf.fingerprint(tf.concat(prints, axis=1))[0, :4], tf.int32) % 2**30
-        for state in (state for layer in all_layers(self.model) for state in seed_states(layer)):
-            state.assign(tf.stack([state.value[0], tf.cast(count, state.dtype)]))
+        count = _hash_of_batch(x)
+        for layer in all_layers(self.model):
+            for state in seed_states(layer):
+                state.assign(tf.stack([state.value[0], tf.cast(count, state.dtype)]))
         with only_noise_training(self.model), tf_random_seeded(count):
             return self.model(x, training=True)
 
@@ -72,5 +78,17 @@ def only_noise_training(model: keras.Model) -> Iterator[None]:
         yield
 
 
-def _in_inference(call: Any) -> Any:
-    return lambda *arguments, **options: call(*arguments, **options | {"training": False})
+def _in_inference(call: Callable[..., Any]) -> Callable[..., Any]:
+    """A layer's `call` that always acts as in inference."""
+
+    def call_in_inference(*args: Any, **kwargs: Any) -> Any:
+        return call(*args, **kwargs | {"training": False})
+
+    return call_in_inference
+
+
+def _hash_of_batch(x: Any) -> Tensor:
+    """A number from 0 to 2³⁰ that follows from the content of the inputs."""
+    by_input = [tf.fingerprint(tf.reshape(tensor, [1, -1])) for tensor in keras.tree.flatten(x)]
+    first_bytes = tf.fingerprint(tf.concat(by_input, axis=1))[0, :4]
+    return tf.bitcast(first_bytes, tf.int32) % 2**30

@@ -25,7 +25,7 @@ def is_normalisation(layer: keras.Layer) -> bool:
         return True
     if not _claims_to_normalise(type(layer)) or len(all_layers(layer)) > 1:
         return False
-    return all(sum(length > 1 for length in weight.shape) <= 1 for weight in layer.weights)  # So no kernel.
+    return all(_is_vector(weight) for weight in layer.weights)  # So it has no kernel.
 
 
 class Use(NamedTuple):
@@ -48,7 +48,7 @@ def uses_of_weights(model: keras.Layer) -> dict[int, Use]:
                 continue
             # Several layers may hold one variable, and only its owner tells more.
             known = uses[id(weight)]
-            role = _by_layer(layer, attribute) or known.role
+            role = _role_in_layer(layer, attribute) or known.role
             fan_in = special_fan_in(layer, attribute, tuple(weight.shape)) or known.fan_in
             uses[id(weight)] = Use(role, fan_in)
     return uses
@@ -59,13 +59,23 @@ def use_by_shape(variable: keras.Variable) -> Use:
     return Use("kernel" if len(variable.shape) > 1 else "other")
 
 
-def _by_layer(layer: keras.Layer, attribute: str) -> Role | None:
+def _role_in_layer(layer: keras.Layer, attribute: str) -> Role | None:
+    """The role of the weight that a layer holds as `attribute`, or None if the layer doesn't tell."""
     if attribute == "bias":
         return "bias"
     if isinstance(layer, keras.layers.PReLU):  # Its slopes have several axes, but sum nothing.
         return "other"
-    return _IN_A_NORMALISATION.get(attribute) if is_normalisation(layer) else None
+    if is_normalisation(layer):
+        return _IN_A_NORMALISATION.get(attribute)
+    return None
 
 
-def _claims_to_normalise(kind: type) -> bool:
-    return any(base.__name__.endswith(("Normalization", "Normalisation", "Norm")) for base in kind.__mro__)
+def _is_vector(weight: keras.Variable) -> bool:
+    """Whether at most one axis is longer than 1."""
+    long_axes = [length for length in weight.shape if length > 1]
+    return len(long_axes) <= 1
+
+
+def _claims_to_normalise(layer_class: type) -> bool:
+    """Whether the class or one of its bases has the name of a normalisation."""
+    return any(base.__name__.endswith(("Normalization", "Normalisation", "Norm")) for base in layer_class.__mro__)

@@ -1,6 +1,7 @@
 """Which layers of a model have been trained, found from their weights, since a loaded model keeps no other trace."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -34,10 +35,20 @@ def trained_layers(model: keras.Model, x: Any = None) -> list[str]:
     optimizer = getattr(model, "optimizer", None)
     if isinstance(optimizer, keras.Optimizer) and int(optimizer.iterations.numpy()) > 0:
         return [layer.name for layer in layers]
-    twins = [plain_copy(graph, fresh=learned).weights for _ in range(2)]
-    fresh = {id(weight): pair for weight, *pair in zip(graph.weights, *twins, strict=True)}
-    changed = {id(weight) for weight in learned if not _could_be_fresh(*map(_values, (weight, *fresh[id(weight)])))}
+    changed = _changed_weights(graph, learned)
     return [layer.name for layer in layers if any(id(weight) in changed for weight in layer.weights)]
+
+
+def _changed_weights(graph: keras.Model, learned: Sequence[keras.Variable]) -> set[int]:
+    """The `id`s of those `learned` weights that are unlike their values in two freshly initialised copies."""
+    first_copy = plain_copy(graph, fresh=learned)
+    second_copy = plain_copy(graph, fresh=learned)
+    learned_ids = {id(weight) for weight in learned}
+    changed = set()
+    for weight, first, second in zip(graph.weights, first_copy.weights, second_copy.weights, strict=True):
+        if id(weight) in learned_ids and not _could_be_fresh(_values(weight), _values(first), _values(second)):
+            changed.add(id(weight))
+    return changed
 
 
 def _values(weight: keras.Variable) -> NDArray[np.float64]:

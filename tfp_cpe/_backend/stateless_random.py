@@ -1,4 +1,7 @@
-"""Repeatable noise from layers that call `tf.random`, which has no state that could be set from outside."""
+"""Repeatable noise from layers that call `tf.random`.
+
+Its functions have no state that could be set from outside, so they are replaced for a while by their stateless forms.
+"""
 
 import functools
 import inspect
@@ -27,7 +30,8 @@ def tf_random_seeded(key: Tensor) -> Iterator[None]:
         originals = {name: getattr(tf.random, name) for name in _NAMES}
         try:
             for name, original in originals.items():
-                setattr(tf.random, name, _redirected(original, getattr(tf.random, f"stateless_{name}")))
+                stateless = getattr(tf.random, f"stateless_{name}")
+                setattr(tf.random, name, _redirected(original, stateless))
             yield
         finally:
             for name, original in originals.items():
@@ -36,6 +40,8 @@ def tf_random_seeded(key: Tensor) -> Iterator[None]:
 
 
 def _redirected(original: Callable[..., Tensor], stateless: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """A function that calls `stateless` with the next seed where seeds are set, and `original` elsewhere."""
+
     @functools.wraps(original)
     @tf.autograph.experimental.do_not_convert
     def draw(*arguments: Any, **options: Any) -> Tensor:
