@@ -55,8 +55,12 @@ class Answers:
     @classmethod
     def joined(cls, folds: Sequence[Self], order: NDArray[Any]) -> Self:
         """The answers of several folds, with their examples put in that order."""
+        return folds[0]._with_arrays_of(folds, order)
+
+    def _with_arrays_of(self, folds: Sequence[Self], order: NDArray[Any]) -> Self:
+        """A copy that holds the joined arrays of the `folds`. A subclass adds its own."""
         return replace(
-            folds[0],
+            self,
             confidence=_joined([fold.confidence for fold in folds], order),
             weights=_joined_if_kept([fold.weights for fold in folds], order),
             squares=_joined_if_kept([fold.squares for fold in folds], order),
@@ -115,10 +119,9 @@ class ClassAnswers(Answers):
         longest = (self.positions.weights > 0).sum(axis=1).max()
         return np.linspace(0, longest * math.log(self.num_classes), NUM_THRESHOLDS)
 
-    @classmethod
-    def joined(cls, folds: Sequence[Self], order: NDArray[Any]) -> Self:
+    def _with_arrays_of(self, folds: Sequence[Self], order: NDArray[Any]) -> Self:
         return replace(
-            super().joined(folds, order),
+            super()._with_arrays_of(folds, order),
             is_correct=_joined([fold.is_correct for fold in folds], order),
             labels=_joined([fold.labels for fold in folds], order),
             entropy=_joined_if_kept([fold.entropy for fold in folds], order),
