@@ -131,3 +131,12 @@ def test_a_sweeps_fits_start_where_the_scales_of_units_were_learned_also_when_re
     for start, end in found.values():
         np.testing.assert_array_equal(start, learned)
         assert not np.array_equal(end, learned)
+
+
+def test_held_scales_can_be_read_but_not_set():
+    scales = {"0": [np.array([0.5])]}
+    prior = Learned().holding(scales)
+    assert Learned().held_scales is None
+    assert prior.held_scales is scales
+    with pytest.raises(AttributeError):
+        prior.held_scales = {}

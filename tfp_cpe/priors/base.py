@@ -34,16 +34,19 @@ class WeightInfo:
     index: int | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "fan_in", self.fan_in or max(math.prod(self.shape[:-1]), 1))
+        if not self.fan_in:
+            object.__setattr__(self, "fan_in", max(math.prod(self.shape[:-1]), 1))
 
 
 def weight_infos(model: keras.Layer, variables: Sequence[keras.Variable] | None = None) -> list[WeightInfo]:
     """Describe some `variables` of a built `model`, which by default are all its trainable weights."""
     trainable = model.trainable_weights
+    if variables is None:
+        variables = trainable
     uses = uses_of_weights(model)
     positions = {id(weight): position for position, weight in enumerate(trainable)}
     infos = []
-    for variable in trainable if variables is None else variables:
+    for variable in variables:
         use = uses[id(variable)]
         infos.append(WeightInfo(tuple(variable.shape), use.role, use.fan_in, positions.get(id(variable))))
     return infos
@@ -102,14 +105,18 @@ class Prior:
         """The attribute `scale`, or else that of `distribution`, or NaN. A sweep reports it as `prior_scale`."""
         try:
             with tf.init_scope():
-                return float(getattr(self, "scale", None) or self.distribution("float64").stddev())
+                scale = getattr(self, "scale", None)
+                if scale:
+                    return float(scale)
+                return float(self.distribution("float64").stddev())
         except NotImplementedError:
             return math.nan
 
     @property
     def narrowest_scale(self) -> float:
         """The shortest distance over which the density changes much, which limits a sampler's step."""
-        return self.standard_deviation if math.isfinite(self.standard_deviation) else 1.0
+        scale = self.standard_deviation
+        return scale if math.isfinite(scale) else 1.0
 
     def kl_from_gaussian(self, mean: Tensor, log_scale: Tensor, noise: Callable[[], Tensor]) -> Tensor:
         """Return KL(N(mean, scale²) ‖ prior), summed over the weights.
@@ -146,9 +153,10 @@ class Prior:
         return cls(**config)
 
     def __repr__(self) -> str:
-        return self._written(self.get_config())
+        return self._as_call(self.get_config())
 
-    def _written(self, arguments: Json) -> str:
+    def _as_call(self, arguments: Json) -> str:
+        """The text of a call of this class with these `arguments`."""
         listed = ", ".join(f"{name}={value!r}" for name, value in arguments.items())
         return f"{type(self).__name__}({listed})"
 
@@ -157,6 +165,6 @@ class Prior:
         return {name: value for name, value in self.get_config().items() if value != getattr(type(self), name, None)}
 
     def _with_centres(self, centres: Sequence[NDArray[Any]] | None) -> Self:
-        other = copy.copy(self)
-        object.__setattr__(other, "_centres", centres)  # A subclass may be frozen.
-        return other
+        centred = copy.copy(self)
+        object.__setattr__(centred, "_centres", centres)  # A subclass may be frozen.
+        return centred

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -36,8 +35,10 @@ class FactoredNormal(Prior):
         return distributions().Normal(tf.zeros((), dtype), tf.constant(scales, dtype))
 
     def kl_from_gaussian(self, mean: Tensor, log_scale: Tensor, noise: Callable[[], Tensor]) -> Tensor:
-        rows, columns = (tf.constant(own**2, mean.dtype) for own in (self.of_inputs, self.of_outputs))
-        return _kl(_second_moments(mean, log_scale, len(self.of_outputs)), log_scale, rows, columns)
+        rows = tf.constant(self.of_inputs**2, mean.dtype)
+        columns = tf.constant(self.of_outputs**2, mean.dtype)
+        moments = _second_moments(mean, log_scale, len(self.of_outputs))
+        return _kl(moments, log_scale, rows, columns)
 
 
 @dataclass
@@ -59,18 +60,20 @@ class AdaptingNormal(Prior):
         return Normal(self.scale).distribution(dtype)
 
     def kl_from_gaussian(self, mean: Tensor, log_scale: Tensor, noise: Callable[[], Tensor]) -> Tensor:
-        moments = _second_moments(mean, log_scale, mean.shape[-1] if self.is_factored else 1)
+        moments = self._moments(mean, log_scale)
         # The factors are at their optimum, where the KL has no slope in them.
-        factors = self._factors(tf.stop_gradient(moments) / self.scale**2)
-        cost = tf.add_n([tf.reduce_sum(1 / own + tf.math.log(own) - 1) for own in factors])
+        factors = self._best_factors(tf.stop_gradient(moments) / self.scale**2)
+        hyperprior = tf.add_n([tf.reduce_sum(1 / factor + tf.math.log(factor) - 1) for factor in factors])
         columns = factors[1] if self.is_factored else tf.ones(1, mean.dtype)
-        return cost + _kl(moments, log_scale, tf.broadcast_to(self.scale**2 * factors[0], moments.shape[:1]), columns)
+        rows = tf.broadcast_to(self.scale**2 * factors[0], moments.shape[:1])
+        return hyperprior + _kl(moments, log_scale, rows, columns)
 
     def scales_for(self, mean: Tensor, log_scale: Tensor) -> list[Array]:
         """The factors on the standard deviation, the first of which includes `scale`."""
-        moments = _second_moments(mean, log_scale, mean.shape[-1] if self.is_factored else 1)
-        first, *others = (np.sqrt(np.asarray(own, np.float64)) for own in self._factors(moments / self.scale**2))
-        return [self.scale * first, *others]
+        factors = self._best_factors(self._moments(mean, log_scale) / self.scale**2)
+        scales = [np.sqrt(np.asarray(factor, np.float64)) for factor in factors]
+        scales[0] = self.scale * scales[0]
+        return scales
 
     def penalty(self, weights: Tensor) -> Tensor:
         raise InputError(
@@ -81,27 +84,46 @@ class AdaptingNormal(Prior):
     def penalty_gradient(self, weights: Tensor, factor: float) -> Tensor:
         return self.penalty(weights)
 
-    def _factors(self, ratios: Tensor) -> list[Any]:
+    def _moments(self, mean: Tensor, log_scale: Tensor) -> Tensor:
+        num_columns = mean.shape[-1] if self.is_factored else 1
+        return _second_moments(mean, log_scale, num_columns)
+
+    def _best_factors(self, ratios: Tensor) -> list[Tensor]:
+        """The factors on the variance that minimise the KL, given the second moments over `scale`².
+
+        Those of the rows and those of the columns are found in turn. A tensor that isn't factored has a single one.
+        """
         num_rows, num_columns = ratios.shape
         if not self.is_factored:
             return [(tf.reduce_sum(ratios, axis=0) + PSEUDO_WEIGHTS) / (num_rows + PSEUDO_WEIGHTS)]
         columns = tf.ones(num_columns, ratios.dtype)
         for _ in range(_SWEEPS):
-            rows = (tf.linalg.matvec(ratios, 1 / columns) + PSEUDO_WEIGHTS) / (num_columns + PSEUDO_WEIGHTS)
-            sums = tf.linalg.matvec(ratios, 1 / rows, transpose_a=True)
-            columns = (sums + PSEUDO_WEIGHTS) / (num_rows + PSEUDO_WEIGHTS)
-            # Only the hyperprior minds a factor that moves from all rows to all columns, so that is solved at once.
-            of_rows = tf.reduce_sum(1 / rows)
-            of_columns = tf.reduce_sum(1 / columns)
-            excess = num_rows - num_columns
-            root = tf.sqrt(float(excess) ** 2 + 4 * of_rows * of_columns)
-            shift = 2 * of_rows / (root + excess) if excess > 0 else (root - excess) / (2 * of_columns)
+            row_sums = tf.linalg.matvec(ratios, 1 / columns)
+            rows = (row_sums + PSEUDO_WEIGHTS) / (num_columns + PSEUDO_WEIGHTS)
+            column_sums = tf.linalg.matvec(ratios, 1 / rows, transpose_a=True)
+            columns = (column_sums + PSEUDO_WEIGHTS) / (num_rows + PSEUDO_WEIGHTS)
+            shift = _best_shift(rows, columns, excess=num_rows - num_columns)
             rows = rows * shift
             columns = columns / shift
         return [rows, columns]
 
 
+def _best_shift(rows: Tensor, columns: Tensor, excess: int) -> Tensor:
+    """The best number by which to multiply all rows and divide all columns, given `excess` more rows than columns.
+
+    Only the hyperprior depends on it, so it is the root of a quadratic.
+    """
+    of_rows = tf.reduce_sum(1 / rows)
+    of_columns = tf.reduce_sum(1 / columns)
+    root = tf.sqrt(float(excess) ** 2 + 4 * of_rows * of_columns)
+    # The two forms are equal, and each avoids a cancellation.
+    if excess > 0:
+        return 2 * of_rows / (root + excess)
+    return (root - excess) / (2 * of_columns)
+
+
 def _second_moments(mean: Tensor, log_scale: Tensor, num_columns: int) -> Tensor:
+    """E[w²] for each weight, as a matrix."""
     return tf.reshape(tf.square(mean) + tf.exp(2 * log_scale), (-1, num_columns))
 
 

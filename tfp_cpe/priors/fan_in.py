@@ -32,19 +32,23 @@ class FanIn(Prior):
     scale: float = 1.0
 
     def __post_init__(self) -> None:
-        for name in ("gain", "bias_scale", "scale"):
-            setattr(self, name, positive_number(name, getattr(self, name)))
+        self.gain = positive_number("gain", self.gain)
+        self.bias_scale = positive_number("bias_scale", self.bias_scale)
+        self.scale = positive_number("scale", self.scale)
 
     def for_weight(self, weight: WeightInfo) -> Normal:
-        return Normal(
-            self.scale * (self.gain / math.sqrt(weight.fan_in) if weight.role == "kernel" else self.bias_scale)
-        )
+        if weight.role == "kernel":
+            return Normal(self.scale * (self.gain / math.sqrt(weight.fan_in)))
+        return Normal(self.scale * self.bias_scale)
 
     @property
     def in_words(self) -> str:
-        if self._without_defaults().keys() - {"scale"}:
+        changed = self._without_defaults()
+        if any(name != "scale" for name in changed):
             return repr(self)
-        return "fan-in prior" if self.scale == 1 else f"fan-in prior × {self.scale:.3g}"
+        if self.scale == 1:
+            return "fan-in prior"
+        return f"fan-in prior × {self.scale:.3g}"
 
     def __repr__(self) -> str:
-        return self._written(self._without_defaults())
+        return self._as_call(self._without_defaults())

@@ -4,10 +4,11 @@ import copy
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Self
 
 import keras
 import numpy as np
+from numpy.typing import NDArray
 
 from tfp_cpe.aliases import Json
 from tfp_cpe.checks import known_name, positive_number
@@ -54,11 +55,20 @@ class Learned(Prior):
         """The prior before any learning."""
         return FanIn(scale=self.scale).centred_like(self)
 
+    @property
+    def held_scales(self) -> Scales | None:
+        """The scales that `holding` gave it, or None if they are still to be learned.
+
+        The key of a tensor is its position among the model's trainable weights, as text. Its value is a list of either
+        one array with the tensor's scale, or two arrays with a factor for each input and one for each output.
+        """
+        return self._held
+
     def holding(self, scales: Scales) -> Self:
         """Return this prior with its learning done, at these `scales`. Other tensors keep those of `start`."""
-        other = copy.copy(self)
-        other._held = scales
-        return other
+        learned = copy.copy(self)
+        learned._held = scales
+        return learned
 
     def for_weight(self, weight: WeightInfo) -> Prior:
         start = self.start.for_weight(weight)
@@ -67,12 +77,17 @@ class Learned(Prior):
         factors = self._held.get(str(weight.index))
         if not factors:
             return start
-        return FactoredNormal(weight.shape, *factors) if factors[1:] else Normal(float(factors[0][0]))
+        if len(factors) == 1:
+            return Normal(float(factors[0][0]))
+        return FactoredNormal(weight.shape, *factors)
 
     @property
     def standard_deviation(self) -> float:
         """Once it is learned, the root mean square of the first tensor's scales, which is a linear model's kernel."""
-        return root_mean_square(next(iter(self._held.values()))) if self._held else self.scale
+        if not self._held:
+            return self.scale
+        of_first_tensor = next(iter(self._held.values()))
+        return root_mean_square(of_first_tensor)
 
     def get_config(self) -> Json:
         return {"per": self.per, "scale": self.scale}
@@ -82,12 +97,12 @@ class Learned(Prior):
         return repr(self) if self._without_defaults() else "learned prior"
 
     def __repr__(self) -> str:
-        return self._written(self._without_defaults())
+        return self._as_call(self._without_defaults())
 
 
 def is_unlearned(prior: Prior) -> bool:
     """Whether a prior's scales are still to be learned."""
-    return isinstance(prior, Learned) and prior._held is None
+    return isinstance(prior, Learned) and prior.held_scales is None
 
 
 def start_of(prior: Prior) -> Prior:
@@ -96,21 +111,24 @@ def start_of(prior: Prior) -> Prior:
 
 
 def root_mean_square(factors: Sequence[Array]) -> float:
-    """Of the scales of one tensor."""
-    return math.sqrt(math.prod(np.mean(np.square(own)) for own in factors))
+    """The root mean square of one tensor's scales, given the factors whose outer product they are."""
+    return math.sqrt(math.prod(np.mean(np.square(factor)) for factor in factors))
 
 
-def towards_most_evidence(scales: Array, sizes: Any, squares: Any, variances: Any, start: Array | None = None) -> Array:
+def towards_most_evidence(
+    scales: Array, sizes: NDArray[np.int_], squares: Array, variances: Array, start: Array | None = None
+) -> Array:
     """One step of MacKay's iteration for each tensor's scale, under a Gaussian posterior.
 
     At the evidence's maximum σ² = ‖mean‖²/γ, where γ = size − Σ variances/σ² counts the weights that the data has set.
 
     Args:
+        scales, sizes: For each tensor, its present σ and its number of weights.
         squares, variances: For each tensor, the sums of its squared posterior means and of its posterior variances.
         start: Adds the weak hyperprior of `AdaptingNormal` around these scales.
     """
-    counted = sizes - variances / scales**2
-    squares = squares + np.maximum(-counted, 0) * scales**2  # An approximate posterior can be wider than the prior.
+    num_set = sizes - variances / scales**2
+    squares = squares + np.maximum(-num_set, 0) * scales**2  # An approximate posterior can be wider than the prior.
     if start is None:
-        return np.sqrt(squares / np.maximum(counted, 1e-12))
-    return np.sqrt((squares + PSEUDO_WEIGHTS * start**2) / (np.maximum(counted, 0) + PSEUDO_WEIGHTS))
+        return np.sqrt(squares / np.maximum(num_set, 1e-12))
+    return np.sqrt((squares + PSEUDO_WEIGHTS * start**2) / (np.maximum(num_set, 0) + PSEUDO_WEIGHTS))

@@ -46,7 +46,13 @@ class Normal(Prior):
             scale = tf.exp(log_scale)
             constant = math.prod(mean.shape) * (math.log(self.scale) - 0.5)
             value = precision * (tf.nn.l2_loss(mean) + tf.nn.l2_loss(scale)) + (constant - tf.reduce_sum(log_scale))
-            return value, lambda slope: (precision * slope * mean, precision * slope * tf.square(scale) - slope)
+
+            def gradients(slope: Tensor) -> tuple[Tensor, Tensor]:
+                for_mean = precision * slope * mean
+                for_log_scale = precision * slope * tf.square(scale) - slope
+                return for_mean, for_log_scale
+
+            return value, gradients
 
         return kl(tf.convert_to_tensor(mean), tf.convert_to_tensor(log_scale))
 

@@ -30,11 +30,14 @@ class ScaleMixture(Prior):
         if not isinstance(self.scales, Iterable) or not len(self.scales):
             raise InputError(f"`scales` must be a list, such as [1.0, 0.01]. Received: {self.scales!r}.")
         self.scales = [positive_number("scales", scale) for scale in self.scales]
-        equal = [1 / len(self.scales)] * len(self.scales)
-        self.weights = [positive_number("weights", weight) for weight in self.weights] or equal
-        if len(self.weights) != len(self.scales) or not math.isclose(sum(self.weights), 1, abs_tol=1e-6):
-            raise InputError(f"`weights` must be {len(self.scales)} numbers that sum to 1. Received: {self.weights}.")
-        self.scale = math.sqrt(sum(w * s**2 for w, s in zip(self.weights, self.scales, strict=True)))
+        count = len(self.scales)
+        self.weights = [positive_number("weights", weight) for weight in self.weights]
+        if not self.weights:
+            self.weights = [1 / count] * count
+        if len(self.weights) != count or not math.isclose(sum(self.weights), 1, abs_tol=1e-6):
+            raise InputError(f"`weights` must be {count} numbers that sum to 1. Received: {self.weights}.")
+        variance = sum(weight * scale**2 for weight, scale in zip(self.weights, self.scales, strict=True))
+        self.scale = math.sqrt(variance)
 
     def distribution(self, dtype: str = "float32") -> Distribution:
         tfd = distributions()

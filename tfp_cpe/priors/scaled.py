@@ -6,13 +6,14 @@ from tfp_cpe.priors.base import Prior
 
 
 def is_scalable(prior: Prior) -> bool:
-    """Whether it has a `scale` among its arguments, as most of ours do."""
-    return is_dataclass(prior) and any(own.name == "scale" and own.init for own in fields(prior))
+    """Whether a prior has a `scale` among its arguments, as most of ours do."""
+    return is_dataclass(prior) and any(field.name == "scale" and field.init for field in fields(prior))
 
 
 def rescaled(prior: Prior, factor: float) -> Prior:
     """Return a scalable prior with its scale times `factor`, to four digits."""
-    return with_scale(prior, float(f"{prior.scale * factor:.4g}"))  # type: ignore[attr-defined]
+    scale = prior.scale * factor  # type: ignore[attr-defined]
+    return with_scale(prior, float(f"{scale:.4g}"))
 
 
 def with_scale(prior: Prior, scale: float) -> Prior:

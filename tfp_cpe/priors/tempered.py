@@ -21,6 +21,7 @@ from tfp_cpe.priors.normal import Normal
 # In the inverse hyperbolic sine of a weight, over the prior's narrowest scale.
 _REACH = 60
 _NUM_POINTS = 12_001
+_FADED = 5  # In nats below the highest term of the quadrature.
 
 
 @keras.saving.register_keras_serializable("tfp_cpe")
@@ -32,17 +33,17 @@ class Tempered(Prior):
     temperature: float
 
     def for_weight(self, weight: WeightInfo) -> Prior:
-        own = self.prior.for_weight(weight)
+        untempered = self.prior.for_weight(weight)
         factor = math.sqrt(self.temperature)
-        if isinstance(own, Normal):
-            return Normal(factor * own.scale)
-        if isinstance(own, FactoredNormal):
-            return replace(own, of_inputs=factor * own.of_inputs)
-        tempered = Tempered(own, self.temperature)
+        if isinstance(untempered, Normal):
+            return Normal(factor * untempered.scale)
+        if isinstance(untempered, FactoredNormal):
+            return replace(untempered, of_inputs=factor * untempered.of_inputs)
+        tempered = Tempered(untempered, self.temperature)
         if math.isinf(tempered._log_normaliser):
             raise InputError(
-                f"At T = {self.temperature:g}, the tails of {own!r} are so heavy that it is no distribution any more. "
-                "Use lower `temperatures`, or a prior with lighter tails."
+                f"At T = {self.temperature:g}, the tails of {untempered!r} are so heavy that it is no distribution any "
+                "more. Use lower `temperatures`, or a prior with lighter tails."
             )
         return tempered
 
@@ -72,15 +73,16 @@ class Tempered(Prior):
     @functools.cached_property
     def _log_normaliser(self) -> float:
         """ln ∫ p(w)^(1/T) dw by quadrature, or infinity if the tails don't fade."""
-        _, terms = _quadrature(self.prior, self.temperature)
-        return float(special.logsumexp(terms)) if terms[[0, -1]].max() < terms.max() - 5 else math.inf
+        _, log_masses = _quadrature(self.prior, self.temperature)
+        at_the_ends = log_masses[[0, -1]].max()
+        if at_the_ends < log_masses.max() - _FADED:
+            return float(special.logsumexp(log_masses))
+        return math.inf
 
     @functools.cached_property
     def _narrowing(self) -> float:
-        """The distance between its quartiles, over that between the prior's."""
-        rules = (_quadrature(self.prior, own) for own in (self.temperature, 1.0))
-        now, before = (np.ptp(np.interp([0.25, 0.75], special.softmax(terms).cumsum(), at)) for at, terms in rules)
-        return float(now / before)
+        """The tempered interquartile range, over the untempered one."""
+        return float(_interquartile_range(self.prior, self.temperature) / _interquartile_range(self.prior, 1.0))
 
     def get_config(self) -> Json:
         return {"prior": keras.saving.serialize_keras_object(self.prior), "temperature": self.temperature}
@@ -95,5 +97,15 @@ def _quadrature(prior: Prior, temperature: float) -> tuple[Array, Array]:
     grid, step = np.linspace(-_REACH, _REACH, _NUM_POINTS, retstep=True)
     with tf.init_scope():
         unit = min(temperature, 1) * prior.narrowest_scale
-        log_p = np.asarray(prior.distribution("float64").log_prob(weights := unit * np.sinh(grid)))
-    return weights, np.where(np.isnan(log_p), -np.inf, log_p) / temperature + np.log(unit * np.cosh(grid) * step)
+        weights = unit * np.sinh(grid)
+        log_p = np.asarray(prior.distribution("float64").log_prob(weights))
+    log_p = np.where(np.isnan(log_p), -np.inf, log_p)
+    widths = unit * np.cosh(grid) * step
+    return weights, log_p / temperature + np.log(widths)
+
+
+def _interquartile_range(prior: Prior, temperature: float) -> float:
+    """The distance between the quartiles of the density ∝ p(w)^(1/T)."""
+    weights, log_masses = _quadrature(prior, temperature)
+    cumulative = special.softmax(log_masses).cumsum()
+    return np.ptp(np.interp([0.25, 0.75], cumulative, weights))

@@ -36,12 +36,16 @@ class PriorTerm(keras.regularizers.Regularizer):
     def offset(self, value: Tensor) -> Tensor:
         """A value of the variable, less the prior's centre."""
         value = tf.convert_to_tensor(value)
-        return value if self._centre is None else value - tf.cast(self._centre, value.dtype)
+        if self._centre is None:
+            return value
+        return value - tf.cast(self._centre, value.dtype)
 
     def penalty(self, value: Tensor) -> Tensor:
+        """The term at a `value` of the variable."""
         return self._factor * self.prior.penalty(self.offset(value))
 
     def gradient(self, value: Tensor) -> Tensor:
+        """The term's gradient at a `value` of the variable."""
         return self.prior.penalty_gradient(self.offset(value), self._factor)
 
     def __call__(self, value: Tensor) -> Tensor:
@@ -58,7 +62,9 @@ def prior_terms(
 def weight_scales(prior: Prior, model: keras.Layer) -> Array:
     """Return the prior's standard deviation for each trainable weight of a `model`, end to end."""
     terms = prior_terms(prior, model)
-    return np.repeat([term.scale for term in terms], [math.prod(term.weight.shape) for term in terms])
+    scales = [term.scale for term in terms]
+    sizes = [math.prod(term.weight.shape) for term in terms]
+    return np.repeat(scales, sizes)
 
 
 def require_normal(
@@ -73,6 +79,8 @@ def as_prior(prior: object) -> Prior:
     """The prior that an argument stands for: itself, a serialized one, or the default for None."""
     if isinstance(prior, dict):
         prior = keras.saving.deserialize_keras_object(prior)
-    if prior is not None and not isinstance(prior, Prior):
+    if prior is None:
+        return FanIn()
+    if not isinstance(prior, Prior):
         raise InputError(f"`prior` must be one of `tfp_cpe.priors`, such as Normal(scale=0.1). Received: {prior!r}.")
-    return prior or FanIn()
+    return prior
