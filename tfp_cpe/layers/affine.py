@@ -8,7 +8,7 @@ import tensorflow as tf
 from keras import ops
 
 from tfp_cpe._backend import noise
-from tfp_cpe.aliases import Distribution, Tensor
+from tfp_cpe.aliases import Distribution, Json, Shape, Tensor
 from tfp_cpe.checks import InputError, known_name
 from tfp_cpe.layers.base import VariationalLayer
 from tfp_cpe.layers.weight import GaussianWeight
@@ -61,10 +61,16 @@ class VariationalAffine(VariationalLayer):
         """The layer's linear map."""
         raise NotImplementedError
 
-    def _add_kernel_and_bias(self, kernel_shape: tuple[int, ...]) -> None:
+    def _add_kernel_and_bias(self, kernel_shape: Shape) -> None:
         self._add_state()
-        self.kernel = self._add_gaussian("kernel", kernel_shape, LayerStream.KERNEL_KL)
-        self.bias = self._add_gaussian("bias", kernel_shape[-1:], LayerStream.BIAS_KL) if self.use_bias else None
+        self.kernel = self._add_gaussian(
+            "kernel", kernel_shape, self.kernel_initializer, self.kernel_constraint, LayerStream.KERNEL_KL
+        )
+        self.bias: GaussianWeight | None = None
+        if self.use_bias:
+            self.bias = self._add_gaussian(
+                "bias", kernel_shape[-1:], self.bias_initializer, self.bias_constraint, LayerStream.BIAS_KL
+            )
 
     def posterior_distribution(self, weight: str = "kernel") -> Distribution:
         """The present posterior of a `weight`, which is `kernel` or `bias`, as a TFP distribution."""
@@ -78,62 +84,90 @@ class VariationalAffine(VariationalLayer):
         inputs = ops.cast(inputs, self.compute_dtype)
         state = self._next_noise()
         if state is None:
-            return self.activation(self._mean_outputs(inputs))
-        return self.activation(getattr(self, f"_{self.estimator}")(inputs, *state))
+            outputs = self._mean_outputs(inputs)
+        elif self.estimator == "flipout":
+            outputs = self._flipout(inputs, state.key, state.calls)
+        elif self.estimator == "local_reparameterization":
+            outputs = self._local_reparameterization(inputs, state.key, state.calls)
+        else:
+            outputs = self._reparameterization(inputs, state.key, state.calls)
+        return self.activation(outputs)
 
     def _reparameterization(self, inputs: Tensor, key: Tensor, count: Tensor) -> Tensor:
+        """The outputs under one draw of the weights for the whole batch."""
         kernel = self.kernel.mean + self.kernel.perturbation(key + LayerStream.KERNEL, count)
-        bias = self.bias and self.bias.mean + self.bias.perturbation(key + LayerStream.BIAS, count)
+        bias = None
+        if self.bias is not None:
+            bias = self.bias.mean + self.bias.perturbation(key + LayerStream.BIAS, count)
         return self._affine(inputs, kernel, bias)
 
     def _flipout(self, inputs: Tensor, key: Tensor, count: Tensor) -> Tensor:
+        """The outputs under one perturbation of the weights, whose signs each example flips at random."""
         kernel = self.kernel.perturbation(key + LayerStream.KERNEL, count)
-        bias = self.bias and self.bias.perturbation(key + LayerStream.BIAS, count)
-        change = self._affine(self._flip(inputs, key + LayerStream.INPUTS, count), kernel, bias)
-        return self._mean_outputs(inputs, self._flip(change, key + LayerStream.OUTPUTS, count))
+        bias = None
+        if self.bias is not None:
+            bias = self.bias.perturbation(key + LayerStream.BIAS, count)
+        flipped_inputs = self._flip(inputs, key + LayerStream.INPUTS, count)
+        change = self._affine(flipped_inputs, kernel, bias)
+        flipped_change = self._flip(change, key + LayerStream.OUTPUTS, count)
+        return self._mean_outputs(inputs, flipped_change)
 
     def _local_reparameterization(self, inputs: Tensor, key: Tensor, count: Tensor) -> Tensor:
+        """A draw of each output from the Gaussian that the weights give it."""
         # Squares overflow and underflow in half precision.
         squares = ops.square(ops.cast(inputs, self.variable_dtype))
-        variance = self._affine(squares, ops.square(self.kernel.scale), self.bias and ops.square(self.bias.scale))
+        kernel_variance = ops.square(self.kernel.scale)
+        bias_variance = None if self.bias is None else ops.square(self.bias.scale)
+        variance = self._affine(squares, kernel_variance, bias_variance)
         scale = ops.sqrt(variance + 1e-16)  # The root's slope is infinite at 0.
         change = scale * noise.quick_normal(tf.shape(scale), key + LayerStream.OUTPUTS, count, scale.dtype)
         return self._mean_outputs(inputs, ops.cast(change, inputs.dtype))
 
-    def _mean_outputs(self, inputs: Tensor, change: Tensor = None) -> Tensor:
-        return self._affine(inputs, self.kernel.mean, self.bias and self.bias.mean, change)
+    def _mean_outputs(self, inputs: Tensor, change: Tensor | None = None) -> Tensor:
+        """The outputs at the posterior means, plus any `change`."""
+        bias = None if self.bias is None else self.bias.mean
+        return self._affine(inputs, self.kernel.mean, bias, change)
 
-    def _affine(self, inputs: Tensor, kernel: Tensor, bias: Any, change: Tensor = None) -> Tensor:
+    def _affine(self, inputs: Tensor, kernel: Tensor, bias: Tensor | None, change: Tensor | None = None) -> Tensor:
         outputs = self._linear(inputs, ops.cast(kernel, inputs.dtype))
         if change is not None:  # A sum after the bias trips oneDNN's fusion, and the whole graph goes unoptimized.
             outputs += change
         if bias is None:
             return outputs
+        data_format = "N...C" if self.channel_axis < 0 else "NC..."
         # Fuses with the linear map, and has a faster gradient than a broadcast sum.
-        return tf.nn.bias_add(outputs, ops.cast(bias, inputs.dtype), "N...C" if self.channel_axis < 0 else "NC...")
+        return tf.nn.bias_add(outputs, ops.cast(bias, inputs.dtype), data_format)
 
     def _flip(self, values: Tensor, key: Tensor, count: Tensor) -> Tensor:
         """Multiply by a random sign for each example and channel. Positions share weights, so they share signs."""
-        shape = [tf.shape(values)[0], *[1] * (len(values.shape) - 1)]
+        shape = [1] * len(values.shape)
+        shape[0] = tf.shape(values)[0]
         shape[self.channel_axis] = values.shape[self.channel_axis]
         return values * noise.signs(shape, key, count, values.dtype)
 
-    def _add_gaussian(self, name: Role, shape: tuple[int, ...], stream: int) -> GaussianWeight:
+    def _add_gaussian(
+        self,
+        role: Role,
+        shape: Shape,
+        initializer: keras.Initializer,
+        constraint: keras.constraints.Constraint | None,
+        stream: int,
+    ) -> GaussianWeight:
         mean = self.add_weight(
-            name=f"{name}_mean",
-            shape=shape,
-            initializer=getattr(self, f"{name}_initializer"),
-            constraint=getattr(self, f"{name}_constraint"),
-            autocast=False,
+            name=f"{role}_mean", shape=shape, initializer=initializer, constraint=constraint, autocast=False
         )
-        return self._make_gaussian(name, mean, stream, WeightInfo(tuple(mean.shape), name))
+        return self._make_gaussian(role, mean, stream, WeightInfo(tuple(mean.shape), role))
 
     def _gaussian(self, weight: str) -> GaussianWeight:
         if not self.built:
             raise InputError(f"Layer {self.name!r} has no weights yet. Build it, or call it on a batch, first.")
-        return getattr(self, known_name("weight", weight, ("kernel", "bias") if self.use_bias else ("kernel",)))
+        if self.bias is None:
+            known_name("weight", weight, ("kernel",))
+            return self.kernel
+        known_name("weight", weight, ("kernel", "bias"))
+        return self.kernel if weight == "kernel" else self.bias
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> Json:
         return {
             **super().get_config(),
             "activation": keras.activations.serialize(self.activation),

@@ -1,21 +1,29 @@
 """What all variational layers share: Gaussian weights, their prior, and the state of their noise."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from tfp_cpe._backend.keras_internals import is_first_call_of_pass, seed_source
+from tfp_cpe.aliases import Json, Tensor
 from tfp_cpe.checks import boolean, positive_number
-from tfp_cpe.layers.weight import GaussianWeight, gaussian_weights, is_variational
+from tfp_cpe.layers.weight import GaussianWeight, find_gaussians
 from tfp_cpe.networks.random_layers import is_sampling
 from tfp_cpe.priors import Normal, Prior, WeightInfo
 from tfp_cpe.priors.term import as_prior
 
 # An entry beside a layer's variables in a file. Files without it are from when the default prior was N(0, 1).
 _FAN_IN_BY_DEFAULT = "fan_in_by_default"
+
+
+class NoiseState(NamedTuple):
+    """What fixes a layer's noise in one forward pass: its key, and the number of passes before this one."""
+
+    key: Tensor
+    calls: Tensor
 
 
 class VariationalLayer(keras.layers.Layer):
@@ -38,7 +46,7 @@ class VariationalLayer(keras.layers.Layer):
         self.initial_scale = positive_number("initial_scale", initial_scale)
         self.centre_prior = boolean("centre_prior", centre_prior)
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> Json:
         return {
             **super().get_config(),
             "prior": keras.saving.serialize_keras_object(self.prior),
@@ -61,17 +69,17 @@ class VariationalLayer(keras.layers.Layer):
         """Give the layer, built or not, another `prior`. A model must be compiled again to train with it."""
         self.prior = prior
         self._has_default_prior = False
-        for gaussian in gaussian_weights(self) if is_variational(self) else ():
+        for gaussian in find_gaussians(self):
             gaussian.prior = prior
 
     @property
     def _bookkeeping(self) -> list[keras.Variable]:
-        """A built layer's own weights that are no part of the posterior: of its noise, its KL and its prior."""
-        centres = [own.centre for own in gaussian_weights(self)] if is_variational(self) else []
-        return [self.kl_weight, self.noise_state, *(centre for centre in centres if centre is not None)]
+        """A built layer's weights that are no part of the posterior: those of its KL, its noise and its prior."""
+        centres = [gaussian.centre for gaussian in find_gaussians(self) if gaussian.centre is not None]
+        return [self.kl_weight, self.noise_state, *centres]
 
     def _add_state(self) -> None:
-        """Saved models rely on the order in which a layer creates its variables."""
+        """Create the KL's weight and the state of the noise. Saved models rely on this order."""
         self.kl_weight = self.add_weight(
             name="kl_weight", shape=(), initializer="zeros", trainable=False, autocast=False
         )
@@ -86,23 +94,33 @@ class VariationalLayer(keras.layers.Layer):
         )
 
     def _make_gaussian(self, name: str, mean: keras.Variable, stream: int, info: WeightInfo) -> GaussianWeight:
-        def like_mean(part: str, initializer: Any, trainable: bool) -> keras.Variable:
-            options = {"dtype": mean.dtype, "trainable": trainable, "autocast": False}
-            return self.add_weight(name=f"{name}_{part}", shape=mean.shape, initializer=initializer, **options)
+        """Give `mean` a log-scale and any centre, and make their Gaussian its regularizer."""
 
-        log_scale = like_mean("log_scale", keras.initializers.Constant(math.log(self.initial_scale)), True)
-        centre = like_mean("centre", lambda shape, dtype: tf.identity(mean.value), False) if self.centre_prior else None
-        mean.regularizer = GaussianWeight(
-            mean, log_scale, centre, self.prior, self.kl_weight, self.noise_state, stream, info
-        )
-        return mean.regularizer
+        def add_like_mean(part: str, initializer: Any, *, trainable: bool) -> keras.Variable:
+            return self.add_weight(
+                name=f"{name}_{part}",
+                shape=mean.shape,
+                initializer=initializer,
+                dtype=mean.dtype,
+                trainable=trainable,
+                autocast=False,
+            )
 
-    def _next_noise(self) -> tuple[Any, Any] | None:
-        """The key and the count for this forward pass. None at the means."""
+        initial_log_scale = keras.initializers.Constant(math.log(self.initial_scale))
+        log_scale = add_like_mean("log_scale", initial_log_scale, trainable=True)
+        centre = None
+        if self.centre_prior:
+            centre = add_like_mean("centre", lambda shape, dtype: tf.identity(mean.value), trainable=False)
+        gaussian = GaussianWeight(mean, log_scale, centre, self.prior, self.kl_weight, self.noise_state, stream, info)
+        mean.regularizer = gaussian
+        return gaussian
+
+    def _next_noise(self) -> NoiseState | None:
+        """Advance the noise, once for each forward pass. None if the layer is to use its means."""
         if not is_sampling():
             return None
-        key, count = tf.unstack(self.noise_state.value)
+        key, calls = tf.unstack(self.noise_state.value)
         if not is_first_call_of_pass(self):
-            return key, count - 1
-        self.noise_state.assign(tf.stack([key, count + 1]))
-        return key, count
+            return NoiseState(key, calls - 1)
+        self.noise_state.assign(tf.stack([key, calls + 1]))
+        return NoiseState(key, calls)

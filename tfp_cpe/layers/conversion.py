@@ -2,18 +2,18 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import Any
 
 import keras
 
 from tfp_cpe._backend.keras_internals import all_layers
+from tfp_cpe.aliases import Inputs
 from tfp_cpe.checks import InputError, known_name
 from tfp_cpe.inputs.arrays import TEXT_LAYERS
 from tfp_cpe.layers.affine import VariationalAffine
 from tfp_cpe.layers.base import VariationalLayer
 from tfp_cpe.layers.convolution import VariationalConv1D, VariationalConv2D, VariationalConv3D
 from tfp_cpe.layers.dense import VariationalDense
-from tfp_cpe.layers.weight import gaussian_weights, is_variational
+from tfp_cpe.layers.weight import find_gaussians, gaussian_weights, is_variational
 from tfp_cpe.layers.wrapper import Variational, rewriting_error, uncertain_positions
 from tfp_cpe.networks import copying, penalties
 from tfp_cpe.networks.behaviour import check_copy, learned_in_passing, made_up_inputs, posterior_obstacles
@@ -31,7 +31,8 @@ _TWINS = {
     keras.layers.Conv2D: VariationalConv2D,
     keras.layers.Conv3D: VariationalConv3D,
 }
-_OWN_ARGUMENTS = ("prior", "initial_scale", "centre_prior", "estimator")
+_PLAIN_TWINS = {variational: plain for plain, variational in _TWINS.items()}
+_VARIATIONAL_ARGUMENTS = ("prior", "initial_scale", "centre_prior", "estimator")
 
 
 def to_variational(
@@ -57,50 +58,38 @@ def to_variational(
         centre_prior: Centre the prior on the given weights, and not on 0.
         only: The names of the layers or nested models to convert, or "last" for the last layer with weights.
     """
-    given = model
-    model = copying.as_graph(model)
-    options: dict[str, Any] = {"initial_scale": initial_scale, "estimator": estimator, "centre_prior": centre_prior}
-    chosen = _chosen(model, only)
+    graph = copying.as_graph(model)
+    chosen = _chosen_layers(graph, only)
     is_change_of_prior = prior is not None and not any(map(_is_convertible, chosen))
-    converted = convert(model, chosen, chosen if is_change_of_prior else [], prior=as_prior(prior), **options)
+    converted = convert(
+        graph,
+        chosen,
+        given_the_prior=chosen if is_change_of_prior else [],
+        prior=as_prior(prior),
+        initial_scale=initial_scale,
+        centre_prior=centre_prior,
+        estimator=estimator,
+    )
+
     notices = point_weight_notices(converted)
-    if converted.built and (x := made_up_inputs(converted)) is not None:
-        refuse_rewriting(converted, x)
-        check_copy(given, converted, x)
-        restore_mask(converted, x, may_change_outputs=False)
-        notices += posterior_obstacles(converted, x)
-    steps = copying.overridden_steps(given)
+    notices += _try_out(model, converted)
+    steps = copying.overridden_steps(model)
     if steps:
         notices.append(notice("own-steps", steps=steps))
-    names = penalties.regularized_layers(model)
-    if names:
-        notices.insert(0, notice("regularizers-dropped", layers=names))
+    regularized = penalties.regularized_layers(graph)
+    if regularized:
+        notices.insert(0, notice("regularizers-dropped", layers=regularized))
     if centre_prior:
         notices.append(notice("data-used-twice"))
-    for own in notices:
-        warnings.warn(str(own), stacklevel=2)
+    for warning in notices:
+        warnings.warn(str(warning), stacklevel=2)
     return converted
 
 
 def to_plain(model: keras.Model) -> keras.Model:
     """A copy of a variational `model` in Keras's own layers, with the posterior means as its weights."""
-    gaussian_weights(model)
-    plain_classes = {twin: plain for plain, twin in _TWINS.items()}
-
-    def copy_layer(layer: keras.Layer) -> keras.Layer:
-        if type(layer) in plain_classes:
-            config = {key: value for key, value in layer.get_config().items() if key not in _OWN_ARGUMENTS}
-            return copying.rebuild(layer, config, plain_classes[type(layer)])
-        if isinstance(layer, Variational):
-            return copying.rebuild(layer.layer, layer.layer.get_config() | {"name": layer.name})
-        if is_variational(layer):
-            raise InputError(
-                f"{layer.name!r} makes its own variational layers, which can't be swapped for plain ones. Use "
-                "`MeanField(model, likelihood).outputs_at_means(x)`."
-            )
-        return copying.rebuild(layer, layer.get_config())
-
-    return copying.copy_model(copying.as_graph(model), copy_layer, _transfer)
+    gaussian_weights(model)  # Refuses a plain model.
+    return copying.copy_model(copying.as_graph(model), _plain_copy, _transfer_weights)
 
 
 def convert(
@@ -109,8 +98,9 @@ def convert(
     given_the_prior: Sequence[keras.Layer],
     *,
     prior: Prior,
+    initial_scale: float,
+    centre_prior: bool,
     estimator: str = "reparameterization",
-    **own: Any,
 ) -> keras.Model:
     """`to_variational`, without its warnings.
 
@@ -123,80 +113,120 @@ def convert(
         config = penalties.without_regularizers(layer.get_config())
         if layer not in chosen or not _is_convertible(layer):
             return copying.rebuild(layer, config)
-        # A twin makes all its weights uncertain, which LoRA or a frozen kernel rules out.
-        if type(layer) in _TWINS and not layer.lora_rank and all(weight.trainable for weight in layer.weights):
+        if _has_twin(layer):
             config = {key: value for key, value in config.items() if not key.startswith("lora_")}
-            options = {"prior": prior, "estimator": estimator, **own}
-            return copying.rebuild(layer, config | options, _TWINS[type(layer)])
+            config.update(prior=prior, estimator=estimator, initial_scale=initial_scale, centre_prior=centre_prior)
+            return copying.rebuild(layer, config, _TWINS[type(layer)])
         positions = uncertain_positions(layer) if layer.built else None
-        return Variational(copying.rebuild(layer, config), positions=positions, name=layer.name, prior=prior, **own)
+        return Variational(
+            copying.rebuild(layer, config),
+            positions=positions,
+            name=layer.name,
+            prior=prior,
+            initial_scale=initial_scale,
+            centre_prior=centre_prior,
+        )
 
-    converted = copying.copy_model(model, copy_layer, _transfer)
-    if not any(isinstance(layer, VariationalLayer) for layer in all_layers(converted)):
+    converted = copying.copy_model(model, copy_layer, _transfer_weights)
+    if not _variational_layers(converted):
         raise InputError("The model has nothing to make variational. It needs a layer with trainable weights.")
     penalties.drop_regularizers(converted)
     for source, copy in zip(copying.leaf_layers(model), copying.leaf_layers(converted), strict=True):
         if source in given_the_prior:
             for layer in _variational_layers(copy):
                 layer.set_prior(prior)
-        elif _variational_layers(source):  # A layer of the user's makes them anew, with the prior in its code.
-            for before, after in zip(_variational_layers(source), _variational_layers(copy), strict=True):
-                after.set_prior(before.prior)
+        elif _variational_layers(source):
+            _transfer_priors(source, copy)
     return converted
 
 
 def priors_of(model: keras.Model) -> list[Prior]:
     """The different priors that a model's variational layers have."""
-    return list({repr(layer.prior): layer.prior for layer in _variational_layers(model)}.values())
+    distinct = {repr(layer.prior): layer.prior for layer in _variational_layers(model)}
+    return list(distinct.values())
 
 
-def _variational_layers(layer: keras.Layer) -> list[VariationalLayer]:
-    return [part for part in all_layers(layer) if isinstance(part, VariationalLayer)]
-
-
-def refuse_rewriting(converted: keras.Model, x: Any) -> None:
+def refuse_rewriting(converted: keras.Model, x: Inputs) -> None:
     """Refuse now what `Variational` would at the first training step, given a batch of inputs."""
-    rewritten = set(map(id, learned_in_passing(converted, x)))
-    for layer in all_layers(converted):
-        if isinstance(layer, Variational) and any(
-            id(layer.layer.weights[i]) in rewritten for i in layer.positions or ()
-        ):
-            raise rewriting_error(layer.layer)
+    rewritten = {id(weight) for weight in learned_in_passing(converted, x)}
+    wrappers = [layer for layer in all_layers(converted) if isinstance(layer, Variational)]
+    for wrapper in wrappers:
+        if any(id(mean) in rewritten for mean in wrapper._means()):
+            raise rewriting_error(wrapper.layer)
 
 
 def point_weight_notices(converted: keras.Model) -> list[Notice]:
     """A notice that names every layer with weights that have no posterior, if there are any."""
-    gaussians = gaussian_weights(converted) if is_variational(converted) else []
-    uncertain = {id(gaussian.mean) for gaussian in gaussians}
+    uncertain = {id(gaussian.mean) for gaussian in find_gaussians(converted)}
 
     def has_point_weights(layer: keras.Layer) -> bool:
         if not layer.built:
             return is_normalisation(layer)
         return any(id(weight) not in uncertain for weight in own_weights(layer))
 
-    def state_of(layer: keras.Layer) -> str:
-        return ", frozen" if not layer.trainable else ", in part" * any(id(w) in uncertain for w in own_weights(layer))
+    def describe(layer: keras.Layer) -> str:
+        remark = ""
+        if not layer.trainable:
+            remark = ", frozen"
+        elif any(id(weight) in uncertain for weight in own_weights(layer)):
+            remark = ", in part"
+        return f"{layer.name} ({type(layer).__name__}{remark})"
 
-    names = [
-        f"{layer.name} ({type(layer).__name__}{state_of(layer)})"
-        for leaf in copying.leaf_layers(converted)
-        for layer in all_layers(leaf)
-        if not isinstance(layer, VariationalLayer) and has_point_weights(layer)
-    ]
-    return [notice("point-weights", layers=names)] if names else []
+    descriptions = []
+    for leaf in copying.leaf_layers(converted):
+        for layer in all_layers(leaf):
+            if not isinstance(layer, VariationalLayer) and has_point_weights(layer):
+                descriptions.append(describe(layer))
+    if not descriptions:
+        return []
+    return [notice("point-weights", layers=descriptions)]
 
 
-def _chosen(model: keras.Model, only: Any) -> list[keras.Layer]:
-    layers = copying.leaf_layers(model)
+def _try_out(model: keras.Model, converted: keras.Model) -> list[Notice]:
+    """Check a converted model on made-up inputs, and mend any lost mask. Return what would hinder a posterior."""
+    if not converted.built:
+        return []
+    x = made_up_inputs(converted)
+    if x is None:
+        return []
+    refuse_rewriting(converted, x)
+    check_copy(model, converted, x)
+    restore_mask(converted, x, may_change_outputs=False)
+    return posterior_obstacles(converted, x)
+
+
+def _chosen_layers(model: keras.Model, only: str | Sequence[str] | None) -> list[keras.Layer]:
+    """The layers that the argument `only` of `to_variational` stands for."""
+    leaves = copying.leaf_layers(model)
     if only is None:
-        return layers
+        return leaves
     if only == "last":
-        steps = [step for step in copying.operations(model) if isinstance(step, keras.Layer)]
-        return [step for step in steps if _is_convertible(step) or _variational_layers(step)][-1:]
-    groups = {layer.name: copying.leaf_layers(layer) for layer in all_layers(model)[1:] if copying.is_graph(layer)}
-    groups |= {layer.name: [layer] for layer in layers if _is_convertible(layer) or _variational_layers(layer)}
-    names = [only] if isinstance(only, str) else only
-    return [layer for name in names for layer in groups[known_name("layer", getattr(name, "name", name), groups)]]
+        called = [operation for operation in copying.operations(model) if isinstance(operation, keras.Layer)]
+        eligible = [layer for layer in called if _can_be_chosen(layer)]
+        return eligible[-1:]
+
+    layers_by_name = {}
+    for nested in all_layers(model)[1:]:
+        if copying.is_graph(nested):
+            layers_by_name[nested.name] = copying.leaf_layers(nested)
+    for leaf in leaves:
+        if _can_be_chosen(leaf):
+            layers_by_name[leaf.name] = [leaf]
+
+    choices = [only] if isinstance(only, str) else only
+    chosen = []
+    for choice in choices:
+        name = getattr(choice, "name", choice)  # A layer stands for its name.
+        chosen += layers_by_name[known_name("layer", name, layers_by_name)]
+    return chosen
+
+
+def _variational_layers(layer: keras.Layer) -> list[VariationalLayer]:
+    return [part for part in all_layers(layer) if isinstance(part, VariationalLayer)]
+
+
+def _can_be_chosen(layer: keras.Layer) -> bool:
+    return _is_convertible(layer) or bool(_variational_layers(layer))
 
 
 def _is_convertible(layer: keras.Layer) -> bool:
@@ -208,7 +238,32 @@ def _is_convertible(layer: keras.Layer) -> bool:
     return may_have_weights and not is_normalisation(layer) and not isinstance(layer, TEXT_LAYERS)
 
 
-def _transfer(source: keras.Layer, copy: keras.Layer) -> None:
+def _has_twin(layer: keras.Layer) -> bool:
+    """Whether one of our layers can take its place. Those make all weights uncertain, so none may be frozen."""
+    return type(layer) in _TWINS and not layer.lora_rank and all(weight.trainable for weight in layer.weights)
+
+
+def _plain_copy(layer: keras.Layer) -> keras.Layer:
+    if type(layer) in _PLAIN_TWINS:
+        config = {key: value for key, value in layer.get_config().items() if key not in _VARIATIONAL_ARGUMENTS}
+        return copying.rebuild(layer, config, _PLAIN_TWINS[type(layer)])
+    if isinstance(layer, Variational):
+        return copying.rebuild(layer.layer, layer.layer.get_config() | {"name": layer.name})
+    if is_variational(layer):
+        raise InputError(
+            f"{layer.name!r} makes its own variational layers, which can't be swapped for plain ones. Use "
+            "`MeanField(model, likelihood).outputs_at_means(x)`."
+        )
+    return copying.rebuild(layer, layer.get_config())
+
+
+def _transfer_priors(source: keras.Layer, copy: keras.Layer) -> None:
+    """Give a copy the source's priors. A user's layer makes its variational layers anew, with the prior in its code."""
+    for before, after in zip(_variational_layers(source), _variational_layers(copy), strict=True):
+        after.set_prior(before.prior)
+
+
+def _transfer_weights(source: keras.Layer, copy: keras.Layer) -> None:
     """Give a copy the source's weights, whether either is plain or variational."""
     if type(copy) is type(source):
         copy_state(source, copy)
@@ -224,4 +279,5 @@ def _transfer(source: keras.Layer, copy: keras.Layer) -> None:
             gaussian.mean.assign(weight)
     if isinstance(copy, VariationalLayer) and copy.centre_prior:
         for gaussian in gaussian_weights(copy):
-            gaussian.centre.assign(gaussian.mean)  # type: ignore[union-attr]
+            assert gaussian.centre is not None
+            gaussian.centre.assign(gaussian.mean)

@@ -6,12 +6,10 @@ from typing import Any, ClassVar
 import keras
 from keras import ops
 
-from tfp_cpe.aliases import Tensor
+from tfp_cpe.aliases import Json, Shape, Tensor
 from tfp_cpe.checks import InputError
 from tfp_cpe.layers.affine import VariationalAffine
 from tfp_cpe.priors import Prior
-
-_GEOMETRY = ("filters", "kernel_size", "strides", "padding", "data_format", "dilation_rate", "groups")
 
 
 class VariationalConv(VariationalAffine):
@@ -37,16 +35,28 @@ class VariationalConv(VariationalAffine):
         centre_prior: bool = False,
         **kwargs: Any,
     ) -> None:
-        kwargs |= {"prior": prior, "estimator": estimator, "initial_scale": initial_scale, "centre_prior": centre_prior}
-        super().__init__(activation=activation, use_bias=use_bias, **kwargs)
+        super().__init__(
+            activation=activation,
+            use_bias=use_bias,
+            prior=prior,
+            estimator=estimator,
+            initial_scale=initial_scale,
+            centre_prior=centre_prior,
+            **kwargs,
+        )
         # The twin checks and normalizes these, so that both accept the same.
         twin = self.twin(filters, kernel_size, strides, padding, data_format, dilation_rate, groups, name="twin")
-        for name in _GEOMETRY:
-            setattr(self, name, getattr(twin, name))
+        self.filters = twin.filters
+        self.kernel_size = twin.kernel_size
+        self.strides = twin.strides
+        self.padding = twin.padding
+        self.data_format = twin.data_format
+        self.dilation_rate = twin.dilation_rate
+        self.groups = twin.groups
         self.channel_axis = -1 if self.data_format == "channels_last" else 1
         self.input_spec = twin.input_spec
 
-    def build(self, input_shape: tuple[int, ...]) -> None:
+    def build(self, input_shape: Shape) -> None:
         channels = input_shape[self.channel_axis]
         if channels % self.groups:
             raise InputError(f"`groups` must divide the {channels} input channels. Received: {self.groups}.")
@@ -56,20 +66,36 @@ class VariationalConv(VariationalAffine):
     def _linear(self, inputs: Tensor, kernel: Tensor) -> Tensor:
         padding = self.padding
         if padding == "causal":
-            steps = (self.dilation_rate[0] * (self.kernel_size[0] - 1), 0)
-            widths = [(0, 0), steps, (0, 0)] if self.channel_axis < 0 else [(0, 0), (0, 0), steps]
-            inputs = ops.pad(inputs, widths)
+            inputs = self._pad_with_past(inputs)
             padding = "valid"
         return ops.conv(inputs, kernel, list(self.strides), padding, self.data_format, self.dilation_rate)
 
-    def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
-        return self.twin(**self._geometry(), name="twin").compute_output_shape(input_shape)
+    def _pad_with_past(self, inputs: Tensor) -> Tensor:
+        """Put zeros before a sequence, so that no output sees a later input."""
+        reach = self.dilation_rate[0] * (self.kernel_size[0] - 1)
+        time_axis = 1 if self.channel_axis < 0 else 2
+        widths = [(0, 0), (0, 0), (0, 0)]
+        widths[time_axis] = (reach, 0)
+        return ops.pad(inputs, widths)
 
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), **self._geometry()}
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        twin = self.twin(**self._twin_config(), name="twin")
+        return twin.compute_output_shape(input_shape)
 
-    def _geometry(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _GEOMETRY}
+    def get_config(self) -> Json:
+        return super().get_config() | self._twin_config()
+
+    def _twin_config(self) -> Json:
+        """The part of the config that sets the convolution's geometry."""
+        return {
+            "filters": self.filters,
+            "kernel_size": self.kernel_size,
+            "strides": self.strides,
+            "padding": self.padding,
+            "data_format": self.data_format,
+            "dilation_rate": self.dilation_rate,
+            "groups": self.groups,
+        }
 
 
 @keras.saving.register_keras_serializable("tfp_cpe")

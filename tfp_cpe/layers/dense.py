@@ -6,7 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from tfp_cpe.aliases import Tensor
+from tfp_cpe.aliases import Json, Shape, Tensor
 from tfp_cpe.checks import whole_number
 from tfp_cpe.layers.affine import VariationalAffine
 from tfp_cpe.priors import Prior
@@ -50,21 +50,28 @@ class VariationalDense(VariationalAffine):
         centre_prior: bool = False,
         **kwargs: Any,
     ) -> None:
-        kwargs |= {"prior": prior, "estimator": estimator, "initial_scale": initial_scale, "centre_prior": centre_prior}
-        super().__init__(activation=activation, use_bias=use_bias, **kwargs)
+        super().__init__(
+            activation=activation,
+            use_bias=use_bias,
+            prior=prior,
+            estimator=estimator,
+            initial_scale=initial_scale,
+            centre_prior=centre_prior,
+            **kwargs,
+        )
         self.units = whole_number("units", units)
         self.input_spec = keras.InputSpec(min_ndim=2)
         self.supports_masking = True
 
-    def build(self, input_shape: tuple[int, ...]) -> None:
+    def build(self, input_shape: Shape) -> None:
         self._add_kernel_and_bias((input_shape[-1], self.units))
         self.input_spec = keras.InputSpec(min_ndim=2, axes={-1: input_shape[-1]})
 
     def _linear(self, inputs: Tensor, kernel: Tensor) -> Tensor:
         return ops.matmul(inputs, kernel)
 
-    def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (*input_shape[:-1], self.units)
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> Json:
         return {**super().get_config(), "units": self.units}

@@ -8,7 +8,7 @@ import keras
 from tfp_cpe._backend.bounds import marked_as_unlinked
 from tfp_cpe._backend.heads import logged
 from tfp_cpe._backend.keras_internals import logits_of
-from tfp_cpe.aliases import Tensor
+from tfp_cpe.aliases import Json, Shape, Tensor
 
 
 @keras.saving.register_keras_serializable("tfp_cpe")
@@ -16,13 +16,14 @@ class Logits(keras.layers.Layer):
     """What went into the Keras softmax or sigmoid that made its inputs."""
 
     def __init__(self, **kwargs: Any) -> None:
-        super().__init__(**kwargs | {"autocast": False})
+        kwargs.pop("autocast", None)  # A cast would make a new tensor, which has lost its logits.
+        super().__init__(autocast=False, **kwargs)
         self.supports_masking = True
 
     def call(self, inputs: Tensor) -> Tensor:
         return logits_of(inputs)
 
-    def compute_output_shape(self, input_shape: Any) -> Any:
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
 
 
@@ -46,8 +47,8 @@ class Unlink(keras.layers.Layer):
     def call(self, inputs: Tensor) -> Tensor:
         return marked_as_unlinked(logged(inputs, self.columns))
 
-    def compute_output_shape(self, input_shape: Any) -> Any:
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> Json:
         return super().get_config() | {"columns": list(self.columns)}

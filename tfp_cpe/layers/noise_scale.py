@@ -4,7 +4,7 @@ from typing import Any
 
 import keras
 
-from tfp_cpe.aliases import Tensor
+from tfp_cpe.aliases import Shape, Tensor
 
 
 @keras.saving.register_keras_serializable("tfp_cpe")
@@ -17,11 +17,12 @@ class NoiseScale(keras.layers.Layer):
         super().__init__(**kwargs)
         self.supports_masking = True
 
-    def build(self, input_shape: Any) -> None:
+    def build(self, input_shape: Shape) -> None:
         self.bias = self.add_weight(shape=(input_shape[-1],), initializer="zeros", name="bias")
 
     def call(self, inputs: Tensor) -> Tensor:
-        return keras.ops.concatenate([inputs, keras.ops.zeros_like(inputs) + self.bias], axis=-1)
+        log_scales = keras.ops.zeros_like(inputs) + self.bias
+        return keras.ops.concatenate([inputs, log_scales], axis=-1)
 
-    def compute_output_shape(self, input_shape: Any) -> Any:
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (*input_shape[:-1], 2 * input_shape[-1])

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import keras
 import tensorflow as tf
@@ -23,6 +22,12 @@ NOT_TEMPERED = (
     "A variational layer weights its KL by 1/(λN), but this training has not been told N and λ. Pass "
     "`callbacks=[tfp_cpe.TemperedELBO(num_data=len(x))]` to every call of `fit`."
 )
+
+
+# A KL that must be sampled takes about this many draws for a tensor, within limits on those for each weight.
+_DRAWS_PER_TENSOR = 2**17
+_FEWEST_STRATA = 8
+_MOST_STRATA = 4096
 
 
 def _never() -> bool:
@@ -59,60 +64,75 @@ class GaussianWeight(keras.regularizers.Regularizer):
 
     @property
     def scale(self) -> Tensor:
+        """The posterior's standard deviations."""
         return ops.exp(self.log_scale)
 
     @property
     def own_prior(self) -> Prior:
+        """The prior that the layer's prior gives this tensor."""
         return self.prior.for_weight(self.info)
 
     def perturbation(self, key: Tensor, count: Tensor) -> Tensor:
         """A draw, less the mean."""
-        kick = noise.quick_normal(self.mean.shape, key, count, self.mean.dtype)
+        standard = noise.quick_normal(self.mean.shape, key, count, self.mean.dtype)
 
         @tf.custom_gradient
-        def scaled(log_scale: Tensor) -> Tensor:
-            value = tf.exp(log_scale) * kick
+        def scaled(log_scale: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+            value = tf.exp(log_scale) * standard
             return value, lambda slope: tf.convert_to_tensor(slope) * value  # It is its own derivative.
 
         return scaled(tf.convert_to_tensor(self.log_scale))
 
     def posterior_distribution(self) -> Distribution:
+        """The present posterior, as a TFP distribution over the whole tensor."""
         tfd = distributions()
-        return tfd.Independent(tfd.Normal(tf.identity(self.mean.value), self.scale), self.mean.ndim)
+        elementwise = tfd.Normal(tf.identity(self.mean.value), self.scale)
+        return tfd.Independent(elementwise, self.mean.ndim)
 
     def prior_distribution(self) -> Distribution:
-        prior = self.own_prior
+        """The prior, at any scales that it has learned so far, as a TFP distribution over the whole tensor."""
         tfd = distributions()
+        prior = self.own_prior
         learned = self.learned_scales()
         if learned:
             prior = Learned().holding({str(self.info.index): learned}).for_weight(self.info)
-        one = prior.distribution(self.mean.dtype)
-        around_zero = tfd.Independent(one, self.mean.ndim) if one.batch_shape.rank else tfd.Sample(one, self.mean.shape)
-        return around_zero if self.centre is None else bijectors().Shift(tf.identity(self.centre.value))(around_zero)
+        elementwise = prior.distribution(self.mean.dtype)
+        if elementwise.batch_shape.rank:
+            around_zero = tfd.Independent(elementwise, self.mean.ndim)
+        else:
+            around_zero = tfd.Sample(elementwise, self.mean.shape)
+        if self.centre is None:
+            return around_zero
+        shift = bijectors().Shift(tf.identity(self.centre.value))
+        return shift(around_zero)
 
     def learned_scales(self) -> list[Array]:
         """The present scales of a prior that is being learned, as `Learned.holding` takes them. Otherwise none."""
         prior = self.own_prior
-        return prior.scales_for(self._offset(), self.log_scale.value) if isinstance(prior, AdaptingNormal) else []
+        if not isinstance(prior, AdaptingNormal):
+            return []
+        return prior.scales_for(self._offset(), self.log_scale.value)
 
     def kl(self) -> Tensor:
         """The KL for reports. Where it must be sampled, many stratified draws make its error negligible."""
+        return self._kl(self._stratified_noise)
 
-        def stratified_noise() -> Tensor:
-            strata = min(max(2**17 // math.prod(self.mean.shape), 8), 4096)
-            jitter = noise.uniform((*self.mean.shape, strata), RandomStream.STRATIFIED_KL.key(), self.stream, "float64")
-            quantiles = (tf.range(strata, dtype="float64") + jitter) / strata
-            return ops.moveaxis(tf.cast(tf.math.ndtri(quantiles), self.mean.dtype), -1, 0)
-
-        return self._kl(stratified_noise)
-
-    def __call__(self, _mean: Any) -> Tensor:
+    def __call__(self, _mean: Tensor) -> Tensor:
         """This tensor's term in the training loss: KL/(λN)."""
         self._require_kl_weight()
         key, count = tf.unstack(self.noise_state.value)
         shape = (1, *self.mean.shape)
         kl = self._kl(lambda: noise.quick_normal(shape, key + self.stream, count, self.mean.dtype))
         return self._only_trained_when_tempered(ops.cast(self.kl_weight, kl.dtype) * kl)
+
+    def _stratified_noise(self) -> Tensor:
+        """Standard normal noise [strata, *shape], with one draw from each of equally likely intervals."""
+        strata = _DRAWS_PER_TENSOR // math.prod(self.mean.shape)
+        strata = min(max(strata, _FEWEST_STRATA), _MOST_STRATA)
+        jitter = noise.uniform((*self.mean.shape, strata), RandomStream.STRATIFIED_KL.key(), self.stream, "float64")
+        quantiles = (tf.range(strata, dtype="float64") + jitter) / strata
+        standard = tf.cast(tf.math.ndtri(quantiles), self.mean.dtype)
+        return ops.moveaxis(standard, -1, 0)
 
     def _only_trained_when_tempered(self, term: Tensor) -> Tensor:
         """Refuse to train with the weight of an earlier fit. `evaluate` takes no gradient, and may still use it."""
@@ -122,14 +142,20 @@ class GaussianWeight(keras.regularizers.Regularizer):
                 raise InputError(NOT_TEMPERED)
             return slope
 
-        return tf.custom_gradient(lambda value: (tf.identity(value), checked))(term)
+        @tf.custom_gradient
+        def guarded(value: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+            return tf.identity(value), checked
 
-    def _kl(self, draw_noise: Any) -> Tensor:
-        self.is_in_loss |= not is_inferring_shapes()
+        return guarded(term)
+
+    def _kl(self, draw_noise: Callable[[], Tensor]) -> Tensor:
+        if not is_inferring_shapes():
+            self.is_in_loss = True
         kl = self.own_prior.kl_from_gaussian(self._offset(), ops.convert_to_tensor(self.log_scale), draw_noise)
         return ops.cast(kl, keras.config.floatx())
 
     def _offset(self) -> Tensor:
+        """The mean, less the prior's centre."""
         mean = ops.convert_to_tensor(self.mean)
         return mean if self.centre is None else mean - self.centre
 
@@ -145,19 +171,25 @@ class GaussianWeight(keras.regularizers.Regularizer):
             )
 
 
+def find_gaussians(layer: keras.Layer) -> list[GaussianWeight]:
+    """Every variational tensor in a model or layer, at any depth, each once. A plain one has none."""
+    return [weight.regularizer for weight in layer.weights if isinstance(weight.regularizer, GaussianWeight)]
+
+
 def is_variational(layer: keras.Layer) -> bool:
-    return any(isinstance(variable.regularizer, GaussianWeight) for variable in layer.weights)
+    """Whether a model or layer has a variational tensor, at any depth."""
+    return any(isinstance(weight.regularizer, GaussianWeight) for weight in layer.weights)
 
 
 def gaussian_weights(model: keras.Layer) -> list[GaussianWeight]:
-    """Every variational tensor in a model or layer, at any depth, each once. It is an error if there is none."""
-    found = [v.regularizer for v in getattr(model, "weights", []) if isinstance(v.regularizer, GaussianWeight)]
-    if not found:
+    """The variational tensors of a model or layer that must have some."""
+    gaussians = find_gaussians(model) if hasattr(model, "weights") else []
+    if not gaussians:
         raise InputError(
             "The model has no variational weights. Build it from `tfp_cpe.layers`, starting with a `keras.Input`, "
             "or convert a plain model with `tfp_cpe.to_variational`."
         )
-    return found
+    return gaussians
 
 
 def refuse_variational(variables: Iterable[keras.Variable]) -> None:
@@ -173,4 +205,4 @@ def kl_divergence(model: keras.Layer) -> Tensor:
         A differentiable scalar tensor, without the factor 1/(λN). For a prior other than `Normal` it is an
         estimate from stratified draws, which are the same at every call.
     """
-    return tf.add_n([weight.kl() for weight in gaussian_weights(model)])
+    return tf.add_n([gaussian.kl() for gaussian in gaussian_weights(model)])

@@ -8,9 +8,9 @@ import keras
 import tensorflow as tf
 
 from tfp_cpe._backend.keras_internals import all_layers, take_calls_like
-from tfp_cpe.aliases import Tensor
+from tfp_cpe.aliases import Json, Tensor
 from tfp_cpe.checks import InputError
-from tfp_cpe.layers.base import VariationalLayer
+from tfp_cpe.layers.base import NoiseState, VariationalLayer
 from tfp_cpe.layers.weight import GaussianWeight, is_variational
 from tfp_cpe.networks.behaviour import refuse_stateful
 from tfp_cpe.networks.roles import is_normalisation
@@ -51,7 +51,8 @@ class Variational(VariationalLayer):
         if not isinstance(layer, keras.Layer):
             raise InputError(f"`layer` must be a Keras layer, such as Embedding(100, 8). Received: {layer!r}.")
         refuse_stateful(layer)
-        kwargs = {"dtype": layer.variable_dtype, "autocast": False, **kwargs}
+        kwargs.setdefault("dtype", layer.variable_dtype)
+        kwargs.setdefault("autocast", False)
         super().__init__(prior=prior, initial_scale=initial_scale, centre_prior=centre_prior, **kwargs)
         self.layer = layer
         self.positions = None if positions is None else list(positions)
@@ -77,14 +78,8 @@ class Variational(VariationalLayer):
         state = self._next_noise()
         if state is None:
             return self.layer(*args, **kwargs)
-        key, count = state
-        # A scope hides the one around it, so it needs every variable's present value.
         variables = self.layer.variables
-        values = {id(variable): tf.convert_to_tensor(variable.value) for variable in variables}
-        for position in self.positions or ():
-            gaussian = self.layer.weights[position].regularizer
-            values[id(gaussian.mean)] += gaussian.perturbation(key + wrapper_streams(position)[0], count)
-        with keras.StatelessScope([(v, values[id(v)]) for v in variables], collect_losses=True) as scope:
+        with keras.StatelessScope(self._drawn_values(variables, state), collect_losses=True) as scope:
             before = [scope.get_current_value(variable) for variable in variables]
             outputs = self.layer(*args, **kwargs)
         for variable, value in zip(variables, before, strict=True):
@@ -106,25 +101,50 @@ class Variational(VariationalLayer):
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor = None) -> None:
         """The wrapped layer has put its mask on the outputs."""
 
-    def get_config(self) -> dict[str, Any]:
-        config = {key: value for key, value in super().get_config().items() if key != "autocast"}
-        config |= {"layer": keras.saving.serialize_keras_object(self.layer), "positions": self.positions}
+    def get_config(self) -> Json:
+        config = super().get_config()
+        config.pop("autocast", None)
+        config.update(layer=keras.saving.serialize_keras_object(self.layer), positions=self.positions)
         # Keras's files forget which weights of a layer were frozen.
-        frozen = [index for index, weight in enumerate(self.layer.weights) if not weight.trainable]
-        return config | ({"frozen": frozen} if frozen and self.trainable else {})
+        frozen = [position for position, weight in enumerate(self.layer.weights) if not weight.trainable]
+        if frozen and self.trainable:
+            config.update(frozen=frozen)
+        return config
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> Self:
-        config = config | {"layer": keras.saving.deserialize_keras_object(config["layer"])}
+    def from_config(cls, config: Json) -> Self:
+        config = dict(config)
+        layer = keras.saving.deserialize_keras_object(config.pop("layer"))
         frozen = config.pop("frozen", ())
-        wrapper = cls(**config)
+        wrapper = cls(layer=layer, **config)
         wrapper._frozen = frozenset(frozen)
         wrapper._freeze()
         return wrapper
 
+    def _means(self) -> list[keras.Variable]:
+        """The wrapped layer's weights that are posterior means."""
+        if self.positions is None:
+            return []
+        weights = self.layer.weights
+        return [weights[position] for position in self.positions]
+
+    def _drawn_values(
+        self, variables: Sequence[keras.Variable], state: NoiseState
+    ) -> list[tuple[keras.Variable, Tensor]]:
+        """Pair each variable with its value in this forward pass: a draw for a mean, and otherwise what it holds."""
+        # A scope hides the one around it, so it needs every variable's present value.
+        values = {id(variable): tf.convert_to_tensor(variable.value) for variable in variables}
+        for position, mean in zip(self.positions or (), self._means(), strict=True):
+            draw_stream, _ = wrapper_streams(position)
+            values[id(mean)] += mean.regularizer.perturbation(state.key + draw_stream, state.calls)
+        return [(variable, values[id(variable)]) for variable in variables]
+
     def _freeze(self) -> None:
-        for index, weight in enumerate(self.layer.weights if self.built else ()):
-            if index in self._frozen:
+        """Freeze again the weights that were frozen when the layer was saved."""
+        if not self.built:
+            return
+        for position, weight in enumerate(self.layer.weights):
+            if position in self._frozen:
                 weight.trainable = False
 
     def _add_gaussians(self) -> None:
@@ -133,12 +153,12 @@ class Variational(VariationalLayer):
         if self.positions is None:
             self.positions = uncertain_positions(self.layer)
         self._add_state()
-        weights = self.layer.weights
-        for weight in weights:
+        for weight in self.layer.weights:
             weight.regularizer = None
-        means = [weights[position] for position in self.positions]
+        means = self._means()
         for position, mean, info in zip(self.positions, means, weight_infos(self.layer, means), strict=True):
-            self._make_gaussian(f"weight{position}", mean, wrapper_streams(position)[1], replace(info, index=None))
+            _, kl_stream = wrapper_streams(position)
+            self._make_gaussian(f"weight{position}", mean, kl_stream, replace(info, index=None))
         for part in all_layers(self.layer):
             if getattr(part, "lora_enabled", False):
                 _save_unmerged(part)
@@ -148,11 +168,19 @@ class Variational(VariationalLayer):
 
 def uncertain_positions(layer: keras.Layer) -> list[int]:
     """Which of a built layer's weights get a posterior: the trainable ones, outside normalisation layers."""
-    norms = {id(weight) for part in all_layers(layer) if is_normalisation(part) for weight in part.weights}
-    return [i for i, w in enumerate(layer.weights) if w.trainable and id(w) not in norms and "float" in w.dtype]
+    normalising: set[int] = set()
+    for part in all_layers(layer):
+        if is_normalisation(part):
+            normalising.update(id(weight) for weight in part.weights)
+    positions = []
+    for position, weight in enumerate(layer.weights):
+        if weight.trainable and id(weight) not in normalising and "float" in weight.dtype:
+            positions.append(position)
+    return positions
 
 
 def rewriting_error(layer: keras.Layer) -> InputError:
+    """The refusal of a layer that assigns to its own trainable weights."""
     return InputError(
         f"{layer.name!r} rewrites its own weights, as spectral normalisation does, which would move their means by "
         "each draw. Leave it out of the conversion with `only`, or remove it."
@@ -160,7 +188,10 @@ def rewriting_error(layer: keras.Layer) -> InputError:
 
 
 def _save_unmerged(layer: keras.Layer) -> None:
-    """Keras saves LoRA's factors merged into the kernel, and loads them as 0. Here they are posterior means."""
+    """Have a layer save its LoRA factors as they are, since they are posterior means.
+
+    Keras would merge them into the kernel and load them as 0, and it gives a wrapper no say in that.
+    """
 
     def save(store: Any) -> None:
         for index, weight in enumerate(layer.weights):
@@ -177,5 +208,6 @@ def _save_unmerged(layer: keras.Layer) -> None:
 
 
 def _symbolic(value: Any) -> Any:
+    """A placeholder for an array or a tensor. Any other argument stays as it is."""
     is_array = hasattr(value, "shape") and hasattr(value, "dtype")
     return keras.KerasTensor(tuple(value.shape), value.dtype) if is_array else value
