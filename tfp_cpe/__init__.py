@@ -15,15 +15,15 @@ if TYPE_CHECKING:
     from tfp_cpe.layers.conversion import to_plain, to_variational
     from tfp_cpe.layers.weight import kl_divergence
     from tfp_cpe.methods.catalog import load_posterior
-    from tfp_cpe.methods.exact.method import LinearGaussian
+    from tfp_cpe.methods.exact.posterior import LinearGaussian
     from tfp_cpe.methods.hmc.method import hmc
     from tfp_cpe.methods.laplace.approximation import laplace
     from tfp_cpe.methods.laplace.posterior import LaplaceGaussian
     from tfp_cpe.methods.mfvi.callback import TemperedELBO
     from tfp_cpe.methods.mfvi.loss_curves import LossCurves
     from tfp_cpe.methods.mfvi.natural_gradient import NaturalGradient
+    from tfp_cpe.methods.mfvi.optimizer import ScaledAdam
     from tfp_cpe.methods.mfvi.posterior import MeanField
-    from tfp_cpe.methods.mfvi.scaled_adam import ScaledAdam
     from tfp_cpe.methods.sgld.collector import CollectDraws
     from tfp_cpe.methods.sgld.optimizer import SGLD
     from tfp_cpe.methods.swag.callback import SWAG
@@ -52,7 +52,7 @@ _NAMES_BY_MODULE = {
     "layers.conversion": "to_plain to_variational",
     "layers.weight": "kl_divergence",
     "methods.catalog": "load_posterior",
-    "methods.exact.method": "LinearGaussian",
+    "methods.exact.posterior": "LinearGaussian",
     "methods.hmc.method": "hmc",
     "methods.laplace.approximation": "laplace",
     "methods.laplace.posterior": "LaplaceGaussian",
@@ -60,7 +60,7 @@ _NAMES_BY_MODULE = {
     "methods.mfvi.loss_curves": "LossCurves",
     "methods.mfvi.natural_gradient": "NaturalGradient",
     "methods.mfvi.posterior": "MeanField",
-    "methods.mfvi.scaled_adam": "ScaledAdam",
+    "methods.mfvi.optimizer": "ScaledAdam",
     "methods.sgld.collector": "CollectDraws",
     "methods.sgld.optimizer": "SGLD",
     "methods.swag.callback": "SWAG",

@@ -27,7 +27,7 @@ SERIALIZABLE = {
     "tfp_cpe.priors.tempered": ["Tempered"],
     "tfp_cpe.schedules": ["Cyclical", "Polynomial"],
     "tfp_cpe.methods.mfvi.natural_gradient": ["NaturalGradient"],
-    "tfp_cpe.methods.mfvi.scaled_adam": ["ScaledAdam"],
+    "tfp_cpe.methods.mfvi.optimizer": ["ScaledAdam"],
     "tfp_cpe.methods.sgld.optimizer": ["SGLD"],
 }
 # These are saved as "tfp_cpe>NameLikelihood", since a prior has their name.

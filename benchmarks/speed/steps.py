@@ -15,7 +15,7 @@ from benchmarks.speed import peers
 from benchmarks.speed.turns import Contender, in_own_process, take_turns
 from tfp_cpe.inputs.gathering import as_examples
 from tfp_cpe.layers.weight import is_variational
-from tfp_cpe.methods.mfvi.estimators import use_local_noise
+from tfp_cpe.methods.mfvi.method import use_local_noise
 
 _STEPS, _RESNET_STEPS = 20, 2
 

@@ -5,9 +5,8 @@ import pytest
 import tfp_cpe as cpe
 from tests.problems import DATA_B, LINEAR_REFERENCE, linear_model, sweep_reference
 from tfp_cpe.inputs.gathering import as_examples
-from tfp_cpe.methods.mfvi.estimators import use_local_noise
-from tfp_cpe.methods.mfvi.method import MFVI
-from tfp_cpe.methods.mfvi.settling import has_settled
+from tfp_cpe.methods.mfvi.method import MFVI, use_local_noise
+from tfp_cpe.methods.mfvi.schedule import has_settled
 from tfp_cpe.training.method import Run, Target, Training
 
 LOSSES = ["gibbs_train", "gibbs_test", "bayes_test"]

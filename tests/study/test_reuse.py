@@ -6,7 +6,7 @@ import pytest
 
 import tfp_cpe as cpe
 from tfp_cpe.inputs.examples import Examples
-from tfp_cpe.methods.mfvi.estimators import use_local_noise
+from tfp_cpe.methods.mfvi.method import use_local_noise
 from tfp_cpe.training import reuse
 from tfp_cpe.training.batches import endless_batches
 from tfp_cpe.training.method import Target

@@ -49,17 +49,25 @@ MethodChoice = str | Method | tuple[str | Method, Mapping[str, Any]]
 
 def is_one_choice(choice: object) -> bool:
     """Whether this stands for one method, and is no list of them."""
-    return not isinstance(choice, tuple | list) or (len(choice) == 2 and isinstance(choice[1], Mapping))
+    if not isinstance(choice, tuple | list):
+        return True
+    return len(choice) == 2 and isinstance(choice[1], Mapping)
 
 
 def choose_method(choice: Any) -> tuple[str, Method]:
     """A label and the method, from its name or an instance, or from a pair of that and its options."""
-    name, options = choice if isinstance(choice, tuple | list) and is_one_choice(choice) else (choice, {})
-    if isinstance(name, Method):
-        return (method := name.with_options(type(name).__name__, options)).label, method
-    method = METHODS[known_name("method", name, METHODS)].with_options(name, options)
+    options: Mapping[str, Any] = {}
+    if isinstance(choice, tuple | list) and is_one_choice(choice):
+        choice, options = choice
+    if isinstance(choice, Method):
+        method = choice.with_options(type(choice).__name__, options)
+        return method.label, method
+    name = known_name("method", choice, METHODS)
+    method = METHODS[name].with_options(name, options)
+    if not options:
+        return name, method
     listed = ",".join(f"{option}={str(value).lower()}" for option, value in options.items())
-    return f"{name}:{listed}" if options else name, method
+    return f"{name}:{listed}", method
 
 
 def load_posterior(path: FilePath, *, custom_objects: dict[str, Any] | None = None) -> Posterior:

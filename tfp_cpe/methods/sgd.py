@@ -3,12 +3,16 @@
 import math
 from collections.abc import Hashable
 from dataclasses import replace
+from typing import NamedTuple
 
 import keras
 import tensorflow as tf
 from scipy import optimize
 
 from tfp_cpe._backend.keras_internals import mask_of, with_mask
+from tfp_cpe.aliases import Tensor
+from tfp_cpe.inputs.examples import Examples
+from tfp_cpe.likelihoods.base import Likelihood
 from tfp_cpe.notices import Notice
 from tfp_cpe.posteriors.base import BATCH_SIZE
 from tfp_cpe.posteriors.point import Point
@@ -19,6 +23,8 @@ _WIDEST_FACTOR = 30
 
 
 class SGDPoint(DescentMethod):
+    """The weights at the end of a run of SGD, with the prior as its weight decay."""
+
     is_bayesian = False
     keeps_dropout = True
 
@@ -27,7 +33,7 @@ class SGDPoint(DescentMethod):
 
 
 class TemperatureScaling(SGDPoint):
-    """That point, with its logits divided by the number that suits the validation data best (Guo et al., 2017).
+    """SGD's point, with its logits divided by the number that suits the validation data best (Guo et al., 2017).
 
     In regression, that number multiplies the noise scale.
     """
@@ -41,23 +47,39 @@ class TemperatureScaling(SGDPoint):
         return SGDPoint
 
     def check(self, model: keras.Model, target: Target, training: Training) -> list[Notice]:
-        target.likelihood.completed().softened(1.0)
+        target.likelihood.completed().softened(1.0)  # Refuses a likelihood that has nothing to scale.
         return super().check(model, target, training)
 
     def make_posterior(self, descent: Descent, target: Target, run: Run) -> Fit:
         assert run.validation is not None
-        likelihood = target.likelihood
-        batches = []
-        for batch in run.validation.at_hand.batches(BATCH_SIZE):
-            outputs = descent.model(keras.tree.map_structure(tf.convert_to_tensor, batch.x), training=False)
-            batches.append((batch, likelihood.parameters(outputs), mask_of(outputs)))
-
-        def loss(log_temperature: float) -> float:
-            own = likelihood.softened(math.exp(log_temperature))
-            terms = (own.log_prob_of_model(b.y, with_mask(outputs, mask), b.weights) for b, outputs, mask in batches)
-            return -sum(float(tf.reduce_sum(log_p)) for log_p in terms)
-
-        reach = math.log(_WIDEST_FACTOR)
-        temperature = math.exp(optimize.minimize_scalar(loss, bounds=(-reach, reach), method="bounded").x)
-        posterior = Point(descent.model, likelihood.softened(temperature))
+        temperature = _best_temperature(descent.model, target.likelihood, run.validation)
+        posterior = Point(descent.model, target.likelihood.softened(temperature))
         return replace(descent.fit, posterior=posterior, figures=descent.fit.figures | {"scaled_by": temperature})
+
+
+class _Predicted(NamedTuple):
+    """A batch of examples, with the likelihood's parameters for them and the mask of those."""
+
+    batch: Examples
+    parameters: Tensor
+    mask: Tensor | None
+
+
+def _best_temperature(model: keras.Model, likelihood: Likelihood, validation: Examples) -> float:
+    """The temperature with the lowest NLL on `validation`. The network is called only once for each batch."""
+    predictions = []
+    for batch in validation.at_hand.batches(BATCH_SIZE):
+        outputs = model(keras.tree.map_structure(tf.convert_to_tensor, batch.x), training=False)
+        predictions.append(_Predicted(batch, likelihood.parameters(outputs), mask_of(outputs)))
+
+    def loss(log_temperature: float) -> float:
+        softened = likelihood.softened(math.exp(log_temperature))
+        sums = []
+        for batch, parameters, mask in predictions:
+            log_p = softened.log_prob_of_model(batch.y, with_mask(parameters, mask), batch.weights)
+            sums.append(float(tf.reduce_sum(log_p)))
+        return -sum(sums)
+
+    reach = math.log(_WIDEST_FACTOR)
+    best = optimize.minimize_scalar(loss, bounds=(-reach, reach), method="bounded")
+    return math.exp(best.x)

@@ -1,1 +1,1 @@
-"""What inference methods are built from: `Method`, the objective, batches, checkpoints and curvature."""
+"""What inference methods are built from: `Method`, the objective, batches, Adam, checkpoints and curvature."""

@@ -7,22 +7,25 @@ import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 
-from tfp_cpe.aliases import Logs
+from tfp_cpe.aliases import Json, Logs
 from tfp_cpe.checks import InputError
 from tfp_cpe.posteriors.draw_store import Draw
 from tfp_cpe.storage.records import DamagedError, read_record, write_record
 
 _SECONDS = 60.0
 _TRAINING_PER_SAVING = 20
+_LATEST = "latest"
 
 
 def checkpoint_seconds() -> float:
+    """The interval between checkpoints, which the environment may set."""
     text = os.environ.get("TFP_CPE_CHECKPOINT_SECONDS", _SECONDS)
     try:
         return float(text)
@@ -38,38 +41,80 @@ class Pace:
         self._due = time.monotonic() + self._interval
 
     def save_if_due(self, save: Callable[[], None], is_finished: bool) -> None:
-        if is_finished or time.monotonic() >= self._due:
-            start = time.monotonic()
-            save()
-            now = time.monotonic()
-            self._due = now + (self._interval and max(self._interval, _TRAINING_PER_SAVING * (now - start)))
+        """Call `save` if the interval has passed, or the work is finished."""
+        start = time.monotonic()
+        if not is_finished and start < self._due:
+            return
+        save()
+        now = time.monotonic()
+        self._due = now
+        if self._interval:  # An interval of 0 asks for every chance to save, whatever that costs.
+            self._due += max(self._interval, _TRAINING_PER_SAVING * (now - start))
 
 
-def read_latest(folder: Path, variables: Sequence[Any]) -> dict[str, Any] | None:
+def read_latest(folder: Path, variables: Sequence[Any]) -> Json | None:
     """The last checkpoint, if there is a sound one whose `variables` have the shapes of these."""
-    if not (folder / "latest").exists():
+    if not (folder / _LATEST).exists():
         return None
     try:
-        saved = read_record(folder / "latest")
-        if [np.shape(value) for value in saved["variables"]] != [tuple(v.shape) for v in variables]:
+        saved = read_record(folder / _LATEST)
+        saved_shapes = [np.shape(value) for value in saved["variables"]]
+        if saved_shapes != [tuple(variable.shape) for variable in variables]:
             raise DamagedError(f"{str(folder)!r} is from another version of tfp_cpe or Keras")
         for name, count in saved["draws"].items():
-            for draw in stored_draws(folder, name, count):
-                draw()
+            for read_draw in _stored_draws(folder, name, count):
+                read_draw()  # Shows any damage now, while the fit can still start again.
     except DamagedError as error:
         warnings.warn(f"The checkpoint {error}, so its fit starts again.", stacklevel=2)
         return None
     return saved
 
 
-def stored_draws(folder: Path, name: str, count: int) -> list[Draw]:
+def _stored_draws(folder: Path, name: str, count: int) -> list[Draw]:
     return [functools.partial(read_record, folder / f"{name}-{index}") for index in range(count)]
 
 
-def store_draws(folder: Path, name: str, draws: Sequence[Draw], first: int) -> None:
-    """A list of draws only grows, so each is written once."""
+def _store_draws(folder: Path, name: str, draws: Sequence[Draw], first: int) -> None:
+    """Write the draws from the index `first` on. A list of draws only grows, so each is written once."""
     for index in range(first, len(draws)):
         write_record(folder / f"{name}-{index}", draws[index]())
+
+
+@dataclass(frozen=True)
+class _Saved:
+    """The fields of a checkpoint's record.
+
+    Attributes:
+        epochs: How many are done.
+        draws: The length of each list of draws, which have files of their own.
+        variables: The values of the model's and the optimizer's variables.
+        attributes: The callbacks' other state.
+    """
+
+    epochs: int
+    is_finished: bool
+    draws: dict[str, int]
+    variables: list[Any]
+    attributes: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class _Attribute:
+    """An attribute of a callback, by a dotted path such as `_moments.mean`."""
+
+    callback: keras.callbacks.Callback
+    path: str
+
+    def read(self) -> Any:
+        return operator.attrgetter(self.path)(self.callback)
+
+    def write(self, value: Any) -> None:
+        present = self.read()
+        if isinstance(present, deque):  # It was stored as a list.
+            value = deque(value, present.maxlen)
+        *parents, name = self.path.split(".")
+        owner = functools.reduce(getattr, parents, self.callback)
+        setattr(owner, name, value)
 
 
 class Checkpoint(keras.callbacks.Callback):
@@ -78,38 +123,35 @@ class Checkpoint(keras.callbacks.Callback):
     Those are paths of attributes. This must be the last callback.
     """
 
-    def __init__(self, folder: Path, trainer: keras.Model, callbacks: Sequence[Any]) -> None:
+    def __init__(self, folder: Path, trainer: keras.Model, callbacks: Sequence[keras.callbacks.Callback]) -> None:
         super().__init__()
         self._folder = folder
         self._variables = [*trainer.variables, *trainer.optimizer.variables]
-        self._places = {
-            f"{type(callback).__name__}.{path}": (callback, path)
-            for callback in callbacks
-            for path in getattr(callback, "_checkpointed", ())
-        }
+        self._attributes: dict[str, _Attribute] = {}
+        for callback in callbacks:
+            for path in getattr(callback, "_checkpointed", ()):
+                self._attributes[f"{type(callback).__name__}.{path}"] = _Attribute(callback, path)
         self._restored: dict[str, Any] = {}
         self._num_draws: dict[str, int] = {}
         self._pace = Pace()
 
     def restore(self, num_epochs: int) -> int:
         """Load the last checkpoint, if there is one, and return the epoch to go on with."""
-        saved = read_latest(self._folder, self._variables)
-        if saved is None:
+        record = read_latest(self._folder, self._variables)
+        if record is None:
             return 0
-        draws = {name: stored_draws(self._folder, name, count) for name, count in saved["draws"].items()}
-        for variable, value in zip(self._variables, saved["variables"], strict=True):
+        saved = _Saved(**record)
+        for variable, value in zip(self._variables, saved.variables, strict=True):
             variable.assign(value)
-        self._restored = saved["attributes"] | draws
-        self._num_draws = saved["draws"]
-        return num_epochs if saved["is_finished"] else saved["epochs"]
+        draws = {name: _stored_draws(self._folder, name, count) for name, count in saved.draws.items()}
+        self._restored = saved.attributes | draws
+        self._num_draws = saved.draws
+        return num_epochs if saved.is_finished else saved.epochs
 
     def on_train_begin(self, logs: Logs = None) -> None:
+        # Not sooner, since a callback may reset its state as training begins.
         for name, value in self._restored.items():
-            callback, path = self._places[name]
-            *steps, attribute = path.split(".")
-            owner = functools.reduce(getattr, steps, callback)
-            present = getattr(owner, attribute)
-            setattr(owner, attribute, deque(value, present.maxlen) if isinstance(present, deque) else value)
+            self._attributes[name].write(value)
         self._restored = {}
 
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
@@ -118,13 +160,17 @@ class Checkpoint(keras.callbacks.Callback):
 
     def _save(self, epochs: int, is_finished: bool) -> None:
         attributes = {}
-        for name, (callback, path) in self._places.items():
-            value = operator.attrgetter(path)(callback)
-            if isinstance(value, list) and value and callable(value[0]):
-                store_draws(self._folder, name, value, first=self._num_draws.get(name, 0))
+        for name, attribute in self._attributes.items():
+            value = attribute.read()
+            if _is_list_of_draws(value):
+                _store_draws(self._folder, name, value, first=self._num_draws.get(name, 0))
                 self._num_draws[name] = len(value)
             else:
                 attributes[name] = value
         variables = [np.asarray(variable.numpy()) for variable in self._variables]
-        progress = {"epochs": epochs, "is_finished": is_finished, "draws": self._num_draws}
-        write_record(self._folder / "latest", {**progress, "variables": variables, "attributes": attributes})
+        saved = _Saved(epochs, is_finished, self._num_draws, variables, attributes)
+        write_record(self._folder / _LATEST, vars(saved))
+
+
+def _is_list_of_draws(value: Any) -> bool:
+    return isinstance(value, list) and len(value) > 0 and callable(value[0])

@@ -13,18 +13,28 @@ from tfp_cpe.training.method import Target
 
 
 def uses_xla(model: keras.Model, target: Target, *, pays_on_cpu: bool, training: bool = False) -> bool:
+    """Whether to compile the steps of a fit of `model` to `target` with XLA.
+
+    Args:
+        pays_on_cpu: Whether compiling would save time without a GPU too.
+        training: The mode in which the steps call the model.
+    """
     x, y, weights = target.train.at_hand[:2].parts
 
     def energy(outputs: Tensor) -> Tensor:
         log_likelihood = tf.reduce_sum(target.likelihood.log_prob_of_model(y, outputs, weights))
-        return sum(tf.cast(own, log_likelihood.dtype) for own in _penalties(model, target.prior)) - log_likelihood
+        penalties = [tf.cast(penalty, log_likelihood.dtype) for penalty in _penalties(model, target.prior)]
+        return sum(penalties) - log_likelihood
 
-    loss = energy if has_users_code(target.likelihood) or has_users_code(target.given_prior) else None
+    # Our own likelihoods and priors are known to compile, so only a user's are tried.
+    is_users_loss = has_users_code(target.likelihood) or has_users_code(target.given_prior)
+    loss = energy if is_users_loss else None
     return devices.uses_xla(model, x, pays_on_cpu=pays_on_cpu, training=training, loss=loss)
 
 
 def _penalties(model: keras.Model, prior: Prior) -> list[Tensor]:
+    """The prior's term for each tensor: a KL in a variational model, and −ln p(θ) in a plain one."""
     if is_variational(model):
-        return [own.kl() for own in gaussian_weights(model)]
-    pairs = zip(prior_terms(prior, model), model.trainable_weights, strict=True)
-    return [term.penalty(weight.value) for term, weight in pairs]
+        return [gaussian.kl() for gaussian in gaussian_weights(model)]
+    terms = prior_terms(prior, model)
+    return [term.penalty(weight.value) for term, weight in zip(terms, model.trainable_weights, strict=True)]

@@ -7,7 +7,7 @@ outputs gives one backward pass from √Hᵢ·z.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -33,21 +33,29 @@ _MAX_DIRECTIONS = 16  # More outputs than this get random directions, which are 
 _ZERO = tf.UnconnectedGradients.ZERO
 
 
+class KroneckerPair(NamedTuple):
+    """Two matrices whose Kronecker product acts on a layer's weights, taken as a matrix [inputs, outputs]."""
+
+    of_inputs: Array
+    of_outputs: Array
+
+
+class _LayerPass(NamedTuple):
+    """A layer's inputs, and the gradients at its outputs, each as [examples, positions, features]."""
+
+    inputs: Tensor
+    gradients: Tensor
+
+
 def linear_layers(model: keras.Model, train: Examples) -> list[keras.Layer]:
     """The trainable Dense and Conv2D layers whose gradients follow from their calls alone.
 
     That leaves out those inside a loop, and those whose kernel is also used elsewhere.
     """
-    candidates = [
-        layer
-        for layer in all_layers(model)
-        if type(layer) in (keras.layers.Dense, keras.layers.Conv2D)
-        and getattr(layer, "groups", 1) == 1
-        and len(layer.trainable_weights) == len(layer.weights) == 1 + layer.use_bias
-    ]
-    found: list[keras.Layer] = []
+    candidates = [layer for layer in all_layers(model) if _is_plain_linear(layer)]
+    checked: list[keras.Layer] = []
 
-    def mismatches() -> list[Any]:
+    def find_tied_kernels() -> list[Tensor]:
         with (
             tf.GradientTape(persistent=True) as tape,
             recording_calls(candidates, before_activation=True) as calls,
@@ -55,20 +63,19 @@ def linear_layers(model: keras.Model, train: Examples) -> list[keras.Layer]:
         ):
             outputs = model(probe_batch(train), training=False)
         direction = tf.cast(RandomStream.PROBES.generator().normal(size=outputs.shape), outputs.dtype)
-        errors = []
-        for layer in {id(call.layer): call.layer for call in calls}.values():
-            own = [call for call in calls if call.layer is layer]
-            if all(map(has_row_per_example, own)):
-                sources = layer.kernel.value, [call.outputs for call in own]
-                whole, parts = tape.gradient(outputs, sources, direction, _ZERO)
-                from_calls = tf.einsum("bti,bto->io", _patches(own), _by_position(layer, parts))
-                gap = tf.reshape(from_calls, [-1])[: math.prod(whole.shape)] - tf.reshape(whole, [-1])
-                found.append(layer)
-                errors.append(tf.norm(gap) > 0.02 * tf.norm(whole))  # Leaves room for half precision.
-        return errors
+        called = {id(call.layer): call.layer for call in calls}
+        are_tied = []
+        for layer in called.values():
+            layer_calls = _calls_of(layer, calls)
+            if all(map(has_row_per_example, layer_calls)):
+                sources = layer.kernel.value, [call.outputs for call in layer_calls]
+                of_kernel, of_outputs = tape.gradient(outputs, sources, direction, _ZERO)
+                checked.append(layer)
+                are_tied.append(_has_other_uses(layer_calls, of_kernel, of_outputs))
+        return are_tied
 
-    is_tied = traced(mismatches).get_concrete_function()()
-    return [layer for layer, tied in zip(found, is_tied, strict=True) if not tied]
+    are_tied = traced(find_tied_kernels).get_concrete_function()()
+    return [layer for layer, is_tied in zip(checked, are_tied, strict=True) if not is_tied]
 
 
 def require_curvature(model: keras.Model, likelihood: Likelihood, train: Examples) -> None:
@@ -82,67 +89,62 @@ def diagonal(model: keras.Model, likelihood: Likelihood, train: Examples, variab
     likelihood = likelihood_for(model, likelihood, train.at_hand[:8].x)
     wanted = set(map(id, variables))
     layers = [layer for layer in linear_layers(model, train) if wanted.issuperset(map(id, layer.weights))]
-    quick = [variable for layer in layers for variable in layer.weights]
-    slow = [variable for variable in variables if not any(variable is other for other in quick)]
-
+    in_layers = [variable for layer in layers for variable in layer.weights]
+    covered = set(map(id, in_layers))
+    remaining = [variable for variable in variables if id(variable) not in covered]
     network = as_seen_by(train, model)
 
-    def by_layer(x: Tensor, direction: Tensor) -> list[Any]:
-        sums = []
-        for layer, (inputs, gradients) in zip(
-            layers, _backward(network, likelihood, layers, x, direction), strict=True
-        ):
-            squares = _summed_squares(inputs, gradients)
-            sums += [squares[:-1], squares[-1]] if layer.use_bias else [squares]
-        return sums
+    def by_layer(x: Tensor, direction: Tensor) -> list[Tensor]:
+        return _squares_by_layer(network, likelihood, layers, x, direction)
 
-    def by_example(x: Tensor, direction: Tensor) -> list[Any]:
-        def add(row: Any, sums: list[Any]) -> tuple[Any, list[Any]]:
-            one_x, one_direction = keras.tree.map_structure(lambda part: part[row][None], (x, direction))
-            with tf.GradientTape() as tape, keras.StatelessScope():
-                outputs = network(one_x, training=False)
-                parameters = likelihood.parameters(outputs)
-            root = _root(likelihood, parameters, one_direction)
-            gradients = tape.gradient(parameters, [variable.value for variable in slow], root, _ZERO)
-            dense = [tf.reshape(tf.convert_to_tensor(g), s.shape) for g, s in zip(gradients, sums, strict=True)]
-            return row + 1, [total + tf.square(g) for total, g in zip(sums, dense, strict=True)]
+    def by_example(x: Tensor, direction: Tensor) -> list[Tensor]:
+        return _squares_by_example(network, likelihood, remaining, x, direction)
 
-        zeros = [tf.zeros(variable.shape, variable.dtype) for variable in slow]
-        return tf.while_loop(lambda row, _: row < tf.shape(direction)[0], add, (0, zeros))[1]
-
-    found: dict[int, Array] = {}
-    for group, function in ((quick, by_layer), (slow, by_example)):
+    diagonals: dict[int, Array] = {}
+    for group, summed_squares in ((in_layers, by_layer), (remaining, by_example)):
         if group:
-            found |= dict(zip(map(id, group), _mean(function, _directions(model, train), len(train)), strict=True))
-    return np.concatenate([found[id(variable)].ravel() for variable in variables])
+            means = _mean(summed_squares, _directions(model, train), len(train))
+            diagonals.update(zip(map(id, group), means, strict=True))
+    return np.concatenate([diagonals[id(variable)].ravel() for variable in variables])
 
 
 def kronecker_factors(
     model: keras.Model, likelihood: Likelihood, train: Examples, layers: Sequence[keras.Layer]
-) -> list[tuple[Array, Array]]:
+) -> list[KroneckerPair]:
     """For each of some `linear_layers`, A and G such that its block is about A ⊗ G (Martens and Grosse, 2015).
 
     The layer's weights are a matrix [inputs, outputs] with the bias as its last row. A is the mean product of its
     inputs, and G that of the gradients at its outputs, summed over a convolution's positions.
     """
     likelihood = likelihood_for(model, likelihood, train.at_hand[:8].x)
-    model = as_seen_by(train, model)
+    network = as_seen_by(train, model)
 
-    def of_inputs(x: Tensor) -> list[Any]:
+    def input_products(x: Tensor) -> list[Tensor]:
         with recording_calls(layers) as calls, keras.StatelessScope():
-            model(x, training=False)
-        patches = (_patches([call for call in calls if call.layer is layer], masked=True) for layer in layers)
-        return [_gram(inputs) / tf.cast(tf.shape(inputs)[1], inputs.dtype) for inputs in patches]
+            network(x, training=False)
+        products = []
+        for layer in layers:
+            inputs = _patches(_calls_of(layer, calls), masked=True)
+            num_positions = tf.cast(tf.shape(inputs)[1], inputs.dtype)
+            products.append(_gram(inputs) / num_positions)
+        return products
 
-    def of_gradients(x: Tensor, direction: Tensor) -> list[Any]:
-        return [_gram(gradients) for _, gradients in _backward(model, likelihood, layers, x, direction)]
+    def gradient_products(x: Tensor, direction: Tensor) -> list[Tensor]:
+        passes = _backward(network, likelihood, layers, x, direction)
+        return [_gram(layer_pass.gradients) for layer_pass in passes]
 
-    inputs = _mean(of_inputs, ((batch.x,) for batch in train.batches(_BATCH_SIZE)), len(train))
-    return list(zip(inputs, _mean(of_gradients, _directions(model, train), len(train)), strict=True))
+    batches = ((batch.x,) for batch in train.batches(_BATCH_SIZE))
+    of_inputs = _mean(input_products, batches, len(train))
+    of_outputs = _mean(gradient_products, _directions(network, train), len(train))
+    return [KroneckerPair(*factors) for factors in zip(of_inputs, of_outputs, strict=True)]
 
 
 def rotated_diagonals(
-    model: keras.Model, likelihood: Likelihood, train: Examples, layers: Sequence[keras.Layer], bases: Sequence[Any]
+    model: keras.Model,
+    likelihood: Likelihood,
+    train: Examples,
+    layers: Sequence[keras.Layer],
+    bases: Sequence[KroneckerPair],
 ) -> list[Array]:
     """The diagonal of each layer's block in a basis of rows ⊗ columns, as a matrix [inputs, outputs].
 
@@ -150,17 +152,78 @@ def rotated_diagonals(
     convolution's positions for independent, and before global pooling are too small by about their number.
     """
     likelihood = likelihood_for(model, likelihood, train.at_hand[:8].x)
-    model = as_seen_by(train, model)
-    bases = keras.tree.map_structure(tf.constant, list(bases))
+    network = as_seen_by(train, model)
+    input_bases = [tf.constant(basis.of_inputs) for basis in bases]
+    output_bases = [tf.constant(basis.of_outputs) for basis in bases]
 
-    def by_layer(x: Tensor, direction: Tensor) -> list[Any]:
-        passes = zip(_backward(model, likelihood, layers, x, direction), bases, strict=True)
-        return [_summed_squares(*(tf.tensordot(v, b, 1) for v, b in zip(*pair, strict=True))) for pair in passes]
+    def rotated_squares(x: Tensor, direction: Tensor) -> list[Tensor]:
+        passes = _backward(network, likelihood, layers, x, direction)
+        sums = []
+        for layer_pass, input_basis, output_basis in zip(passes, input_bases, output_bases, strict=True):
+            inputs = tf.tensordot(layer_pass.inputs, input_basis, 1)
+            gradients = tf.tensordot(layer_pass.gradients, output_basis, 1)
+            sums.append(_summed_squares(inputs, gradients))
+        return sums
 
-    return _mean(by_layer, _directions(model, train), len(train))
+    return _mean(rotated_squares, _directions(network, train), len(train))
 
 
-def _summed_squares(inputs: Tensor, gradients: Any) -> Tensor:
+def _is_plain_linear(layer: keras.Layer) -> bool:
+    """Whether it is a Dense or ungrouped Conv2D layer, with no weights but a trainable kernel and bias."""
+    if type(layer) not in (keras.layers.Dense, keras.layers.Conv2D) or getattr(layer, "groups", 1) != 1:
+        return False
+    expected = 2 if layer.use_bias else 1
+    return len(layer.trainable_weights) == len(layer.weights) == expected
+
+
+def _has_other_uses(calls: Sequence[Call], of_kernel: Tensor, of_outputs: Sequence[Tensor]) -> Tensor:
+    """Whether a kernel's gradient differs from what follows from the gradients at the outputs of its layer's calls."""
+    from_calls = tf.einsum("bti,bto->io", _patches(calls), _by_position(calls[0].layer, of_outputs))
+    without_bias = tf.reshape(from_calls, [-1])[: math.prod(of_kernel.shape)]
+    gap = without_bias - tf.reshape(of_kernel, [-1])
+    return tf.norm(gap) > 0.02 * tf.norm(of_kernel)  # Leaves room for half precision.
+
+
+def _squares_by_layer(
+    model: keras.Model, likelihood: Likelihood, layers: Sequence[keras.Layer], x: Tensor, direction: Tensor
+) -> list[Tensor]:
+    """The sum over a batch of the squared gradients for each weight of some `linear_layers`, from one pass."""
+    sums = []
+    for layer, layer_pass in zip(layers, _backward(model, likelihood, layers, x, direction), strict=True):
+        squares = _summed_squares(layer_pass.inputs, layer_pass.gradients)
+        if layer.use_bias:
+            sums += [squares[:-1], squares[-1]]
+        else:
+            sums.append(squares)
+    return sums
+
+
+def _squares_by_example(
+    model: keras.Model, likelihood: Likelihood, variables: Sequence[keras.Variable], x: Tensor, direction: Tensor
+) -> list[Tensor]:
+    """The sum over a batch of the squared gradients for any `variables`, from a pass for each example."""
+
+    def has_more(row: Tensor, sums: list[Tensor]) -> Tensor:
+        return row < tf.shape(direction)[0]
+
+    def add_example(row: Tensor, sums: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        example = keras.tree.map_structure(lambda part: part[row][None], x)
+        with tf.GradientTape() as tape, keras.StatelessScope():
+            parameters = likelihood.parameters(model(example, training=False))
+        root = _root(likelihood, parameters, direction[row][None])
+        gradients = tape.gradient(parameters, [variable.value for variable in variables], root, _ZERO)
+        new_sums = []
+        for total, gradient in zip(sums, gradients, strict=True):
+            dense = tf.reshape(tf.convert_to_tensor(gradient), total.shape)  # That of an Embedding is sparse.
+            new_sums.append(total + tf.square(dense))
+        return row + 1, new_sums
+
+    zeros = [tf.zeros(variable.shape, variable.dtype) for variable in variables]
+    _, sums = tf.while_loop(has_more, add_example, (0, zeros))
+    return sums
+
+
+def _summed_squares(inputs: Tensor, gradients: Tensor) -> Tensor:
     """The sum over examples of the squared gradient for a layer's weights."""
     if inputs.shape[1] == 1:
         return tf.matmul(inputs[:, 0] ** 2, gradients[:, 0] ** 2, transpose_a=True)
@@ -168,60 +231,79 @@ def _summed_squares(inputs: Tensor, gradients: Any) -> Tensor:
 
 
 @full_float32()
-def _mean(function: Callable[..., list[Any]], arguments: Iterator[tuple[Any, ...]], count: int) -> list[Array]:
+def _mean(function: Callable[..., list[Tensor]], batches: Iterator[tuple[Any, ...]], count: int) -> list[Array]:
+    """Add up, in float64, what `function` returns for the arguments in each of the `batches`, and divide by `count`."""
     compiled = traced(function)
-    totals = [np.array(part, np.float64) for part in compiled(*next(arguments))]
-    for batch in arguments:
+    totals = [np.array(part, np.float64) for part in compiled(*next(batches))]
+    for batch in batches:
         for total, part in zip(totals, compiled(*batch), strict=True):
             total += np.asarray(part)
     return [total / count for total in totals]
 
 
-def _directions(model: keras.Model, train: Examples) -> Iterator[tuple[Any, Any]]:
+def _directions(model: keras.Model, train: Examples) -> Iterator[tuple[Any, Array]]:
     """Each batch of inputs with each direction z, such that Σ z·zᵀ holds the positions' weights on its diagonal."""
-    shape = tuple(outputs_of_first("train", model, train).shape[1:])
-    size = math.prod(shape)
+    output_shape = tuple(outputs_of_first("train", model, train).shape[1:])
+    size = math.prod(output_shape)
     rng = RandomStream.CURVATURE.generator()
     for batch in train.batches(_BATCH_SIZE):
+        shape = (len(batch), *output_shape)
         if size <= _MAX_DIRECTIONS:
             directions = np.repeat(np.eye(size)[:, None], len(batch), axis=1)
         else:
             directions = rng.choice([-1, 1], (_MAX_DIRECTIONS, len(batch), size)) / math.sqrt(_MAX_DIRECTIONS)
-        roots = 1 if batch.weights is None else np.sqrt(spread_over(batch.weights, (len(batch), *shape)))
-        yield from ((batch.x, roots * direction.reshape(len(batch), *shape)) for direction in directions)
+        roots = 1 if batch.weights is None else np.sqrt(spread_over(batch.weights, shape))
+        for direction in directions:
+            yield batch.x, roots * direction.reshape(shape)
 
 
 def _backward(
     model: keras.Model, likelihood: Likelihood, layers: Sequence[keras.Layer], x: Tensor, direction: Tensor
-) -> list[tuple[Any, Any]]:
-    """Each layer's inputs and the gradients at its outputs, as [examples, positions, features]."""
+) -> list[_LayerPass]:
+    """What each of the `layers` sees in a forward pass, and in the backward pass from √H·`direction`."""
     with tf.GradientTape() as tape, recording_calls(layers, before_activation=True) as calls, keras.StatelessScope():
         parameters = likelihood.parameters(model(x, training=False))
-    grouped = [[call for call in calls if call.layer is layer] for layer in layers]
-    sources = [[call.outputs for call in own] for own in grouped]
-    gradients = tape.gradient(parameters, sources, _root(likelihood, parameters, direction), _ZERO)
-    return [(_patches(own), _by_position(own[0].layer, parts)) for own, parts in zip(grouped, gradients, strict=True)]
+    calls_by_layer = [_calls_of(layer, calls) for layer in layers]
+    sources = [[call.outputs for call in layer_calls] for layer_calls in calls_by_layer]
+    gradients_by_layer = tape.gradient(parameters, sources, _root(likelihood, parameters, direction), _ZERO)
+    passes = []
+    for layer, layer_calls, gradients in zip(layers, calls_by_layer, gradients_by_layer, strict=True):
+        passes.append(_LayerPass(_patches(layer_calls), _by_position(layer, gradients)))
+    return passes
 
 
-def _root(likelihood: Likelihood, parameters: Any, direction: Tensor) -> Tensor:
+def _calls_of(layer: keras.Layer, calls: Sequence[Call]) -> list[Call]:
+    return [call for call in calls if call.layer is layer]
+
+
+def _root(likelihood: Likelihood, parameters: Tensor, direction: Tensor) -> Tensor:
+    """√H·`direction`, with H the Fisher information in the likelihood's `parameters`. It is 0 at any padding."""
     return zeroed(likelihood.fisher_root(parameters, direction), mask_of(parameters))
 
 
 def _patches(calls: Sequence[Call], *, masked: bool = False) -> Tensor:
     """What one layer's weights multiply, with a 1 for the bias. With `masked`, padded positions are all 0."""
     layer = calls[0].layer
+    is_convolution = isinstance(layer, keras.layers.Conv2D)
     inputs = [call.inputs for call in calls]
-    if isinstance(layer, keras.layers.Conv2D):
-        geometry = layer.kernel_size, layer.strides, layer.dilation_rate, layer.padding, layer.data_format
-        inputs = [ops.image.extract_patches(images, *geometry) for images in inputs]
+    if is_convolution:
+        inputs = [_image_patches(layer, images) for images in inputs]
     patches = _by_position(layer, inputs)
-    patches = tf.concat([patches, tf.ones_like(patches[..., :1])], axis=-1) if layer.use_bias else patches
-    if not masked or isinstance(layer, keras.layers.Conv2D):
+    if layer.use_bias:
+        patches = tf.concat([patches, tf.ones_like(patches[..., :1])], axis=-1)
+    if not masked or is_convolution:
         return patches
-    return patches * _by_position(layer, [zeroed(tf.ones_like(part[..., :1]), mask_of(part)) for part in inputs])
+    masks = [zeroed(tf.ones_like(part[..., :1]), mask_of(part)) for part in inputs]
+    return patches * _by_position(layer, masks)
 
 
-def _by_position(layer: keras.Layer, tensors: Sequence[Any]) -> Tensor:
+def _image_patches(layer: keras.layers.Conv2D, images: Tensor) -> Tensor:
+    return ops.image.extract_patches(
+        images, layer.kernel_size, layer.strides, layer.dilation_rate, layer.padding, layer.data_format
+    )
+
+
+def _by_position(layer: keras.Layer, tensors: Sequence[Tensor]) -> Tensor:
     """One tensor [examples, positions, features]. The calls of a shared layer count as further positions."""
     if getattr(layer, "data_format", None) == "channels_first":
         tensors = [ops.moveaxis(tensor, 1, -1) for tensor in tensors]
@@ -230,5 +312,6 @@ def _by_position(layer: keras.Layer, tensors: Sequence[Any]) -> Tensor:
 
 
 def _gram(values: Tensor) -> Tensor:
+    """The sum of v·vᵀ over all the vectors v on the last axis."""
     rows = tf.reshape(values, [-1, values.shape[-1]])
     return tf.matmul(rows, rows, transpose_a=True)

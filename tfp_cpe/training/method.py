@@ -63,8 +63,11 @@ class Training:
 
     def refuse_sampler(self) -> None:
         """Refuse `SGLD` as the optimizer of a method that seeks a minimum."""
-        if self.optimizer is not None and "num_data" in self.optimizer[1]:
-            raise InputError(f"{self.optimizer[0].__name__} is a sampler. Use it with the method 'sgld'.")
+        if self.optimizer is None:
+            return
+        optimizer_class, config = self.optimizer
+        if "num_data" in config:
+            raise InputError(f"{optimizer_class.__name__} is a sampler. Use it with the method 'sgld'.")
 
 
 @dataclass(frozen=True)
@@ -164,7 +167,9 @@ class Run:
 
     def checkpoint(self, stage: str) -> Path | None:
         """Return the folder in which the training run called `stage` may save itself, or None."""
-        return self.checkpoints and self.checkpoints / stage
+        if self.checkpoints is None:
+            return None
+        return self.checkpoints / stage
 
 
 @dataclass(frozen=True)
@@ -272,7 +277,9 @@ class Method(ABC):
     @property
     def options(self) -> tuple[str, ...]:
         """The names of the fields that a user may set."""
-        return tuple(own.name for own in fields(self)) if is_dataclass(self) else ()
+        if not is_dataclass(self):
+            return ()
+        return tuple(option.name for option in fields(self))
 
     @property
     def label(self) -> str:
@@ -308,8 +315,10 @@ class Method(ABC):
 
     def with_options(self: Any, name: str, options: Mapping[str, Any]) -> "Method":
         """Return this method with other `options`. Errors call it `name`."""
-        if options and not self.options:
+        if not options:
+            return self
+        if not self.options:
             raise InputError(f"The method {name!r} has no options. Give its name alone.")
         for option in options:
             known_name(f"option of {name}", option, self.options)
-        return replace(self, **options) if options else self
+        return replace(self, **options)

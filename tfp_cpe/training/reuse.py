@@ -11,6 +11,7 @@ import keras
 
 from tfp_cpe._backend import devices
 from tfp_cpe.networks.layer_state import is_users
+from tfp_cpe.posteriors.base import Posterior
 
 # Folds take turns, each with a model of its own.
 _MOST_MODELS = 12
@@ -20,18 +21,35 @@ _origins = weakref.WeakKeyDictionary[keras.Model, str]()
 
 @dataclass
 class Kept:
-    """A model, and what earlier fits have traced on it."""
+    """A model, and what earlier fits have traced on it.
+
+    Attributes:
+        trainer: Whatever the method trains it with: a `Trainer`, or a sampler.
+        posterior: The last fit's, whose traces the next one can take over.
+    """
 
     model: keras.Model
     trainer: Any = None
-    posterior: Any = None
+    posterior: Posterior | None = None
 
 
 class _Shelf(threading.local):
-    """The threads of a Dask worker fit side by side."""
+    """The kept models of one thread, with the last used at the end. The threads of a Dask worker fit side by side."""
 
     def __init__(self) -> None:
         self.kept: dict[bytes, Kept] = {}
+
+    def take(self, key: bytes, model: keras.Model) -> Kept:
+        """Return what is kept under `key`, or else keep `model` there. Drop the longest unused to make room."""
+        kept = self.kept.pop(key, Kept(model))
+        self.kept[key] = kept
+        while len(self.kept) > 1 and self._is_overfull():
+            oldest = next(iter(self.kept))
+            del self.kept[oldest]
+        return kept
+
+    def _is_overfull(self) -> bool:
+        return len(self.kept) > _MOST_MODELS or sum(map(_num_weights, self.kept.values())) > _MOST_WEIGHTS
 
 
 _shelf = _Shelf()
@@ -49,22 +67,24 @@ def kept_like(model: keras.Model, source: keras.Model, *constants: Any) -> Kept:
         source: The model that it was made from.
         constants: All else that a trace holds. A user's own object may have state of its own, so it rules twins out.
     """
-    parts = keras.tree.flatten(constants)
-    if source not in _origins or any(is_users(own) for own in parts if hasattr(own, "get_config")):
+    if source not in _origins or _has_users_object(constants):
         return Kept(model)
-    shelf = _shelf.kept
     key = cloudpickle.dumps((_origins[source], constants, devices.choices()))
-    kept = shelf[key] = shelf.pop(key, Kept(model))
+    kept = _shelf.take(key, model)
     for variable, fresh in zip(kept.model.variables, model.variables, strict=True):
         variable.assign(fresh)
-    while len(shelf) > 1 and (len(shelf) > _MOST_MODELS or sum(map(_size, shelf.values())) > _MOST_WEIGHTS):
-        del shelf[next(iter(shelf))]
     return kept
 
 
 def forget_kept() -> None:
+    """Drop this thread's kept models."""
     _shelf.kept.clear()
 
 
-def _size(kept: Kept) -> int:
+def _has_users_object(constants: tuple[Any, ...]) -> bool:
+    configurable = [constant for constant in keras.tree.flatten(constants) if hasattr(constant, "get_config")]
+    return any(map(is_users, configurable))
+
+
+def _num_weights(kept: Kept) -> int:
     return sum(math.prod(weight.shape) for weight in kept.model.weights)

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tfp_cpe._backend import devices
 from tfp_cpe._backend.tracing import has_dense_layers_only, traced
+from tfp_cpe.aliases import Tensor
 from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.inputs.stream import Stream
 from tfp_cpe.networks.copying import inputs_of
@@ -42,15 +43,17 @@ class Trainer:
         self._batch_size = batch_size
         self._block_steps = block_steps
         self._takes_blocks = _fits_in_a_block(target, batch_size * block_steps)
+        model_class = BlockModel if self._takes_blocks else keras.Model
         # A second handle on the same layers keeps the optimizer's state out of the saved posterior.
-        self._model = (BlockModel if self._takes_blocks else keras.Model)(inputs_of(model), model.outputs[0])
+        self._model = model_class(inputs_of(model), model.outputs[0])
         optimizer = devices.with_loss_scaling(optimizer, model)
         self._likelihood = target.likelihood._with_variable_parameter()
-        is_ours = not any(map(has_users_code, (target.prior, target.likelihood)))
+        is_ours = not has_users_code(target.prior) and not has_users_code(target.likelihood)
         pays_on_cpu = self._takes_blocks and is_long and is_ours and has_dense_layers_only(model)
         uses_xla = compiling.uses_xla(model, target, pays_on_cpu=pays_on_cpu, training=True)
-        options = {"steps_per_execution": block_steps, "jit_compile": uses_xla, "auto_scale_loss": False}
-        self._model.compile(optimizer, self._likelihood, **options)
+        self._model.compile(
+            optimizer, self._likelihood, steps_per_execution=block_steps, jit_compile=uses_xla, auto_scale_loss=False
+        )
         optimizer.build(self._model.trainable_variables)  # A step that creates variables is traced twice.
         self._first_state = [tf.identity(variable.value) for variable in optimizer.variables]
 
@@ -65,33 +68,42 @@ class Trainer:
         checkpoint: Path | None = None,
         validation: Examples | None = None,
     ) -> None:
-        """A Keras epoch counts blocks here, not passes over the data.
+        """Train on `target` with a fresh optimizer state. A Keras epoch counts blocks here, not passes over the data.
 
         Args:
+            seed: Fixes the order of the batches.
             checkpoint: A folder to save the training in as it goes, and to resume it from.
             validation: Is evaluated after each epoch, if a callback monitors that.
         """
-        for variable, value in zip(self._model.optimizer.variables, self._first_state, strict=True):
-            variable.assign(value)
+        self._reset_optimizer()
         self._likelihood._take_parameter(target.likelihood)
-        steps = blocks_per_epoch * self._block_steps
+        steps_per_epoch = blocks_per_epoch * self._block_steps
         first_epoch = 0
         if checkpoint is not None:
             saver = Checkpoint(checkpoint, self._model, callbacks)
             callbacks = [*callbacks, saver]
             first_epoch = saver.restore(num_epochs)
-        together = self._block_steps if self._takes_blocks else 1
-        first_step = first_epoch * steps if first_epoch < num_epochs else 0
+        first_step = first_epoch * steps_per_epoch if first_epoch < num_epochs else 0
         self._model.fit(
-            endless_batches(target, self._batch_size * together, seed, first_step // together),
+            self._batches(target, seed, first_step),
             initial_epoch=first_epoch,
             epochs=num_epochs,
-            steps_per_epoch=steps,
+            steps_per_epoch=steps_per_epoch,
             callbacks=list(callbacks),
-            **_validating(validation, callbacks, self._batch_size),
+            validation_data=_validation_data(validation, callbacks),
+            validation_batch_size=self._batch_size,
             shuffle=False,
             verbose=0,
         )
+
+    def _reset_optimizer(self) -> None:
+        for variable, value in zip(self._model.optimizer.variables, self._first_state, strict=True):
+            variable.assign(value)
+
+    def _batches(self, target: Target, seed: int, first_step: int) -> tf.data.Dataset:
+        """The batches from `first_step` on. A `BlockModel` gets those of a whole block as one."""
+        steps_at_once = self._block_steps if self._takes_blocks else 1
+        return endless_batches(target, self._batch_size * steps_at_once, seed, first_step // steps_at_once)
 
 
 class BlockModel(keras.Model):
@@ -110,7 +122,7 @@ class BlockModel(keras.Model):
         count = self.steps_per_execution
         batches = tf.nest.map_structure(lambda part: tf.reshape(part, (count, -1, *part.shape[1:])), rows)
 
-        def step(index: Any) -> Any:
+        def step(index: Tensor) -> list[Tensor]:
             self.train_step(tf.nest.map_structure(lambda part: part[index], batches))
             return [index + 1]
 
@@ -124,17 +136,19 @@ def monitors_validation(callback: keras.callbacks.Callback) -> bool:
 
 
 def _fits_in_a_block(target: Target, rows: int) -> bool:
-    """Augmentation and streams work batch by batch, and on a GPU Keras compiles each step with XLA."""
+    """Whether to fetch that many rows at once."""
+    # Augmentation and streams work batch by batch, and on a GPU Keras compiles each step with XLA.
     if target.augmented or isinstance(target.train, Stream) or devices.has_gpu():
         return False
-    return (
-        rows * sum(part[:1].nbytes for part in keras.tree.flatten(target.train.parts) if part is not None)
-        <= _BLOCK_BYTES
-    )
+    arrays = [part for part in keras.tree.flatten(target.train.parts) if part is not None]
+    bytes_per_row = sum(array[:1].nbytes for array in arrays)
+    return rows * bytes_per_row <= _BLOCK_BYTES
 
 
-def _validating(validation: Examples | None, callbacks: Sequence[Any], batch_size: int) -> dict[str, Any]:
+def _validation_data(
+    validation: Examples | None, callbacks: Sequence[keras.callbacks.Callback]
+) -> tuple[Any, ...] | None:
+    """The validation data as Keras takes it, or None if no callback would read its results."""
     if validation is None or not any(map(monitors_validation, callbacks)):
-        return {}
-    parts = tuple(part for part in validation.at_hand.parts if part is not None)
-    return {"validation_data": parts, "validation_batch_size": batch_size}
+        return None
+    return tuple(part for part in validation.at_hand.parts if part is not None)

@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any
 
 import numpy as np
 from sklearn import dummy, ensemble, linear_model
@@ -48,8 +47,9 @@ class Linear(Learner):
         penalties = np.geomspace(1e4, 1e-3, 15)
         if kind is Kind.CLASSES:
             return [{"C": 1 / penalty} for penalty in penalties]
-        # Poisson regression averages its loss over the examples, and the others sum it.
-        return [{"alpha": penalty / num_examples if kind is Kind.COUNTS else penalty} for penalty in penalties]
+        if kind is Kind.COUNTS:  # Poisson regression averages its loss over the examples, and the others sum it.
+            return [{"alpha": penalty / num_examples} for penalty in penalties]
+        return [{"alpha": penalty} for penalty in penalties]
 
 
 @dataclass(frozen=True)
@@ -57,10 +57,13 @@ class Boosting(Learner):
     """Histogram gradient boosting, with ever more trees."""
 
     def estimator(self, kind: Kind, seed: int) -> BaseEstimator:
-        options: dict[str, Any] = {"early_stopping": False, "warm_start": True, "random_state": seed % 2**32}
         if kind is Kind.CLASSES:
-            return ensemble.HistGradientBoostingClassifier(**options)
-        return ensemble.HistGradientBoostingRegressor("poisson" if kind is Kind.COUNTS else "squared_error", **options)
+            estimator = ensemble.HistGradientBoostingClassifier()
+        elif kind is Kind.COUNTS:
+            estimator = ensemble.HistGradientBoostingRegressor("poisson")
+        else:
+            estimator = ensemble.HistGradientBoostingRegressor("squared_error")
+        return estimator.set_params(early_stopping=False, warm_start=True, random_state=seed % 2**32)
 
     def path(self, kind: Kind, num_examples: int) -> Sequence[Json]:
         return [{"max_iter": count} for count in (1, 5, 10, 16, 25, 40, 64, 100, 160, 250, 400, 640, 1000)]

@@ -8,6 +8,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from tfp_cpe.aliases import Logs
 from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.layers.conversion import to_plain
 from tfp_cpe.layers.weight import is_variational
@@ -45,7 +46,7 @@ class _PlainNetwork(Method):
     keeps_dropout = True
 
     def check(self, model: keras.Model, target: Target, training: Training) -> list[Notice]:
-        _plain(model)
+        _plain(model)  # Refuses a variational model that has no plain form.
         return []
 
 
@@ -74,29 +75,30 @@ class EarlyStopped(_PlainNetwork):
         if validation is None:
             target, validation = target.with_rows_held_out(run.seed)
         target = replace(target, likelihood=_with_a_parameter(target.likelihood, model, target.train))
-        batch_size = min(_SMALL_BATCH if len(target.train) < _MANY_EXAMPLES else _LARGE_BATCH, len(target.train))
-        steps = min(max(math.ceil(len(target.train) / batch_size), _SHORTEST_EPOCH), _LONGEST_EPOCH)
-        block_steps = block_length(steps)
-        optimizer = keras.optimizers.Adam()
-        trainer = Trainer(model, optimizer, target, batch_size, block_steps)
+        batch_size = _batch_size(len(target.train))
+        steps_per_pass = math.ceil(len(target.train) / batch_size)
+        epoch_steps = min(max(steps_per_pass, _SHORTEST_EPOCH), _LONGEST_EPOCH)
+        block_steps = block_length(epoch_steps)
+        trainer = Trainer(model, keras.optimizers.Adam(), target, batch_size, block_steps)
         stopper = _BestEpoch(model, target, validation, run.report)
         start = model.get_weights()
         for rate in self._rates(model):
             model.set_weights(start)
-            schedule = keras.callbacks.LearningRateScheduler(lambda epoch, rate=rate: rate)
             trainer.fit(
                 target,
-                [schedule, stopper],
+                [_at_rate(rate), stopper],
                 num_epochs=_MOST_EPOCHS,
-                blocks_per_epoch=steps // block_steps,
+                blocks_per_epoch=epoch_steps // block_steps,
                 seed=run.seed,
             )
         if stopper.best_weights is None:
             return Fit(None, trouble=DIVERGED)
         model.set_weights(stopper.best_weights)
-        return Fit(_point_with_best_noise(model, target.likelihood, validation), steps=steps * stopper.num_epochs)
+        point = _point_with_best_noise(model, target.likelihood, validation)
+        return Fit(point, steps=epoch_steps * stopper.num_epochs)
 
     def _rates(self, model: keras.Model) -> list[float]:
+        """The learning rates to try, each in a run of its own."""
         rates = [_USUAL_RATE]
         if sum(math.prod(weight.shape) for weight in model.trainable_weights) <= _FEW_WEIGHTS:
             rates.append(_RATE_FOR_FEW_WEIGHTS)
@@ -119,28 +121,30 @@ class _BestEpoch(keras.callbacks.Callback):
         self._refresh_statistics = StatisticsRefresher(network, target.train)
         self._best_loss = math.inf
         self._best_of_run = math.inf
-        self._last_gain = 0
+        self._epoch_of_last_gain = 0
         self.best_weights: list[Any] | None = None
         self.num_epochs = 0
 
-    def on_train_begin(self, logs: Any = None) -> None:
-        self._score()
+    def on_train_begin(self, logs: Logs = None) -> None:
+        self._score_and_keep()
         self._best_of_run = math.inf
-        self._last_gain = 0
+        self._epoch_of_last_gain = 0
 
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+    def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
         self.num_epochs += 1
         self._refresh_statistics()  # They lag behind, and would make the early epochs look the best.
-        loss = self._score()
+        loss = self._score_and_keep()
         if loss < self._best_of_run - _LEAST_GAIN:
             self._best_of_run = loss
-            self._last_gain = epoch
-        self.model.stop_training = epoch - self._last_gain >= _PATIENCE
-        self._report(1 - 0.97**self.num_epochs)
+            self._epoch_of_last_gain = epoch
+        self.model.stop_training = epoch - self._epoch_of_last_gain >= _PATIENCE
+        self._report(1 - 0.97**self.num_epochs)  # The length is unknown, so progress only ever nears 1.
 
-    def _score(self) -> float:
+    def _score_and_keep(self) -> float:
+        """Return the validation loss of the present weights, and keep them if they are the best so far."""
         self._point._take_weights()
-        loss = self._point.evaluate({"validation": self._validation}, 1, seed=0)["validation"].losses()[0].value
+        evaluations = self._point.evaluate({"validation": self._validation}, 1, seed=0)
+        loss = evaluations["validation"].losses()[0].value
         if loss < self._best_loss:
             self._best_loss = loss
             self.best_weights = self._network.get_weights()
@@ -151,17 +155,30 @@ def _plain(model: keras.Model) -> keras.Model:
     return to_plain(model) if is_variational(model) else model
 
 
+def _batch_size(num_data: int) -> int:
+    usual = _SMALL_BATCH if num_data < _MANY_EXAMPLES else _LARGE_BATCH
+    return min(usual, num_data)
+
+
+def _at_rate(rate: float) -> keras.callbacks.Callback:
+    """A callback that holds the optimizer at `rate`."""
+    return keras.callbacks.LearningRateScheduler(lambda epoch, present_rate: rate)
+
+
 def _with_a_parameter(likelihood: Likelihood, model: keras.Model, train: Examples) -> Likelihood:
-    """A rough value of any free parameter, to train with."""
+    """The likelihood with a rough value of any free parameter, to train with."""
     if not likelihood.is_incomplete:
         return likelihood
     outputs = outputs_of_first("train", model, train)
     targets = counted_targets("train", model, train, outputs).astype(np.float64)
-    targets = targets.reshape(len(targets), *likelihood.positions(tuple(outputs.shape))[1:] or [1])
-    return likelihood.with_parameter(likelihood.first_guess(targets, weights_of("train", model, train, outputs)))
+    shape_of_one = likelihood.positions(tuple(outputs.shape))[1:] or (1,)
+    targets = targets.reshape(len(targets), *shape_of_one)
+    guess = likelihood.first_guess(targets, weights_of("train", model, train, outputs))
+    return likelihood.with_parameter(guess)
 
 
 def _point_with_best_noise(model: keras.Model, likelihood: Likelihood, validation: Examples) -> Point:
+    """The model's present weights, with any free parameter of the likelihood chosen on `validation`."""
     point = Point(model, likelihood)
     if likelihood.free_parameter is None:
         return point
@@ -169,4 +186,5 @@ def _point_with_best_noise(model: keras.Model, likelihood: Likelihood, validatio
     network = point.draw(0)
     outputs = validation.map(lambda batch: [network(batch)], BATCH_SIZE)[0]
     weights = product_of(point.predict(validation).mask, validation.weights)
-    return Point(model, with_best_parameter(likelihood, outputs, replace(validation, weights=weights)))
+    best = with_best_parameter(likelihood, outputs, replace(validation, weights=weights))
+    return Point(model, best)

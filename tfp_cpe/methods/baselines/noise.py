@@ -24,7 +24,8 @@ def with_best_parameter(likelihood: Likelihood, outputs: Array, held_out: Exampl
         return likelihood.with_parameter(np.maximum(value, likelihood.least_value))
 
     def loss(log_factors: Array) -> float:
-        return -float(np.mean(scaled(log_factors).log_prob_of_model(held_out.y, outputs, held_out.weights)))
+        log_p = scaled(log_factors).log_prob_of_model(held_out.y, outputs, held_out.weights)
+        return -float(np.mean(log_p))
 
     bounds = [(-_WIDEST_LOG_FACTOR, _WIDEST_LOG_FACTOR)] * start.size
     best = optimize.minimize(loss, np.zeros(start.size), method="Powell", bounds=bounds, options={"xtol": 0.005})

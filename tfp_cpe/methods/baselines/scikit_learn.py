@@ -9,6 +9,7 @@ from typing import Any
 import keras
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.preprocessing import StandardScaler
 
@@ -29,6 +30,7 @@ from tfp_cpe.training.method import Fit, Method, Run, Target, Training
 _NUM_FOLDS = 5
 _ENOUGH_HELD_OUT = 500
 _PATIENCE = 2
+_CLEAR_RISE = 0.005  # In nats.
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class ScikitLearn(Method):
 
     def check(self, model: keras.Model, target: Target, training: Training) -> list[Notice]:
         train = target.train
-        TargetColumns.of(target.likelihood, train, _output_shape(model, train))
+        TargetColumns.of(target.likelihood, train, _output_shape(model, train))  # Refuses targets of another form.
         is_one_array = isinstance(train.x, np.ndarray) and train.x.dtype.kind in "biuf"
         if not isinstance(self.learner, Constant) and (isinstance(train, Stream) or not is_one_array):
             raise InputError("This baseline needs its inputs in memory, as one array of numbers.")
@@ -50,8 +52,8 @@ class ScikitLearn(Method):
     def fit(self, model: keras.Model, target: Target, training: Training, run: Run) -> Fit:
         train = target.train
         columns = TargetColumns.of(target.likelihood, train, _output_shape(model, train))
-        scaler = StandardScaler().fit(self._features(train))
-        rows = Examples(scaler.transform(self._features(train)), train.y, clusters=train.clusters)
+        scaler = StandardScaler()
+        rows = Examples(scaler.fit_transform(self._features(train)), train.y, clusters=train.clusters)
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # Held-out rows judge each fit.
             setting, likelihood = self._choose(rows, columns, run.seed)
             estimators = _Estimators(self.learner, columns, rows, run.seed)
@@ -63,6 +65,7 @@ class ScikitLearn(Method):
         return Fit(_Predictor(outputs, likelihood))  # type: ignore[arg-type]
 
     def _features(self, examples: Examples) -> NDArray[Any]:
+        """The inputs as a matrix of floats, with a row for each example."""
         if isinstance(self.learner, Constant):
             return np.zeros((len(examples), 1))
         flat = examples.map(lambda batch: [batch.x.reshape(len(batch), -1)], len(examples))[0]
@@ -71,20 +74,23 @@ class ScikitLearn(Method):
     def _choose(self, rows: Examples, columns: TargetColumns, seed: int) -> tuple[Json, Likelihood]:
         """The best setting on the learner's path, by as many folds as hold out enough rows, and the noise there."""
         folds = rows.folds(_NUM_FOLDS, seed)
-        folds = folds[: math.ceil(_ENOUGH_HELD_OUT / len(folds[0]))]
+        num_folds = math.ceil(_ENOUGH_HELD_OUT / len(folds[0]))
+        folds = folds[:num_folds]
         held_out = rows[np.concatenate(folds)]
         by_fold = [_Estimators(self.learner, columns, rows[rows.rows_outside(fold)], seed) for fold in folds]
         path = self.learner.path(columns.kind, len(rows))
         losses: list[float] = []
         likelihoods = []
         for setting in path:
-            for estimators in by_fold:
+            outputs_by_fold = []
+            for estimators, fold in zip(by_fold, folds, strict=True):
                 estimators.fit(setting)
-            outputs = np.concatenate(
-                [fitted.outputs(rows.x[fold]) for fitted, fold in zip(by_fold, folds, strict=True)]
-            )
-            likelihoods.append(with_best_parameter(columns.likelihood, outputs, held_out))
-            losses.append(-float(np.mean(likelihoods[-1].log_prob_of_model(held_out.y, outputs, None))))
+                outputs_by_fold.append(estimators.outputs(rows.x[fold]))
+            outputs = np.concatenate(outputs_by_fold)
+            likelihood = with_best_parameter(columns.likelihood, outputs, held_out)
+            log_p = likelihood.log_prob_of_model(held_out.y, outputs, None)
+            likelihoods.append(likelihood)
+            losses.append(-float(np.mean(log_p)))
             if _has_turned(losses):
                 break
         best = int(np.nanargmin(losses))
@@ -92,8 +98,9 @@ class ScikitLearn(Method):
 
 
 def _has_turned(losses: list[float]) -> bool:
-    """At its start a path is level but for noise, so a rise counts only if it is clear."""
-    return len(losses) - 1 - int(np.nanargmin(losses)) >= _PATIENCE and losses[-1] > np.nanmin(losses) + 0.005
+    """Whether the losses along a path have passed their lowest. At first they are level but for noise."""
+    steps_since_best = len(losses) - 1 - int(np.nanargmin(losses))
+    return steps_since_best >= _PATIENCE and losses[-1] > np.nanmin(losses) + _CLEAR_RISE
 
 
 class _Estimators:
@@ -108,26 +115,36 @@ class _Estimators:
         self._estimators = [chosen.estimator(columns.kind, seed) for chosen in self._learners]
 
     def fit(self, setting: Json) -> None:
+        """Fit each estimator at a `setting` from the learner's path."""
         for learner, estimator, targets in zip(self._learners, self._estimators, self._targets, strict=True):
-            estimator.set_params(**({} if isinstance(learner, Constant) else setting)).fit(self._x, targets)
+            if not isinstance(learner, Constant):
+                estimator.set_params(**setting)
+            estimator.fit(self._x, targets)
 
     def outputs(self, x: NDArray[Any]) -> Array:
         """What the likelihood takes: logits, log-rates or means."""
         if self._columns.kind is Kind.CLASSES:
             return self._columns.logits([self._probabilities(estimator, x) for estimator in self._estimators])
         means = np.column_stack([estimator.predict(x) for estimator in self._estimators]).astype(np.float64)
-        return np.log(np.maximum(means, 0.5 / len(self._x))) if self._columns.kind is Kind.COUNTS else means
+        if self._columns.kind is Kind.COUNTS:
+            return np.log(np.maximum(means, self._half_an_example))
+        return means
 
-    def _probabilities(self, estimator: Any, x: NDArray[Any]) -> Array:
-        """A class that the training rows lack counts as half an example."""
-        probabilities = np.full((len(x), self._columns.num_classes), 0.5 / len(self._x))
+    @property
+    def _half_an_example(self) -> float:
+        """The probability or rate of what the training rows lack."""
+        return 0.5 / len(self._x)
+
+    def _probabilities(self, estimator: BaseEstimator, x: NDArray[Any]) -> Array:
+        """The probability of every class, also of one that the estimator has never seen."""
+        probabilities = np.full((len(x), self._columns.num_classes), self._half_an_example)
         probabilities[:, estimator.classes_] = estimator.predict_proba(x)
         return probabilities
 
 
 @dataclass(frozen=True)
 class _Predictor:
-    """Is measured as a `Posterior` of one draw is."""
+    """A fitted baseline, with the members by which a `Posterior` of one draw is measured."""
 
     outputs: Callable[[Examples], Array]
     likelihood: Likelihood

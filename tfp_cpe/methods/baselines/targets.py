@@ -34,11 +34,12 @@ class TargetColumns:
 
     @classmethod
     def of(cls, likelihood: Likelihood, train: Examples, output_shape: Shape) -> Self:
-        """From the likelihood of a model whose outputs for one example have that shape."""
+        """Return the form of the targets in `train`, given a model's `likelihood` and its outputs' shape for a row."""
         if len(output_shape) > 1 or train.weights is not None:
             raise InputError("This baseline predicts no sequences or images, and takes no weights.")
         if likelihood.is_classification:
-            if likelihood.positions((1, 2)) == (1,):
+            has_one_target_for_all_outputs = likelihood.positions((1, 2)) == (1,)
+            if has_one_target_for_all_outputs:
                 return cls(Kind.CLASSES, Categorical(), output_shape[0], is_one_choice=True)
             return cls(Kind.CLASSES, Bernoulli(), 2)
         if isinstance(likelihood, Poisson | NegativeBinomial):
@@ -47,15 +48,20 @@ class TargetColumns:
             raise InputError(f"This baseline has no counterpart of the likelihood {likelihood.label}.")
         spreads = train.y.reshape(len(train), -1).std(axis=0, dtype=np.float64)
         spreads = np.where(spreads > 0, spreads, 1)
-        return cls(Kind.AMOUNTS, Gaussian(spreads.tolist() if len(spreads) > 1 else spreads.item()))
+        noise_scale = spreads.tolist() if len(spreads) > 1 else spreads.item()
+        return cls(Kind.AMOUNTS, Gaussian(noise_scale))
 
     def split(self, y: NDArray[Any]) -> list[NDArray[Any]]:
+        """Return the targets `y` as one vector for each estimator."""
         y = y.reshape(len(y), -1)
         if self.is_one_choice and y.shape[1] > 1:  # One-hot rows.
             return [y.argmax(axis=1)]
-        return list(y.T.astype(np.intp if self.kind is Kind.CLASSES else np.float64))
+        dtype = np.intp if self.kind is Kind.CLASSES else np.float64
+        return list(y.T.astype(dtype))
 
     def logits(self, probabilities: Sequence[Array]) -> Array:
-        """From those of each class, for each column."""
+        """Return the logits that the likelihood takes, given the classes' `probabilities` in each column."""
         logs = [np.log(np.maximum(column, _LEAST_PROBABILITY)) for column in probabilities]
-        return logs[0] if self.is_one_choice else np.column_stack([log[:, 1] - log[:, 0] for log in logs])
+        if self.is_one_choice:
+            return logs[0]
+        return np.column_stack([log[:, 1] - log[:, 0] for log in logs])

@@ -48,13 +48,17 @@ class MCDropout(DescentMethod):
         if not sampled:
             names = [layer.name for layer in _receivers(model)]
             notices.append(notice("dropout-added", rate=self.rate or _RATE, layers=names))
-        unsampled = dict.fromkeys(layer.name for layer, _ in dropout_rates(model) if layer not in sampled)
-        return notices + [notice("dropout-unsampled", layers=list(unsampled))] * bool(unsampled)
+        unsampled = [layer.name for layer, _ in dropout_rates(model) if layer not in sampled]
+        if unsampled:
+            distinct = list(dict.fromkeys(unsampled))  # A recurrent layer has two rates.
+            notices.append(notice("dropout-unsampled", layers=distinct))
+        return notices
 
     def fit_together(
         self, methods: Sequence[Self], model: keras.Model, target: Target, training: Training, run: Run
     ) -> Iterator[Fit]:
-        model = model if sampled_layers(model) else _with_dropout(model, self.rate or _RATE)
+        if not sampled_layers(model):
+            model = _with_dropout(model, self.rate or _RATE)
         return super().fit_together(methods, model, target, training, run)
 
     def make_posterior(self, descent: Descent, target: Target, run: Run) -> Fit:
@@ -63,8 +67,8 @@ class MCDropout(DescentMethod):
 
 def _receivers(model: keras.Model) -> list[keras.Layer]:
     """The Dense layers whose inputs are hidden units, and not the data."""
-    later = [layer for layer in model.layers if _has_kernel(layer)][1:]
-    dense = [layer for layer in later if isinstance(layer, keras.layers.Dense)]
+    with_kernels = [layer for layer in model.layers if _has_kernel(layer)]
+    dense = [layer for layer in with_kernels[1:] if isinstance(layer, keras.layers.Dense)]
     if not dense:
         raise InputError(
             "The method 'mc-dropout' needs a Dropout layer, or a Dense layer after a hidden one to put that before. "
@@ -74,8 +78,9 @@ def _receivers(model: keras.Model) -> list[keras.Layer]:
 
 
 def _has_kernel(layer: keras.Layer) -> bool:
-    """A layer that only normalises the data has weights too."""
-    return not isinstance(layer, keras.layers.Normalization) and any(weight.ndim > 1 for weight in layer.weights)
+    if isinstance(layer, keras.layers.Normalization):  # It has weights too, but only scales the data.
+        return False
+    return any(weight.ndim > 1 for weight in layer.weights)
 
 
 def _with_dropout(model: keras.Model, rate: float) -> keras.Model:
@@ -84,7 +89,8 @@ def _with_dropout(model: keras.Model, rate: float) -> keras.Model:
 
     def call(layer: keras.Layer, *arguments: Any, **options: Any) -> Any:
         if layer in receivers:
-            arguments = (keras.layers.Dropout(rate, dtype=layer.dtype_policy)(*arguments),)
+            dropout = keras.layers.Dropout(rate, dtype=layer.dtype_policy)
+            return layer(dropout(*arguments), **options)
         return layer(*arguments, **options)
 
     graph = keras.Model(inputs_of(model), model.outputs[0], name=model.name)

@@ -37,39 +37,59 @@ class DropoutMasks(Posterior):
 
     def __init__(self, model: keras.Model, likelihood: Likelihood) -> None:
         super().__init__(model, likelihood)
-        self._rates = [(layer, layer.rate) for layer in sampled_layers(model)]
+        self._rates = {layer: layer.rate for layer in sampled_layers(model)}
 
     def sample(self, index: int, seed: int) -> list[Tensor]:
         return self.weights
 
     def _draw(self, index: int, seed: int) -> list[Tensor]:
-        return [*self.weights, tf.constant([RandomStream.DROPOUT_MASKS.key(seed), index], tf.int64)]
+        """The weights, followed by the key and the count of the masks' noise."""
+        noise_state = tf.constant([RandomStream.DROPOUT_MASKS.key(seed), index], tf.int64)
+        return [*self.weights, noise_state]
 
     @property
     def _may_use_xla(self) -> bool:
-        """Under XLA the same key would give other masks."""
-        return False
+        return False  # Under XLA the same key would give other masks.
 
     def _outputs(self, weights: Sequence[Tensor], x: Tensor) -> Tensor:
-        *weights, state = weights
+        *weights, noise_state = weights
         streams = itertools.count()
-        with calls_replaced({own: functools.partial(_masked, own, rate, state, streams) for own, rate in self._rates}):
+        calls = {}
+        for layer, rate in self._rates.items():
+            calls[layer] = functools.partial(_masked, layer, rate, noise_state, streams)
+        with calls_replaced(calls):
             return super()._outputs(weights, x)
 
 
-def _masked(layer: Any, rate: float, state: Tensor, streams: Iterator[int], inputs: Tensor, **_: Any) -> Tensor:
-    lengths = _noise_shape(layer, inputs.shape.rank)
-    shape = [1, *(length or tf.shape(inputs)[axis] for axis, length in enumerate(lengths) if axis)]
-    source = shape, state[0] + next(streams), state[1], "float32"
+def _masked(
+    layer: keras.Layer, rate: float, noise_state: Tensor, streams: Iterator[int], inputs: Tensor, **_: Any
+) -> Tensor:
+    """A Dropout layer's outputs under the mask that `noise_state` and the next of the `streams` fix."""
+    shape = _mask_shape(layer, inputs)
+    key = noise_state[0] + next(streams)
+    count = noise_state[1]
     if isinstance(layer, keras.layers.GaussianDropout):
-        return inputs * tf.cast(1 + math.sqrt(rate / (1 - rate)) * noise.normal(*source), inputs.dtype)
-    return inputs * tf.cast(noise.uniform(*source) >= rate, inputs.dtype) / (1 - rate)
+        factors = 1 + math.sqrt(rate / (1 - rate)) * noise.normal(shape, key, count, "float32")
+        return inputs * tf.cast(factors, inputs.dtype)
+    is_kept = noise.uniform(shape, key, count, "float32") >= rate
+    return inputs * tf.cast(is_kept, inputs.dtype) / (1 - rate)
 
 
-def _noise_shape(layer: Any, rank: int) -> list[int | None]:
+def _mask_shape(layer: keras.Layer, inputs: Tensor) -> list[Any]:
+    """The shape of a mask that all the examples share."""
+    lengths = _noise_shape(layer, inputs.shape.rank)
+    shape = [1]
+    for axis, length in enumerate(lengths[1:], start=1):
+        shape.append(length or tf.shape(inputs)[axis])
+    return shape
+
+
+def _noise_shape(layer: keras.Layer, rank: int) -> list[int | None]:
     """1 for each axis along which the mask is shared, and None for the others."""
     if isinstance(layer, _SPATIAL):
-        channels = 1 if getattr(layer, "data_format", None) == "channels_first" else rank - 1
-        return [None if axis == channels else 1 for axis in range(rank)]
-    given = list(getattr(layer, "noise_shape", None) or [None] * rank)
-    return [1] * (rank - len(given)) + given
+        channel_axis = 1 if getattr(layer, "data_format", None) == "channels_first" else rank - 1
+        return [None if axis == channel_axis else 1 for axis in range(rank)]
+    given = getattr(layer, "noise_shape", None)
+    if not given:
+        return [None] * rank
+    return [1] * (rank - len(given)) + list(given)

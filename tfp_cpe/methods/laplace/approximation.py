@@ -1,7 +1,6 @@
 """From a trained model to its Laplace approximation."""
 
 import warnings
-from typing import Any
 
 import keras
 import numpy as np
@@ -12,9 +11,11 @@ from tfp_cpe.checks import InputError, boolean, known_name
 from tfp_cpe.likelihoods.base import Likelihood
 from tfp_cpe.methods.laplace.coverage import Coverage
 from tfp_cpe.methods.laplace.posterior import Block, LaplaceGaussian
+from tfp_cpe.metrics.estimate import Array
 from tfp_cpe.priors import Prior
 from tfp_cpe.priors.term import require_normal
 from tfp_cpe.training import curvature
+from tfp_cpe.training.curvature import KroneckerPair
 from tfp_cpe.training.method import Target
 
 
@@ -63,31 +64,56 @@ def laplace(
     for notice in coverage.notices:
         warnings.warn(str(notice), stacklevel=2)
     posterior = approximate(model, target, coverage).replace(linearised=linearised)
-    return posterior if validation is None else posterior._with_sound_spread(validation, seed=0)
+    if validation is None:
+        return posterior
+    return posterior._with_sound_spread(validation, seed=0)
 
 
 def approximate(model: keras.Model, target: Target, coverage: Coverage) -> LaplaceGaussian:
     """`laplace`, on checked arguments, and not yet linearised."""
-    task = model, target.likelihood, target.train
     posterior = LaplaceGaussian(model, target.likelihood, len(target.train), coverage.has_tangent)
-    blocks: list[Any]
-    layers = coverage.kronecker_layers
-    if layers:
-        bases = [
-            [linalg.eigh(_finite(factor), driver="evd")[1].astype(layer.variable_dtype) for factor in pair]
-            for layer, pair in zip(layers, curvature.kronecker_factors(*task, layers), strict=True)
-        ]
-        parts = zip(layers, curvature.rotated_diagonals(*task, layers, bases), bases, strict=True)
-        blocks = [(layer.weights, eigenvalues, *pair) for layer, eigenvalues, pair in parts]
+    if coverage.kronecker_layers:
+        posterior._blocks = _kronecker_blocks(posterior, model, target, coverage.kronecker_layers)
     else:
-        blocks = [(coverage.variables, curvature.diagonal(*task, coverage.variables), np.empty(0), np.empty(0))]
-    posterior._blocks = [
-        Block(np.array(posterior._locate(own)), _finite(values), *pair) for own, values, *pair in blocks
-    ]
+        posterior._blocks = [_diagonal_block(posterior, model, target, coverage.variables)]
     return posterior.replace(prior=target.prior, lam=target.lam)
 
 
-def _finite(array: Any) -> Any:
+def _diagonal_block(
+    posterior: LaplaceGaussian, model: keras.Model, target: Target, variables: list[keras.Variable]
+) -> Block:
+    """The curvature's diagonal over all the `variables`."""
+    diagonal = curvature.diagonal(model, target.likelihood, target.train, variables)
+    positions = np.array(posterior._locate(variables))
+    return Block(positions, _finite(diagonal), rows=np.empty(0), columns=np.empty(0))
+
+
+def _kronecker_blocks(
+    posterior: LaplaceGaussian, model: keras.Model, target: Target, layers: list[keras.Layer]
+) -> list[Block]:
+    """The curvature of each layer, by its diagonal in the eigenbasis of its Kronecker factors."""
+    factors = curvature.kronecker_factors(model, target.likelihood, target.train, layers)
+    bases = []
+    for layer, pair in zip(layers, factors, strict=True):
+        of_inputs = _eigenvectors(pair.of_inputs, layer.variable_dtype)
+        of_outputs = _eigenvectors(pair.of_outputs, layer.variable_dtype)
+        bases.append(KroneckerPair(of_inputs, of_outputs))
+    del factors  # They can take gigabytes.
+
+    diagonals = curvature.rotated_diagonals(model, target.likelihood, target.train, layers, bases)
+    blocks = []
+    for layer, diagonal, basis in zip(layers, diagonals, bases, strict=True):
+        positions = np.array(posterior._locate(layer.weights))
+        blocks.append(Block(positions, _finite(diagonal), rows=basis.of_inputs, columns=basis.of_outputs))
+    return blocks
+
+
+def _eigenvectors(factor: Array, dtype: str) -> Array:
+    _, vectors = linalg.eigh(_finite(factor), driver="evd")
+    return vectors.astype(dtype)
+
+
+def _finite(array: Array) -> Array:
     if not np.isfinite(array).all():
         raise CurvatureOverflowError(
             "The curvature is not finite. Check whether training diverged, and standardise the data."

@@ -1,4 +1,9 @@
-"""The Laplace approximation as a method of `sweep`, with a mode of its own at each λ and prior."""
+"""The Laplace approximation as a method of `sweep`, with a mode of its own at each λ and prior.
+
+SGD finds the mode θ*. With F the curvature of the mean NLL there, and the prior N(0, σ²), the posterior is taken to be
+
+    N(θ*, (λN·F + I/σ²)⁻¹).
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -28,6 +33,7 @@ from tfp_cpe.training.method import DIVERGED, Fit, Run, Target, Training
 _TOLERATED_NATS = 0.02
 _MAX_ROUNDS = 4
 _SETTLED_FACTOR = 1.25
+_SHARES_OF_NEWTON_STEP = (1, 0.1, 0.01)
 
 
 @dataclass(frozen=True)
@@ -35,9 +41,12 @@ class Laplace(DescentMethod):
     """The Gaussian around a mode. Its raw spread is often far too wide, so by default held-out rows choose it.
 
     Attributes:
+        is_kfac: Whether the curvature is a Kronecker product for each layer, and not diagonal.
+        last_layer, linearised: As for `tfp_cpe.laplace`.
         curvature_scale: A fixed factor on the curvature.
         tune_scale: True searches that factor on the validation data, and False leaves it at 1. With neither option, the
             whole covariance is scaled by the factor that predicts held-out rows best.
+        scale_prior: Whether that search scales the prior's precision too.
     """
 
     is_kfac: bool
@@ -51,8 +60,9 @@ class Laplace(DescentMethod):
     learns_prior = True
 
     def __post_init__(self) -> None:
-        for name in ("last_layer", "linearised", "scale_prior"):
-            boolean(name, getattr(self, name))
+        boolean("last_layer", self.last_layer)
+        boolean("linearised", self.linearised)
+        boolean("scale_prior", self.scale_prior)
         if self.tune_scale is not None:
             boolean("tune_scale", self.tune_scale)
         is_scaled = self.curvature_scale is not None and positive_number("curvature_scale", self.curvature_scale) != 1
@@ -71,7 +81,12 @@ class Laplace(DescentMethod):
 
     @property
     def _chooses_spread(self) -> bool:
+        """Whether the user has left the spread to held-out rows."""
         return self.tune_scale is None and self.curvature_scale is None
+
+    def _without_choosing_spread(self) -> Self:
+        """This method with the raw spread, unless its user has set one or asked for a search."""
+        return replace(self, tune_scale=False) if self._chooses_spread else self
 
     def check(self, model: keras.Model, target: Target, training: Training) -> list[Notice]:
         require_normal(target.prior, model, "The Laplace approximation")
@@ -85,10 +100,11 @@ class Laplace(DescentMethod):
         self, methods: Sequence[Self], model: keras.Model, target: Target, training: Training, run: Run
     ) -> Iterator[Fit]:
         if isinstance(target.prior, Learned) and is_unlearned(target.prior):
-            return iter([self._learn(target.prior, model, target, training, run)])
+            fit = self._fit_and_learn_prior(target.prior, model, target, training, run)
+            return iter([fit])
         # What an auxiliary fit learns must not depend on a spread that was tuned to make up for it.
         if training.is_auxiliary or _is_linear_regression(model, target):
-            methods = [replace(method, tune_scale=False) if method._chooses_spread else method for method in methods]
+            methods = [method._without_choosing_spread() for method in methods]
         if run.validation is None and any(method._chooses_spread for method in methods):
             return self._fit_after_a_pilot(methods, model, target, training, run)
         return super().fit_together(methods, model, target, training, run)
@@ -98,9 +114,10 @@ class Laplace(DescentMethod):
     ) -> Iterator[Fit]:
         """Without validation data, choose the spreads by a fit that leaves some rows out, and then fit on all."""
         start = model.get_weights()
-        fewer, held_out = target.with_rows_held_out(run.seed)
+        pilot_target, held_out = target.with_rows_held_out(run.seed)
+        pilot_training = replace(training, callbacks=())
         pilot_run = replace(run, validation=held_out, checkpoints=run.checkpoint("pilot"), report=lambda share: None)
-        pilots = super().fit_together(methods, model, fewer, replace(training, callbacks=()), pilot_run)
+        pilots = super().fit_together(methods, model, pilot_target, pilot_training, pilot_run)
         factors = [pilot.figures.get("curvature_scale", 1.0) for pilot in pilots]
         model.set_weights(start)
         fits = super().fit_together(methods, model, target, training, run)
@@ -110,18 +127,21 @@ class Laplace(DescentMethod):
             else:
                 yield fit
 
-    def _learn(self, prior: Learned, model: keras.Model, target: Target, training: Training, run: Run) -> Fit:
+    def _fit_and_learn_prior(
+        self, prior: Learned, model: keras.Model, target: Target, training: Training, run: Run
+    ) -> Fit:
         """Find the mode under the present scales, and the scales with the most evidence at that mode, in turn."""
         scales: Scales = {}
-        untuned = replace(self, tune_scale=False) if self._chooses_spread else self
-        for turn in range(_MAX_ROUNDS):
-            held = replace(target, given_prior=prior.holding(scales))
-            fit = untuned.fit(model, held, training, replace(run, checkpoints=run.checkpoint(f"round{turn}")))
+        method = self._without_choosing_spread()
+        for number in range(_MAX_ROUNDS):
+            round_target = replace(target, given_prior=prior.holding(scales))
+            round_run = replace(run, checkpoints=run.checkpoint(f"round{number}"))
+            fit = method.fit(model, round_target, training, round_run)
             if not isinstance(fit.posterior, LaplaceGaussian):
                 return fit
             before = fit.posterior._learned_scales()
             scales = fit.posterior.replace(prior=prior)._learned_scales()
-            if np.abs(np.log(np.divide([*scales.values()], [*before.values()]))).max() < np.log(_SETTLED_FACTOR):
+            if _have_settled(before, scales):
                 return replace(fit, prior_scales=scales)
         return replace(fit, prior_scales=scales, trouble=fit.trouble or notice("scales-moving"))
 
@@ -139,6 +159,12 @@ class Laplace(DescentMethod):
         elif self._chooses_spread and run.validation is not None:
             posterior = posterior._with_sound_spread(run.validation, run.seed)
         return _with_posterior(replace(descent.fit, trouble=trouble), posterior)
+
+
+def _have_settled(before: Scales, after: Scales) -> bool:
+    """Whether no tensor's prior scale has moved by much."""
+    ratios = np.divide(list(after.values()), list(before.values()))
+    return bool(np.abs(np.log(ratios)).max() < np.log(_SETTLED_FACTOR))
 
 
 def _is_linear_regression(model: keras.Model, target: Target) -> bool:
@@ -159,23 +185,29 @@ def _gain_of_newton_step(posterior: LaplaceGaussian, model: keras.Model, target:
     energy = Energy(as_seen_by(target.train, model), target, training=False)
 
     @traced
-    def on_batch(position: Tensor, parts: Any) -> tuple[Any, Any]:
+    def on_batch(position: Tensor, parts: Any) -> tuple[Tensor, Tensor]:
         with tf.GradientTape() as tape:
             tape.watch(position)
             loss = energy(position, *parts) * target.penalty_weight
         return loss, tape.gradient(loss, position)
 
-    def on_all(position: Tensor) -> Sequence[Any]:
-        loss = gradient = 0.0
+    def loss_and_gradient(position: Tensor) -> tuple[Tensor, Tensor]:
+        loss = 0.0
+        gradient = 0.0
         for batch in target.train.batches(BATCH_SIZE):
             share = len(batch) / len(target.train)
-            parts = on_batch(position, batch.parts)
-            loss = loss + share * parts[0]
-            gradient = gradient + share * parts[1]
+            batch_loss, batch_gradient = on_batch(position, batch.parts)
+            loss = loss + share * batch_loss
+            gradient = gradient + share * batch_gradient
         return loss, gradient
 
     start = energy.position()
+    start_loss, gradient = loss_and_gradient(start)
     trainable = posterior._locate(energy.variables)
-    loss, gradient = on_all(start)
-    step = posterior._newton_step(posterior._replaced(posterior.weights, trainable, gradient))
-    return max(float(loss - on_all(start + size * posterior._vector(step, trainable))[0]) for size in (1, 0.1, 0.01))
+    gradient_by_tensor = posterior._replaced(posterior.weights, trainable, gradient)
+    step = posterior._vector(posterior._newton_step(gradient_by_tensor), trainable)
+    gains = []
+    for share in _SHARES_OF_NEWTON_STEP:
+        loss, _ = loss_and_gradient(start + share * step)
+        gains.append(float(start_loss - loss))
+    return max(gains)

@@ -4,8 +4,8 @@ import copy
 import math
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple, Self
 
 import keras
 import numpy as np
@@ -17,7 +17,6 @@ from tfp_cpe.aliases import Data, Tensor
 from tfp_cpe.checks import InputError, boolean, positive_number
 from tfp_cpe.likelihoods.base import Likelihood
 from tfp_cpe.methods.laplace.tangent import NO_TANGENT, linearise
-from tfp_cpe.metrics.estimate import Statistic
 from tfp_cpe.metrics.losses import bayes_statistic
 from tfp_cpe.posteriors.archive import Arrays
 from tfp_cpe.posteriors.base import NUM_DRAWS, Posterior
@@ -48,17 +47,42 @@ class Block:
     rows: NDArray[Any]
     columns: NDArray[Any]
 
+    @property
+    def is_diagonal(self) -> bool:
+        """Whether its eigenbasis is that of the weights themselves."""
+        return self.rows.size == 0
+
+    def to_eigenbasis(self, vector: NDArray[Any]) -> NDArray[Any]:
+        """From a value for each weight, end to end, to one for each eigenvalue."""
+        values = vector.reshape(self.eigenvalues.shape)
+        if self.is_diagonal:
+            return values
+        return self.rows.T @ values.astype(self.rows.dtype) @ self.columns
+
     def from_eigenbasis(self, values: NDArray[Any]) -> NDArray[Any]:
-        return (self.rows @ values.astype(self.rows.dtype) @ self.columns.T if self.rows.size else values).ravel()
+        """From a value for each eigenvalue to one for each weight, end to end."""
+        if not self.is_diagonal:
+            values = self.rows @ values.astype(self.rows.dtype) @ self.columns.T
+        return values.ravel()
 
     def row_variances(self, precision: NDArray[Any]) -> NDArray[np.float64]:
         """Each weight's variance, end to end. In a Kronecker product it is averaged over each input's row."""
         variances = 1 / precision.astype(np.float64)
-        return np.repeat(self.rows**2 @ variances.mean(axis=1), variances.shape[1]) if self.rows.size else variances
+        if self.is_diagonal:
+            return variances
+        by_row = self.rows**2 @ variances.mean(axis=1)
+        return np.repeat(by_row, variances.shape[1])
 
-    def to_eigenbasis(self, vector: NDArray[Any]) -> NDArray[Any]:
-        values = vector.reshape(self.eigenvalues.shape)
-        return self.rows.T @ values.astype(self.rows.dtype) @ self.columns if self.rows.size else values
+
+class _Settings(NamedTuple):
+    """The array `settings` of a saved posterior, in its order. The prior's scale is NaN unless it is one `Normal`."""
+
+    num_data: float
+    prior_scale: float
+    lam: float
+    curvature_scale: float
+    linearised: float
+    has_tangent: float
 
 
 class LaplaceGaussian(Posterior):
@@ -104,46 +128,21 @@ class LaplaceGaussian(Posterior):
             prior, lam, curvature_scale, linearised: New values of those attributes. None keeps the present one. A
                 `Learned` prior gets the scales that maximise the evidence at this mode.
         """
-        other = copy.copy(self)
+        changed = copy.copy(self)
         if prior is not None:
-            covered = [int(position) for block in self._blocks for position in block.positions]
-            other.prior = as_prior(prior)
-            other._prior_scales = self._prior_scales.copy()
-            variables = [self._variables[position] for position in covered]
-            require_normal(other.prior, self._model, "The Laplace approximation", variables)
-            other._prior_scales[covered] = [term.scale for term in prior_terms(other.prior, self._model, variables)]
-        other.lam = positive_number("lam", self.lam if lam is None else lam)
-        scale = self.curvature_scale if curvature_scale is None else curvature_scale
-        other.curvature_scale = positive_number("curvature_scale", scale)
-        if linearised is not None and boolean("linearised", linearised) != self.linearised:
-            if linearised and not self._has_tangent:
-                raise InputError(NO_TANGENT)
-            other.linearised = linearised
-            other._forget_traces()
+            changed._set_prior(as_prior(prior))
+        if lam is None:
+            lam = self.lam
+        changed.lam = positive_number("lam", lam)
+        if curvature_scale is None:
+            curvature_scale = self.curvature_scale
+        changed.curvature_scale = positive_number("curvature_scale", curvature_scale)
+        if linearised is not None:
+            changed._set_linearised(boolean("linearised", linearised))
         if prior is not None and is_unlearned(prior):
-            other._maximise_evidence(prior)
-        return other
-
-    def _maximise_evidence(self, prior: Prior) -> None:
-        """Set each tensor's prior scale to where the evidence at this mode is highest."""
-        for block in self._blocks:
-            terms = prior_terms(prior, self._model, [self._variables[position] for position in block.positions])
-            offsets = [np.ravel(term.offset(self.weights[i])) for term, i in zip(terms, block.positions, strict=True)]
-            sizes = np.array(list(map(len, offsets)))
-            start = np.array([term.scale for term in terms])
-            squares = np.array([np.sum(np.square(own, dtype=np.float64)) for own in offsets])
-            for _ in range(_MAX_ITERATIONS):
-                before = self._prior_scales[block.positions]
-                variances = np.add.reduceat(block.row_variances(self._precision(block)), np.cumsum(sizes) - sizes)
-                self._prior_scales[block.positions] = towards_most_evidence(before, sizes, squares, variances, start)
-                if np.allclose(self._prior_scales[block.positions], before, rtol=1e-4, atol=0):
-                    break
-
-    def _learned_scales(self) -> Scales:
-        covered = sorted(int(position) for block in self._blocks for position in block.positions)
-        infos = weight_infos(self._model, [self._variables[position] for position in covered])
-        pairs = zip(covered, infos, strict=True)
-        return {str(info.index): [self._prior_scales[position : position + 1]] for position, info in pairs}
+            for block in self._blocks:
+                changed._maximise_evidence(prior, block)
+        return changed
 
     def tune_scale(self, validation: Data, *, scale_prior: bool = False, num_draws: int = 16, seed: int = 0) -> Self:
         """Return the posterior whose `curvature_scale` has the lowest Bayes loss on `validation`.
@@ -164,103 +163,176 @@ class LaplaceGaussian(Posterior):
             )
         return tuned
 
-    def _tuned(self, validation: Data, scale_prior: bool, num_draws: int = 16, seed: int = 0) -> Self:
-        losses = self._losses_by_power(validation, _POWERS_OF_TEN, scale_prior, num_draws, seed)
-        return self._scaled(10.0 ** _best_power(losses), scale_prior)
-
-    def _with_sound_spread(self, held_out: Data, seed: int) -> Self:
-        """With its whole covariance scaled by the factor that predicts best. The limit of that is the mode itself."""
-        losses = self._losses_by_power(held_out, _POWERS_FOR_THE_SPREAD, True, NUM_DRAWS, seed)
-        return self._scaled(10.0 ** _best_power(losses), scale_prior=True)
-
-    def _losses_by_power(
-        self, data: Data, powers: Sequence[float], scale_prior: bool, num_draws: int, seed: int
-    ) -> dict[float, Statistic]:
-        """The Bayes loss for a factor of ten to each of the `powers`, and to half a power either side of the best."""
-        examples = self._examples("validation", data)
-        self.predict(examples.at_hand[:1], num_draws=1)  # Compiles once, for all the copies.
-
-        def loss(power: float) -> Statistic:
-            scaled = self._scaled(10.0**power, scale_prior)
-            return bayes_statistic(np.asarray(scaled.log_likelihoods(examples, num_draws=num_draws, seed=seed)))
-
-        losses: dict[float, Statistic] = {power: loss(power) for power in powers}
-        coarse = _best_power(losses)
-        return losses | {power: loss(power) for power in (coarse - 0.5, coarse + 0.5)}
-
-    def _scaled(self, factor: float, scale_prior: bool) -> Self:
-        """With `factor` on the curvature, and with `scale_prior` on the whole precision."""
-        other = self.replace(curvature_scale=factor)
-        if scale_prior and factor != 1:
-            other.prior = Normal(self.prior.scale / math.sqrt(factor)) if isinstance(self.prior, Normal) else None
-            other._prior_scales = self._prior_scales / math.sqrt(factor)
-        return other
-
-    def _precision(self, block: Block) -> NDArray[Any]:
-        data_weight = self.curvature_scale / penalty_weight(self.lam, self._num_data)
-        of_prior = 1 / self._prior_scales[block.positions] ** 2
-        if not np.ptp(of_prior):
-            return data_weight * block.eigenvalues + float(of_prior[0])
-        sizes = [math.prod(self._variables[position].shape) for position in block.positions]
-        of_prior = np.repeat(of_prior, sizes).reshape(block.eigenvalues.shape)
-        return data_weight * block.eigenvalues + (block.rows.T**2 @ of_prior if block.rows.size else of_prior)
-
-    def sample(self, index: int, seed: int) -> list[Any]:
+    def sample(self, index: int, seed: int) -> list[Tensor]:
         weights = self.weights
         for stream, block in enumerate(self._blocks):
             standard = noise.normal_array(block.eigenvalues.shape, RandomStream.WEIGHT_NOISE.key(seed, stream), index)
             offset = block.from_eigenbasis(standard / np.sqrt(self._precision(block)))
-            weights = self._replaced(weights, block.positions, self._vector(self.weights, block.positions) + offset)
+            mode = self._vector(self.weights, block.positions)
+            weights = self._replaced(weights, block.positions, mode + offset)
         return weights
 
-    def _newton_step(self, gradients: Sequence[Any]) -> list[Any]:
-        """The way to the minimum of the quadratic, given the training loss's gradient for each of the weights."""
-        steps = [tf.zeros_like(value) for value in self.weights]
-        for block in self._blocks:
-            slopes = block.to_eigenbasis(self._vector(gradients, block.positions))
-            step = -slopes / (self._precision(block) * penalty_weight(self.lam, self._num_data))
-            steps = self._replaced(steps, block.positions, block.from_eigenbasis(step))
-        return steps
-
-    def _draw(self, index: int, seed: int) -> list[Any]:
-        return [*self.sample(index, seed), *self.weights * self.linearised]
-
-    @property
-    def _may_use_xla(self) -> bool:
-        """XLA's second gradient of max pooling exists for float32 alone, and is inexact there."""
-        return not self.linearised
-
-    def _outputs(self, weights: Sequence[Any], x: Tensor) -> Tensor:
-        if not self.linearised:
-            return super()._outputs(weights, x)
-        mode = weights[len(self.weights) :]
-        offsets = {int(i): weights[i] - mode[i] for block in self._blocks for i in block.positions}
-        given, *terms = linearise(self._model, mode, offsets, x, self.likelihood)
-        return self.likelihood.outputs_like(given, tf.add(*terms))
-
     def arrays(self) -> Arrays:
-        settings = [
-            self._num_data,
-            self.prior.scale if isinstance(self.prior, Normal) else math.nan,
-            self.lam,
-            self.curvature_scale,
-            self.linearised,
-            self._has_tangent,
-        ]
-        arrays = {f"{name}{i}": array for i, block in enumerate(self._blocks) for name, array in vars(block).items()}
+        settings = _Settings(
+            num_data=self._num_data,
+            prior_scale=self.prior.scale if isinstance(self.prior, Normal) else math.nan,
+            lam=self.lam,
+            curvature_scale=self.curvature_scale,
+            linearised=self.linearised,
+            has_tangent=self._has_tangent,
+        )
+        arrays = {}
+        for number, block in enumerate(self._blocks):
+            for name, array in vars(block).items():
+                arrays[f"{name}{number}"] = array
         arrays |= {"settings": np.array(settings, np.float64), "prior_scales": self._prior_scales}
         return {name: array.view for name, array in arrays.items()}
 
     @classmethod
     def from_arrays(cls, model: keras.Model, likelihood: Likelihood, arrays: Arrays) -> Self:
-        num_data, prior_scale, lam, scale, linearised, has_tangent = arrays["settings"]().tolist()
-        count = sum(name.startswith("positions") for name in arrays)
-        posterior = cls(model, likelihood, int(num_data), bool(has_tangent))
-        posterior._blocks = [Block(*(arrays[f"{name}{i}"]() for name in Block.__annotations__)) for i in range(count)]
-        posterior.prior = None if math.isnan(prior_scale) else Normal(prior_scale)
-        posterior._prior_scales = arrays.get("prior_scales", lambda: np.full(len(model.weights), prior_scale))()
-        return posterior.replace(lam=lam, curvature_scale=scale, linearised=bool(linearised))
+        settings = _Settings(*arrays["settings"]().tolist())
+        posterior = cls(model, likelihood, int(settings.num_data), bool(settings.has_tangent))
+        num_blocks = sum(name.startswith("positions") for name in arrays)
+        posterior._blocks = [_read_block(arrays, number) for number in range(num_blocks)]
+        posterior.prior = None if math.isnan(settings.prior_scale) else Normal(settings.prior_scale)
+        if "prior_scales" in arrays:
+            posterior._prior_scales = arrays["prior_scales"]()
+        else:  # An older file has one scale for all tensors.
+            posterior._prior_scales = np.full(len(model.weights), settings.prior_scale)
+        return posterior.replace(
+            lam=settings.lam, curvature_scale=settings.curvature_scale, linearised=bool(settings.linearised)
+        )
+
+    def _draw(self, index: int, seed: int) -> list[Tensor]:
+        """The drawn weights, followed by the mode if the network is linearised."""
+        weights = self.sample(index, seed)
+        if self.linearised:
+            return [*weights, *self.weights]
+        return list(weights)
+
+    @property
+    def _may_use_xla(self) -> bool:
+        # XLA's second gradient of max pooling exists for float32 alone, and is inexact there.
+        return not self.linearised
+
+    def _outputs(self, weights: Sequence[Tensor], x: Tensor) -> Tensor:
+        if not self.linearised:
+            return super()._outputs(weights, x)
+        mode = weights[len(self.weights) :]
+        offsets = {position: weights[position] - mode[position] for position in self._covered_positions()}
+        tangent = linearise(self._model, mode, offsets, x, self.likelihood)
+        return self.likelihood.outputs_like(tangent.outputs, tf.add(tangent.at_mode, tangent.change))
+
+    def _covered_positions(self) -> list[int]:
+        """Where the uncertain tensors stand among the model's weights."""
+        return [int(position) for block in self._blocks for position in block.positions]
+
+    def _precision(self, block: Block) -> NDArray[Any]:
+        """The diagonal of c·λN·F + I/σ² in a block's eigenbasis."""
+        data_weight = self.curvature_scale / penalty_weight(self.lam, self._num_data)
+        of_data = data_weight * block.eigenvalues
+        by_tensor = 1 / self._prior_scales[block.positions] ** 2
+        if np.ptp(by_tensor) == 0:
+            return of_data + float(by_tensor[0])
+        sizes = [math.prod(self._variables[position].shape) for position in block.positions]
+        of_prior = np.repeat(by_tensor, sizes).reshape(block.eigenvalues.shape)
+        if block.is_diagonal:
+            return of_data + of_prior
+        return of_data + block.rows.T**2 @ of_prior
+
+    def _newton_step(self, gradients: Sequence[Tensor]) -> list[Tensor]:
+        """The way to the minimum of the quadratic, given the training loss's gradient for each of the weights."""
+        steps = [tf.zeros_like(value) for value in self.weights]
+        for block in self._blocks:
+            slopes = block.to_eigenbasis(self._vector(gradients, block.positions))
+            curvatures = self._precision(block) * penalty_weight(self.lam, self._num_data)
+            steps = self._replaced(steps, block.positions, block.from_eigenbasis(-slopes / curvatures))
+        return steps
+
+    def _set_linearised(self, linearised: bool) -> None:
+        if linearised == self.linearised:
+            return
+        if linearised and not self._has_tangent:
+            raise InputError(NO_TANGENT)
+        self.linearised = linearised
+        self._forget_traces()
+
+    def _set_prior(self, prior: Prior) -> None:
+        positions = self._covered_positions()
+        variables = [self._variables[position] for position in positions]
+        require_normal(prior, self._model, "The Laplace approximation", variables)
+        self.prior = prior
+        self._prior_scales = self._prior_scales.copy()  # A copy of the posterior shares the array.
+        self._prior_scales[positions] = [term.scale for term in prior_terms(prior, self._model, variables)]
+
+    def _maximise_evidence(self, prior: Prior, block: Block) -> None:
+        """Set the prior scale of each tensor in a `block` to where the evidence at this mode is highest."""
+        terms = prior_terms(prior, self._model, [self._variables[position] for position in block.positions])
+        offsets = []
+        for term, position in zip(terms, block.positions, strict=True):
+            offsets.append(np.ravel(term.offset(self.weights[position])))
+        sizes = np.array([len(offset) for offset in offsets])
+        squares = np.array([np.sum(np.square(offset, dtype=np.float64)) for offset in offsets])
+        first_weights = np.cumsum(sizes) - sizes
+        start = np.array([term.scale for term in terms])
+        for _ in range(_MAX_ITERATIONS):
+            before = self._prior_scales[block.positions]
+            variances = np.add.reduceat(block.row_variances(self._precision(block)), first_weights)
+            after = towards_most_evidence(before, sizes, squares, variances, start)
+            self._prior_scales[block.positions] = after
+            if np.allclose(after, before, rtol=1e-4, atol=0):
+                break
+
+    def _learned_scales(self) -> Scales:
+        """The prior's scale for each uncertain tensor, as `Learned.holding` takes them."""
+        positions = sorted(self._covered_positions())
+        infos = weight_infos(self._model, [self._variables[position] for position in positions])
+        scales = {}
+        for position, info in zip(positions, infos, strict=True):
+            scales[str(info.index)] = [self._prior_scales[position : position + 1]]
+        return scales
+
+    def _tuned(self, validation: Data, scale_prior: bool, num_draws: int = 16, seed: int = 0) -> Self:
+        """`tune_scale`, without its warning."""
+        return self._best_scaled(validation, _POWERS_OF_TEN, scale_prior, num_draws, seed)
+
+    def _with_sound_spread(self, held_out: Data, seed: int) -> Self:
+        """A copy whose whole covariance is scaled to predict `held_out` best. The limit of that is the mode itself."""
+        return self._best_scaled(held_out, _POWERS_FOR_THE_SPREAD, scale_prior=True, num_draws=NUM_DRAWS, seed=seed)
+
+    def _best_scaled(self, data: Data, powers: Sequence[float], scale_prior: bool, num_draws: int, seed: int) -> Self:
+        """The scaled copy with the lowest Bayes loss on `data`.
+
+        The factors tried are ten to each of the `powers`, and then to half a power either side of the best.
+        """
+        examples = self._examples("validation", data)
+        self.predict(examples.at_hand[:1], num_draws=1)  # Compiles once, for all the copies.
+
+        def loss_at(power: float) -> float:
+            scaled = self._scaled(10.0**power, scale_prior)
+            log_likelihoods = scaled.log_likelihoods(examples, num_draws=num_draws, seed=seed)
+            return bayes_statistic(np.asarray(log_likelihoods)).value
+
+        losses = {power: loss_at(power) for power in powers}
+        coarse = _best_power(losses)
+        for power in (coarse - 0.5, coarse + 0.5):
+            losses[power] = loss_at(power)
+        return self._scaled(10.0 ** _best_power(losses), scale_prior)
+
+    def _scaled(self, factor: float, scale_prior: bool) -> Self:
+        """A copy with `factor` on the curvature. With `scale_prior`, it is on the whole precision."""
+        scaled = self.replace(curvature_scale=factor)
+        if scale_prior and factor != 1:
+            scaled.prior = Normal(self.prior.scale / math.sqrt(factor)) if isinstance(self.prior, Normal) else None
+            scaled._prior_scales = self._prior_scales / math.sqrt(factor)
+        return scaled
 
 
-def _best_power(losses: Mapping[float, Statistic]) -> float:
-    return min(losses, key=lambda power: np.nan_to_num(losses[power].value, nan=math.inf))
+def _read_block(arrays: Arrays, number: int) -> Block:
+    readers = [arrays[f"{field.name}{number}"] for field in fields(Block)]
+    return Block(*(read() for read in readers))
+
+
+def _best_power(losses: Mapping[float, float]) -> float:
+    """The power with the lowest loss. NaN counts as the highest."""
+    return min(losses, key=lambda power: np.nan_to_num(losses[power], nan=math.inf))

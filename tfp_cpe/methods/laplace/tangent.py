@@ -1,7 +1,7 @@
 """A network's first-order change with its weights."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import keras
 import tensorflow as tf
@@ -21,10 +21,27 @@ NO_TANGENT = (
 _ZERO = tf.UnconnectedGradients.ZERO
 
 
+class Tangent(NamedTuple):
+    """A network f to first order around the weights θ*: f(θ* + offset) ≈ f(θ*) + J·offset.
+
+    Attributes:
+        outputs: What the model itself returns at θ*.
+        at_mode, change: f(θ*) and J·offset.
+    """
+
+    outputs: Tensor
+    at_mode: Tensor
+    change: Tensor
+
+
 def linearise(
-    model: keras.Model, mode: Sequence[Any], offsets: dict[int, Any], x: Tensor, likelihood: Likelihood | None = None
-) -> tuple[Any, Any, Any]:
-    """The outputs, f(θ*) and J·offset, given all of the model's weights, and offsets for some by their position.
+    model: keras.Model,
+    mode: Sequence[Tensor],
+    offsets: dict[int, Tensor],
+    x: Tensor,
+    likelihood: Likelihood | None = None,
+) -> Tangent:
+    """The tangent at the inputs `x`, given all of the model's weights, and offsets for some by their position.
 
     Jᵀu is linear in u, so its gradient in u gives J. TensorFlow's own forward mode fails on recurrent layers.
 
@@ -37,46 +54,59 @@ def linearise(
         with tf.GradientTape(watch_accessed_variables=False) as inner:
             inner.watch(moved)
             with keras.StatelessScope(list(zip(model.weights, mode, strict=True))), without_cudnn(model):
-                given = model(x, training=False)
-            outputs = given if likelihood is None else likelihood.parameters(given, given.dtype)
-        direction = tf.zeros_like(outputs)
+                outputs = model(x, training=False)
+            at_mode = outputs if likelihood is None else likelihood.parameters(outputs, outputs.dtype)
+        direction = tf.zeros_like(at_mode)
         outer.watch(direction)
-        product = _inner_product(inner.gradient(outputs, moved, direction, _ZERO), list(offsets.values()))
-    return given, outputs, outer.gradient(product, direction, unconnected_gradients=_ZERO)
+        gradients = inner.gradient(at_mode, moved, direction, _ZERO)
+        product = _inner_product(gradients, list(offsets.values()))
+    change = outer.gradient(product, direction, unconnected_gradients=_ZERO)
+    return Tangent(outputs, at_mode, change)
 
 
 def has_tangent(model: keras.Model, variables: Sequence[keras.Variable], train: Examples) -> bool:
     """Whether ⟨u, J·v⟩ = ⟨Jᵀu, v⟩. Some operations' second gradients are missing, and count as 0 in silence."""
-    position = {id(variable): index for index, variable in enumerate(model.weights)}
+    position_of = {id(weight): position for position, weight in enumerate(model.weights)}
+    positions = [position_of[id(variable)] for variable in variables]
 
-    def is_right() -> Any:
+    def products_agree() -> Tensor:
         x = probe_batch(train)
         with tf.GradientTape() as tape, keras.StatelessScope():
             outputs = model(x, training=False)
         direction = tf.cast(RandomStream.PROBES.generator().normal(size=outputs.shape), outputs.dtype)
-        gradients = list(
-            map(tf.convert_to_tensor, tape.gradient(outputs, [v.value for v in variables], direction, _ZERO))
-        )
-        # Each tensor adds the same to the product, so that none can go missing unseen.
-        squares = [tf.reduce_sum(g * g) for g in gradients]
-        rounding = 1e-9 * tf.reduce_max(
-            [tf.cast(square, tf.float64) for square in squares]
-        )  # As of attention's key bias.
-        offsets = [
-            tf.where(tf.cast(s, tf.float64) > rounding, tf.math.divide_no_nan(g, s), 0)
-            for g, s in zip(gradients, squares, strict=True)
-        ]
-        by_position = {position[id(v)]: offset for v, offset in zip(variables, offsets, strict=True)}
-        change = linearise(model, [v.value for v in model.weights], by_position, x)[-1]
+        gradients = tape.gradient(outputs, [variable.value for variable in variables], direction, _ZERO)
+        gradients = [tf.convert_to_tensor(gradient) for gradient in gradients]
+        offsets = _balanced_offsets(gradients)
+        mode = [weight.value for weight in model.weights]
+        tangent = linearise(model, mode, dict(zip(positions, offsets, strict=True)), x)
         expected = _inner_product(gradients, offsets)
-        return tf.abs(_inner_product([direction], [change]) - expected) <= 0.1 + 0.01 * expected
+        found = _inner_product([direction], [tangent.change])
+        return tf.abs(found - expected) <= 0.1 + 0.01 * expected
 
     try:
-        return bool(traced(is_right)())
+        return bool(traced(products_agree)())
     except (LookupError, NotImplementedError):
         return False
 
 
-def _inner_product(first: Sequence[Any], second: Sequence[Any]) -> Tensor:
-    terms = (tf.reduce_sum(tf.convert_to_tensor(a) * b) for a, b in zip(first, second, strict=True))
-    return tf.add_n([tf.cast(term, tf.float64) for term in terms])
+def _balanced_offsets(gradients: Sequence[Tensor]) -> list[Tensor]:
+    """For each gradient, an offset whose inner product with it is 1, so that no tensor can go missing unseen.
+
+    A gradient that is only rounding error, such as that of attention's key bias, gets the offset 0.
+    """
+    squares = [tf.reduce_sum(gradient * gradient) for gradient in gradients]
+    rounding = 1e-9 * tf.reduce_max([tf.cast(square, tf.float64) for square in squares])
+    offsets = []
+    for gradient, square in zip(gradients, squares, strict=True):
+        is_real = tf.cast(square, tf.float64) > rounding
+        offsets.append(tf.where(is_real, tf.math.divide_no_nan(gradient, square), 0))
+    return offsets
+
+
+def _inner_product(first: Sequence[Tensor], second: Sequence[Tensor]) -> Tensor:
+    """The inner product of two lists of tensors, in float64."""
+    terms = []
+    for left, right in zip(first, second, strict=True):
+        term = tf.reduce_sum(tf.convert_to_tensor(left) * right)
+        terms.append(tf.cast(term, tf.float64))
+    return tf.add_n(terms)

@@ -1,1 +1,1 @@
-"""Mean-field variational inference."""
+"""Mean-field variational inference. `method.py` has its objective, and is the place to start reading."""

@@ -1,7 +1,5 @@
 """The callback that follows the Gibbs and Bayes losses through stock `model.fit`."""
 
-from typing import Any
-
 import keras
 import pandas as pd
 from matplotlib.axes import Axes
@@ -13,6 +11,7 @@ from tfp_cpe.layers.weight import is_variational
 from tfp_cpe.likelihoods.base import Likelihood, as_likelihood
 from tfp_cpe.methods.mfvi.posterior import MeanField
 from tfp_cpe.metrics.losses import bayes_statistic, gibbs_statistic
+from tfp_cpe.posteriors.base import Posterior
 from tfp_cpe.posteriors.point import Point
 from tfp_cpe.report.figures.fits import draw_losses_by_epoch
 
@@ -44,11 +43,12 @@ class LossCurves(keras.callbacks.Callback):
 
     def __init__(self, train: Data, test: Data, *, num_draws: int = 16, likelihood: Likelihood | None = None) -> None:
         super().__init__()
-        self._given = {"train": train, "test": test}
+        self._given_train = train
+        self._given_test = test
         self._num_draws = whole_number("num_draws", num_draws)
-        self._likelihood = likelihood and as_likelihood(likelihood)
+        self._likelihood = as_likelihood(likelihood) if likelihood else None
         self._rows: dict[int, dict[str, float]] = {}
-        self._posterior: Any = None
+        self._posterior: Posterior | None = None
 
     @property
     def table(self) -> pd.DataFrame:
@@ -71,28 +71,32 @@ class LossCurves(keras.callbacks.Callback):
             raise InputError(
                 "`LossCurves` needs a likelihood. Compile with one of `tfp_cpe.likelihoods`, or pass `likelihood`."
             )
-        self._parts = {name: as_examples(name, part, self.model) for name, part in self._given.items()}
+        self._train = as_examples("train", self._given_train, self.model)
+        self._test = as_examples("test", self._given_test, self.model)
         self._posterior = None
 
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
-        train, test = self._present_posterior().log_likelihoods(*self._parts.values(), num_draws=self._num_draws)
+        posterior = self._present_posterior()
+        train, test = posterior.log_likelihoods(self._train, self._test, num_draws=self._num_draws)
         losses = {
             "gibbs_train": gibbs_statistic(train).estimate(),
             "gibbs_test": gibbs_statistic(test).estimate(),
             "bayes_test": bayes_statistic(test).estimate(),
         }
-        values = {name: own.value for name, own in losses.items()}
+        values = {name: loss.value for name, loss in losses.items()}
+        errors = {f"{name}_se": loss.stderr for name, loss in losses.items()}
+        # A new fit replaces the rows from its first epoch on.
         self._rows = {earlier: row for earlier, row in self._rows.items() if earlier < epoch}
-        self._rows[epoch] = values | {f"{name}_se": own.stderr for name, own in losses.items()}
+        self._rows[epoch] = values | errors
         if logs is not None:
             logs.update(values)
 
-    def _present_posterior(self) -> Any:
+    def _present_posterior(self) -> Posterior:
         likelihood = self._likelihood or self.model.loss
         if self._posterior is not None:
             self._posterior._take_weights()  # A new posterior would be traced anew.
         elif is_variational(self.model):
-            self._posterior = MeanField(self.model, likelihood, train=self._parts["train"])
+            self._posterior = MeanField(self.model, likelihood, train=self._train)
         else:
             self._posterior = Point(self.model, likelihood)
         return self._posterior

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +14,7 @@ from tfp_cpe._backend.keras_internals import all_layers, compiled_loss
 from tfp_cpe._backend.tracing import traced
 from tfp_cpe.aliases import Tensor
 from tfp_cpe.checks import InputError
-from tfp_cpe.layers.weight import NOT_TEMPERED, GaussianWeight, gaussian_weights, kl_divergence
+from tfp_cpe.layers.weight import NOT_TEMPERED, gaussian_weights, is_variational, kl_divergence
 from tfp_cpe.likelihoods.base import Likelihood
 from tfp_cpe.networks.copying import overridden_steps
 from tfp_cpe.networks.lost_masks import weights_for_lost_mask
@@ -29,14 +30,16 @@ class LossParts:
     a second `fit` needs no new trace. It is not saved with it.
 
     Attributes:
-        drift: What `ScaleHistory.drift` gave at the end of the last fit.
+        has_seen_nll: Whether any step so far has computed a data term.
+        drift: The relative change of the scales at the end of the last fit, or None if they had come to rest.
+        kl: A traced function that gives the model's present KL.
     """
 
     def __init__(self, model: keras.Model) -> None:
         self._model = model
         self._compute_loss = model.compute_loss
         self._pending_weight: float | None = None
-        self._tempered_fit: Any = _NO_FIT
+        self._tempered_fit: object = _NO_FIT
         self.has_seen_nll = False
         self.drift: float | None = None
         self.kl = traced(functools.partial(kl_divergence, model))
@@ -46,7 +49,7 @@ class LossParts:
 
     @classmethod
     def of(cls, model: keras.Model) -> "LossParts":
-        """The one on `model`, put there on the first call."""
+        """Return the `LossParts` of a `model`, which the first call installs."""
         check_mean_loss(model)
         if not isinstance(model.compute_loss, cls):
             model.compute_loss = cls(model)
@@ -62,20 +65,18 @@ class LossParts:
             self._model.train_function = _TemperedStep(self._model.train_function, self.is_tempered)
 
     def end_fit(self) -> None:
+        """Refuse any further training step, until `begin_fit` is called again."""
         self._tempered_fit = _NO_FIT
 
     def is_tempered(self) -> bool:
         """Whether the fit that now runs is the one that `begin_fit` was called for."""
         return self._tempered_fit is self._present_fit()
 
-    def _present_fit(self) -> Any:
-        """Each call of `fit` makes a new `History`, which tells it even from a fit that was interrupted."""
-        return getattr(self._model, "history", None)
-
     def set_kl_weight(self, weight: float) -> None:
         """Set 1/(λN) in every variational layer. Those that the first batch will build get it then."""
-        self._pending_weight = None if all(layer.built for layer in all_layers(self._model)) else weight
-        if self._pending_weight is None or any(isinstance(v.regularizer, GaussianWeight) for v in self._model.weights):
+        is_built = all(layer.built for layer in all_layers(self._model))
+        self._pending_weight = None if is_built else weight
+        if is_built or is_variational(self._model):
             self._assign(weight)
 
     def watch_loss(self) -> None:
@@ -85,6 +86,7 @@ class LossParts:
             self._model.loss = _WatchedLoss(loss, self._record)
 
     def release_loss(self) -> None:
+        """Give the model its own loss back."""
         if type(self._model.loss) is _WatchedLoss:
             self._model.loss = self._model.loss.__wrapped__
 
@@ -92,32 +94,22 @@ class LossParts:
         """Whether any loss so far has held the KL."""
         return any(gaussian.is_in_loss for gaussian in gaussian_weights(self._model))
 
-    def _assign_pending(self) -> None:
-        if self._pending_weight is not None:
-            with tf.init_scope():
-                self._assign(self._pending_weight)
-            self._pending_weight = None
-
-    def _assign(self, weight: float) -> None:
-        # Variables, because a traced step would not see a change to a Python attribute.
-        for gaussian in gaussian_weights(self._model):
-            gaussian.kl_weight.assign(weight)
-            gaussian.is_tempered = self.is_tempered
-
     def count_examples(self) -> int:
         """How many examples this fit has trained on. It is 0 if a step of the user's doesn't call `compute_loss`."""
         return round(float(self._num_trained.result()))
 
     def forget_count(self) -> None:
+        """Count the examples from 0 again."""
         self._num_trained.reset_state()
 
     def take_nll(self) -> float:
         """The mean NLL of the examples since the last call. NaN if there were none."""
-        mean = float(self._nll.result()) if self._nll.count.numpy() else float("nan")
+        mean = float(self._nll.result()) if self._nll.count.numpy() else math.nan
         self.forget_nll()
         return mean
 
     def forget_nll(self) -> None:
+        """Start the mean NLL afresh."""
         self._nll.reset_state()
 
     def __call__(
@@ -125,7 +117,8 @@ class LossParts:
     ) -> Tensor:
         self._assign_pending()
         if kwargs.get("training", True):
-            self._num_trained.update_state(tf.shape(keras.tree.flatten(y_pred)[0])[0])
+            first_output = keras.tree.flatten(y_pred)[0]
+            self._num_trained.update_state(tf.shape(first_output)[0])
         if sample_weight is None:
             sample_weight = weights_for_lost_mask(self._model, x, y_pred)
         data_term = compiled_loss(self._model)
@@ -133,14 +126,31 @@ class LossParts:
             self._record(data_term(y, y_pred, sample_weight), y_pred)
         return self._compute_loss(x=x, y=y, y_pred=y_pred, sample_weight=sample_weight, **kwargs)
 
-    def _record(self, nll: Any, outputs: Tensor) -> None:
+    def _present_fit(self) -> object:
+        """A token for the running call of `fit`: its `History`, which is new even after an interrupted fit."""
+        return getattr(self._model, "history", None)
+
+    def _assign_pending(self) -> None:
+        """Set the KL's weight in the layers that were not built when it was given."""
+        if self._pending_weight is not None:
+            with tf.init_scope():
+                self._assign(self._pending_weight)
+            self._pending_weight = None
+
+    def _assign(self, weight: float) -> None:
+        for gaussian in gaussian_weights(self._model):
+            gaussian.kl_weight.assign(weight)  # A traced step would not see a change to a Python attribute.
+            gaussian.is_tempered = self.is_tempered
+
+    def _record(self, nll: Tensor, outputs: Tensor) -> None:
         """Take in a batch's data term. One that is seen twice leaves the mean as it is."""
         self._assign_pending()
         self.has_seen_nll = True
         outputs = keras.tree.flatten(outputs)[0]
         refuse_averaging(self._model.loss, tuple(outputs.shape))
         count = tf.cast(tf.shape(outputs)[0], tf.float32)
-        if tf.distribute.has_strategy() and isinstance(self._model.loss, Likelihood):  # It holds its share.
+        if tf.distribute.has_strategy() and isinstance(self._model.loss, Likelihood):
+            # A likelihood has weighted each replica's loss by its share of the batch already.
             count = tf.distribute.get_replica_context().all_reduce("mean", count)
         # Keras divides each replica's loss by their number.
         nll = tf.reduce_mean(nll) * tf.distribute.get_strategy().num_replicas_in_sync
@@ -161,15 +171,16 @@ class _TemperedStep(wrapt.CallableObjectProxy):
 
 
 class _WatchedLoss(wrapt.ObjectProxy):
-    """Is the model's `loss` in all but identity, and reports each call."""
+    """A proxy for a model's `loss`, which reports the value and the outputs of each call."""
 
     def __init__(self, loss: Any, record: Callable[[Any, Any], None]) -> None:
         super().__init__(loss)
         self._self_record = record
 
     def __call__(self, y_true: Any, y_pred: Tensor, *arguments: Any, **options: Any) -> Tensor:
-        self._self_record(value := self.__wrapped__(y_true, y_pred, *arguments, **options), y_pred)
+        value = self.__wrapped__(y_true, y_pred, *arguments, **options)
+        self._self_record(value, y_pred)
         return value
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return copy.copy, (self.__wrapped__,)
+        return copy.copy, (self.__wrapped__,)  # A copy or a pickle is of the loss itself.

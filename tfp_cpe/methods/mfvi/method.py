@@ -1,24 +1,33 @@
-"""MFVI as a method of `sweep`, trained through the same pieces that users have."""
+"""Mean-field variational inference: the factorised Gaussian q over the weights that minimises the free energy
+
+    F = E_q[mean NLL] + KL(q ‖ prior)/(λN).
+
+Each variational layer adds its term of the KL to the Keras loss, `TemperedELBO` sets that term's weight 1/(λN), and
+stock `model.fit` does the rest. This file makes a method of `sweep` from those pieces, which users have too.
+"""
 
 import copy
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import keras
 
-from tfp_cpe._backend.tracing import is_dense
+from tfp_cpe._backend.keras_internals import all_layers
+from tfp_cpe._backend.tracing import is_dense, traced
 from tfp_cpe.checks import InputError
+from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.layers.conversion import convert, point_weight_notices, refuse_rewriting
-from tfp_cpe.layers.weight import gaussian_weights, is_variational, kl_divergence
+from tfp_cpe.layers.dense import VariationalDense
+from tfp_cpe.layers.weight import GaussianWeight, gaussian_weights, is_variational, kl_divergence
 from tfp_cpe.layers.wrapper import uncertain_positions
 from tfp_cpe.methods.mfvi.callback import TemperedELBO
-from tfp_cpe.methods.mfvi.estimators import use_local_noise
+from tfp_cpe.methods.mfvi.optimizer import ScaledAdam
 from tfp_cpe.methods.mfvi.posterior import MeanField
-from tfp_cpe.methods.mfvi.scaled_adam import ScaledAdam
 from tfp_cpe.methods.mfvi.schedule import HoldThenAnneal
 from tfp_cpe.metrics.estimate import Array
 from tfp_cpe.networks.copying import leaf_layers
+from tfp_cpe.networks.layer_calls import has_row_per_example, probe_batch, recording_calls
 from tfp_cpe.networks.penalties import turn_off_dropout
 from tfp_cpe.notices import Notice, notice
 from tfp_cpe.priors.base import weight_infos
@@ -29,21 +38,23 @@ from tfp_cpe.training.method import DIVERGED, Fit, Method, Run, Target, Training
 from tfp_cpe.training.reuse import Kept, kept_like
 from tfp_cpe.training.trainer import Trainer
 
-_SMALL = 10_000
+_FEW_WEIGHTS = 10_000
+_WIDEST_INITIAL_SCALE = 0.01
 
 
 class MFVI(Method):
     """The factorised Gaussian q that minimises F = E_q[mean NLL] + KL(q ‖ prior)/(λN)."""
 
     revision = 2
-    learns_prior = takes_callbacks = True
+    learns_prior = True
+    takes_callbacks = True
     _start: Sequence[Array] = ()
 
     def starting_from(self, weights: Sequence[Array]) -> "MFVI":
         # A scale for each unit belongs to the mode that it was learned in, which a fresh start would not find again.
-        other = copy.copy(self)
-        other._start = weights
-        return other
+        method = copy.copy(self)
+        method._start = weights
+        return method
 
     def check(self, model: keras.Model, target: Target, training: Training) -> list[Notice]:
         training.refuse_sampler()
@@ -52,74 +63,60 @@ class MFVI(Method):
         return point_weight_notices(converted)
 
     def fit(self, model: keras.Model, target: Target, training: Training, run: Run) -> Fit:
-        source = model
-        model = _variational(model, target)
-        for variable, value in zip(model.trainable_weights, self._start, strict=True) if self._start else ():
-            variable.assign(value)
-        num_data = len(target.train)
-        batch_size = min(training.batch_size or BATCH_SIZE, num_data)
-        rate = training.learning_rate or ScaledAdam.default_rate
-        num_weights = sum(math.prod(gaussian.mean.shape) for gaussian in gaussian_weights(model))
-        # With more weights than examples, units are shed long after F looks level. A small network can wait for that.
-        is_free = training.epochs is None and not training.is_auxiliary
-        is_long = is_free and num_data < num_weights <= _SMALL and is_dense(model)
-        schedule = HoldThenAnneal(
-            rate=rate if isinstance(rate, float) else None,
-            training=training,
-            steps_per_epoch=math.ceil(num_data / batch_size),
-            target=target,
-            report=run.report,
-            is_long=is_long,
-        )
-        fixed = target.prior, target.likelihood._without_parameter(), training.optimizer, rate, is_long
-        kept = (
-            Kept(model)
-            if training.callbacks
-            else kept_like(model, source, *fixed, batch_size, schedule.block_steps, target.augmented is None)
-        )
-        model = kept.model
-        if kept.trainer is None:
-            use_local_noise(model, target.train)
-            optimizer = training.build_optimizer() or ScaledAdam(rate)
-            kept.trainer = Trainer(model, optimizer, target, batch_size, schedule.block_steps, is_long)
-        learners = [own for own in gaussian_weights(model) if isinstance(own.own_prior, AdaptingNormal)]
-        is_by_unit = any(own.learned_scales()[1:] for own in learners)
-        lam = schedule.warmed_up_lam if is_by_unit else target.lam
-        kept.trainer.fit(
+        converted = _variational(model, target)
+        self._assign_start(converted)
+        steps = _choose_steps(converted, target, training, run)
+        kept = _with_trainer(converted, model, target, training, steps)
+        is_by_unit = _learns_scales_by_unit(kept.model)
+        lam = steps.schedule.warmed_up_lam if is_by_unit else target.lam
+        elbo = TemperedELBO(len(target.train), lam, epoch_is_one_pass=False, adapt_steps=False)
+        trainer: Trainer = kept.trainer
+        trainer.fit(
             target,
-            [
-                TemperedELBO(num_data, lam, epoch_is_one_pass=False, adapt_steps=False),
-                schedule,
-                *training.callbacks,
-            ],
-            num_epochs=schedule.max_blocks,
+            [elbo, steps.schedule, *training.callbacks],
+            num_epochs=steps.schedule.max_blocks,
             seed=run.seed,
             checkpoint=run.checkpoint("training"),
             validation=run.validation,
         )
-        if schedule.status == DIVERGED.code:
-            return Fit(None, steps=schedule.steps_taken, trouble=DIVERGED)
-        kept.posterior = MeanField(model, target.likelihood, train=target.train)._with_traces_of(kept.posterior)
-        return Fit(
-            posterior=kept.posterior,
-            kl=float(kl_divergence(model)),
-            num_weights=num_weights,
-            steps=schedule.steps_taken,
-            trouble=schedule.status and notice(schedule.status),
-            history=schedule.free_energy,
-            prior_scales={str(own.info.index): own.learned_scales() for own in learners},
-            learned_weights=[weight.numpy() for weight in model.trainable_weights] if is_by_unit else (),
-        )
+        return _finished_fit(kept, target, steps.schedule, is_by_unit)
+
+    def _assign_start(self, converted: keras.Model) -> None:
+        """Put in the weights of `starting_from`, if there are any."""
+        if not self._start:
+            return
+        for variable, value in zip(converted.trainable_weights, self._start, strict=True):
+            variable.assign(value)
+
+
+@dataclass(frozen=True)
+class _Steps:
+    """The training steps of one fit.
+
+    Attributes:
+        is_long: Whether there are to be at least 10,000 of them.
+        schedule: The callback that lowers the rate, and ends the fit.
+    """
+
+    batch_size: int
+    rate: float | keras.optimizers.schedules.LearningRateSchedule
+    is_long: bool
+    schedule: HoldThenAnneal
 
 
 def _variational(model: keras.Model, target: Target) -> keras.Model:
-    """Convert a plain model. One that has variational layers stays as it is, since its user chose them."""
+    """Convert a plain model. One that has variational layers keeps just those, since its user chose them."""
     if target.prior.is_centred and is_variational(model):
         raise InputError("`centre_prior` needs a plain model. Convert this one back with `tfp_cpe.to_plain`.")
-    chosen = [] if is_variational(model) else leaf_layers(model)
-    scale = min([0.01, *(term.scale / 3 for term in prior_terms(target.prior, model))])
+    layers = leaf_layers(model)
+    thirds_of_prior_scales = [term.scale / 3 for term in prior_terms(target.prior, model)]
     converted = convert(
-        model, chosen, leaf_layers(model), prior=target.prior, initial_scale=scale, centre_prior=target.prior.is_centred
+        model,
+        chosen=[] if is_variational(model) else layers,
+        given_the_prior=layers,
+        prior=target.prior,
+        initial_scale=min([_WIDEST_INITIAL_SCALE, *thirds_of_prior_scales]),
+        centre_prior=target.prior.is_centred,
     )
     turn_off_dropout(converted)
     _pass_on_indices(model, converted)
@@ -128,9 +125,120 @@ def _variational(model: keras.Model, target: Target) -> keras.Model:
 
 def _pass_on_indices(model: keras.Model, converted: keras.Model) -> None:
     """Tell each Gaussian which of the model's weights it stands for, since a learned prior goes by that."""
-    sources = [own.mean for own in gaussian_weights(model)] if is_variational(model) else []
-    sources = sources or [model.weights[position] for position in uncertain_positions(model)]
+    if is_variational(model):
+        sources = [gaussian.mean for gaussian in gaussian_weights(model)]
+    else:
+        weights = model.weights
+        sources = [weights[position] for position in uncertain_positions(model)]
     remaining = iter(weight_infos(model, sources))  # Conversion keeps their order.
     for gaussian in gaussian_weights(converted):
-        source = next((info for info in remaining if info.shape == gaussian.info.shape), gaussian.info)
-        gaussian.info = replace(gaussian.info, index=source.index)
+        for source in remaining:
+            if source.shape == gaussian.info.shape:
+                gaussian.info = replace(gaussian.info, index=source.index)
+                break
+
+
+def _choose_steps(converted: keras.Model, target: Target, training: Training, run: Run) -> _Steps:
+    num_data = len(target.train)
+    batch_size = min(training.batch_size or BATCH_SIZE, num_data)
+    rate = training.learning_rate or ScaledAdam.default_rate
+    has_free_length = training.epochs is None and not training.is_auxiliary
+    # With more weights than examples, units are shed long after F looks level. A small network can wait for that.
+    is_long = has_free_length and num_data < _num_weights(converted) <= _FEW_WEIGHTS and is_dense(converted)
+    schedule = HoldThenAnneal(
+        rate=rate if isinstance(rate, float) else None,
+        training=training,
+        steps_per_epoch=math.ceil(num_data / batch_size),
+        target=target,
+        report=run.report,
+        is_long=is_long,
+    )
+    return _Steps(batch_size, rate, is_long, schedule)
+
+
+def _with_trainer(
+    converted: keras.Model, source: keras.Model, target: Target, training: Training, steps: _Steps
+) -> Kept:
+    """The model to train, with its `Trainer`. To save a trace, that is an earlier fit's twin if there is one."""
+    block_steps = steps.schedule.block_steps
+    if training.callbacks:  # They may change the model in any way.
+        kept = Kept(converted)
+    else:
+        kept = kept_like(
+            converted,
+            source,
+            target.prior,
+            target.likelihood._without_parameter(),
+            training.optimizer,
+            steps.rate,
+            steps.is_long,
+            steps.batch_size,
+            block_steps,
+            target.augmented is None,
+        )
+    if kept.trainer is None:
+        use_local_noise(kept.model, target.train)
+        optimizer = training.build_optimizer() or ScaledAdam(steps.rate)
+        kept.trainer = Trainer(kept.model, optimizer, target, steps.batch_size, block_steps, steps.is_long)
+    return kept
+
+
+def use_local_noise(model: keras.Model, train: Examples) -> None:
+    """Switch Dense layers to local reparameterization wherever that leaves F as it is.
+
+    Its gradients are far steadier, so a fit needs several times fewer steps. It is exact for a layer that each
+    example passes once, as one vector, with no BatchNorm after it to mix the examples' noise.
+    """
+    layers = all_layers(model)
+    dense = [layer for layer in layers if isinstance(layer, VariationalDense)]
+    norms = [layer for layer in layers if isinstance(layer, keras.layers.BatchNormalization) and layer.trainable]
+
+    def switch_while_tracing() -> None:
+        with recording_calls(dense + norms) as calls, keras.StatelessScope():
+            model(probe_batch(train), training=False)
+        for call in reversed(calls):
+            if not isinstance(call.layer, VariationalDense):
+                return  # All the earlier calls come before this BatchNorm.
+            is_only_call = sum(other.layer is call.layer for other in calls) == 1
+            is_exact = is_only_call and has_row_per_example(call) and call.inputs.shape.rank == 2
+            if is_exact and call.layer.estimator == "reparameterization":
+                call.layer.estimator = "local_reparameterization"
+
+    traced(switch_while_tracing).get_concrete_function()
+
+
+def _finished_fit(kept: Kept, target: Target, schedule: HoldThenAnneal, is_by_unit: bool) -> Fit:
+    """The result of a model's training, which `schedule` steered."""
+    if schedule.status == DIVERGED.code:
+        return Fit(None, steps=schedule.steps_taken, trouble=DIVERGED)
+    model = kept.model
+    posterior = MeanField(model, target.likelihood, train=target.train)
+    kept.posterior = posterior._with_traces_of(kept.posterior)
+    learned_weights: Sequence[Array] = ()
+    if is_by_unit:
+        learned_weights = [weight.numpy() for weight in model.trainable_weights]
+    return Fit(
+        posterior=kept.posterior,
+        kl=float(kl_divergence(model)),
+        num_weights=_num_weights(model),
+        steps=schedule.steps_taken,
+        trouble=None if schedule.status is None else notice(schedule.status),
+        history=schedule.free_energy,
+        prior_scales={str(gaussian.info.index): gaussian.learned_scales() for gaussian in _learning_gaussians(model)},
+        learned_weights=learned_weights,
+    )
+
+
+def _num_weights(model: keras.Model) -> int:
+    return sum(math.prod(gaussian.mean.shape) for gaussian in gaussian_weights(model))
+
+
+def _learning_gaussians(model: keras.Model) -> list[GaussianWeight]:
+    """The tensors whose prior is being learned."""
+    return [gaussian for gaussian in gaussian_weights(model) if isinstance(gaussian.own_prior, AdaptingNormal)]
+
+
+def _learns_scales_by_unit(model: keras.Model) -> bool:
+    """Whether the prior of any tensor learns a factor for each input and each output."""
+    priors = [gaussian.own_prior for gaussian in gaussian_weights(model)]
+    return any(isinstance(prior, AdaptingNormal) and prior.is_factored for prior in priors)

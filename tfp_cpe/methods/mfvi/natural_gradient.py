@@ -1,14 +1,13 @@
 """Variational online Newton, as a Keras optimizer."""
 
-from typing import Any
-
 import keras
 import tensorflow as tf
 
 from tfp_cpe._backend.fusion import fused
 from tfp_cpe.aliases import Tensor
 from tfp_cpe.layers.weight import GaussianWeight
-from tfp_cpe.methods.mfvi.optimizer import MOMENTUM, GaussianOptimizer, mean_square
+from tfp_cpe.methods.mfvi.optimizer import GaussianOptimizer, NewState
+from tfp_cpe.training.adam import first_moment, second_moment
 
 _LONGEST_STEP = 0.1  # In posterior standard deviations.
 _SHARE_FOR_PRECISION = 1 / 3
@@ -35,44 +34,48 @@ class NaturalGradient(GaussianOptimizer):
     default_rate = 0.3
 
     def _update_mean(self, gaussian: GaussianWeight, variable: keras.Variable, gradient: Tensor, rate: Tensor) -> None:
-        count = 1 / tf.cast(gaussian.kl_weight, rate.dtype)
-        self._follow(_newton_step, variable, gradient, rate * count, gaussian.log_scale.value)
+        data_weight = 1 / tf.cast(gaussian.kl_weight, rate.dtype)
+        self._follow(_newton_step, variable, gradient, rate * data_weight, gaussian.log_scale.value)
 
     def _update_log_scale(
         self, gaussian: GaussianWeight, variable: keras.Variable, gradient: Tensor, rate: Tensor
     ) -> None:
-        count = 1 / tf.cast(gaussian.kl_weight, rate.dtype)
-        self._follow(_curvature_step, variable, gradient, _SHARE_FOR_PRECISION * rate, count)
+        data_weight = 1 / tf.cast(gaussian.kl_weight, rate.dtype)
+        self._follow(_curvature_step, variable, gradient, _SHARE_FOR_PRECISION * rate, data_weight)
 
 
 @fused
 def _newton_step(
     mean: Tensor,
     momentum: Tensor,
-    unused: Tensor,
-    gradient: Tensor,
-    clipping: Tensor,
-    step: Tensor,
-    rate: Tensor,
-    log_scale: Tensor,
-) -> Any:
-    momentum += (1 - MOMENTUM) * (clipping * gradient - momentum)
-    scale = tf.exp(log_scale)
-    in_scales = rate / (1 - MOMENTUM**step) * scale * momentum
-    return mean - scale * tf.clip_by_value(in_scales, -_LONGEST_STEP, _LONGEST_STEP), momentum, None
-
-
-@fused
-def _curvature_step(
-    log_scale: Tensor,
-    unused: Tensor,
     square: Tensor,
     gradient: Tensor,
     clipping: Tensor,
     step: Tensor,
     rate: Tensor,
-    count: Tensor,
-) -> Any:
-    shortfall = count * clipping * gradient  # Curvature over precision, less 1.
-    square, correction = mean_square(square, shortfall, step)
-    return log_scale - rate / 2 * shortfall * tf.math.rsqrt(1 + square / correction), None, square
+    log_scale: Tensor,
+) -> NewState:
+    """The rule for a posterior mean. Its `rate` is α·n."""
+    first = first_moment(momentum, clipping * gradient, step)
+    scale = tf.exp(log_scale)
+    step_in_scales = rate / first.correction * scale * first.value
+    step_in_scales = tf.clip_by_value(step_in_scales, -_LONGEST_STEP, _LONGEST_STEP)
+    return NewState(mean - scale * step_in_scales, momentum=first.value)
+
+
+@fused
+def _curvature_step(
+    log_scale: Tensor,
+    momentum: Tensor,
+    square: Tensor,
+    gradient: Tensor,
+    clipping: Tensor,
+    step: Tensor,
+    rate: Tensor,
+    data_weight: Tensor,
+) -> NewState:
+    """The rule for a log-scale. Its `rate` is α/3, and its `data_weight` is n."""
+    shortfall = data_weight * clipping * gradient  # Curvature over precision, less 1.
+    second = second_moment(square, shortfall, step)
+    damping = tf.math.rsqrt(1 + second.value / second.correction)
+    return NewState(log_scale - rate / 2 * shortfall * damping, square=second.value)

@@ -1,7 +1,8 @@
-"""What the optimizers for variational models share."""
+"""`ScaledAdam`, the default optimizer for variational models, and what it shares with `NaturalGradient`."""
 
 import functools
-from typing import Any, ClassVar
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
 
 import keras
 import tensorflow as tf
@@ -11,11 +12,19 @@ from tfp_cpe._backend.keras_internals import variable_index
 from tfp_cpe.aliases import Tensor
 from tfp_cpe.checks import InputError, positive_number
 from tfp_cpe.layers.weight import GaussianWeight
+from tfp_cpe.training.adam import adam_step
 
-MOMENTUM = 0.9
-_MEMORY = 0.99  # The gradients change fast while the scales grow, so their squares get a short one.
 _CLIP_FACTOR = 1.5
 _NORM_MEMORY = 0.95
+_RATE_FOR_POINT_WEIGHTS = 0.006  # When the optimizer has its default rate.
+
+
+class NewState(NamedTuple):
+    """A variable and its two running means after one step. A rule leaves out a mean that it doesn't use."""
+
+    value: Tensor
+    momentum: Tensor | None = None
+    square: Tensor | None = None
 
 
 class GaussianOptimizer(keras.optimizers.Optimizer):
@@ -32,17 +41,17 @@ class GaussianOptimizer(keras.optimizers.Optimizer):
     ) -> None:
         if kwargs.get("weight_decay"):
             raise InputError(f"{type(self).__name__} takes no `weight_decay`: it would act as a second prior.")
+        if learning_rate is None:
+            learning_rate = self.default_rate
         if not callable(learning_rate):
-            learning_rate = positive_number(
-                "learning_rate", self.default_rate if learning_rate is None else learning_rate
-            )
+            learning_rate = positive_number("learning_rate", learning_rate)
         super().__init__(learning_rate, **kwargs)
 
     def build(self, variables: list[keras.Variable]) -> None:
         """Create the state. Saved models rely on its order."""
         if self.built:
             return
-        gaussians = [v.regularizer for v in variables if isinstance(v.regularizer, GaussianWeight)]
+        gaussians = [variable.regularizer for variable in variables if isinstance(variable.regularizer, GaussianWeight)]
         if not gaussians:
             raise InputError(f"{type(self).__name__} is for variational layers, and the model trains none. Use Adam.")
         super().build(variables)
@@ -52,28 +61,40 @@ class GaussianOptimizer(keras.optimizers.Optimizer):
         self._clipping = self.add_variable((), name="clipping", aggregation="only_first_replica")
         self._updates = {}
         for gaussian in gaussians:
-            for variable, update in ((gaussian.mean, self._update_mean), (gaussian.log_scale, self._update_log_scale)):
-                if variable.trainable:
-                    self._updates[variable_index(self, variable)] = functools.partial(update, gaussian)
+            if gaussian.mean.trainable:
+                index = variable_index(self, gaussian.mean)
+                self._updates[index] = functools.partial(self._update_mean, gaussian)
+            if gaussian.log_scale.trainable:
+                index = variable_index(self, gaussian.log_scale)
+                self._updates[index] = functools.partial(self._update_log_scale, gaussian)
 
-    def apply(self, grads: list[Any], trainable_variables: list[keras.Variable] | None = None) -> None:
+    def apply(self, grads: list[Tensor | None], trainable_variables: list[keras.Variable] | None = None) -> None:
         self.build(trainable_variables or [])
-        whole = [tf.cast(grad, self._usual_norm.dtype) for grad in grads if grad is not None]
-        if tf.distribute.has_strategy():
-            whole = tf.distribute.get_replica_context().all_reduce("sum", [*map(tf.convert_to_tensor, whole)])
-        norm = tf.linalg.global_norm(whole)
-        usual = tf.where(self._usual_norm.value > 0, self._usual_norm.value, norm)
-        leniency = tf.maximum(tf.math.divide_no_nan(self.default_rate, tf.cast(self.learning_rate, norm.dtype)), 1)
-        clipped = tf.minimum(norm, _CLIP_FACTOR * usual * leniency)
-        self._usual_norm.assign(_NORM_MEMORY * usual + (1 - _NORM_MEMORY) * clipped)
-        self._clipping.assign(tf.math.divide_no_nan(clipped, norm))
+        self._choose_clipping(self._global_norm(grads))
         super().apply(grads, trainable_variables)
 
     def update_step(self, gradient: Tensor, variable: keras.Variable, learning_rate: Tensor) -> None:
+        gradient = tf.cast(tf.convert_to_tensor(gradient), variable.dtype)
+        rate = tf.cast(learning_rate, variable.dtype)
         update = self._updates.get(variable_index(self, variable), self._update_point)
-        update(
-            variable, tf.cast(tf.convert_to_tensor(gradient), variable.dtype), tf.cast(learning_rate, variable.dtype)
-        )
+        update(variable, gradient, rate)
+
+    def _global_norm(self, grads: list[Tensor | None]) -> Tensor:
+        """The norm of the whole gradient, summed over any replicas."""
+        gradients = [tf.cast(gradient, self._usual_norm.dtype) for gradient in grads if gradient is not None]
+        if tf.distribute.has_strategy():
+            dense = [tf.convert_to_tensor(gradient) for gradient in gradients]
+            gradients = tf.distribute.get_replica_context().all_reduce("sum", dense)
+        return tf.linalg.global_norm(gradients)
+
+    def _choose_clipping(self, norm: Tensor) -> None:
+        """Set the factor on this step's gradients, and update the running mean of the clipped norm."""
+        usual = tf.where(self._usual_norm.value > 0, self._usual_norm.value, norm)
+        rate = tf.cast(self.learning_rate, norm.dtype)
+        leniency = tf.maximum(tf.math.divide_no_nan(self.default_rate, rate), 1)
+        clipped = tf.minimum(norm, _CLIP_FACTOR * usual * leniency)
+        self._usual_norm.assign(_NORM_MEMORY * usual + (1 - _NORM_MEMORY) * clipped)
+        self._clipping.assign(tf.math.divide_no_nan(clipped, norm))
 
     def _update_mean(self, gaussian: GaussianWeight, variable: keras.Variable, gradient: Tensor, rate: Tensor) -> None:
         raise NotImplementedError
@@ -84,34 +105,74 @@ class GaussianOptimizer(keras.optimizers.Optimizer):
         raise NotImplementedError
 
     def _update_point(self, variable: keras.Variable, gradient: Tensor, rate: Tensor) -> None:
-        """Adam, at 0.006 for the default rate."""
-        self._follow(adam, variable, gradient, rate * (0.006 / self.default_rate))
+        self._follow(_plain_step, variable, gradient, rate * (_RATE_FOR_POINT_WEIGHTS / self.default_rate))
 
-    def _follow(self, rule: Any, variable: keras.Variable, gradient: Tensor, *arguments: Any) -> None:
-        """Apply a rule that takes and returns what `adam` does, and takes `arguments` in the place of its rate."""
+    def _follow(
+        self, rule: Callable[..., NewState], variable: keras.Variable, gradient: Tensor, *arguments: Tensor
+    ) -> None:
+        """Update a variable and its running means by `rule`.
+
+        Args:
+            rule: Takes the variable, its momentum, its mean square, the gradient, the clipping factor and the step's
+                number, and then the `arguments`.
+        """
         index = variable_index(self, variable)
-        state = variable, self._momenta[index].value, self._squares[index].value
-        scalars = (tf.cast(value, variable.dtype) for value in (self._clipping, self.iterations + 1))
-        for target, value in zip(state, rule(*state, gradient, *scalars, *arguments), strict=True):
-            if value is not None:
-                self.assign(target, value)
+        momentum = self._momenta[index].value
+        square = self._squares[index].value
+        step = tf.cast(self.iterations + 1, variable.dtype)
+        clipping = tf.cast(self._clipping, variable.dtype)
+        new = rule(variable, momentum, square, gradient, clipping, step, *arguments)
+        self.assign(variable, new.value)
+        if new.momentum is not None:
+            self.assign(momentum, new.momentum)
+        if new.square is not None:
+            self.assign(square, new.square)
 
 
-def adam_direction(momentum: Tensor, square: Tensor, gradient: Tensor, step: Tensor) -> tuple[Any, Any, Any]:
-    """Adam's step at rate 1, and its new state."""
-    momentum += (1 - MOMENTUM) * (gradient - momentum)
-    square, correction = mean_square(square, gradient, step)
-    return tf.sqrt(correction) / (1 - MOMENTUM**step) * momentum / (tf.sqrt(square) + 1e-8), momentum, square
+@keras.saving.register_keras_serializable("tfp_cpe")
+class ScaledAdam(GaussianOptimizer):
+    """Adam whose step for each posterior mean is 2·√scale times its step for the log-scales.
 
+    No single rate suits a whole posterior. One that brings the unused weights to a wide prior in time shakes
+    the weights that the data has pinned down. Point weights move as a mean of scale 0.01 would.
 
-def mean_square(square: Tensor, gradient: Tensor, step: Tensor) -> tuple[Any, Any]:
-    """The running mean of the squares, and what to divide it by for its start at 0."""
-    return square + (1 - _MEMORY) * (tf.square(gradient) - square), 1 - _MEMORY**step
+    Args:
+        learning_rate: The log-scales' rate, or a schedule. 0.03 by default. Lower it to 0 by the end of the fit.
+        kwargs: As for any Keras optimizer, except for `weight_decay`.
+    """
+
+    default_rate = 0.03
+
+    def _update_mean(self, gaussian: GaussianWeight, variable: keras.Variable, gradient: Tensor, rate: Tensor) -> None:
+        self._follow(_scaled_step, variable, gradient, rate, gaussian.log_scale.value)
+
+    def _update_log_scale(
+        self, gaussian: GaussianWeight, variable: keras.Variable, gradient: Tensor, rate: Tensor
+    ) -> None:
+        self._follow(_plain_step, variable, gradient, rate)
 
 
 @fused
-def adam(
+def _plain_step(
     value: Tensor, momentum: Tensor, square: Tensor, gradient: Tensor, clipping: Tensor, step: Tensor, rate: Tensor
-) -> Any:
-    direction, *state = adam_direction(momentum, square, clipping * gradient, step)
-    return value - rate * direction, *state
+) -> NewState:
+    """Adam's step at `rate`."""
+    adam = adam_step(momentum, square, clipping * gradient, step)
+    return NewState(value - rate * adam.direction, adam.momentum, adam.square)
+
+
+@fused
+def _scaled_step(
+    mean: Tensor,
+    momentum: Tensor,
+    square: Tensor,
+    gradient: Tensor,
+    clipping: Tensor,
+    step: Tensor,
+    rate: Tensor,
+    log_scale: Tensor,
+) -> NewState:
+    """Adam's step at 2·√scale times `rate`."""
+    adam = adam_step(momentum, square, clipping * gradient, step)
+    scaled_rate = 2 * rate * tf.exp(log_scale / 2)
+    return NewState(mean - scaled_rate * adam.direction, adam.momentum, adam.square)

@@ -43,18 +43,19 @@ class MeanField(Renormalised):
         gaussians = gaussian_weights(model)
         super().__init__(model, likelihood, train=train)
         self._positions = [self._locate([gaussian.mean, gaussian.log_scale]) for gaussian in gaussians]
-        if isinstance(model.compute_loss, LossParts) and model.compute_loss.drift is not None:
-            warnings.warn(str(notice("scales-drifting", change=model.compute_loss.drift)), stacklevel=2)
+        parts = model.compute_loss
+        if isinstance(parts, LossParts) and parts.drift is not None:
+            warnings.warn(str(notice("scales-drifting", change=parts.drift)), stacklevel=2)
 
     def outputs_at_means(self, x: Tensor) -> NDArray[Any]:
         """The network's outputs for a batch `x`, with every weight at its posterior mean."""
         return self._outputs_for(self.weights, x)
 
-    def _sample_weights(self, index: int, seed: int) -> list[Any]:
+    def _sample_weights(self, index: int, seed: int) -> list[Tensor]:
         key = RandomStream.WEIGHT_NOISE.key(seed)
         return self._compiled_sample(self.weights, tf.constant(key, tf.int64), tf.constant(index, tf.int64))
 
-    def sample(self, index: int, seed: int) -> list[Any]:
+    def sample(self, index: int, seed: int) -> list[Tensor]:
         with at_means():  # For the pass that measures BatchNorm's statistics.
             return super().sample(index, seed)
 
@@ -65,18 +66,18 @@ class MeanField(Renormalised):
         return posterior
 
     @functools.cached_property
-    def _compiled_sample(self) -> Callable[..., list[Any]]:
-        def sample(given: Sequence[Tensor], key: Tensor, index: Any) -> list[Any]:
+    def _compiled_sample(self) -> Callable[..., list[Tensor]]:
+        def sample(given: Sequence[Tensor], key: Tensor, index: Tensor) -> list[Tensor]:
             weights = list(given)
-            for stream, (mean, log_scale) in enumerate(self._positions):
-                shape = weights[mean].shape
-                dtype = weights[mean].dtype
-                weights[mean] += tf.exp(weights[log_scale]) * noise.normal(shape, key + stream, index, dtype)
+            for stream, (of_mean, of_log_scale) in enumerate(self._positions):
+                mean = given[of_mean]
+                scale = tf.exp(given[of_log_scale])
+                weights[of_mean] = mean + scale * noise.normal(mean.shape, key + stream, index, mean.dtype)
             return weights
 
         # Never under XLA, whose noise differs: a draw must be the same with and without a GPU.
         return traced(sample)
 
-    def _outputs(self, weights: Sequence[Any], x: Tensor) -> Tensor:
+    def _outputs(self, weights: Sequence[Tensor], x: Tensor) -> Tensor:
         with at_means():  # A draw stands in the means' place.
             return super()._outputs(weights, x)

@@ -1,23 +1,36 @@
-"""How long a fit trains, and at which rate."""
+"""How long a fit trains and at which rate, by whether its free energy F has settled."""
 
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import keras
+import numpy as np
 
-from tfp_cpe.methods.mfvi.settling import has_settled
+from tfp_cpe.aliases import Logs
 from tfp_cpe.training.batches import BLOCK_STEPS, block_length
 from tfp_cpe.training.method import DIVERGED, Target, Training
+from tfp_cpe.training.trend import FEWEST_VALUES, error_of_fall, last_quarter, recent_fall
 
 _FIRST_CHECK_STEPS = 1000
 _FIRST_CHECK_EPOCHS = 10
 # Checks are few and far apart, so that neighbouring λ tend to stop at the same one and stay paired.
 _CHECK_GROWTH = 1.5
 _NUM_CHECKS = 7
+_FEWEST_BLOCKS = 32
 _WARM_UP_FACTOR = 16
 _LONG_STEPS = 10_000
 _LONG_BLOCK_STEPS = 200
+_SHARE_OF_PENALTY = 0.1
+# A steady drift covers a quarter of its range in a quarter of the time.
+_SHARE_OF_TRAVEL = 1 / 6
+
+
+class _Length(NamedTuple):
+    """A length that a fit may have, in blocks: those at the full rate, after which F is checked, and all of them."""
+
+    hold: int
+    total: int
 
 
 class HoldThenAnneal(keras.callbacks.Callback):
@@ -53,55 +66,95 @@ class HoldThenAnneal(keras.callbacks.Callback):
         self._lam = target.lam
         self._report = report
         self._kl_weight = target.penalty_weight
-        self._stretch = 1 if rate is None else 2
-        # Each plan is a number of blocks to hold the rate for, and the number in the whole fit.
+        stretch = 1 if rate is None else 2  # The whole fit, over the part at the full rate.
         if training.epochs is None:
             self.block_steps = _LONG_BLOCK_STEPS if is_long else BLOCK_STEPS
-            first = max(
-                _FIRST_CHECK_STEPS, _FIRST_CHECK_EPOCHS * steps_per_epoch, is_long * _LONG_STEPS / self._stretch
-            )
-            holds = [math.ceil(first / self.block_steps * _CHECK_GROWTH**check) for check in range(_NUM_CHECKS)]
-            self._plans = [(hold, self._stretch * hold) for hold in holds]
-            self._plans = [plan for plan in self._plans if plan[1] * self.block_steps >= training.min_steps]
+            lengths = _growing_lengths(steps_per_epoch, self.block_steps, stretch, is_long)
+            self._plans = [length for length in lengths if length.total * self.block_steps >= training.min_steps]
         else:
             steps = training.epochs * steps_per_epoch
-            self.block_steps = block_length(steps, min(steps // 32, BLOCK_STEPS))
+            self.block_steps = block_length(steps, min(steps // _FEWEST_BLOCKS, BLOCK_STEPS))
             blocks = steps // self.block_steps
-            self._plans = [(math.ceil(blocks / self._stretch), blocks)]
-        self._warm_up_blocks = self._plans[0][0] / 2  # The first check looks only at the blocks after these.
-        self.max_blocks = self._plans[-1][1]
+            self._plans = [_Length(hold=math.ceil(blocks / stretch), total=blocks)]
+        self._warm_up_blocks = self._plans[0].hold / 2  # The first check looks only at the blocks after these.
+        self.max_blocks = self._plans[-1].total
         self.status: str | None = "unsettled"
         self.free_energy: list[float] = []
         self._penalty: list[float] = []
 
     @property
     def steps_taken(self) -> int:
+        """How many steps the fit has taken so far."""
         return len(self.free_energy) * self.block_steps
+
+    @property
+    def _planned(self) -> _Length:
+        """The shortest length that is still open."""
+        return _Length(*self._plans[0])  # A checkpoint gives it back as a list.
 
     def warmed_up_lam(self, block: int) -> float:
         """A λ that starts higher, so that a prior which is being learned switches no unit off before it has learned."""
         return self._lam * _WARM_UP_FACTOR ** max(1 - block / self._warm_up_blocks, 0)
 
-    def on_train_end(self, logs: Any = None) -> None:
-        if self.status != DIVERGED.code and len(self.free_energy) < self._plans[0][1]:
-            self.status = "stopped-early"
-
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        hold, total = self._plans[0]
+    def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
+        hold, total = self._planned
         if self._rate is not None and epoch >= hold:
             self.model.optimizer.learning_rate = self._rate * (total - epoch - 0.5) / (total - hold)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        self.free_energy.append(logs["loss"])
+        free_energy = logs["loss"]
+        self.free_energy.append(free_energy)
         self._penalty.append(logs["kl"] * self._kl_weight)
-        if not math.isfinite(logs["loss"]):
+        if not math.isfinite(free_energy):
             self.status = DIVERGED.code
             self.model.stop_training = True
             return
-        if epoch + 1 == self._plans[0][0]:
-            if has_settled(self.free_energy, self._penalty, self._lam):
-                self.status = None
-            elif len(self._plans) > 1:
-                self._plans.pop(0)
-        self.model.stop_training = epoch + 1 == self._plans[0][1]
-        self._report((epoch + 1) / self._plans[0][1])
+        blocks_done = epoch + 1
+        if blocks_done == self._planned.hold:
+            self._check()
+        self.model.stop_training = blocks_done == self._planned.total
+        self._report(blocks_done / self._planned.total)
+
+    def on_train_end(self, logs: Logs = None) -> None:
+        if self.status != DIVERGED.code and len(self.free_energy) < self._planned.total:
+            self.status = "stopped-early"
+
+    def _check(self) -> None:
+        """Keep the planned length if F has settled, and otherwise go on to any longer one."""
+        if has_settled(self.free_energy, self._penalty, self._lam):
+            self.status = None
+        elif len(self._plans) > 1:
+            self._plans.pop(0)
+
+
+def _growing_lengths(steps_per_epoch: int, block_steps: int, stretch: int, is_long: bool) -> list[_Length]:
+    """The lengths among which a fit chooses, from the shortest on."""
+    first_check: float = max(_FIRST_CHECK_STEPS, _FIRST_CHECK_EPOCHS * steps_per_epoch)
+    if is_long:
+        first_check = max(first_check, _LONG_STEPS / stretch)
+    lengths = []
+    for check in range(_NUM_CHECKS):
+        hold = math.ceil(first_check / block_steps * _CHECK_GROWTH**check)
+        lengths.append(_Length(hold, total=stretch * hold))
+    return lengths
+
+
+def has_settled(free_energy: Sequence[float], penalty: Sequence[float], lam: float) -> bool:
+    """Whether F has settled, by the last two quarters of its course at a constant learning rate.
+
+    F must have fallen by at most a tenth of the penalty, beyond its noise. That yardstick is the part of F
+    that tempering acts on, and doesn't depend on the likelihood's constant. Above λ = 1 it is multiplied by √λ,
+    since a network's penalty shrinks there but its F creeps on as fast: this gives the fits of a sweep about the
+    same tolerance in nats, and so the same length. F is also level when the rate is too low to move it, so
+    the penalty's own movement must have slowed as well.
+
+    Args:
+        free_energy: The mean training loss in each of a series of equal blocks of steps.
+        penalty: KL/(λN) after each block.
+    """
+    if len(free_energy) < FEWEST_VALUES:
+        return False
+    yardstick = np.median(last_quarter(penalty)) * math.sqrt(max(lam, 1))
+    is_level = recent_fall(free_energy) <= _SHARE_OF_PENALTY * yardstick + 2 * error_of_fall(free_energy)
+    has_slowed = abs(recent_fall(penalty)) < _SHARE_OF_TRAVEL * np.ptp(penalty)
+    return bool(is_level and has_slowed)

@@ -30,11 +30,12 @@ _HIGHEST_RAISED_RATE = 0.01
 
 
 def suit_steps(model: keras.Model, is_wanted: bool) -> None:
-    """Turn those steps on or off for a compiled model, if its optimizer is of that kind."""
+    """Turn the rates for each tensor on or off in a compiled model, if its optimizer is Adam or a relative."""
     optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
     if not isinstance(optimizer, _NORMALISING) or has_rate_rules(optimizer) == is_wanted:
         return
-    set_rate_rules(optimizer, functools.partial(_rules, model) if is_wanted else None)
+    rules = functools.partial(_rules, model) if is_wanted else None
+    set_rate_rules(optimizer, rules)
     model.make_train_function(force=True)
 
 
@@ -47,14 +48,14 @@ def _rules(model: keras.Model) -> list[tuple[keras.Variable, RateRule]]:
 
 
 def _factor_for_means(gaussian: GaussianWeight) -> float:
-    """In proportion to the size that the weights can have: that of the fan-in prior, or of their own if it is less."""
+    """The factor on the rate of a tensor's means, in proportion to the narrower of its prior and the fan-in prior."""
     size = FanIn().for_weight(gaussian.info).scale
-    of_prior = gaussian.own_prior.standard_deviation
-    if math.isfinite(of_prior):
-        size = min(size, of_prior)
+    prior_scale = gaussian.own_prior.standard_deviation
+    if math.isfinite(prior_scale):
+        size = min(size, prior_scale)
     return min(max(size / _USUAL_SIZE, 1 / _WIDEST_FACTOR), _WIDEST_FACTOR)
 
 
 def _rate(factor: float, rate: Tensor) -> Tensor:
-    """A rate that is high already is not raised."""
+    """The `rate` times `factor`, but raised no further than to 0.01."""
     return tf.minimum(factor * rate, tf.maximum(rate, _HIGHEST_RAISED_RATE))

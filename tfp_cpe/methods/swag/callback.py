@@ -4,7 +4,6 @@ import math
 import warnings
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import keras
 import numpy as np
@@ -105,16 +104,7 @@ class SWAG(keras.callbacks.Callback):
         variant = known_name("variant", variant, VARIANTS)
         if positive_number("covariance_scale", covariance_scale) != 1 and variant not in GAUSSIANS:
             raise InputError(f"{variant!r} has no covariance to scale. Leave `covariance_scale` out.")
-        if self._diverged:
-            raise InputError(f"There is no posterior. {DIVERGED}")
-        if not self.num_iterates:
-            raise InputError(
-                f"No iterate has been collected. Pass this callback to `fit`, and train for more than `start`, which "
-                f"is {self.start} epochs."
-            )
-        if self.model is None:
-            raise InputError("This callback has iterates, but no model. Give it yours: `swag.set_model(model)`.")
-        self._check_weights()
+        self._require_iterates()
         if train is None and moving_statistics(self.model):
             raise InputError("BatchNorm's statistics fit no averaged weights. Pass the training inputs: `train=x`.")
         likelihood = likelihood or getattr(self.model, "loss", None)
@@ -124,7 +114,9 @@ class SWAG(keras.callbacks.Callback):
         variants = Variants(self.model, likelihood, self._moments, inputs)
         if variant in GAUSSIANS:
             return variants.gaussian(variant, covariance_scale, prior, lam)
-        return variants.average() if variant == "swa" else variants.empirical()
+        if variant == "swa":
+            return variants.average()
+        return variants.empirical()
 
     def on_train_begin(self, logs: Logs = None) -> None:
         refuse_variational(self.model.weights)
@@ -132,38 +124,74 @@ class SWAG(keras.callbacks.Callback):
         refuse_stateful(self.model)
         self._is_first_epoch = True
         if self.swa_rate is not None:
-            try:
-                self._optimizer().learning_rate = float(self._optimizer().learning_rate)
-            except TypeError:
-                raise InputError("The optimizer has a schedule. Give it a number, or leave `swa_rate` out.") from None
+            self._refuse_schedule()
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
         if self._is_first_epoch and self.num_iterates:
             self._check_resumption(epoch)
         self._is_first_epoch = False
         if self.swa_rate is not None:
-            # From the last epoch's rate, so that a saved optimizer is all that resuming needs.
-            before = self._share_of_initial_rate(epoch - 1)
-            now = self._share_of_initial_rate(epoch)
-            excess = float(self._optimizer().learning_rate) - self.swa_rate
-            self._optimizer().learning_rate = self.swa_rate + (excess * now / before if now else 0)
+            self._move_rate_towards(self.swa_rate, epoch)
 
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
-        if epoch < self.start or (epoch - self.start) % self.every or epoch <= self._moments.epoch:
+        if not self._is_due(epoch):
             return
         self._check_weights()
-        iterate = flatten(self.model.trainable_weights, widest_dtype(self.model.trainable_weights)).numpy()
+        weights = self.model.trainable_weights
+        iterate = flatten(weights, widest_dtype(weights)).numpy()
         if np.isfinite(iterate).all():
             self._moments.add(iterate, epoch)
         else:
-            self._diverged = self.model.stop_training = True
+            self._diverged = True
+            self.model.stop_training = True
             warnings.warn(f"Stopped after epoch {epoch + 1}. {DIVERGED}", stacklevel=2)
 
-    def _optimizer(self) -> Any:
+    def _is_due(self, epoch: int) -> bool:
+        """Whether the weights after this epoch are an iterate, and one that has not been collected before."""
+        if epoch < self.start or epoch <= self._moments.epoch:
+            return False
+        return (epoch - self.start) % self.every == 0
+
+    def _require_iterates(self) -> None:
+        """Refuse to make a posterior without sound iterates, and the model that they are of."""
+        if self._diverged:
+            raise InputError(f"There is no posterior. {DIVERGED}")
+        if not self.num_iterates:
+            raise InputError(
+                "No iterate has been collected. Pass this callback to `fit`, and train for more than `start`, which "
+                f"is {self.start} epochs."
+            )
+        if self.model is None:
+            raise InputError("This callback has iterates, but no model. Give it yours: `swag.set_model(model)`.")
+        self._check_weights()
+
+    def _optimizer(self) -> keras.Optimizer:
+        """The model's optimizer, without any wrapper for loss scaling."""
         return getattr(self.model.optimizer, "inner_optimizer", self.model.optimizer)
 
+    def _refuse_schedule(self) -> None:
+        optimizer = self._optimizer()
+        try:
+            optimizer.learning_rate = float(optimizer.learning_rate)  # Keras lets nobody set a schedule's rate.
+        except TypeError:
+            raise InputError("The optimizer has a schedule. Give it a number, or leave `swa_rate` out.") from None
+
+    def _move_rate_towards(self, swa_rate: float, epoch: int) -> None:
+        """Set this epoch's rate from the last one's, so that a saved optimizer is all that resuming needs."""
+        optimizer = self._optimizer()
+        share = self._share_of_initial_rate(epoch)
+        if share == 0:
+            optimizer.learning_rate = swa_rate
+            return
+        excess = float(optimizer.learning_rate) - swa_rate
+        optimizer.learning_rate = swa_rate + excess * share / self._share_of_initial_rate(epoch - 1)
+
     def _share_of_initial_rate(self, epoch: int) -> float:
-        return min(max((0.9 - epoch / self.start) / 0.4, 0), 1) if self.start else 0
+        """How much is left of the initial rate's excess over `swa_rate`: all to half of `start`, none from 0.9 on."""
+        if self.start == 0:
+            return 0
+        share = (0.9 - epoch / self.start) / 0.4
+        return min(max(share, 0), 1)
 
     def _check_resumption(self, epoch: int) -> None:
         done = self._moments.epoch + 1
@@ -176,10 +204,13 @@ class SWAG(keras.callbacks.Callback):
             warnings.warn(f"The epochs up to {done} were collected before, and won't be again.", stacklevel=2)
 
     def _check_weights(self) -> None:
-        size = sum(math.prod(weight.shape) for weight in self.model.trainable_weights)
-        position = {id(weight): index for index, weight in enumerate(self.model.weights)}
-        positions = [position[id(weight)] for weight in self.model.trainable_weights]
-        if self.num_iterates and (size, positions) != (len(self._moments.mean), self._moments.positions):
+        """Note which of the model's weights are collected, and refuse others than those of the iterates so far."""
+        trainable = self.model.trainable_weights
+        size = sum(math.prod(weight.shape) for weight in trainable)
+        position_of = {id(weight): position for position, weight in enumerate(self.model.weights)}
+        positions = [position_of[id(weight)] for weight in trainable]
+        are_the_same = size == len(self._moments.mean) and positions == self._moments.positions
+        if self.num_iterates and not are_the_same:
             raise InputError(
                 "The iterates so far are of other weights than the model's trainable ones. Use a new callback and "
                 "`directory` for another model, or after freezing layers."

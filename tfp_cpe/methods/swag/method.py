@@ -10,7 +10,7 @@ import keras
 
 from tfp_cpe.checks import InputError, fraction, positive_number, whole_number
 from tfp_cpe.methods.swag.callback import SWAG
-from tfp_cpe.methods.swag.variants import GAUSSIANS
+from tfp_cpe.methods.swag.variants import GAUSSIANS, LOW_RANK
 from tfp_cpe.notices import Notice, notice
 from tfp_cpe.priors.term import require_normal
 from tfp_cpe.training.batches import BATCH_SIZE
@@ -23,9 +23,12 @@ _MIN_BATCHES = 4
 
 @dataclass(frozen=True)
 class Averaging(DescentMethod):
-    """One iterate for each period of the run, after the share `start` of it.
+    """A posterior from SGD's iterates, of which each period of the run gives one.
 
     Attributes:
+        variant, covariance_scale: As for `SWAG.posterior`.
+        start: The share of the run that passes before the first iterate.
+        rank: As for `SWAG`.
         swa_rate: By default the peak rate, as in the SWAG paper. At a lower one, a network that fits its training
             data stands still, and its iterates have no spread.
     """
@@ -48,45 +51,53 @@ class Averaging(DescentMethod):
 
     @property
     def options(self) -> tuple[str, ...]:
-        return ("start", "swa_rate", "rank", *(["covariance_scale"] if self.variant in GAUSSIANS else []))
+        shared = ("start", "swa_rate", "rank")
+        if self.variant in GAUSSIANS:
+            return (*shared, "covariance_scale")
+        return shared
 
     @property
     def training_key(self) -> Hashable:
         return Averaging, self.start, self.swa_rate, self.rank
 
     def default_batch_size(self, num_data: int) -> int:
-        """The iterates owe their spread to the batches' noise, so small data is still split."""
+        # The iterates owe their spread to the batches' noise, so small data is still split.
         return min(BATCH_SIZE, math.ceil(num_data / _MIN_BATCHES))
 
     def check(self, model: keras.Model, target: Target, training: Training) -> list[Notice]:
         if self.variant == "swag-hessian":
             require_normal(target.prior, model, "'swag-hessian'")
             require_curvature(model, target.likelihood, target.train)
-        if self.swa_rate is not None and not isinstance(training.learning_rate, float | None):
+        has_schedule = not isinstance(training.learning_rate, float | None)
+        if has_schedule and self.swa_rate is not None:
             raise InputError("`learning_rate` is a schedule. Give a number, or leave `swa_rate` out.")
         batch_size = training.batch_size or self.default_batch_size(len(target.train))
-        if training.epochs == 1 and batch_size >= len(target.train):
+        is_one_batch = batch_size >= len(target.train)
+        if is_one_batch and training.epochs == 1:
             raise InputError(f"{self.variant!r} needs at least 2 training steps. Raise `epochs`.")
-        if self.variant != "swa" and batch_size >= len(target.train):
+        if is_one_batch and self.variant != "swa":
             raise InputError(str(notice("one-batch")))
         notices = super().check(model, target, training)
-        if not isinstance(training.learning_rate, float | None):
+        if has_schedule:
             notices.append(notice("own-schedule"))
         return notices
 
     def schedule(self, rate: float | None, periods: int, sharers: Sequence[Self], run: Run) -> SWAG:
-        keeps = any(method.variant == "sgd-empirical" for method in sharers)
+        needs_iterates = any(method.variant == "sgd-empirical" for method in sharers)
+        needs_deviations = any(method.variant in LOW_RANK for method in sharers)
+        latest_start = max(periods - 2, 0)  # A Gaussian needs two iterates.
         return SWAG(
-            start=max(min(round(self.start * periods), periods - 2), 0),
+            start=min(round(self.start * periods), latest_start),
             swa_rate=self.swa_rate or rate,
-            rank=self.rank if any(method.variant in GAUSSIANS[1:] for method in sharers) else 0,
-            keep_iterates=keeps,
-            directory=tempfile.mkdtemp(dir=run.scratch) if keeps else None,
+            rank=self.rank if needs_deviations else 0,
+            keep_iterates=needs_iterates,
+            directory=tempfile.mkdtemp(dir=run.scratch) if needs_iterates else None,
         )
 
     def make_posterior(self, descent: Descent, target: Target, run: Run) -> Fit:
-        descent.schedule.set_model(descent.model)
-        posterior = descent.schedule.posterior(
+        swag: SWAG = descent.schedule
+        swag.set_model(descent.model)
+        posterior = swag.posterior(
             self.variant,
             likelihood=target.likelihood,
             train=target.train,

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tfp_cpe._backend import noise
 from tfp_cpe._backend.probability import distributions
-from tfp_cpe.aliases import Distribution
+from tfp_cpe.aliases import Distribution, Inputs, Tensor
 from tfp_cpe.likelihoods.base import Likelihood
 from tfp_cpe.posteriors.archive import Arrays
 from tfp_cpe.posteriors.renormalised import Renormalised
@@ -38,7 +38,7 @@ class LowRankGaussian(Renormalised):
         mean: NDArray[Any] | None,
         scale: NDArray[Any] | None,
         factor: NDArray[Any] | None,
-        train: Any = None,
+        train: Inputs | None = None,
     ) -> None:
         super().__init__(model, likelihood, train=train)
         self._positions = self._locate(variables)
@@ -59,25 +59,28 @@ class LowRankGaussian(Renormalised):
         factor = self._factor.T.astype(np.float64)
         return distributions().MultivariateNormalDiagPlusLowRankCovariance(self._mean, scale**2, factor)
 
-    def _sample_weights(self, index: int, seed: int) -> list[Any]:
-        def standard(stream: int, part: NDArray[Any]) -> NDArray[Any]:
-            return noise.normal_array([len(part)], RandomStream.WEIGHT_NOISE.key(seed, stream), index)
+    def _sample_weights(self, index: int, seed: int) -> list[Tensor]:
+        def standard_noise(size: int, stream: int) -> NDArray[Any]:
+            return noise.normal_array([size], RandomStream.WEIGHT_NOISE.key(seed, stream), index)
 
         vector = self._mean
         if self._scale is not None:
-            vector = vector + self._scale * standard(0, self._scale)
+            vector = vector + self._scale * standard_noise(len(self._scale), stream=0)
         if self._factor is not None:
-            vector = vector + standard(1, self._factor) @ self._factor
+            vector = vector + standard_noise(len(self._factor), stream=1) @ self._factor
         return self._replaced(self.weights, self._positions, vector)
 
     def arrays(self) -> Arrays:
-        own = {"positions": np.array(self._positions), "scale": self._scale, "factor": self._factor}
-        return {**super().arrays(), **{name: array.view for name, array in own.items() if array is not None}}
+        of_gaussian = {"positions": np.array(self._positions), "scale": self._scale, "factor": self._factor}
+        readers = {name: array.view for name, array in of_gaussian.items() if array is not None}
+        return {**super().arrays(), **readers}
 
     @classmethod
     def from_arrays(cls, model: keras.Model, likelihood: Likelihood, arrays: Arrays) -> Self:
-        variables = [model.weights[position] for position in arrays["positions"]()]
-        scale, factor = (arrays[name]() if name in arrays else None for name in ("scale", "factor"))
-        posterior = cls(model, likelihood, variables, None, scale, factor)
+        weights = model.weights
+        variables = [weights[position] for position in arrays["positions"]()]
+        scale = arrays["scale"]() if "scale" in arrays else None
+        factor = arrays["factor"]() if "factor" in arrays else None
+        posterior = cls(model, likelihood, variables, mean=None, scale=scale, factor=factor)  # The model has the mean.
         posterior._restore_statistics(arrays)
         return posterior

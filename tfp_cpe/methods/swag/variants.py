@@ -1,4 +1,11 @@
-"""The posteriors that one run's iterates give."""
+"""The posteriors that one run's iterates give.
+
+With v the iterates' variance, and X their last K deviations from the running mean over √(K − 1), SWAG is
+
+    N(mean, (diag(v) + X·Xᵀ)/2).
+
+Its variants keep one of those two terms, the mean alone, or the iterates themselves. `SWAG.posterior` lists them.
+"""
 
 import math
 from dataclasses import dataclass
@@ -23,13 +30,14 @@ from tfp_cpe.priors.term import require_normal, weight_scales
 from tfp_cpe.training import curvature
 from tfp_cpe.training.tempering import penalty_weight
 
-GAUSSIANS = ("swag-diagonal", "swag-low-rank", "swag-hessian", "swag")
+LOW_RANK = ("swag-low-rank", "swag-hessian", "swag")
+GAUSSIANS = ("swag-diagonal", *LOW_RANK)
 VARIANTS = ("sgd-empirical", "swa", *GAUSSIANS)
 
 
 @dataclass(frozen=True)
 class Variants:
-    """With v the iterates' variance, D their last K deviations from the running mean, and X = D/√(K − 1)."""
+    """Makes posteriors for a `model` from the `moments` of its iterates. BatchNorm is measured anew on `train`."""
 
     model: keras.Model
     likelihood: Likelihood
@@ -37,9 +45,11 @@ class Variants:
     train: Examples | None
 
     def average(self) -> Point:
+        """SWA: the iterates' mean."""
         return Point(self.model, self.likelihood, self.moments.mean, self.train)
 
     def empirical(self) -> Samples:
+        """The iterates themselves, as draws."""
         if not self.moments.iterates:
             raise InputError("'sgd-empirical' needs every iterate. Train with `SWAG(..., keep_iterates=True)`.")
         draws = self.moments.iterates
@@ -47,23 +57,24 @@ class Variants:
         if statistics and self.train is not None:
             measure = BatchStatistics(self.model, self.train)
             draws = [self._with_statistics(draw, measure) for draw in draws]
-        return Samples(
-            self.model, self.likelihood, self.model.trainable_weights + statistics, [draws], "SGD's iterates"
-        )
+        variables = self.model.trainable_weights + statistics
+        return Samples(self.model, self.likelihood, variables, [draws], "SGD's iterates")
 
     def gaussian(self, variant: str, covariance_scale: float, prior: Prior | None, lam: float) -> LowRankGaussian:
+        """One of the `GAUSSIANS`. Only `swag-hessian` reads `prior` and `lam`."""
         if self.moments.count < 2:
             raise InputError(
                 f"{variant!r} needs at least 2 iterates, and 1 was collected. Train for more epochs past `start`, or "
                 "ask for 'swa'."
             )
-        if variant != "swag-diagonal" and not self.moments.deviations:
+        if variant in LOW_RANK and not self.moments.deviations:
             raise InputError(f"{variant!r} needs deviations, but `rank` is 0. Train with a rank of 2 or more.")
         root = math.sqrt(covariance_scale / 2 if variant == "swag" else covariance_scale)
-        scale = factor = None
+        scale = None
         if variant in ("swag-diagonal", "swag"):
             scale = root * np.sqrt(self.moments.variance)
-        if variant != "swag-diagonal":
+        factor = None
+        if variant in LOW_RANK:
             factor = np.stack(self.moments.deviations)
             factor *= root / math.sqrt(len(factor) - 1)
             if variant == "swag-hessian":
@@ -85,7 +96,14 @@ class Variants:
         return fisher + penalty_weight(lam, len(self.train)) / weight_scales(prior, self.model) ** 2
 
     def _with_statistics(self, draw: Draw, measure: BatchStatistics) -> Draw:
+        """The same draw, followed by BatchNorm's statistics at its weights."""
         trainable = self.model.trainable_weights
         drawn = dict(zip(map(id, trainable), unflatten(draw(), trainable), strict=True))
-        statistics = measure([drawn.get(id(w), keras.ops.convert_to_tensor(w)) for w in self.model.weights])
-        return lambda: np.concatenate([vector := draw(), statistics.astype(vector.dtype)])
+        weights = [drawn.get(id(weight), keras.ops.convert_to_tensor(weight)) for weight in self.model.weights]
+        statistics = measure(weights)
+
+        def read() -> NDArray[Any]:
+            vector = draw()
+            return np.concatenate([vector, statistics.astype(vector.dtype)])
+
+        return read
