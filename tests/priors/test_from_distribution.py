@@ -52,3 +52,9 @@ def test_a_normal_one_serves_the_methods_that_need_that():
         "orthogonal", "exact", prior=[FromDistribution(tfd.Normal(0.0, 0.3)), cpe.priors.Normal(0.3)]
     ).table
     np.testing.assert_allclose(*(rows["bayes_test"] for _, rows in table.groupby("panel")))
+
+
+def test_a_saved_distribution_that_tfp_lacks_asks_for_an_upgrade():
+    saved = {"class": "FromTheFuture", "is_bijector": False, "parameters": {"scale": 1.0}}
+    with pytest.raises(cpe.InputError, match="TFP has no distribution or bijector 'FromTheFuture'"):
+        FromDistribution.from_config({"distribution": saved})

@@ -73,6 +73,8 @@ class FromDistribution(Prior):
             reach = 1.5 * np.abs(self._draws).max()
             distribution = _build(self._description, "float64", validate_args=True)
             log_p = distribution.log_prob(reach * np.array([-1.0, 0, 1]))
+        except InputError:  # It is a ValueError too, but names another cause.
+            raise
         except (ValueError, tf.errors.InvalidArgumentError):
             return False
         return bool(np.isfinite(log_p).all())
