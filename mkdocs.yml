@@ -28,6 +28,7 @@ plugins:
             docstring_section_style: list
             # Arguments that share a description are listed together, and types stand in the signatures.
             docstring_options: {warn_unknown_params: false, warn_missing_types: false}
+            extensions: [mkdocs_commands.py]
             filters: ["!^_"]
             merge_init_into_class: true
             separate_signature: true
@@ -61,6 +62,7 @@ nav:
       - Metrics: metrics.md
       - File formats: formats.md
       - Architecture: architecture.md
+      - Working on the code: development.md
   - Evidence:
       - The papers' claims: results.md
       - Measurements: measurements.md

@@ -36,3 +36,24 @@ def _seeded():
     import keras
 
     keras.utils.set_random_seed(0)
+
+
+@pytest.fixture
+def without_report(monkeypatch):
+    monkeypatch.setattr("tfp_cpe.study.experiment.write_outputs", lambda run: None)
+
+
+@pytest.fixture
+def fitted(monkeypatch):
+    """The keys of the jobs that were run."""
+    from tfp_cpe.study.fitting.job import Job
+
+    keys = []
+    run = Job.run
+
+    def recorded(job, *arguments):
+        keys.append(job.key)
+        return run(job, *arguments)
+
+    monkeypatch.setattr(Job, "run", recorded)
+    return keys

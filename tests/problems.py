@@ -12,6 +12,11 @@ import numpy as np
 import pandas as pd
 
 import tfp_cpe as cpe
+from tfp_cpe.study.options import SweepOptions
+from tfp_cpe.study.planning.choices import Choices
+from tfp_cpe.study.planning.plan import plan_settings
+from tfp_cpe.study.planning.procedure import Procedure
+from tfp_cpe.study.planning.raw_data import RawData
 
 # Two regressions without a bias, with the closed-form losses and slopes of their exact and mean-field posteriors.
 LINEAR_REFERENCE = json.loads(Path(__file__).with_name("linear_reference.json").read_text())
@@ -67,6 +72,13 @@ def sweep_reference(name, method, **options):
         "point_fit": method == "exact",
     }
     return cpe.sweep(linear_model(4), method=method, **defaults | options)
+
+
+def planned(*arguments, **keywords):
+    """The settings that `sweep` would fit, without any fit."""
+    options = SweepOptions(*arguments, **keywords)
+    choices = Choices.of(options, options.method)
+    return plan_settings(choices, RawData.of(options), Procedure.of(options, choices.methods))
 
 
 def run_python(code, *arguments):

@@ -1,4 +1,4 @@
-"""Each idea has one owner, and docs/architecture.md has every folder."""
+"""Each idea has one owner, and docs/development.md has every folder."""
 
 import ast
 import re
@@ -38,7 +38,7 @@ def test_a_study_uses_no_private_member_of_a_posterior():
 
 
 def test_the_page_has_every_folder():
-    page = (Path(__file__).parents[1] / "docs" / "architecture.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[1] / "docs" / "development.md").read_text(encoding="utf-8")
     folders = {path.parent.relative_to(PACKAGE).as_posix() for path in PACKAGE.rglob("*/__init__.py")}
     assert {name for name in folders if not name.startswith("methods/")} == set(
         re.findall(r"(?m)^\| `([\w/]+)` \|", page)

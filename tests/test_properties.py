@@ -17,6 +17,7 @@ from tests.problems import model_a
 from tfp_cpe import metrics
 from tfp_cpe.runs.folder import RunFolder
 from tfp_cpe.storage.records import DamagedError, read_record, write_record
+from tfp_cpe.summaries.runs import SweepSummary
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 SHAPES = array_shapes(min_dims=2, max_dims=2, min_side=3, max_side=8)
@@ -103,7 +104,7 @@ def test_a_table_reads_back_in_any_dialect(tmp_path_factory, numbers, delimiter,
 )
 def test_any_name_survives_the_results_table(tmp_path_factory, name):
     run = RunFolder(tmp_path_factory.getbasetemp() / "names")
-    run.write("sweep", pd.DataFrame({"model": [name], "method": ["m"]}), {})
+    run.write(pd.DataFrame({"model": [name], "method": ["m"]}), SweepSummary(panels=[]))
     assert run.read_table()["model"].tolist() == [name]
 
 

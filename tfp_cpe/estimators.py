@@ -3,7 +3,7 @@
 import contextlib
 import numbers
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,19 +20,16 @@ from tfp_cpe.inputs.arrays import takes_text
 from tfp_cpe.methods.catalog import MethodChoice, load_posterior
 from tfp_cpe.metrics.estimate import Array
 from tfp_cpe.networks.portable import Portable
+from tfp_cpe.notices import Notice
 from tfp_cpe.priors import Prior
 from tfp_cpe.report.frontend import Frontend
-from tfp_cpe.study.fit import run_fit
+from tfp_cpe.study.fit import select
+from tfp_cpe.study.options import SearchOptions
 
 __all__ = ["BayesianClassifier", "BayesianRegressor"]
 
 _OF_THE_SPLIT = "identifiers", "subjects", "wild-cells"
 _FEWEST_EXAMPLES = 6  # Two for each fold.
-_UNUSED = {
-    **dict.fromkeys(("test", "validation", "time", "standardise", "executor", "out")),
-    "augment": "none",
-    "reports_scores": False,
-}
 
 
 class _Estimator(BaseEstimator):
@@ -66,9 +63,21 @@ class _Estimator(BaseEstimator):
         seed = self.random_state
         if not isinstance(seed, numbers.Integral):
             seed = check_random_state(seed).randint(2**31 - 1)
-        task = None if self.likelihood else self._task
-        given = self.get_params(deep=False) | _UNUSED | {"train": (x, y), "group": groups, "seed": seed, "task": task}
-        selection = run_fit(given, _Quiet(self.verbose))
+        options = SearchOptions(
+            self.model,
+            (x, y),
+            prior=self.prior,
+            likelihood=self.likelihood,
+            method=self.method,
+            task=None if self.likelihood else self._task,
+            group=groups,
+            warm_start=self.warm_start,
+            minutes=self.minutes,
+            seed=int(seed),
+            workers=self.workers,
+            verbose=_Quiet(self.verbose),
+        )
+        selection = select(options)
         self.posterior_ = selection.posterior()
         self.candidates_ = selection.table.drop(columns="posterior")
         self._custom_objects = selection._custom_objects
@@ -120,12 +129,11 @@ class _Estimator(BaseEstimator):
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
         if self.model is not None:
-            state["model"] = Portable(self.model)
-        if "posterior_" in state:
+            state.update(model=Portable(self.model))
+        if hasattr(self, "posterior_"):
             with _scratch_file() as path:
-                state["posterior_"].save(path)
-                state["posterior_"] = path.read_bytes()
-            state["_custom_objects"] = Portable(self._custom_objects)
+                self.posterior_.save(path)
+                state.update(posterior_=path.read_bytes(), _custom_objects=Portable(self._custom_objects))
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -203,7 +211,9 @@ class BayesianRegressor(RegressorMixin, _Estimator):
         """Return the mean for each row of `X`, and with `return_std` also the standard deviation, noise included."""
         x = self._inputs(X)
         prediction = self.posterior_.predict(x)
-        return (prediction.mean.ravel(), np.sqrt(prediction.total).ravel()) if return_std else prediction.mean.ravel()
+        if return_std:
+            return prediction.mean.ravel(), np.sqrt(prediction.total).ravel()
+        return prediction.mean.ravel()
 
     def predict_interval(self, X: Any, level: float = 0.95) -> Array:
         """Return a row of the lower and the upper end for each row of `X`, which should hold `level` of the targets."""
@@ -214,8 +224,10 @@ class BayesianRegressor(RegressorMixin, _Estimator):
 class _Quiet(Frontend):
     """In a pipeline, only what was left out and what to distrust is worth a warning."""
 
-    def announce(self, notices: Any) -> None:
-        super().announce(own for own in notices if self.terminal or own.is_warning or own.code in _OF_THE_SPLIT)
+    def announce(self, notices: Iterable[Notice]) -> None:
+        if self.terminal is None:
+            notices = [said for said in notices if said.is_warning or said.code in _OF_THE_SPLIT]
+        super().announce(notices)
 
 
 @contextlib.contextmanager

@@ -20,7 +20,7 @@ import tfp_cpe as cpe
 from benchmarks.speed import peers
 from benchmarks.speed.turns import print_table
 from tfp_cpe.methods.mfvi.method import MFVI
-from tfp_cpe.study.planning.request import plan_training
+from tfp_cpe.study.planning.procedure import plan_training
 from tfp_cpe.training.batches import endless_batches
 from tfp_cpe.training.method import Run, Target
 

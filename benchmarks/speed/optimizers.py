@@ -8,7 +8,7 @@ import numpy as np
 import tfp_cpe as cpe
 from benchmarks.speed import peers
 from tfp_cpe.methods.mfvi.method import MFVI
-from tfp_cpe.study.planning.request import plan_training
+from tfp_cpe.study.planning.procedure import plan_training
 from tfp_cpe.training.method import Run
 
 _CASES = [("small_cnn", 1, 12), ("small_cnn", 16, 12), ("large_cnn", 1, 12), ("large_cnn", 16, 12), ("resnet20", 16, 4)]

@@ -5,7 +5,7 @@ import os
 import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import keras
 import numpy as np
@@ -14,7 +14,7 @@ import tensorflow as tf
 from keras import layers
 
 import tfp_cpe as cpe
-from tests.problems import BLOBS, DATA_B, linear_model
+from tests.problems import BLOBS, DATA_B, linear_model, planned
 from tfp_cpe._backend import devices
 from tfp_cpe._backend.probability import distributions
 from tfp_cpe.cli.main import main
@@ -24,9 +24,10 @@ from tfp_cpe.methods.dropout.posterior import DropoutMasks
 from tfp_cpe.methods.hmc.sampler import NoUTurnSampler
 from tfp_cpe.networks.batch_statistics import BatchStatistics
 from tfp_cpe.networks.probing import check_indices
+from tfp_cpe.study.fitting.job import Job
 from tfp_cpe.study.pools.local import LocalPool, worker_setups
+from tfp_cpe.study.pools.pool import OUT_OF_MEMORY, Failure, Workspace
 from tfp_cpe.study.pools.remote import RemotePool
-from tfp_cpe.study.pools.task import OUT_OF_MEMORY, Failure, Workspace, attempt
 from tfp_cpe.training import compiling
 from tfp_cpe.training.batches import endless_batches
 
@@ -72,7 +73,7 @@ class Witness(layers.Layer):
 @dataclass
 class Call:
     function: object
-    key = name = "call"
+    key = title = "call"
     files = ()
 
     def run(self, workspace, report):
@@ -287,11 +288,14 @@ def test_a_bad_index_is_refused_where_the_lookup_raises_nothing(index, monkeypat
 
 
 def test_a_full_card_fails_one_fit_and_other_internal_errors_surface(tmp_path):
-    def failing(message, kind=tf.errors.InternalError):
-        def fail():
-            raise kind(None, None, message)
+    (setting,) = planned(linear_model(2, 3), BLOBS, BLOBS)
 
-        return attempt(Call(fail), Workspace(tmp_path), print)
+    def failing(message, kind=tf.errors.InternalError):
+        class Failing(cpe.Method):
+            def fit(self, *_):
+                raise kind(None, None, message)
+
+        return Job([replace(setting.whole, method=Failing())]).run(Workspace(tmp_path), print)
 
     assert failing("Failed copying input tensor: Dst tensor is not initialized.") == Failure(OUT_OF_MEMORY)
     assert failing("No algorithm worked! CUDNN_STATUS_ALLOC_FAILED", tf.errors.NotFoundError) == Failure(OUT_OF_MEMORY)

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import tfp_cpe as cpe
-from tfp_cpe.cli import arguments, values
+from tfp_cpe.cli import arguments, shared_flags, values
 from tfp_cpe.cli.main import main
 from tfp_cpe.data.augmentation import AUGMENTATIONS
 from tfp_cpe.methods.catalog import METHODS
@@ -94,8 +94,8 @@ def test_compare_reads_outside_inputs_without_targets():
 
 def test_the_help_lists_what_the_library_has():
     assert tuple(METHODS) == values.METHODS
-    assert AUGMENTATIONS == arguments.AUGMENTATIONS
-    assert {name.replace("-", "_") for name in arguments.MODELS} == set(cpe.models.__all__)
+    assert AUGMENTATIONS == shared_flags.AUGMENTATIONS
+    assert {name.replace("-", "_") for name in shared_flags.MODELS} == set(cpe.models.__all__)
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-import tfp_cpe as cpe
-from tfp_cpe.runs.folder import OPENERS, RunFolder
+from tfp_cpe.runs.folder import RunFolder
+from tfp_cpe.study.results import OPENERS
 
 
 @dataclass(frozen=True)
@@ -70,8 +70,8 @@ PREDICTED_NUMBERS = "example prediction low high total_sd aleatoric_sd epistemic
 
 def missing_from_run(folder):
     """What the docs promise of a finished run, and it lacks."""
-    kind = RunFolder(folder).read_summary()["kind"]
-    result = getattr(cpe, OPENERS[kind])(folder)
+    kind = RunFolder(folder).read_summary().kind
+    result = OPENERS[kind](folder)
     files = [path.relative_to(folder).as_posix() for path in folder.rglob("*")]
     missing = []
     for contents in (EVERY_RUN, BY_KIND[kind]):

@@ -64,8 +64,9 @@ def offered_names():
         if inspect.isclass(item):
             for member in public.members_of(item):
                 offered.add(Promise("member", path, member))
-                if inspect.isroutine(getattr(item, member, None)):
-                    offered |= _arguments(f"{path}.{member}", getattr(item, member))
+                attribute = getattr(item, member, None)
+                if inspect.isroutine(attribute) and callable(attribute):
+                    offered |= _arguments(f"{path}.{member}", attribute)
     for command, flags in public.flags_by_command().items():
         offered.add(Promise("command", "tfp-cpe", command))
         offered.update(Promise("flag", command, flag) for flag in flags)

@@ -1,7 +1,7 @@
 """The examples of every release's docs still run, word for word. Only their data and their training are smaller."""
 
-import dataclasses
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -67,8 +67,9 @@ def _short_training(monkeypatch, tmp_path):
     run = Job.run
 
     def run_briefly(job, *arguments):
-        if not job.setting.method.closed_form:
-            job = dataclasses.replace(job, training=dataclasses.replace(job.training, epochs=2), num_draws=4)
+        if not job.spec.method.closed_form:
+            training = replace(job.spec.training, epochs=2)
+            job = Job([replace(spec, training=training, num_draws=4) for spec in job.specs])
         return run(job, *arguments)
 
     monkeypatch.setattr(Job, "run", run_briefly)
@@ -148,8 +149,8 @@ def test_a_removed_attribute_fails_its_example(monkeypatch):
 def test_a_removed_column_fails_its_example(monkeypatch):
     write = RunFolder.write
 
-    def write_without_it(run, kind, table, summary):
-        write(run, kind, table.drop(columns="free_energy"), summary)
+    def write_without_it(run, table, *rest):
+        write(run, table.drop(columns="free_energy"), *rest)
 
     monkeypatch.setattr(RunFolder, "write", write_without_it)
     with pytest.raises(AssertionError, match="the column free_energy"):

@@ -208,7 +208,7 @@ def test_weights_short_of_the_mode_are_flagged():
             lambda: cpe.laplace(linear_model(20_000), (np.ones((1, 20_000)), [0]), Gaussian(1), structure="kfac"),
             "limit",
         ),
-        (lambda: sweep_reference("orthogonal", ("laplace", {"tune_scale": True})), "Pass `validation`"),
+        (lambda: sweep_reference("orthogonal", ("laplace", {"tune_scale": True})), "Pass `validation="),
         (lambda: sweep_reference("orthogonal", ("laplace", {"linearized": False})), "Did you mean 'linearised'"),
         (lambda: sweep_reference("orthogonal", ("laplace", {"last_layer": "no"})), "True or False"),
     ],

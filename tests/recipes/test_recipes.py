@@ -1,3 +1,5 @@
+import importlib
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,9 +7,12 @@ from PIL import Image
 
 import tfp_cpe as cpe
 from tfp_cpe.cli.main import main
+from tfp_cpe.recipes import mixture
 from tfp_cpe.recipes.catalog import RECIPES
 from tfp_cpe.recipes.folder import claim
-from tfp_cpe.recipes.mixture import _energy
+from tfp_cpe.recipes.panels import with_spread_of_seeds
+from tfp_cpe.summaries.base import Measured
+from tfp_cpe.summaries.panels import Curves, Point
 
 pytestmark = pytest.mark.filterwarnings("ignore:Not converged")
 
@@ -25,9 +30,12 @@ def images(tmp_path_factory):
 
 def tiny(name, images):
     """The recipe's own paper settings on a few small images, a small network and a few steps."""
-    settings = RECIPES[name].stated | RECIPES[name].ours
+    settings = RECIPES[name].paper
     overrides = TINY | {"data": images, "model": "mlp", "training_sets": 5}
-    overrides |= {key: value for key, value in (("shifted_data", images), ("validation_size", 8)) if settings.get(key)}
+    if settings.get("shifted_data"):
+        overrides["shifted_data"] = images
+    if settings.get("validation_size"):
+        overrides["validation_size"] = 8
     return {key: value for key, value in overrides.items() if key in settings}
 
 
@@ -68,7 +76,8 @@ def test_the_linear_slopes_match_an_independent_run_and_their_closed_forms(tmp_p
 
 
 def test_a_recipe_shares_no_folder_and_overwrites_no_strangers_record(tmp_path):
-    (record := tmp_path / "recipe.json").write_text('{"pancakes": 3}')
+    record = tmp_path / "recipe.json"
+    record.write_text('{"pancakes": 3}')
     with pytest.raises(ValueError, match="already in use"):
         cpe.reproduce("swag-fig1", out=tmp_path)
     assert [path.read_text() for path in tmp_path.iterdir()] == ['{"pancakes": 3}']
@@ -85,9 +94,27 @@ def test_a_run_that_fails_leaves_the_record_of_the_finished_one(tmp_path):
     assert "here" in (tmp_path / "recipe.json").read_text()
 
 
+@pytest.mark.parametrize("name", RECIPES)
+def test_a_recipes_runner_takes_its_settings_at_both_scales(name):
+    recipe = RECIPES[name]
+    runner = importlib.import_module(f"tfp_cpe.recipes.{recipe.runner}")
+    assert recipe.quick.keys() <= recipe.paper.keys()
+    assert vars(runner.Settings(**recipe.paper)).items() >= recipe.paper.items()
+
+
+def test_a_panels_bands_are_the_sd_over_its_seeds():
+    point = Point(lam=1, bayes_test=Measured(value=2, low=1.9, high=2.1))
+    table = pd.DataFrame({"lam": 1, "seed": [0, 1, 2], "bayes_test": [1.5, 2, 2.5]})
+    table[["gibbs_train", "gibbs_test", "d_gibbs_train", "d_gibbs_test", "d_bayes_test"]] = np.nan
+    (spread,) = with_spread_of_seeds(Curves(model="mlp", curves=[point]), table).curves
+    assert (spread.bayes_test.low, spread.bayes_test.value, spread.bayes_test.high) == (1.5, 2, 2.5)
+    assert spread.d_bayes_test is None
+
+
 def test_the_mixtures_derivatives():
-    settings, x = type("Settings", (), RECIPES["swag-fig1"].stated | {"power": 0.5}), np.linspace(-1, 2, 30001)
-    energy, slope, curvature = _energy(settings, x)
+    settings = mixture.Settings(**RECIPES["swag-fig1"].paper | {"power": 0.5})
+    x = np.linspace(-1, 2, 30001)
+    energy, slope, curvature = mixture._energy(settings, x)
     np.testing.assert_allclose(
         np.gradient([energy, slope], x, axis=1)[:, 1:-1], [slope[1:-1], curvature[1:-1]], atol=0.01
     )

@@ -24,11 +24,13 @@ def test_a_posterior_that_ignores_its_prior_fails(monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["gradient", "tangent"])
 def test_a_cnn_with_one_wrong_tensor_fails(name, monkeypatch):
-    probes, factors = self_check._probes, iter([1.01, 1])
+    probes = self_check._probes
+    factors = iter([1.01, 1])
 
     def spoiled(*arguments):
         found = probes(*arguments)
-        return found | {name: [found[name][0] * next(factors), *found[name][1:]]}
+        first, *others = getattr(found, name)
+        return found._replace(**{name: [first * next(factors), *others]})
 
     monkeypatch.setattr(self_check, "_probes", spoiled)
     finding = self_check.cnn_in("float32")
@@ -46,7 +48,7 @@ def test_a_crash_is_reported_and_the_other_checks_still_run(monkeypatch, capsys)
 
 
 def test_it_has_every_bayesian_method():
-    assert {name for name, own in METHODS.items() if own.is_bayesian} <= set(self_check._BAYESIAN)
+    assert {name for name, method in METHODS.items() if method.is_bayesian} <= set(self_check._BAYESIAN)
 
 
 @pytest.mark.long

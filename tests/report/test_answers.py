@@ -3,19 +3,21 @@
 import pytest
 
 from tfp_cpe.report.answers import answer_of
+from tfp_cpe.summaries.runs import summary_from_json
+
+
+def measured(loss):
+    return None if loss is None else {"value": loss}
 
 
 def sweep_with(losses):
-    curves = [
-        {"lam": lam, "converged": True, "bayes_validation": None if loss is None else {"value": loss}}
-        for lam, loss in losses.items()
-    ]
-    return {"kind": "sweep", "panels": [{"model": "mlp", "prior": None, "curves": curves}]}
+    curves = [{"lam": lam, "converged": True, "bayes_validation": measured(loss)} for lam, loss in losses.items()]
+    return summary_from_json({"kind": "sweep", "panels": [{"model": "mlp", "verdict": "cold", "curves": curves}]})
 
 
 def comparison_with(losses):
     methods = [{"method": name, "scores": {"nll": {"mean": loss}}} for name, loss in losses.items()]
-    return {"kind": "comparison", "methods": methods}
+    return summary_from_json({"kind": "comparison", "methods": methods})
 
 
 @pytest.mark.parametrize(

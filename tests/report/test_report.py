@@ -12,6 +12,7 @@ from tfp_cpe.report import page, progress
 from tfp_cpe.report.figures.curves import draw_curves
 from tfp_cpe.report.printing import print_results
 from tfp_cpe.report.terminal import Terminal
+from tfp_cpe.runs.folder import RunFolder
 
 
 @pytest.fixture(scope="module")
@@ -20,8 +21,13 @@ def study(tmp_path_factory):
     return sweep_reference("orthogonal", "exact", prior=priors, out=tmp_path_factory.mktemp("run"))
 
 
-def test_the_figure_draws_the_tables_numbers_in_a_column_for_each_setting(study):
-    axes = draw_curves(study.summary, Figure()).axes
+@pytest.fixture(scope="module")
+def summary(study):
+    return RunFolder(study.path).read_summary()
+
+
+def test_the_figure_draws_the_tables_numbers_in_a_column_for_each_setting(study, summary):
+    axes = draw_curves(summary.panels, Figure()).axes
     assert len(axes) == 4
     for index, rows in study.table.groupby("panel"):
         for axis, prefix in zip(axes[2 * index :], ("", "d_"), strict=False):
@@ -32,21 +38,22 @@ def test_the_figure_draws_the_tables_numbers_in_a_column_for_each_setting(study)
     assert (study.path / "curves.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_a_models_name_is_not_read_as_markup(study, capsys):
-    summary = {**study.summary, "panels": [{**study.summary["panels"][0], "model": r"[bold]$\oops$"}]}
-    draw_curves(summary, Figure()).savefig(io.BytesIO())
+def test_a_models_name_is_not_read_as_markup(summary, capsys):
+    summary = summary.replace(panels=[summary.panels[0].replace(model=r"[bold]$\oops$")], contrasts=[])
+    draw_curves(summary.panels, Figure()).savefig(io.BytesIO())
     print_results(summary, Terminal())
     assert r"[bold]$\oops$" in capsys.readouterr().out
 
 
-def test_a_flag_in_a_message_is_set_as_code_and_stays_text(study):
-    html = page.render(study.summary | {"notices": ["Pass `--ignore <b>`, or 1 ` <i>."]}, standalone=True)
+def test_a_flag_in_a_message_is_set_as_code_and_stays_text(summary):
+    said = cpe.Notice("other", text="Pass `--ignore <b>`, or 1 ` <i>.")
+    html = page.render(summary.replace(notices=[said]), standalone=True)
     assert "Pass <code>--ignore &lt;b&gt;</code>, or 1 ` &lt;i&gt;." in html
 
 
-def test_results_end_with_the_verdict_even_on_an_ascii_stream(study, monkeypatch):
+def test_results_end_with_the_verdict_even_on_an_ascii_stream(summary, monkeypatch):
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), encoding="ascii", write_through=True))
-    print_results({**study.summary, "panels": study.summary["panels"][:1], "contrasts": []}, Terminal())
+    print_results(summary.replace(panels=summary.panels[:1], contrasts=[]), Terminal())
     text = sys.stdout.buffer.getvalue().decode()
     assert re.search(r"\n +1[ |]+1\.471[ |]+1\.572[ |]+1\.524 \+/- ", text)
     assert text.splitlines()[-1].startswith("Verdict: cold. There is a cold posterior effect: raising lambda")

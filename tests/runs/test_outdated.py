@@ -13,7 +13,7 @@ from tfp_cpe.runs.folder import RunFolder
 from tfp_cpe.runs.state import RunState, claim
 from tfp_cpe.study import experiment
 from tfp_cpe.study.fitting.job import Job
-from tfp_cpe.study.fitting.stored import OutdatedError, stored_outcomes
+from tfp_cpe.study.fitting.stored import OutdatedError, stored_results
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(60, 2))
@@ -29,23 +29,7 @@ SETTINGS = {
 }
 
 
-@pytest.fixture(autouse=True)
-def _without_figures(monkeypatch):
-    monkeypatch.setattr(experiment, "write_outputs", lambda run: None)
-
-
-@pytest.fixture
-def fitted(monkeypatch):
-    """The keys of the jobs that were run."""
-    keys = []
-    run = Job.run
-
-    def recorded(job, *arguments):
-        keys.append(job.key)
-        return run(job, *arguments)
-
-    monkeypatch.setattr(Job, "run", recorded)
-    return keys
+pytestmark = pytest.mark.usefixtures("without_report")
 
 
 def revise_exact(monkeypatch):
@@ -53,9 +37,10 @@ def revise_exact(monkeypatch):
     run = Job.run
 
     def on_other_targets(job, *arguments):
-        if isinstance(job.setting.method, Exact):
-            train = job.data["train"]
-            job = replace(job, data={**job.data, "train": replace(train, y=1.5 * train.y)})
+        if isinstance(job.spec.method, Exact):
+            parts = job.spec.parts
+            parts = replace(parts, train=replace(parts.train, y=1.5 * parts.train.y))
+            job = Job([replace(job.spec, parts=parts)])
         return run(job, *arguments)
 
     monkeypatch.setattr(Exact, "revision", Exact.revision + 1)
@@ -215,9 +200,9 @@ def test_a_fit_with_a_fixed_number_of_draws_is_outdated_once_that_is_left_open(t
     monkeypatch.setattr(Job, "run", recorded)
     compare(tmp_path, [Fixed()])
     state = RunState(RunFolder(tmp_path), "unused")
-    assert list(stored_outcomes(jobs[0], state)) == ["method0-seed0"]
+    assert list(stored_results(jobs[0], state)) == ["method0-seed0"]
     with pytest.raises(OutdatedError):
-        stored_outcomes(replace(jobs[0], num_draws=None), state)
+        stored_results(Job([replace(jobs[0].spec, num_draws=None)]), state)
 
 
 def test_another_versions_results_are_kept_if_the_new_ones_leave_out_its_fits(tmp_path, monkeypatch):
@@ -226,5 +211,6 @@ def test_another_versions_results_are_kept_if_the_new_ones_leave_out_its_fits(tm
     monkeypatch.setattr(experiment, "__version__", "99.0")
     old = sweep(tmp_path, lams=[1, 2])
     assert not (tmp_path / "outdated").exists()
+    monkeypatch.setattr(experiment, "__version__", "100.0")
     sweep(tmp_path, lams=[1, 8])
     assert cpe.Study(tmp_path / "outdated/1").table.equals(old.table)

@@ -5,8 +5,10 @@ from scipy import stats
 from sklearn import ensemble, linear_model
 
 import tfp_cpe as cpe
-from tfp_cpe.study.baselines import best_fit
-from tfp_cpe.study.planning.plan import Plan
+from tests.problems import planned
+from tfp_cpe.inputs.examples import Examples
+from tfp_cpe.methods.baselines.network import EarlyStopped
+from tfp_cpe.study import baselines
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -59,18 +61,36 @@ def test_a_plain_network_that_could_fit_the_noise_is_no_straw_man():
     assert plain["coverage"]["high"] > 0.85
 
 
-def test_a_panel_is_traced_back_to_its_own_model_and_augmentation(monkeypatch):
-    models, augments = [cpe.models.mlp, cpe.models.linear], [keras.layers.GaussianNoise(1.0), "none"]
+def test_the_plain_baseline_keeps_the_model_and_augmentation_of_its_panel(monkeypatch):
+    models = [cpe.models.mlp, cpe.models.linear]
+    augments = [keras.layers.GaussianNoise(1.0), "none"]
+    settings = planned(models, TRAIN, TEST, augment=augments, likelihood=EXACT["likelihood"])
+    grids = []
 
-    def check(plan: Plan, *_):
-        requests = [best_fit.narrowed(plan, setting).request for setting in plan.settings]
-        found = [(request.models[0].__name__, request.augments != ["none"]) for request in requests]
-        assert found == [(own.model, own.augment != "none") for own in plan.settings]
-        raise StopIteration(len(set(found)))
+    def record(of_baselines, *_):
+        grids[:] = of_baselines
+        raise StopIteration
 
-    monkeypatch.setattr("tfp_cpe.study.sweep.run_experiment", check)
-    with pytest.raises(StopIteration, match="4"):
-        cpe.sweep(models, TRAIN, TEST, augment=augments, method=["mfvi", "sgd"], likelihood=EXACT["likelihood"])
+    monkeypatch.setattr(baselines, "fit_grids", record)
+    assert len(settings) == 4
+    for setting in settings:
+        with pytest.raises(StopIteration):
+            baselines.fit_baselines(setting, None, "panel")
+        (plain,) = (grid.setting for grid in grids if grid.setting.name == "panel-plain")
+        assert plain.whole.num_weights == setting.whole.num_weights
+        assert plain.augment == setting.augment
+
+
+def test_the_plain_baseline_of_a_linear_model_on_few_rows_reaches_least_squares():
+    """Keras's usual learning rate would leave it far from there, so this fails unless the higher one is tried."""
+    x, y = TRAIN[0][:100], TRAIN[1][:100]
+    model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(1, use_bias=False, kernel_initializer="zeros")])
+    target = cpe.Target(
+        Examples(x.astype("float32"), y[:, None].astype("float32")), cpe.priors.Normal(), cpe.likelihoods.Gaussian(1.0)
+    )
+    run = cpe.Run(seed=0, num_draws=1, report=lambda share: None, scratch=None, validation=target.train)
+    found = EarlyStopped().fit(model, target, cpe.Training(), run).posterior.predict(np.eye(3)).mean.ravel()
+    np.testing.assert_allclose(found, np.linalg.lstsq(x, y)[0], atol=0.1)  # A weight's standard error.
 
 
 def scores_of(run):
@@ -144,5 +164,5 @@ def test_the_linear_baseline_has_the_true_loss_of_each_kind_of_target(kind):
 
 
 def test_baselines_need_validation_data():
-    with pytest.raises(cpe.InputError, match="Pass `validation`"):
+    with pytest.raises(cpe.InputError, match="Pass `validation="):
         cpe.sweep(cpe.models.linear, TRAIN, TEST, baselines=True, **EXACT)

@@ -17,7 +17,7 @@ from tfp_cpe.metrics.estimate import Statistic
 from tfp_cpe.metrics.losses import bayes_statistic
 from tfp_cpe.notices import notice
 from tfp_cpe.study.analysis.panel import Panel
-from tfp_cpe.study.fitting.outcome import Outcome
+from tfp_cpe.study.fitting.result import FitResult
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 QUICK = {"workers": 1, "verbose": False}
@@ -102,6 +102,10 @@ class Subclassed(keras.Model):
         return {"divisor": self.divisor}
 
 
+class PlannedError(Exception):
+    """Ends a run before its first fit."""
+
+
 COLUMN, PIXELS = np.arange(40.0)[:, None] % 8, RNG.integers(0, 256, (40, 2, 2, 1), np.uint8)
 
 
@@ -125,18 +129,17 @@ COLUMN, PIXELS = np.arange(40.0)[:, None] % 8, RNG.integers(0, 256, (40, 2, 2, 1
 )
 @pytest.mark.parametrize("command", [cpe.sweep, cpe.tune, cpe.compare, cpe.fit, cpe.explain])
 def test_every_command_scales_by_one_rule(command, model, x, options, is_scaled, monkeypatch):
-    def stop(plan, *_, **__):
-        raise StopIteration(plan.data.splits[0].data["train"].x)
+    def stop(options, settings, num_lams):
+        raise PlannedError(settings[0].dataset.train.x)
 
-    for module in ("experiment", "fit", "explain"):
-        monkeypatch.setattr(f"tfp_cpe.study.{module}.claimed_folder", stop)
+    monkeypatch.setattr("tfp_cpe.study.experiment.place", stop)
     data = x, np.linspace(0, 1, 40)
     held_out = {} if command is cpe.tune else {"validation": data}
     if command is cpe.compare:
         options = options | {"methods": ["mfvi"]}
-    with pytest.raises(StopIteration) as stopped:
+    with pytest.raises(PlannedError) as stopped:
         command(model(), data, data, likelihood=GAUSSIAN, verbose=False, **held_out, **options)
-    assert np.mean(stopped.value.value) == pytest.approx(0 if is_scaled else np.mean(np.asarray(x)), abs=1e-5)
+    assert np.mean(stopped.value.args[0]) == pytest.approx(0 if is_scaled else np.mean(np.asarray(x)), abs=1e-5)
 
 
 def test_scaling_tokens_is_refused():
@@ -262,7 +265,7 @@ def test_a_fit_that_has_not_converged_is_chosen_only_if_none_has():
     def best(*unsettled):
         def fit(lam, loss):
             trouble = notice("unsettled") if lam in unsettled else None
-            return Outcome(lam, 0, 10, {"bayes_validation": Statistic(np.full(3, loss))}, trouble=trouble)
+            return FitResult(lam, 0, 10, {"bayes_validation": Statistic(np.full(3, loss))}, trouble=trouble)
 
         return Panel({lam: [fit(lam, loss)] for lam, loss in {1: 0.9, 2: 0.5, 4: 0.7}.items()}).best_lam()
 

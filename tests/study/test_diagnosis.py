@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 import tfp_cpe as cpe
-from tests.problems import LINEAR_REFERENCE, sweep_reference
+from tests.problems import LINEAR_REFERENCE, linear_model, planned, sweep_reference
 from tfp_cpe.cli.arguments import build_parser
 from tfp_cpe.cli.invocation import CommandLine
-from tfp_cpe.methods.catalog import METHODS
 from tfp_cpe.report.frontend import Frontend
-from tfp_cpe.study.summaries.next_steps import next_steps
+from tfp_cpe.runs.folder import RunFolder
+from tfp_cpe.study.summarising.next_steps import next_steps
 
 
 @pytest.fixture(scope="module")
@@ -46,13 +46,14 @@ def test_panels_that_differ_in_one_thing_are_contrasted(study):
 
 
 def test_one_setting_suggests_the_next_command(study):
+    judged = RunFolder(study.path).read_summary().panels[2]
+    data = np.eye(4), np.arange(4.0)
+    options = {"prior": cpe.priors.Normal(0.3), "likelihood": cpe.likelihoods.Gaussian(1)}
+    (setting,) = planned(linear_model(4), data, data, **options)
+
     def commands(frontend):
-        return [
-            step["command"]
-            for step in next_steps(
-                study.summary["panels"][2], study.summary["settings"], METHODS["mfvi"], False, frontend
-            )
-        ]
+        steps = next_steps(judged, setting, frontend, was_extended=True, is_scaling_ours=True)
+        return [step.command for step in steps]
 
     assert "Normal(0.3), tfp_cpe.priors.Normal(0.9)" in commands(Frontend(verbose=False))[0]
     words = shlex.split("sweep --data 'my file.csv' --prior-scale 0.3 --lambda 0.5 1 2 --out=here --seeds 2")

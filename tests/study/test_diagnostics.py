@@ -1,13 +1,14 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+from tests.problems import BLOBS, linear_model, planned
 from tfp_cpe.metrics.estimate import Statistic
 from tfp_cpe.study.analysis import reliability as diagnostics
 from tfp_cpe.study.analysis.panel import Panel
-from tfp_cpe.study.fitting.job import Job
-from tfp_cpe.study.fitting.longer_fits import longer_jobs
-from tfp_cpe.study.fitting.outcome import Outcome
-from tfp_cpe.training.method import Training
+from tfp_cpe.study.fitting.refits import at_greater_length
+from tfp_cpe.study.fitting.result import FitResult
 
 
 def outcome(lam, gibbs, kl=1.0, slope=-0.1, slope_error=0.0, steps=100):
@@ -15,7 +16,7 @@ def outcome(lam, gibbs, kl=1.0, slope=-0.1, slope_error=0.0, steps=100):
         "gibbs_train": Statistic(np.array([gibbs])),
         "cov_d_gibbs_train": Statistic(np.array([slope]), slope + slope_error / np.sqrt(999) * (-1) ** np.arange(1000)),
     }
-    return Outcome(lam, 0, 10, statistics, kl, steps=steps, has_posterior=True)
+    return FitResult(lam, 0, 10, statistics, kl, steps=steps, has_posterior=True)
 
 
 def panel_of(*outcomes):
@@ -24,7 +25,7 @@ def panel_of(*outcomes):
 
 def test_a_fit_that_another_beats_at_its_own_lambda_has_not_converged():
     panel = diagnostics.with_cross_checks(panel_of(outcome(1, 1.0, kl=2), outcome(2, 1.0, kl=3), outcome(4, 0.9, kl=4)))
-    assert [diagnostics.is_converged(panel, lam) for lam in panel.lams] == [True, False, True]
+    assert [panel.is_converged(lam) for lam in panel.lams] == [True, False, True]
     assert str(diagnostics.convergence_warnings(panel)[0]).startswith(
         "Not converged at λ = 2, so the curves are unreliable there. A fit"
     )
@@ -46,6 +47,7 @@ def test_unequal_training_around_one_is_noted(steps, flagged):
 
 def test_only_a_fit_that_a_longer_one_beats_is_redone():
     fits = [outcome(1, 1.0, kl=2), outcome(2, 1.0, kl=3), outcome(4, 0.9, kl=4, steps=150)]
-    jobs = [Job({f"at {fit.lam}": "setting"}, fit.lam, 0, {}, Training(), 3) for fit in fits]
-    longer = longer_jobs(jobs, {job.key: fit for job, fit in zip(jobs, fits, strict=True)})
-    assert {key: job.training.min_steps for key, job in longer.items()} == {"at 2": 150}
+    (setting,) = planned(linear_model(2, 3), BLOBS, BLOBS)
+    specs = [replace(setting.whole, key=f"at {fit.lam}", lam=fit.lam) for fit in fits]
+    longer = at_greater_length(specs, {spec.key: fit for spec, fit in zip(specs, fits, strict=True)})
+    assert {key: spec.training.min_steps for key, spec in longer.items()} == {"at 2": 150}

@@ -6,9 +6,13 @@ from tfp_cpe.cli.main import main
 from tfp_cpe.metrics.estimate import UNMEASURED, Estimate, Statistic
 from tfp_cpe.study.analysis.attribution import Effect, may_be_luck, name_cause, strongest
 from tfp_cpe.study.analysis.panel import Panel
-from tfp_cpe.study.fitting.outcome import LOSSES, Outcome
+from tfp_cpe.study.fitting.result import LOSSES, FitResult
+from tfp_cpe.summaries.base import Measured
+from tfp_cpe.summaries.panels import JudgedCurves
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+WORDS = cpe.Notice("other", text="A change")
 
 
 def panel(loss, slope, test_slope=None):
@@ -17,17 +21,17 @@ def panel(loss, slope, test_slope=None):
 
     def fit(lam):
         slopes = {"bayes_validation": slope, "bayes_test": slope if test_slope is None else test_slope}
-        return Outcome(lam, 0, 100, {n: Statistic(loss + own * np.log(lam) + noise) for n, own in slopes.items()})
+        return FitResult(lam, 0, 100, {n: Statistic(loss + own * np.log(lam) + noise) for n, own in slopes.items()})
 
     return Panel({lam: [fit(lam)] for lam in (0.5, 1.0, 2.0)})
 
 
 def effect(factor, loss, slope):
-    return Effect(factor, "", "", panel(1, -0.2), panel(loss, slope))
+    return Effect(factor, WORDS, panel(1, -0.2), panel(loss, slope))
 
 
 def entry(verdict, slope, reason=None):
-    return {"verdict": verdict, "reason": reason, "slope_at_one": {"value": slope}}
+    return JudgedCurves(model="", curves=[], verdict=verdict, reason=reason, slope_at_one=Measured(value=slope))
 
 
 @pytest.mark.parametrize(
@@ -46,9 +50,9 @@ def test_a_change_must_take_half_of_the_slope_and_only_augmentation_may_cost(fac
 
 def test_validation_data_decides_and_a_failed_fit_is_no_cause():
     before = panel(1, -0.04, test_slope=-0.1)
-    assert Effect("prior", "", "", before, panel(0.9, 0, test_slope=-0.1)).removes_effect
-    failed = Panel({lam: [Outcome(lam, 0, 100, dict.fromkeys(LOSSES, UNMEASURED))] for lam in before.lams})
-    assert not Effect("prior", "", "", before, failed).removes_effect
+    assert Effect("prior", WORDS, before, panel(0.9, 0, test_slope=-0.1)).removes_effect
+    failed = Panel({lam: [FitResult(lam, 0, 100, dict.fromkeys(LOSSES, UNMEASURED))] for lam in before.lams})
+    assert not Effect("prior", WORDS, before, failed).removes_effect
 
 
 def test_a_later_change_must_be_clearly_better_to_be_the_cause():
@@ -71,7 +75,7 @@ def test_a_later_change_must_be_clearly_better_to_be_the_cause():
     ],
 )
 def test_the_cause_when_no_change_removes_the_effect(mfvi, sampler, has_run_out, cause):
-    share = Estimate(mfvi["slope_at_one"]["value"] - sampler["slope_at_one"]["value"], 0.005)
+    share = Estimate(mfvi.slope_at_one.value - sampler.slope_at_one.value, 0.005)
     assert name_cause(mfvi, sampler, share, None, has_run_out=has_run_out, is_luck=False)[0] == cause
 
 

@@ -14,8 +14,11 @@ from tfp_cpe.data.tables.identifiers import find_identifiers
 from tfp_cpe.estimators import BayesianClassifier, BayesianRegressor
 from tfp_cpe.likelihoods.inference import are_continuous, are_low_counts
 from tfp_cpe.study.fitting.job import Job
-from tfp_cpe.study.search.parts import Parts
-from tfp_cpe.study.summaries.scores import score_warnings
+from tfp_cpe.study.options import SearchOptions
+from tfp_cpe.study.search.holding_out import absorbing, divisible_data, with_part
+from tfp_cpe.study.summarising.scores import score_warnings
+from tfp_cpe.summaries.base import Measured
+from tfp_cpe.summaries.scores import Scores
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -38,7 +41,7 @@ def test_the_winner_is_refitted_on_all_but_the_test_data_and_more_time_goes_on_f
     assert "out-of-time" in [own["code"] for own in short.summary["warning_codes"]]
 
     ran, original = [], Job.run
-    monkeypatch.setattr(Job, "run", lambda job, *args: ran.append(job.lam) or original(job, *args))
+    monkeypatch.setattr(Job, "run", lambda job, *args: ran.append(job.spec.lam) or original(job, *args))
     result = run(15)
     lam = result.summary["chosen"]["lam"]
     assert lam == 64
@@ -97,7 +100,7 @@ def test_it_finds_a_curve_whose_noise_varies():
     ("gain", "high", "is_behind"), [(-0.1, -0.05, True), (-0.005, -0.002, False), (-0.1, 0.1, False)]
 )
 def test_only_a_baseline_whose_lead_is_clear_and_matters_gets_a_warning(gain, high, is_behind):
-    found = score_warnings([{"role": "chosen"}, {"role": "plain", "gain": {"value": gain, "high": high}}])
+    found = score_warnings([Scores(role="chosen"), Scores(role="plain", gain=Measured(value=gain, high=high))])
     assert [own.code for own in found] == ["behind-baseline"] * is_behind
 
 
@@ -133,13 +136,14 @@ def test_counts_and_ties_are_told_from_measurements():
 @pytest.mark.parametrize("role", ["group", "time"])
 def test_parts_keep_their_inputs_targets_and_keys_together(role):
     keys = np.arange(700) // 10
-    given = {"train": ([X, keys[:, None]], keys), "validation": None, "test": None, "group": None, "time": None}
-    parts = Parts.of(given | {role: keys}).with_part("test").with_part("validation")
-    for own in (parts, parts.absorbing("validation")):
-        for name, ((_, copy), y) in own.data.items():
-            assert copy.ravel().tolist() == y.tolist() == own.keys[role][name].tolist()
-        assert sum(len(set(y)) for _, y in own.data.values()) == 70
-    assert (parts.data["test"][1].min() > parts.data["train"][1].max()) == (role == "time")
+    given = divisible_data(SearchOptions(None, ([X, keys[:, None]], keys), **{role: keys}))
+    divided = with_part(with_part(given, "test"), "validation")
+    for data in (divided, absorbing(divided, "validation")):
+        parts = data.parts.by_name()
+        for name, ((_, copy), y) in parts.items():
+            assert copy.ravel().tolist() == y.tolist() == getattr(data, role)[name].tolist()
+        assert sum(len(set(y)) for _, y in parts.values()) == 70
+    assert (divided.parts.test[1].min() > divided.parts.train[1].max()) == (role == "time")
 
 
 def test_the_regressor_works_in_a_pipeline_and_survives_pickling():

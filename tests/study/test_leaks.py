@@ -77,7 +77,7 @@ def test_nor_does_any_command(command, tmp_path):
     budget = ["--minutes", "0.001"] if command in ("fit", "explain") else []
     baselines = ["--baselines"] if command == "tune" else []
     assert main([*words, *budget, *baselines, "--workers", "1", "--out", str(tmp_path / "run")]) == 0
-    summary = RunFolder(tmp_path / "run").read_summary()
+    summary = RunFolder(tmp_path / "run").read_summary_json()
     scores = summary.get("scores") or summary["baselines"]
     assert {entry["role"] for entry in scores} == {"chosen", "linear", "boosting", "plain", "constant"}
     constant = scores[-1]["bayes_test"]["value"]

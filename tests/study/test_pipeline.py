@@ -107,7 +107,7 @@ def test_a_message_names_the_argument_in_python_and_the_flag_in_the_shell(tmp_pa
     assert main(f"sweep --data {tmp_path}/blobs.npz --model linear --centre-prior --out {tmp_path}/run".split()) == 2
     assert "Set `--warm-start` too" in capsys.readouterr().err
     shell = CommandLine(words := ["sweep", "--data", "demo", "--model", "mlp"], build_parser().parse_args(words).parser)
-    assert shell.phrase("`test` is empty. Pass `test`.") == "the test data is empty. Pass `--test-data`."
+    assert shell.phrase("`test` is empty. Pass `test=(x, y)`.") == "the test data is empty. Pass `--test-data`."
 
 
 def test_a_released_folder_gets_codes(tmp_path):

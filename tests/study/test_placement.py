@@ -12,7 +12,7 @@ import tfp_cpe as cpe
 from tfp_cpe._backend import devices
 from tfp_cpe.study import placement
 from tfp_cpe.study.pools import local, memory
-from tfp_cpe.study.pools.task import Pool
+from tfp_cpe.study.pools.pool import Pool
 
 GIB = 2**30
 NO_LIMIT_IN_VERSION_1 = 9223372036854771712
@@ -152,8 +152,8 @@ def placed(machine, cards, monkeypatch):
     monkeypatch.setattr(devices, "visible_gpus", lambda: [0])
     monkeypatch.setattr(devices, "device_name", lambda: "GPU")
 
-    def stop(plan, num_lams):
-        raise PlacedError(placement.place(plan, num_lams))
+    def stop(*arguments):
+        raise PlacedError(placement.place(*arguments))
 
     def run(shape, method="mclmc", **options):
         rng = np.random.default_rng(0)

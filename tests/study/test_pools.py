@@ -14,7 +14,7 @@ from tfp_cpe.cli import cluster
 from tfp_cpe.cli.main import main
 from tfp_cpe.study.planning.model_template import ModelTemplate
 from tfp_cpe.study.pools.local import LocalPool, worker_setups
-from tfp_cpe.study.pools.task import KILLED, Failure, Workspace
+from tfp_cpe.study.pools.pool import KILLED, Failure, Workspace
 
 
 @dataclass

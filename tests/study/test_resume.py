@@ -1,6 +1,5 @@
 import contextlib
 import errno
-import inspect
 import json
 import shutil
 
@@ -12,31 +11,17 @@ import pytest
 import tensorflow as tf
 
 import tfp_cpe as cpe
-from tests.problems import BLOBS, assert_same_results, linear_model, sweep_reference
+from tests.problems import BLOBS, assert_same_results, linear_model, planned, sweep_reference
 from tfp_cpe.cli.main import main
 from tfp_cpe.runs import state
 from tfp_cpe.runs.differences import differences
 from tfp_cpe.runs.folder import RunFolder
-from tfp_cpe.study import experiment
 from tfp_cpe.study.fitting.job import Job
 from tfp_cpe.study.planning.identity import identify
-from tfp_cpe.study.planning.plan import Plan
-from tfp_cpe.study.planning.request import Request
 from tfp_cpe.training.chains.runner import ChainRunner
 from tfp_cpe.training.checkpoint import Checkpoint
 
-
-@pytest.fixture(autouse=True)
-def _without_figures(monkeypatch):
-    monkeypatch.setattr(experiment, "write_outputs", lambda run: None)
-
-
-@pytest.fixture
-def fitted(monkeypatch):
-    """The keys of the tasks that were run."""
-    keys = []
-    monkeypatch.setattr(Job, "run", lambda task, *rest, run=Job.run: keys.append(task.key) or run(task, *rest))
-    return keys
+pytestmark = pytest.mark.usefixtures("without_report")
 
 
 def exact(out, **options):
@@ -164,9 +149,8 @@ def test_a_rebuilt_model_is_the_same_and_an_edited_one_is_not():
         x = keras.layers.Reshape((2, 1))(keras.layers.Lambda(lambda v: keras.ops.clip(v, low, 5))(inputs))
         x = keras.layers.MultiHeadAttention(1, 2)(x, x, **({"use_causal_mask": True} if causal else {}))
         model = keras.Model(inputs, keras.layers.Dense(3, dtype=dtype)(keras.layers.Flatten()(x)))
-        call = inspect.signature(cpe.sweep).bind(model, BLOBS, BLOBS, method="sgd", learning_rate=Schedule())
-        call.apply_defaults()
-        return json.loads(json.dumps(identify(Plan.of("sweep", Request.of(call.arguments)))))
+        settings = planned(model, BLOBS, BLOBS, method="sgd", learning_rate=Schedule())
+        return json.loads(json.dumps(identify("sweep", settings)))
 
     first = identity()
     assert differences(first, identity()) == []
@@ -250,7 +234,7 @@ def test_a_newer_folder_is_not_resumed(tmp_path):
 )
 def test_the_same_command_finishes_after_a_fault(fault, status, message, finished, tmp_path, monkeypatch, capsys):
     def save(job, *rest, save=Job.save):
-        if job.lam == 2:
+        if job.spec.lam == 2:
             raise fault
         save(job, *rest)
 

@@ -91,7 +91,7 @@ def test_any_prior_is_tempered_as_its_density_to_the_power_of_one_over_t():
         ({"lams": [1]}, "either λ or T"),
         ({"temperatures": [1, 1]}, "Each T may appear only once"),
         ({"prior": cpe.priors.StudentT(), "temperatures": [4]}, "no distribution any more"),
-        ({"extend": True}, "Pass `validation`"),
+        ({"extend": True}, "Pass `validation="),
     ],
 )
 def test_what_has_no_meaning_is_refused_before_training(options, message):

@@ -103,7 +103,7 @@ def test_the_answer_is_followed(warm_start, trained):
 
 @pytest.mark.parametrize("command", [cpe.fit, cpe.explain])
 def test_a_search_takes_no_test_data_from_what_the_model_may_have_seen(command, trained):
-    with pytest.raises(cpe.InputError, match="Pass `test`"):
+    with pytest.raises(cpe.InputError, match="Pass `test="):
         command(trained, TRAIN, warm_start=True)
 
 

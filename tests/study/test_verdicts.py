@@ -141,8 +141,8 @@ def test_a_folds_noise_scale_owes_nothing_to_its_test_rows(monkeypatch):
         found, run = {}, Job.run
 
         def recording(job, *arguments):
-            if job.key.startswith("panel0") and "test" in job.data:
-                found[job.key] = job.setting.likelihood.noise_scale, job.data["test"].y
+            if job.key.startswith("panel0") and job.spec.parts.test is not None:
+                found[job.key] = job.spec.likelihood.noise_scale, job.spec.parts.test.y
             return run(job, *arguments)
 
         with monkeypatch.context() as patch:

@@ -18,14 +18,17 @@ from tfp_cpe.runs.folder import RunFolder
 from tfp_cpe.storage.atomic import whole_file
 from tfp_cpe.study.diagnose import diagnose
 from tfp_cpe.study.pools.quiet_start import start_tensorflow
+from tfp_cpe.summaries.runs import SweepSummary
 
 
 def run_fits(arguments: argparse.Namespace) -> int:
-    with connected(arguments.scheduler) as arguments.executor:
+    with connected(arguments.scheduler) as executor:
+        arguments.executor = executor
         _start(arguments)
         from tfp_cpe.cli import fitting
 
-        return _status([getattr(fitting, arguments.command)(arguments).path])
+        command = getattr(fitting, arguments.command)
+        return _status([command(arguments).path])
 
 
 def _start(arguments: argparse.Namespace) -> None:
@@ -38,12 +41,16 @@ def _start(arguments: argparse.Namespace) -> None:
 
 
 def _status(folders: Iterable[Path]) -> int:
-    """3 if any fit in the run folders left no posterior. The candidates and baselines of `fit` are only measured."""
-    tables = (RunFolder(folder).read_table() for folder in folders)
-    count = sum((own["posterior"].isna() & (own.get("role", "chosen") == "chosen")).sum() for own in tables)
-    if not count:
+    """3 if any fit in the run folders left no posterior, and otherwise 0."""
+    num_failed = 0
+    for folder in folders:
+        table = RunFolder(folder).read_table()
+        if "role" in table:  # The candidates and baselines of `fit` are only measured.
+            table = table.query("role == 'chosen'")
+        num_failed += table["posterior"].isna().sum()
+    if num_failed == 0:
         return 0
-    print(f"tfp-cpe: {count} of the fits failed. The column `trouble` of results.csv says why.", file=sys.stderr)
+    print(f"tfp-cpe: {num_failed} of the fits failed. The column `trouble` of results.csv says why.", file=sys.stderr)
     return 3
 
 
@@ -56,11 +63,12 @@ def run_predict(arguments: argparse.Namespace) -> None:
         if out.exists():
             raise InputError(f"{arguments.out!r} exists already. Choose another name, or delete that file.")
     _start(arguments)
-    from tfp_cpe.cli.predictions import layout_of, predict_file
+    from tfp_cpe.cli.loading import layout_of
+    from tfp_cpe.cli.predictions import predict_file
 
     posterior, notes = _chosen_posterior(arguments)
     table = predict_file(
-        posterior, arguments.data, layout_of(arguments), arguments.keep, arguments.level, arguments.draws
+        posterior, arguments.data, layout_of(arguments), arguments.keep, arguments.level, arguments.num_draws
     )
     with whole_file(out) if out else contextlib.nullcontext(sys.stdout.buffer) as stream:
         write_csv(table, stream)
@@ -74,26 +82,28 @@ def run_predict(arguments: argparse.Namespace) -> None:
 def run_export(arguments: argparse.Namespace) -> None:
     _start(arguments)
     posterior, notes = _chosen_posterior(arguments)
-    posterior.export(arguments.out, num_draws=arguments.draws)
+    posterior.export(arguments.out, num_draws=arguments.num_draws)
     for note in (*notes, f"Wrote a SavedModel to {arguments.out}"):
         Terminal().say(note)
 
 
 def _chosen_posterior(arguments: argparse.Namespace) -> tuple["cpe.Posterior", list[str]]:
+    from tfp_cpe.cli.chosen_posterior import Pick, choose_posterior
     from tfp_cpe.cli.models import custom_objects
-    from tfp_cpe.cli.predictions import choose_posterior
 
-    chosen = arguments.lam, arguments.temperature, arguments.panel, arguments.method
-    return choose_posterior(Path(arguments.run).expanduser(), *chosen, custom_objects(arguments.imports))
+    pick = Pick(arguments.lam, arguments.temperature, arguments.panel, arguments.method)
+    return choose_posterior(Path(arguments.run).expanduser(), pick, custom_objects(arguments.imports))
 
 
 def run_diagnose(arguments: argparse.Namespace) -> None:
     terminal = Terminal()
     with tempfile.TemporaryDirectory() as scratch:
         run = RunFolder(Path(arguments.out or scratch).expanduser())
-        diagnose([Path(name).expanduser() for name in arguments.files], arguments.lams, run, arguments.frontend)
+        paths = [Path(name).expanduser() for name in arguments.files]
+        diagnose(paths, arguments.lams, run, arguments.frontend)
         summary = run.read_summary()
-    terminal.say(*summary["notices"])
+    assert isinstance(summary, SweepSummary)
+    terminal.say(*map(str, summary.notices))
     if arguments.out:
         write_outputs(run)
         terminal.say(f"Wrote report.html, results.csv, summary.json and curves.png to {arguments.out}")
@@ -108,18 +118,30 @@ def run_report(arguments: argparse.Namespace) -> None:
 
 def run_reproduce(arguments: argparse.Namespace) -> int:
     if arguments.name is None:
+        width = max(len(name) for name in RECIPES)
         for name, recipe in RECIPES.items():
-            Terminal().say(f"{name:{max(map(len, RECIPES))}}  {recipe.title}")
+            Terminal().say(f"{name:{width}}  {recipe.title}")
         return 0
-    clash = {"name", "scale", "out", "dry_run", "workers", "executor"} & set(dict(arguments.set))
-    if clash:
-        raise InputError(f"{min(clash)} is no setting of a recipe. See `tfp-cpe reproduce --help` for its flag.")
+    overrides = dict(arguments.set)
+    clashes = overrides.keys() & {"name", "scale", "out", "dry_run", "workers", "executor"}
+    if clashes:
+        raise InputError(f"{min(clashes)} is no setting of a recipe. See `tfp-cpe reproduce --help` for its flag.")
+    if arguments.data:
+        overrides.update(data=arguments.data)
     _start(arguments)
-    overrides = dict(arguments.set) | ({"data": arguments.data} if arguments.data else {})
-    options = {name: getattr(arguments, name) for name in ("out", "dry_run", "workers")}
     with connected(arguments.scheduler) as executor:
-        folder = cpe.reproduce(arguments.name, arguments.scale, **options, executor=executor, **overrides)
-    return _status(path.parent for path in folder.glob("*/summary.json")) if folder else 0
+        folder = cpe.reproduce(
+            arguments.name,
+            arguments.scale,
+            out=arguments.out,
+            dry_run=arguments.dry_run,
+            workers=arguments.workers,
+            executor=executor,
+            **overrides,
+        )
+    if folder is None:
+        return 0
+    return _status(path.parent for path in folder.glob("*/summary.json"))
 
 
 def run_check(arguments: argparse.Namespace) -> int:

@@ -45,11 +45,17 @@ def as_csv_cell(value: Any) -> str:
 def write_csv(columns: Mapping[str, Any], stream: IO[bytes]) -> None:
     """Numbers have 8 significant digits, and no text can be taken for a formula."""
     arrays = [_column(values) for values in columns.values()]
-    texts = (own for own in arrays if pa.types.is_string(own.type))
-    needs_quotes = any(pc.any(pc.match_substring_regex(own, '[",\r\n]')).as_py() for own in texts)
-    stream.write(pd.DataFrame(columns=list(columns)).to_csv(index=False, lineterminator="\n").encode())
+    needs_quotes = any(_needs_quotes(array) for array in arrays)
+    header = pd.DataFrame(columns=list(columns)).to_csv(index=False, lineterminator="\n")
+    stream.write(header.encode())
     options = csv.WriteOptions(include_header=False, quoting_style="needed" if needs_quotes else "none")
     csv.write_csv(pa.table(arrays, list(columns)), stream, options)
+
+
+def _needs_quotes(array: pa.Array) -> bool:
+    if not pa.types.is_string(array.type):
+        return False
+    return bool(pc.any(pc.match_substring_regex(array, '[",\r\n]')).as_py())
 
 
 def _column(values: Any) -> pa.Array:
@@ -61,7 +67,8 @@ def _column(values: Any) -> pa.Array:
     codes, distinct = pd.factorize(pd.Series(values))
     # A file's name need not be valid Unicode.
     texts = [as_csv_cell(value).encode(errors="replace") for value in distinct.tolist()]
-    return pa.array([*texts, ""], pa.string()).take(codes % (len(texts) + 1))
+    codes = np.where(codes < 0, len(texts), codes)  # A missing value is the empty text at the end.
+    return pa.array([*texts, ""], pa.string()).take(codes)
 
 
 @np.errstate(all="ignore")

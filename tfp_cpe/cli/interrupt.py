@@ -23,7 +23,7 @@ def prompt_interrupts() -> Iterator[None]:
 
     def watch() -> None:
         with signals:
-            while number := signals.recv(1):
+            for number in iter(lambda: signals.recv(1), b""):
                 if number[0] == signal.SIGINT and not has_ended.wait(_GRACE_SECONDS):
                     print("tfp-cpe: interrupted. The same command goes on from its last checkpoint.", file=sys.stderr)
                     os._exit(INTERRUPTED)

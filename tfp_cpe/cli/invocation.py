@@ -6,10 +6,11 @@ import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tfp_cpe.cli.arguments import DEMO_EPOCHS, LIKELIHOODS
-from tfp_cpe.report.frontend import Frontend
+from tfp_cpe.cli.arguments import DEMO_EPOCHS, DEMO_FLAGS
+from tfp_cpe.cli.shared_flags import LIKELIHOODS
+from tfp_cpe.report.frontend import Frontend, OtherPriors
 
-_DESTINATIONS = {"num_draws": "draws", "custom_objects": "imports", "executor": "scheduler", "ood": "ood_data"}
+_DESTINATIONS = {"custom_objects": "imports", "executor": "scheduler", "ood": "ood_data"}
 _PHRASES = {
     "standardise=False": "`--no-standardise`",
     "likelihood=Categorical()": "`--task classification`",
@@ -19,6 +20,8 @@ _PHRASES = {
     "warm_start=True": "`--warm-start`",
     "warm_start=False": "`--no-warm-start`",
     "prior=FanIn()": "`--prior fan-in`",
+    "test=(x, y)": "`--test-data`",
+    "validation=(x, y)": "`--validation-data`",
     "train": "the training data",
     "test": "the test data",
     "validation": "the validation data",
@@ -36,7 +39,10 @@ _ARGUMENT_OR_USERS_TEXT = re.compile(
     re.VERBOSE,
 )
 _NOT_PART_OF_THE_WORK = "--workers", "--scheduler", "--minutes", "--device", "--xla", "--no-xla", "--tf32", "--no-tf32"
-_DEMO = {"--data": "demo", "--model": "small-cnn", "--prior-scale": "0.1", "--epochs": str(DEMO_EPOCHS)}
+_ONLY_FOR_A_SWEEP = "--lambda", "--no-point-fit", "--extend", "--no-extend"
+_DEMO = DEMO_FLAGS | {"--epochs": str(DEMO_EPOCHS)}
+
+Changes = Mapping[str, Sequence[str] | None]  # The new words after each flag, or None to leave it out.
 
 
 class CommandLine(Frontend):
@@ -45,49 +51,90 @@ class CommandLine(Frontend):
     def __init__(self, words: Sequence[str], parser: argparse.ArgumentParser) -> None:
         super().__init__(verbose=True)
         self._words = words
-        self._flags = {own.dest: own.option_strings[0] for own in parser._actions if own.option_strings}
-        self._phrases = _PHRASES if "target" in self._flags else {"extend=True": "`tfp-cpe sweep --extend`"}
-        self._phrases = self._phrases | _OF_LAYOUT
-        self.command, self.work = self._with({}), self._with(dict.fromkeys(_NOT_PART_OF_THE_WORK))
+        self._flags = {action.dest: action.option_strings[0] for action in parser._actions if action.option_strings}
+        if "target" in self._flags:
+            self._phrases = _PHRASES | _OF_LAYOUT
+        else:
+            self._phrases = {"extend=True": "`tfp-cpe sweep --extend`"} | _OF_LAYOUT
+        self.command = self._with({})
+        self.work = self._with(dict.fromkeys(_NOT_PART_OF_THE_WORK))
 
     def phrase(self, text: str) -> str:
-        """A message with flags in place of Python's arguments. The user's names and values stay as they are."""
+        """Return a message with flags in place of Python's arguments. The user's words stay as they are."""
+        return _ARGUMENT_OR_USERS_TEXT.sub(self._as_flag, text)
 
-        def in_flags(match: re.Match[str]) -> str:
-            if match[1] is None:
-                return match[0]
-            name, _, value = match[1].partition("=")
-            typed = " ".join(filter(None, [flag := self._flag(name), value.strip("'")]))
-            if name in ("test", "validation") and text[: match.start()].endswith("Pass "):
-                return f"`--{name}-data`"
-            return self._phrases.get(match[1], f"`{typed}`" if flag else match[0])
-
-        return _ARGUMENT_OR_USERS_TEXT.sub(in_flags, text)
-
-    def suggest(self, command: str, changes: Mapping[str, Any], prior: str) -> str:
-        flags: dict[str, Any] = dict.fromkeys(
-            ["--out", *["--lambda", "--no-point-fit", "--extend", "--no-extend"] * (command == "tune")]
-        )
-        if "prior_scale" in changes and prior.startswith("FanIn("):  # By itself, that flag means a Normal prior.
-            flags["--prior"] = ["fan-in"]
+    def suggest(self, command: str, changes: Mapping[str, Any]) -> str:
+        flags: dict[str, Sequence[str] | None] = {"--out": None}
+        if command == "tune":
+            flags |= dict.fromkeys(_ONLY_FOR_A_SWEEP)
         for name, value in changes.items():
-            words = [f"{item:.4g}" for item in value] if isinstance(value, list) else [str(value)]
-            flags[self._flag(name)] = [] if value is True else words
+            if isinstance(value, OtherPriors):
+                flags |= _flags_for_priors(value)
+            else:
+                flags[self._flag(name)] = _as_words(value)
         return self._with(flags, command)
+
+    def _as_flag(self, match: re.Match[str]) -> str:
+        argument = match[1]
+        if argument is None:
+            return match[0]
+        if argument in self._phrases:
+            return self._phrases[argument]
+        name, _, value = argument.partition("=")
+        flag = self._flag(name)
+        if not flag:
+            return match[0]
+        value = value.strip("'")
+        return f"`{flag} {value}`" if value else f"`{flag}`"
 
     def _flag(self, argument: str) -> str:
         return self._flags.get(_DESTINATIONS.get(argument, argument), "")
 
-    def _with(self, changes: Mapping[str, Sequence[str] | None], command: str | None = None) -> str:
-        """The command, with other values for some flags, and without those set to None."""
-        kept = []
-        is_dropped = False
-        for word in self._words[1:]:
-            is_dropped = word.partition("=")[0] in changes if word.startswith("--") else is_dropped
-            kept += [] if is_dropped else [word]
-        added = [word for flag, values in changes.items() if values is not None for word in (flag, *values)]
-        if self._words[0] == "demo" and changes:  # It takes few flags.
-            command = command or "sweep"
-            given = {*changes, *(word.partition("=")[0] for word in kept)}
-            kept = [*(word for pair in _DEMO.items() if pair[0] not in given for word in pair), *kept]
-        return shlex.join(["tfp-cpe", command or self._words[0], *kept, *added])
+    def _with(self, changes: Changes, command: str | None = None) -> str:
+        """What was typed, with `changes`, and perhaps for another `command`."""
+        typed_command, *typed = self._words
+        words = _without(typed, changes)
+        if typed_command == "demo" and changes:  # It takes few flags, so its sweep is spelled out.
+            typed_command = "sweep"
+            given = {*changes, *map(_flag_in, words)}
+            words = _spelled_out({flag: [value] for flag, value in _DEMO.items() if flag not in given}) + words
+        return shlex.join(["tfp-cpe", command or typed_command, *words, *_spelled_out(changes)])
+
+
+def _flags_for_priors(priors: OtherPriors) -> Changes:
+    scales = {"--prior-scale": _as_words(list(priors.scales))}
+    if priors.is_fan_in:  # By itself, a scale means a Normal prior.
+        return {"--prior": ["fan-in"], **scales}
+    return scales
+
+
+def _as_words(value: Any) -> list[str]:
+    if value is True:
+        return []
+    if isinstance(value, list):
+        return [f"{number:.4g}" for number in value]
+    return [str(value)]
+
+
+def _flag_in(word: str) -> str:
+    return word.partition("=")[0]
+
+
+def _without(words: Sequence[str], flags: Changes) -> list[str]:
+    """The words without those flags and their values."""
+    kept = []
+    is_dropped = False
+    for word in words:
+        if word.startswith("--"):
+            is_dropped = _flag_in(word) in flags
+        if not is_dropped:
+            kept.append(word)
+    return kept
+
+
+def _spelled_out(flags: Changes) -> list[str]:
+    words = []
+    for flag, values in flags.items():
+        if values is not None:
+            words += [flag, *values]
+    return words

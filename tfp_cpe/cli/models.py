@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -11,7 +12,7 @@ import keras
 
 import tfp_cpe as cpe
 from tfp_cpe.checks import InputError, known_name
-from tfp_cpe.cli.arguments import MODELS
+from tfp_cpe.cli.shared_flags import MODELS
 from tfp_cpe.networks.model_files import load_model
 
 
@@ -22,21 +23,33 @@ def find_model(text: str, imports: list[str]) -> Any:
     module, colon, name = text.rpartition(":")
     if not colon:
         return getattr(cpe.models, known_name("model", text, MODELS).replace("-", "_"))
-    names = {key: value for key, value in vars(_module(module)).items() if callable(value)}
-    maker = names[known_name(f"function of {module}", name, names)]
+    callables = {key: value for key, value in vars(_module(module)).items() if callable(value)}
+    maker = callables[known_name(f"function of {module}", name, callables)]
     if isinstance(maker, keras.Model):
         return maker
-    required = [p for p in inspect.signature(maker).parameters.values() if p.default is p.empty and p.kind <= 1]
-    if len(required) not in (0, 2):
+    num_required = _count_required_arguments(maker)
+    if num_required == 0:
+        return maker()
+    if num_required != 2:
         raise InputError(f"{text} must take no arguments, or two: the input shape and the number of outputs.")
-    return maker if required else maker()
+    return maker
 
 
 def custom_objects(imports: list[str]) -> dict[str, Any]:
     """The classes and functions in those modules, by the names under which Keras saves them."""
-    items = (item for name in imports for item in vars(_module(name)).values())
-    own = (item for item in items if inspect.isclass(item) or inspect.isfunction(item))
-    return {keras.saving.get_registered_name(item): item for item in own if not item.__module__.startswith("keras.")}
+    found = {}
+    for name in imports:
+        for member in vars(_module(name)).values():
+            is_code = inspect.isclass(member) or inspect.isfunction(member)
+            if is_code and not member.__module__.startswith("keras."):
+                found[keras.saving.get_registered_name(member)] = member
+    return found
+
+
+def _count_required_arguments(function: Callable[..., Any]) -> int:
+    positional = inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD
+    parameters = inspect.signature(function).parameters.values()
+    return sum(parameter.kind in positional and parameter.default is parameter.empty for parameter in parameters)
 
 
 def _from_file(path: Path, imports: list[str]) -> keras.Model:
@@ -59,9 +72,13 @@ def _from_file(path: Path, imports: list[str]) -> keras.Model:
 def _module(name: str) -> ModuleType:
     """Import a module by its name or its file's path. Workers inherit the search path."""
     path = Path(name).expanduser()
-    folder, module = (path.parent, path.stem) if path.suffix == ".py" else (Path(), name)
-    if str(folder.resolve()) not in sys.path:
-        sys.path.insert(0, str(folder.resolve()))
+    folder = Path().resolve()
+    module = name
+    if path.suffix == ".py":
+        folder = path.parent.resolve()
+        module = path.stem
+    if str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
     try:
         return importlib.import_module(module)
     except (ImportError, TypeError, ValueError) as error:

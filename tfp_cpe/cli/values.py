@@ -19,8 +19,8 @@ METHODS = (
     "swa",
     "swag-diagonal",
     "swag-low-rank",
-    "swag-hessian",
     "swag",
+    "swag-hessian",
     "laplace",
     "laplace-kfac",
     "ensemble",
@@ -31,10 +31,10 @@ METHODS = (
 
 
 def setting(text: str) -> tuple[str, Any]:
-    key, equals, value = (part.strip() for part in text.partition("="))
+    key, equals, value = text.partition("=")
     if not equals:
         raise argparse.ArgumentTypeError(f"expected KEY=VALUE, as in seeds=3, but got {text!r}")
-    return key.replace("-", "_"), _literal(value)
+    return key.strip().replace("-", "_"), _literal(value.strip())
 
 
 def _literal(text: str) -> Any:
@@ -42,23 +42,27 @@ def _literal(text: str) -> Any:
     try:
         return ast.literal_eval(text.capitalize() if text.isalpha() else text)
     except (ValueError, SyntaxError):
-        return [_literal(part.strip()) for part in text.split(",") if part.strip()] if "," in text else text
+        if "," not in text:
+            return text
+        return [_literal(part.strip()) for part in text.split(",") if part.strip()]
 
 
 def method(text: str) -> tuple[str, dict[str, Any]]:
     """A name and its options, from NAME:OPTION=VALUE,OPTION=VALUE."""
     name, _, listed = text.partition(":")
     options = {}
-    for item in listed.split(",") if listed else []:
-        option, _, value = (part.strip() for part in item.partition("="))
-        parsed = _literal(value)
+    assignments = listed.split(",") if listed else []
+    for assignment in assignments:
+        option, _, value = assignment.partition("=")
+        parsed = _literal(value.strip())
         if isinstance(parsed, str):
             raise argparse.ArgumentTypeError(
-                f"expected OPTION=VALUE with a number, true or false, as in swag:rank=10, but got {item!r}"
+                f"expected OPTION=VALUE with a number, true or false, as in swag:rank=10, but got {assignment!r}"
             )
-        options[option.replace("-", "_")] = parsed
-    is_class = name[:1].isupper()  # Of the user's, which only `--import` can find.
-    return name if is_class else one_of("method", METHODS)(name), options
+        options[option.strip().replace("-", "_")] = parsed
+    if name[:1].isupper():  # A class of the user's, which only `--import` can find.
+        return name, options
+    return one_of("method", METHODS)(name), options
 
 
 def positive(text: str) -> float:

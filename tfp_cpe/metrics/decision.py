@@ -16,24 +16,26 @@ FLAT_MARGIN = 0.01
 _FINDINGS = {
     "cold": "There is a cold posterior effect: {colder} improves the predictions",
     "warm": "There is no cold posterior effect: {warmer} improves the predictions",
-    "flat": "There is no cold posterior effect: changing λ near 1 makes no practical difference",
+    "flat": "There is no cold posterior effect: changing {symbol} near 1 makes no practical difference",
 }
 # An approximation can underfit by itself, so its verdict claims nothing of the model.
 _APPROXIMATE_FINDINGS = {
     "cold": "The approximation by {method} is cold: {colder} improves its predictions",
     "warm": "The approximation by {method} is warm: {warmer} improves its predictions",
-    "flat": "The approximation by {method} is neither cold nor warm: changing λ near 1 makes no practical difference",
+    "flat": (
+        "The approximation by {method} is neither cold nor warm: changing {symbol} near 1 makes no practical difference"
+    ),
 }
 # For methods in which λ only weakens the weight decay.
 _DECAY_FINDINGS = {
-    "cold": "Weaker weight decay, from a λ above 1, improves the predictions",
-    "warm": "Stronger weight decay, from a λ below 1, improves the predictions",
-    "flat": "Changing the weight decay, by a λ near 1, makes no practical difference",
+    "cold": "Weaker weight decay, from a {symbol} above 1, improves the predictions",
+    "warm": "Stronger weight decay, from a {symbol} below 1, improves the predictions",
+    "flat": "Changing the weight decay, by a {symbol} near 1, makes no practical difference",
 }
 _OBSTACLES = {
-    "grid": "The grid needs λ = 1 and a neighbour within a factor of 2 on each side, such as 0.5, 1 and 2",
-    "collapsed to the prior": "The posterior at λ = 1 has collapsed to the prior. Try another prior scale",
-    "not converged": "The fits around λ = 1 have not converged. Their warnings say what to change",
+    "grid": "The grid needs {symbol} = 1 and a neighbour within a factor of 2 on each side, such as 0.5, 1 and 2",
+    "collapsed to the prior": "The posterior at {symbol} = 1 has collapsed to the prior. Try another prior scale",
+    "not converged": "The fits around {symbol} = 1 have not converged. Their warnings say what to change",
     "too noisy": "The slope is too noisy to tell. Use more test data, draws or seeds",
 }
 
@@ -85,18 +87,30 @@ class Verdict:
             is_bayesian: As for `sentence`.
             approximation: The name of the method, if that only approximates the tempered posterior.
         """
-        low, high = (slope := axis.slope(self.slope)).interval()
-        evidence = f"dB/dλ at λ = 1 is {slope.value:.3g}, with a 95% interval of {low:.3g} to {high:.3g}"
-        if self.reason is None:
-            evidence += f", all within ±{self.margin:g}" * self.is_negligible
-            return axis.worded(f"{self._finding(axis, is_bayesian, approximation)} ({evidence}).")
-        measured = f" ({evidence})" if self.reason == "too noisy" else ""
-        return axis.worded(f"{_OBSTACLES[self.reason]}{measured}.")
+        symbol = axis.symbol
+        slope = axis.slope(self.slope)
+        low, high = slope.interval()
+        evidence = f"dB/d{symbol} at {symbol} = 1 is {slope.value:.3g}, with a 95% interval of {low:.3g} to {high:.3g}"
+        if self.reason is not None:
+            obstacle = _OBSTACLES[self.reason].format(symbol=symbol)
+            return f"{obstacle} ({evidence})." if self.reason == "too noisy" else f"{obstacle}."
+        if self.is_negligible:
+            evidence += f", all within ±{self.margin:g}"
+        return f"{self._finding(axis, is_bayesian, approximation)} ({evidence})."
 
     def _finding(self, axis: Axis, is_bayesian: bool, approximation: str | None) -> str:
-        colder, warmer = ("raising λ above 1", "lowering λ below 1")[:: axis.power]
-        findings = _APPROXIMATE_FINDINGS if approximation else _FINDINGS if is_bayesian else _DECAY_FINDINGS
-        finding = findings[self.label].format(colder=colder, warmer=warmer, method=approximation)
+        symbol = axis.symbol
+        raising = f"raising {symbol} above 1"
+        lowering = f"lowering {symbol} below 1"
+        findings = _FINDINGS if is_bayesian else _DECAY_FINDINGS
+        if approximation:
+            findings = _APPROXIMATE_FINDINGS
+        finding = findings[self.label].format(
+            symbol=symbol,
+            colder=lowering if axis.tempers_prior else raising,
+            warmer=raising if axis.tempers_prior else lowering,
+            method=approximation,
+        )
         if self.label == "flat":
             most = math.log(2) * max(map(abs, self.slope.interval()))
             return f"{finding}, as doubling or halving it moves B by at most {most:.2g} nats per example"
@@ -104,8 +118,9 @@ class Verdict:
         size = f"{abs(self.effect.value):.2g} nats per example"
         if self.is_negligible:
             under = f" under {approximation}" if approximation else ""
-            return f"The effect of λ near 1 is negligible{under}: {change} it lowers B, but only by about {size}"
-        return f"{finding}, by about {size} for a {change} of λ" + ", which may be negligible" * self.may_be_negligible
+            return f"The effect of {symbol} near 1 is negligible{under}: {change} it lowers B, but only by about {size}"
+        finding = f"{finding}, by about {size} for a {change} of {symbol}"
+        return f"{finding}, which may be negligible" if self.may_be_negligible else finding
 
 
 def is_within_margin(low: float, high: float, margin: float = FLAT_MARGIN) -> bool:
@@ -164,7 +179,8 @@ def find_one(lams: Sequence[float]) -> float | None:
 def verdict_stencil(lams: Sequence[float]) -> tuple[float, ...]:
     """The three values of λ that the verdict rests on, or none if the grid is too coarse around 1."""
     one = find_one(lams)
-    if one is None or (around := neighbours(lams, one)) is None:
+    around = None if one is None else neighbours(lams, one)
+    if one is None or around is None:
         return ()
     below, above = around
     return (below, one, above) if max(1 / below, above) <= 2 + 1e-9 else ()

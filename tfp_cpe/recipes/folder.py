@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from tfp_cpe import __version__
+from tfp_cpe.aliases import Json
 from tfp_cpe.checks import InputError
 from tfp_cpe.runs.folder import FORMAT_VERSION, read_versioned
 from tfp_cpe.storage.atomic import is_partial, remove_partials, write_whole
@@ -18,30 +18,38 @@ _MAY_CHANGE = ("lams", "seeds", "data", "shifted_data")  # Data may move: the ru
 
 
 @contextmanager
-def claim(folder: Path, recipe: str, scale: str, settings: dict[str, Any]) -> Iterator[None]:
+def claim(folder: Path, recipe: str, scale: str, settings: Json) -> Iterator[None]:
     """Take a folder that is empty, or that holds this very run, or a start that got no further than its record."""
     settings = json.loads(json.dumps(settings, default=str))
-    record = {"format_version": FORMAT_VERSION, "tfp_cpe": __version__, "recipe": recipe, "scale": scale}
-    text = json.dumps(record | {"settings": settings}, indent=2) + "\n"
-    _stored_settings(folder)  # Before the lock, which would leave a file in a folder that isn't ours.
+    record = {
+        "format_version": FORMAT_VERSION,
+        "tfp_cpe": __version__,
+        "recipe": recipe,
+        "scale": scale,
+        "settings": settings,
+    }
+    text = json.dumps(record, indent=2) + "\n"
+    _stored_settings(folder)  # Refuse a stranger's folder before the lock leaves a file in it.
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder, folder / LOCK):
         if _holds_work(folder):
-            _refuse_another(folder, _stored_settings(folder), {"recipe": recipe, **settings})
+            _refuse_other_settings(folder, _stored_settings(folder), {"recipe": recipe, **settings})
         else:
             write_whole(folder / _RECORD, text)
         remove_partials(folder.iterdir())
         yield
-        write_whole(folder / _RECORD, text)
+        write_whole(folder / _RECORD, text)  # A resumed run's settings count only once it has finished.
 
 
 def _holds_work(folder: Path) -> bool:
-    own = (folder / _RECORD, folder / LOCK)
-    return any(entry.is_file() and entry not in own and not is_partial(entry) for entry in folder.rglob("*"))
+    bookkeeping = (folder / _RECORD, folder / LOCK)
+    return any(entry.is_file() and entry not in bookkeeping and not is_partial(entry) for entry in folder.rglob("*"))
 
 
-def _stored_settings(folder: Path) -> dict[str, Any]:
-    if not (folder.is_file() or (folder / _RECORD).exists() or _holds_work(folder)):
+def _stored_settings(folder: Path) -> Json:
+    """The recipe's name and its settings, or nothing for an unused folder. A folder of anything else is refused."""
+    is_in_use = folder.is_file() or (folder / _RECORD).exists() or _holds_work(folder)
+    if not is_in_use:
         return {}
     try:
         stored = read_versioned(folder / _RECORD)
@@ -52,8 +60,8 @@ def _stored_settings(folder: Path) -> dict[str, Any]:
         raise InputError(f"{str(folder)!r} is already in use. Choose a new folder, or delete that one.") from None
 
 
-def _refuse_another(folder: Path, stored: dict[str, Any], current: dict[str, Any]) -> None:
-    """A setting that only one side has is from another release."""
+def _refuse_other_settings(folder: Path, stored: Json, current: Json) -> None:
+    """Refuse a run with other settings. One that only one side has is from another release, and doesn't count."""
     for key, value in current.items():
         if stored.get(key, value) != value and key not in _MAY_CHANGE:
             raise InputError(

@@ -1,24 +1,26 @@
 """`reproduce`: run a recipe at a scale, with any setting overridden."""
 
 import importlib
-from os import PathLike
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from tfp_cpe.aliases import FilePath, Json
 from tfp_cpe.checks import InputError, known_name, lambda_grid, whole_number
 from tfp_cpe.recipes.catalog import RECIPES, SCALES, Recipe
 from tfp_cpe.recipes.folder import claim
+from tfp_cpe.recipes.workspace import Workspace
 from tfp_cpe.report.terminal import Terminal, empty_table
+
+_SECONDS_IN = {"days": 86_400, "hours": 3600, "minutes": 60}
 
 
 def reproduce(
     name: str,
     scale: str = "quick",
     *,
-    out: str | PathLike[str] | None = None,
+    out: FilePath | None = None,
     dry_run: bool = False,
     workers: int | None = None,
     executor: Any = None,
@@ -38,66 +40,88 @@ def reproduce(
         The folder, or None for a dry run.
     """
     recipe = RECIPES[known_name("recipe", name, RECIPES)]
-    terminal = Terminal()
-    paper = recipe.stated | recipe.ours
-    overrides = {
-        key: _like(paper[known_name(f"setting of {name}", key, paper)], key, v) for key, v in overrides.items()
-    }
+    paper = recipe.paper
+    changed = {}
+    for key, value in overrides.items():
+        default = paper[known_name(f"setting of {name}", key, paper)]
+        changed[key] = _in_form_of(default, key, value)
     shrunk = recipe.quick if known_name("scale", scale, SCALES) == "quick" else {}
-    settings = paper | shrunk | overrides
+    values = paper | shrunk | changed
+    terminal = Terminal()
     terminal.say(f"{recipe.title}, at the {scale} scale", style="bold")
-    _print_settings(recipe, settings, overrides, terminal)
+    _print_settings(recipe, values, changed, terminal)
 
     runner = importlib.import_module(f"{__package__}.{recipe.runner}")
+    settings = runner.Settings(**values)
     if dry_run:
-        seconds = runner.seconds(SimpleNamespace(**settings, workers=workers))
-        terminal.say(f"On this machine it would take {_roughly(seconds)}.")
+        terminal.say(f"On this machine it would take {_roughly(runner.seconds(settings))}.")
         return None
     folder = Path(f"runs/{name}-{scale}" if out is None else out).expanduser()
-    with claim(folder, name, scale, settings):
-        runner.run(SimpleNamespace(**settings, workers=workers, executor=executor), folder, terminal)
+    with claim(folder, name, scale, values):
+        runner.run(settings, Workspace(folder, terminal, workers, executor))
     terminal.say(f"The figures and results are in {folder}")
     return folder
 
 
-def _like(default: Any, key: str, value: Any) -> Any:
-    """An override in the form of the setting that it replaces. One value stands for a list of one."""
+def _in_form_of(default: Any, key: str, value: Any) -> Any:
+    """Check an override, and give it the type of the `default` that it replaces."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
-    if isinstance(default, list) and key != "seeds":
-        listed = list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
-        return lambda_grid(listed) if key == "lams" else listed
+    if key == "lams":
+        return lambda_grid(_as_list(value))
+    if isinstance(default, list) and key != "seeds":  # One number of seeds is their count.
+        return _as_list(value)
     if isinstance(default, dict) and not isinstance(value, dict):
         raise InputError(f"`{key}` must be a dict, such as {default!r}. Received: {value!r}.")
     if isinstance(default, int | float) and isinstance(value, str | dict):
         raise InputError(f"`{key}` must be a number, such as {default:g}. Received: {value!r}.")
-    return whole_number(key, value, minimum=0) if isinstance(default, int) and isinstance(value, float) else value
+    if isinstance(default, int) and isinstance(value, float):
+        return whole_number(key, value, minimum=0)
+    return value
 
 
-def _print_settings(recipe: Recipe, settings: dict[str, Any], overrides: dict[str, Any], terminal: Terminal) -> None:
-    paper = recipe.stated | recipe.ours
+def _as_list(value: object) -> list[Any]:
+    """One value stands for a list of one, and None for an empty list."""
+    if value is None:
+        return []
+    if isinstance(value, list | tuple):
+        return list(value)
+    return [value]
+
+
+def _print_settings(recipe: Recipe, values: Json, overrides: Json, terminal: Terminal) -> None:
+    """Print a row for each setting, with its value and who chose that."""
+    paper = recipe.paper
     table = empty_table(["setting", "value", "from"], terminal)
     for column in table.columns:
         column.justify = "left"
-    for key, value in settings.items():
+    for key, value in values.items():
         source = "the paper" if key in recipe.stated else "ours"
         if value != paper[key]:
-            source = f"{'you' if key in overrides else 'quick'}, in place of {_shown(paper[key])} ({source})"
+            changed_by = "you" if key in overrides else "quick"
+            source = f"{changed_by}, in place of {_shown(paper[key])} ({source})"
         table.add_row(key, terminal.fit(_shown(value)), terminal.fit(source))
     terminal.print(table)
 
 
-def _shown(value: Any) -> str:
+def _shown(value: object) -> str:
+    if value is None:
+        return "unset"
+    if isinstance(value, float):
+        return f"{value:g}"
     if isinstance(value, dict):
-        nested = any(isinstance(item, dict) for item in value.values())
-        return ("\n" if nested else ", ").join(f"{key}: {_shown(item)}" for key, item in value.items()) or "none"
+        is_nested = any(isinstance(entry, dict) for entry in value.values())
+        separator = "\n" if is_nested else ", "
+        return separator.join(f"{key}: {_shown(entry)}" for key, entry in value.items()) or "none"
     if isinstance(value, list | tuple):
         return ", ".join(map(_shown, value)) or "none"
-    return "unset" if value is None else f"{value:g}" if isinstance(value, float) else str(value)
+    return str(value)
 
 
 def _roughly(seconds: float) -> str:
-    for unit, length in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
+    """A duration to two significant digits, in the largest unit of which it has at least two."""
+    for unit, length in _SECONDS_IN.items():
         if seconds >= 2 * length:
-            return f"roughly {float(f'{seconds / length:.2g}'):,.0f} {unit}"
+            count = float(f"{seconds / length:.2g}")
+            return f"roughly {count:,.0f} {unit}"
     return "a minute or two"

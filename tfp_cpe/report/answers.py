@@ -3,20 +3,23 @@
 import math
 import shlex
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from tfp_cpe.aliases import Json
 from tfp_cpe.metrics.axis import Axis
-from tfp_cpe.report.tables import Rows, cell
-from tfp_cpe.report.titles import is_negligible, method_title, panel_titles, variant_title
+from tfp_cpe.report.tables import LOSS_MEANING, Table, cell, in_targets_units, percentage, score_table
+from tfp_cpe.report.titles import method_title, panel_titles, tone_of, variant_title
+from tfp_cpe.summaries.base import Measured
+from tfp_cpe.summaries.panels import Curves, Point
+from tfp_cpe.summaries.runs import (
+    AnySummary,
+    ComparisonSummary,
+    CurvesSummary,
+    ExplanationSummary,
+    SearchSummary,
+    SelectionSummary,
+    Winner,
+)
 
-_ROLES = {
-    "chosen": "this posterior",
-    "linear": "linear model",
-    "boosting": "boosted trees",
-    "plain": "plain network",
-    "untouched": "your network as given",
-    "constant": "constant",
-}
 _CAUSES = {
     "none": "There is nothing to mend",
     "unknown": "The cause is unknown",
@@ -26,24 +29,16 @@ _CAUSES = {
     "augmentation": "The cause is the augmentation",
     "model size": "The cause is the size of the model",
 }
-_LOSS = "The loss is the mean negative log-likelihood of held-out examples, in nats, and lower is better."
-_OF_A_CANDIDATE = "These scores are from the data that chose it, before it was fitted again on all the data."
-_ONLY_VALUE = "No other value was scored on the validation data, so another may predict better."
-_ONLY_METHOD = "No other method was scored, so another may predict better."
+_RMSE = "root mean squared error (RMSE)"
 _CHOSEN_ON = {
     "validation": "It predicted the validation data best.",
     "test": "With no validation data, the test data made this choice, so a small lead may be chance.",
 }
-_TO_GET_BASELINES = "To see it beside simpler models, run it again with `--baselines`, or `baselines=True`."
-_BASELINES = (
-    "The constant ignores the inputs. The plain network is one set of weights, trained in the ordinary way. The "
-    "gain is how much lower this posterior's loss is. Each ± is a standard error."
-)
 
 
 @dataclass(frozen=True)
 class Answer:
-    """A heading, the paragraphs that back it, any table with its key, and the flags that pick its posterior.
+    """A heading, the paragraphs that back it, any table, and the flags that pick its posterior.
 
     Attributes:
         tone: `cold`, `warm`, `flat` or `tuned`, for its colour.
@@ -53,97 +48,35 @@ class Answer:
     heading: str
     paragraphs: list[str]
     tone: str = "tuned"
-    table: tuple[Rows, str] | None = None
+    table: Table | None = None
     flags: list[str] | None = field(default_factory=list)
 
     def command(self, folder: str) -> str | None:
+        """Return the command that predicts with the posterior, for a run in that folder."""
         if self.flags is None:
             return None
         return shlex.join(["tfp-cpe", "predict", folder, *self.flags, "--data", "NEW_DATA", "--out", "predictions.csv"])
 
 
-def answer_of(summary: Json) -> Answer | None:
-    """None for a run that gives no ground for a choice, such as one without validation data."""
-    return _BY_KIND[summary["kind"]](summary)
+class _Validated(NamedTuple):
+    """A point that has a validation loss, and the index of its panel."""
+
+    panel: int
+    point: Point
+    loss: float
 
 
-def _of_selection(summary: Json) -> Answer:
-    chosen = summary["chosen"]
-    count = len(summary["candidates"])
-    if chosen["method"] == "as-given":
-        how = f"None of {count - 1} posteriors predicted the validation data clearly better."
-        return Answer("Keep your network as it is", [how, _gains(summary)], table=score_rows(summary["scores"]))
-    heading = f"Use the {variant_title(chosen, with_method=False)}"
-    how = f"It is fitted by {method_title(chosen['method'])} at {_power(chosen['lam'])}."
-    how += f" Of {count} candidates, none predicted the validation data clearly better." * (count > 1)
-    paragraphs = [how, _gains(summary)]
-    return Answer(heading, paragraphs, table=score_rows(summary["scores"]), flags=[] if chosen["posterior"] else None)
-
-
-def _of_explanation(summary: Json) -> Answer:
-    chosen = summary["chosen"]
-    is_clear = summary["cause"] not in ("none", "unknown", "approximation")
-    use = f"Of the posteriors here, use the {variant_title(chosen)}, at λ = {chosen['lam']:g}."
-    paragraphs = [summary["explanation"], f"{use} {_gains(summary)}"]
-    tone = summary["verdict"] if is_clear else "flat"
-    flags: list[str] | None = [] if chosen["posterior"] else None
-    return Answer(_CAUSES[summary["cause"]], paragraphs, tone, score_rows(summary["scores"]), flags)
-
-
-def _of_curves(summary: Json) -> Answer | None:
-    panels = summary["panels"]
-    points = [(i, point) for i, own in enumerate(panels) for point in own["curves"] if point.get("bayes_validation")]
-    if not points:
-        return None
-    converged = [(index, point) for index, point in points if point["converged"]]
-    index, best = min(converged or points, key=lambda pair: pair[1]["bayes_validation"]["value"])
-    panel = panels[index]
-    axis = Axis.of(panels[0])
-    place = f" with {panel_titles(panels)[index]}" * (len(panels) > 1)
-    why = "This value predicted the validation data best." if len(points) > 1 else _ONLY_VALUE
-    if 0 < len(converged) < len(points):
-        why = "Of the fits that converged, this one predicted the validation data best."
-    paragraphs = [f"{meaning_of(axis)} {why}"]
-    one = next((own for own in panel["curves"] if abs(own["lam"] - 1) < 1e-9), None)
-    if one and one is not best and one.get("bayes_test") and best.get("bayes_test"):
-        gain = f", a gain of {cell(panel['test_gain'], True)}" if panel.get("test_gain") else ""
-        moves = [f"the loss goes from {_pair(one, best, 'bayes_test')}{gain}"]
-        moves += [f"the {name} from {_pair(one, best, key)}" for key, name in _ERRORS if best.get(key) and one.get(key)]
-        paragraphs.append(f"On the test data, against {axis.symbol} = 1, {', and '.join(moves)}. {_LOSS}")
-    if not best["converged"]:
-        paragraphs.append("That fit had not converged, so read the warnings before you rely on it.")
-    tone = "flat" if is_negligible(panel) else panel.get("verdict", "tuned")
-    paragraphs += [_TO_GET_BASELINES] * (summary.get("baselines") == [])
-    table = score_rows(summary["baselines"]) if summary.get("baselines") else None
-    return Answer(f"Use {axis.symbol} = {axis.value(best['lam']):g}{place}", paragraphs, tone, table)
-
-
-def _of_comparison(summary: Json) -> Answer | None:
-    scored = [own for own in summary["methods"] if (own["scores"].get("nll") or {}).get("mean") is not None]
-    if not scored:
-        return None
-    ranked = sorted(scored, key=lambda own: own["scores"]["nll"]["mean"])
-    winner = summary.get("winner") or {"method": ranked[0]["method"], "chosen_on": "test"}
-    losses = {entry["method"]: entry["scores"]["nll"]["mean"] for entry in ranked}
-    name = winner["method"]
-    others = [method for method in losses if method != name]
-    beside = f", against {losses[others[0]]:.3f} for {others[0]}" if others else ""
-    paragraphs = [
-        f"Its loss on the test data is {losses.get(name, math.nan):.3f}{beside}. {_LOSS}",
-        _CHOSEN_ON[winner["chosen_on"]] if others else _ONLY_METHOD,
-    ]
-    table = score_rows(summary["baselines"]) if summary.get("baselines") else None
-    return Answer(f"Use {name}", paragraphs, table=table, flags=["--method", name])
-
-
-_BY_KIND = {
-    "selection": _of_selection,
-    "explanation": _of_explanation,
-    "sweep": _of_curves,
-    "tuning": _of_curves,
-    "comparison": _of_comparison,
-}
-_ERRORS = ("accuracy", "accuracy"), ("rmse", "root mean squared error (RMSE)")
+def answer_of(summary: AnySummary) -> Answer | None:
+    """Return None for a run that gives no ground for a choice, such as one without validation data."""
+    match summary:
+        case SelectionSummary():
+            return _of_selection(summary)
+        case ExplanationSummary():
+            return _of_explanation(summary)
+        case ComparisonSummary():
+            return _of_comparison(summary)
+        case _:
+            return _of_curves(summary)
 
 
 def meaning_of(axis: Axis) -> str:
@@ -152,57 +85,133 @@ def meaning_of(axis: Axis) -> str:
     return "λ is the power on the likelihood: 1 is Bayes's own, and a cold posterior, above 1, trusts the data more."
 
 
-def _power(lam: float) -> str:
-    meaning = "as Bayes's rule has it" if lam == 1 else f"so that it trusts the data {'more' if lam > 1 else 'less'}"
+def _of_selection(summary: SelectionSummary) -> Answer:
+    chosen = summary.chosen
+    count = len(summary.candidates)
+    table = score_table(summary.scores)
+    if chosen.method == "as-given":
+        how = f"None of {count - 1} posteriors predicted the validation data clearly better."
+        return Answer("Keep your network as it is", [how, _scores_in_words(summary)], table=table)
+    how = f"It is fitted by {method_title(chosen.method)} at {_power_in_words(chosen.lam)}."
+    if count > 1:
+        how += f" Of {count} candidates, none predicted the validation data clearly better."
+    flags: list[str] | None = [] if chosen.posterior else None
+    return Answer(f"Use the {chosen.title}", [how, _scores_in_words(summary)], table=table, flags=flags)
+
+
+def _of_explanation(summary: ExplanationSummary) -> Answer:
+    chosen = summary.chosen
+    use = f"Of the posteriors here, use the {variant_title(chosen)}, at λ = {chosen.lam:g}."
+    is_in_the_model = summary.cause not in ("none", "unknown", "approximation")
+    return Answer(
+        _CAUSES[summary.cause],
+        [summary.explanation, f"{use} {_scores_in_words(summary)}"],
+        tone=summary.verdict if is_in_the_model else "flat",
+        table=score_table(summary.scores),
+        flags=[] if chosen.posterior else None,
+    )
+
+
+def _of_curves(summary: CurvesSummary) -> Answer | None:
+    validated = []
+    for index, panel in enumerate(summary.panels):
+        for point in panel.curves:
+            if point.bayes_validation is not None:
+                validated.append(_Validated(index, point, point.bayes_validation.value))
+    if not validated:
+        return None
+    converged = [candidate for candidate in validated if candidate.point.converged]
+    best = min(converged or validated, key=lambda candidate: candidate.loss)
+    panel = summary.panels[best.panel]
+
+    if 0 < len(converged) < len(validated):
+        why = "Of the fits that converged, this one predicted the validation data best."
+    elif len(validated) > 1:
+        why = "This value predicted the validation data best."
+    else:
+        why = "No other value was scored on the validation data, so another may predict better."
+    paragraphs = [f"{meaning_of(panel.axis)} {why}"]
+    gain = _gain_over_one(panel, best.point)
+    if gain is not None:
+        paragraphs.append(gain)
+    if not best.point.converged:
+        paragraphs.append("That fit had not converged, so read the warnings before you rely on it.")
+    if summary.baselines == []:
+        paragraphs.append("To see it beside simpler models, run it again with `--baselines`, or `baselines=True`.")
+
+    heading = f"Use {panel.axis.name(best.point.lam)}"
+    if len(summary.panels) > 1:
+        heading += f" with {panel_titles(summary.panels)[best.panel]}"
+    table = score_table(summary.baselines) if summary.baselines else None
+    return Answer(heading, paragraphs, tone_of(panel), table)
+
+
+def _gain_over_one(panel: Curves, best: Point) -> str | None:
+    """A sentence on how the test scores change from λ = 1 to the best λ, if both were measured."""
+    at_one = next((point for point in panel.curves if abs(point.lam - 1) < 1e-9), None)
+    if at_one is None or at_one is best or at_one.bayes_test is None or best.bayes_test is None:
+        return None
+    of_loss = f"the loss goes from {cell(at_one.bayes_test)} to {cell(best.bayes_test)}"
+    if panel.test_gain is not None:
+        of_loss += f", a gain of {cell(panel.test_gain, with_error=True)}"
+    moves = [of_loss]
+    if at_one.accuracy and best.accuracy:
+        moves.append(f"the accuracy from {percentage(at_one.accuracy)} to {percentage(best.accuracy)}")
+    if at_one.rmse and best.rmse:
+        moves.append(f"the {_RMSE} from {in_targets_units(at_one.rmse)} to {in_targets_units(best.rmse)}")
+    return f"On the test data, against {panel.axis.symbol} = 1, {', and '.join(moves)}. {LOSS_MEANING}"
+
+
+def _of_comparison(summary: ComparisonSummary) -> Answer | None:
+    scored = [entry for entry in summary.methods if not math.isnan(entry.loss)]
+    if not scored:
+        return None
+    ranked = sorted(scored, key=lambda entry: entry.loss)
+    winner = summary.winner or Winner(method=ranked[0].method, chosen_on="test")
+    loss = next((entry.loss for entry in ranked if entry.method == winner.method), math.nan)
+    runner_up = next((entry for entry in ranked if entry.method != winner.method), None)
+    if runner_up is None:
+        beside = ""
+        why = "No other method was scored, so another may predict better."
+    else:
+        beside = f", against {runner_up.loss:.3f} for {runner_up.method}"
+        why = _CHOSEN_ON[winner.chosen_on]
+    paragraphs = [f"Its loss on the test data is {loss:.3f}{beside}. {LOSS_MEANING}", why]
+    table = score_table(summary.baselines) if summary.baselines else None
+    return Answer(f"Use {winner.method}", paragraphs, table=table, flags=["--method", winner.method])
+
+
+def _power_in_words(lam: float) -> str:
+    meaning = "as Bayes's rule has it"
+    if lam != 1:
+        meaning = f"so that it trusts the data {'more' if lam > 1 else 'less'}"
     return f"λ = {lam:g} (λ is the power on the likelihood, {meaning})"
 
 
-def _pair(before: Json, after: Json, key: str) -> str:
-    return " to ".join(_score(key, own[key]) for own in (before, after))
-
-
-def _score(key: str, estimate: Json | None) -> str:
-    if estimate is None:
-        return ""
-    if key in ("accuracy", "coverage"):
-        return f"{estimate['value']:.1%}"
-    return format(estimate["value"], ".3f" if key != "rmse" else ",.0f" if estimate["value"] >= 1000 else ".4g")
-
-
-def _gains(summary: Json) -> str:
-    chosen, *others = summary["scores"]
-    on = summary["scored_on"]
-    if not chosen["bayes_test"]:
+def _scores_in_words(summary: SearchSummary) -> str:
+    chosen, *baselines = summary.scores
+    if chosen.bayes_test is None:
         return "It has no scores, since its fit failed."
-    errors = "".join(f", and its {name} is {_score(key, chosen[key])}" for key, name in _ERRORS if chosen.get(key))
-    said = [f"On {on['examples']:,} {on['part']} examples its loss is {cell(chosen['bayes_test'], False)}{errors}."]
-    gain = next((own["gain"] for own in others if own["role"] == "linear"), None)
-    if gain and summary["chosen"]["model"] != "linear":
-        if (gain["low"] or 0) <= 0 <= (gain["high"] or 0):
-            said.append("A linear model is as good, within the noise.")
-        else:
-            side = "better" if gain["value"] > 0 else "worse"
-            said.append(f"That loss is {abs(gain['value']):.3f} nats {side} than a linear model's.")
-    if chosen.get("coverage"):
-        said.append(f"Its 95% intervals hold {_score('coverage', chosen['coverage'])} of the targets.")
-    said += [_OF_A_CANDIDATE] * (on["part"] != "test")
+    scored_on = summary.scored_on
+    scores = f"On {scored_on.examples:,} {scored_on.part} examples its loss is {cell(chosen.bayes_test)}"
+    if chosen.accuracy:
+        scores += f", and its accuracy is {percentage(chosen.accuracy)}"
+    if chosen.rmse:
+        scores += f", and its {_RMSE} is {in_targets_units(chosen.rmse)}"
+    said = [f"{scores}."]
+    gain = next((baseline.gain for baseline in baselines if baseline.role == "linear"), None)
+    if gain is not None and summary.chosen.model != "linear":
+        said.append(_against_linear_model(gain))
+    if chosen.coverage:
+        said.append(f"Its 95% intervals hold {percentage(chosen.coverage)} of the targets.")
+    if scored_on.part != "test":
+        said.append("These scores are from the data that chose it, before it was fitted again on all the data.")
     return " ".join(said)
 
 
-def score_rows(entries: list[Json]) -> tuple[Rows, str]:
-    headings = {
-        "bayes_test": "loss",
-        "gain": "gain",
-        "accuracy": "accuracy",
-        "rmse": "RMSE",
-        "coverage": "95% coverage",
-    }
-    keys = [key for key in headings if any(own.get(key) for own in entries)]
-    rows = [
-        [
-            _ROLES[own["role"]],
-            *(cell(own.get(k), True) if k in ("bayes_test", "gain") else _score(k, own.get(k)) for k in keys),
-        ]
-        for own in entries
-    ]
-    return [["", *(headings[key] for key in keys)], *rows], f"{_LOSS} {_BASELINES}" if entries[1:] else _LOSS
+def _against_linear_model(gain: Measured) -> str:
+    is_clear = gain.low > 0 or gain.high < 0
+    if not is_clear:
+        return "A linear model is as good, within the noise."
+    side = "better" if gain.value > 0 else "worse"
+    return f"That loss is {abs(gain.value):.3f} nats {side} than a linear model's."

@@ -9,10 +9,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from tfp_cpe.aliases import Json
 from tfp_cpe.metrics.curve import Curve
 from tfp_cpe.report.figures import measures
+from tfp_cpe.report.tables import Table
 from tfp_cpe.report.titles import panel_titles
+from tfp_cpe.summaries.runs import ComparisonSummary
+from tfp_cpe.summaries.scores import OverSeeds
 
 _HEADINGS = {
     "accuracy": "accuracy",
@@ -25,7 +27,7 @@ _HEADINGS = {
     "fpr95": "OOD FPR95",
     "seconds": "seconds",
 }
-KEY = (
+_KEY = (
     "NLL is the loss, RMSE the root mean squared error, ECE the gap between confidence and accuracy, and AUROC how "
     "well uncertainty tells outside examples, from 0.5 for chance to 1. Any ± is the sd over the seeds."
 )
@@ -37,65 +39,71 @@ _UNCERTAINTIES = {
 }
 
 
-def table_rows(summary: Json) -> list[list[str]]:
-    """The headings, and then each method's means ± sd over the seeds."""
+def method_table(summary: ComparisonSummary) -> Table:
+    """Return each method's means ± sd over the seeds."""
     names = [name for name in _measured(summary) if name not in _LEFT_OUT_OF_TEXT]
-
-    def cell(name: str, score: Json | None) -> str:
-        if score is None or score["mean"] is None:
-            return "n/a"
-        spec = ".0f" if name == "seconds" else ".3f" if abs(score["mean"]) < 10 else ".3g"
-        return f"{score['mean']:{spec}}" + ("" if score["sd"] is None else f" ± {score['sd']:{spec}}")
-
-    rows = [[m["method"], *(cell(name, m["scores"].get(name)) for name in names)] for m in summary["methods"]]
-    return [["method", *(_HEADINGS[name] for name in names)], *rows]
+    rows = [[entry.method, *(_cell(name, entry.score(name)) for name in names)] for entry in summary.methods]
+    return Table(["method", *(_HEADINGS[name] for name in names)], rows, _KEY)
 
 
-def draw_scores(summary: Json, figure: Figure) -> Figure:
+def title(summary: ComparisonSummary) -> str:
+    return f"{panel_titles([summary.setting])[0]}, λ = {summary.settings.lam:g}"
+
+
+def draw_scores(summary: ComparisonSummary, figure: Figure) -> Figure:
+    """Fill `figure` with each score of each method."""
     names = _measured(summary)
-    methods = summary["methods"]
-    spread = "mean ± sd over seeds" if len(summary["settings"]["seeds"]) > 1 else "one seed"
-    grid = _grid(figure, f"{title(summary)}: {spread}", len(names), 4, (2.6, 0.9 + 0.24 * len(methods)), margin=2)
+    spread = "mean ± sd over seeds" if len(summary.settings.seeds) > 1 else "one seed"
+    size = (2.6, 0.9 + 0.24 * len(summary.methods))
+    grid = _grid(figure, f"{title(summary)}: {spread}", len(names), most=4, size=size, margin=2)
     for axes, name in zip(grid, names, strict=True):
-        scores = {method["method"]: method["scores"].get(name) or {"mean": None, "sd": None} for method in methods}
-        pairs = {label: (np.float64(s["mean"]), s["sd"] or 0) for label, s in scores.items()}
-        measures.draw_intervals(axes, {label: (mean, mean - sd, mean + sd) for label, (mean, sd) in pairs.items()})
+        intervals = {}
+        for entry in summary.methods:
+            score = entry.score(name)
+            sd = 0 if math.isnan(score.sd) else score.sd
+            intervals[entry.method] = (score.mean, score.mean - sd, score.mean + sd)
+        measures.draw_intervals(axes, intervals)
         axes.set_xlabel(_HEADINGS[name])
         axes.tick_params(labelleft=axes.get_subplotspec().is_first_col())
-        if name in ("nll", "rmse") and _spans_decades([mean for mean, _ in pairs.values()]):
+        if name in ("nll", "rmse") and _spans_decades([entry.score(name).mean for entry in summary.methods]):
             axes.set_xscale("log")
             _label_plainly(axes.xaxis)
     return figure
 
 
-def draw_curves(summary: Json, figure: Figure) -> Figure:
-    methods = summary["methods"]
-    names = list(dict.fromkeys(name for method in methods for name in method["curves"]))
-    grid = _grid(figure, f"{title(summary)}, with 95% intervals", len(names), 4, (3.4, 3.4), margin=0.5)
+def draw_curves(summary: ComparisonSummary, figure: Figure) -> Figure:
+    """Fill `figure` with the methods' calibration, and their scores by the number of draws and by uncertainty."""
+    methods = summary.methods
+    names = list(dict.fromkeys(name for entry in methods for name in entry.curves))
+    grid = _grid(figure, f"{title(summary)}, with 95% intervals", len(names), most=4, size=(3.4, 3.4), margin=0.5)
     for axes, name in zip(grid, names, strict=True):
-        curves = {i: _curve(name, m["curves"][name]) for i, m in enumerate(methods) if name in m["curves"]}
+        curves = {index: entry.curves[name].curve(name) for index, entry in enumerate(methods) if name in entry.curves}
         if name == "nll_by_draws":
             curves = _within_sight(axes, curves)
         for index, curve in curves.items():
             measures.draw_curve(axes, curve, index)
     handles = [
-        Line2D([], [], label=measures.as_text(m["method"]), **measures.line_style(i)) for i, m in enumerate(methods)
+        Line2D([], [], label=measures.as_text(entry.method), **measures.line_style(index).keywords())
+        for index, entry in enumerate(methods)
     ]
     figure.legend(handles=handles, loc="outside lower center", ncols=min(len(names) + 1, 5), frameon=False, fontsize=9)
     return figure
 
 
-def draw_uncertainty(summary: Json, figure: Figure) -> Figure:
-    cells = [(method["method"], *item) for method in summary["methods"] for item in method["histograms"].items()]
-    grid = _grid(figure, f"{title(summary)}: uncertainty of each example", len(cells), 6, (2.4, 2.0), margin=0.5)
-    legend = {}
-    for axes, (label, name, histogram) in zip(grid, cells, strict=True):
-        parts = [part for part in ("test", "ood") if part in histogram]
-        handles = measures.draw_histograms(axes, histogram["edges"], [histogram[part] for part in parts])
-        legend = dict(zip(("test data", "out of distribution"), handles, strict=False))
-        axes.set(xlabel=_UNCERTAINTIES[name], ylabel="share" if axes.get_subplotspec().is_first_col() else "")
-        axes.set_title(label.replace(",", ",\n"), fontsize=9, parse_math=False)
-    figure.legend(legend.values(), legend.keys(), loc="outside lower center", ncols=2, frameon=False)
+def draw_uncertainty(summary: ComparisonSummary, figure: Figure) -> Figure:
+    """Fill `figure` with a histogram for each method and each kind of uncertainty."""
+    cells = [(entry, kind) for entry in summary.methods for kind in entry.histograms]
+    heading = f"{title(summary)}: uncertainty of each example"
+    grid = _grid(figure, heading, len(cells), most=6, size=(2.4, 2.0), margin=0.5)
+    handles = []
+    for axes, (entry, kind) in zip(grid, cells, strict=True):
+        histogram = entry.histograms[kind]
+        shares = [histogram.test] if histogram.ood is None else [histogram.test, histogram.ood]
+        handles = measures.draw_histograms(axes, histogram.edges, shares)
+        axes.set(xlabel=_UNCERTAINTIES[kind], ylabel="share" if axes.get_subplotspec().is_first_col() else "")
+        axes.set_title(entry.method.replace(",", ",\n"), fontsize=9, parse_math=False)
+    labels = ["test data", "out of distribution"][: len(handles)]
+    figure.legend(handles, labels, loc="outside lower center", ncols=2, frameon=False)
     return figure
 
 
@@ -117,19 +125,21 @@ def _within_sight(axes: Axes, losses: dict[int, Curve]) -> dict[int, Curve]:
     return kept
 
 
-def _measured(summary: Json) -> list[str]:
-    return [name for name in _HEADINGS if any(name in method["scores"] for method in summary["methods"])]
+def _measured(summary: ComparisonSummary) -> list[str]:
+    return [name for name in _HEADINGS if any(name in entry.scores for entry in summary.methods)]
 
 
-def title(summary: Json) -> str:
-    return f"{panel_titles([summary['setting']])[0]}, λ = {summary['settings']['lam']:g}"
+def _cell(name: str, score: OverSeeds) -> str:
+    if math.isnan(score.mean):
+        return "n/a"
+    spec = ".3f" if abs(score.mean) < 10 else ".3g"
+    if name == "seconds":
+        spec = ".0f"
+    return f"{score.mean:{spec}}" if math.isnan(score.sd) else f"{score.mean:{spec}} ± {score.sd:{spec}}"
 
 
-def _curve(name: str, stored: Json) -> Curve:
-    return Curve(name, *(np.array(stored[part], np.float64) for part in ("x", "y", "stderr")))
-
-
-def _grid(figure: Figure, title: str, count: int, most: int, size: tuple[float, float], margin: float) -> list[Any]:
+def _grid(figure: Figure, title: str, count: int, *, most: int, size: tuple[float, float], margin: float) -> list[Any]:
+    """Add `count` axes of one `size` in inches, with at most `most` in a row."""
     rows = max(math.ceil(count / most), 1)
     columns = math.ceil(count / rows)
     figure.set_size_inches(max(margin + size[0] * columns, 6), 1 + size[1] * rows)

@@ -1,12 +1,25 @@
 """How a run speaks to its user: in Python's terms here, and in those of the command line in a subclass."""
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from tfp_cpe.aliases import Json
 from tfp_cpe.notices import Notice
 from tfp_cpe.report.terminal import Terminal
+
+
+@dataclass(frozen=True)
+class OtherPriors:
+    """A run's prior at other scales, as the value of `prior` in a suggestion.
+
+    Attributes:
+        written: Each of them as it is written in Python.
+    """
+
+    is_fan_in: bool
+    scales: Sequence[float]
+    written: Sequence[str]
 
 
 class Frontend:
@@ -25,21 +38,18 @@ class Frontend:
         self.terminal = Terminal() if verbose else None
 
     def phrase(self, text: str) -> str:
-        """A message, in which each `argument` has the name that this user knows it by."""
+        """Return a message in which each `argument` has the name that this user knows it by."""
         return text
 
-    def suggest(self, command: str, changes: Mapping[str, Any], prior: str) -> str:
-        """How to run `command` as this run was, with other values for some arguments. `prior` is this run's `repr`."""
-
-        def argument(name: str, value: Any) -> str:
-            if name == "prior_scale":
-                return f"prior=[{', '.join(f'tfp_cpe.priors.{_at_scale(prior, scale)}' for scale in value)}]"
-            return f"{name}=[{', '.join(f'{v:.4g}' for v in value)}]" if isinstance(value, list) else f"{name}={value}"
-
-        return f"tfp_cpe.{command}({', '.join(['...', *map(argument, changes, changes.values())])})"
+    def suggest(self, command: str, changes: Mapping[str, Any]) -> str:
+        """Return how to run `command` as this run was, with other values for some arguments."""
+        arguments = [f"{name}={_in_python(value)}" for name, value in changes.items()]
+        return f"tfp_cpe.{command}({', '.join(['...', *arguments])})"
 
     def announce(self, notices: Iterable[Notice]) -> None:
-        for text in (self.phrase(str(own)) for own in notices):
+        """Make sure that the user learns of these, with or without a terminal."""
+        for said in notices:
+            text = self.phrase(str(said))
             if self.terminal is None:
                 warnings.warn(text, stacklevel=5)
             else:
@@ -50,17 +60,10 @@ class Frontend:
         if self.terminal is not None:
             self.terminal.say(self.phrase(str(step)))
 
-    def worded(self, entry: Json) -> Json:
-        """A summary or one of its panels, with sentences in place of its notices, and their codes beside them."""
-        words: Json = {key: self.phrase(entry[key]) for key in ("explanation", "diagnosis") if entry.get(key)}
-        for key in entry.keys() & {"notices", "warnings"}:
-            words[key] = [self.phrase(str(own)) for own in entry[key]]
-            words[f"{key[:-1]}_codes"] = [{"code": own.code, **own.values} for own in entry[key]]
-        return entry | words | ({"panels": list(map(self.worded, entry["panels"]))} if "panels" in entry else {})
 
-
-def _at_scale(prior: str, scale: float) -> str:
-    """A prior's `repr`, with another scale."""
-    name, _, listed = prior.removesuffix(")").partition("(")
-    others = [own for own in listed.split(", ") if own and not own.startswith("scale=")]
-    return f"{name}({', '.join([f'scale={scale:.4g}', *others])})".replace("Normal(scale=", "Normal(")
+def _in_python(value: Any) -> str:
+    if isinstance(value, OtherPriors):
+        return f"[{', '.join(f'tfp_cpe.priors.{prior}' for prior in value.written)}]"
+    if isinstance(value, list):
+        return f"[{', '.join(f'{number:.4g}' for number in value)}]"
+    return str(value)

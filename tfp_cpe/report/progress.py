@@ -29,7 +29,9 @@ class Progress:
         self._last_line = time.monotonic() - 40
         self._first_report: tuple[float, float] | None = None
         has_widgets = find_spec("ipywidgets") is not None
-        self._is_live = terminal is not None and (has_widgets if terminal.is_jupyter else terminal.is_interactive)
+        self._is_live = False
+        if terminal is not None:
+            self._is_live = has_widgets if terminal.is_jupyter else terminal.is_interactive
         columns = progress.TextColumn("{task.description}", markup=False), progress.BarColumn()
         self._bar = progress.Progress(*columns, console=terminal, transient=True, refresh_per_second=2)
         self._task = self._bar.add_task(title, total=len(names))
@@ -47,7 +49,8 @@ class Progress:
         """Record that fit `index` has done `share` of its work."""
         if self._shares[index] < 1:  # A worker's last report can arrive after its result.
             self._shares[index] = share
-        self._first_report = self._first_report or (time.monotonic(), sum(self._shares))
+        if self._first_report is None:
+            self._first_report = (time.monotonic(), sum(self._shares))
         self._bar.update(self._task, completed=sum(self._shares), description=self._status())
         if share < 1 and time.monotonic() - self._last_line > 60:
             self._log(self._status())

@@ -66,8 +66,9 @@ def _prior_configs(identity: Json) -> list[Json]:
     """Each of the panels' priors once."""
     configs = []
     for panel in identity.get("panels", ()):
-        if panel["prior"] not in configs:
-            configs.append(panel["prior"])
+        config = panel["prior"]
+        if config not in configs:
+            configs.append(config)
     return configs
 
 
@@ -89,9 +90,9 @@ def _scaling(identity: Json) -> dict[str, list[float]]:
     preprocessing = identity.get("preprocessing", {})
     scaling = {}
     for column in preprocessing.get("columns", ()):
-        is_unchanged = column["mean"] == 0 and column["sd"] == 1
-        if not (is_unchanged or column.get("is_date")):
-            scaling[f"the column {column['name']!r}"] = [column["mean"], column["sd"]]
+        centre_and_spread = [column["mean"], column["sd"]]
+        if centre_and_spread != [0, 1] and not column.get("is_date"):
+            scaling[f"the column {column['name']!r}"] = centre_and_spread
     for index, pair in enumerate(zip(preprocessing.get("mean", ()), preprocessing.get("sd", ()), strict=True)):
         scaling[f"input {index}"] = list(pair)
     return scaling
@@ -108,7 +109,7 @@ def _without(identity: Json, keys: set[str]) -> Json:
     """An identity without those keys, whether they are its own or its panels'."""
     rest = {key: value for key, value in identity.items() if key not in keys}
     if "panels" in rest:
-        rest["panels"] = [_without(panel, keys) for panel in rest["panels"]]
+        rest.update(panels=[_without(panel, keys) for panel in rest["panels"]])
     return rest
 
 

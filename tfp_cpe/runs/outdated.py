@@ -35,11 +35,11 @@ def preserve_results_of_another_version(run: RunFolder, new_table: pd.DataFrame,
     A new version may choose other fits, or name them otherwise, and then never comes across the old ones.
     """
     try:
-        old_version = run.read_summary()["versions"]["tfp_cpe"]
-        old_posteriors = set(run.read_table()["posterior"].dropna())
+        old_version = run.read_summary().versions.get("tfp_cpe")
+        old_posteriors = set(run.read_table().posterior.dropna())
     except InputError:  # There are no results to lose.
         return
-    if old_version != version and not old_posteriors <= set(new_table["posterior"]):
+    if old_version != version and not old_posteriors <= set(new_table.posterior):
         _copy_run(run)
 
 

@@ -1,4 +1,9 @@
-"""The codes of the sentences that version 0.1 stored in their place. This is the only code that reads English."""
+"""Bringing the results that earlier releases wrote up to date, as they are opened.
+
+Version 0.1 stored sentences with no codes, so this is the only code that reads English.
+"""
+
+from tfp_cpe.aliases import Json
 
 _STATUSES = {
     "Training diverged": "diverged",
@@ -21,6 +26,19 @@ _STATUSES = {
     "Note: the fits": "different-lengths",
     "Note: the best": "best-at-edge",
 }
+
+
+def migrate_summary(summary: Json) -> None:
+    """Add to the content of a `summary.json` what an earlier release didn't write."""
+    panels = summary.get("panels", [])
+    for panel in panels:
+        panel.setdefault("method", summary["settings"].get("method"))
+    for entry in [summary, *panels]:
+        if "warnings" in entry:
+            entry.setdefault("warning_codes", [{"code": code_of(text)} for text in entry.get("warnings", [])])
+    summary.setdefault("notice_codes", [{"code": "other"} for _ in summary.get("notices", [])])
+    for variant in filter(None, [summary.get("chosen"), *summary.get("candidates", [])]):
+        variant.setdefault("title", "model {model}, likelihood {likelihood}, prior {prior}".format_map(variant))
 
 
 def code_of(sentence: object) -> str:

@@ -11,6 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import pydantic
+
+from tfp_cpe.aliases import Json
 from tfp_cpe.checks import InputError
 from tfp_cpe.runs.differences import differences
 from tfp_cpe.runs.folder import FORMAT_VERSION, RunFolder, read_versioned
@@ -96,27 +99,33 @@ class RunState:
         return self.checkpoints / f"{key}.basis"
 
 
+class Claim(pydantic.BaseModel, frozen=True):
+    """What `run.json` holds.
+
+    Attributes:
+        command: What was typed, without the flags that say where it runs.
+        token: Names the folder of the checkpoints.
+        run: The identity of the run, which one that resumes it must share.
+    """
+
+    format_version: int = FORMAT_VERSION
+    command: str | None = None
+    token: str | None = None
+    run: Json | None = None
+
+
 @contextlib.contextmanager
-def claim(run: RunFolder, identity: dict[str, Any], command: str | None) -> Iterator[RunState]:
+def claim(run: RunFolder, identity: Json, command: str | None) -> Iterator[RunState]:
     """Take a new or empty folder, or one that holds work with this `identity`, and keep other runs out of it."""
     path = run.path / "state"
-    if not (path / LOCK).exists() and "token" not in (stored_run(run) or {}):
+    if not (path / LOCK).exists() and last_claim(run).token is None:
         run.create()
     with locked(run.path, path / LOCK), _saying_how_to_resume(run):
-        identity = json.loads(json.dumps(identity))
-        stored = stored_run(run) or {}
-        token = stored["token"] if is_token(stored.get("token")) else new_token()
-        if (
-            any(path.glob("fits/*"))
-            or any(path.glob(f"checkpoints-{token}/*/*"))
-            or (run.path / "summary.json").exists()
-        ):
-            _refuse_another(run, stored, identity)
-        else:
-            token = new_token()  # An executor may still be running a fit of the run that is replaced.
-        record = {"format_version": FORMAT_VERSION, "command": command, "token": token, "run": identity}
+        identity = json.loads(json.dumps(identity))  # As it will be read back, with lists for tuples.
+        token = _token_for(run, identity)
+        text = json.dumps(Claim(command=command, token=token, run=identity).model_dump())
         for name in _COPIES:
-            write_whole(path / name, json.dumps(record))
+            write_whole(path / name, text)
         state = RunState(run, token)
         for stale in set(path.glob("checkpoints-*")) - {state.checkpoints}:
             shutil.rmtree(stale, ignore_errors=True)
@@ -127,25 +136,37 @@ def claim(run: RunFolder, identity: dict[str, Any], command: str | None) -> Iter
             state.checkpoints.rmdir()
 
 
-def stored_run(run: RunFolder) -> dict[str, Any] | None:
-    """The `command` and the identity, under `run`, that last claimed the folder."""
+def last_claim(run: RunFolder) -> Claim:
+    """Return what last claimed the folder, which is empty if nothing did, or if both its records are damaged."""
     for name in _COPIES:
         try:
-            return read_versioned(run.path / "state" / name)
+            return Claim.model_validate(read_versioned(run.path / "state" / name))
         except InputError:
             raise
         except (*DAMAGE, OSError):
             continue
-    return None
+    return Claim()
 
 
-def _refuse_another(run: RunFolder, stored: dict[str, Any], identity: dict[str, Any]) -> None:
-    if "run" not in stored:
+def _token_for(run: RunFolder, identity: Json) -> str:
+    """The stored token if the folder holds work, which must then have this identity. Otherwise a new one."""
+    stored = last_claim(run)
+    token = stored.token if stored.token is not None and is_token(stored.token) else new_token()
+    path = run.path / "state"
+    has_fits = any(path.glob("fits/*")) or any(path.glob(f"checkpoints-{token}/*/*"))
+    if not (has_fits or (run.path / "summary.json").exists()):
+        return new_token()  # An executor may still be running a fit of the run that is replaced.
+    _refuse_another(run, stored, identity)
+    return token
+
+
+def _refuse_another(run: RunFolder, stored: Claim, identity: Json) -> None:
+    if stored.run is None:
         raise InputError(
             f"{str(run.path)!r} can't be resumed, since state/run.json and its copy are damaged. Its posteriors "
             "still open. Choose a new folder."
         )
-    found = differences(stored["run"], identity)
+    found = differences(stored.run, identity)
     if found:
         raise InputError(
             f"{str(run.path)!r} is already in use by a different run: {'; '.join(found[:_MOST_DIFFERENCES])}. Use the "

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -11,49 +11,70 @@ from matplotlib.figure import Figure
 import tfp_cpe
 from tfp_cpe.aliases import FilePath
 from tfp_cpe.checks import InputError, known_name, positive_number
-from tfp_cpe.metrics.axis import TEMPERATURE, Axis
 from tfp_cpe.report import comparison
-from tfp_cpe.report.answers import answer_of, score_rows
+from tfp_cpe.report.answers import answer_of
 from tfp_cpe.report.figures.curves import draw_curves, draw_on, draw_overlay
 from tfp_cpe.report.figures.searches import draw_candidates, draw_causes
 from tfp_cpe.report.page import render
-from tfp_cpe.report.titles import panel_titles, verdict_heading, with_levels
+from tfp_cpe.report.tables import Table, score_table
+from tfp_cpe.report.titles import panel_titles, verdict_heading
 from tfp_cpe.runs.folder import RunFolder, matching_rows
+from tfp_cpe.summaries.runs import (
+    AnySummary,
+    ComparisonSummary,
+    CurvesSummary,
+    ExplanationSummary,
+    SelectionSummary,
+    SweepSummary,
+    TuningSummary,
+)
 
 if TYPE_CHECKING:
     from tfp_cpe.posteriors.base import Posterior
 
+_Summary = TypeVar("_Summary", bound=AnySummary)
+_WithPanels = TypeVar("_WithPanels", bound=CurvesSummary)
+_WithChoice = TypeVar("_WithChoice", bound=SelectionSummary | ExplanationSummary)
 
-class _Run:
+
+class _Run(Generic[_Summary]):
     _kind: ClassVar[str]
+    _record: _Summary
 
     def __init__(self, path: FilePath, *, custom_objects: dict[str, Any] | None = None) -> None:
         run = RunFolder(Path(path).expanduser().absolute())
+        record: Any = run.read_summary()
+        if record.kind != self._kind:
+            what = f"an {record.kind}" if record.kind[0] in "aeiou" else f"a {record.kind}"
+            opener = OPENERS[record.kind].__name__
+            raise InputError(f"{str(run.path)!r} holds {what}. Open it with `tfp_cpe.{opener}`.")
         self.path = run.path
-        self.summary = run.read_summary(self._kind)
+        self.summary = run.read_summary_json()
         self.table = run.read_table()
+        self._record = record
         self._custom_objects = custom_objects
 
     def _repr_html_(self) -> str:
-        return render(self.summary, standalone=False)
+        return render(self._record, standalone=False)
 
     def _load(self, rows: pd.DataFrame) -> "Posterior":
-        name = (fit := rows.iloc[0])["posterior"]
-        if not isinstance(name, str):
-            raise InputError(f"The fit by {fit['method']} at λ = {fit['lam']:g} left no posterior. See `warnings`.")
-        return tfp_cpe.load_posterior(self.path / name, custom_objects=self._custom_objects)
+        """The posterior of the first of some rows of the table."""
+        fit = rows.iloc[0]
+        if not isinstance(fit.posterior, str):
+            raise InputError(f"The fit by {fit.method} at λ = {fit.lam:g} left no posterior. See `warnings`.")
+        return tfp_cpe.load_posterior(self.path / fit.posterior, custom_objects=self._custom_objects)
 
 
-class _Fits(_Run):
+class _Fits(_Run[_WithPanels]):
     @property
     def best_lam(self) -> Any:
         """The λ with the lowest Bayes loss on validation data, or None if there was none."""
-        return self._of_panels("best_lam")
+        return _one_or_all([panel.best_lam for panel in self._record.panels])
 
     @property
     def warnings(self) -> Any:
         """Sentences on what to distrust, and what to try."""
-        return self._of_panels("warnings")
+        return _one_or_all([list(map(str, panel.warnings)) for panel in self._record.panels])
 
     def plot(self, axes: Axes | Sequence[Axes] | None = None, *, overlay: bool = False) -> Figure:
         """Draw the losses against λ and their slopes, and return the figure, to show, restyle or save as a PDF.
@@ -63,11 +84,12 @@ class _Fits(_Run):
                 then overlaid. By default a new pyplot figure is made.
             overlay: In a new figure, draw all the panels on the same axes, and not side by side.
         """
+        panels = self._record.panels
+        if isinstance(axes, Axes):
+            return draw_on(panels, axes)
         if axes is not None:
-            return draw_on(self.summary, *([axes] if isinstance(axes, Axes) else axes))
-        from matplotlib import pyplot  # Only here, since it picks a display backend.
-
-        return (draw_overlay if overlay else draw_curves)(self.summary, pyplot.figure())
+            return draw_on(panels, *axes)
+        return draw_overlay(panels, _new_figure()) if overlay else draw_curves(panels, _new_figure())
 
     def posterior(self, lam: float | None = None, **where: Any) -> "Posterior":
         """Load the posterior of one fit.
@@ -77,32 +99,34 @@ class _Fits(_Run):
             where: Values in `table` that pick the panel, such as `prior_scale=0.1` or `method="sgld"`, and the
                 `seed`, which is the first by default. In a sweep in T, `temperature` takes the place of `lam`.
         """
+        panels = self._record.panels
         rows = self.table
-        if "temperature" in where and lam is None:
-            lam = 1 / positive_number("temperature", where["temperature"])
+        temperature = where.get("temperature")
+        if lam is None and temperature is not None:
+            lam = 1 / positive_number("temperature", temperature)
         for column, value in where.items():
             rows = matching_rows(rows, known_name("column", column, list(rows.columns)), value)
-        if rows["panel"].nunique() > 1:
-            titles = panel_titles(self.summary["panels"])
-            choices = "; ".join(f"panel={index} for {titles[index]}" for index in rows["panel"].unique())
+        indices = rows.panel.unique()
+        if len(indices) > 1:
+            titles = panel_titles(panels)
+            choices = "; ".join(f"panel={index} for {titles[index]}" for index in indices)
             raise InputError(f"This study has several panels. Pick one: {choices}.")
-        if lam is None and (lam := self.summary["panels"][rows["panel"].iloc[0]]["best_lam"]) is None:
+        if lam is None:
+            lam = panels[indices[0]].best_lam
+        if lam is None:
             raise InputError("This study had no validation data, so it has no best λ. Pass `lam`.")
         return self._load(matching_rows(rows, "lam", positive_number("lam", lam)))
 
     def __repr__(self) -> str:
-        panels = self.summary["panels"]
-        return "\n".join(
-            f"{title}: {verdict_heading(panel)}. {panel['explanation']}"
+        panels = self._record.panels
+        lines = [
+            f"{title}: {verdict_heading(panel)}. {panel.explanation}"
             for panel, title in zip(panels, panel_titles(panels), strict=True)
-        )
-
-    def _of_panels(self, key: str) -> Any:
-        values = [panel[key] for panel in self.summary["panels"]]
-        return values[0] if len(values) == 1 else values
+        ]
+        return "\n".join(lines)
 
 
-class Study(_Fits):
+class Study(_Fits[SweepSummary]):
     """What `sweep` returns. `Study(folder)` opens one later, with its `table` and its `summary`.
 
     `verdict`, `diagnosis`, `best_lam` and `warnings` describe the one panel of a sweep. Where there are several
@@ -126,24 +150,23 @@ class Study(_Fits):
 
         For `sgd`, `swa` and the SWAG family, `cold` only means that weaker weight decay helps.
         """
-        return self._of_panels("verdict")
+        return _one_or_all([panel.verdict for panel in self._record.panels])
 
     @property
     def best_temperature(self) -> Any:
         """For a sweep in T, the T with the lowest Bayes loss on validation data. Otherwise None."""
-        best = [
-            TEMPERATURE.value(panel["best_lam"]) if panel["best_lam"] and Axis.of(panel).tempers_prior else None
-            for panel in self.summary["panels"]
-        ]
-        return best[0] if len(best) == 1 else best
+        best = []
+        for panel in self._record.panels:
+            best.append(None if panel.best_lam is None else panel.axis.temperature(panel.best_lam))
+        return _one_or_all(best)
 
     @property
     def diagnosis(self) -> Any:
         """A sentence on how far Ĝ at λ = 1 is above a point fit's training loss, or None without that fit."""
-        return self._of_panels("diagnosis")
+        return _one_or_all([panel.diagnosis for panel in self._record.panels])
 
 
-class Tuning(_Fits):
+class Tuning(_Fits[TuningSummary]):
     """What `tune` returns. `Tuning(folder)` opens one later, with its `table` and its `summary`.
 
     Args:
@@ -161,16 +184,15 @@ class Tuning(_Fits):
     @property
     def interval(self) -> tuple[float, float] | None:
         """The values of λ between which the optimum lies, at 95%. None if every fit diverged."""
-        ends = self._of_panels("interval")
-        return ends and (ends[0], ends[1])
+        return self._record.panels[0].interval
 
     @property
-    def optimum(self) -> Any:
+    def optimum(self) -> str | None:
         """`clear`, `flat` or `at a bound`. Printing the tuning gives it in a sentence."""
-        return self._of_panels("optimum")
+        return self._record.panels[0].optimum
 
 
-class Comparison(_Run):
+class Comparison(_Run[ComparisonSummary]):
     """What `compare` returns. `Comparison(folder)` opens one later. Printing it gives the means ± sd over the seeds.
 
     Args:
@@ -188,13 +210,11 @@ class Comparison(_Run):
     @property
     def warnings(self) -> list[str]:
         """Sentences on what to distrust, and what to try."""
-        return self.summary["warnings"]
+        return list(map(str, self._record.warnings))
 
     def plot(self, figure: str = "curves") -> Figure:
         """Draw the `figure` called `scores`, `curves` or `uncertainty` anew, and return it as a pyplot figure."""
-        from matplotlib import pyplot  # Only here, since it picks a display backend.
-
-        return comparison.FIGURES[known_name("figure", figure, comparison.FIGURES)](self.summary, pyplot.figure())
+        return comparison.FIGURES[known_name("figure", figure, comparison.FIGURES)](self._record, _new_figure())
 
     def posterior(self, method: str, seed: int | None = None) -> "Posterior":
         """Load the posterior of a `method`, as `table` names it, for a `seed`, which is the first by default."""
@@ -202,35 +222,35 @@ class Comparison(_Run):
         return self._load(rows if seed is None else matching_rows(rows, "seed", seed))
 
     def __repr__(self) -> str:
-        headings, *rows = comparison.table_rows(self.summary)
-        text = str(pd.DataFrame(rows, columns=headings).to_string(index=False))
-        if not self.summary.get("baselines"):
+        record = self._record
+        text = _as_text(comparison.method_table(record))
+        if not record.baselines or record.winner is None:
             return text
-        headings, *rows = score_rows(self.summary["baselines"])[0]
-        rows[0][0] = self.summary["winner"]["method"]
-        return f"{text}\n\n{pd.DataFrame(rows, columns=headings).to_string(index=False)}"
+        beside = score_table(record.baselines)
+        beside.rows[0][0] = record.winner.method
+        return f"{text}\n\n{_as_text(beside)}"
 
 
-class _Search(_Run):
+class _Search(_Run[_WithChoice]):
     @property
     def warnings(self) -> list[str]:
         """Sentences on what to distrust, and what to try."""
-        return with_levels(self.summary)[0]
+        return self._record.doubts
 
     def posterior(self) -> "Posterior":
         """Load the posterior that the run recommends. `table` names the files of any others."""
-        name = self.summary["chosen"]["posterior"]
+        name = self._record.chosen.posterior
         if name is None:
             raise InputError("The chosen fit left no posterior. See `warnings`.")
         return tfp_cpe.load_posterior(self.path / name, custom_objects=self._custom_objects)
 
     def __repr__(self) -> str:
-        answer = answer_of(self.summary)
+        answer = answer_of(self._record)
         assert answer is not None
         return " ".join([f"{answer.heading}.", *answer.paragraphs])
 
 
-class Selection(_Search):
+class Selection(_Search[SelectionSummary]):
     """What `fit` returns. `Selection(folder)` opens one later. Printing it says what was chosen, and how it scores.
 
     Args:
@@ -247,12 +267,10 @@ class Selection(_Search):
 
     def plot(self) -> Figure:
         """Draw how far each candidate was behind the chosen one, and return it as a pyplot figure."""
-        from matplotlib import pyplot  # Only here, since it picks a display backend.
-
-        return draw_candidates(self.summary, pyplot.figure())
+        return draw_candidates(self._record, _new_figure())
 
 
-class Explanation(_Search):
+class Explanation(_Search[ExplanationSummary]):
     """What `explain` returns. `Explanation(folder)` opens one later. Printing it gives the cause in a few sentences.
 
     Args:
@@ -270,15 +288,32 @@ class Explanation(_Search):
     @property
     def verdict(self) -> str:
         """`cold`, `warm`, `flat` or `inconclusive`, for the sampler's posterior."""
-        return self.summary["verdict"]
+        return self._record.verdict
 
     @property
     def cause(self) -> str:
         """`none`, `approximation`, `prior`, `likelihood`, `augmentation`, `model size` or `unknown`."""
-        return self.summary["cause"]
+        return self._record.cause
 
     def plot(self) -> Figure:
         """Draw the slope by each method and after each change, and return it as a pyplot figure."""
-        from matplotlib import pyplot  # Only here, since it picks a display backend.
+        return draw_causes(self._record, _new_figure())
 
-        return draw_causes(self.summary, pyplot.figure())
+
+OPENERS: dict[str, type[_Run[Any]]] = {
+    opener._kind: opener for opener in (Study, Tuning, Comparison, Selection, Explanation)
+}
+
+
+def _one_or_all(by_panel: list[Any]) -> Any:
+    return by_panel[0] if len(by_panel) == 1 else by_panel
+
+
+def _as_text(table: Table) -> str:
+    return pd.DataFrame(table.rows, columns=table.headings).to_string(index=False)
+
+
+def _new_figure() -> Figure:
+    from matplotlib import pyplot  # Only here, since it picks a display backend.
+
+    return pyplot.figure()

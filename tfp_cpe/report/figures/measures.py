@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,20 @@ _AXIS_LABELS = {
 _WITH_DIAGONAL = ("reliability_curve", "coverage_curve", "roc_curve")
 
 
+@dataclass(frozen=True)
+class LineStyle:
+    """How to draw one line, by matplotlib's names."""
+
+    color: str
+    marker: str
+    linestyle: str
+    markersize: float = 4
+    linewidth: float = 1.4
+
+    def keywords(self) -> Json:
+        return asdict(self)
+
+
 def plot(results: Any, axes: Axes | None = None) -> Axes:
     """Draw what a function of `tfp_cpe.metrics` returned, or a dict of such results by their labels.
 
@@ -41,7 +56,9 @@ def plot(results: Any, axes: Axes | None = None) -> Axes:
         results: A `Curve`, an `Estimate` or an array of scores, or a dict of one of those kinds.
         axes: Where to draw. By default a new pyplot figure.
     """
-    labelled = {str(label): item for label, item in results.items()} if isinstance(results, Mapping) else {"": results}
+    labelled = {"": results}
+    if isinstance(results, Mapping):
+        labelled = {str(label): result for label, result in results.items()}
     kinds = {_kind(result) for result in labelled.values()}
     if len(kinds) != 1 or None in kinds:
         raise InputError(
@@ -53,11 +70,12 @@ def plot(results: Any, axes: Axes | None = None) -> Axes:
 
         axes = pyplot.figure(layout="constrained").add_subplot()
     if kinds == {"estimate"}:
-        draw_intervals(axes, {label: (e.value, *e.interval()) for label, e in labelled.items()})
+        draw_intervals(axes, {label: (found.value, *found.interval()) for label, found in labelled.items()})
         return axes
     if kinds == {"scores"}:
         edges = np.histogram_bin_edges(np.concatenate(list(labelled.values())), 30)
-        handles = draw_histograms(axes, edges, [np.histogram(s, edges)[0] / len(s) for s in labelled.values()])
+        shares = [np.histogram(scores, edges)[0] / len(scores) for scores in labelled.values()]
+        handles = draw_histograms(axes, edges, shares)
     else:
         handles = [draw_curve(axes, curve, index) for index, curve in enumerate(labelled.values())]
     if any(labelled):
@@ -65,16 +83,21 @@ def plot(results: Any, axes: Axes | None = None) -> Axes:
     return axes
 
 
-def line_style(index: int) -> Json:
-    colour = _COLOURS[index % len(_COLOURS)]
-    dashes = _DASHES[index // len(_COLOURS) % len(_DASHES)]
-    return {"color": colour, "ls": dashes, "marker": _MARKERS[index % len(_MARKERS)], "markersize": 3.5, "lw": 1.3}
+def line_style(index: int) -> LineStyle:
+    """Return the style of the line with that number in a figure."""
+    return LineStyle(
+        color=_COLOURS[index % len(_COLOURS)],
+        marker=_MARKERS[index % len(_MARKERS)],
+        linestyle=_DASHES[index // len(_COLOURS) % len(_DASHES)],
+        markersize=3.5,
+        linewidth=1.3,
+    )
 
 
 def draw_curve(axes: Axes, curve: Curve, index: int) -> Any:
     """Add one line with its band, and return its handle."""
     style = line_style(index)
-    order = [i for i in np.argsort(curve.x) if np.isfinite(curve.y[i])]
+    order = [place for place in np.argsort(curve.x) if np.isfinite(curve.y[place])]
     x = curve.x[order]
     y = curve.y[order]
     half_width = 1.96 * curve.stderr[order]
@@ -84,22 +107,22 @@ def draw_curve(axes: Axes, curve: Curve, index: int) -> Any:
         axes.set_xscale("log", base=2)
         axes.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
         if len(x) == 1:  # A point estimate is the level to beat.
-            axes.axhline(y[0], color=style["color"], linestyle=style["ls"], linewidth=0.8)
+            axes.axhline(y[0], color=style.color, linestyle=style.linestyle, linewidth=0.8)
     limits = (-np.inf, np.inf) if curve.name == "nll_by_draws" else (0, 1)
     band = np.clip([y - half_width, y + half_width], *limits)
-    axes.fill_between(x, *band, color=style["color"], alpha=0.1, linewidth=0)
+    axes.fill_between(x, *band, color=style.color, alpha=0.1, linewidth=0)
     x_label, y_label = _AXIS_LABELS.get(curve.name, ("", curve.name))
     axes.set(xlabel=x_label, ylabel=y_label)
     _tidy(axes)
-    return axes.plot(x, y, markevery=max(len(x) // 10, 1), **style)[0]
+    return axes.plot(x, y, markevery=max(len(x) // 10, 1), **style.keywords())[0]
 
 
 def draw_intervals(axes: Axes, intervals: Mapping[str, tuple[float, float, float]]) -> None:
     """A row for each label, with a dot at its value and a line from its low end to its high end."""
     for row, (value, low, high) in enumerate(intervals.values()):
-        style: Json = line_style(row) | {"ls": "", "markersize": 5}
-        axes.plot([low, high], [row, row], color=style["color"], linewidth=1.5)
-        axes.plot(value, row, **style)
+        style = replace(line_style(row), linestyle="", markersize=5)
+        axes.plot([low, high], [row, row], color=style.color, linewidth=1.5)
+        axes.plot(value, row, **style.keywords())
     axes.set_yticks(range(len(intervals)), [as_text(label) for label in intervals])
     axes.set_ylim(len(intervals) - 0.5, -0.5)
     _tidy(axes)
@@ -123,11 +146,8 @@ def _kind(result: Any) -> str | None:
     if isinstance(result, Estimate):
         return "estimate"
     scores = np.asarray(result)
-    return (
-        "scores"
-        if scores.ndim == 1 and scores.size and scores.dtype.kind in "fiu" and np.isfinite(scores).all()
-        else None
-    )
+    is_vector_of_numbers = scores.ndim == 1 and scores.size > 0 and scores.dtype.kind in "fiu"
+    return "scores" if is_vector_of_numbers and np.isfinite(scores).all() else None
 
 
 def _tidy(axes: Axes) -> None:

@@ -6,57 +6,69 @@ from collections.abc import Sequence
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from tfp_cpe.aliases import Json
 from tfp_cpe.metrics.decision import FLAT_MARGIN
 from tfp_cpe.report.figures.measures import as_text
 from tfp_cpe.report.titles import method_title, variant_title
+from tfp_cpe.summaries.base import Measured
+from tfp_cpe.summaries.runs import ExplanationSummary, SelectionSummary
 
 _MARKED = "#D55E00"
 _OTHER = "#0072B2"
 
 
-def draw_candidates(summary: Json, figure: Figure) -> Figure:
-    """How far each candidate is behind the chosen one."""
-    candidates = sorted((own for own in summary["candidates"] if own["behind"]), key=lambda own: own["behind"]["value"])
-    is_mixed = len({own["method"] for own in candidates}) > 1
+def draw_candidates(summary: SelectionSummary, figure: Figure) -> Figure:
+    """Fill `figure` with how far each candidate is behind the chosen one."""
+    scored = [(candidate.behind, candidate) for candidate in summary.candidates if candidate.behind is not None]
+    scored.sort(key=lambda pair: pair[0].value)
+    lags = [lag for lag, _ in scored]
+    candidates = [candidate for _, candidate in scored]
+    do_methods_differ = len({candidate.method for candidate in candidates}) > 1
+    names = []
+    for candidate in candidates:
+        title = variant_title(candidate) if do_methods_differ else candidate.title
+        names.append(f"{title}, λ = {candidate.lam:g}")
+
     figure.set_size_inches(7, 1 + 0.42 * len(candidates))
     figure.set_layout_engine("constrained")
     axes = figure.add_subplot()
-    _draw_rows(axes, [own["behind"] for own in candidates], [own["is_best"] for own in candidates])
-    _name_rows(axes, [f"{variant_title(own, with_method=is_mixed)}, λ = {own['lam']:g}" for own in candidates], 45)
-    if any(own["behind"]["value"] > 1 for own in candidates):  # One bad candidate would hide the rest's differences.
+    _draw_rows(axes, lags, [candidate.is_best for candidate in candidates])
+    _name_rows(axes, names, width=45)
+    if any(lag.value > 1 for lag in lags):  # One bad candidate would hide the rest's differences.
         axes.set_xscale("symlog", linthresh=0.1)
         axes.xaxis.set_major_formatter("{x:g}")
     axes.set_xlabel("validation loss above the chosen one's (nats)")
     return figure
 
 
-def draw_causes(summary: Json, figure: Figure) -> Figure:
-    """The slope at λ = 1 by each method and after each change, and beside it what a change gains there."""
-    panels = summary["panels"]
-    changes = summary["changes"]
-    names = [f"as it is, by {method_title(own['method'])}" for own in panels[:2]]
-    names += [own["change"] + " (not converged)" * (not own["converged"]) for own in changes]
-    marks = [False, summary["cause"] == "approximation", *(own["removes_effect"] for own in changes)]
+def draw_causes(summary: ExplanationSummary, figure: Figure) -> Figure:
+    """Fill `figure` with the slope at λ = 1 by each method and after each change, and with what a change gains."""
+    names = [f"as it is, by {method_title(panel.method)}" for panel in summary.panels[:2]]
+    marks = [False, summary.cause == "approximation"]
+    for change in summary.changes:
+        names.append(change.change if change.converged else f"{change.change} (not converged)")
+        marks.append(change.removes_effect)
+
     figure.set_size_inches(7, 1.3 + 0.45 * len(names))
     figure.set_layout_engine("constrained")
-    slopes, *gains = figure.subplots(1, 1 + bool(changes), sharey=True, squeeze=False)[0]
+    columns = figure.subplots(1, 2 if summary.changes else 1, sharey=True, squeeze=False)[0]
+    slopes = columns[0]
     slopes.axvspan(-FLAT_MARGIN, FLAT_MARGIN, color="0.92", zorder=0)
-    _draw_rows(slopes, [own["slope_at_one"] for own in panels], marks)
-    _name_rows(slopes, names, 26)
+    _draw_rows(slopes, [panel.slope_at_one for panel in summary.panels], marks)
+    _name_rows(slopes, names, width=26)
     slopes.set_xlabel("slope of the test loss at λ = 1\n← cold          warm →")
-    for axes in gains:
-        _draw_rows(axes, [None, None, *(own["gain"] for own in changes)], marks)
-        axes.set_xlabel("gain in test loss at λ = 1 (nats)\n← worse          better →")
+    if summary.changes:
+        gains = columns[1]
+        _draw_rows(gains, [None, None, *(change.gain for change in summary.changes)], marks)
+        gains.set_xlabel("gain in test loss at λ = 1 (nats)\n← worse          better →")
     return figure
 
 
-def _draw_rows(axes: Axes, estimates: Sequence[Json | None], marks: Sequence[bool]) -> None:
+def _draw_rows(axes: Axes, estimates: Sequence[Measured | None], marks: Sequence[bool]) -> None:
     for row, (estimate, is_marked) in enumerate(zip(estimates, marks, strict=True)):
-        if estimate:
+        if estimate is not None:
             colour = _MARKED if is_marked else _OTHER
-            axes.plot([estimate["low"], estimate["high"]], [row, row], color=colour, linewidth=1.6)
-            axes.plot(estimate["value"], row, "D" if is_marked else "o", color=colour, markersize=6)
+            axes.plot([estimate.low, estimate.high], [row, row], color=colour, linewidth=1.6)
+            axes.plot(estimate.value, row, "D" if is_marked else "o", color=colour, markersize=6)
     axes.axvline(0, color="0.3", linewidth=0.8)
     axes.set_ylim(len(estimates) - 0.5, -0.5)
     axes.spines[["top", "right"]].set_visible(False)

@@ -12,7 +12,9 @@ def first_lams(bounds: tuple[float, float]) -> list[float]:
     """λ = 1, the baseline, and one step colder, as far as the bounds allow."""
     low, high = bounds
     start = min(max(1.0, low), high)
-    return sorted({start, min(_FIRST_FACTOR * start, high) if start < high else max(start / _FIRST_FACTOR, low)})
+    if start < high:
+        return [start, min(_FIRST_FACTOR * start, high)]
+    return sorted({max(start / _FIRST_FACTOR, low), start})
 
 
 def next_lam(
@@ -34,28 +36,46 @@ def next_lam(
     if best in collapsed and lams[-1] < bounds[1]:
         return min(_FIRST_FACTOR * lams[-1], bounds[1])
     if best in (lams[0], lams[-1]):
-        neighbour, factor = (lams[1], 1 / _FIRST_FACTOR) if best == lams[0] else (lams[-2], _FIRST_FACTOR)
-        further = min(max(best * factor, bounds[0]), bounds[1])
-        gain = losses[neighbour] - losses[best]
-        if further != best and (gain > tolerance or len(lams) < 3):
-            return further
-        # At a bound, or level: the minimum may yet lie between the last two.
-        return math.sqrt(best * neighbour) if abs(math.log(best / neighbour)) > 1 else None
+        return _step_outwards(losses, best, bounds, tolerance)
+    position = lams.index(best)
+    return _halve_bracket(losses, lams[position - 1], best, lams[position + 1], tolerance)
 
-    below = lams[lams.index(best) - 1]
-    above = lams[lams.index(best) + 1]
+
+def _step_outwards(
+    losses: Mapping[float, float], best: float, bounds: tuple[float, float], tolerance: float
+) -> float | None:
+    """The next λ when the `best` so far is at an end."""
+    lams = sorted(losses)
+    is_lowest = best == lams[0]
+    neighbour = lams[1] if is_lowest else lams[-2]
+    further = best / _FIRST_FACTOR if is_lowest else best * _FIRST_FACTOR
+    further = min(max(further, bounds[0]), bounds[1])
+    gain = losses[neighbour] - losses[best]
+    if further != best and (gain > tolerance or len(lams) < 3):
+        return further
+    # At a bound, or level: the minimum may yet lie between the last two.
+    return math.sqrt(best * neighbour) if abs(math.log(best / neighbour)) > 1 else None
+
+
+def _halve_bracket(
+    losses: Mapping[float, float], below: float, best: float, above: float, tolerance: float
+) -> float | None:
+    """The next λ when the `best` so far has a higher loss on each side."""
     left = math.log(best / below)
     right = math.log(above / best)
     fall = (losses[below] - losses[best]) / left
     rise = (losses[above] - losses[best]) / right
+    promise = 0.0
     if math.isinf(fall + rise):
         side = below if math.isinf(fall) else above
-        promise = 0.0
     else:
         slope = (rise * left - fall * right) / (left + right)
         curvature = 2 * (fall + rise) / (left + right)
         side = below if slope > 0 else above
-        promise = slope**2 / (2 * curvature) if curvature else 0.0
+        if curvature:
+            promise = slope**2 / (2 * curvature)
     is_first_bracket = min(left, right) > 1 and max(fall * left, rise * right) > tolerance
-    is_worth_it = (promise > tolerance or is_first_bracket) and abs(math.log(side / best)) > math.log(_FINEST_FACTOR)
-    return float(f"{math.sqrt(best * side):.4g}") if is_worth_it else None
+    is_wide_enough = abs(math.log(side / best)) > math.log(_FINEST_FACTOR)
+    if is_wide_enough and (promise > tolerance or is_first_bracket):
+        return float(f"{math.sqrt(best * side):.4g}")
+    return None

@@ -1,74 +1,81 @@
 """The test results in parts: by class, and by confidence."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import stats
 
-from tfp_cpe.aliases import Json
-from tfp_cpe.metrics.curve import mean_curve
-from tfp_cpe.metrics.decision import find_one
-from tfp_cpe.metrics.estimate import UNDEFINED, Estimate, Statistic, combine, pool
-from tfp_cpe.metrics.refit import refit_statistics
-from tfp_cpe.runs.folder import estimate_to_json
-from tfp_cpe.study.analysis.outliers import Rows
+from tfp_cpe.metrics.curve import Curve, mean_curve
+from tfp_cpe.metrics.estimate import Estimate, Statistic, combine, pool
 from tfp_cpe.study.analysis.panel import Panel
-from tfp_cpe.study.fitting.outcome import Outcome
+from tfp_cpe.study.fitting.result import FitResult
+from tfp_cpe.study.planning.parts import Parts
+from tfp_cpe.study.planning.rows import Rows
+from tfp_cpe.summaries.base import Measured
+from tfp_cpe.summaries.panels import ClassResults
+from tfp_cpe.summaries.scores import StoredCurve
 
 _IMBALANCE = 1.5
 _MOST_CLASSES = 100
 _FALSE_ALARMS = 0.001
 
 
-def by_class(panel: Panel, rows: Mapping[str, Rows]) -> list[Json]:
-    """For imbalanced classes: each one's recall and B at every λ, and its dB/dλ at λ = 1.
+def by_class(panel: Panel, rows: Parts[Rows]) -> list[ClassResults]:
+    """For imbalanced classes, return each one's recall and B at every λ, and its dB/dλ at λ = 1.
 
     The errors cover examples and seeds. Those of draws are not kept for each class.
     """
-    answers = next((fit.answers for fits in panel.fits.values() for fit in fits if fit.answers), None)
-    if answers is None or (labels := answers.classes) is None:
+    answers = next((fit.answers for fit in panel.results if fit.answers), None)
+    if answers is None or answers.classes is None:
         return []
-    classes, counts = np.unique(labels, return_counts=True)
-    parts = {own.part: own.targets for own in rows.values() if own.targets is not None}.values()
-    everywhere = np.array([*Counter(tuple(np.ravel(target)) for part in parts for target in part).values()])
-    if len(classes) > _MOST_CLASSES or not (is_imbalanced(counts) or is_imbalanced(everywhere)):
+    labels, counts = np.unique(answers.classes, return_counts=True)
+    if len(labels) > _MOST_CLASSES or not (is_imbalanced(counts) or is_imbalanced(_counts_in_all_parts(rows))):
         return []
-    one = find_one(panel.lams)
-    slopes = [] if one is None else refit_statistics(panel.lams, panel.curve("bayes_test"), one)
-    slopes = [combine([panel.axis.power], [own]) for own in slopes]
-
-    def within(statistics: Sequence[Statistic | None], rows: Any) -> dict[str, float] | None:
-        parts = [s.among(rows) for s in statistics if s and len(s.by_example) == len(rows)]
-        estimate = pool(parts) if parts and len(parts) == len(statistics) else UNDEFINED
-        return estimate_to_json(estimate if rows.sum() > 1 else Estimate(estimate.value, np.nan))
-
-    def curve(name: str, rows: Any) -> list[Any]:
-        return [within([fit.statistics.get(name) for fit in fits], rows) for fits in panel.fits.values()]
-
-    return [
-        {
-            "class": int(label),
-            "count": int(rows.sum()),
-            "recall": curve("accuracy", rows),
-            "bayes_test": curve("bayes_test", rows),
-            "slope_at_one": within(slopes, rows),
-        }
-        for label in classes
-        for rows in [labels == label]
-    ]
+    slopes = [combine([panel.axis.power], [slope]) for slope in panel.slopes_at_one()]
+    results = []
+    for label, count in zip(labels, counts, strict=True):
+        is_of_class = answers.classes == label
+        of_class = ClassResults(
+            label=int(label),
+            count=int(count),
+            recall=[_among(seeds, is_of_class) for seeds in panel.curve("accuracy")],
+            bayes_test=[_among(seeds, is_of_class) for seeds in panel.curve("bayes_test")],
+            slope_at_one=_among(slopes, is_of_class),
+        )
+        results.append(of_class)
+    return results
 
 
-def is_imbalanced(counts: Any) -> bool:
-    """Whether the classes' counts differ by much, and by more than sampling from equal classes would give."""
+def is_imbalanced(counts: NDArray[Any]) -> bool:
+    """Return whether the classes' counts differ by much, and by more than sampling from equal classes would give."""
     return bool(counts.max() >= _IMBALANCE * counts.min() and stats.chisquare(counts).pvalue < _FALSE_ALARMS)
 
 
-def calibration(fits: Sequence[Outcome]) -> Json | None:
-    """Accuracy by confidence, or for regression the intervals' coverage by their level, as a mean over the seeds."""
-    curves = [curve for fit in fits if fit.answers and (curve := fit.answers.calibration())]
-    if len(curves) < len(fits):
+def calibration(fits: Sequence[FitResult]) -> StoredCurve | None:
+    """Return accuracy by confidence, or the intervals' coverage by their level, as a mean over the seeds."""
+    curves = []
+    for fit in fits:
+        curve = fit.answers.calibration() if fit.answers else None
+        if curve is None:
+            return None
+        curves.append(curve)
+    mean = mean_curve(curves)
+    return StoredCurve.of(Curve(mean.name, mean.x.round(4), mean.y.round(4), mean.stderr.round(4)))
+
+
+def _counts_in_all_parts(rows: Parts[Rows]) -> NDArray[Any]:
+    # In folds every part comes from `train`, which must count once.
+    by_argument = {part.part: part.targets for part in rows.by_name().values() if part.targets is not None}
+    counts = Counter(tuple(np.ravel(target)) for targets in by_argument.values() for target in targets)
+    return np.array(list(counts.values()))
+
+
+def _among(seeds: Sequence[Statistic], is_chosen: NDArray[np.bool_]) -> Measured | None:
+    """The mean of the seeds' statistic over some examples, if each seed has a term for every example."""
+    if not seeds or any(len(seed.by_example) != len(is_chosen) for seed in seeds):
         return None
-    curve = mean_curve(curves)
-    return {"name": curve.name, **{part: getattr(curve, part).round(4).tolist() for part in ("x", "y", "stderr")}}
+    estimate = pool([seed.among(is_chosen) for seed in seeds])
+    return Measured.of(estimate if is_chosen.sum() > 1 else Estimate(estimate.value, np.nan))

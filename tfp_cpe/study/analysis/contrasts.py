@@ -1,129 +1,147 @@
-"""Why there is a cold posterior effect: how far the posterior underfits, and which change of setting shrinks it."""
+"""What each single change of setting does to the cold posterior effect."""
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
 
-import numpy as np
-
-from tfp_cpe.aliases import Json
-from tfp_cpe.metrics.decision import FLAT_MARGIN, find_one
-from tfp_cpe.metrics.estimate import Statistic, paired_difference, pool
-from tfp_cpe.metrics.refit import refit_statistics
+from tfp_cpe.metrics.decision import find_one
+from tfp_cpe.metrics.estimate import paired_difference
 from tfp_cpe.notices import notice, sentences
-from tfp_cpe.report.titles import augment_option, is_negligible, panel_titles
-from tfp_cpe.runs.folder import estimate_to_json
+from tfp_cpe.report.titles import panel_titles
 from tfp_cpe.study.analysis.panel import Panel
+from tfp_cpe.study.planning.setting import Setting
+from tfp_cpe.summaries.base import Measured
+from tfp_cpe.summaries.panels import Described, JudgedCurves
+from tfp_cpe.summaries.runs import Contrast
 
 _FACTORS = ("method", "model", "likelihood", "prior", "gamma", "noise_scale", "augment")
 _UNORDERED = ("method", "likelihood", "augment")
 
 
-def underfitting(panel: Panel, entry: Json) -> Json:
-    """The gap between Ĝ at λ = 1 and a point fit's training loss.
+@dataclass(frozen=True)
+class Level:
+    """A setting, as far as contrasts tell it from others.
 
-    By the CPE paper's Proposition 3 a gap is necessary for the effect, and not sufficient.
+    Attributes:
+        described: Its `augment` is the user's choice alone, since a model's own augmentation is part of that model.
+        prior_family: The class of its prior.
     """
-    one = find_one(panel.lams)
-    point_loss = panel.point_loss
-    if one is None or not math.isfinite(point_loss + panel.mean("gibbs_train", one).value):
-        return {"point_loss": point_loss, "gap": None, "diagnosis": None}
-    # Both are of one training set, so the sampling of examples is no part of the error.
-    fits = panel.statistics("gibbs_train", one)
-    gap = pool([fit.on_fixed_data(-point_loss) for fit in fits])
-    if gap.value <= 0:
-        return {"point_loss": point_loss, "gap": None, "diagnosis": str(notice("gap-unknown").along(panel.axis))}
-    if entry["verdict"] != "cold":
-        meaning = "gap-inconclusive" if entry["verdict"] == "inconclusive" else "gap-harmless"
-    elif abs(entry["slope_at_one"]["value"]) <= FLAT_MARGIN:
-        meaning = "gap-negligible" if is_negligible(entry) else "gap-perhaps-negligible"
-    elif entry["outliers"]:
-        meaning = "gap-of-outliers"
-    else:
-        meaning = "gap-of-the-approximation" if entry.get("is_approximation") else "gap-underfits"
-    text = sentences(notice("gap", gap=gap, point_loss=point_loss).along(panel.axis), notice(meaning))
-    return {"point_loss": point_loss, "gap": estimate_to_json(gap), "diagnosis": text}
+
+    described: Described
+    prior_family: type
+
+    @classmethod
+    def of(cls, setting: Setting) -> Self:
+        return cls(setting.describe().replace(augment=setting.augment), type(setting.whole.prior))
+
+    def value(self, factor: str) -> Hashable:
+        return getattr(self.described, factor)
+
+    def rank(self, factor: str) -> float:
+        """Return a number that rises in the direction in which the CPE paper expects less underfitting."""
+        described = self.described
+        ranks = {
+            "model": described.num_weights or 0,
+            "prior": 0 if math.isnan(described.prior_scale) else described.prior_scale,
+            "gamma": described.gamma or 0,
+            "noise_scale": -(described.noise_scale or 0),
+            "augment": described.augment != "none",
+        }
+        return ranks.get(factor, 0)
 
 
-def contrasts(entries: Sequence[Json], panels: Sequence[Panel]) -> list[Json]:
-    """What each change of method does to the effect, and each other single change where a sound panel is cold."""
+def contrasts(settings: Sequence[Setting], panels: Sequence[Panel], judged: Sequence[JudgedCurves]) -> list[Contrast]:
+    """Return what each change of method does to the effect, and each other change where a sound panel is cold."""
+    levels = [Level.of(setting) for setting in settings]
+    titles = panel_titles(judged)
     found = []
-    titles = panel_titles(list(entries))
-    # A model's own augmentation is part of that model.
-    chosen = [entry | {"augment": augment_option(entry["augment"])} for entry in entries]
-    for factor, before, after in _single_changes(chosen):
-        pair = entries[before], entries[after]
-        is_sound = all(entry["is_bayesian"] and entry["reason"] in (None, "too noisy") for entry in pair)
-        is_cold = any(entry["verdict"] == "cold" and not is_negligible(entry) for entry in pair)
-        if not all(entry["slope_at_one"] for entry in pair) or not (factor == "method" or (is_sound and is_cold)):
+    for factor, before, after in single_changes(levels):
+        first = judged[before]
+        second = judged[after]
+        if first.slope_at_one is None or second.slope_at_one is None:
             continue
-        slopes, losses = zip(*(at_one(panels[index]) for index in (before, after)), strict=True)
-        slope = paired_difference(*slopes)
-        loss = paired_difference(*losses)
-        low, high = slope.interval()
-        effect = "shrinks" if low > 0 else "increases" if high < 0 else "does not clearly change"
-        slope = (axis := panels[before].axis).slope(slope)
-        start, end = (entry["slope_at_one"]["value"] for entry in pair)
-        named = {"change": _name(factor, chosen[before], chosen[after]), "effect": effect}
-        values = {"before": titles[before], "after": titles[after], "start": start, "end": end}
-        text = sentences(
-            notice("contrast", **named, **values, slope=slope, loss=loss).along(axis),
-            None if is_sound else notice("contrast-unsound"),
+        is_sound = all(panel.is_bayesian and panel.is_sound for panel in (first, second))
+        is_cold = any(panel.verdict == "cold" and not panel.has_negligible_sign for panel in (first, second))
+        if factor != "method" and not (is_sound and is_cold):
+            continue
+
+        axis = panels[before].axis
+        lam = find_one(panels[before].lams) or 1.0
+        by_lam = paired_difference(panels[before].slopes_at_one(), panels[after].slopes_at_one())
+        slope = axis.slope(by_lam)
+        loss = paired_difference(*(panels[index].statistics("bayes_test", lam) for index in (before, after)))
+        change = name_of_change(factor, levels[before], levels[after])
+        effect = _effect_in_words(*by_lam.interval())
+        said = notice(
+            "contrast",
+            change=change,
+            effect=effect,
+            before=titles[before],
+            after=titles[after],
+            start=first.slope_at_one.value,
+            end=second.slope_at_one.value,
+            slope=slope,
+            loss=loss,
         )
-        measured = {"slope_change": estimate_to_json(slope), "loss_change": estimate_to_json(loss)}
-        found.append({"panels": [before, after], "factor": factor, **named, **measured, "text": text})
+        contrast = Contrast(
+            panels=(before, after),
+            factor=factor,
+            change=change,
+            effect=effect,
+            slope_change=Measured.of(slope),
+            loss_change=Measured.of(loss),
+            text=sentences(said.along(axis), None if is_sound else notice("contrast-unsound")),
+        )
+        found.append(contrast)
     return found
 
 
-def _single_changes(entries: Sequence[Json]) -> Iterator[tuple[str, int, int]]:
-    """Neighbouring panels that differ in one factor, in the direction in which the paper expects less underfitting."""
+def single_changes(levels: Sequence[Level]) -> Iterator[tuple[str, int, int]]:
+    """Yield each factor with the indices of two neighbouring levels that differ only in it, in rising rank."""
     for factor in _FACTORS:
-        # A likelihood's parameters belong to it, and an estimated noise scale to its model.
-        tied = {
-            "likelihood": {"gamma", "noise_scale"},
-            "model": {"noise_scale"} if _noise_follows_model(entries) else (),
-        }
-        others = sorted(set(_FACTORS) - {factor, *tied.get(factor, ())})
-        groups = dict[tuple[Any, ...], list[int]]()
-        for index, entry in enumerate(entries):
-            groups.setdefault(tuple(entry[key] for key in others), []).append(index)
-        for group in groups.values():
-            group.sort(key=lambda index: _rank(entries[index], factor))
+        for group in _groups_alike_but_for(factor, levels):
+            group.sort(key=lambda index: levels[index].rank(factor))
             pairs = [(group[0], other) for other in group[1:]] if factor in _UNORDERED else itertools.pairwise(group)
             for before, after in pairs:
-                if entries[before][factor] != entries[after][factor]:
+                if levels[before].value(factor) != levels[after].value(factor):
                     yield factor, before, after
 
 
-def _noise_follows_model(entries: Sequence[Json]) -> bool:
-    return len({(entry["model"], entry["noise_scale"]) for entry in entries}) == len({e["model"] for e in entries})
-
-
-def _rank(entry: Json, factor: str) -> float:
-    ranks = {
-        "model": entry["num_weights"],
-        "prior": np.nan_to_num(entry["prior_scale"]),
-        "gamma": entry["gamma"] or 0,
-        "noise_scale": -(entry["noise_scale"] or 0),
-        "augment": entry["augment"] != "none",
-    }
-    return float(ranks.get(factor, 0))
-
-
-def _name(factor: str, before: Json, after: Json) -> str:
-    is_greater = _rank(after, factor) > _rank(before, factor)
+def name_of_change(factor: str, before: Level, after: Level) -> str:
+    is_greater = after.rank(factor) > before.rank(factor)
     if factor == "model":
         return "A larger model" if is_greater else "Another model"
     if factor == "prior":
-        is_one_family = len({entry["prior"].partition("(")[0] for entry in (before, after)}) == 1
-        return "A wider prior" if is_one_family and after["prior_scale"] > before["prior_scale"] else "Another prior"
+        is_wider = after.described.prior_scale > before.described.prior_scale
+        return "A wider prior" if is_wider and before.prior_family is after.prior_family else "Another prior"
     if factor == "augment":
         return "Augmentation" if is_greater else "Other augmentation"
     return f"Another {factor}" if factor in _UNORDERED else "A sharper likelihood"
 
 
-def at_one(panel: Panel) -> tuple[list[Statistic], list[Statistic]]:
-    """Each seed's dB/dλ and B."""
-    one = find_one(panel.lams) or 1.0
-    return refit_statistics(panel.lams, panel.curve("bayes_test"), one), panel.statistics("bayes_test", one)
+def _groups_alike_but_for(factor: str, levels: Sequence[Level]) -> list[list[int]]:
+    # A likelihood's parameters belong to it, and an estimated noise scale to its model.
+    may_differ = {factor}
+    if factor == "likelihood":
+        may_differ |= {"gamma", "noise_scale"}
+    if factor == "model" and _has_one_noise_for_each_model(levels):
+        may_differ.add("noise_scale")
+    groups: dict[Hashable, list[int]] = {}
+    for index, level in enumerate(levels):
+        others = tuple(level.value(other) for other in _FACTORS if other not in may_differ)
+        groups.setdefault(others, []).append(index)
+    return list(groups.values())
+
+
+def _has_one_noise_for_each_model(levels: Sequence[Level]) -> bool:
+    pairs = {(level.described.model, level.described.noise_scale) for level in levels}
+    return len(pairs) == len({model for model, _ in pairs})
+
+
+def _effect_in_words(low: float, high: float) -> str:
+    """What a change does to the effect, given the interval of its change in dB/dλ."""
+    if low > 0:
+        return "shrinks"
+    return "increases" if high < 0 else "does not clearly change"

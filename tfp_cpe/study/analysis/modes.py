@@ -23,11 +23,12 @@ def mode_notices(panel: Panel, judged: Verdict) -> list[Notice]:
     lams = [lam for lam, fits in panel.fits.items() if any(fit.figures.get("in_different_modes") for fit in fits)]
     if not lams:
         return []
-    found = [notice("different-modes", lams=lams)]
+    notices = [notice("different-modes", lams=lams)]
     slopes = np.array(slopes_by_chain(panel))
-    if judged.reason is None and len(slopes) and set(lams) & set(verdict_stencil(panel.lams)):
-        agree = {"cold": slopes < 0, "warm": slopes > 0, "flat": abs(slopes) <= FLAT_MARGIN}[judged.label]
+    is_verdict_affected = bool(set(lams) & set(verdict_stencil(panel.lams)))
+    if judged.reason is None and len(slopes) and is_verdict_affected:
+        agrees = {"cold": slopes < 0, "warm": slopes > 0, "flat": abs(slopes) <= FLAT_MARGIN}[judged.label]
         shown = panel.axis.power * slopes
-        values = {"agreeing": int(agree.sum()), "chains": len(slopes), "low": shown.min(), "high": shown.max()}
-        found.append(notice("holds-across-modes" if agree.all() else "differs-across-modes", **values))
-    return found
+        code = "holds-across-modes" if agrees.all() else "differs-across-modes"
+        notices.append(notice(code, agreeing=int(agrees.sum()), chains=len(slopes), low=shown.min(), high=shown.max()))
+    return notices

@@ -1,79 +1,63 @@
 """Naming the rows that rule a result."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from numpy.typing import NDArray
 
-from tfp_cpe.aliases import Json
-from tfp_cpe.metrics.decision import find_one
 from tfp_cpe.metrics.estimate import Array
 from tfp_cpe.metrics.outliers import rise_by_rare_draws, ruling_examples
 from tfp_cpe.notices import Notice, notice
 from tfp_cpe.study.analysis.panel import Panel
+from tfp_cpe.study.planning.parts import Parts
+from tfp_cpe.study.planning.rows import Rows
+from tfp_cpe.summaries.panels import Outliers
 
-_LOSSES = {"train": "gibbs_train", "test": "bayes_test", "validation": "bayes_validation"}
+_LOSS_BY_PART = {"train": "gibbs_train", "test": "bayes_test", "validation": "bayes_validation"}
 _MOST_NAMED = 5
 
 
-@dataclass(frozen=True)
-class Rows:
-    """How the user knows the examples of one part of the data.
-
-    Attributes:
-        part: The argument that they came in.
-        names: A table's index, or else positions.
-        targets: As they were given.
-    """
-
-    part: str
-    names: Sequence[Any]
-    targets: NDArray[Any] | None = None
-
-    def __getitem__(self, rows: NDArray[Any]) -> "Rows":
-        return Rows(self.part, pd.Index(self.names)[rows], None if self.targets is None else self.targets[rows])
-
-
-def find_outliers(panel: Panel, rows: Mapping[str, Rows], is_regression: bool) -> list[Json]:
-    """For each part of the data whose loss a few rows rule, at the λ nearest 1: which they are, and their share."""
-    lam = find_one(panel.lams) or min(panel.lams, key=lambda lam: abs(np.log(lam)))
-    found: dict[str, Json] = {}
-    for measured, own in rows.items():
-        if measured == "train" and any(map(rise_by_rare_draws, panel.statistics("gibbs_train", lam))):
+def find_outliers(panel: Panel, rows: Parts[Rows], is_regression: bool) -> list[Outliers]:
+    """Return the rows that rule the loss at the λ nearest 1, for each part of the data that has such rows."""
+    lam = panel.lam_nearest_one
+    by_argument: dict[str, Outliers] = {}
+    for name, part in rows.by_name().items():
+        seeds = panel.statistics(_LOSS_BY_PART[name], lam)
+        if name == "train" and any(map(rise_by_rare_draws, seeds)):
             continue  # The rows on which such a draw fails are not at fault.
-        statistics = [fit.statistics.get(_LOSSES[measured]) for fit in panel.fits[lam]]
-        terms = [part.by_example for part in statistics if part and len(part.by_example) == len(own.names)]
-        if terms and (entry := outliers_among(np.mean(terms, axis=0), own, is_regression)):
-            # In folds, every row is in every part.
-            found[own.part] = max(found.get(own.part, entry), entry, key=lambda one: len(one["rows"]))
-    return list(found.values())
+        terms = [seed.by_example for seed in seeds if len(seed.by_example) == len(part.names)]
+        found = outliers_among(np.mean(terms, axis=0), part, is_regression) if terms else None
+        earlier = by_argument.get(part.part)  # In folds, every row is in every part.
+        if found is not None and (earlier is None or len(found.rows) > len(earlier.rows)):
+            by_argument[part.part] = found
+    return list(by_argument.values())
 
 
-def outliers_among(losses: Array, rows: Rows, is_regression: bool) -> Json | None:
-    """The entry of a summary for the rows that rule these losses, if any do."""
-    size = np.asarray(rows.targets).size // len(losses)
-    indices, share = ruling_examples(losses, size if is_regression else None)
+def outliers_among(losses: Array, rows: Rows, is_regression: bool) -> Outliers | None:
+    """Return the rows that rule these losses, if any do."""
+    targets_per_row = np.asarray(rows.targets).size // len(losses)
+    indices, share = ruling_examples(losses, targets_per_row if is_regression else None)
     if not len(indices):
         return None
-    targets = [None if rows.targets is None or np.size(rows.targets[i]) > 1 else rows.targets[i] for i in indices]
-    names = [rows.names[index] for index in indices]
-    return {"part": rows.part, "rows": list(map(_plain, names)), "targets": list(map(_plain, targets)), "share": share}
+    names = [_plain(rows.names[index]) for index in indices]
+    if rows.targets is None or targets_per_row > 1:
+        targets = [None] * len(indices)
+    else:
+        targets = [_plain(rows.targets[index]) for index in indices]
+    return Outliers(part=rows.part, rows=names, targets=targets, share=share)
 
 
-def outlier_warning(entry: Json, is_regression: bool) -> Notice:
-    """The warning for an entry of `find_outliers`."""
-    named = [
-        str(row) if target is None else f"{row} (target {target:.6g})" if is_regression else f"{row} (label {target})"
-        for row, target in zip(entry["rows"][:_MOST_NAMED], entry["targets"], strict=False)
-    ]
-    more = len(entry["rows"]) - len(named)
-    rows = f"Row{'s' * (len(named) > 1)} {', '.join(named)}" + f" and {more} more" * bool(more)
-    return notice(
-        "wild-targets" if is_regression else "wild-labels", rows=rows, part=entry["part"], share=entry["share"]
-    )
+def outlier_warning(outliers: Outliers, is_regression: bool) -> Notice:
+    named = []
+    for row, target in zip(outliers.rows[:_MOST_NAMED], outliers.targets, strict=False):
+        if target is None:
+            named.append(str(row))
+        else:
+            named.append(f"{row} (target {target:.6g})" if is_regression else f"{row} (label {target})")
+    rows = f"{'Rows' if len(named) > 1 else 'Row'} {', '.join(named)}"
+    if len(outliers.rows) > len(named):
+        rows += f" and {len(outliers.rows) - len(named)} more"
+    code = "wild-targets" if is_regression else "wild-labels"
+    return notice(code, rows=rows, part=outliers.part, share=outliers.share)
 
 
 def _plain(value: Any) -> Any:

@@ -1,15 +1,18 @@
 """Testing a likelihood's assumptions on the held-out residuals, to say which likelihood to try instead."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from scipy import optimize, stats
 
 from tfp_cpe.metrics.estimate import Array, Statistic
 from tfp_cpe.notices import Notice, notice
-from tfp_cpe.study.fitting.outcome import Outcome
+from tfp_cpe.study.fitting.result import FitResult
+
+if TYPE_CHECKING:
+    from tfp_cpe.study.planning.setting import Setting
 
 _LEAST_TARGETS = 30
 _LEAST_ROWS_FOR_AN_INPUT = 3
@@ -36,40 +39,46 @@ class Evidence:
     inputs: Array | None = None
 
     @classmethod
-    def of(cls, assumptions: Collection[str], data: Mapping[str, Any], folds: int | None) -> Self:
-        x = data["train" if folds else "test" if "test" in data else "validation"].x
+    def of(cls, setting: "Setting") -> Self:
+        dataset = setting.dataset
+        # In folds every training example is tested too.
+        scored = dataset.train if dataset.folds else dataset.whole.parts.scored
+        x = None if scored is None else scored.x
         is_table = isinstance(x, np.ndarray) and x.ndim == 2 and x.dtype.kind in "biuf"
-        return cls(assumptions, data["train"].y, x if is_table else None)
+        return cls(setting.whole.likelihood.assumptions, dataset.train.y, x if is_table else None)
 
 
-def likelihood_warnings(fits: Iterable[Outcome], evidence: Evidence) -> list[Notice]:
-    """The first assumption that the best fit's residuals reject. Noise that varies has heavy tails too."""
+def likelihood_warnings(fits: Iterable[FitResult], evidence: Evidence) -> list[Notice]:
+    """Return the first assumption that the best fit's residuals reject. Noise that varies has heavy tails too."""
     scored = [fit for fit in fits if fit.answers and fit.answers.variances is not None]
-    if not scored or not (assumed := evidence.assumptions):
+    assumed = evidence.assumptions
+    if not scored or not assumed:
         return []
-    answers: Any = min(scored, key=lambda fit: fit.statistics["bayes_test"].value).answers
-    select = answers.positions.select
-    is_whole = answers.weights is None
+    answers: Any = min(scored, key=lambda fit: fit.bayes_test.value).answers
     standardised = answers.squares / answers.variances
-    squares, means, variances = map(select, (standardised, answers.means, answers.variances))
+    squares = answers.positions.select(standardised)
+    means = answers.positions.select(answers.means)
+    variances = answers.positions.select(answers.variances)
     if len(squares) < _LEAST_TARGETS or not np.isfinite(squares).all() or not np.ptp(squares):
         return []
-    share = float(np.mean(means - 2 * np.sqrt(variances) < 0))
-    if "real targets" in assumed and _are_counts(evidence.targets) and share > _SHARE_BELOW_ZERO:
-        return [notice("try-counts", share=share)]
+
+    share_below_zero = float(np.mean(means - 2 * np.sqrt(variances) < 0))
+    if "real targets" in assumed and _are_counts(evidence.targets) and share_below_zero > _SHARE_BELOW_ZERO:
+        return [notice("try-counts", share=share_below_zero)]
     mean_square = Statistic(squares).estimate()
     if "variance equals mean" in assumed and mean_square.value > _FACTOR and mean_square.interval(0.99)[0] > 1:
         return [notice("try-dispersion", factor=mean_square.value)]
-    if "one scale" in assumed and is_whole and np.ndim(evidence.targets) == 2 and (ratio := _unevenness(standardised)):
-        return [notice("try-per-output", factor=ratio)]
+    if "one scale" in assumed and answers.weights is None and np.ndim(evidence.targets) == 2:
+        ratio = _unevenness(standardised)
+        if ratio is not None:
+            return [notice("try-per-output", factor=ratio)]
     inputs = evidence.inputs if evidence.inputs is not None and len(evidence.inputs) == len(squares) else None
     # From few rows the weights are far off, and their error grows with the inputs even where the noise doesn't.
     has_rows = inputs is None or len(evidence.targets) >= _LEAST_ROWS_FOR_AN_INPUT * inputs.shape[1]
     if "constant noise" in assumed and has_rows and _varies(squares, means, inputs):
         return [notice("try-heteroscedastic")]
-    if "light tails" in assumed and (gain := _gain_of_heavy_tails(squares)):
-        return [notice("try-student-t", gain=gain)]
-    return []
+    gain = _gain_of_heavy_tails(squares) if "light tails" in assumed else None
+    return [] if gain is None else [notice("try-student-t", gain=gain)]
 
 
 def _are_counts(targets: Any) -> bool:
@@ -102,7 +111,7 @@ def _varies(squares: Array, means: Array, inputs: Array | None) -> bool:
 def _gain_of_heavy_tails(squares: Array) -> float | None:
     """The nats for each target that Student's t gains over a Gaussian, each at its best scale, if that is clear."""
     sizes = np.sqrt(squares / squares.mean())
-    loss = optimize.minimize_scalar(lambda s: -stats.t.logpdf(sizes, 4, scale=s).mean(), bounds=(1e-3, 2)).fun
+    loss = optimize.minimize_scalar(lambda scale: -stats.t.logpdf(sizes, 4, scale=scale).mean(), bounds=(1e-3, 2)).fun
     gain = -stats.norm.logpdf(sizes).mean() - loss
     # If the Gaussian is right, no other density is a thousand times as likely but once in a thousand times.
     return float(gain) if gain > max(_NATS, -np.log(_FALSE_ALARMS) / len(sizes)) else None

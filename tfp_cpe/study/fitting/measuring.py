@@ -1,7 +1,8 @@
 """The losses, slopes and scores of one fit."""
 
-from collections.abc import Mapping, Sized
-from dataclasses import replace
+from collections.abc import Sized
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,89 +12,129 @@ from tfp_cpe.metrics.enough_draws import with_grouped_draws
 from tfp_cpe.metrics.estimate import UNMEASURED, Statistic, combine
 from tfp_cpe.metrics.losses import bayes_statistic
 from tfp_cpe.metrics.prediction import Prediction
+from tfp_cpe.metrics.scoring.answers import Answers
 from tfp_cpe.metrics.scoring.ensemble import nll_by_draws
 from tfp_cpe.metrics.scoring.positions import product_of, weighted_variance
 from tfp_cpe.notices import notice
-from tfp_cpe.posteriors.base import NUM_DRAWS
+from tfp_cpe.posteriors.base import NUM_DRAWS, Posterior
 from tfp_cpe.posteriors.evaluation import Evaluation
 from tfp_cpe.posteriors.more_draws import groups_of_draws, with_enough_draws
-from tfp_cpe.study.fitting.outcome import Outcome
-from tfp_cpe.training.method import Fit, Method, Target
+from tfp_cpe.study.fitting.profile import Profile
+from tfp_cpe.study.fitting.result import FitResult
+from tfp_cpe.study.planning.spec import FitSpec
+from tfp_cpe.training.method import Fit, Target
 
 
-def measure(
-    fit: Fit,
-    outcome: Outcome,
-    method: Method,
-    target: Target,
-    held_out: Mapping[str, Examples],
-    wanted_draws: int | None,
-    is_comparison: bool,
-) -> tuple[Fit, Outcome]:
-    """The fit with any trouble that its draws show, and its outcome with their measurements.
-
-    Args:
-        held_out: The parts to measure on. `validation` stands in for a missing `test`.
-        wanted_draws: For each chain. None stands for as many as the Bayes losses need.
-    """
+def measure(spec: FitSpec, fit: Fit, target: Target, result: FitResult) -> tuple[Fit, FitResult]:
+    """Return a fit that has a posterior with any trouble that its draws show, and its result with what they measure."""
     assert fit.posterior is not None
-    posterior = fit.posterior
-    likelihood = target.likelihood
-    name = "test" if "test" in held_out else "validation"
-    chains = posterior.num_chains
-    least_draws = chains * (wanted_draws or NUM_DRAWS)
-    num_draws = least_draws
-    if isinstance(posterior, Sized):  # A point may hold fewer draws than were asked for, and a chain more.
-        has_grown = wanted_draws is None and method.is_chain and len(posterior) % least_draws == 0
-        num_draws = len(posterior) if has_grown else min(least_draws, len(posterior))
-    needs_train = method.checks_draws or not is_comparison
-    parts = {"train": target.train, **held_out} if needs_train else held_out
-    first = posterior.evaluate(parts, num_draws, outcome.seed, keep_means=is_comparison)
-    # Only a Bayes loss is biased, so further draws leave out the training data.
-    found = with_enough_draws(posterior, held_out, first, outcome.seed) if wanted_draws is None else first
-    test = found[name]
-    statistics = dict(zip(("gibbs_test", "bayes_test"), test.losses(), strict=True))
-    if "validation" in found:
-        statistics["bayes_validation"] = found["validation"].losses()[1]
-    if needs_train:
-        train = first["train"]
-        statistics |= _of_training(train, first[name], outcome.num_data)
-        if outcome.tempers_prior:  # Their formulas hold the prior fixed.
-            statistics |= {key: UNMEASURED for key in statistics if key.startswith("cov_d_")}
-        outcome = replace(outcome, explained=_explained(likelihood, train.prediction, target.train))
-        if method.checks_draws:
-            fit = method.check_draws(fit, target, train.log_likelihoods, first[name].log_likelihoods)
-    if test.log_likelihoods is not None:
-        num_draws = len(test.log_likelihoods)
-        num_groups = least_draws if isinstance(posterior, Sized) else len(first[name].log_likelihoods)
-        if num_draws > num_groups:
-            groups = groups_of_draws(posterior, num_draws, num_groups)
-            statistics = {key: with_grouped_draws(statistic, groups) for key, statistic in statistics.items()}
-    if chains > 1 and num_draws % chains == 0:
-        statistics = {key: replace(statistic, chains=chains) for key, statistic in statistics.items()}
-        by_chain = [bayes_statistic(log_p).value for log_p in np.split(test.log_likelihoods, chains)]
-        outcome = replace(outcome, by_chain=by_chain)
-    outcome = replace(
-        outcome, statistics=outcome.statistics | statistics, num_draws=None if method.closed_form else num_draws
-    )
-    if not all(np.isfinite(own.prediction.mean).all() for key, own in found.items() if key != "train"):
-        return replace(fit, trouble=notice("not-finite")), outcome
+    scored = spec.parts.scored
+    if spec.measures == "nothing":
+        return fit, result
+    if scored is None:
+        fit.posterior.num_draws = max(spec.num_draws or 0, NUM_DRAWS)
+        return fit, result
+    if spec.measures == "profile":
+        profile = Profile.measure(fit.posterior, scored, spec.num_draws or NUM_DRAWS, spec.seed)
+        return fit, replace(result, profile=profile)
 
-    y = parts[name].y
-    weights = product_of(test.prediction.mask, parts[name].weights)
-    answers = likelihood.answers(y, test.prediction.mean, weights, test.tails)
-    outcome = replace(outcome, answers=answers, statistics=outcome.statistics | answers.statistics())
+    draws = _Draws.of(spec, fit.posterior, target)
+    result = _with_losses(result, spec, target, draws)
+    if draws.train is not None and spec.method.checks_draws:
+        fit = spec.method.check_draws(fit, target, draws.train.log_likelihoods, draws.first.log_likelihoods)
+    if not all(np.isfinite(evaluation.prediction.mean).all() for evaluation in draws.held_out.values()):
+        return replace(fit, trouble=notice("not-finite")), result
+    return fit, _with_scores(result, spec, scored, draws)
+
+
+@dataclass(frozen=True)
+class _Draws:
+    """What a posterior's draws give on each part of the data.
+
+    Only a Bayes loss is biased by few draws, so any further ones leave out the training data.
+
+    Attributes:
+        train, first: On the training data, if that is needed, and on the scored part, by the same first draws.
+        held_out: On each held-out part, by all the draws.
+        scored: The one among those that the scores are from.
+        count: How many draws those are.
+        groups: If there are more than at first, the group that each is left out with in the jackknife.
+    """
+
+    train: Evaluation | None
+    first: Evaluation
+    held_out: dict[str, Evaluation]
+    scored: Evaluation
+    count: int
+    groups: Any
+    chains: int
+
+    @classmethod
+    def of(cls, spec: FitSpec, posterior: Posterior, target: Target) -> Self:
+        least = posterior.num_chains * (spec.num_draws or NUM_DRAWS)
+        count = least
+        if isinstance(posterior, Sized):  # A point may hold fewer draws than were asked for, and a chain more.
+            has_grown = spec.num_draws is None and spec.method.is_chain and len(posterior) % least == 0
+            count = len(posterior) if has_grown else min(least, len(posterior))
+        held_out = spec.parts.held_out()
+        needs_train = spec.method.checks_draws or not spec.is_comparison
+        parts = {"train": target.train, **held_out} if needs_train else held_out
+        first = posterior.evaluate(parts, count, spec.seed, keep_means=spec.is_comparison)
+        found = with_enough_draws(posterior, held_out, first, spec.seed) if spec.num_draws is None else first
+
+        name = "validation" if spec.parts.test is None else "test"
+        groups = None
+        if found[name].log_likelihoods is not None:
+            count = len(found[name].log_likelihoods)
+            num_groups = least if isinstance(posterior, Sized) else len(first[name].log_likelihoods)
+            if count > num_groups:
+                groups = groups_of_draws(posterior, count, num_groups)
+        evaluations = {part: found[part] for part in held_out}
+        return cls(first.get("train"), first[name], evaluations, found[name], count, groups, posterior.num_chains)
+
+
+def _with_losses(result: FitResult, spec: FitSpec, target: Target, draws: _Draws) -> FitResult:
+    gibbs, bayes = draws.scored.losses()
+    statistics = {"gibbs_test": gibbs, "bayes_test": bayes}
+    validation = draws.held_out.get("validation")
+    if validation is not None:
+        statistics.update(bayes_validation=validation.losses()[1])
+    if draws.train is not None:
+        statistics |= _of_training(draws.train, draws.first, result.num_data)
+        if spec.axis.tempers_prior:  # The covariance formulas hold the prior fixed.
+            statistics |= {name: UNMEASURED for name in statistics if name.startswith("cov_d_")}
+        result = replace(result, explained=_explained(spec.likelihood, draws.train.prediction, target.train))
+    if draws.groups is not None:
+        statistics = {name: with_grouped_draws(statistic, draws.groups) for name, statistic in statistics.items()}
+    if draws.chains > 1 and draws.count % draws.chains == 0:
+        statistics = {name: replace(statistic, chains=draws.chains) for name, statistic in statistics.items()}
+        by_chain = np.split(draws.scored.log_likelihoods, draws.chains)
+        result = replace(result, by_chain=[bayes_statistic(log_p).value for log_p in by_chain])
+    num_draws = None if spec.method.closed_form else draws.count
+    return replace(result, statistics=result.statistics | statistics, num_draws=num_draws)
+
+
+def _with_scores(result: FitResult, spec: FitSpec, scored: Examples, draws: _Draws) -> FitResult:
+    likelihood = spec.likelihood
+    prediction = draws.scored.prediction
+    weights = product_of(prediction.mask, scored.weights)
+    answers = likelihood.answers(scored.y, prediction.mean, weights, draws.scored.tails)
+    result = replace(result, answers=answers, statistics=result.statistics | answers.statistics())
     if not likelihood.is_classification:
-        outcome = _with_residuals(outcome, test.prediction)
-    if is_comparison:
-        scores = {key: likelihood.uncertainties(found[key].prediction) for key in (name, "ood") if key in found}
-        uncertainties = {kind: {key: own[kind] for key, own in scores.items()} for kind in scores[name]}
-        curves = []
-        if first[name].means is not None:
-            curves = [nll_by_draws(first[name].log_likelihoods)]
-            curves += likelihood.curves_by_draws(y, np.asarray(first[name].means), weights)
-        outcome = replace(outcome, uncertainties=uncertainties, curves=curves)
-    return fit, outcome
+        result = _with_residuals(result, answers, prediction)
+    if not spec.is_comparison:
+        return result
+
+    uncertainties = {kind: {"test": values} for kind, values in likelihood.uncertainties(prediction).items()}
+    outside = draws.held_out.get("ood")
+    if outside is not None:
+        for kind, values in likelihood.uncertainties(outside.prediction).items():
+            uncertainties[kind].update(ood=values)
+    curves = []
+    if draws.first.means is not None:
+        curves = [nll_by_draws(draws.first.log_likelihoods)]
+        curves += likelihood.curves_by_draws(scored.y, np.asarray(draws.first.means), weights)
+    return replace(result, uncertainties=uncertainties, curves=curves)
 
 
 def _of_training(train: Evaluation, test: Evaluation, num_data: int) -> dict[str, Statistic]:
@@ -112,16 +153,15 @@ def _explained(likelihood: Likelihood, prediction: Prediction, train: Examples) 
     """The share of the targets' variance, around the mean of each output, that the model average explains."""
     targets = likelihood.like_mean(train.y, prediction.mean)
     weights = product_of(prediction.mask, train.weights)
-    residual, total = (weighted_variance(values, weights) for values in (targets - prediction.mean, targets))
-    return float(1 - np.divide(residual, total))
+    residual = weighted_variance(targets - prediction.mean, weights)
+    return float(1 - np.divide(residual, weighted_variance(targets, weights)))
 
 
-def _with_residuals(outcome: Outcome, prediction: Prediction) -> Outcome:
-    """Add to an outcome what checking a likelihood needs."""
-    assert outcome.answers is not None
-    assert outcome.answers.squares is not None
-    positions = outcome.answers.positions
-    arrays = (outcome.answers.squares, by_example(prediction.epistemic))
-    squares, epistemic = (positions.mean(positions.select(own)) for own in arrays)
-    answers = replace(outcome.answers, means=by_example(prediction.mean), variances=by_example(prediction.total))
-    return replace(outcome, answers=answers, squared_error=squares.by_example, epistemic_variance=epistemic.value)
+def _with_residuals(result: FitResult, answers: Answers, prediction: Prediction) -> FitResult:
+    """Add to a regression's result what checking its likelihood needs."""
+    assert answers.squares is not None
+    positions = answers.positions
+    squares = positions.mean(positions.select(answers.squares))
+    epistemic = positions.mean(positions.select(by_example(prediction.epistemic)))
+    answers = replace(answers, means=by_example(prediction.mean), variances=by_example(prediction.total))
+    return replace(result, answers=answers, squared_error=squares.by_example, epistemic_variance=epistemic.value)

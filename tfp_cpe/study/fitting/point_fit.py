@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Self
 
 import keras
 
@@ -13,41 +13,46 @@ from tfp_cpe.layers.weight import is_variational
 from tfp_cpe.methods.sgd import SGDPoint
 from tfp_cpe.metrics.axis import LAMBDA
 from tfp_cpe.priors.learned import start_of
-from tfp_cpe.study.fitting.job import Job
+from tfp_cpe.study.planning.parts import Parts
+from tfp_cpe.study.planning.spec import FitSpec
 from tfp_cpe.training.batches import BATCH_SIZE
-from tfp_cpe.training.method import Fit, Training
+from tfp_cpe.training.method import Fit, Run, Target, Training
 
 _NO_PRIOR = 1e12  # As λ.
-_STEPS = 1000
-_EPOCHS = 10
+_LEAST_STEPS = 1000
+_LEAST_EPOCHS = 10
 
 
-def point_job(job: Job) -> Job:
-    """A fit of the job's model to its training data. Any point's loss is an upper bound on the lowest one."""
-    train = job.data["train"]
-    data = {"train": train, "test": train.at_hand[:2]}
-    return as_point_fit(job.alone(f"point-{job.key}", job.setting, "the point fit", data))
+def point_spec(spec: FitSpec) -> FitSpec:
+    """Return a fit of the spec's model to its training data. Any point's loss is an upper bound on the lowest one."""
+    train = spec.parts.train
+    return as_point_fit(spec.auxiliary(f"point-{spec.key}", "the point fit", Parts(train, test=train.at_hand[:2])))
 
 
-def as_point_fit(job: Job) -> Job:
-    """The job with no prior to speak of, and by Adam unless its method has a closed form."""
-    train = job.data["train"]
-    key = job.key
-    setting = replace(job.setting, prior=start_of(job.setting.prior), axis=LAMBDA)
-    job = replace(job, fits={key: setting}, lam=_NO_PRIOR, callbacks=())
-    if setting.method.closed_form:
-        return job
-    batches = math.ceil(len(train) / (job.training.batch_size or BATCH_SIZE))
-    epochs = min(job.training.epochs or math.inf, max(math.ceil(_STEPS / batches), _EPOCHS))
-    rate = min(max(job.setting.num_weights**-0.5, 0.001), 0.03)  # A small model's weights have far to go.
-    training = Training(int(epochs), job.training.batch_size, (keras.optimizers.Adam, {}), rate)
-    return replace(job, fits={key: replace(setting, method=_PlainPoint())}, training=training)
+def as_point_fit(spec: FitSpec) -> FitSpec:
+    """Return the spec with no prior to speak of, and by Adam unless its method has a closed form."""
+    spec = replace(spec, prior=start_of(spec.prior), axis=LAMBDA, lam=_NO_PRIOR, callbacks=())
+    if spec.method.closed_form:
+        return spec
+    batches = math.ceil(len(spec.parts.train) / (spec.training.batch_size or BATCH_SIZE))
+    epochs = max(math.ceil(_LEAST_STEPS / batches), _LEAST_EPOCHS)
+    training = Training(
+        epochs=min(spec.training.epochs or epochs, epochs),
+        batch_size=spec.training.batch_size,
+        optimizer=(keras.optimizers.Adam, {}),
+        learning_rate=min(max(spec.num_weights**-0.5, 0.001), 0.03),  # A small model's weights have far to go.
+    )
+    return replace(spec, method=_PlainPoint(), training=training)
 
 
 class _PlainPoint(SGDPoint):
-    def fit_together(self, methods: Sequence[Any], model: keras.Model, *problem: Any) -> Iterator[Fit]:
+    """Trains the means alone of a model that has variational layers."""
+
+    def fit_together(
+        self, methods: Sequence[Self], model: keras.Model, target: Target, training: Training, run: Run
+    ) -> Iterator[Fit]:
         try:
             plain = to_plain(model) if is_variational(model) else model
         except InputError:
             return iter([Fit(None)])
-        return super().fit_together(methods, plain, *problem)
+        return super().fit_together(methods, plain, target, training, run)

@@ -36,7 +36,7 @@ class Profile:
 
     @classmethod
     def measure(cls, posterior: Posterior, held_out: Examples, num_draws: int, seed: int) -> "Profile | None":
-        """None if the predictions are not finite.
+        """Return the profile of a posterior, or None if its predictions are not finite.
 
         A posterior's spread grows in step with the noise that it assumes, so the factors scale both.
         """
@@ -44,8 +44,8 @@ class Profile:
         held_out = held_out.at_hand
         held_out = held_out[: min(_MOST_EXAMPLES, max(_MOST_TARGETS // held_out.y[0].size, 16))]
         value = np.asarray(getattr(likelihood, str(likelihood.free_parameter)))
-        draws = (posterior.draw(k, seed) for k in range(len(posterior) if isinstance(posterior, Sized) else num_draws))
-        outputs = np.array([_outputs(draw, held_out) for draw in draws], np.float64)
+        count = len(posterior) if isinstance(posterior, Sized) else num_draws
+        outputs = np.array([_outputs(posterior.draw(index, seed), held_out) for index in range(count)], np.float64)
         shape = likelihood.positions(outputs.shape[1:])
         centre = outputs.mean(axis=0)
         weights = Positions(shape, product_of(posterior.predict(held_out, num_draws=1).mask, held_out.weights)).weights
@@ -55,8 +55,8 @@ class Profile:
             return np.where(weights > 0, weights * terms, 0).reshape(len(held_out), -1, value.size).sum(axis=1)
 
         def score(factor: float) -> Array:
-            own = centre + factor * (outputs - centre) if likelihood.is_in_target_units else outputs
-            log_p = likelihood.with_parameter(factor * value).distribution(np.concatenate(own)).log_prob(targets)
+            scaled = centre + factor * (outputs - centre) if likelihood.is_in_target_units else outputs
+            log_p = likelihood.with_parameter(factor * value).distribution(np.concatenate(scaled)).log_prob(targets)
             return by_value(special.logsumexp(np.reshape(log_p, (len(outputs), *shape)), axis=0))
 
         counts = by_value(np.ones(shape)).sum(axis=0)
@@ -65,7 +65,7 @@ class Profile:
         return cls(value.ravel(), scores, counts, spread) if np.isfinite(scores).all() else None
 
     def at(self, values: Array, column: int) -> Array:
-        """The scores [values, examples] for other `values` of one of the parameters."""
+        """Return the scores [values, examples] for other `values` of one of the parameters."""
         curve = interpolate.CubicSpline(_LOG_FACTORS, self.scores[..., column])
         return curve(np.clip(np.log(values / self.value[column]), _LOG_FACTORS[0], _LOG_FACTORS[-1]))
 

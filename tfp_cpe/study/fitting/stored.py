@@ -15,22 +15,23 @@ from tfp_cpe.priors import Learned
 from tfp_cpe.runs.state import FinishedFit, RunState
 from tfp_cpe.storage.records import ForeignRecordError
 from tfp_cpe.study.fitting.job import Job
-from tfp_cpe.study.fitting.outcome import Outcome
 from tfp_cpe.study.fitting.profile import Profile
+from tfp_cpe.study.fitting.result import FitResult
 
 # Records name these and their fields. One that names others is outdated.
 _CLASSES: dict[str, Callable[..., Any]] = {
     kind.__name__: kind
-    for kind in (Answers, ClassAnswers, Curve, Estimate, Notice, Outcome, Profile, Statistic, Temperatures)
+    for kind in (Answers, ClassAnswers, Curve, Estimate, FitResult, Notice, Profile, Statistic, Temperatures)
 }
+_CLASSES.update(Outcome=FitResult)  # Its name in the records of version 0.2.
 
 
 class OutdatedError(Exception):
     """A folder holds a job's result, but another revision made it, or made what it was built on."""
 
 
-def stored_outcomes(job: Job, state: RunState) -> dict[str, Outcome]:
-    """The result of `job`, which is empty if the folder has none. Raises `OutdatedError` or `DamagedError`."""
+def stored_results(job: Job, state: RunState) -> dict[str, FitResult]:
+    """Return the results of `job`, or none if the folder lacks them. May raise `OutdatedError` or `DamagedError`."""
     try:
         finished = state.finished(job.key, _CLASSES)
     except ForeignRecordError as error:
@@ -48,18 +49,18 @@ def basis_of(job: Job) -> str:
 
     Above all, that is what it takes from earlier fits. When those are done again, this tells which must follow.
     """
-    setting = job.setting
+    spec = job.spec
     parts = []
     # Each round that learns a free parameter starts from the value that the last one found.
-    if setting.noise_source != "given" or job.measures == "profile":
-        parts.append(repr(setting.likelihood))
-    if isinstance(setting.prior, Learned) and setting.prior._held:
-        for factors in setting.prior._held.values():
+    if spec.parameter_source != "given" or spec.measures == "profile":
+        parts.append(repr(spec.likelihood))
+    if isinstance(spec.prior, Learned) and spec.prior.held_scales:
+        for factors in spec.prior.held_scales.values():
             parts.extend(repr(np.asarray(factor).tolist()) for factor in factors)
-    for member in job.members:
-        if member.outcome.revision != setting.method.revision:
-            parts.append(f"a member of revision {member.outcome.revision}")
-    if job.num_draws is None and not setting.method.closed_form:  # Fewer draws give a higher Bayes loss.
+    for member in spec.members:
+        if member.result.revision != spec.method.revision:
+            parts.append(f"a member of revision {member.result.revision}")
+    if spec.num_draws is None and not spec.method.closed_form:  # Fewer draws give a higher Bayes loss.
         parts.append("as many draws as needed")
     if not parts:
         return ""
@@ -67,9 +68,9 @@ def basis_of(job: Job) -> str:
 
 
 def _is_current(finished: FinishedFit, job: Job) -> bool:
-    outcomes = finished.result
-    if not isinstance(outcomes, dict) or outcomes.keys() != job.fits.keys():
+    results = finished.result
+    if not isinstance(results, dict) or results.keys() != {spec.key for spec in job.specs}:
         return False
     if finished.basis != basis_of(job):
         return False
-    return all(outcomes[key].revision == setting.method.revision for key, setting in job.fits.items())
+    return all(results[spec.key].revision == spec.method.revision for spec in job.specs)

@@ -2,9 +2,9 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,14 +16,14 @@ from tfp_cpe.metrics.estimate import Array
 from tfp_cpe.networks.probing import counted_targets, outputs_of_first, weights_of
 from tfp_cpe.notices import Notice, notice
 from tfp_cpe.random_streams import FixedSeed
-from tfp_cpe.study.fitting.dispatch import Dispatcher
-from tfp_cpe.study.fitting.grid import make_job
-from tfp_cpe.study.fitting.job import Job
-from tfp_cpe.study.fitting.outcome import Outcome
 from tfp_cpe.study.fitting.point_fit import as_point_fit
 from tfp_cpe.study.fitting.profile import REACH, Profile
-from tfp_cpe.study.planning.plan import Plan
-from tfp_cpe.study.planning.settings import NUM_FOLDS
+from tfp_cpe.study.fitting.result import FitResult
+from tfp_cpe.study.fitting.runner import Runner
+from tfp_cpe.study.planning.parts import Parts
+from tfp_cpe.study.planning.planner import FOLDS_FOR_LEARNING
+from tfp_cpe.study.planning.setting import Setting
+from tfp_cpe.study.planning.spec import FitSpec, ParameterSource
 
 _ROUNDS = 3
 _FITS_PER_ROUND = 2
@@ -34,109 +34,142 @@ _NEGLIGIBLE_GAIN = 0.01  # Nats for each target, which is what a noise scale tha
 _NEAR = 1.5  # A fit that was made within this factor of the present value still counts.
 
 
-def with_free_parameters(plan: Plan, dispatcher: Dispatcher) -> Plan:
-    """The plan with every likelihood completed, for each model: by the first method, under the widest prior.
+class LearnedValue(NamedTuple):
+    """A likelihood's free parameter, and whether it can be trusted."""
+
+    value: Array
+    is_sound: bool
+
+
+def with_free_parameters(settings: Sequence[Setting], runner: Runner) -> list[Setting]:
+    """Return the settings with every likelihood completed, for each model: by the first method, under the widest prior.
 
     Each fold learns from its own training part, so that no test example has a say in its fit.
     """
-    settings = plan.settings
-    groups = dict[tuple[str, str], list[int]]()
-    lacking = [panel for panel, setting in enumerate(settings) if setting.likelihood.is_incomplete]
-    for panel in sorted(
-        lacking, key=lambda p: (settings[p].label != settings[0].label, -settings[p].prior.standard_deviation)
-    ):
-        groups.setdefault((settings[panel].model, repr(settings[panel].likelihood)), []).append(panel)
-    by_split = [list(own) for own in plan.by_split]
-    notices = list(plan.notices)
-    for number, panels in enumerate(groups.values()):
-        found = []
-        for split in range(len(by_split)):
-            job = make_job(plan, split, panels[:1], 1.0, plan.request.seeds[0])
-            key = plan.keyed(f"noise-model{number}") + f"-of-fold{split}" * (split > 0)
-            found.append(_learn(job, key, plan.data.splits[split].clusters, dispatcher))
-        source = "estimated" if all(is_sound for _, is_sound in found) else "unreliable"
-        values = [v for v, _ in found]
-        for (own, value), panel in itertools.product(zip(by_split, values, strict=True), panels):
-            own[panel] = replace(
-                own[panel], likelihood=own[panel].likelihood.with_parameter(value), noise_source=source
-            )
-        notices += _notices(settings[panels[0]].model, settings[panels[0]].likelihood, values)
-    return replace(plan, by_split=by_split, notices=notices)
+    completed = list(settings)
+    for number, sharers in enumerate(_groups_that_share(settings)):
+        learner = settings[sharers[0]]
+        values = []
+        for split in range(len(learner.by_split)):
+            key = f"noise-model{number}-of-fold{split}" if split else f"noise-model{number}"
+            values.append(learn_free_parameter(learner.spec(split=split), key, runner))
+        for index in sharers:
+            completed[index] = with_values(settings[index], values)
+    return completed
 
 
-def _notices(model: str, likelihood: Likelihood, values: Sequence[Any]) -> list[Notice]:
-    whole, *folds = values
-    about = {"model": model, "scale": np.asarray(whole).tolist(), "parameter": likelihood.parameter_in_words}
-    by_fold = [notice("noise-by-fold", low=np.min(folds).item(), high=np.max(folds).item())] if folds else []
-    return [notice("noise-estimated", **about), *by_fold]
+def with_values(setting: Setting, values: Sequence[LearnedValue]) -> Setting:
+    """Return the setting with its free parameter at the `values`: one for each split, or one that all share."""
+    source: ParameterSource = "estimated" if all(learned.is_sound for learned in values) else "unreliable"
+    specs = [
+        replace(spec, likelihood=spec.likelihood.with_parameter(learned.value), parameter_source=source)
+        for spec, learned in zip(setting.by_split, itertools.cycle(values))
+    ]
+    return setting.with_specs(specs, _notices(setting, [learned.value for learned in values]))
 
 
-def _learn(job: Job, key: str, clusters: Any, dispatcher: Dispatcher) -> tuple[Any, bool]:
-    """The value at which the fits predict held-out examples best, and whether it is sound.
+def learn_free_parameter(spec: FitSpec, key: str, runner: Runner) -> LearnedValue:
+    """Return the value at which fits like `spec` predict examples best that are left out of its training data.
 
     A fit needs the value itself, and underfits with a noise scale that is too large. So a quick point fit gives a
     start, and each round fits further folds at the last round's value, until that stays where it is. Training residuals
     play no part, since a network can make those as small as it likes.
 
     Args:
-        job: Gives the method, the setting, the seed and the training data. The test data is not used.
-        clusters: Those of the training examples, if they have any. Each stays in one fold.
+        key: Starts the keys of those fits.
     """
-    job = replace(job, fits={job.key: job.setting.for_learning()}, measures="profile")
-    job = replace(job, training=replace(job.training, is_auxiliary=True))
-    splits = _splits(job, clusters)
-    value = _first_guess(job)
-    is_closed = job.setting.method.closed_form
-    job = replace(job, num_draws=_CLOSED_FORM_DRAWS) if is_closed else job
+    spec = replace(spec.for_learning(), measures="profile", training=replace(spec.training, is_auxiliary=True))
+    likelihood = spec.likelihood
+    title = likelihood.parameter_in_words.capitalize()
+    folds = _folds(spec)
+    value = _first_guess(spec)
 
-    def fit_folds(stage: str, folds: Sequence[int], *, as_points: bool = False) -> dict[int, Outcome]:
-        setting = replace(job.setting, likelihood=job.setting.likelihood.with_parameter(value))
-        jobs = [job.alone(f"{key}-{stage}-fold{k}", setting, "a fold", splits[k]) for k in folds]
-        title = setting.likelihood.parameter_in_words.capitalize()
-        outcomes = dispatcher.outcomes(title, [as_point_fit(own) if as_points else own for own in jobs])
-        return dict(zip(folds, outcomes.values(), strict=True))
+    def fold_spec(stage: str, index: int, at: Array) -> FitSpec:
+        of_fold = spec.auxiliary(f"{key}-{stage}-fold{index}", "a fold", folds[index])
+        return replace(of_fold, likelihood=likelihood.with_parameter(at))
 
-    if not is_closed and (pilot := fit_folds("pilot", [len(splits) - 1], as_points=True).popitem()[1].profile):
-        value = np.minimum(_best(job, [pilot], value)[0], 2 * value)  # It may have overfitted.
-    turns = itertools.cycle(range(len(splits)))
-    kept = dict[int, Outcome]()
-    for turn in range(_CLOSED_FORM_ROUNDS if is_closed else _ROUNDS):
-        folds = sorted(set(itertools.islice(turns, len(splits) if is_closed else _FITS_PER_ROUND)))
-        kept = {k: fit for k, fit in kept.items() if fit.profile and _is_within(fit.profile.value / value, _NEAR)}
-        kept |= fit_folds(f"turn{turn}", folds)
-        profiles = _profiles(job, kept)
-        value, is_settled = _best(job, profiles, value)
-        if is_settled and (len(kept) == len(splits) or sum(p.scores.shape[1] for p in profiles) >= _ENOUGH_EXAMPLES):
+    if spec.method.closed_form:
+        spec = replace(spec, num_draws=_CLOSED_FORM_DRAWS)
+        num_rounds = _CLOSED_FORM_ROUNDS
+        fits_per_round = len(folds)
+    else:
+        num_rounds = _ROUNDS
+        fits_per_round = _FITS_PER_ROUND
+        pilot = as_point_fit(fold_spec("pilot", len(folds) - 1, value))
+        profile = runner.run(title, [pilot])[pilot.key].profile
+        if profile is not None:
+            value = np.minimum(_best(likelihood, [profile], value)[0], 2 * value)  # It may have overfitted.
+
+    turns = itertools.cycle(range(len(folds)))
+    fits: dict[int, FitResult] = {}
+    for turn in range(num_rounds):
+        fits = {index: fit for index, fit in fits.items() if fit.profile and _is_near(fit.profile.value / value)}
+        indices = sorted(set(itertools.islice(turns, fits_per_round)))
+        specs = {index: fold_spec(f"turn{turn}", index, value) for index in indices}
+        results = runner.run(title, list(specs.values()))
+        fits |= {index: results[of_fold.key] for index, of_fold in specs.items()}
+        profiles = _profiles(likelihood, fits.values())
+        value, is_settled = _best(likelihood, profiles, value)
+        num_examples = sum(profile.scores.shape[1] for profile in profiles)
+        if is_settled and (len(fits) == len(folds) or num_examples >= _ENOUGH_EXAMPLES):
             break
     # Where most of the error is uncertainty about the weights, it says little about the noise.
-    is_identified = (np.mean([own.spread / own.value**2 for own in profiles], axis=0) < 1).all()
-    return value, bool(is_settled and is_identified and not any(fit.trouble for fit in kept.values()))
+    is_identified = (np.mean([profile.spread / profile.value**2 for profile in profiles], axis=0) < 1).all()
+    has_trouble = any(fit.trouble for fit in fits.values())
+    return LearnedValue(value, bool(is_settled and is_identified and not has_trouble))
 
 
-def _best(job: Job, profiles: Sequence[Profile], present: Array) -> tuple[Array, bool]:
+def _groups_that_share(settings: Sequence[Setting]) -> list[list[int]]:
+    """The indices of the settings that lack a parameter, by model and likelihood. The one to learn it comes first."""
+
+    def rank(index: int) -> tuple[bool, float]:
+        setting = settings[index]
+        is_later_method = setting.variant.method.label != settings[0].variant.method.label
+        return is_later_method, -setting.whole.prior.standard_deviation
+
+    lacking = [index for index, setting in enumerate(settings) if setting.whole.likelihood.is_incomplete]
+    groups: dict[tuple[str, str], list[int]] = {}
+    for index in sorted(lacking, key=rank):
+        variant = settings[index].variant
+        groups.setdefault((variant.network.key, repr(variant.likelihood)), []).append(index)
+    return list(groups.values())
+
+
+def _notices(setting: Setting, values: Sequence[Array]) -> list[Notice]:
+    whole, *folds = values
+    model = setting.variant.network.name
+    parameter = setting.whole.likelihood.parameter_in_words
+    notices = [notice("noise-estimated", model=model, scale=np.asarray(whole).tolist(), parameter=parameter)]
+    if folds:
+        notices.append(notice("noise-by-fold", low=np.min(folds).item(), high=np.max(folds).item()))
+    return notices
+
+
+def _best(likelihood: Likelihood, profiles: Sequence[Profile], present: Array) -> tuple[Array, bool]:
     """The value with the highest score, and whether the `present` one is as good, within the noise."""
     best = []
     is_settled = True
     for column, start in enumerate(np.ravel(present)):
-        values = np.maximum(start * np.geomspace(1 / REACH, REACH, 1001), job.setting.likelihood.least_value)
-        scores = np.hstack([own.at(values, column) for own in profiles])
-        gains = scores[(index := scores.sum(axis=1).argmax())] - scores[len(values) // 2]
-        is_negligible = gains.sum() < _NEGLIGIBLE_GAIN * sum(own.num_targets[column] for own in profiles)
-        is_noise = gains.sum() < math.sqrt(len(gains)) * gains.std() and _is_within(values[index] / start, _NEAR)
-        is_settled &= bool(is_negligible or is_noise)
-        best.append(float(f"{values[index]:.4g}"))
+        values = np.maximum(start * np.geomspace(1 / REACH, REACH, 1001), likelihood.least_value)
+        scores = np.hstack([profile.at(values, column) for profile in profiles])
+        highest = scores.sum(axis=1).argmax()
+        gains = scores[highest] - scores[len(values) // 2]
+        is_negligible = gains.sum() < _NEGLIGIBLE_GAIN * sum(profile.num_targets[column] for profile in profiles)
+        is_noise = gains.sum() < math.sqrt(len(gains)) * gains.std() and _is_near(values[highest] / start)
+        if not (is_negligible or is_noise):
+            is_settled = False
+        best.append(float(f"{values[highest]:.4g}"))
     return np.reshape(best, np.shape(present)), is_settled
 
 
-def _is_within(ratios: Any, factor: float) -> bool:
-    return bool(np.abs(np.log(ratios)).max() < math.log(factor))
+def _is_near(ratios: Array) -> bool:
+    return bool(np.abs(np.log(ratios)).max() < math.log(_NEAR))
 
 
-def _profiles(job: Job, fits: Mapping[int, Outcome]) -> list[Profile]:
-    profiles = [fit.profile for fit in fits.values() if fit.profile]
+def _profiles(likelihood: Likelihood, fits: Collection[FitResult]) -> list[Profile]:
+    profiles = [fit.profile for fit in fits if fit.profile]
     if len(profiles) < len(fits):
-        likelihood = job.setting.likelihood
-        trouble = next((fit.trouble for fit in fits.values() if fit.trouble), "")
+        trouble = next((fit.trouble for fit in fits if fit.trouble), "")
         raise InputError(
             f"The {likelihood.parameter_in_words} can't be estimated, as a fit failed. Standardise the data, or pass "
             f"`{likelihood.free_parameter}`. {trouble}".strip()
@@ -144,27 +177,31 @@ def _profiles(job: Job, fits: Mapping[int, Outcome]) -> list[Profile]:
     return profiles
 
 
-def _first_guess(job: Job) -> Array:
-    train = job.data["train"]
-    model = job.setting.template.specimen()
-    likelihood = job.setting.likelihood
+def _first_guess(spec: FitSpec) -> Array:
+    train = spec.parts.train
+    model = spec.template.specimen()
     outputs = outputs_of_first("train", model, train)
     targets = counted_targets("train", model, train, outputs).astype(np.float64)
-    targets = targets.reshape(len(targets), *likelihood.positions(tuple(outputs.shape))[1:] or [1])
-    return np.asarray(likelihood.first_guess(targets, weights_of("train", model, train, outputs)))
+    positions = spec.likelihood.positions(tuple(outputs.shape))[1:] or (1,)
+    targets = targets.reshape(len(targets), *positions)
+    return np.asarray(spec.likelihood.first_guess(targets, weights_of("train", model, train, outputs)))
 
 
-def _splits(job: Job, clusters: Any) -> list[dict[str, Examples]]:
-    train = job.data["train"]
-    shared = {name: part for name, part in job.data.items() if name == "validation"}
-    if job.setting.template.start.warm_start or isinstance(train, Stream):  # It has seen the folds, or has none.
-        if not shared:
-            name = job.setting.likelihood.free_parameter
+def _folds(spec: FitSpec) -> list[Parts[Examples]]:
+    """Folds of the training data, in which each cluster stays whole. The test data is not used."""
+    train = spec.parts.train
+    validation = spec.parts.validation
+    if spec.template.start.warm_start or isinstance(train, Stream):  # The model has seen the folds, or there are none.
+        if validation is None:
+            name = spec.likelihood.free_parameter
             raise InputError(f"Estimating the noise of streamed data needs `validation`. Or pass a `{name}`.")
-        return [shared | {"train": train, "test": job.data["validation"]}]
-    is_clustered = clusters is not None and clusters.any()
+        return [Parts(train, test=validation, validation=validation)]
     rng = np.random.default_rng(FixedSeed.FOLDS_OF_THE_NOISE)
-    count = clusters.max() + 1 if is_clustered else len(train)
-    folds = np.array_split(rng.permutation(count), min(NUM_FOLDS, count))
-    folds = [np.flatnonzero(np.isin(clusters, own)) for own in folds] if is_clustered else folds
-    return [shared | {"train": train[np.setdiff1d(np.arange(len(train)), rows)], "test": train[rows]} for rows in folds]
+    if train.clusters is not None and train.clusters.any():
+        count = train.clusters.max() + 1
+        units_by_fold = np.array_split(rng.permutation(count), min(FOLDS_FOR_LEARNING, count))
+        held_out = [np.flatnonzero(np.isin(train.clusters, units)) for units in units_by_fold]
+    else:
+        held_out = np.array_split(rng.permutation(len(train)), min(FOLDS_FOR_LEARNING, len(train)))
+    everything = np.arange(len(train))
+    return [Parts(train[np.setdiff1d(everything, rows)], test=train[rows], validation=validation) for rows in held_out]

@@ -1,58 +1,69 @@
 """Learning the scales of a `Learned` prior."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 from tfp_cpe.checks import InputError
 from tfp_cpe.methods.mfvi.method import MFVI
-from tfp_cpe.notices import notice
+from tfp_cpe.notices import Notice, distinct, notice
 from tfp_cpe.priors import Learned
 from tfp_cpe.priors.learned import root_mean_square
-from tfp_cpe.study.fitting.dispatch import Dispatcher
-from tfp_cpe.study.fitting.grid import make_job
-from tfp_cpe.study.fitting.job import Job
-from tfp_cpe.study.planning.plan import Plan
+from tfp_cpe.study.fitting.result import FitResult
+from tfp_cpe.study.fitting.runner import Runner
+from tfp_cpe.study.planning.setting import Setting
+from tfp_cpe.study.planning.spec import FitSpec
 from tfp_cpe.training.method import Training
 
 
-def with_prior_scales(plan: Plan, dispatcher: Dispatcher) -> Plan:
-    """The plan with each learned prior's scales held. Each fold learns its own, from its training part."""
-    jobs: dict[Hashable, Job] = {}
-    keys = {}
-    for split, settings in enumerate(plan.by_split):
-        for panel, setting in enumerate(settings):
-            if isinstance(setting.prior, Learned):
-                job = _learning_job(make_job(plan, split, [panel], 1.0, plan.request.seeds[0]), setting.prior)
-                own = job.setting
-                shared = split, own.model, own.method.label, repr(own.prior), repr(own.likelihood), own.augment
-                keys[split, panel] = jobs.setdefault(shared, job).key
-    outcomes = dispatcher.outcomes("Prior's scales", list(jobs.values())) if jobs else {}
+def with_prior_scales(settings: Sequence[Setting], runner: Runner) -> list[Setting]:
+    """Return the settings with each learned prior's scales held. Each fold learns its own, from its training part."""
+    distinct_learners: dict[Hashable, FitSpec] = {}
+    learners: dict[int, list[FitSpec]] = {}
+    for index, setting in enumerate(settings):
+        if not isinstance(setting.whole.prior, Learned):
+            continue
+        learners[index] = []
+        for split in range(len(setting.by_split)):
+            spec = _learning_spec(setting.spec(split=split))
+            task = (setting.variant.network.key, spec.method.label, repr(spec.prior), repr(spec.likelihood))
+            learners[index].append(distinct_learners.setdefault((*task, setting.augment, split), spec))
+    if not learners:
+        return list(settings)
 
-    by_split = [list(settings) for settings in plan.by_split]
-    notices = list(plan.notices)
-    for (split, panel), key in keys.items():
-        setting = by_split[split][panel]
-        fit = outcomes[key]
-        if not fit.prior_scales:
-            raise InputError(f"The prior's scales can't be learned, as their fit failed. {fit.trouble}")
-        assert isinstance(setting.prior, Learned)
-        prior = setting.prior.holding(fit.prior_scales)
-        method = setting.method.starting_from(fit.learned_weights)
-        by_split[split][panel] = replace(setting, prior=prior, method=method)
-        about = {"model": setting.model} | ({"methods": [setting.label]} if plan.request.methods[1:] else {})
-        if not split:
-            code = "prior-learned" if setting.for_learning().method.learns_prior else "prior-learned-by-mfvi"
-            notices.append(notice(code, scales=list(map(root_mean_square, fit.prior_scales.values())), **about))
-        if fit.trouble and (doubt := notice("prior-unsettled", cause=str(fit.trouble), **about)) not in notices:
-            notices.append(doubt)
-    return replace(plan, by_split=by_split, notices=notices)
+    results = runner.run("Prior's scales", list(distinct_learners.values()))
+    completed = list(settings)
+    for index, specs in learners.items():
+        setting = settings[index]
+        fits = [results[spec.key] for spec in specs]
+        held = [_under_learned_prior(spec, fit) for spec, fit in zip(setting.by_split, fits, strict=True)]
+        completed[index] = setting.with_specs(held, _notices(setting, fits))
+    return completed
 
 
-def _learning_job(job: Job, prior: Learned) -> Job:
-    setting = job.setting.for_learning()
-    training = job.training
-    if not setting.method.learns_prior:  # The user's length and optimizer were meant for another method.
-        setting = replace(setting, method=MFVI(), prior=replace(prior, per="tensor").centred_like(prior))
-        training = Training(batch_size=training.batch_size)
-    data = {name: part for name, part in job.data.items() if name in ("train", "validation")}
-    return replace(job.alone(f"prior-{job.key}", setting, "the prior", data), training=training, measures="nothing")
+def _learning_spec(spec: FitSpec) -> FitSpec:
+    """The fit that learns the prior of `spec`: by its own method if that can, and otherwise by MFVI."""
+    prior = spec.prior
+    assert isinstance(prior, Learned)
+    learner = spec.for_learning().auxiliary(f"prior-{spec.key}", "the prior", spec.parts_for_training)
+    learner = replace(learner, measures="nothing")
+    if learner.method.learns_prior:
+        return learner
+    # The user's length and optimizer were meant for another method.
+    training = Training(batch_size=spec.training.batch_size)
+    return replace(learner, method=MFVI(), prior=replace(prior, per="tensor").centred_like(prior), training=training)
+
+
+def _under_learned_prior(spec: FitSpec, learning: FitResult) -> FitSpec:
+    if not learning.prior_scales:
+        raise InputError(f"The prior's scales can't be learned, as their fit failed. {learning.trouble}")
+    assert isinstance(spec.prior, Learned)
+    prior = spec.prior.holding(learning.prior_scales)
+    return replace(spec, prior=prior, method=spec.method.starting_from(learning.learned_weights))
+
+
+def _notices(setting: Setting, fits: Sequence[FitResult]) -> list[Notice]:
+    model = setting.variant.network.name
+    code = "prior-learned" if setting.whole.for_learning().method.learns_prior else "prior-learned-by-mfvi"
+    scales = [root_mean_square(factors) for factors in fits[0].prior_scales.values()]
+    doubts = [notice("prior-unsettled", cause=str(fit.trouble), model=model) for fit in fits if fit.trouble]
+    return [notice(code, scales=scales, model=model), *distinct(doubts)]

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import special
 
 from tfp_cpe.checks import InputError
@@ -14,30 +15,23 @@ from tfp_cpe.inputs.preprocessing import Preprocessing
 from tfp_cpe.inputs.stream import Stream, fingerprints_of
 from tfp_cpe.names import folded
 from tfp_cpe.notices import Notice, notice
+from tfp_cpe.study.planning.parts import Parts
 
 _TOLERATED_OVERLAP = 0.2
 _BEYOND_CHANCE = 1e-5  # A small part with few possible inputs can share many examples by luck.
 _FEW_CLUSTERS = 10
+_MOST_NAMED = 8
 
 
-def data_notices(data: dict[str, Examples], learned: Preprocessing, fold_sizes: Sequence[int]) -> list[Notice]:
-    train = data["train"]
-    notices = _overlap_notices(data)
+def data_notices(parts: Parts[Examples], learned: Preprocessing, fold_sizes: Sequence[int]) -> list[Notice]:
+    """Return what to say of the examples and of their preprocessing. Data that would mislead is refused."""
+    train = parts.train
+    notices = _overlap_notices(parts)
     if fold_sizes:
         notices.append(notice("folds", folds=len(fold_sizes), size=round(np.mean(fold_sizes)), total=len(train)))
     if isinstance(train, Stream) and not train.mixing.is_tolerable:
         raise InputError(str(notice("sorted-stream", window=train.shuffle_size)))
-    if learned.columns:
-        names = [c.name for c in learned.columns]
-        texts = [c.name for c in learned.columns if c.categories]
-        code = "columns-with-categories" if texts else "columns"
-        notices.append(notice(code, count=len(names), names=names[:8] + ["…"] * (len(names) > 8), texts=texts))
-    for column in (column for column in learned.columns if column.is_date):
-        features = ["a trend"] * column.has_trend + [f"the time of the {cycle}" for cycle in column.cycles]
-        notices.append(notice("dates", column=column.name, features=features))
-    imputed = [column.name for column in learned.columns if column.has_indicator]
-    if imputed:
-        notices.append(notice("imputed", columns=imputed))
+    notices += _column_notices(learned)
     absent = [label for index, label in enumerate(learned.classes) if index not in train.y]
     if absent:
         notices.append(notice("absent-classes", classes=absent))
@@ -47,35 +41,62 @@ def data_notices(data: dict[str, Examples], learned: Preprocessing, fold_sizes: 
     for column in learned.columns:
         if len(column.utc_offsets or ()) > 1:
             notices.append(notice("several-zones", column=column.name))
-    for name, labels in [("the targets", learned.classes), *((repr(c.name), c.categories) for c in learned.columns)]:
-        counts = collections.Counter(map(folded, labels))
-        alike = [label for label in labels if counts[folded(label)] > 1]
-        if alike:
-            notices.append(notice("similar-labels", column=name, labels=alike))
+    notices += _spelling_notices("the targets", learned.classes)
+    for column in learned.columns:
+        notices += _spelling_notices(repr(column.name), column.categories)
     return notices
 
 
-def dependence_notices(divisions: Sequence[Mapping[str, RowKeys]], clusters: Mapping[str, Any]) -> list[Notice]:
-    """What the errors take as their unit. A leak between the parts of the data, or of a fold, is refused."""
+def dependence_notices(
+    divisions: Sequence[Parts[RowKeys]], clusters: Mapping[str, NDArray[np.intp] | None]
+) -> list[Notice]:
+    """Return what the errors take as their unit. A leak between the parts of the data, or of a fold, is refused."""
     _refuse_leaks(divisions)
-    counts = {part: own.max() + 1 for part, own in clusters.items() if own is not None and part != "train"}
-    if not counts:
+    held_out = {part: units for part, units in clusters.items() if units is not None and part != "train"}
+    if not held_out:
         return []
-    train = divisions[0]["train"]
-    part = "test" if "test" in counts else "validation"
+    counts = {part: int(units.max()) + 1 for part, units in held_out.items()}
+    train = divisions[0].train
     unit = "stretches of time" if train.groups is None else "groups"
-    if counts[fewest := min(counts, key=counts.__getitem__)] < 2:
+    fewest = min(counts, key=counts.__getitem__)
+    if counts[fewest] < 2:
         raise InputError(f"A standard error needs at least 2 {unit} in `{fewest}`. Hold out more, or pass `folds`.")
-    notices = [
-        notice("few-clusters" if counts[part] < _FEW_CLUSTERS else "clusters", count=int(counts[part]), unit=unit)
-    ]
-    if train.groups is None and counts[part] == len(clusters[part]):
+
+    scored = "test" if "test" in counts else "validation"
+    count = counts[scored]
+    if train.groups is None and count == len(held_out[scored]):
         notices = [notice("one-time")]
+    else:
+        notices = [notice("few-clusters" if count < _FEW_CLUSTERS else "clusters", count=count, unit=unit)]
     if train.times is not None:
         notices.append(notice("split-by-time"))
-    if any(_share_groups(training, held_out) for training, held_out in _pairs(divisions)):
+    if any(_share_groups(training, judging) for training, judging in _pairs(divisions)):
         notices.append(notice("groups-recur"))
     return notices
+
+
+def _column_notices(learned: Preprocessing) -> list[Notice]:
+    if not learned.columns:
+        return []
+    names = [column.name for column in learned.columns]
+    shown = names if len(names) <= _MOST_NAMED else [*names[:_MOST_NAMED], "…"]
+    texts = [column.name for column in learned.columns if column.categories]
+    notices = [notice("columns-with-categories" if texts else "columns", count=len(names), names=shown, texts=texts)]
+    for column in learned.columns:
+        if column.is_date:
+            features = ["a trend"] if column.has_trend else []
+            features += [f"the time of the {cycle}" for cycle in column.cycles]
+            notices.append(notice("dates", column=column.name, features=features))
+    imputed = [column.name for column in learned.columns if column.has_indicator]
+    if imputed:
+        notices.append(notice("imputed", columns=imputed))
+    return notices
+
+
+def _spelling_notices(column: str, labels: Sequence[Any]) -> list[Notice]:
+    counts = collections.Counter(map(folded, labels))
+    alike = [label for label in labels if counts[folded(label)] > 1]
+    return [notice("similar-labels", column=column, labels=alike)] if alike else []
 
 
 def _far_value_notices(learned: Preprocessing) -> list[Notice]:
@@ -86,9 +107,9 @@ def _far_value_notices(learned: Preprocessing) -> list[Notice]:
     return [notice("far-values", columns=", ".join(named))] if named else []
 
 
-def _pairs(divisions: Sequence[Mapping[str, RowKeys]]) -> list[tuple[RowKeys, RowKeys]]:
+def _pairs(divisions: Sequence[Parts[RowKeys]]) -> list[tuple[RowKeys, RowKeys]]:
     """Each held-out part, after the training part that it judges."""
-    return [(parts["train"], keys) for parts in divisions for name, keys in parts.items() if name != "train"]
+    return [(parts.train, keys) for parts in divisions for keys in parts.held_out().values()]
 
 
 def _share_groups(training: RowKeys, held_out: RowKeys) -> bool:
@@ -97,7 +118,7 @@ def _share_groups(training: RowKeys, held_out: RowKeys) -> bool:
     return not set(training.groups).isdisjoint(held_out.groups)
 
 
-def _refuse_leaks(divisions: Sequence[Mapping[str, RowKeys]]) -> None:
+def _refuse_leaks(divisions: Sequence[Parts[RowKeys]]) -> None:
     """With a time, that decides the split, and groups may recur."""
     for training, held_out in _pairs(divisions):
         if training.times is not None and held_out.times is not None:
@@ -107,21 +128,19 @@ def _refuse_leaks(divisions: Sequence[Mapping[str, RowKeys]]) -> None:
             raise InputError(str(notice("groups-overlap")))
 
 
-def _overlap_notices(data: dict[str, Examples]) -> list[Notice]:
+def _overlap_notices(parts: Parts[Examples]) -> list[Notice]:
     """Refuse held-out examples that are in the training data far more often than that repeats its own.
 
     A part that holds all the training inputs is no split that went wrong. The user has asked for the losses on what
     was trained on, and gets a notice that they are such. So does an overlap that may be luck.
     """
-    train = data["train"]
+    train = parts.train
     seen = np.unique(fingerprints_of(train))
     repeated = 1 - len(seen) / len(train)
     # A fresh example matches one of the training data about as often as those match each other.
     share_by_chance = min(2 * repeated + 2 / len(train), 1)
     notices = []
-    for name, part in data.items():
-        if name == "train":
-            continue
+    for name, part in parts.held_out().items():
         is_seen = np.isin(fingerprints_of(part), seen)
         if is_seen.mean() <= _TOLERATED_OVERLAP + 2 * repeated:
             continue

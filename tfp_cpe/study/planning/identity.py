@@ -14,6 +14,7 @@ import numpy as np
 from tfp_cpe._backend import noise
 from tfp_cpe._backend.keras_internals import all_layers
 from tfp_cpe._lazy import random_state_kept
+from tfp_cpe.aliases import Json
 from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.inputs.stream import fingerprints_of
 from tfp_cpe.layers.base import VariationalLayer
@@ -21,8 +22,10 @@ from tfp_cpe.networks.random_layers import at_means
 from tfp_cpe.priors.learned import is_unlearned
 from tfp_cpe.random_streams import FixedSeed
 from tfp_cpe.study.planning.callbacks import callbacks_for
-from tfp_cpe.study.planning.plan import Plan
-from tfp_cpe.study.planning.settings import Setting
+from tfp_cpe.study.planning.dataset import Dataset
+from tfp_cpe.study.planning.setting import Setting
+from tfp_cpe.study.planning.spec import FitSpec
+from tfp_cpe.training.method import Training
 
 # These differ between two processes that build the same model.
 _INCIDENTAL = ("module", "shared_object_id", "code", "build_config", "compile_config", "seed")
@@ -34,60 +37,80 @@ _PROBE_VALUES = 200
 _STEPS = (1, 10, 100, 1000, 10_000, 100_000)
 
 
-def identify(plan: Plan) -> dict[str, Any]:
-    request = plan.request
-    settings = plan.settings
-    whole, *folds = plan.data.splits
-    training = request.training
-    data = whole.data
-    names = [own.name for own in request.methods]
-    optimizer = training.optimizer
-    rate = training.learning_rate
-    learns = any(setting.likelihood.is_incomplete or is_unlearned(setting.prior) for setting in settings)
-    parts = {name: data.get(name) for name in request.parts}
-    parts |= {f"ood{index}": own.data["ood"] for index, own in enumerate(folds) if "ood" in own.data}
-    templates = {id(setting.template): setting for setting in settings}
-    models = {key: _model(setting, data["train"]) for key, setting in templates.items()}
-    return {
-        "kind": plan.kind + " in T" * request.axis.tempers_prior,
-        **({"methods": names} if plan.kind == "comparison" else {"method": " ".join(names)}),
-        "num_draws": request.num_draws,
-        "folds": _folds(plan),
+def identify(kind: str, settings: Sequence[Setting]) -> Json:
+    """Return what a run of that kind must share with one that it resumes, as plain data."""
+    first = settings[0]
+    dataset = first.dataset
+    procedure = first.procedure
+    training = procedure.training
+    methods = list({setting.variant.method.label: setting.variant.method.name for setting in settings}.values())
+    learns = any(setting.whole.likelihood.is_incomplete or is_unlearned(setting.whole.prior) for setting in settings)
+    specs_by_template = {setting.whole.template.token: setting.whole for setting in settings}
+    models = {token: _model(spec) for token, spec in specs_by_template.items()}
+    identity = {
+        "kind": f"{kind} in T" if procedure.axis.tempers_prior else kind,
+        "num_draws": procedure.num_draws,
+        "folds": _folds(dataset),
         "epochs": training.epochs,
         "batch_size": training.batch_size,
-        "callbacks": [_callback(own) for own in callbacks_for(request.callbacks, "check")],
-        "optimizer": optimizer and {"class": optimizer[0].__name__, **_without(optimizer[1], _SET_BY_THE_SWEEP)},
-        "learning_rate": rate if isinstance(rate, float | None) else _rates(rate),
-        **vars(settings[0].template.start),
-        "data": {name: None if part is None else digest_of_examples(part) for name, part in parts.items()},
-        "preprocessing": settings[0].preprocessing.to_json(),
-        "seed_of_the_noise_estimate": request.seeds[0] if learns else None,
-        "panels": [
-            {
-                "prior": {
-                    "class": type(setting.prior).__name__,
-                    **keras.saving.serialize_keras_object(setting.prior.get_config()),
-                },
-                "likelihood": repr(setting.likelihood),
-                "augment": setting.augment,
-                **_augmentation(setting, data["train"]),
-                "model": models[id(setting.template)],
-            }
-            for setting in settings
-        ],
+        "callbacks": [_callback(callback) for callback in callbacks_for(procedure.callbacks, "check")],
+        "optimizer": _optimizer(training),
+        "learning_rate": _learning_rate(training.learning_rate),
+        **vars(procedure.start),
+        "data": _data(dataset),
+        "preprocessing": dataset.whole.preprocessing.to_json(),
+        "seed_of_the_noise_estimate": procedure.seeds[0] if learns else None,
+        "panels": [_panel(setting, models[setting.whole.template.token]) for setting in settings],
     }
+    of_methods = {"methods": methods} if procedure.is_comparison else {"method": " ".join(methods)}
+    return of_methods | identity
 
 
-def _folds(plan: Plan) -> int | str:
+def _panel(setting: Setting, model: Json) -> Json:
+    spec = setting.whole
+    panel: Json = {
+        "prior": {"class": type(spec.prior).__name__, **keras.saving.serialize_keras_object(spec.prior.get_config())},
+        "likelihood": repr(spec.likelihood),
+        "augment": setting.augment,
+    }
+    if spec.augmentation is not None:  # A sample of its results shows a change to the user's own layers or function.
+        sample = spec.augmentation.once(spec.parts.train[:_PROBE_EXAMPLES])
+        panel.update(augmentation={"probe_outputs": _some_of(sample.x)})
+    return panel | {"model": model}
+
+
+def _data(dataset: Dataset) -> Json:
+    parts = dict(vars(dataset.whole.parts))
+    for index, fold in enumerate(dataset.folds):
+        if fold.parts.ood is not None:
+            parts[f"ood{index}"] = fold.parts.ood
+    return {name: None if part is None else digest_of_examples(part) for name, part in parts.items()}
+
+
+def _folds(dataset: Dataset) -> int | str:
     """Their number, and any choice of rows of the user's own. A new key would not count against an older folder."""
-    whole, *folds = plan.data.splits
-    if whole.clusters is None and not hasattr(plan.request.folds, "split"):
-        return len(folds)
-    arrays = [rows for fold in folds for rows in fold.rows.values()] or [np.asarray(whole.clusters)]
-    return f"{len(folds)} by a group, a time or a splitter ({_digest(arrays)[:8]})"
+    clusters = dataset.train.clusters
+    if clusters is None and not dataset.has_own_splitter:
+        return len(dataset.folds)
+    arrays = [rows for fold in dataset.folds for rows in fold.rows.values()] or [np.asarray(clusters)]
+    return f"{len(dataset.folds)} by a group, a time or a splitter ({_digest(arrays)[:8]})"
 
 
-def _callback(callback: keras.callbacks.Callback) -> dict[str, Any]:
+def _optimizer(training: Training) -> Json | None:
+    if training.optimizer is None:
+        return None
+    kind, config = training.optimizer
+    return {"class": kind.__name__, **_without(config, _SET_BY_THE_SWEEP)}
+
+
+def _learning_rate(rate: Any) -> float | list[str] | None:
+    """A schedule is known by its values at some steps."""
+    if rate is None or isinstance(rate, float):
+        return rate
+    return [f"{float(rate(keras.ops.convert_to_tensor(step))):.4g}" for step in _STEPS]
+
+
+def _callback(callback: keras.callbacks.Callback) -> Json:
     """Its class, and the arguments that it keeps as attributes, but for those that only say where it writes."""
     names = (name for name in inspect.signature(type(callback)).parameters if not _OF_OUTPUT.search(name))
     kept = {name: getattr(callback, name, None) for name in names}
@@ -98,14 +121,7 @@ def _callback(callback: keras.callbacks.Callback) -> dict[str, Any]:
     }
 
 
-def _augmentation(setting: Setting, train: Examples) -> dict[str, Any]:
-    """A sample of its results, which shows a change to the user's own layers or function."""
-    if setting.augmentation is None:
-        return {}
-    return {"augmentation": {"probe_outputs": _some_of(setting.augmentation.once(train[:_PROBE_EXAMPLES]).x)}}
-
-
-def digest_of_examples(examples: Any) -> dict[str, Any]:
+def digest_of_examples(examples: Examples) -> Json:
     """The order matters too: it pairs the terms of an old fit with those of a new one."""
     prints = fingerprints_of(examples)
     return {
@@ -116,20 +132,19 @@ def digest_of_examples(examples: Any) -> dict[str, Any]:
 
 
 @random_state_kept()
-def _model(setting: Setting, train: Any) -> dict[str, Any]:
+def _model(spec: FitSpec) -> Json:
     random.seed(0)
-    model = setting.template.build()
-    kept = model.weights if setting.template.start.warm_start else model.non_trainable_weights
+    model = spec.template.build()
+    kept = model.weights if spec.template.start.warm_start else model.non_trainable_weights
     noise_states = {id(layer.noise_state) for layer in all_layers(model) if isinstance(layer, VariationalLayer)}
     names = {layer.name: f"layer {index}" for index, layer in enumerate(all_layers(model))}
+    functions = filter(inspect.isfunction, spec.template.custom_objects.values())
     return {
-        "num_weights": setting.num_weights,
+        "num_weights": spec.num_weights,
         **_without_incidentals(keras.saving.serialize_keras_object(model)["config"], names),
-        "constants": sorted(
-            _constants(own) for own in setting.template.custom_objects.values() if inspect.isfunction(own)
-        ),
+        "constants": sorted(map(_constants, functions)),
         "kept_weights": _digest(weight.numpy() for weight in kept if id(weight) not in noise_states),
-        "probe_outputs": _probe(model, train.at_hand[:_PROBE_EXAMPLES]),
+        "probe_outputs": _probe(model, spec.parts.train.at_hand[:_PROBE_EXAMPLES]),
     }
 
 
@@ -162,10 +177,10 @@ def _without_incidentals(config: Any, names: dict[str, str], within: str = "") -
     if isinstance(config, dict):
         kept = _without(config, _INCIDENTAL if within == "dtype" else ("name", *_INCIDENTAL))
         return {
-            key: _without_incidentals(item, names, key if key in _SPECIAL else within) for key, item in kept.items()
+            key: _without_incidentals(entry, names, key if key in _SPECIAL else within) for key, entry in kept.items()
         }
     if isinstance(config, list | tuple):
-        return [_without_incidentals(item, names, within) for item in config]
+        return [_without_incidentals(entry, names, within) for entry in config]
     if isinstance(config, str) and within != "dtype":
         if within:
             return names.get(config, "operation")
@@ -173,11 +188,7 @@ def _without_incidentals(config: Any, names: dict[str, str], within: str = "") -
     return config
 
 
-def _rates(schedule: Any) -> list[str]:
-    return [f"{float(schedule(keras.ops.convert_to_tensor(step))):.4g}" for step in _STEPS]
-
-
-def _without(config: Mapping[str, Any], keys: Sequence[str]) -> dict[str, Any]:
+def _without(config: Mapping[str, Any], keys: Sequence[str]) -> Json:
     return {key: value for key, value in config.items() if key not in keys}
 
 

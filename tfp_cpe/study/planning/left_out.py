@@ -9,11 +9,10 @@ from tfp_cpe.data.row_keys import RowKeys
 from tfp_cpe.data.tables.identifiers import Identifiers
 from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.notices import Notice, notice
-from tfp_cpe.study.planning.request import Model
 
 
 def leak_notices(identifiers: Identifiers, train: RowKeys, *, has_named_groups: bool) -> list[Notice]:
-    """Of the columns that are no inputs, and of the groups that were found."""
+    """Return notices of the columns that are no inputs, and of the groups that were found."""
     notices = []
     left_out = identifiers.columns if has_named_groups else list(identifiers.of_rows)
     if left_out:
@@ -25,12 +24,12 @@ def leak_notices(identifiers: Identifiers, train: RowKeys, *, has_named_groups: 
     return notices
 
 
-def check_width_without(identifiers: Identifiers, models: Sequence[Model], train: Examples) -> None:
+def check_width_without(identifiers: Identifiers, models: Sequence[keras.Model], train: Examples) -> None:
     """Refuse a model that was built to take the columns that are left out."""
     if not identifiers.columns:
         return
     for model in models:
-        shape = getattr(model, "input_shape", None) if isinstance(model, keras.Model) else None
+        shape = getattr(model, "input_shape", None)
         if isinstance(shape, tuple) and len(shape) == 2 and (shape[1] or 0) > train.x.shape[1]:
             raise InputError(
                 f"The columns {identifiers.columns} number or name the rows, and can give the targets away, so they "

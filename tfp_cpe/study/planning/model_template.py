@@ -21,7 +21,7 @@ from tfp_cpe.training.reuse import mark_origin
 
 @dataclass(frozen=True)
 class Start:
-    """What each fit takes over from the given model. See `sweep`."""
+    """What each fit takes over from the given model. The options of these names say more."""
 
     warm_start: bool = False
     centre_prior: bool = False
@@ -56,16 +56,10 @@ class ModelTemplate:
     def of(cls, model: keras.Model, train: Examples, start: Start, keeps_dropout: bool) -> "ModelTemplate":
         """Make it from a built model, after checking that the model comes back from a file as it was."""
         x = train.at_hand[:8].x
-        own = copying.custom_objects(model)
-        layers = [layer for layer in all_layers(model) if isinstance(layer, VariationalLayer) and layer.trainable]
-        learned = [
-            *model.trainable_weights,
-            *learned_in_passing(model, x),
-            *(w for v in layers for w in v._bookkeeping),
-        ]
-        positions = [index for index, weight in enumerate(model.weights) if any(weight is other for other in learned)]
+        learned = _learned_positions(model, x)
         try:
-            template = cls(model_to_bytes(model), unsaved_state(model), own, positions, start, keeps_dropout)
+            saved = model_to_bytes(model)
+            template = cls(saved, unsaved_state(model), copying.custom_objects(model), learned, start, keeps_dropout)
             loaded = template._load()
             template._started(loaded)
         except InputError:
@@ -100,3 +94,13 @@ class ModelTemplate:
                 model = copying.plain_copy(model, fresh=[weights[position] for position in self.learned])
         penalties.remove_from_built(model, self.keeps_dropout)
         return model
+
+
+def _learned_positions(model: keras.Model, x: Any) -> list[int]:
+    """The positions among the model's weights of all that training on inputs like `x` changes."""
+    learned = [*model.trainable_weights, *learned_in_passing(model, x)]
+    for layer in all_layers(model):
+        if isinstance(layer, VariationalLayer) and layer.trainable:
+            learned += layer._bookkeeping
+    identities = set(map(id, learned))
+    return [position for position, weight in enumerate(model.weights) if id(weight) in identities]

@@ -1,110 +1,138 @@
-"""`Plan`: all that an experiment has decided before its first fit."""
+"""From the user's choices and data to a checked setting for each combination."""
 
-import platform
-from dataclasses import dataclass, replace
-from importlib import metadata
-from typing import Any, Self
+import itertools
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import keras
-import tensorflow as tf
 
-from tfp_cpe import __version__
+from tfp_cpe._backend.bounds import UNBOUNDED
 from tfp_cpe._lazy import random_state_kept
-from tfp_cpe.aliases import Json
+from tfp_cpe.checks import InputError
+from tfp_cpe.data.own_augmentation import AugmentChoice, augmentation_of
+from tfp_cpe.inputs.table_attrs import TableAttrs
+from tfp_cpe.layers.conversion import priors_of
+from tfp_cpe.likelihoods.base import Likelihood
+from tfp_cpe.likelihoods.inference import for_named_targets
 from tfp_cpe.models.origin import is_ours
 from tfp_cpe.notices import Notice, notice
-from tfp_cpe.study.planning.data import PreparedData, prepare_data
-from tfp_cpe.study.planning.request import Request, prior_of_layers
-from tfp_cpe.study.planning.settings import Setting, made, plan_settings
+from tfp_cpe.priors import Prior
+from tfp_cpe.study.planning.choices import Choices
+from tfp_cpe.study.planning.dataset import Dataset, prepare_dataset
+from tfp_cpe.study.planning.planner import Planner
+from tfp_cpe.study.planning.preparation import final_squash
+from tfp_cpe.study.planning.procedure import Procedure
+from tfp_cpe.study.planning.raw_data import Demands, RawData
+from tfp_cpe.study.planning.setting import Setting
 from tfp_cpe.study.planning.trained_weights import refuse_unanswered
+from tfp_cpe.study.planning.variant import Network, Variant, made
 
 
-@dataclass(frozen=True)
-class Plan:
-    """A request, with everything checked.
+def plan_settings(choices: Choices, raw: RawData, procedure: Procedure, *, chooses_lam: bool = True) -> list[Setting]:
+    """Return a setting for each combination of the choices, method by method, on one prepared dataset.
 
-    Attributes:
-        kind: The kind of run folder: `sweep`, `tuning`, `comparison`, `explanation` or `selection`.
-        by_split: For each of the data's splits, its settings.
-        notices: What was changed or decided on the user's behalf.
-        name, title: Tell its fits from those of any other plans in its folder, in their keys and in words.
-        keeps_posteriors: Otherwise its fits are only measured, and under cross-validation none takes all the data.
+    Args:
+        chooses_lam: Whether folds need a validation part.
     """
+    choices = replace(choices, likelihoods=_for_table_of_targets(choices.likelihoods, raw.parts.train))
+    dataset, users_models = _dataset_and_models(choices, raw, procedure, chooses_lam)
+    planner = Planner(dataset, procedure)
+    priors = _priors(choices, users_models)
+    # Variants that share a training run must hold the same object, which `for_head` might otherwise copy.
+    likelihoods = [None if given is None else given.for_head(UNBOUNDED) for given in choices.likelihoods]
+    augments = list(zip(choices.augments, _augment_numbers(choices.augments, dataset), strict=True))
+    networks = _networks(choices, planner)
+    inferred = {network.key: _inferred_likelihood(network, planner) for network in networks if None in likelihoods}
 
-    kind: str
-    request: Request
-    data: PreparedData
-    by_split: list[list[Setting]]
-    notices: list[Notice]
-    name: str = ""
-    title: str = ""
-    keeps_posteriors: bool = True
+    settings = []
+    combinations = itertools.product(choices.methods, networks, priors, likelihoods, augments)
+    for index, (method, network, prior, given, (augment, number)) in enumerate(combinations):
+        likelihood, of_inference = inferred[network.key] if given is None else (given, [])
+        name = f"method{index}" if procedure.is_comparison else f"panel{index}"
+        title = method.label if procedure.is_comparison or len(choices.methods) > 1 else ""
+        setting = planner.setting(Variant(network, prior, likelihood, method, augment, number), name, title)
+        settings.append(replace(setting, notices=[*of_inference, *setting.notices]))
+    if procedure.is_start_open:
+        refuse_unanswered(users_models, dataset.train)
+    return settings
 
-    @classmethod
-    def of(cls, kind: str, request: Request) -> Self:
-        start = request.start
-        chooses_lam = kind not in ("comparison", "selection")
-        data = prepare_data(request, request.models, chooses_lam=chooses_lam)
-        models = _users_models(request, data)
-        if any(model not in request.models for model in models):  # Only now is it known what a function makes.
-            data = prepare_data(request, models, chooses_lam=chooses_lam)
-        of_layers = prior_of_layers(models) if request.has_default_prior else None
-        if of_layers is not None:
-            request = replace(request, priors=[of_layers])
-        planned = [plan_settings(request, data.task, split) for split in data.splits]
-        if request.is_start_open:
-            refuse_unanswered(models, data.splits[0].data["train"])
-        own = [notice("warm-start")] * start.warm_start + [notice("data-used-twice")] * start.centre_prior
-        return cls(kind, request, data, [settings for settings, _ in planned], data.notices + own + planned[0][1])
 
-    @property
-    def settings(self) -> list[Setting]:
-        """The settings for the whole data, as opposed to a fold."""
-        return self.by_split[0]
+def _for_table_of_targets(likelihoods: list[Likelihood | None], train: Any) -> list[Likelihood | None]:
+    """The likelihoods with a noise scale for each target, if `tfp_cpe.data.load` read several from a table."""
+    targets = train[1] if isinstance(train, tuple | list) and len(train) > 1 else None
+    if targets is None or not TableAttrs.of(targets).targets or targets.ndim == 1:
+        return likelihoods
+    return [for_named_targets(likelihood, targets) for likelihood in likelihoods]
 
-    @property
-    def notices_of_data(self) -> list[Notice]:
-        return [own for own in self.notices if "model" not in own.values]
 
-    @property
-    def fitted_splits(self) -> range:
-        return range(int(self.data.num_folds > 0 and not self.keeps_posteriors), len(self.by_split))
+def _dataset_and_models(
+    choices: Choices, raw: RawData, procedure: Procedure, chooses_lam: bool
+) -> tuple[Dataset, list[keras.Model]]:
+    """The dataset, and the models that were given or that the user's functions make. Ours make only fresh ones."""
+    demands = Demands(
+        models=choices.models,
+        keras_models=[model for model in choices.models if isinstance(model, keras.Model)],
+        likelihood=choices.likelihoods[0],
+        has_default_prior=choices.has_default_prior,
+        warm_start=procedure.start.warm_start,
+        chooses_lam=chooses_lam,
+    )
+    dataset = prepare_dataset(raw, demands)
+    users = [model for model in choices.models if isinstance(model, keras.Model) or not is_ours(model)]
+    with random_state_kept():
+        models = [made(model, dataset.train, dataset.task.num_outputs) for model in users]
+    if len(models) > len(demands.keras_models):  # Only now is it known what a function makes, which decides scaling.
+        dataset = prepare_dataset(raw, replace(demands, keras_models=models))
+    return dataset, models
 
-    def keyed(self, key: str) -> str:
-        """A fit's name in the folder, given its name in this plan."""
-        return f"{self.name}-{key}" if self.name else key
 
-    @property
-    def custom_objects(self) -> dict[str, Any]:
-        return {name: item for setting in self.settings for name, item in setting.custom_objects.items()}
+def _priors(choices: Choices, models: Sequence[keras.Model]) -> list[Prior]:
+    """The user's priors. By default, that of the models' own variational layers, if they have such layers."""
+    if not choices.has_default_prior:
+        return choices.priors
+    of_layers = {repr(prior): prior for model in models for prior in priors_of(model)}
+    if len(of_layers) > 1:
+        raise InputError(
+            f"The model's layers have different priors ({', '.join(of_layers)}), but this command gives them all one. "
+            "Pass that as `prior`, or train the model by `model.fit`."
+        )
+    return list(of_layers.values()) or choices.priors
 
-    def provenance(self) -> Json:
-        """What a summary says of how it was made."""
-        request = self.request
-        training = self.request.training
-        whole = self.data.splits[0]
-        rate = training.learning_rate
-        examples = {name: len(part) for name, part in whole.data.items()}
-        settings = {
-            "seeds": request.seeds,
-            "num_draws": None if all(own.method.closed_form for own in request.methods) else request.num_draws,
-            "folds": self.data.num_folds or None,
-            **vars(request.start),
-            "examples": examples,
-            "epochs": training.epochs,
-            "batch_size": training.batch_size,
-            "optimizer": training.optimizer and {"class": training.optimizer[0].__name__, **training.optimizer[1]},
-            "learning_rate": rate if isinstance(rate, float | None) else type(rate).__name__,
-        }
-        versions = {"tfp_cpe": __version__, "python": platform.python_version(), "tensorflow": tf.__version__}
-        versions |= {name: metadata.version(name) for name in ("keras", "tensorflow-probability", "numpy")}
-        classes = list(whole.preprocessing.classes) or None
-        return {"settings": settings, "versions": versions, "classes": classes, "notices": self.notices}
+
+def _networks(choices: Choices, planner: Planner) -> list[Network]:
+    """Each model under its Keras name, which gets a number where several have it."""
+    first = choices.likelihoods[0]
+    outputs_per_target = 1 if first is None else first.outputs_per_target
+    unnamed = [Network(f"model{index}", "", model) for index, model in enumerate(choices.models)]
+    names = [planner.model(network, outputs_per_target).given.name for network in unnamed]
+    networks = []
+    for number, (network, name) in enumerate(zip(unnamed, names, strict=True), 1):
+        networks.append(replace(network, name=f"{name}-{number}" if names.count(name) > 1 else name))
+    return networks
 
 
 @random_state_kept()
-def _users_models(request: Request, data: PreparedData) -> list[keras.Model]:
-    """The models that were given, and what the user's functions make for the data. Ours make only fresh ones."""
-    train = data.splits[0].data["train"]
-    given = [model for model in request.models if isinstance(model, keras.Model) or not is_ours(model)]
-    return [made(model, train, data.task.num_outputs) for model in given]
+def _augment_numbers(augments: Sequence[AugmentChoice], dataset: Dataset) -> list[int | None]:
+    """A number for each that shares its name with another, as two functions or two layers of one class do."""
+    if len(augments) == 1:
+        return [None]
+    augmentations = [augmentation_of(choice, dataset.train, dataset.whole.preprocessing) for choice in augments]
+    names = [None if augmentation is None else augmentation.name for augmentation in augmentations]
+    return [number if names.count(name) > 1 else None for number, name in enumerate(names, 1)]
+
+
+def _inferred_likelihood(network: Network, planner: Planner) -> tuple[Likelihood, list[Notice]]:
+    """The likelihood that the targets call for under this network, and a notice of it."""
+    model = planner.model(network, outputs_per_target=1)
+    likelihood = planner.dataset.task.likelihood_for(model.targets, model.output_shape)
+    if not likelihood.is_classification and final_squash(model.built) is not None:
+        raise InputError(
+            f"{network.name} ends in a softmax or sigmoid, but the targets are not 0s and 1s. Recode the labels, or "
+            "pass `likelihood=Gaussian()` for regression."
+        )
+    words = type(likelihood).__name__
+    is_over_classes = likelihood.positions((1, 2)) == (1,)
+    if is_over_classes:
+        words += f" over {model.output_shape[-1]} classes"
+    return likelihood, [notice("likelihood-inferred", likelihood=words, model=network.name)]

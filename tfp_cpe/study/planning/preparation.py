@@ -1,5 +1,6 @@
 """The sweep's own copy of the user's model, on which the prior is the only penalty."""
 
+import functools
 import itertools
 from typing import Any
 
@@ -55,62 +56,72 @@ def prepare(
         likelihood: Where it takes logarithms and the model's head gives positive outputs, the copy gives their
             logarithms.
     """
-    squash = final_squash(model) if logits else None
     x = train.at_hand[:8].x
+    squash = final_squash(model) if logits else None
     linked = likelihood.linked_outputs(head_of(model, x)) if likelihood else ()
     exponential = _final_exponential(model, train) if linked and all(linked) else None
-    changes = {
-        "regularizers-dropped": penalties.regularized_layers(model),
-        "dropout-off": [] if keep_dropout else penalties.dropout_layers(model),
-    }
 
-    def note(change: str, layer: keras.Layer) -> None:
-        changes.setdefault(change, []).append(layer.name)
-
-    def copy_layer(layer: keras.Layer) -> keras.Layer:
-        config = penalties.without_regularizers(layer.get_config())
-        if isinstance(layer, VariationalLayer):
-            note("prior-replaced", layer)
-        is_constrained = config.get("kernel_constraint") or config.get("bias_constraint")
-        if isinstance(layer, keras.layers.SpectralNormalization) or is_constrained:
-            note("constrained", layer)
-        if layer is squash:
-            note("squash-removed", layer)
-            if isinstance(layer, keras.layers.Softmax):
-                return keras.layers.Identity(name=layer.name, dtype=layer.dtype_policy)
-            config["activation"] = "linear"
-        if layer is exponential:
-            config["activation"] = "linear"
-        return copying.rebuild(layer, config)
-
-    copy = copying.copy_model(model, copy_layer, copy_state)
+    copy = copying.copy_model(model, functools.partial(_copy_layer, squash, exponential), copy_state)
     penalties.remove_from_built(copy, keep_dropout)
-    for layer in all_layers(copy) if freeze_batchnorm else ():
-        if isinstance(layer, keras.layers.BatchNormalization):
-            layer.trainable = False
+    if freeze_batchnorm:
+        _freeze_batchnorm(copy)
+    unsquashed = [] if squash is None else [squash.name]
     if logits and is_squashed(outputs_of_first("train", copy, train)):
-        note("squash-removed", copying.operations(copy)[-1])
+        unsquashed.append(copying.operations(copy)[-1].name)
         copy = followed_by(copy, Logits())
-    last_layers = []
-    if linked and exponential is None:
-        last_layers.append(Unlink(linked, dtype="float32"))
+
     rescaling = units_layer(copy, head_of(copy, x), train, units, likelihood) if units else None
+    if linked and exponential is None:
+        copy = followed_by(copy, Unlink(linked, dtype="float32"))
     if rescaling is not None:
-        last_layers.append(rescaling)
-    for layer in last_layers:
-        copy = followed_by(copy, layer)
+        copy = followed_by(copy, rescaling)
     if likelihood and likelihood.linked_outputs(head_of(copy, x)):
         # These are logarithms by now, though a bound or an offset keeps them above 0.
         copy = followed_by(copy, Unlink(dtype="float32"))
     _refuse_other_penalties(copy, train)
     if logits:
         refuse_hidden_probabilities(copy, train)
-    notices = [notice(change, layers=names) for change, names in changes.items() if names]
+
+    notices = _layer_notices(model, keep_dropout, unsquashed)
     if exponential is not None:
         notices.append(notice("link-removed", link="exponential", layers=[exponential.name]))
     elif linked:
         notices.append(notice("link-undone", layers=[copying.operations(model)[-1].name]))
     return copy, notices
+
+
+def _copy_layer(squash: keras.Layer | None, exponential: keras.Layer | None, layer: keras.Layer) -> keras.Layer:
+    """A copy of `layer` with no regularizers, and with no activation if it is one of the other two."""
+    if layer is squash and isinstance(layer, keras.layers.Softmax):
+        return keras.layers.Identity(name=layer.name, dtype=layer.dtype_policy)
+    config = penalties.without_regularizers(layer.get_config())
+    if layer is squash or layer is exponential:
+        config.update(activation="linear")
+    return copying.rebuild(layer, config)
+
+
+def _freeze_batchnorm(model: keras.Model) -> None:
+    for layer in all_layers(model):
+        if isinstance(layer, keras.layers.BatchNormalization):
+            layer.trainable = False
+
+
+def _layer_notices(model: keras.Model, keeps_dropout: bool, unsquashed: list[str]) -> list[Notice]:
+    layers = copying.leaf_layers(model)
+    names_by_code = {
+        "regularizers-dropped": penalties.regularized_layers(model),
+        "dropout-off": [] if keeps_dropout else penalties.dropout_layers(model),
+        "prior-replaced": [layer.name for layer in layers if isinstance(layer, VariationalLayer)],
+        "constrained": [layer.name for layer in layers if _is_constrained(layer)],
+        "squash-removed": unsquashed,
+    }
+    return [notice(code, layers=names) for code, names in names_by_code.items() if names]
+
+
+def _is_constrained(layer: keras.Layer) -> bool:
+    config = layer.get_config()
+    has_constraint = bool(config.get("kernel_constraint") or config.get("bias_constraint"))
+    return has_constraint or isinstance(layer, keras.layers.SpectralNormalization)
 
 
 def final_squash(model: keras.Model) -> keras.Layer | None:
@@ -120,9 +131,8 @@ def final_squash(model: keras.Model) -> keras.Layer | None:
         if isinstance(step, keras.layers.Softmax) or activation in _SQUASHES:
             return step
         is_idle = isinstance(step, keras.layers.Activation) and activation == "linear"
-        if not (
-            is_idle or isinstance(step, _RESHAPES + penalties.DROPOUTS) or type(step).__name__ in ("Reshape", "Squeeze")
-        ):
+        only_reshapes = isinstance(step, _RESHAPES) or type(step).__name__ in ("Reshape", "Squeeze")
+        if not (is_idle or only_reshapes or isinstance(step, penalties.DROPOUTS)):
             break
     return None
 

@@ -1,6 +1,5 @@
 """The one rule, for every command, of which data is standardised unless the user says otherwise."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,13 +13,13 @@ from tfp_cpe._backend.keras_internals import all_layers
 from tfp_cpe._lazy import random_state_kept
 from tfp_cpe.checks import InputError
 from tfp_cpe.inputs.examples import Examples
-from tfp_cpe.models.origin import is_ours
 from tfp_cpe.networks import copying
 from tfp_cpe.networks.layer_calls import recording_calls
 from tfp_cpe.networks.layer_state import is_users, own_weights
 from tfp_cpe.networks.random_layers import at_means
 from tfp_cpe.study.planning.preparation import built_copy, scales_its_inputs
-from tfp_cpe.study.planning.request import Model, Request
+from tfp_cpe.study.planning.raw_data import Demands, RawData
+from tfp_cpe.study.planning.variant import Model
 
 _WHITE = 255
 _TOKEN_LAYERS = (
@@ -46,30 +45,29 @@ class Scaling:
     targets: bool
 
 
-def choose_scaling(request: Request, models: Sequence[Model], x: Any) -> Scaling:
+def choose_scaling(raw: RawData, demands: Demands, x: Any) -> Scaling:
     """Tables and raw pixels are scaled, and so are other arrays when the network and the prior are both ours.
 
     A prior that the user names, or a network that they built, was chosen for the arrays as they are. Tokens, and the
     inputs of trained or frozen layers, are never scaled.
 
     Args:
-        models: Those of the request, or what its functions make.
         x: The training inputs, or None if any part is streamed.
     """
-    built = [model for model in models if isinstance(model, keras.Model)]
-    if request.standardise is not None:
-        if request.standardise is not False and not is_pixels(x) and any(map(takes_tokens, built)):
+    models = demands.keras_models
+    if raw.standardise is not None:
+        if raw.standardise is not False and not is_pixels(x) and any(map(takes_tokens, models)):
             raise InputError(
                 "The model looks its inputs up as tokens, which scaling would mix up. Leave out `standardise`."
             )
-        return Scaling(request.standardise, targets=request.standardise is not False)
-    is_all_ours = request.has_default_prior and all(map(is_ours, request.models))
+        return Scaling(raw.standardise, targets=raw.standardise is not False)
+    is_all_ours = demands.has_default_prior and demands.are_models_ours
     is_scalable = isinstance(x, pd.DataFrame) or is_pixels(x) or (is_all_ours and _is_numbers(x))
-    if request.start.warm_start or not is_scalable:
+    if demands.warm_start or not is_scalable:
         return Scaling(inputs=False, targets=False)
     return Scaling(
-        inputs=not any(takes_raw_inputs(model, x) for model in built),
-        targets=not any(map(_ends_frozen, built)),
+        inputs=not any(takes_raw_inputs(model, x) for model in models),
+        targets=not any(map(_ends_frozen, models)),
     )
 
 

@@ -1,14 +1,13 @@
 """Leaving out the few rows that hold a wild cell, before anything is learned from the data.
 
-Robust scaling alone would not do. The wild value would still pull the fit, the noise scale and the held-out losses
-towards itself, and any value that stood in for it would be a made-up example.
+Robust scaling alone would not do for one cell. The wild value would still pull the fit, the noise scale and the
+held-out losses towards itself, and any value that stood in for it would be a made-up example.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import keras
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
@@ -18,9 +17,11 @@ from tfp_cpe.data.splits import rows_of
 from tfp_cpe.inputs.columns import declared_categorical, numbers_if_any
 from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.inputs.wild_values import MOST_COLUMNS, wild_values
+from tfp_cpe.likelihoods.base import Likelihood
 from tfp_cpe.names import folded
 from tfp_cpe.notices import Notice, notice
-from tfp_cpe.study.planning.request import Model, Request
+from tfp_cpe.study.planning.parts import Parts
+from tfp_cpe.study.planning.raw_data import Demands, RawData
 from tfp_cpe.study.planning.scaling import takes_tokens
 
 _MOST_CLASSES = 50
@@ -41,19 +42,21 @@ class WildRows:
     kept: dict[str, NDArray[np.intp]]
     notices: list[Notice]
 
-    def left_out_of(self, by_part: Mapping[str, Any]) -> dict[str, Any]:
+    def left_out_of(self, parts: Parts[Any]) -> Parts[Any]:
         """Return each part's data, or anything else that is indexed by its rows, without the wild rows."""
-        remaining = dict(by_part)
-        for name, rows in self.kept.items():
-            part = by_part[name]
-            remaining[name] = rows_of(part, rows) if isinstance(part, tuple) else part[rows]
-        return remaining
+
+        def remaining(name: str, part: Any) -> Any:
+            if name not in self.kept:
+                return part
+            return rows_of(part, self.kept[name]) if isinstance(part, tuple) else part[self.kept[name]]
+
+        return parts.map(remaining)
 
     def renumbered(self, fold: Fold) -> Fold:
         """Return a fold of all the training rows as one of those that are kept."""
-        if "train" not in self.kept:
+        kept = self.kept.get("train")
+        if kept is None:
             return fold
-        kept = self.kept["train"]
         return {name: np.searchsorted(kept, rows[np.isin(rows, kept)]) for name, rows in fold.items()}
 
 
@@ -74,23 +77,19 @@ class _Variable:
     centre: float | None = None
 
 
-def find_wild_rows(
-    parts: Mapping[str, Any], request: Request, models: Sequence[Model], keys: Collection[Any]
-) -> WildRows:
+def find_wild_rows(parts: Parts[Any], raw: RawData, demands: Demands, keys: Collection[Any]) -> WildRows:
     """Find the rows with a wild input or target. With `standardise=False` the data is used as it is, and has none.
 
     The training part is judged by itself, and each held-out part beside it, so that none has a say in a fit.
 
     Args:
         parts: Each part's inputs, targets and any weights. Streams are passed over.
-        request: It says which likelihood the targets are for.
-        models: Those of the request, or what its functions make.
         keys: The columns that hold the group and the time, which are no measurements.
     """
-    if request.standardise is False or not all(map(_has_whole_rows, parts.values())):
+    if raw.standardise is False or not all(map(_has_whole_rows, parts.by_name().values())):
         return WildRows({}, [])
-    has_tokens = any(takes_tokens(model) for model in models if isinstance(model, keras.Model))
-    has_amounts = _are_amounts(parts["train"], request)
+    has_tokens = any(map(takes_tokens, demands.keras_models))
+    has_amounts = _are_amounts(parts.train, demands.likelihood)
 
     def variables_of(part: tuple[Any, ...]) -> dict[str, _Variable]:
         variables = [] if has_tokens else list(_inputs(part[0], keys))
@@ -98,17 +97,18 @@ def find_wild_rows(
             variables.extend(_targets(part[1]))
         return {folded(variable.title): variable for variable in variables}
 
-    training = variables_of(parts["train"])
+    training = variables_of(parts.train)
     kept = {}
     notices = []
-    for name, part in parts.items():
-        if len(part[1]) < _FEWEST_ROWS:
+    for name, part in parts.by_name().items():
+        num_rows = len(part[1])
+        if num_rows < _FEWEST_ROWS:
             continue
         cells = _wild_cells(training, None) if name == "train" else _wild_cells(variables_of(part), training)
         rows = np.unique([row for row, _ in cells])
         # Many far rows in a held-out part are a shift in the data, which its scores should show.
-        if 0 < len(rows) <= max(2, _SHARE_OF_A_PART * len(part[1])):
-            kept[name] = np.setdiff1d(np.arange(len(part[1])), rows)
+        if 0 < len(rows) <= max(2, _SHARE_OF_A_PART * num_rows):
+            kept[name] = np.setdiff1d(np.arange(num_rows), rows)
             notices.append(_notice(name, part, cells))
     return WildRows(kept, notices)
 
@@ -118,7 +118,9 @@ def _has_whole_rows(part: Any) -> bool:
     if isinstance(part, Examples):
         return False
     x = part[0]
-    inputs = list(x.values()) if isinstance(x, dict) else list(x) if isinstance(x, tuple) else [x]
+    if isinstance(x, dict):
+        x = tuple(x.values())
+    inputs = x if isinstance(x, tuple) else (x,)
     lengths = set()
     for array in [*inputs, *part[1:]]:
         if not isinstance(array, np.ndarray | pd.DataFrame | pd.Series | list) or getattr(array, "ndim", 1) == 0:
@@ -183,12 +185,11 @@ def _of_array(array: Any, title: str) -> Iterator[_Variable]:
         yield _Variable(f"largest {title}", largest, largest, centre=0.0)
 
 
-def _are_amounts(train: tuple[Any, ...], request: Request) -> bool:
+def _are_amounts(train: tuple[Any, ...], likelihood: Likelihood | None) -> bool:
     """Whether the targets are measured or counted. Labels are not, and those beside weights may be padding."""
     targets = np.asarray(train[1])
     if len(train) > 2 or targets.dtype.kind not in "iuf":
         return False
-    likelihood = request.likelihoods[0]
     if likelihood is not None:
         return not likelihood.is_classification
     return bool((targets != np.round(targets)).any()) or len(np.unique(targets)) > _MOST_CLASSES

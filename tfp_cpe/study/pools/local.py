@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent import futures
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import loky
 import psutil
@@ -22,17 +22,11 @@ from tfp_cpe.aliases import Json
 from tfp_cpe.checks import InputError
 from tfp_cpe.study.pools.cards import card_names, megabytes_for_each
 from tfp_cpe.study.pools.memory import available_bytes
+from tfp_cpe.study.pools.pool import KILLED, Failure, Outcomes, Pool, Workspace, device_choices, take_device_choices
 from tfp_cpe.study.pools.quiet_start import start_tensorflow
-from tfp_cpe.study.pools.task import (
-    KILLED,
-    Failure,
-    Pool,
-    Task,
-    Workspace,
-    attempt,
-    device_choices,
-    take_device_choices,
-)
+
+if TYPE_CHECKING:
+    from tfp_cpe.study.fitting.job import Job
 
 _BYTES_PER_WORKER = 1.5 * 2**30  # TensorFlow with a small network, before the data.
 _THREAD_LIMITS = ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
@@ -67,7 +61,7 @@ def worker_setups(count: int, gpus: list[int]) -> list[WorkerSetup]:
     """
     cores_for_each = str(max(loky.cpu_count() // count, 1))
     threads = {name: os.environ.get(name, cores_for_each) for name in _THREAD_LIMITS}
-    threads["TF_NUM_INTEROP_THREADS"] = os.environ.get("TF_NUM_INTEROP_THREADS", "1")
+    threads.update(TF_NUM_INTEROP_THREADS=os.environ.get("TF_NUM_INTEROP_THREADS", "1"))
     if not gpus:
         return [WorkerSetup(threads | {"CUDA_VISIBLE_DEVICES": "-1"}) for _ in range(count)]
     cards = list(itertools.islice(itertools.cycle(card_names(gpus)), count))
@@ -76,43 +70,37 @@ def worker_setups(count: int, gpus: list[int]) -> list[WorkerSetup]:
 
 
 class LocalPool(Pool):
-    """A killed worker is replaced, and its task goes on from its checkpoint. The others notice nothing."""
+    """A killed worker is replaced, and its job goes on from its checkpoint. The others notice nothing."""
 
     def __init__(self, setups: list[WorkerSetup]) -> None:
         self._workers = [_Worker(setup) for setup in setups]
 
-    def run(
-        self, tasks: Mapping[int, Task], workspace: Workspace, report: Callable[[int, float], None]
-    ) -> Iterator[tuple[int, Any]]:
-        waiting = collections.deque(tasks)
+    def run(self, jobs: "Mapping[int, Job]", workspace: Workspace, report: Callable[[int, float], None]) -> Outcomes:
+        waiting = collections.deque(jobs)
         idle = list(self._workers)
         tries = collections.Counter[int]()
         running: dict[futures.Future[Any], tuple[int, _Worker]] = {}
         while waiting or running:
             while waiting and idle:
-                index = waiting.popleft()
+                number = waiting.popleft()
                 worker = idle.pop(0)
-                running[worker.submit(tasks[index], workspace)] = index, worker
-                tries[index] += 1
+                running[worker.submit(jobs[number], workspace)] = (number, worker)
+                tries[number] += 1
             done, _ = futures.wait(running, timeout=0.5, return_when=futures.FIRST_COMPLETED)
-            for index, worker in running.values():
+            for number, worker in running.values():
                 for share in worker.reports():
-                    report(index, share)
+                    report(number, share)
             for future in sorted(done, key=lambda future: future.exception() is not None):  # Results before errors.
-                index, worker = running.pop(future)
+                number, worker = running.pop(future)
                 idle.append(worker)
                 error = future.exception()
-                if type(error) in (BrokenProcessPool, pickle.PicklingError):
-                    raise InputError(
-                        "The model or the data can't be sent to a worker process. Define your own layers and functions "
-                        f"in a module that it can import, or set `workers=1`. The cause was: {_last_line(error)}"
-                    ) from error
+                _refuse_unsendable(error)
                 if not isinstance(error, TerminatedWorkerError):
-                    yield index, future.result()
-                elif tries[index] < _MAX_TRIES:
-                    waiting.appendleft(index)
+                    yield number, future.result()
+                elif tries[number] < _MAX_TRIES:
+                    waiting.appendleft(number)
                 else:
-                    yield index, Failure(KILLED)
+                    yield number, Failure(KILLED)
 
     def close(self) -> None:
         for worker in self._workers:
@@ -120,16 +108,16 @@ class LocalPool(Pool):
 
 
 class _Worker:
-    """One process, which starts with its first task."""
+    """One process, which starts with its first job."""
 
     def __init__(self, setup: WorkerSetup) -> None:
         self._setup = setup
         self._executor: Any = None
 
-    def submit(self, task: Task, workspace: Workspace) -> "futures.Future[Any]":
+    def submit(self, job: "Job", workspace: Workspace) -> "futures.Future[Any]":
         if self._executor is not None:
             with contextlib.suppress(TerminatedWorkerError):
-                return self._executor.submit(_run, task, workspace)
+                return self._executor.submit(_run, job, workspace)
             self.stop()
         self._reports, self._sender = get_context().Pipe(duplex=False)
         self._executor = loky.ProcessPoolExecutor(
@@ -138,7 +126,7 @@ class _Worker:
             initargs=(self._sender, os.getpid(), device_choices(), self._setup.gpu_megabytes),
             env=self._setup.environment,
         )
-        return self._executor.submit(_run, task, workspace)
+        return self._executor.submit(_run, job, workspace)
 
     def reports(self) -> Iterator[float]:
         while self._reports.poll():
@@ -152,8 +140,14 @@ class _Worker:
             self._sender.close()
 
 
-def _last_line(error: Any) -> str:
-    return str(error.__cause__ or error).strip("\n\"'").splitlines()[-1]
+def _refuse_unsendable(error: BaseException | None) -> None:
+    if error is None or type(error) not in (BrokenProcessPool, pickle.PicklingError):
+        return
+    cause = str(error.__cause__ or error).strip("\n\"'").splitlines()[-1]
+    raise InputError(
+        "The model or the data can't be sent to a worker process. Define your own layers and functions in a module "
+        f"that it can import, or set `workers=1`. The cause was: {cause}"
+    ) from error
 
 
 def _start(reports: Any, parent: int, choices: Json, gpu_megabytes: int | None) -> None:
@@ -177,5 +171,5 @@ def _end_with(parent: psutil.Process) -> None:
     os._exit(1)
 
 
-def _run(task: Task, workspace: Workspace) -> Any:
-    return attempt(task, workspace, _reports.send)
+def _run(job: "Job", workspace: Workspace) -> Any:
+    return job.run(workspace, _reports.send)

@@ -5,10 +5,10 @@ import pickle
 import tempfile
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from concurrent import futures
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cloudpickle
 
@@ -16,17 +16,11 @@ from tfp_cpe import __version__
 from tfp_cpe.aliases import Json
 from tfp_cpe.checks import InputError
 from tfp_cpe.storage.atomic import write_whole
+from tfp_cpe.study.pools.pool import KILLED, Failure, Outcomes, Pool, Workspace, device_choices, take_device_choices
 from tfp_cpe.study.pools.quiet_start import start_tensorflow
-from tfp_cpe.study.pools.task import (
-    KILLED,
-    Failure,
-    Pool,
-    Task,
-    Workspace,
-    attempt,
-    device_choices,
-    take_device_choices,
-)
+
+if TYPE_CHECKING:
+    from tfp_cpe.study.fitting.job import Job
 
 _one_fit = threading.Lock()  # Keras has one source of seeds for the process, so threads must take turns.
 
@@ -48,10 +42,10 @@ def _start_method(executor: Any) -> str:
 
 
 class RemotePool(Pool):
-    """Tasks go out as bytes, and their posteriors come back as bytes.
+    """Jobs go out as bytes, and their posteriors come back as bytes.
 
     Args:
-        shared: The type of the large objects that tasks share. Each is pickled once, and sent to Dask once.
+        shared: The type of the large objects that jobs share. Each is pickled once, and sent to Dask once.
     """
 
     def __init__(self, executor: Any, shared: type) -> None:
@@ -61,59 +55,60 @@ class RemotePool(Pool):
         self._sent: dict[int, tuple[Any, Any]] = {}  # Holds each object too, lest its id be reused.
         self._running: dict[futures.Future[Any], int] = {}
 
-    def run(
-        self, tasks: Mapping[int, Task], workspace: Workspace, report: Callable[[int, float], None]
-    ) -> Iterator[tuple[int, Any]]:
+    def run(self, jobs: "Mapping[int, Job]", workspace: Workspace, report: Callable[[int, float], None]) -> Outcomes:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            for index, task in tasks.items():
-                context = __version__, device_choices(), workspace.checkpoints
-                self._running[self._executor.submit(_run, *context, *self._packed(task))] = index
+            for number, job in jobs.items():
+                packed = self._packed(job)
+                future = self._executor.submit(_run, __version__, device_choices(), workspace.checkpoints, *packed)
+                self._running[future] = number
         while self._running:
             done, _ = futures.wait(self._running, timeout=0.5, return_when=futures.FIRST_COMPLETED)
             if self._client is not None and self._client.status in ("closing", "closed") and not done:
                 raise ConnectionError("The Dask scheduler is gone. Start it again.")
-            for future in sorted(done, key=lambda own: own.cancelled() or own.exception() is not None):  # Errors last.
-                index = self._running.pop(future)
+            for future in sorted(done, key=_has_failed):  # Results before errors.
+                number = self._running.pop(future)
                 if future.cancelled():
                     raise ConnectionError("The executor cancelled a fit, as it does when it is shut down.")
                 if type(future.exception()).__name__ == "KilledWorker":  # Dask has tried it again already.
-                    yield index, Failure(KILLED)
+                    yield number, Failure(KILLED)
                     continue
-                result, files = future.result()
-                for name in files.keys() & tasks[index].files:
+                outcome, files = future.result()
+                for name in files.keys() & jobs[number].files:
                     write_whole(workspace.root / name, files[name])
-                yield index, pickle.loads(result)
+                yield number, pickle.loads(outcome)
 
     def close(self) -> None:
         for future in self._running:
             future.cancel()
 
-    def _packed(self, task: Task) -> list[Any]:
-        """The task's pickle, and then what stands for each shared object in it."""
+    def _packed(self, job: "Job") -> list[Any]:
+        """The job's pickle, and then what stands for each shared object in it."""
         stream = io.BytesIO()
-        parts = dict[int, Any]()
+        parts: dict[int, Any] = {}
         pool = self
 
         class Pickler(cloudpickle.Pickler):
-            def persistent_id(self, item: Any) -> int | None:
-                if not isinstance(item, pool._shared):
+            def persistent_id(self, value: Any) -> int | None:
+                if not isinstance(value, pool._shared):
                     return None
-                parts[id(item)] = pool._send(item)
-                return list(parts).index(id(item))
+                parts[id(value)] = pool._send(value)
+                return list(parts).index(id(value))
 
-        Pickler(stream).dump(task)
+        Pickler(stream).dump(job)
         return [stream.getvalue(), *parts.values()]
 
-    def _send(self, item: Any) -> Any:
-        if id(item) not in self._sent:
-            content = cloudpickle.dumps(item)
-            # A task, unlike scattered data, outlives the worker that holds its result.
-            self._sent[id(item)] = (
-                item,
-                content if self._client is None else self._client.submit(bytes, content, pure=False),
-            )
-        return self._sent[id(item)][1]
+    def _send(self, shared: Any) -> Any:
+        if id(shared) not in self._sent:
+            content = cloudpickle.dumps(shared)
+            if self._client is not None:  # A Dask task, unlike scattered data, outlives the worker that holds it.
+                content = self._client.submit(bytes, content, pure=False)
+            self._sent[id(shared)] = (shared, content)
+        return self._sent[id(shared)][1]
+
+
+def _has_failed(future: "futures.Future[Any]") -> bool:
+    return future.cancelled() or future.exception() is not None
 
 
 def _run(
@@ -130,8 +125,8 @@ def _run(
         start_tensorflow()
         take_device_choices(choices)
         shared = [pickle.loads(part) for part in parts]
-        task = Unpickler(io.BytesIO(packed)).load()
+        job = Unpickler(io.BytesIO(packed)).load()
         workspace = Workspace(Path(root), checkpoints if checkpoints and checkpoints.is_dir() else None)
-        result = attempt(task, workspace, lambda share: None)
-        files = {name: Path(root, name).read_bytes() for name in task.files if Path(root, name).exists()}
-    return cloudpickle.dumps(result), files
+        outcome = job.run(workspace, lambda share: None)
+        files = {name: Path(root, name).read_bytes() for name in job.files if Path(root, name).exists()}
+    return cloudpickle.dumps(outcome), files

@@ -3,8 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-
-import keras
+from typing import NamedTuple
 
 from tfp_cpe.likelihoods import Heteroscedastic, HeteroscedasticStudentT
 from tfp_cpe.likelihoods.inference import are_continuous
@@ -14,30 +13,49 @@ from tfp_cpe.metrics.estimate import Statistic
 from tfp_cpe.priors import Learned
 from tfp_cpe.priors.scaled import rescaled
 from tfp_cpe.study.analysis.attribution import is_better
-from tfp_cpe.study.fitting.outcome import Outcome
-from tfp_cpe.study.planning.request import NamedMethod
-from tfp_cpe.study.search.networks import LINEAR
-from tfp_cpe.study.search.quick_methods import has_flat_outputs, linear_model, with_quick_method
-from tfp_cpe.study.search.trials import Trials
-from tfp_cpe.study.search.variant import Variant, named_method
+from tfp_cpe.study.fitting.result import FitResult
+from tfp_cpe.study.planning.variant import NamedMethod, Variant
+from tfp_cpe.study.search.networks import LINEAR, larger
+from tfp_cpe.study.search.quick_methods import (
+    allows_noise_scale,
+    has_flat_outputs,
+    named_method,
+    simple_linear_model,
+    with_constant_noise,
+    with_one_noise,
+    with_quick_method,
+)
+from tfp_cpe.study.search.titles import key_of
+from tfp_cpe.study.search.trials import Trials, Wanted
+from tfp_cpe.training.chains.method import ChainMethod
 
 _MOST_ROUNDS = 4
 _PRIOR_FACTOR = 3.0
 _AS_GIVEN = NamedMethod("as-given", "as-given", AsGiven())
 
 
-@dataclass(frozen=True)
-class Candidate:
+class Fixed(NamedTuple):
+    """What the user has chosen, and no candidate changes."""
+
+    model: bool
+    prior: bool
+    likelihood: bool
+    method: bool
+
+
+class Candidate(NamedTuple):
+    """A variant at one λ."""
+
     variant: Variant
     lam: float = 1.0
 
     @property
-    def wanted(self) -> tuple[Variant, list[float]]:
-        return self.variant, [self.lam]
+    def wanted(self) -> Wanted:
+        return Wanted(self.variant, [self.lam])
 
     @property
     def key(self) -> tuple[str, float]:
-        return self.variant.key, self.lam
+        return key_of(self.variant), self.lam
 
 
 @dataclass(frozen=True)
@@ -46,11 +64,11 @@ class Tried:
 
     candidate: Candidate
     round: int
-    outcome: Outcome
+    result: FitResult
 
     @property
     def loss(self) -> Statistic:
-        return self.outcome.statistics["bayes_test"]
+        return self.result.bayes_test
 
     @property
     def score(self) -> float:
@@ -59,136 +77,157 @@ class Tried:
 
 
 class Search:
-    """Chooses among candidates.
+    """Chooses among candidates. A new kind of candidate is a line in `_changes`.
 
     Args:
         first: The user's model with the first method.
-        fixed: Which of `model`, `prior`, `likelihood` and `method` the user has chosen.
-        afterwards: The seconds that refitting a candidate would take.
+        seconds_to_refit: Estimates how long the last fits would take, for which time must be left.
+
+    Attributes:
+        tried: All the candidates so far.
     """
 
     def __init__(
-        self, first: Variant, fixed: Collection[str], trials: Trials, afterwards: Callable[[Candidate], float]
+        self, first: Variant, fixed: Fixed, trials: Trials, seconds_to_refit: Callable[[Sequence[Wanted]], float]
     ) -> None:
         self._fixed = fixed
         self._trials = trials
-        self._afterwards = afterwards
-        is_open = not {"likelihood", "method"} & set(fixed) and has_flat_outputs(trials)
-        is_real = is_open and first.likelihood.is_in_target_units
-        # Around tied targets a density can grow without bound, and would win for no good reason.
-        self._varies_noise = is_real and are_continuous(trials.train.y)
-        learns_noise = is_real and first.allows_noise_scale and not trials.root.request.start.warm_start
-        self.network = self._with_method(first.with_constant_noise() if learns_noise else first)
+        self._seconds_to_refit = seconds_to_refit
         self.tried: list[Tried] = []
-        self.untouched = replace(first, method=_AS_GIVEN) if trials.root.request.start.warm_start else None
-        self.linear = self.network if first.network is LINEAR else self._linear_model(first)
+        is_trained = trials.first.procedure.start.warm_start
+        is_likelihood_open = not (fixed.likelihood or fixed.method) and has_flat_outputs(trials)
+        is_noise_open = is_likelihood_open and first.likelihood.is_in_target_units
+        # Around tied targets a density can grow without bound, and would win for no good reason.
+        self._varies_noise = is_noise_open and are_continuous(trials.dataset.train.y)
+        learns_noise = is_noise_open and allows_noise_scale(first) and not is_trained
+        self._network = self._with_method(with_constant_noise(first) if learns_noise else first)
+        self._untouched = replace(first, method=_AS_GIVEN) if is_trained else None
+        self._linear = self._network if first.network is LINEAR else self._linear_model(first)
 
     def first_round(self) -> list[Candidate]:
-        """The network and the linear model always, and as many of their plain alternatives as there is time for."""
-        needed = [Candidate(own) for own in (self.network, self.linear) if own]
-        if self._varies_noise and not isinstance(self.network.network.model, keras.Model):
-            kinds = Heteroscedastic(), HeteroscedasticStudentT()
-            others = [replace(self.network, likelihood=kind, has_noise_scale=False) for kind in kinds]
-        else:
-            is_open = "prior" not in self._fixed and self.network.likelihood.is_classification
-            others = [self._other_prior(own.variant) for own in needed if is_open]
-        return self._affordable([Candidate(own) for own in others], [*{own.key: own for own in needed}.values()])
+        """Return the network and the linear model, and as many of their plain alternatives as there is time for."""
+        needed = [self._network]
+        if self._linear is not None and self._linear is not self._network:
+            needed.append(self._linear)
+        alternatives = []
+        if self._varies_noise and not self._network.network.is_built:
+            for likelihood in (Heteroscedastic(), HeteroscedasticStudentT()):
+                alternatives.append(replace(self._network, likelihood=likelihood, has_noise_scale=False))
+        elif self._network.likelihood.is_classification and not self._fixed.prior:
+            alternatives = [_with_other_prior(variant) for variant in needed]
+        chosen = [Candidate(variant) for variant in needed]
+        for variant in alternatives:
+            if self._has_time_for(Candidate(variant), beside=chosen):
+                chosen.append(Candidate(variant))
+        return chosen
 
     def run(self, first_round: Sequence[Candidate]) -> Tried:
         """Return the best. A trained network stays as it is, unless a posterior is clearly better."""
         best = self._best_posterior(first_round)
-        if self.untouched is None or not self._trials.can_plan(self.untouched):
+        if self._untouched is None or not self._trials.can_complete(self._untouched):
             return best
-        (untouched,) = self._try([Candidate(self.untouched)], 1)
-        is_beaten = not math.isfinite(untouched.score) or is_better([best.loss], [untouched.loss])
+        (untouched,) = self._try([Candidate(self._untouched)], round_number=1)
+        is_beaten = math.isinf(untouched.score) or is_better([best.loss], [untouched.loss])
         return best if is_beaten else untouched
+
+    def for_refit(self, candidate: Candidate) -> Candidate:
+        """Return it with more chains and longer ones, or as an ensemble, unless the user chose the method."""
+        label, name, method = candidate.variant.method
+        has_learned_prior = isinstance(candidate.variant.prior, Learned)  # Its scales belong to one mode.
+        is_costly_chain = method.is_chain and not method.is_full_batch
+        if self._fixed.method or has_learned_prior or is_costly_chain or not method.is_bayesian:
+            return candidate
+        if isinstance(method, ChainMethod):
+            assert method.max_steps is not None
+            method = replace(method, max_steps=2 * method.max_steps)
+        else:
+            label = f"{label}-ensemble"
+        pooled = NamedMethod(label, f"{name},refit", Ensemble(method, members=2))
+        return Candidate(replace(candidate.variant, method=pooled), candidate.lam)
+
+    def for_baselines(self, winner: Variant) -> Variant:
+        """Return the variant whose network the baselines train: the winner's, or the first if the linear model won."""
+        if self._untouched is not None:
+            return self._trials.completed(self._untouched)
+        has_linear_won = self._linear is not None and winner.network is self._linear.network
+        return with_one_noise(self._network if has_linear_won else winner, self._trials)
+
+    def _changes(self, start: Candidate) -> Iterator[tuple[str, Candidate]]:
+        """Yield each change to `start` with its name, the likeliest to help first."""
+        variant, lam = start
+        method = variant.method.method
+        is_learned = isinstance(variant.prior, Learned)
+        # MFVI underfits by itself, so its best λ is seldom below 1, and often far above.
+        yield "colder", Candidate(variant, lam * (2 if method.is_chain else 4))
+        network = None if self._fixed.model or variant.network is LINEAR else larger(variant.network)
+        if network is not None:
+            yield "larger", Candidate(self._with_method(replace(variant, network=network)), lam)
+        if not self._fixed.prior and not is_learned:
+            yield "prior", Candidate(_with_other_prior(variant), lam)
+        if method.is_chain or method.closed_form:
+            yield "warmer", Candidate(variant, lam / 2)
+        if self._varies_noise and variant.has_noise_scale:
+            yield "tails", Candidate(replace(variant, likelihood=HeteroscedasticStudentT()), lam)
+        if not (method.is_chain or self._fixed.method or is_learned):
+            sampled = replace(variant, method=named_method("sgld"))
+            if self._trials.takes(sampled):
+                yield "sampler", Candidate(sampled)
 
     def _best_posterior(self, first_round: Sequence[Candidate]) -> Tried:
         """A later candidate must beat the best by a standard error, or noise would pick among equals."""
-        best = min(self._try(first_round, 1), key=lambda own: own.score)
-        promising: Collection[str] | None = None
-        for number in range(2, _MOST_ROUNDS + 1 if math.isfinite(best.score) else 0):
-            seen = {own.candidate.key for own in self.tried}
-            start = best.candidate
-            changes = {
-                name: own
-                for name, own in self._changes(replace(start, variant=self._trials.completed(start.variant)))
-                if (promising is None or name in promising) and own.key not in seen
-            }
-            affordable = self._affordable(list(changes.values()))
-            affordable = [own for own in affordable if self._trials.can_plan(own.variant)]
-            names = [name for name, own in changes.items() if any(own is other for other in affordable)]
-            results = dict(zip(names, self._try(affordable, number), strict=True))
-            promising = [name for name, own in results.items() if own.score < best.score]
+        best = min(self._try(first_round, round_number=1), key=lambda tried: tried.score)
+        if math.isinf(best.score):
+            return best
+        promising = None
+        for round_number in range(2, _MOST_ROUNDS + 1):
+            changes = self._next_round(best.candidate, promising)
+            results = dict(zip(changes, self._try(list(changes.values()), round_number), strict=True))
+            promising = [name for name, tried in results.items() if tried.score < best.score]
             winners = [results[name] for name in promising if is_better([results[name].loss], [best.loss])]
             if not winners:
                 break
-            best = min(winners, key=lambda own: own.score)
+            best = min(winners, key=lambda tried: tried.score)
         return best
 
-    def for_refit(self, candidate: Candidate) -> Candidate:
-        """With more chains and longer ones, or as an ensemble, unless the user chose the method."""
-        label, name, method = candidate.variant.method
-        is_tied = isinstance(
-            candidate.variant.prior, Learned
-        )  # Its scales belong to the mode that they were learned in.
-        if (
-            "method" in self._fixed
-            or is_tied
-            or not method.is_bayesian
-            or (method.is_chain and not method.is_full_batch)
-        ):
-            return candidate
-        if method.is_chain:
-            method = method.with_options(label, {"max_steps": 2 * method.max_steps})  # type: ignore[attr-defined]
-        pooled = NamedMethod(label if method.is_chain else f"{label}-ensemble", f"{name},refit", Ensemble(method, 2))
-        return replace(candidate, variant=replace(candidate.variant, method=pooled))
+    def _next_round(self, best: Candidate, promising: Collection[str] | None) -> dict[str, Candidate]:
+        """The new changes to `best` that there is time for. After the first such round, only the `promising` kinds."""
+        seen = {tried.candidate.key for tried in self.tried}
+        start = Candidate(self._trials.completed(best.variant), best.lam)
+        changes: dict[str, Candidate] = {}
+        for name, candidate in self._changes(start):
+            is_worth_trying = candidate.key not in seen and (promising is None or name in promising)
+            if is_worth_trying and self._has_time_for(candidate, beside=changes.values()):
+                changes[name] = candidate
+        return {name: candidate for name, candidate in changes.items() if self._trials.can_complete(candidate.variant)}
 
     def _linear_model(self, first: Variant) -> Variant | None:
-        """With all that the user has chosen, but for a method that can't fit it."""
+        """The linear model with all that the user has chosen, but for a method that can't fit it."""
         if not has_flat_outputs(self._trials):
             return None
-        own = linear_model(first, self._trials)
-        own = replace(own, prior=first.prior) if "prior" in self._fixed else own
-        if {"likelihood", "method"} & set(self._fixed) or not own.allows_noise_scale:
-            own = replace(own, likelihood=first.likelihood, has_noise_scale=False)
-        own = with_quick_method(own, self._trials)
-        return self._trials.by_first_of([first.method, own.method], own) if "method" in self._fixed else own
-
-    def _changes(self, start: Candidate) -> Iterator[tuple[str, Candidate]]:
-        """By their names, with the likeliest to help first."""
-        variant = start.variant
-        is_chain = start.variant.method.method.is_chain
-        # MFVI underfits by itself, so its best λ is seldom below 1, and often far above.
-        yield "colder", replace(start, lam=start.lam * (2 if is_chain else 4))
-        if "model" not in self._fixed and variant.network is not LINEAR and (larger := variant.network.larger):
-            yield "larger", replace(start, variant=self._with_method(replace(variant, network=larger)))
-        if "prior" not in self._fixed and not isinstance(variant.prior, Learned):
-            yield "prior", replace(start, variant=self._other_prior(variant))
-        if is_chain or variant.method.method.closed_form:
-            yield "warmer", replace(start, lam=start.lam / 2)
-        if self._varies_noise and variant.has_noise_scale:
-            yield "tails", replace(start, variant=replace(variant, likelihood=HeteroscedasticStudentT()))
-        if not is_chain and "method" not in self._fixed and not isinstance(variant.prior, Learned):
-            sampled = replace(variant, method=named_method("sgld"))
-            yield from [("sampler", Candidate(sampled))] * self._trials.takes(sampled)
-
-    def _other_prior(self, variant: Variant) -> Variant:
-        learns = variant.method.method.learns_prior and not variant.method.method.closed_form
-        return replace(variant, prior=Learned() if learns else rescaled(variant.prior, _PRIOR_FACTOR))
+        linear = simple_linear_model(first)
+        if self._fixed.prior:
+            linear = replace(linear, prior=first.prior)
+        if self._fixed.likelihood or self._fixed.method or not allows_noise_scale(linear):
+            linear = replace(linear, likelihood=first.likelihood, has_noise_scale=False)
+        linear = with_quick_method(linear, self._trials)
+        return self._trials.by_first_of([first.method, linear.method], linear) if self._fixed.method else linear
 
     def _with_method(self, variant: Variant) -> Variant:
-        return variant if "method" in self._fixed else with_quick_method(variant, self._trials)
+        return variant if self._fixed.method else with_quick_method(variant, self._trials)
 
-    def _affordable(self, optional: Sequence[Candidate], needed: Sequence[Candidate] = ()) -> list[Candidate]:
-        chosen = list(needed)
-        for candidate in optional:
-            seconds = self._trials.seconds([own.wanted for own in (*chosen, candidate)])
-            chosen += [candidate] * self._trials.clock.allows(seconds + self._afterwards(candidate))
-        return chosen
+    def _has_time_for(self, candidate: Candidate, beside: Collection[Candidate]) -> bool:
+        of_round = self._trials.seconds([other.wanted for other in (*beside, candidate)])
+        return self._trials.clock.allows(of_round + self._seconds_to_refit([self.for_refit(candidate).wanted]))
 
-    def _try(self, candidates: Sequence[Candidate], number: int) -> list[Tried]:
-        panels = self._trials.run(f"Round {number}", [own.wanted for own in candidates])
-        tried = [Tried(own, number, panel.outcomes[0]) for own, panel in zip(candidates, panels, strict=True)]
+    def _try(self, candidates: Sequence[Candidate], round_number: int) -> list[Tried]:
+        panels = self._trials.run(f"Round {round_number}", [candidate.wanted for candidate in candidates])
+        pairs = zip(candidates, panels, strict=True)
+        tried = [Tried(candidate, round_number, panel.results[0]) for candidate, panel in pairs]
         self.tried += tried
         return tried
+
+
+def _with_other_prior(variant: Variant) -> Variant:
+    method = variant.method.method
+    learns = method.learns_prior and not method.closed_form
+    return replace(variant, prior=Learned() if learns else rescaled(variant.prior, _PRIOR_FACTOR))

@@ -1,7 +1,6 @@
 """How long a fit will take, roughly, on one core."""
 
 import math
-from collections.abc import Iterable
 
 import keras
 
@@ -22,7 +21,7 @@ _CHAIN_STEPS_ON_BATCHES = 12_000
 
 
 def seconds_per_example(model: keras.Model) -> float:
-    """For one gradient, from the products in the model's kernels."""
+    """Return the seconds for one gradient on one example, from the products in the model's kernels."""
     seconds = _PER_EXAMPLE
     for layer in model.layers:
         weights = sum(math.prod(weight.shape) for weight in layer.trainable_weights)
@@ -33,18 +32,15 @@ def seconds_per_example(model: keras.Model) -> float:
 
 
 def seconds_per_fit(method: Method, num_data: int, per_example: float) -> float:
-    """Of a method, or of one member of its ensemble."""
+    """Return the seconds for a fit by the method, or for one member of its ensemble."""
     method = next(iter(method.member_methods), method)
     if method.closed_form:
         return _PER_CLOSED_FORM
-    step = num_data * per_example if method.is_full_batch else _PER_BATCH + min(BATCH_SIZE, num_data) * per_example
+    if method.is_full_batch:
+        step = num_data * per_example
+    else:
+        step = _PER_BATCH + min(BATCH_SIZE, num_data) * per_example
     if not method.is_chain:
         return _PER_FIT + step * max(_TRAINING_STEPS, _TRAINING_EPOCHS * num_data / BATCH_SIZE)
     usual = _CHAIN_STEPS_ON_ALL_DATA if method.is_full_batch else _CHAIN_STEPS_ON_BATCHES
     return _PER_FIT + step * getattr(method, "chains", 1) * (getattr(method, "max_steps", None) or usual)
-
-
-def side_by_side(seconds: Iterable[float], workers: int) -> float:
-    """How long some fits take on that many workers."""
-    seconds = list(seconds)
-    return max([sum(seconds) / workers, *seconds])

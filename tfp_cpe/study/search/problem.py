@@ -5,89 +5,91 @@ from typing import Any, Self
 
 import keras
 import numpy as np
-import pandas as pd
 
-from tfp_cpe.aliases import Json
 from tfp_cpe.checks import InputError, known_name, positive_number
 from tfp_cpe.likelihoods import Likelihood, NegativeBinomial
+from tfp_cpe.likelihoods.base import as_likelihood
 from tfp_cpe.likelihoods.inference import are_low_counts, likelihood_of_task
-from tfp_cpe.notices import notice
+from tfp_cpe.notices import Notice, notice
 from tfp_cpe.priors import FanIn
-from tfp_cpe.study.planning.plan import Plan
-from tfp_cpe.study.planning.request import Request, refuse_lists
-from tfp_cpe.study.search.networks import Network
-from tfp_cpe.study.search.parts import Parts
-from tfp_cpe.study.search.variant import Variant
+from tfp_cpe.priors.term import as_prior
+from tfp_cpe.study.options import SearchOptions
+from tfp_cpe.study.planning.choices import Choices, checked_models, refuse_lists
+from tfp_cpe.study.planning.model_template import Start
+from tfp_cpe.study.planning.plan import plan_settings
+from tfp_cpe.study.planning.procedure import Procedure, plan_seeds
+from tfp_cpe.study.planning.raw_data import RawData
+from tfp_cpe.study.planning.setting import Setting
+from tfp_cpe.study.planning.variant import Network, Variant
+from tfp_cpe.study.search.holding_out import count_examples, divisible_data, with_part
+from tfp_cpe.study.search.networks import first_network
+from tfp_cpe.study.search.quick_methods import MFVI
 
-_OF_SWEEP = {
-    **dict.fromkeys(("folds", "epochs", "batch_size", "optimizer", "learning_rate", "num_draws")),
-    **dict.fromkeys(("centre_prior", "freeze_batchnorm"), False),
-    **{"method": "mfvi", "splits_its_data": True},
-}
+NEEDS_UNSEEN_DATA = "`warm_start` needs data that the trained model has never seen. Pass `test=(x, y)`."
 
 
 @dataclass(frozen=True)
 class Problem:
-    """A command's arguments, with what they leave open filled in.
+    """A search's options, with what they leave open filled in.
 
     Attributes:
-        arguments: Those of a sweep of the first variant, but for its data.
+        choices: Those of the first variant, by MFVI, which takes any model.
         seconds: The time budget.
     """
 
-    kind: str
-    parts: Parts
+    data: RawData
     network: Network
-    arguments: Json
+    choices: Choices
+    procedure: Procedure
     seconds: float
+    is_likelihood_open: bool
 
     @classmethod
-    def of(cls, kind: str, command: str, given: Json) -> Self:
-        refuse_lists(f"`{command}`", given)
-        parts = Parts.of(given)
-        seconds = 60 * positive_number("minutes", given["minutes"])
-        network = Network.of(given["model"], x := parts.inputs, parts.count("train", "validation"))
-        has_unseen_data = given["test"] is not None or (kind == "selection" and given["validation"] is not None)
-        if given["warm_start"] and given.get("reports_scores", True) and not has_unseen_data:
-            raise InputError("`warm_start` needs data that the trained model has never seen. Pass `test`.")
-        if given["warm_start"] and given["test"] is not None:  # The model may know the training rows by heart.
-            parts = parts.with_part("validation", source="test", share=0.5)
-        is_table = isinstance(x, pd.DataFrame)
-        ours = FanIn(bias_scale=1.0) if is_table or getattr(x, "ndim", 0) == 2 else FanIn()
-        own = {
-            "model": network.model,
-            "prior": given["prior"] or ours,
-            "has_default_prior": given["prior"] is None,
-            "likelihood": _likelihood(given, parts.data["train"][1]),
-            "missing": "impute" if is_table else "refuse",
-            "seeds": [given["seed"]],
-        }
-        return cls(kind, parts, network, given | _OF_SWEEP | own, seconds)
+    def of(cls, command: str, options: SearchOptions) -> Self:
+        refuse_lists(command, options, options.method)
+        data = divisible_data(options)
+        x, y, *_ = data.parts.train
+        network = first_network(options.model, x, count_examples(data.parts.train, data.parts.validation))
+        start = Start(warm_start=False if options.warm_start is None else options.warm_start)
+        if start.warm_start and options.test is not None:  # The model may know the training rows by heart.
+            data = with_part(data, "validation", source="test", share=0.5)
+        default_prior = FanIn(bias_scale=1.0) if getattr(x, "ndim", 0) == 2 else FanIn()
+        choices = Choices(
+            methods=[MFVI],
+            models=checked_models(network.model, warm_start=start.warm_start),
+            priors=[default_prior if options.prior is None else as_prior(options.prior)],
+            likelihoods=[_likelihood(options, y)],
+            augments=[options.augment],
+            has_default_prior=options.prior is None,
+        )
+        procedure = Procedure(plan_seeds([options.seed]), start, is_start_open=options.warm_start is None)
+        seconds = 60 * positive_number("minutes", options.minutes)
+        return cls(data, network, choices, procedure, seconds, is_likelihood_open=options.likelihood is None)
 
-    def plan(self, parts: Parts, folds: int | None = None) -> Plan:
-        """The plan of the first variant on those parts, which checks them."""
-        return Plan.of(self.kind, Request.of(self.arguments | parts.arguments() | {"folds": folds}))
+    def first_setting(self, data: RawData, *, chooses_lam: bool) -> Setting:
+        """Return the user's model on some division of the data, which checks both."""
+        (setting,) = plan_settings(self.choices, data, self.procedure, chooses_lam=chooses_lam)
+        return setting
 
-    def first_variant(self, plan: Plan, *, is_likelihood_open: bool) -> tuple[Variant, list[Any]]:
-        """The variant of one of those plans, with a likelihood for counts if they call for it, and notices of that."""
-        request = plan.request
-        setting = plan.settings[0]
-        train = plan.data.splits[0].data["train"]
-        variant = Variant(self.network, setting.prior, setting.likelihood, request.methods[0], request.augments[0])
+    def first_variant(self, setting: Setting) -> tuple[Variant, list[Notice]]:
+        """Return the variant of a first setting, with a likelihood for counts if they call for it, and its notice."""
+        variant = replace(setting.variant, network=self.network)
+        train = setting.dataset.train
         # A model that was built beforehand predicts the counts themselves, and not their logarithms.
-        is_free = is_likelihood_open and not isinstance(self.network.model, keras.Model) and train.weights is None
-        if is_free and not setting.likelihood.is_classification and are_low_counts(train.y):
+        is_free = self.is_likelihood_open and not self.network.is_built and train.weights is None
+        if is_free and not variant.likelihood.is_classification and are_low_counts(train.y):
             return replace(variant, likelihood=NegativeBinomial()), [notice("counts")]
         return variant, []
 
 
-def _likelihood(given: Json, y: Any) -> Likelihood | None:
-    if given["task"] is None:
-        return given["likelihood"]
-    task = known_name("`task`", given["task"], ("classification", "regression"))
-    if given["likelihood"] is not None:
+def _likelihood(options: SearchOptions, y: Any) -> Likelihood | None:
+    if options.task is None:
+        return None if options.likelihood is None else as_likelihood(options.likelihood)
+    task = known_name("`task`", options.task, ("classification", "regression"))
+    if options.likelihood is not None:
         raise InputError("A `likelihood` already says what the `task` is. Leave one of them out.")
-    model = given["model"]
-    width = getattr(model, "output_shape", (None,))[-1] if isinstance(model, keras.Model) else None
-    is_multilabel = task == "classification" and np.ndim(y) > 1 and (np.asarray(y, object).shape[-1] > 1)
-    return likelihood_of_task(task, None, 1 if is_multilabel and (np.sum(y, axis=-1) != 1).any() else width)
+    has_several_labels = task == "classification" and np.ndim(y) > 1 and np.asarray(y, object).shape[-1] > 1
+    if has_several_labels and (np.sum(y, axis=-1) != 1).any():  # They are independent, and not one-hot.
+        return likelihood_of_task(task, None, num_outputs=1)
+    is_built = isinstance(options.model, keras.Model)
+    return likelihood_of_task(task, None, getattr(options.model, "output_shape", (None,))[-1] if is_built else None)

@@ -2,49 +2,67 @@
 
 from dataclasses import replace
 
-import keras
 import numpy as np
 
-from tfp_cpe.likelihoods import Gaussian
-from tfp_cpe.priors import FanIn
+from tfp_cpe.likelihoods import Gaussian, Heteroscedastic
+from tfp_cpe.methods.catalog import MethodChoice, choose_method
+from tfp_cpe.priors import FanIn, WeightInfo
+from tfp_cpe.priors.learned import start_of
+from tfp_cpe.study.planning.variant import NamedMethod, Variant
 from tfp_cpe.study.search.networks import LINEAR
 from tfp_cpe.study.search.trials import Trials
-from tfp_cpe.study.search.variant import Variant, named_method
 
-MFVI = named_method("mfvi")
-_LONGEST_PASS = 0.006  # In seconds. Up to it, thousands of steps on all the data take less than a minute.
+# The seconds of a gradient on all the data. Up to the first, thousands of those take less than a minute.
+_LONGEST_PASS = 0.006
 _QUICK_PASS = 0.0005
 _CHAIN_STEPS = 5000
 _SIMPLE_PRIOR = FanIn(bias_scale=1.0)
 
 
+def named_method(choice: MethodChoice) -> NamedMethod:
+    """Results show its name alone, and its options only tell its fits apart."""
+    name, method = choose_method(choice)
+    return NamedMethod(name.partition(":")[0], name, method)
+
+
+MFVI = named_method("mfvi")
+
+
 def with_quick_method(variant: Variant, trials: Trials) -> Variant:
-    """Short chains on all the data where the size allows them, since they predict far better than MFVI."""
+    """Take short chains on all the data where the size allows them, since they predict far better than MFVI."""
     seconds = trials.seconds_per_pass(variant)
+    if seconds > _LONGEST_PASS:
+        return replace(variant, method=MFVI)
     chains = named_method(("mclmc", {"chains": 4 if seconds <= _QUICK_PASS else 2, "max_steps": _CHAIN_STEPS}))
-    return trials.by_first_of([*[chains] * (seconds <= _LONGEST_PASS), MFVI], variant)
+    return trials.by_first_of([chains, MFVI], variant)
 
 
 def has_flat_outputs(trials: Trials) -> bool:
-    """Whether a Dense layer on the flattened inputs can stand in for the model."""
-    x = trials.train.at_hand.x
+    """Return whether a Dense layer on the flattened inputs can stand in for the model."""
+    x = trials.dataset.train.at_hand.x
     return isinstance(x, np.ndarray) and x.ndim > 1 and x.dtype.kind in "biuf" and len(trials.output_shape) == 1
 
 
-def linear_model(like: Variant, trials: Trials) -> Variant:
-    return with_quick_method(replace(_simple(like), network=LINEAR), trials)
+def simple_linear_model(like: Variant) -> Variant:
+    """A density can't be compared with a probability, so any likelihood but one for real targets stays."""
+    linear = replace(like, network=LINEAR, prior=_SIMPLE_PRIOR, augment="none", likelihood=like.likelihood.reopened())
+    return with_constant_noise(linear) if like.likelihood.is_in_target_units else linear
+
+
+def with_constant_noise(variant: Variant) -> Variant:
+    """Return the variant with Gaussian noise of one size, which is a weight that the posterior covers."""
+    return replace(variant, likelihood=Heteroscedastic(), has_noise_scale=True)
+
+
+def allows_noise_scale(variant: Variant) -> bool:
+    """Return whether the prior of a bias is wide enough for the logarithm of a noise scale, which would share it."""
+    return start_of(variant.prior).for_weight(WeightInfo((1,), "bias")).standard_deviation >= 0.5
 
 
 def with_one_noise(like: Variant, trials: Trials) -> Variant:
     """A single network can make its training errors as small as it likes, so its noise must be a free parameter."""
-    has_own_scales = isinstance(like.network.model, keras.Model) and not like.has_noise_scale
+    has_own_scales = like.network.is_built and not like.has_noise_scale
     if not like.likelihood.is_in_target_units or like.likelihood.outputs_per_target == 1 or has_own_scales:
         return like
-    likelihood = Gaussian("per-output") if trials.train.y[0].size > 1 else Gaussian()
+    likelihood = Gaussian("per-output") if trials.dataset.train.y[0].size > 1 else Gaussian()
     return replace(like, likelihood=likelihood, has_noise_scale=False)
-
-
-def _simple(like: Variant) -> Variant:
-    """A density can't be compared with a probability, so any likelihood but one for real targets stays."""
-    own = replace(like, prior=_SIMPLE_PRIOR, augment="none", likelihood=like.likelihood.reopened())
-    return own.with_constant_noise() if like.likelihood.is_in_target_units else own

@@ -1,183 +1,150 @@
-"""Fitting variants of one plan, and keeping count of the time."""
+"""`Trials`: planning, costing and fitting the variants that a search thinks of, on one division of the data."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from typing import NamedTuple
 
-from tfp_cpe._lazy import random_state_kept
 from tfp_cpe.checks import InputError
-from tfp_cpe.notices import Notice
 from tfp_cpe.report.titles import variant_title
 from tfp_cpe.study.analysis.panel import Panel
 from tfp_cpe.study.analysis.reliability import with_cross_checks
-from tfp_cpe.study.baselines.fits import fit_baselines
-from tfp_cpe.study.fitting.dispatch import Dispatcher
+from tfp_cpe.study.baselines import fit_baselines
 from tfp_cpe.study.fitting.grid import Grid, fit_grids
-from tfp_cpe.study.fitting.outcome import Outcome
-from tfp_cpe.study.learning.free_parameter import with_free_parameters
+from tfp_cpe.study.fitting.result import FitResult
+from tfp_cpe.study.learning.free_parameter import learn_free_parameter, with_values
 from tfp_cpe.study.learning.prior_scales import with_prior_scales
-from tfp_cpe.study.planning.model_template import Start
-from tfp_cpe.study.planning.plan import Plan
-from tfp_cpe.study.planning.preparation import built_copy
-from tfp_cpe.study.planning.request import NamedMethod
-from tfp_cpe.study.planning.settings import plan_settings
+from tfp_cpe.study.planning.planner import Planner
+from tfp_cpe.study.planning.setting import Setting
+from tfp_cpe.study.planning.variant import NamedMethod, Variant
 from tfp_cpe.study.search import cost
-from tfp_cpe.study.search.variant import Variant
+from tfp_cpe.study.search.clock import Clock
+from tfp_cpe.study.search.titles import describe, key_of
 
 MOST_FITS_AT_ONCE = 48
-_WORKERS_OF_AN_EXECUTOR = 4  # A guess, for the time.
 _FITS_TO_LEARN = 2  # What learning a parameter costs, in fits of the usual length.
 
-Wanted = Sequence[tuple[Variant, Sequence[float]]]  # Variants, each with its values of λ.
 
+class Wanted(NamedTuple):
+    """A variant, and the values of λ to fit it at."""
 
-@dataclass
-class Clock:
-    """The time that a search has used, from its fits' own records, so that a resumed run decides as the first did.
-
-    Attributes:
-        pace: For each method, how many times longer than estimated its last fit took.
-        has_run_out: Whether something was left out for lack of time.
-    """
-
-    dispatcher: Dispatcher
-    budget: float
-    pace: dict[str, float] = field(default_factory=dict)
-    has_run_out: bool = False
-
-    def together(self, seconds: Iterable[float]) -> float:
-        return cost.side_by_side(seconds, self.dispatcher.workers or _WORKERS_OF_AN_EXECUTOR)
-
-    def allows(self, seconds: float) -> bool:
-        is_in_time = sum(self.together(own.values()) for own in self.dispatcher.rounds) + seconds <= self.budget
-        self.has_run_out |= not is_in_time
-        return is_in_time
+    variant: Variant
+    lams: Sequence[float] = (1.0,)
 
 
 class Trials:
-    """Plans and fits variants on the data, the seeds and the draws of a `root` plan, whose `name` starts their keys."""
+    """Gives each variant the dataset and the procedure of a `first` setting.
 
-    def __init__(self, root: Plan, clock: Clock) -> None:
-        self.root = root
+    Args:
+        stage: Starts the keys of the fits, to tell them from those of the search's other stages.
+    """
+
+    def __init__(self, first: Setting, clock: Clock, stage: str = "") -> None:
+        self.first = first
         self.clock = clock
-        self.train = root.data.splits[0].data["train"]
-        self.output_shape = tuple(root.settings[0].template.specimen().output_shape[1:])
+        self.stage = stage
+        self.output_shape = tuple(first.whole.template.specimen().output_shape[1:])
+        # A built model of the user's decides this, and the other networks follow it.
+        num_targets = (self.output_shape or (1,))[-1] // first.whole.likelihood.outputs_per_target
+        self.dataset = replace(first.dataset, num_targets=num_targets)
+        self._planner = Planner(self.dataset, first.procedure)
         self._costs: dict[str, float] = {}
-        self._drafts: dict[str, Plan] = {}
-        self._plans: dict[str, Plan] = {}
+        self._drafts: dict[str, Setting] = {}
+        self._settings: dict[str, Setting] = {}
 
-    def by_first_of(self, methods: Iterable[NamedMethod], variant: Variant) -> Variant:
-        """The variant with the first of those methods that takes it. Otherwise it has the last."""
-        *others, last = (replace(variant, method=method) for method in methods)
-        return next((own for own in others if self.takes(own)), last)
+    def draft(self, variant: Variant) -> Setting:
+        """Return the variant's setting before anything is learned for it, or raise `InputError`."""
+        key = key_of(variant)
+        if key not in self._drafts:
+            name = f"{self.stage}-{key}" if self.stage else key
+            self._drafts[key] = self._planner.setting(variant, name, variant_title(describe(variant)))
+        return self._drafts[key]
 
     def takes(self, variant: Variant) -> bool:
+        """Return whether the variant passes the checks."""
         try:
-            self._draft(variant)
+            self.draft(variant)
         except InputError:
             return False
         return True
 
-    def notices(self, variant: Variant) -> list[Notice]:
-        """What is changed in its model, or left out."""
-        return self._draft(variant).notices
+    def by_first_of(self, methods: Iterable[NamedMethod], variant: Variant) -> Variant:
+        """Return the variant with the first of those methods that takes it, or else with the last."""
+        *preferred, last = (replace(variant, method=method) for method in methods)
+        return next(filter(self.takes, preferred), last)
 
-    def seconds_per_pass(self, variant: Variant) -> float:
-        """For one gradient on all the training data."""
-        return len(self.train) * self._per_example(variant)
+    def setting(self, variant: Variant) -> Setting:
+        """Return the variant's setting, with what it leaves open learned.
 
-    def seconds(self, wanted: Wanted) -> float:
-        """About how long those fits will take."""
-        fits = []
-        for variant, lams in wanted:
-            count = len(lams) * len(self.root.request.seeds) * len(self.root.fitted_splits)
-            count *= len(variant.method.method.member_methods) or 1
-            count += _FITS_TO_LEARN * (variant.likelihood.is_incomplete and variant.key not in self._plans)
-            fits += [self.clock.pace.get(variant.method.label, 1.0) * self._estimate(variant)] * count
-        return self.clock.together(fits)
-
-    def plan(self, variant: Variant) -> Plan:
-        """The variant's plan, with any parameter of its likelihood learned once, from the whole training part.
-
-        Folds share that one number, since learning it for each would cost several times their own fits.
+        A likelihood's parameter is learned once, from the whole training part. Folds share that one number, since
+        learning it for each would cost several times their own fits.
         """
-        if variant.key not in self._plans:
-            plan = self._draft(variant)
-            dispatcher = self.clock.dispatcher
-            learned = with_free_parameters(plan, dispatcher)
-            first = learned.settings[0]
-            by_split = [learned.settings] + [
-                [replace(own, likelihood=first.likelihood, noise_source=first.noise_source)]
-                for own in (self._planned(variant, split).settings[0] for split in range(1, len(self.root.by_split)))
-            ]
-            self._plans[variant.key] = with_prior_scales(replace(learned, by_split=by_split), dispatcher)
-        return self._plans[variant.key]
+        key = key_of(variant)
+        if key not in self._settings:
+            setting = self.draft(variant)
+            runner = self.clock.runner
+            if variant.likelihood.is_incomplete:
+                learned = learn_free_parameter(setting.spec(), f"{setting.name}-noise-model0", runner)
+                setting = with_values(setting, [learned])
+            (self._settings[key],) = with_prior_scales([setting], runner)
+        return self._settings[key]
 
-    def can_plan(self, variant: Variant) -> bool:
-        """False if the variant is refused, or a fit that learns its parameters fails."""
+    def can_complete(self, variant: Variant) -> bool:
+        """Return False if the variant is refused, or if a fit that learns its parameters fails."""
         try:
-            self.plan(variant)
+            self.setting(variant)
         except InputError:
             return False
         return True
 
     def completed(self, variant: Variant) -> Variant:
-        """The variant with its likelihood's parameter held at the learned value, for its relatives to share."""
+        """Return the variant with its likelihood's parameter held at the learned value, for its relatives to share."""
         if not variant.likelihood.is_incomplete:
             return variant
-        plan = self.plan(variant)
-        self._plans[(held := replace(variant, likelihood=plan.settings[0].likelihood)).key] = plan
+        setting = self.setting(variant)
+        held = replace(variant, likelihood=setting.whole.likelihood)
+        self._settings[key_of(held)] = replace(setting, variant=held)
         return held
 
-    def run(self, title: str, wanted: Wanted) -> list[Panel]:
-        """A panel for each variant, all fitted side by side."""
-        grids = [Grid(self.plan(variant), lams) for variant, lams in wanted]
-        panels = list(map(with_cross_checks, fit_grids(title, grids, self.clock.dispatcher)))
+    def seconds_per_pass(self, variant: Variant) -> float:
+        """Return about how long one gradient on all the training data takes."""
+        return len(self.dataset.train) * self._seconds_per_example(variant)
+
+    def seconds(self, wanted: Sequence[Wanted]) -> float:
+        """Return about how long those fits will take."""
+        lengths: list[float] = []
+        for variant, lams in wanted:
+            count = len(lams) * len(self.first.procedure.seeds) * self._runs_per_fit(variant)
+            if variant.likelihood.is_incomplete and key_of(variant) not in self._settings:
+                count += _FITS_TO_LEARN
+            pace = self.clock.pace.get(variant.method.label, 1.0)
+            lengths += [pace * self._seconds_per_run(variant)] * count
+        return self.clock.side_by_side(lengths)
+
+    def run(self, title: str, wanted: Sequence[Wanted]) -> list[Panel]:
+        """Return a panel for each variant. They are all fitted side by side."""
+        grids = [Grid(self.setting(variant), lams) for variant, lams in wanted]
+        panels = [with_cross_checks(panel) for panel in fit_grids(grids, self.clock.runner, title)]
         for (variant, _), panel in zip(wanted, panels, strict=True):
-            runs = len(self.root.fitted_splits) * (len(variant.method.method.member_methods) or 1)
-            longest = max(fit.seconds for fit in panel.outcomes)
-            if longest:
-                self.clock.pace[variant.method.label] = longest / runs / self._estimate(variant)
+            longest = max(fit.seconds for fit in panel.results)
+            if longest > 0:
+                per_run = longest / self._runs_per_fit(variant)
+                self.clock.pace[variant.method.label] = per_run / self._seconds_per_run(variant)
         return panels
 
-    def baselines(self, like: Variant) -> dict[str, list[Outcome]]:
-        """The fits of each baseline for a variant's network, by its role."""
-        request = self._draft(like).request
-        return fit_baselines(replace(self.root, request=request), self.clock.dispatcher, self.root.keyed(like.key))
+    def baselines(self, like: Variant) -> dict[str, list[FitResult]]:
+        """Return the fits of each baseline for a variant's network, by its role."""
+        draft = self.draft(like)
+        return fit_baselines(draft, self.clock.runner, draft.name)
 
-    def _estimate(self, variant: Variant) -> float:
-        return cost.seconds_per_fit(variant.method.method, len(self.train), self._per_example(variant))
+    def _runs_per_fit(self, variant: Variant) -> int:
+        return len(self.first.fitted_splits) * (len(variant.method.method.member_methods) or 1)
 
-    def _per_example(self, variant: Variant) -> float:
-        name = variant.network.key
-        if name not in self._costs:
-            with random_state_kept():
-                model = variant.network.build(self.train, self._width(variant), with_noise_scale=False)
-                self._costs[name] = cost.seconds_per_example(built_copy(model, self.train)[0])
-        return self._costs[name]
+    def _seconds_per_run(self, variant: Variant) -> float:
+        return cost.seconds_per_fit(variant.method.method, len(self.dataset.train), self._seconds_per_example(variant))
 
-    def _width(self, variant: Variant) -> int:
-        targets = (self.output_shape or (1,))[-1] // self.root.settings[0].likelihood.outputs_per_target
-        return targets * variant.likelihood.outputs_per_target
-
-    def _draft(self, variant: Variant) -> Plan:
-        if variant.key not in self._drafts:
-            self._drafts[variant.key] = self._planned(variant, 0)
-        return self._drafts[variant.key]
-
-    @random_state_kept()
-    def _planned(self, variant: Variant, split: int) -> Plan:
-        """The variant's plan for one split alone."""
-        root = self.root
-        data = self.root.data.splits[split]
-        model = variant.network.build(
-            data.data["train"], self._width(variant), with_noise_scale=variant.has_noise_scale
-        )
-        request = replace(root.request, models=[model], priors=[variant.prior], likelihoods=[variant.likelihood])
-        request = replace(request, methods=[variant.method], augments=[variant.augment])
-        if not variant.network.is_users:  # Ours have no trained weights to start from.
-            request = replace(request, start=Start())
-        (setting,), notices = plan_settings(request, root.data.task, data)
-        plan = replace(
-            root, request=request, by_split=[[replace(setting, model=variant.network.name)]], notices=notices
-        )
-        return replace(plan, name=root.keyed(variant.key), title=variant_title(variant.describe()))
+    def _seconds_per_example(self, variant: Variant) -> float:
+        network = variant.network
+        if network.key not in self._costs:
+            model = self._planner.model(network, variant.likelihood.outputs_per_target)
+            self._costs[network.key] = cost.seconds_per_example(model.built)
+        return self._costs[network.key]

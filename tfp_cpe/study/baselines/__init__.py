@@ -1,1 +1,0 @@
-"""Scoring a posterior beside what a careful user would train in its place."""
