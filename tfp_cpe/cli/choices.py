@@ -22,8 +22,9 @@ def priors(arguments: argparse.Namespace, default_kind: str) -> list[cpe.priors.
     if arguments.prior is None and arguments.prior_scale is None:
         return None
     kinds = [getattr(cpe.priors, PRIORS[name]) for name in arguments.prior or [default_kind]]
-    scales = arguments.prior_scale or [1.0]
-    return [kind(scale=scale) for kind in kinds for scale in scales]
+    if arguments.prior_scale is None:
+        return [kind() for kind in kinds]
+    return [kind(scale=scale) for kind in kinds for scale in arguments.prior_scale]
 
 
 def augmentations(arguments: argparse.Namespace) -> list[str]:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tfp_cpe.cli.arguments import DEMO_EPOCHS, DEMO_FLAGS
-from tfp_cpe.cli.shared_flags import LIKELIHOODS
+from tfp_cpe.cli.shared_flags import LIKELIHOODS, PRIORS
 from tfp_cpe.report.frontend import Frontend, OtherPriors
 
 _DESTINATIONS = {"custom_objects": "imports", "executor": "scheduler", "ood": "ood_data"}
@@ -103,9 +103,10 @@ class CommandLine(Frontend):
 
 def _flags_for_priors(priors: OtherPriors) -> Changes:
     scales = {"--prior-scale": _as_words(list(priors.scales))}
-    if priors.is_fan_in:  # By itself, a scale means a Normal prior.
-        return {"--prior": ["fan-in"], **scales}
-    return scales
+    if priors.kind == "Normal":  # By itself, a scale means that prior.
+        return scales
+    names = {kind: name for name, kind in PRIORS.items()}
+    return {"--prior": [names[priors.kind]], **scales}
 
 
 def _as_words(value: Any) -> list[str]:

@@ -8,7 +8,14 @@ from tfp_cpe.cli import values
 
 MODELS = ("small-cnn", "large-cnn", "resnet18", "resnet20", "resnet50", "vgg16", "mlp", "linear")
 AUGMENTATIONS = ("none", "standard", "crop", "shuffle")
-PRIORS = {"normal": "Normal", "fan-in": "FanIn", "learned": "Learned", "laplace": "Laplace", "student-t": "StudentT"}
+PRIORS = {
+    "normal": "Normal",
+    "fan-in": "FanIn",
+    "pretrained": "Pretrained",
+    "learned": "Learned",
+    "laplace": "Laplace",
+    "student-t": "StudentT",
+}
 LIKELIHOODS = {
     "gaussian": "Gaussian",
     "heteroscedastic": "Heteroscedastic",
@@ -108,9 +115,11 @@ def add_model(command: argparse.ArgumentParser, *, panels: bool, is_chosen: bool
     numbers: dict[str, Any] = {**count, "type": values.positive}
     per_panel = ", a panel each" if panels else ""
     alone = "" if is_chosen else ", or normal with --prior-scale"
-    priors = f"{', '.join(PRIORS)}{per_panel} (default: fan-in{alone})"
+    priors = f"{', '.join(PRIORS)}{per_panel} (default: fan-in, pretrained with --warm-start{alone})"
     add("--prior", **count, type=values.one_of("prior", tuple(PRIORS)), metavar="NAME", help=priors)
-    scales = f"each weight's prior sd, or a factor on the fan-in or learned prior{per_panel} (default: 1)"
+    scales = (
+        f"each weight's prior sd, or a factor on the fan-in, pretrained or learned prior{per_panel} (default: its own)"
+    )
     add("--prior-scale", metavar="S", help=scales, **numbers)
     kinds = f"{', '.join(LIKELIHOODS)}{per_panel}; implies regression (default: as the targets call for)"
     add("--likelihood", **count, type=values.one_of("likelihood", tuple(LIKELIHOODS)), metavar="NAME", help=kinds)

@@ -55,10 +55,8 @@ def method(text: str) -> tuple[str, dict[str, Any]]:
     for assignment in assignments:
         option, _, value = assignment.partition("=")
         parsed = _literal(value.strip())
-        if isinstance(parsed, str):
-            raise argparse.ArgumentTypeError(
-                f"expected OPTION=VALUE with a number, true or false, as in swag:rank=10, but got {assignment!r}"
-            )
+        if parsed == "":
+            raise argparse.ArgumentTypeError(f"expected OPTION=VALUE, as in swag:rank=10, but got {assignment!r}")
         options[option.strip().replace("-", "_")] = parsed
     if name[:1].isupper():  # A class of the user's, which only `--import` can find.
         return name, options

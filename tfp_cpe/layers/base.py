@@ -8,12 +8,15 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_cpe._backend.keras_internals import is_first_call_of_pass, seed_source
-from tfp_cpe.aliases import Json, Tensor
-from tfp_cpe.checks import boolean, positive_number
+from tfp_cpe.aliases import Json, Shape, Tensor
+from tfp_cpe.checks import boolean, known_name, positive_number
 from tfp_cpe.layers.weight import GaussianWeight, find_gaussians
 from tfp_cpe.networks.random_layers import is_sampling
 from tfp_cpe.priors import Normal, Prior, WeightInfo
+from tfp_cpe.priors.in_order import prior_at
 from tfp_cpe.priors.term import as_prior
+
+SCALES = ("free", "tied")
 
 # An entry beside a layer's variables in a file. Files without it are from when the default prior was N(0, 1).
 _FAN_IN_BY_DEFAULT = "fan_in_by_default"
@@ -35,16 +38,24 @@ class VariationalLayer(keras.layers.Layer):
         prior: One of `tfp_cpe.priors`, for every weight. `FanIn()` by default.
         initial_scale: The posterior's standard deviation before training.
         centre_prior: Centre the prior on the initial means, and not on 0.
+        scales: `free` gives each weight a posterior scale of its own, and `tied` gives each tensor one.
     """
 
     def __init__(
-        self, *, prior: Prior | None = None, initial_scale: float = 0.01, centre_prior: bool = False, **kwargs: Any
+        self,
+        *,
+        prior: Prior | None = None,
+        initial_scale: float = 0.01,
+        centre_prior: bool = False,
+        scales: str = "free",
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.prior = as_prior(prior)
         self._has_default_prior = prior is None
         self.initial_scale = positive_number("initial_scale", initial_scale)
         self.centre_prior = boolean("centre_prior", centre_prior)
+        self.scales = known_name("`scales`", scales, SCALES)
 
     def get_config(self) -> Json:
         return {
@@ -52,6 +63,7 @@ class VariationalLayer(keras.layers.Layer):
             "prior": keras.saving.serialize_keras_object(self.prior),
             "initial_scale": self.initial_scale,
             "centre_prior": self.centre_prior,
+            "scales": self.scales,
         }
 
     def save_own_variables(self, store: Any) -> None:
@@ -69,8 +81,8 @@ class VariationalLayer(keras.layers.Layer):
         """Give the layer, built or not, another `prior`. A model must be compiled again to train with it."""
         self.prior = prior
         self._has_default_prior = False
-        for gaussian in find_gaussians(self):
-            gaussian.prior = prior
+        for position, gaussian in enumerate(find_gaussians(self)):
+            gaussian.prior = prior_at(prior, position)
 
     @property
     def _bookkeeping(self) -> list[keras.Variable]:
@@ -96,10 +108,10 @@ class VariationalLayer(keras.layers.Layer):
     def _make_gaussian(self, name: str, mean: keras.Variable, stream: int, info: WeightInfo) -> GaussianWeight:
         """Give `mean` a log-scale and any centre, and make their Gaussian its regularizer."""
 
-        def add_like_mean(part: str, initializer: Any, *, trainable: bool) -> keras.Variable:
+        def add_part(part: str, shape: Shape, initializer: Any, *, trainable: bool) -> keras.Variable:
             return self.add_weight(
                 name=f"{name}_{part}",
-                shape=mean.shape,
+                shape=shape,
                 initializer=initializer,
                 dtype=mean.dtype,
                 trainable=trainable,
@@ -107,11 +119,13 @@ class VariationalLayer(keras.layers.Layer):
             )
 
         initial_log_scale = keras.initializers.Constant(math.log(self.initial_scale))
-        log_scale = add_like_mean("log_scale", initial_log_scale, trainable=True)
+        shape_of_scales = () if self.scales == "tied" else mean.shape
+        log_scale = add_part("log_scale", shape_of_scales, initial_log_scale, trainable=True)
         centre = None
         if self.centre_prior:
-            centre = add_like_mean("centre", lambda shape, dtype: tf.identity(mean.value), trainable=False)
-        gaussian = GaussianWeight(mean, log_scale, centre, self.prior, self.kl_weight, self.noise_state, stream, info)
+            centre = add_part("centre", mean.shape, lambda shape, dtype: tf.identity(mean.value), trainable=False)
+        prior = prior_at(self.prior, len(find_gaussians(self)))
+        gaussian = GaussianWeight(mean, log_scale, centre, prior, self.kl_weight, self.noise_state, stream, info)
         mean.regularizer = gaussian
         return gaussian
 

@@ -13,6 +13,8 @@ from tfp_cpe.layers.affine import VariationalAffine
 from tfp_cpe.layers.base import VariationalLayer
 from tfp_cpe.layers.convolution import VariationalConv1D, VariationalConv2D, VariationalConv3D
 from tfp_cpe.layers.dense import VariationalDense
+from tfp_cpe.layers.handing_out import Handout, variational_layers
+from tfp_cpe.layers.point_prior import with_point_priors
 from tfp_cpe.layers.weight import find_gaussians, gaussian_weights, is_variational
 from tfp_cpe.layers.wrapper import Variational, rewriting_error, uncertain_positions
 from tfp_cpe.networks import copying, penalties
@@ -22,7 +24,7 @@ from tfp_cpe.networks.lost_masks import restore_mask
 from tfp_cpe.networks.roles import is_normalisation
 from tfp_cpe.notices import Notice, notice
 from tfp_cpe.priors import Prior
-from tfp_cpe.priors.term import as_prior
+from tfp_cpe.priors.term import PriorChoice, as_prior
 
 # By exact class: a subclass may compute anything.
 _TWINS = {
@@ -32,13 +34,14 @@ _TWINS = {
     keras.layers.Conv3D: VariationalConv3D,
 }
 _PLAIN_TWINS = {variational: plain for plain, variational in _TWINS.items()}
-_VARIATIONAL_ARGUMENTS = ("prior", "initial_scale", "centre_prior", "estimator")
+_VARIATIONAL_ARGUMENTS = ("prior", "initial_scale", "centre_prior", "estimator", "scales")
 
 
 def to_variational(
     model: keras.Model,
     *,
-    prior: Prior | None = None,
+    prior: PriorChoice | None = None,
+    scales: str = "free",
     initial_scale: float = 0.01,
     estimator: str = "reparameterization",
     centre_prior: bool = False,
@@ -47,28 +50,40 @@ def to_variational(
     """Copy a model, with a mean-field Normal posterior over its weights. `model` itself is left as it is.
 
     The copy is not compiled, and its posterior means are the given weights. It has no weight regularizers,
-    since the prior takes their place. Frozen weights and normalisation layers keep point values. Warnings name them.
+    since the prior takes their place. Frozen weights and normalisation layers keep point values, and warnings
+    name them. Those of a built normalisation layer get the prior too.
 
     A model can be converted in several steps, and a layer that is variational already keeps its prior. If all the
     chosen layers are, they get the given `prior`.
 
     Args:
-        prior, initial_scale: As for each of `tfp_cpe.layers`.
+        prior: One of `tfp_cpe.priors`, such as `Pretrained()` for a trained model. Or a dict with one for each named
+            layer or nested model, in which `"*"` stands for the others. `FanIn()` by default.
+        scales, initial_scale: As for each of `tfp_cpe.layers`. Under `Pretrained` or a dict, no tensor starts wider
+            than a third of its prior.
         estimator: For the Dense and Conv layers. All others draw their weights once for each batch.
         centre_prior: Centre the prior on the given weights, and not on 0.
         only: The names of the layers or nested models to convert, or "last" for the last layer with weights.
     """
     graph = copying.as_graph(model)
-    chosen = _chosen_layers(graph, only)
+    chosen = chosen_layers(graph, only)
     is_change_of_prior = prior is not None and not any(map(_is_convertible, chosen))
+    if is_change_of_prior:
+        given_the_prior = chosen
+    else:
+        given_the_prior = [layer for layer in chosen if not variational_layers(layer) and not with_point_priors(layer)]
+    of_model = as_prior(prior).for_model(model)
+    if centre_prior and not is_change_of_prior:
+        of_model = of_model.centred_on(graph)
     converted = convert(
         graph,
         chosen,
-        given_the_prior=chosen if is_change_of_prior else [],
-        prior=as_prior(prior),
+        given_the_prior,
+        prior=of_model,
         initial_scale=initial_scale,
         centre_prior=centre_prior,
         estimator=estimator,
+        scales=scales,
     )
 
     notices = point_weight_notices(converted)
@@ -99,50 +114,56 @@ def convert(
     *,
     prior: Prior,
     initial_scale: float,
-    centre_prior: bool,
+    centre_prior: bool = False,
     estimator: str = "reparameterization",
+    scales: str = "free",
 ) -> keras.Model:
     """`to_variational`, without its warnings.
 
     Args:
         chosen: The plain layers to make variational.
-        given_the_prior: The layers in which `prior` replaces that of any weights that are variational already.
+        given_the_prior: The layers that get `prior`, in place of any that they have.
+        centre_prior: Centre it on the means of layers that have none yet. For others, the prior itself has a centre.
     """
+    handout = Handout(prior, model)
+    if any(is_variational(layer) and handout.needs_centres(layer) for layer in given_the_prior):
+        raise InputError(
+            "A prior around a model's weights needs a plain model. Convert this one back with `tfp_cpe.to_plain`."
+        )
 
     def copy_layer(layer: keras.Layer) -> keras.Layer:
         config = penalties.without_regularizers(layer.get_config())
         if layer not in chosen or not _is_convertible(layer):
             return copying.rebuild(layer, config)
+        is_centred = centre_prior or handout.needs_centres(layer)
         if _has_twin(layer):
             config = {key: value for key, value in config.items() if not key.startswith("lora_")}
-            config.update(prior=prior, estimator=estimator, initial_scale=initial_scale, centre_prior=centre_prior)
+            config.update(estimator=estimator, initial_scale=initial_scale, centre_prior=is_centred, scales=scales)
             return copying.rebuild(layer, config, _TWINS[type(layer)])
-        positions = uncertain_positions(layer) if layer.built else None
         return Variational(
             copying.rebuild(layer, config),
-            positions=positions,
+            positions=uncertain_positions(layer) if layer.built else None,
             name=layer.name,
-            prior=prior,
             initial_scale=initial_scale,
-            centre_prior=centre_prior,
+            centre_prior=is_centred,
+            scales=scales,
         )
 
     converted = copying.copy_model(model, copy_layer, _transfer_weights)
-    if not _variational_layers(converted):
+    if not variational_layers(converted):
         raise InputError("The model has nothing to make variational. It needs a layer with trainable weights.")
     penalties.drop_regularizers(converted)
     for source, copy in zip(copying.leaf_layers(model), copying.leaf_layers(converted), strict=True):
         if source in given_the_prior:
-            for layer in _variational_layers(copy):
-                layer.set_prior(prior)
-        elif _variational_layers(source):
+            handout.give(source, copy)
+        elif variational_layers(source):
             _transfer_priors(source, copy)
     return converted
 
 
 def priors_of(model: keras.Model) -> list[Prior]:
     """The different priors that a model's variational layers have."""
-    distinct = {repr(layer.prior): layer.prior for layer in _variational_layers(model)}
+    distinct = {repr(layer.prior): layer.prior for layer in variational_layers(model)}
     return list(distinct.values())
 
 
@@ -195,8 +216,8 @@ def _try_out(model: keras.Model, converted: keras.Model) -> list[Notice]:
     return posterior_obstacles(converted, x)
 
 
-def _chosen_layers(model: keras.Model, only: str | Sequence[str] | None) -> list[keras.Layer]:
-    """The layers that the argument `only` of `to_variational` stands for."""
+def chosen_layers(model: keras.Model, only: str | Sequence[str] | None) -> list[keras.Layer]:
+    """Return the layers that the argument `only` of `to_variational` stands for."""
     leaves = copying.leaf_layers(model)
     if only is None:
         return leaves
@@ -221,16 +242,12 @@ def _chosen_layers(model: keras.Model, only: str | Sequence[str] | None) -> list
     return chosen
 
 
-def _variational_layers(layer: keras.Layer) -> list[VariationalLayer]:
-    return [part for part in all_layers(layer) if isinstance(part, VariationalLayer)]
-
-
 def _can_be_chosen(layer: keras.Layer) -> bool:
-    return _is_convertible(layer) or bool(_variational_layers(layer))
+    return _is_convertible(layer) or bool(variational_layers(layer))
 
 
 def _is_convertible(layer: keras.Layer) -> bool:
-    if not layer.trainable or getattr(layer, "quantization_mode", None) or _variational_layers(layer):
+    if not layer.trainable or getattr(layer, "quantization_mode", None) or variational_layers(layer):
         return False
     if layer.built:
         return bool(uncertain_positions(layer))
@@ -248,18 +265,19 @@ def _plain_copy(layer: keras.Layer) -> keras.Layer:
         config = {key: value for key, value in layer.get_config().items() if key not in _VARIATIONAL_ARGUMENTS}
         return copying.rebuild(layer, config, _PLAIN_TWINS[type(layer)])
     if isinstance(layer, Variational):
-        return copying.rebuild(layer.layer, layer.layer.get_config() | {"name": layer.name})
+        config = penalties.without_point_priors(layer.layer.get_config())
+        return copying.rebuild(layer.layer, config | {"name": layer.name})
     if is_variational(layer):
         raise InputError(
             f"{layer.name!r} makes its own variational layers, which can't be swapped for plain ones. Use "
             "`MeanField(model, likelihood).outputs_at_means(x)`."
         )
-    return copying.rebuild(layer, layer.get_config())
+    return copying.rebuild(layer, penalties.without_point_priors(layer.get_config()))
 
 
 def _transfer_priors(source: keras.Layer, copy: keras.Layer) -> None:
     """Give a copy the source's priors. A user's layer makes its variational layers anew, with the prior in its code."""
-    for before, after in zip(_variational_layers(source), _variational_layers(copy), strict=True):
+    for before, after in zip(variational_layers(source), variational_layers(copy), strict=True):
         after.set_prior(before.prior)
 
 

@@ -33,6 +33,7 @@ class VariationalConv(VariationalAffine):
         estimator: str = "reparameterization",
         initial_scale: float = 0.01,
         centre_prior: bool = False,
+        scales: str = "free",
         **kwargs: Any,
     ) -> None:
         super().__init__(
@@ -42,6 +43,7 @@ class VariationalConv(VariationalAffine):
             estimator=estimator,
             initial_scale=initial_scale,
             centre_prior=centre_prior,
+            scales=scales,
             **kwargs,
         )
         # The twin checks and normalizes these, so that both accept the same.

@@ -32,6 +32,8 @@ class VariationalDense(VariationalAffine):
             and so steadier gradients, for a second pass through the linear map.
         initial_scale: The posterior's standard deviation before training.
         centre_prior: Centre the prior on the initial means, and not on 0.
+        scales: `free` gives each weight a posterior scale of its own. `tied` gives the kernel one and the bias one,
+            which halves the memory, and keeps a deep network from returning most of its weights to the prior.
         kwargs: The Keras layer's other arguments, except for regularizers of the weights. Initializers and
             constraints apply to the means.
     """
@@ -48,6 +50,7 @@ class VariationalDense(VariationalAffine):
         estimator: str = "reparameterization",
         initial_scale: float = 0.01,
         centre_prior: bool = False,
+        scales: str = "free",
         **kwargs: Any,
     ) -> None:
         super().__init__(
@@ -57,6 +60,7 @@ class VariationalDense(VariationalAffine):
             estimator=estimator,
             initial_scale=initial_scale,
             centre_prior=centre_prior,
+            scales=scales,
             **kwargs,
         )
         self.units = whole_number("units", units)

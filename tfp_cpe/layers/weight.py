@@ -42,6 +42,7 @@ class GaussianWeight(keras.regularizers.Regularizer):
     often the layer is called, and stays in float32 under mixed precision.
 
     Attributes:
+        log_scale: One for each weight, or a scalar if the tensor's scales are tied.
         centre: The prior's centre, or None for 0.
         kl_weight: The layer's variable for 1/(λN). It is 0 until `TemperedELBO` sets it.
         noise_state: The layer's variable for its noise: a key, and the number of calls so far.
@@ -50,6 +51,8 @@ class GaussianWeight(keras.regularizers.Regularizer):
         is_in_loss: Whether its KL has been asked for, as a training step must.
         is_tempered: Tells whether the training that now runs has set `kl_weight`.
     """
+
+    is_the_prior = True
 
     mean: keras.Variable
     log_scale: keras.Variable
@@ -64,8 +67,17 @@ class GaussianWeight(keras.regularizers.Regularizer):
 
     @property
     def scale(self) -> Tensor:
-        """The posterior's standard deviations."""
-        return ops.exp(self.log_scale)
+        """The posterior's standard deviations, in the tensor's shape."""
+        return ops.exp(self._log_scales())
+
+    @property
+    def weights_per_scale(self) -> int:
+        """How many weights share a scale, which is 1 unless the scales are tied."""
+        return math.prod(self.mean.shape) // math.prod(self.log_scale.shape)
+
+    @property
+    def _is_tied(self) -> bool:
+        return self.log_scale.shape != self.mean.shape
 
     @property
     def own_prior(self) -> Prior:
@@ -75,6 +87,8 @@ class GaussianWeight(keras.regularizers.Regularizer):
     def perturbation(self, key: Tensor, count: Tensor) -> Tensor:
         """A draw, less the mean."""
         standard = noise.quick_normal(self.mean.shape, key, count, self.mean.dtype)
+        if self._is_tied:
+            return tf.exp(tf.convert_to_tensor(self.log_scale)) * standard
 
         @tf.custom_gradient
         def scaled(log_scale: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
@@ -111,7 +125,7 @@ class GaussianWeight(keras.regularizers.Regularizer):
         prior = self.own_prior
         if not isinstance(prior, AdaptingNormal):
             return []
-        return prior.scales_for(self._offset(), self.log_scale.value)
+        return prior.scales_for(self._offset(), self._log_scales())
 
     def kl(self) -> Tensor:
         """The KL for reports. Where it must be sampled, many stratified draws make its error negligible."""
@@ -151,8 +165,14 @@ class GaussianWeight(keras.regularizers.Regularizer):
     def _kl(self, draw_noise: Callable[[], Tensor]) -> Tensor:
         if not is_inferring_shapes():
             self.is_in_loss = True
-        kl = self.own_prior.kl_from_gaussian(self._offset(), ops.convert_to_tensor(self.log_scale), draw_noise)
+        kl_from = self.own_prior.kl_from_tied_gaussian if self._is_tied else self.own_prior.kl_from_gaussian
+        kl = kl_from(self._offset(), ops.convert_to_tensor(self.log_scale), draw_noise)
         return ops.cast(kl, keras.config.floatx())
+
+    def _log_scales(self) -> Tensor:
+        """A log-scale for each weight."""
+        log_scale = ops.convert_to_tensor(self.log_scale)
+        return tf.broadcast_to(log_scale, self.mean.shape) if self._is_tied else log_scale
 
     def _offset(self) -> Tensor:
         """The mean, less the prior's centre."""

@@ -13,6 +13,7 @@ from tfp_cpe.checks import InputError
 from tfp_cpe.layers.base import NoiseState, VariationalLayer
 from tfp_cpe.layers.weight import GaussianWeight, is_variational
 from tfp_cpe.networks.behaviour import refuse_stateful
+from tfp_cpe.networks.penalties import drop_regularizers
 from tfp_cpe.networks.roles import is_normalisation
 from tfp_cpe.priors import Prior
 from tfp_cpe.priors.base import weight_infos
@@ -34,7 +35,7 @@ class Variational(VariationalLayer):
     Args:
         layer: Such as an Embedding, attention, a depthwise convolution, an LSTM, or a layer of your own.
         positions: Which of `layer.weights` to make uncertain, if not all of those.
-        prior, initial_scale, centre_prior: As for `VariationalDense`.
+        prior, initial_scale, centre_prior, scales: As for `VariationalDense`.
         kwargs: As for any Keras layer.
     """
 
@@ -46,6 +47,7 @@ class Variational(VariationalLayer):
         prior: Prior | None = None,
         initial_scale: float = 0.01,
         centre_prior: bool = False,
+        scales: str = "free",
         **kwargs: Any,
     ) -> None:
         if not isinstance(layer, keras.Layer):
@@ -53,7 +55,7 @@ class Variational(VariationalLayer):
         refuse_stateful(layer)
         kwargs.setdefault("dtype", layer.variable_dtype)
         kwargs.setdefault("autocast", False)
-        super().__init__(prior=prior, initial_scale=initial_scale, centre_prior=centre_prior, **kwargs)
+        super().__init__(prior=prior, initial_scale=initial_scale, centre_prior=centre_prior, scales=scales, **kwargs)
         self.layer = layer
         self.positions = None if positions is None else list(positions)
         self.supports_masking = True
@@ -153,8 +155,7 @@ class Variational(VariationalLayer):
         if self.positions is None:
             self.positions = uncertain_positions(self.layer)
         self._add_state()
-        for weight in self.layer.weights:
-            weight.regularizer = None
+        drop_regularizers(self.layer)
         means = self._means()
         for position, mean, info in zip(self.positions, means, weight_infos(self.layer, means), strict=True):
             _, kl_stream = wrapper_streams(position)

@@ -14,6 +14,7 @@ from tfp_cpe._backend.keras_internals import all_layers
 from tfp_cpe.networks.copying import leaf_layers
 
 DROPOUTS = (keras.layers.Dropout, keras.layers.GaussianDropout, keras.layers.AlphaDropout)
+_POINT_PRIOR = "tfp_cpe>PointPrior"
 
 
 class DropoutRate(NamedTuple):
@@ -24,12 +25,13 @@ class DropoutRate(NamedTuple):
 
 
 def without_regularizers(config: dict[str, Any]) -> dict[str, Any]:
-    """A layer's config with no penalty on its weights."""
-    edited = {}
-    for key, value in config.items():
-        is_weight_penalty = str(key).endswith("_regularizer") and key != "activity_regularizer"
-        edited[key] = None if is_weight_penalty else _without_nested_regularizers(value)
-    return edited
+    """A layer's config with no penalty on its weights, other than the prior."""
+    return _without(config, is_prior=False)
+
+
+def without_point_priors(config: dict[str, Any]) -> dict[str, Any]:
+    """A layer's config without the priors that a conversion gave its normalisation layers."""
+    return _without(config, is_prior=True)
 
 
 def regularized_layers(model: keras.Model) -> list[str]:
@@ -37,7 +39,7 @@ def regularized_layers(model: keras.Model) -> list[str]:
     return [layer.name for layer in leaf_layers(model) if _has_regularizers(layer)]
 
 
-def drop_regularizers(model: keras.Model) -> None:
+def drop_regularizers(model: keras.Layer) -> None:
     """Remove the penalties from the weights of a built model."""
     for weight in filter(_is_penalised, model.weights):
         weight.regularizer = None
@@ -92,14 +94,21 @@ def _has_regularizers(layer: keras.Layer) -> bool:
 
 
 def _is_penalised(weight: keras.Variable) -> bool:
-    """Whether a weight has a regularizer, other than the KL term of a variational layer."""
-    return weight.regularizer is not None and not hasattr(weight.regularizer, "kl")
+    """Whether a weight has a regularizer, other than the prior's term in a variational model."""
+    return weight.regularizer is not None and not getattr(weight.regularizer, "is_the_prior", False)
 
 
-def _without_nested_regularizers(value: Any) -> Any:
-    """Apply `without_regularizers` to the configs inside a value, such as those of wrapped layers."""
-    if isinstance(value, dict):
-        return without_regularizers(value)
-    if isinstance(value, list):
-        return [_without_nested_regularizers(element) for element in value]
-    return value
+def _without(config: Any, *, is_prior: bool) -> Any:
+    """A config at any depth, without the weights' regularizers that are the prior, or else without the others."""
+    if isinstance(config, list):
+        return [_without(element, is_prior=is_prior) for element in config]
+    if not isinstance(config, dict):
+        return config
+    edited = {}
+    for key, value in config.items():
+        if str(key).endswith("_regularizer") and key != "activity_regularizer":
+            is_ours = isinstance(value, dict) and value.get("registered_name") == _POINT_PRIOR
+            edited[key] = None if is_ours == is_prior else value
+        else:
+            edited[key] = _without(value, is_prior=is_prior)
+    return edited

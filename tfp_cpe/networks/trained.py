@@ -9,9 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 
+from tfp_cpe._backend.keras_internals import all_layers
 from tfp_cpe._lazy import random_state_kept
 from tfp_cpe.networks.batch_statistics import moving_statistics
 from tfp_cpe.networks.copying import as_graph, leaf_layers, plain_copy
+from tfp_cpe.networks.layer_state import own_weights
 
 _CHANCE = 1e-8  # That a fresh tensor is taken for a trained one, by each of the tests.
 _MOST_COMPARED = 100_000
@@ -20,7 +22,6 @@ _FEWEST_FOR_A_RANGE = 12
 _FEWEST_FOR_A_DISTRIBUTION = 50  # The test's asymptotic p-value is too low for fewer.
 
 
-@random_state_kept()
 def trained_layers(model: keras.Model, x: Any = None) -> list[str]:
     """The names of the trainable layers that hold weights which their initializers would not have given.
 
@@ -30,13 +31,30 @@ def trained_layers(model: keras.Model, x: Any = None) -> list[str]:
     if not model.built or not model.trainable_weights:
         return []
     graph = as_graph(model, x)
-    learned = [*graph.trainable_weights, *moving_statistics(graph)]
+    trained = _trained_weights(model, graph)
     layers = [layer for layer in leaf_layers(graph) if layer.trainable_weights]
+    return [layer.name for layer in layers if any(id(weight) in trained for weight in layer.weights)]
+
+
+def trained_positions(model: keras.Model) -> set[int]:
+    """The positions among a built model's trainable weights of those whose innermost layer has been trained."""
+    graph = as_graph(model)
+    trained = _trained_weights(model, graph)
+    for layer in all_layers(graph):
+        held = {id(weight) for weight in own_weights(layer)}
+        if held & trained:
+            trained |= held
+    return {position for position, weight in enumerate(graph.trainable_weights) if id(weight) in trained}
+
+
+@random_state_kept()
+def _trained_weights(model: keras.Model, graph: keras.Model) -> set[int]:
+    """The `id`s of the weights in the model's `graph` that show training."""
+    learned = [*graph.trainable_weights, *moving_statistics(graph)]
     optimizer = getattr(model, "optimizer", None)
     if isinstance(optimizer, keras.Optimizer) and int(optimizer.iterations.numpy()) > 0:
-        return [layer.name for layer in layers]
-    changed = _changed_weights(graph, learned)
-    return [layer.name for layer in layers if any(id(weight) in changed for weight in layer.weights)]
+        return {id(weight) for weight in learned}
+    return _changed_weights(graph, learned)
 
 
 def _changed_weights(graph: keras.Model, learned: Sequence[keras.Variable]) -> set[int]:

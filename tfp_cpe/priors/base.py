@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 from tfp_cpe.aliases import Distribution, Json, Shape, Tensor
 from tfp_cpe.networks.roles import Role, uses_of_weights
 
+Centres = Sequence[NDArray[Any] | None]  # For each trainable weight of a model. None leaves it the usual centre.
+
 
 @dataclass(frozen=True)
 class WeightInfo:
@@ -66,7 +68,7 @@ class Prior:
     Normal(scale=10.0)
     """
 
-    _centres: Sequence[NDArray[Any]] | None = None
+    _centres: Centres | None = None
 
     def distribution(self, dtype: str = "float32") -> Distribution:
         """Return the prior of one weight, as a scalar TFP distribution of the type `dtype`."""
@@ -78,9 +80,22 @@ class Prior:
 
     def centre_of(self, weight: WeightInfo) -> NDArray[Any] | float | None:
         """Return the value around which the tensor that `weight` describes lies, or None for 0."""
-        if self._centres is not None and weight.index is not None:
-            return self._centres[weight.index]
-        return 1.0 if weight.role == "gain" else None
+        centre = self._given_centre(weight)
+        if centre is None and weight.role == "gain":
+            return 1.0
+        return centre
+
+    def for_model(self, model: keras.Model) -> Self:
+        """Return this prior for the built `model`, with its present weights. Only `Pretrained` and `ByLayer` change.
+
+        Conversion and the commands call it by themselves.
+        """
+        return self
+
+    @property
+    def is_per_tensor(self) -> bool:
+        """Whether it tells the tensors of one model apart by `WeightInfo.index`, and so needs `for_model`."""
+        return False
 
     def centred_on(self, model: keras.Model) -> Self:
         """Return this prior around the trainable weights that `model` has now. It then suits that network alone."""
@@ -132,6 +147,10 @@ class Prior:
         entropy = log_scale + math.log(2 * math.pi * math.e) / 2
         return -ops.sum(entropy + log_prior)
 
+    def kl_from_tied_gaussian(self, mean: Tensor, log_scale: Tensor, noise: Callable[[], Tensor]) -> Tensor:
+        """Return `kl_from_gaussian` of that `mean` and `noise`, given one `log_scale` for all the weights."""
+        return self.kl_from_gaussian(mean, tf.broadcast_to(log_scale, mean.shape), noise)
+
     def penalty(self, weights: Tensor) -> Tensor:
         """Return −ln p(`weights`), summed, less its value at 0."""
         distribution = self.distribution(weights.dtype.name)
@@ -164,7 +183,12 @@ class Prior:
         """The arguments of a dataclass that differ from their defaults."""
         return {name: value for name, value in self.get_config().items() if value != getattr(type(self), name, None)}
 
-    def _with_centres(self, centres: Sequence[NDArray[Any]] | None) -> Self:
+    def _given_centre(self, weight: WeightInfo) -> NDArray[Any] | None:
+        if self._centres is None or weight.index is None:
+            return None
+        return self._centres[weight.index]
+
+    def _with_centres(self, centres: Centres | None) -> Self:
         centred = copy.copy(self)
         object.__setattr__(centred, "_centres", centres)  # A subclass may be frozen.
         return centred

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -41,6 +42,7 @@ class FactoredNormal(Prior):
         return _kl(moments, log_scale, rows, columns)
 
 
+@keras.saving.register_keras_serializable("tfp_cpe")
 @dataclass
 class AdaptingNormal(Prior):
     """At every call, the factors that bring it closest to the given Gaussian, so that MFVI learns them with no state.

@@ -56,6 +56,11 @@ class Normal(Prior):
 
         return kl(tf.convert_to_tensor(mean), tf.convert_to_tensor(log_scale))
 
+    def kl_from_tied_gaussian(self, mean: Tensor, log_scale: Tensor, noise: Callable[[], Tensor]) -> Tensor:
+        log_ratio = log_scale - math.log(self.scale)
+        of_one_scale = tf.math.expm1(2 * log_ratio) / 2 - log_ratio
+        return self.penalty(mean) + math.prod(mean.shape) * of_one_scale
+
     def penalty(self, weights: Tensor) -> Tensor:
         return tf.nn.l2_loss(weights) / self.scale**2
 

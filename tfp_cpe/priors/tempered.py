@@ -48,6 +48,10 @@ class Tempered(Prior):
         return tempered
 
     @property
+    def is_per_tensor(self) -> bool:
+        return self.prior.is_per_tensor
+
+    @property
     def standard_deviation(self) -> float:
         """The prior's, narrowed as its quartiles are. That is near enough to tune a method by."""
         return self._narrowing * self.prior.standard_deviation

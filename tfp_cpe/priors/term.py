@@ -1,7 +1,7 @@
 """The prior's term in the loss of a plain model, for one tensor. Every method takes it from here."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import keras
 import numpy as np
@@ -11,9 +11,12 @@ from tfp_cpe.aliases import Tensor
 from tfp_cpe.checks import InputError
 from tfp_cpe.metrics.estimate import Array
 from tfp_cpe.priors.base import Prior, WeightInfo, weight_infos
+from tfp_cpe.priors.by_layer import ByLayer
 from tfp_cpe.priors.factored import AdaptingNormal
 from tfp_cpe.priors.fan_in import FanIn
 from tfp_cpe.priors.normal import Normal
+
+PriorChoice = Prior | Mapping[str, Prior]  # A dict gives a prior for each layer.
 
 
 class PriorTerm(keras.regularizers.Regularizer):
@@ -76,9 +79,9 @@ def require_normal(
 
 
 def as_prior(prior: object) -> Prior:
-    """The prior that an argument stands for: itself, a serialized one, or the default for None."""
-    if isinstance(prior, dict):
-        prior = keras.saving.deserialize_keras_object(prior)
+    """The prior that an argument stands for: itself, a serialized one, one by layer, or the default for None."""
+    if isinstance(prior, Mapping):
+        prior = keras.saving.deserialize_keras_object(prior) if "class_name" in prior else ByLayer(prior)
     if prior is None:
         return FanIn()
     if not isinstance(prior, Prior):

@@ -14,10 +14,11 @@ class OtherPriors:
     """A run's prior at other scales, as the value of `prior` in a suggestion.
 
     Attributes:
+        kind: The name of their class.
         written: Each of them as it is written in Python.
     """
 
-    is_fan_in: bool
+    kind: str
     scales: Sequence[float]
     written: Sequence[str]
 

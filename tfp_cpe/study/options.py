@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from tfp_cpe.data.row_keys import KeyChoice
     from tfp_cpe.likelihoods import Likelihood
     from tfp_cpe.methods.catalog import MethodChoice
-    from tfp_cpe.priors import Prior
+    from tfp_cpe.priors.term import PriorChoice
     from tfp_cpe.report.frontend import Frontend
     from tfp_cpe.study.planning.callbacks import Callbacks
     from tfp_cpe.study.planning.variant import Model
@@ -50,7 +50,8 @@ class Options:
             a weight, such as 0 for padding.
         test: Held-out data to report on.
         validation: Other held-out data, on which every choice is made, such as that of the best λ.
-        prior: One of `tfp_cpe.priors`. By default that of the model's variational layers, or else `FanIn`.
+        prior: One of `tfp_cpe.priors`, or a dict with one for each named layer or nested model. By default it is that of
+            the model's variational layers, under `warm_start` it is `Pretrained`, and otherwise `FanIn`.
         likelihood: One of `tfp_cpe.likelihoods`. By default it follows from the targets.
         augment: For images: `none`, `standard` (crop and flip), `crop` (for digits) or `shuffle` (one fixed
             permutation of the pixels). Or a Keras layer, such as a Sequential of several, or a function of a batch of
@@ -78,7 +79,7 @@ class Options:
     _: KW_ONLY
     test: Data | None = None
     validation: Data | None = None
-    prior: Prior | Sequence[Prior] | None = None
+    prior: PriorChoice | Sequence[PriorChoice] | None = None
     likelihood: Likelihood | Sequence[Likelihood] | None = None
     augment: AugmentChoice | Sequence[AugmentChoice] = "none"
     group: KeyChoice = None
@@ -95,7 +96,7 @@ class Options:
 class OneSettingOptions(Options):
     """The narrower types of a command that takes one value where `sweep` takes a list."""
 
-    prior: Prior | None = None
+    prior: PriorChoice | None = None
     likelihood: Likelihood | None = None
     augment: AugmentChoice = "none"
 

@@ -136,7 +136,7 @@ class Target:
         check_examples("train", model, likelihood, examples)
         likelihood = likelihood_for(model, likelihood, examples.at_hand[:8].x)
         check_model(model, likelihood, examples)
-        return cls(examples, as_prior(prior), likelihood, positive_number("lam", lam))
+        return cls(examples, as_prior(prior).for_model(model), likelihood, positive_number("lam", lam))
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from tfp_cpe._backend.keras_internals import all_layers, compiled_loss
 from tfp_cpe._backend.tracing import traced
 from tfp_cpe.aliases import Tensor
 from tfp_cpe.checks import InputError
+from tfp_cpe.layers.point_prior import with_point_priors
 from tfp_cpe.layers.weight import NOT_TEMPERED, gaussian_weights, is_variational, kl_divergence
 from tfp_cpe.likelihoods.base import Likelihood
 from tfp_cpe.networks.copying import overridden_steps
@@ -138,9 +139,12 @@ class LossParts:
             self._pending_weight = None
 
     def _assign(self, weight: float) -> None:
-        for gaussian in gaussian_weights(self._model):
+        gaussians = gaussian_weights(self._model)
+        for gaussian in gaussians:
             gaussian.kl_weight.assign(weight)  # A traced step would not see a change to a Python attribute.
             gaussian.is_tempered = self.is_tempered
+        for point_weight in with_point_priors(self._model):
+            point_weight.regularizer.kl_weight = gaussians[0].kl_weight
 
     def _record(self, nll: Tensor, outputs: Tensor) -> None:
         """Take in a batch's data term. One that is seen twice leaves the mean as it is."""

@@ -8,19 +8,21 @@ stock `model.fit` does the rest. This file makes a method of `sweep` from those 
 
 import copy
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
 
 import keras
 
 from tfp_cpe._backend.keras_internals import all_layers
 from tfp_cpe._backend.tracing import is_dense, traced
-from tfp_cpe.checks import InputError
+from tfp_cpe.checks import InputError, boolean, known_name
 from tfp_cpe.inputs.examples import Examples
-from tfp_cpe.layers.conversion import convert, point_weight_notices, refuse_rewriting
+from tfp_cpe.layers.base import SCALES
+from tfp_cpe.layers.conversion import chosen_layers, convert, point_weight_notices, refuse_rewriting
 from tfp_cpe.layers.dense import VariationalDense
+from tfp_cpe.layers.point_prior import with_point_priors
 from tfp_cpe.layers.weight import GaussianWeight, gaussian_weights, is_variational, kl_divergence
-from tfp_cpe.layers.wrapper import uncertain_positions
 from tfp_cpe.methods.mfvi.callback import TemperedELBO
 from tfp_cpe.methods.mfvi.optimizer import ScaledAdam
 from tfp_cpe.methods.mfvi.posterior import MeanField
@@ -30,7 +32,7 @@ from tfp_cpe.networks.copying import leaf_layers
 from tfp_cpe.networks.layer_calls import has_row_per_example, probe_batch, recording_calls
 from tfp_cpe.networks.penalties import turn_off_dropout
 from tfp_cpe.notices import Notice, notice
-from tfp_cpe.priors.base import weight_infos
+from tfp_cpe.priors import Prior
 from tfp_cpe.priors.factored import AdaptingNormal
 from tfp_cpe.priors.term import prior_terms
 from tfp_cpe.training.batches import BATCH_SIZE
@@ -42,31 +44,44 @@ _FEW_WEIGHTS = 10_000
 _WIDEST_INITIAL_SCALE = 0.01
 
 
+@dataclass(frozen=True)
 class MFVI(Method):
-    """The factorised Gaussian q that minimises F = E_q[mean NLL] + KL(q ‖ prior)/(λN)."""
+    """The factorised Gaussian q that minimises F = E_q[mean NLL] + KL(q ‖ prior)/(λN).
 
-    revision = 2
+    Attributes:
+        scales: `free` for a posterior scale for each weight, or `tied` for one for each tensor.
+        last_layer: Fit the last layer alone, and keep the others at the weights of a warm start.
+    """
+
+    scales: str = "free"
+    last_layer: bool = False
+
+    revision = 3
     learns_prior = True
     takes_callbacks = True
-    _start: Sequence[Array] = ()
+    _start: ClassVar[Sequence[Array]] = ()
+
+    def __post_init__(self) -> None:
+        known_name("`scales`", self.scales, SCALES)
+        boolean("last_layer", self.last_layer)
 
     def starting_from(self, weights: Sequence[Array]) -> "MFVI":
         # A scale for each unit belongs to the mode that it was learned in, which a fresh start would not find again.
         method = copy.copy(self)
-        method._start = weights
+        object.__setattr__(method, "_start", weights)
         return method
 
     def check(self, model: keras.Model, target: Target, training: Training) -> list[Notice]:
         training.refuse_sampler()
-        converted = _variational(model, target)
+        converted = self._variational(model, target)
         refuse_rewriting(converted, target.train.at_hand[:8].x)
         return point_weight_notices(converted)
 
     def fit(self, model: keras.Model, target: Target, training: Training, run: Run) -> Fit:
-        converted = _variational(model, target)
+        converted = self._variational(model, target)
         self._assign_start(converted)
         steps = _choose_steps(converted, target, training, run)
-        kept = _with_trainer(converted, model, target, training, steps)
+        kept = _with_trainer(converted, model, target, training, steps, options=(self.scales, self.last_layer))
         is_by_unit = _learns_scales_by_unit(kept.model)
         lam = steps.schedule.warmed_up_lam if is_by_unit else target.lam
         elbo = TemperedELBO(len(target.train), lam, epoch_is_one_pass=False, adapt_steps=False)
@@ -80,6 +95,25 @@ class MFVI(Method):
             validation=run.validation,
         )
         return _finished_fit(kept, target, steps.schedule, is_by_unit)
+
+    def _variational(self, model: keras.Model, target: Target) -> keras.Model:
+        """Convert a plain model. One that has variational layers keeps just those, since its user chose them."""
+        if is_variational(model) and (self.scales != MFVI.scales or self.last_layer):
+            raise InputError("The model's variational layers already decide what is fitted. Leave out MFVI's options.")
+        layers = chosen_layers(model, "last") if self.last_layer else leaf_layers(model)
+        converted = convert(
+            model,
+            chosen=[] if is_variational(model) else layers,
+            given_the_prior=layers,
+            prior=target.prior,
+            initial_scale=_initial_scale(model, target),
+            scales=self.scales,
+        )
+        turn_off_dropout(converted)
+        if self.last_layer:
+            for layer in leaf_layers(converted):
+                layer.trainable = is_variational(layer)
+        return converted
 
     def _assign_start(self, converted: keras.Model) -> None:
         """Put in the weights of `starting_from`, if there are any."""
@@ -104,38 +138,16 @@ class _Steps:
     schedule: HoldThenAnneal
 
 
-def _variational(model: keras.Model, target: Target) -> keras.Model:
-    """Convert a plain model. One that has variational layers keeps just those, since its user chose them."""
-    if target.prior.is_centred and is_variational(model):
-        raise InputError("`centre_prior` needs a plain model. Convert this one back with `tfp_cpe.to_plain`.")
-    layers = leaf_layers(model)
+def is_fine_tuning(prior: Prior, num_weights: int) -> bool:
+    """Return whether a large network starts at the centre of its prior, and so has only a short way to go."""
+    return prior.is_centred and num_weights > _FEW_WEIGHTS
+
+
+def _initial_scale(model: keras.Model, target: Target) -> float:
+    if target.prior.is_per_tensor:  # Conversion then limits each tensor by its own prior.
+        return _WIDEST_INITIAL_SCALE
     thirds_of_prior_scales = [term.scale / 3 for term in prior_terms(target.prior, model)]
-    converted = convert(
-        model,
-        chosen=[] if is_variational(model) else layers,
-        given_the_prior=layers,
-        prior=target.prior,
-        initial_scale=min([_WIDEST_INITIAL_SCALE, *thirds_of_prior_scales]),
-        centre_prior=target.prior.is_centred,
-    )
-    turn_off_dropout(converted)
-    _pass_on_indices(model, converted)
-    return converted
-
-
-def _pass_on_indices(model: keras.Model, converted: keras.Model) -> None:
-    """Tell each Gaussian which of the model's weights it stands for, since a learned prior goes by that."""
-    if is_variational(model):
-        sources = [gaussian.mean for gaussian in gaussian_weights(model)]
-    else:
-        weights = model.weights
-        sources = [weights[position] for position in uncertain_positions(model)]
-    remaining = iter(weight_infos(model, sources))  # Conversion keeps their order.
-    for gaussian in gaussian_weights(converted):
-        for source in remaining:
-            if source.shape == gaussian.info.shape:
-                gaussian.info = replace(gaussian.info, index=source.index)
-                break
+    return min([_WIDEST_INITIAL_SCALE, *thirds_of_prior_scales])
 
 
 def _choose_steps(converted: keras.Model, target: Target, training: Training, run: Run) -> _Steps:
@@ -152,12 +164,13 @@ def _choose_steps(converted: keras.Model, target: Target, training: Training, ru
         target=target,
         report=run.report,
         is_long=is_long,
+        is_fine_tuning=is_fine_tuning(target.prior, _num_weights(converted)),
     )
     return _Steps(batch_size, rate, is_long, schedule)
 
 
 def _with_trainer(
-    converted: keras.Model, source: keras.Model, target: Target, training: Training, steps: _Steps
+    converted: keras.Model, source: keras.Model, target: Target, training: Training, steps: _Steps, options: Hashable
 ) -> Kept:
     """The model to train, with its `Trainer`. To save a trace, that is an earlier fit's twin if there is one."""
     block_steps = steps.schedule.block_steps
@@ -167,6 +180,7 @@ def _with_trainer(
         kept = kept_like(
             converted,
             source,
+            options,
             target.prior,
             target.likelihood._without_parameter(),
             training.optimizer,
@@ -219,7 +233,7 @@ def _finished_fit(kept: Kept, target: Target, schedule: HoldThenAnneal, is_by_un
         learned_weights = [weight.numpy() for weight in model.trainable_weights]
     return Fit(
         posterior=kept.posterior,
-        kl=float(kl_divergence(model)),
+        kl=float(kl_divergence(model)) + _point_penalty(model),
         num_weights=_num_weights(model),
         steps=schedule.steps_taken,
         trouble=None if schedule.status is None else notice(schedule.status),
@@ -227,6 +241,11 @@ def _finished_fit(kept: Kept, target: Target, schedule: HoldThenAnneal, is_by_un
         prior_scales={str(gaussian.info.index): gaussian.learned_scales() for gaussian in _learning_gaussians(model)},
         learned_weights=learned_weights,
     )
+
+
+def _point_penalty(model: keras.Model) -> float:
+    """The prior's term for the point weights, which is part of F beside the KL."""
+    return sum(float(weight.regularizer.penalty(weight)) for weight in with_point_priors(model))
 
 
 def _num_weights(model: keras.Model) -> int:

@@ -40,7 +40,7 @@ class NaturalGradient(GaussianOptimizer):
     def _update_log_scale(
         self, gaussian: GaussianWeight, variable: keras.Variable, gradient: Tensor, rate: Tensor
     ) -> None:
-        data_weight = 1 / tf.cast(gaussian.kl_weight, rate.dtype)
+        data_weight = 1 / tf.cast(gaussian.kl_weight, rate.dtype) / gaussian.weights_per_scale
         self._follow(_curvature_step, variable, gradient, _SHARE_FOR_PRECISION * rate, data_weight)
 
 
@@ -74,7 +74,7 @@ def _curvature_step(
     rate: Tensor,
     data_weight: Tensor,
 ) -> NewState:
-    """The rule for a log-scale. Its `rate` is α/3, and its `data_weight` is n."""
+    """The rule for a log-scale. Its `rate` is α/3, and its `data_weight` is n over the weights that share it."""
     shortfall = data_weight * clipping * gradient  # Curvature over precision, less 1.
     second = second_moment(square, shortfall, step)
     damping = tf.math.rsqrt(1 + second.value / second.correction)

@@ -1,6 +1,7 @@
 """`ScaledAdam`, the default optimizer for variational models, and what it shares with `NaturalGradient`."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
@@ -17,6 +18,7 @@ from tfp_cpe.training.adam import adam_step
 _CLIP_FACTOR = 1.5
 _NORM_MEMORY = 0.95
 _RATE_FOR_POINT_WEIGHTS = 0.006  # When the optimizer has its default rate.
+_STEP_OVER_CENTRED_PRIOR = 1.5
 
 
 class NewState(NamedTuple):
@@ -134,7 +136,8 @@ class ScaledAdam(GaussianOptimizer):
     """Adam whose step for each posterior mean is 2·√scale times its step for the log-scales.
 
     No single rate suits a whole posterior. One that brings the unused weights to a wide prior in time shakes
-    the weights that the data has pinned down. Point weights move as a mean of scale 0.01 would.
+    the weights that the data has pinned down. Point weights move as a mean of scale 0.01 would. Under a prior around
+    trained weights, the factor is at most 1.5 times the prior's scale, lest the steps shake off what was learned.
 
     Args:
         learning_rate: The log-scales' rate, or a schedule. 0.03 by default. Lower it to 0 by the end of the fit.
@@ -144,7 +147,11 @@ class ScaledAdam(GaussianOptimizer):
     default_rate = 0.03
 
     def _update_mean(self, gaussian: GaussianWeight, variable: keras.Variable, gradient: Tensor, rate: Tensor) -> None:
-        self._follow(_scaled_step, variable, gradient, rate, gaussian.log_scale.value)
+        longest = math.inf
+        if gaussian.centre is not None and math.isfinite(gaussian.own_prior.standard_deviation):
+            longest = _STEP_OVER_CENTRED_PRIOR * gaussian.own_prior.standard_deviation
+        limit = tf.constant(longest, variable.dtype)
+        self._follow(_scaled_step, variable, gradient, rate, gaussian.log_scale.value, limit)
 
     def _update_log_scale(
         self, gaussian: GaussianWeight, variable: keras.Variable, gradient: Tensor, rate: Tensor
@@ -171,8 +178,9 @@ def _scaled_step(
     step: Tensor,
     rate: Tensor,
     log_scale: Tensor,
+    limit: Tensor,
 ) -> NewState:
-    """Adam's step at 2·√scale times `rate`."""
+    """Adam's step at `rate` times the lesser of 2·√scale and `limit`."""
     adam = adam_step(momentum, square, clipping * gradient, step)
-    scaled_rate = 2 * rate * tf.exp(log_scale / 2)
+    scaled_rate = rate * tf.minimum(2 * tf.exp(log_scale / 2), limit)
     return NewState(mean - scaled_rate * adam.direction, adam.momentum, adam.square)

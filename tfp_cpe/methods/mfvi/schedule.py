@@ -13,7 +13,9 @@ from tfp_cpe.training.method import DIVERGED, Target, Training
 from tfp_cpe.training.trend import FEWEST_VALUES, error_of_fall, last_quarter, recent_fall
 
 _FIRST_CHECK_STEPS = 1000
+_FIRST_CHECK_STEPS_IN_FINE_TUNING = 160
 _FIRST_CHECK_EPOCHS = 10
+_FINE_TUNING_BLOCK_STEPS = 10
 # Checks are few and far apart, so that neighbouring λ tend to stop at the same one and stay paired.
 _CHECK_GROWTH = 1.5
 _NUM_CHECKS = 7
@@ -44,6 +46,7 @@ class HoldThenAnneal(keras.callbacks.Callback):
         training: Its `epochs` fixes the length. Otherwise the fit goes on until F has settled.
         report: Takes the share of the planned steps that is done.
         is_long: Whether a fit of free length should take at least 10,000 steps.
+        is_fine_tuning: Whether a few hundred may do.
 
     Attributes:
         status: The code of the reason that the fit has not converged. None once it has.
@@ -60,6 +63,7 @@ class HoldThenAnneal(keras.callbacks.Callback):
         target: Target,
         report: Callable[[float], None],
         is_long: bool = False,
+        is_fine_tuning: bool = False,
     ) -> None:
         super().__init__()
         self._rate = rate
@@ -68,8 +72,16 @@ class HoldThenAnneal(keras.callbacks.Callback):
         self._kl_weight = target.penalty_weight
         stretch = 1 if rate is None else 2  # The whole fit, over the part at the full rate.
         if training.epochs is None:
-            self.block_steps = _LONG_BLOCK_STEPS if is_long else BLOCK_STEPS
-            lengths = _growing_lengths(steps_per_epoch, self.block_steps, stretch, is_long)
+            fewest_steps: float = _FIRST_CHECK_STEPS
+            self.block_steps = BLOCK_STEPS
+            if is_long:
+                fewest_steps = _LONG_STEPS / stretch
+                self.block_steps = _LONG_BLOCK_STEPS
+            elif is_fine_tuning:
+                fewest_steps = _FIRST_CHECK_STEPS_IN_FINE_TUNING
+                self.block_steps = _FINE_TUNING_BLOCK_STEPS
+            first_check = max(fewest_steps, _FIRST_CHECK_EPOCHS * steps_per_epoch)
+            lengths = _growing_lengths(first_check, self.block_steps, stretch)
             self._plans = [length for length in lengths if length.total * self.block_steps >= training.min_steps]
         else:
             steps = training.epochs * steps_per_epoch
@@ -127,11 +139,8 @@ class HoldThenAnneal(keras.callbacks.Callback):
             self._plans.pop(0)
 
 
-def _growing_lengths(steps_per_epoch: int, block_steps: int, stretch: int, is_long: bool) -> list[_Length]:
+def _growing_lengths(first_check: float, block_steps: int, stretch: int) -> list[_Length]:
     """The lengths among which a fit chooses, from the shortest on."""
-    first_check: float = max(_FIRST_CHECK_STEPS, _FIRST_CHECK_EPOCHS * steps_per_epoch)
-    if is_long:
-        first_check = max(first_check, _LONG_STEPS / stretch)
     lengths = []
     for check in range(_NUM_CHECKS):
         hold = math.ceil(first_check / block_steps * _CHECK_GROWTH**check)

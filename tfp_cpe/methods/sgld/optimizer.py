@@ -7,6 +7,7 @@ With g the gradient of mean NLL − ln p(θ)/(λN), a step is
 In the code η is `rate`, G is `gain`, ξ is `kick`, and η·T/(λN) is `heat`.
 """
 
+import functools
 import math
 import random
 from collections.abc import Sequence
@@ -115,14 +116,19 @@ class SGLD(keras.optimizers.Optimizer):
             return
         refuse_variational(variables)
         super().build(variables)
-        factor = penalty_weight(self.lam, self.num_data)
-        self._terms = [PriorTerm(self.prior, weight, factor) for weight in _weight_infos(variables)]
+        self._infos = _weight_infos(variables)
         self._velocities = [self.add_variable_from_reference(variable, "velocity") for variable in variables]
         self._thermometers = [
             self.add_variable((3,), name="thermometer", dtype=variable.dtype) for variable in variables
         ]
         if self.preconditioner:
             self._squares = [self.add_variable_from_reference(variable, "mean_square") for variable in variables]
+
+    @functools.cached_property
+    def _terms(self) -> list[PriorTerm]:
+        """Not made in `build`, so that a saved model opens even if its prior must be tied to a model again."""
+        factor = penalty_weight(self.lam, self.num_data)
+        return [PriorTerm(self.prior, weight, factor) for weight in self._infos]
 
     def apply(self, grads: Sequence[Tensor], trainable_variables: Sequence[keras.Variable] | None = None) -> None:
         """Take one step, given the mean NLL's `grads` for the `trainable_variables`."""

@@ -17,9 +17,11 @@ from tfp_cpe.likelihoods.base import Likelihood
 from tfp_cpe.likelihoods.inference import for_named_targets
 from tfp_cpe.models.origin import is_ours
 from tfp_cpe.notices import Notice, notice
-from tfp_cpe.priors import Prior
+from tfp_cpe.priors import Pretrained, Prior
+from tfp_cpe.priors.in_order import InOrder
 from tfp_cpe.study.planning.choices import Choices
 from tfp_cpe.study.planning.dataset import Dataset, prepare_dataset
+from tfp_cpe.study.planning.model_template import Start
 from tfp_cpe.study.planning.planner import Planner
 from tfp_cpe.study.planning.preparation import final_squash
 from tfp_cpe.study.planning.procedure import Procedure
@@ -38,7 +40,7 @@ def plan_settings(choices: Choices, raw: RawData, procedure: Procedure, *, choos
     choices = replace(choices, likelihoods=_for_table_of_targets(choices.likelihoods, raw.parts.train))
     dataset, users_models = _dataset_and_models(choices, raw, procedure, chooses_lam)
     planner = Planner(dataset, procedure)
-    priors = _priors(choices, users_models)
+    priors = _priors(choices, users_models, procedure.start)
     # Variants that share a training run must hold the same object, which `for_head` might otherwise copy.
     likelihoods = [None if given is None else given.for_head(UNBOUNDED) for given in choices.likelihoods]
     augments = list(zip(choices.augments, _augment_numbers(choices.augments, dataset), strict=True))
@@ -87,17 +89,21 @@ def _dataset_and_models(
     return dataset, models
 
 
-def _priors(choices: Choices, models: Sequence[keras.Model]) -> list[Prior]:
-    """The user's priors. By default, that of the models' own variational layers, if they have such layers."""
+def _priors(choices: Choices, models: Sequence[keras.Model], start: Start) -> list[Prior]:
+    """The user's priors. By default that of the models' variational layers, or under a warm start `Pretrained`."""
     if not choices.has_default_prior:
         return choices.priors
     of_layers = {repr(prior): prior for model in models for prior in priors_of(model)}
-    if len(of_layers) > 1:
+    if len(of_layers) > 1 or any(isinstance(prior, InOrder) for prior in of_layers.values()):
         raise InputError(
-            f"The model's layers have different priors ({', '.join(of_layers)}), but this command gives them all one. "
-            "Pass that as `prior`, or train the model by `model.fit`."
+            f"The model's layers have different priors ({', '.join(of_layers):.200}). Pass the one to use as `prior`, "
+            "which may be a dict by layer, or train the model by `model.fit`."
         )
-    return list(of_layers.values()) or choices.priors
+    if of_layers:
+        return list(of_layers.values())
+    if start.warm_start and not start.centre_prior:
+        return [Pretrained()]
+    return choices.priors
 
 
 def _networks(choices: Choices, planner: Planner) -> list[Network]:

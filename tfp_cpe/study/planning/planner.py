@@ -3,6 +3,8 @@
 from collections.abc import Hashable
 from dataclasses import replace
 
+import numpy as np
+
 from tfp_cpe._backend.bounds import UNBOUNDED
 from tfp_cpe._lazy import random_state_kept
 from tfp_cpe.checks import InputError
@@ -10,8 +12,9 @@ from tfp_cpe.data.augmentation import Augmentation
 from tfp_cpe.data.own_augmentation import augmentation_of
 from tfp_cpe.layers.noise_scale import NoiseScale
 from tfp_cpe.notices import Notice, as_notice, notice
-from tfp_cpe.priors import Learned
+from tfp_cpe.priors import Learned, Prior
 from tfp_cpe.priors.base import weight_infos
+from tfp_cpe.priors.factored import AdaptingNormal
 from tfp_cpe.priors.learned import start_of
 from tfp_cpe.study.planning.dataset import Dataset, Split
 from tfp_cpe.study.planning.model_on_data import ModelOnData, PreparedCopy
@@ -75,12 +78,11 @@ class Planner:
         notices = model.check(variant.network.name)
         has_training_noise, of_noise = model.training_noise(method)
         copy = model.copy_for(likelihood, keeps_dropout=method.keeps_dropout)
-        is_centred = self.start_of(variant.network).centre_prior
         spec = FitSpec(
             template=copy.template,
             num_weights=copy.num_weights,
             has_training_noise=has_training_noise,
-            prior=variant.prior.centred_on(copy.model) if is_centred else variant.prior,
+            prior=self._prior(variant, copy),
             likelihood=likelihood,
             method=method,
             axis=procedure.axis,
@@ -98,6 +100,17 @@ class Planner:
         if method.is_bayesian and split == 0:
             notices += prior_notices(copy.model, spec.prior, likelihood, data.train)
         return spec, notices
+
+    def _prior(self, variant: Variant, copy: PreparedCopy) -> Prior:
+        """The variant's prior for that copy of its network, around its weights if it is to lie there."""
+        start = self.start_of(variant.network)
+        prior = variant.prior.for_model(copy.model)
+        infos = weight_infos(copy.model)
+        if prior.is_per_tensor and any(isinstance(prior.for_weight(info), AdaptingNormal) for info in infos):
+            raise InputError("The commands learn a prior only for a whole model. Pass `Learned()` itself as `prior`.")
+        if prior.is_per_tensor and not start.warm_start and any(np.ndim(prior.centre_of(info)) for info in infos):
+            raise InputError("`Pretrained` lies around the model's trained weights. Pass `warm_start=True` too.")
+        return prior.centred_on(copy.model) if start.centre_prior else prior
 
     def _check(self, spec: FitSpec, copy: PreparedCopy) -> list[Notice]:
         """Refuse a spec that its method can't fit, and return notices of what that will leave out."""

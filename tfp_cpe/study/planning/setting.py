@@ -54,7 +54,7 @@ class Setting:
         notices = list(self.dataset.notices)
         if self.procedure.start.warm_start:
             notices.append(notice("warm-start"))
-        if self.procedure.start.centre_prior:
+        if self.whole.prior.is_centred:
             notices.append(notice("data-used-twice"))
         return notices
 

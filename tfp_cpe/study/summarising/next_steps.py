@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tfp_cpe.notices import notice
-from tfp_cpe.priors import FanIn, Laplace, Normal, StudentT
+from tfp_cpe.priors import FanIn, Laplace, Normal, Pretrained, StudentT
 from tfp_cpe.priors.scaled import with_scale
 from tfp_cpe.report.frontend import Frontend, OtherPriors
 from tfp_cpe.study.planning.setting import Setting
@@ -65,10 +65,10 @@ def next_steps(
 
 def _other_priors(code: str, scales: list[float], setting: Setting, is_scaling_ours: bool) -> list[_Suggestion]:
     prior = setting.variant.prior
-    if type(prior) not in (Normal, FanIn, Laplace, StudentT):
+    if type(prior) not in (Normal, FanIn, Laplace, StudentT, Pretrained):
         return []
     written = [repr(with_scale(prior, float(f"{scale:.4g}"))) for scale in scales]
-    changes: dict[str, Any] = {"prior": OtherPriors(isinstance(prior, FanIn), scales, written)}
+    changes: dict[str, Any] = {"prior": OtherPriors(type(prior).__name__, scales, written)}
     preprocessing = setting.whole.preprocessing
     if is_scaling_ours and preprocessing.mean and not preprocessing.is_pixels:
         changes.update(standardise=True)  # Naming a prior would otherwise turn the scaling of arrays off.

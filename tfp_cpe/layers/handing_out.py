@@ -1,0 +1,65 @@
+"""Handing a whole model's prior out to the layers of its variational copy."""
+
+import math
+from dataclasses import replace
+
+import keras
+import numpy as np
+
+from tfp_cpe._backend.keras_internals import all_layers
+from tfp_cpe.layers.base import VariationalLayer
+from tfp_cpe.layers.point_prior import give_point_priors, point_weights
+from tfp_cpe.layers.weight import find_gaussians, is_variational
+from tfp_cpe.layers.wrapper import uncertain_positions
+from tfp_cpe.priors import Prior, WeightInfo
+from tfp_cpe.priors.base import weight_infos
+from tfp_cpe.priors.in_order import InOrder
+
+START_OVER_PRIOR = 1 / 3  # A posterior that starts wider than this hardly lets the data through.
+
+
+class Handout:
+    """A `prior` of a `model`. It may go by the positions of that model's weights, which a copy doesn't keep."""
+
+    def __init__(self, prior: Prior, model: keras.Model) -> None:
+        self._prior = prior
+        weights = model.weights
+        self._infos = dict(zip(map(id, weights), weight_infos(model, weights), strict=True))
+
+    def needs_centres(self, source: keras.Layer) -> bool:
+        """Return whether the prior of a layer of the model lies around weights, which its copy must then hold."""
+        return any(np.ndim(self._prior.centre_of(info)) > 0 for info in self._uncertain(source))
+
+    def give(self, source: keras.Layer, copy: keras.Layer) -> None:
+        """Give the prior of a layer of the model to the variational weights and the point weights of its `copy`."""
+        gaussians = find_gaussians(copy)
+        infos = dict(zip(gaussians, self._uncertain(source), strict=True)) if gaussians and source.built else {}
+        for gaussian, info in infos.items():
+            gaussian.info = replace(gaussian.info, index=info.index)
+        for layer in variational_layers(copy):
+            if self._prior.is_per_tensor:
+                layer.set_prior(InOrder([self._prior.for_weight(infos[tensor]) for tensor in find_gaussians(layer)]))
+            else:
+                layer.set_prior(self._prior)
+        for gaussian, info in infos.items():
+            centre = self._prior.centre_of(info)
+            if gaussian.centre is not None and self._prior.is_centred:
+                gaussian.centre.assign(np.broadcast_to(0.0 if centre is None else centre, info.shape))
+            if self._prior.is_per_tensor and not is_variational(source):
+                widest = START_OVER_PRIOR * gaussian.own_prior.standard_deviation
+                if math.isfinite(widest):
+                    gaussian.log_scale.assign(np.minimum(gaussian.log_scale.numpy(), math.log(widest)))
+        if source.built:
+            give_point_priors(copy, self._prior, [self._infos[id(weight)] for weight in point_weights(source)])
+
+    def _uncertain(self, source: keras.Layer) -> list[WeightInfo]:
+        """Describe those weights of a layer that have a posterior, or that conversion gives one."""
+        if is_variational(source):
+            return [self._infos[id(gaussian.mean)] for gaussian in find_gaussians(source)]
+        weights = source.weights
+        return [self._infos[id(weights[position])] for position in uncertain_positions(source)]
+
+
+def variational_layers(layer: keras.Layer) -> list[VariationalLayer]:
+    """Return the variational layers in a layer or a model, at any depth."""
+    return [part for part in all_layers(layer) if isinstance(part, VariationalLayer)]
