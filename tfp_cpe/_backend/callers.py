@@ -24,11 +24,12 @@ def model_using(loss: keras.losses.Loss) -> keras.Model | None:
 def models_of_callers(variables: Sequence[keras.Variable]) -> Iterator[keras.Layer]:
     """Yield the models or layers that hold some of the `variables`, and that a caller has a name for.
 
-    That is `self` in `model.fit`, and most often a global in a training loop of the user's own.
+    That is `self` in `model.fit`. In a training loop of the user's own, it is a variable or an attribute of `self`.
     """
     wanted = set(map(id, variables))
     for frame in _frames():
-        for value in [*frame.f_locals.values(), *frame.f_globals.values()]:
+        attributes = getattr(frame.f_locals.get("self"), "__dict__", {})
+        for value in [*frame.f_locals.values(), *attributes.values(), *frame.f_globals.values()]:
             # `isinstance` would ask a lazy module for its class, and so import it.
             if issubclass(type(value), keras.Layer) and not wanted.isdisjoint(map(id, value.weights)):
                 yield value

@@ -9,13 +9,13 @@ import numpy as np
 from tfp_cpe._backend.keras_internals import all_layers
 from tfp_cpe.layers.base import VariationalLayer
 from tfp_cpe.layers.point_prior import give_point_priors, point_weights
-from tfp_cpe.layers.weight import find_gaussians, is_variational
+from tfp_cpe.layers.weight import GaussianWeight, find_gaussians, is_variational
 from tfp_cpe.layers.wrapper import uncertain_positions
 from tfp_cpe.priors import Prior, WeightInfo
 from tfp_cpe.priors.base import weight_infos
 from tfp_cpe.priors.in_order import InOrder
 
-START_OVER_PRIOR = 1 / 3  # A posterior that starts wider than this hardly lets the data through.
+_START_OVER_PRIOR = 1 / 3  # A posterior that starts wider than this hardly lets the data through.
 
 
 class Handout:
@@ -28,7 +28,7 @@ class Handout:
 
     def needs_centres(self, source: keras.Layer) -> bool:
         """Return whether the prior of a layer of the model lies around weights, which its copy must then hold."""
-        return any(np.ndim(self._prior.centre_of(info)) > 0 for info in self._uncertain(source))
+        return any(isinstance(self._prior.centre_of(info), np.ndarray) for info in self._uncertain(source))
 
     def give(self, source: keras.Layer, copy: keras.Layer) -> None:
         """Give the prior of a layer of the model to the variational weights and the point weights of its `copy`."""
@@ -41,23 +41,32 @@ class Handout:
                 layer.set_prior(InOrder([self._prior.for_weight(infos[tensor]) for tensor in find_gaussians(layer)]))
             else:
                 layer.set_prior(self._prior)
-        for gaussian, info in infos.items():
-            centre = self._prior.centre_of(info)
-            if gaussian.centre is not None and self._prior.is_centred:
-                gaussian.centre.assign(np.broadcast_to(0.0 if centre is None else centre, info.shape))
-            if self._prior.is_per_tensor and not is_variational(source):
-                widest = START_OVER_PRIOR * gaussian.own_prior.standard_deviation
-                if math.isfinite(widest):
-                    gaussian.log_scale.assign(np.minimum(gaussian.log_scale.numpy(), math.log(widest)))
+        if not is_variational(source):
+            for gaussian, info in infos.items():
+                self._start(gaussian, info)
         if source.built:
             give_point_priors(copy, self._prior, [self._infos[id(weight)] for weight in point_weights(source)])
+
+    def _start(self, gaussian: GaussianWeight, info: WeightInfo) -> None:
+        """Set the centre of a tensor that has just become variational, and keep its scales well within its prior."""
+        if gaussian.centre is not None and self._prior.is_centred:
+            centre = self._prior.centre_of(info)
+            gaussian.centre.assign(np.broadcast_to(0.0 if centre is None else centre, info.shape))
+        widest = _START_OVER_PRIOR * gaussian.own_prior.standard_deviation
+        if self._prior.is_per_tensor and math.isfinite(widest):
+            gaussian.log_scale.assign(np.minimum(gaussian.log_scale.numpy(), math.log(widest)))
 
     def _uncertain(self, source: keras.Layer) -> list[WeightInfo]:
         """Describe those weights of a layer that have a posterior, or that conversion gives one."""
         if is_variational(source):
-            return [self._infos[id(gaussian.mean)] for gaussian in find_gaussians(source)]
+            return [in_model(gaussian, self._infos[id(gaussian.mean)]) for gaussian in find_gaussians(source)]
         weights = source.weights
         return [self._infos[id(weights[position])] for position in uncertain_positions(source)]
+
+
+def in_model(gaussian: GaussianWeight, of_mean: WeightInfo) -> WeightInfo:
+    """Describe a variational tensor with the role that its layer gives it, and the place of its mean in a model."""
+    return replace(gaussian.info, index=of_mean.index, position=of_mean.position)
 
 
 def variational_layers(layer: keras.Layer) -> list[VariationalLayer]:

@@ -159,7 +159,7 @@ class Variational(VariationalLayer):
         means = self._means()
         for position, mean, info in zip(self.positions, means, weight_infos(self.layer, means), strict=True):
             _, kl_stream = wrapper_streams(position)
-            self._make_gaussian(f"weight{position}", mean, kl_stream, replace(info, index=None))
+            self._make_gaussian(f"weight{position}", mean, kl_stream, replace(info, index=None, position=None))
         for part in all_layers(self.layer):
             if getattr(part, "lora_enabled", False):
                 _save_unmerged(part)

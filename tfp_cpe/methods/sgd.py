@@ -18,8 +18,7 @@ from tfp_cpe.posteriors.base import BATCH_SIZE
 from tfp_cpe.posteriors.point import Point
 from tfp_cpe.training.descent import Descent, DescentMethod
 from tfp_cpe.training.method import Fit, Run, Target, Training
-
-_WIDEST_FACTOR = 30
+from tfp_cpe.training.temperature import best_temperature
 
 
 class SGDPoint(DescentMethod):
@@ -52,34 +51,6 @@ class TemperatureScaling(SGDPoint):
 
     def make_posterior(self, descent: Descent, target: Target, run: Run) -> Fit:
         assert run.validation is not None
-        temperature = _best_temperature(descent.model, target.likelihood, run.validation)
+        temperature = best_temperature(descent.model, target.likelihood, run.validation)
         posterior = Point(descent.model, target.likelihood.softened(temperature))
         return replace(descent.fit, posterior=posterior, figures=descent.fit.figures | {"scaled_by": temperature})
-
-
-class _Predicted(NamedTuple):
-    """A batch of examples, with the likelihood's parameters for them and the mask of those."""
-
-    batch: Examples
-    parameters: Tensor
-    mask: Tensor | None
-
-
-def _best_temperature(model: keras.Model, likelihood: Likelihood, validation: Examples) -> float:
-    """The temperature with the lowest NLL on `validation`. The network is called only once for each batch."""
-    predictions = []
-    for batch in validation.at_hand.batches(BATCH_SIZE):
-        outputs = model(keras.tree.map_structure(tf.convert_to_tensor, batch.x), training=False)
-        predictions.append(_Predicted(batch, likelihood.parameters(outputs), mask_of(outputs)))
-
-    def loss(log_temperature: float) -> float:
-        softened = likelihood.softened(math.exp(log_temperature))
-        sums = []
-        for batch, parameters, mask in predictions:
-            log_p = softened.log_prob_of_model(batch.y, with_mask(parameters, mask), batch.weights)
-            sums.append(float(tf.reduce_sum(log_p)))
-        return -sum(sums)
-
-    reach = math.log(_WIDEST_FACTOR)
-    best = optimize.minimize_scalar(loss, bounds=(-reach, reach), method="bounded")
-    return math.exp(best.x)

@@ -12,7 +12,7 @@ from scipy import stats
 from tfp_cpe._backend.keras_internals import all_layers
 from tfp_cpe._lazy import random_state_kept
 from tfp_cpe.networks.batch_statistics import moving_statistics
-from tfp_cpe.networks.copying import as_graph, leaf_layers, plain_copy
+from tfp_cpe.networks.copying import as_graph, is_graph, leaf_layers, plain_copy
 from tfp_cpe.networks.layer_state import own_weights
 
 _CHANCE = 1e-8  # That a fresh tensor is taken for a trained one, by each of the tests.
@@ -37,14 +37,25 @@ def trained_layers(model: keras.Model, x: Any = None) -> list[str]:
 
 
 def trained_positions(model: keras.Model) -> set[int]:
-    """The positions among a built model's trainable weights of those whose innermost layer has been trained."""
+    """The positions among a built model's weights of the trainable ones whose innermost layer has been trained."""
     graph = as_graph(model)
     trained = _trained_weights(model, graph)
     for layer in all_layers(graph):
         held = {id(weight) for weight in own_weights(layer)}
         if held & trained:
             trained |= held
-    return {position for position, weight in enumerate(graph.trainable_weights) if id(weight) in trained}
+    return {position for position, weight in enumerate(graph.weights) if weight.trainable and id(weight) in trained}
+
+
+def has_fresh_head(model: keras.Model) -> bool:
+    """Whether a built model's last layer with weights is trainable and untrained, so that its outputs mean nothing."""
+    if not model.built or not is_graph(model):
+        return False
+    layers = [layer for layer in leaf_layers(model) if layer.weights]
+    if not layers or not layers[-1].trainable_weights:
+        return False
+    trained = _trained_weights(model, model)
+    return not any(id(weight) in trained for weight in layers[-1].weights)
 
 
 @random_state_kept()

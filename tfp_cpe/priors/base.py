@@ -1,6 +1,7 @@
 """`Prior`: a density for each weight."""
 
 import copy
+import hashlib
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -12,9 +13,10 @@ from keras import ops
 from numpy.typing import NDArray
 
 from tfp_cpe.aliases import Distribution, Json, Shape, Tensor
+from tfp_cpe.checks import InputError
 from tfp_cpe.networks.roles import Role, uses_of_weights
 
-Centres = Sequence[NDArray[Any] | None]  # For each trainable weight of a model. None leaves it the usual centre.
+Centres = Sequence[NDArray[Any] | None]  # For each weight of a model. None leaves it the usual centre.
 
 
 @dataclass(frozen=True)
@@ -28,12 +30,14 @@ class WeightInfo:
         fan_in: For a kernel, how many inputs are summed into one output. If it is not given, that is the size of all
             axes but the last.
         index: The tensor's position among its model's trainable weights. A layer that was built by itself has none.
+        position: The same among all the model's weights, which freezing a layer doesn't change.
     """
 
     shape: Shape
     role: Role
     fan_in: float = 0
     index: int | None = field(default=None, compare=False)
+    position: int | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         if not self.fan_in:
@@ -46,19 +50,22 @@ def weight_infos(model: keras.Layer, variables: Sequence[keras.Variable] | None 
     if variables is None:
         variables = trainable
     uses = uses_of_weights(model)
-    positions = {id(weight): position for position, weight in enumerate(trainable)}
+    indices = {id(weight): index for index, weight in enumerate(trainable)}
+    positions = {id(weight): position for position, weight in enumerate(model.weights)}
     infos = []
     for variable in variables:
         use = uses[id(variable)]
-        infos.append(WeightInfo(tuple(variable.shape), use.role, use.fan_in, positions.get(id(variable))))
+        shape = tuple(variable.shape)
+        infos.append(WeightInfo(shape, use.role, use.fan_in, indices.get(id(variable)), positions[id(variable)]))
     return infos
 
 
 class Prior:
     """A density that each weight follows independently, around 0, or around 1 for the gain of a normalisation layer.
 
-    A subclass defines `distribution`, or else `for_weight` to give each tensor a prior of its own. Its attributes are
-    saved as the arguments of its `__init__`, so a dataclass suits it.
+    After `centred_on` it lies around a network's weights instead. A subclass defines `distribution`, or else
+    `for_weight` to give each tensor a prior of its own. Its attributes are saved as the arguments of its `__init__`, so a
+    dataclass suits it.
 
     >>> import tfp_cpe as cpe
     >>> class WideBiases(Prior):
@@ -94,12 +101,12 @@ class Prior:
 
     @property
     def is_per_tensor(self) -> bool:
-        """Whether it tells the tensors of one model apart by `WeightInfo.index`, and so needs `for_model`."""
+        """Whether it tells the tensors of one model apart by `WeightInfo.position`, and so needs `for_model`."""
         return False
 
     def centred_on(self, model: keras.Model) -> Self:
         """Return this prior around the trainable weights that `model` has now. It then suits that network alone."""
-        return self._with_centres([weight.numpy() for weight in model.trainable_weights])
+        return self._with_centres([weight.numpy() if weight.trainable else None for weight in model.weights])
 
     def centred_like(self, other: "Prior") -> Self:
         """Return this prior around the centre of the `other` one."""
@@ -109,6 +116,14 @@ class Prior:
     def is_centred(self) -> bool:
         """Whether it lies around a network's weights."""
         return self._centres is not None
+
+    @property
+    def digest_of_centres(self) -> str:
+        """Tells apart priors that differ only in the weights that they lie around."""
+        digest = hashlib.sha256()
+        for centre in self._centres or ():
+            digest.update(b"" if centre is None else centre.tobytes())
+        return digest.hexdigest()[:8]
 
     @property
     def in_words(self) -> str:
@@ -184,9 +199,15 @@ class Prior:
         return {name: value for name, value in self.get_config().items() if value != getattr(type(self), name, None)}
 
     def _given_centre(self, weight: WeightInfo) -> NDArray[Any] | None:
-        if self._centres is None or weight.index is None:
+        if self._centres is None or weight.position is None:
             return None
-        return self._centres[weight.index]
+        centre = self._centres[weight.position] if weight.position < len(self._centres) else None
+        if centre is not None and centre.shape != weight.shape:
+            raise InputError(
+                f"The prior lies around another network, with a tensor of shape {centre.shape} where this one has "
+                f"{weight.shape}. Centre it on a network of the same architecture."
+            )
+        return centre
 
     def _with_centres(self, centres: Centres | None) -> Self:
         centred = copy.copy(self)

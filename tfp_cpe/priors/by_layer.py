@@ -11,6 +11,7 @@ from tfp_cpe._backend.keras_internals import all_layers
 from tfp_cpe.aliases import Json
 from tfp_cpe.checks import InputError, known_name
 from tfp_cpe.priors.base import Prior, WeightInfo, weight_infos
+from tfp_cpe.priors.fan_in import FanIn
 
 _THE_REST = "*"
 
@@ -44,21 +45,22 @@ class ByLayer(Prior):
         if not model.built:
             raise InputError("A prior for each layer needs a built model. Start it with a `keras.Input`.")
         by_name = {name: prior.for_model(model) for name, prior in self.priors.items()}
-        by_position = [by_name[name] for name in self._names_by_position(model)]
+        # A weight that is not trained needs no prior, so any will do.
+        by_position = [by_name.get(name, FanIn()) for name in self._names_by_position(model)]
         bound = copy.copy(self)
         bound._by_position = by_position
         if not any(prior.is_centred for prior in by_position):
             return bound
-        pairs = zip(by_position, weight_infos(model), strict=True)
+        pairs = zip(by_position, weight_infos(model, model.weights), strict=True)
         return bound._with_centres([prior._given_centre(weight) for prior, weight in pairs])
 
     def for_weight(self, weight: WeightInfo) -> Prior:
-        if self._by_position is None or weight.index is None:
+        if self._by_position is None or weight.position is None:
             raise InputError(
                 "A prior for each layer needs the whole model. Give it to `to_variational` or to a command, or pass "
                 "`ByLayer(priors).for_model(model)` to an optimizer."
             )
-        return self._by_position[weight.index].for_weight(weight)
+        return self._by_position[weight.position].for_weight(weight)
 
     @property
     def is_per_tensor(self) -> bool:
@@ -83,7 +85,7 @@ class ByLayer(Prior):
         return repr(self.priors)
 
     def _names_by_position(self, model: keras.Model) -> list[str]:
-        """For each of the model's trainable weights, the key of its prior."""
+        """For each of the model's weights, the key of its prior."""
         layers = [layer for layer in all_layers(model) if layer.weights]
         for name in self.priors.keys() - {_THE_REST}:
             known_name("layer", name, dict.fromkeys(layer.name for layer in layers))
@@ -97,4 +99,4 @@ class ByLayer(Prior):
                     f"No prior is given for the weight {weight.path!r}. Name its layer too, or add the key '*' for "
                     "all the other layers."
                 )
-        return [names.get(id(weight), _THE_REST) for weight in model.trainable_weights]
+        return [names.get(id(weight), _THE_REST) for weight in model.weights]

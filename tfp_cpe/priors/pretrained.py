@@ -41,7 +41,7 @@ class Pretrained(Prior):
                 "`Pretrained` lies around a model's weights, but this model has none yet. Load them first."
             )
         trained = trained_positions(model)
-        weights = enumerate(model.trainable_weights)
+        weights = enumerate(model.weights)
         return self._with_centres([weight.numpy() if position in trained else None for position, weight in weights])
 
     def for_weight(self, weight: WeightInfo) -> Normal:

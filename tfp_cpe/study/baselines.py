@@ -12,6 +12,7 @@ from tfp_cpe.likelihoods import Likelihood
 from tfp_cpe.methods.baselines.learners import Boosting, Constant, Linear
 from tfp_cpe.methods.baselines.network import AsGiven, EarlyStopped
 from tfp_cpe.methods.baselines.scikit_learn import ScikitLearn
+from tfp_cpe.networks.trained import has_fresh_head
 from tfp_cpe.priors import FanIn
 from tfp_cpe.study.analysis.panel import Panel
 from tfp_cpe.study.fitting.grid import Grid, fit_grids
@@ -77,7 +78,7 @@ def _methods(like: Variant, planner: Planner) -> Iterator[tuple[str, Method]]:
             yield "boosting", ScikitLearn(Boosting())
     if parts.validation is not None or not isinstance(parts.train, Stream):
         yield "plain", EarlyStopped(is_fine_tuning=is_trained)
-    if is_trained and not like.likelihood.is_incomplete:
+    if is_trained and not like.likelihood.is_incomplete and not has_fresh_head(model.built):
         yield "untouched", AsGiven()
     yield "constant", ScikitLearn(Constant())
 

@@ -17,7 +17,7 @@ from tfp_cpe.study.planning.setting import Setting, custom_objects_of, draws_ask
 from tfp_cpe.study.results import Comparison
 from tfp_cpe.study.summarising.comparison import comparison_warnings, method_scores, table_rows, winner_among
 from tfp_cpe.study.summarising.scores import scores_beside
-from tfp_cpe.summaries.runs import ComparisonSummary, Settings
+from tfp_cpe.summaries.runs import ComparisonSummary, RunSettings
 
 
 @command(CompareOptions)
@@ -55,7 +55,7 @@ def compare(options: CompareOptions) -> Comparison:
         if has_baselines and winner is not None:
             scores = scores_beside(by_method[winner.method], fit_baselines(settings[0], runner, "baseline"))
         summary = ComparisonSummary(
-            settings=Settings(methods=labels, lam=lam, num_draws=draws_asked_for(settings)),
+            settings=RunSettings(methods=labels, lam=lam, num_draws=draws_asked_for(settings)),
             notices=notices_of(settings),
             setting=settings[0].describe().replace(method=""),
             warnings=comparison_warnings(settings, by_method),

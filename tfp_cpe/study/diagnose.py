@@ -25,7 +25,7 @@ from tfp_cpe.study.planning.parts import Parts
 from tfp_cpe.study.planning.rows import Rows
 from tfp_cpe.study.summarising.curves import Subject, judged_curves, table_rows
 from tfp_cpe.summaries.panels import Described
-from tfp_cpe.summaries.runs import Settings, SweepSummary
+from tfp_cpe.summaries.runs import RunSettings, SweepSummary
 
 _DESCRIBED = Described(method="another framework", model="log-likelihoods")
 _UNKNOWN_COLUMNS = ("posterior", "converged", "status", "collapsed", "version", "revision")
@@ -76,7 +76,7 @@ def diagnose(paths: Sequence[Path], lams: Sequence[float] | None, run: RunFolder
     num_draws = first.parts.train.shape[1]
     summary = SweepSummary(
         command=frontend.command,
-        settings=Settings(method=_DESCRIBED.method, lams=panel.lams, num_draws=num_draws, examples=examples),
+        settings=RunSettings(method=_DESCRIBED.method, lams=panel.lams, num_draws=num_draws, examples=examples),
         versions={"tfp_cpe": __version__},
         notices=[notice("arrays-assumed")],
         panels=[judged],

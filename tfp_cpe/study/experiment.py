@@ -32,7 +32,7 @@ from tfp_cpe.study.planning.identity import identify
 from tfp_cpe.study.planning.setting import Setting, notices_of
 from tfp_cpe.study.pools.pool import Workspace
 from tfp_cpe.summaries.base import WithWarnings
-from tfp_cpe.summaries.runs import AnySummary, Settings
+from tfp_cpe.summaries.runs import AnySummary, RunSettings
 from tfp_cpe.training.checkpoint import checkpoint_seconds
 from tfp_cpe.training.reuse import forget_kept
 
@@ -121,7 +121,7 @@ def _temporary_folder() -> RunFolder:
     return RunFolder(path)
 
 
-def _with_procedure(recorded: Settings, setting: Setting, runner: Runner) -> Settings:
+def _with_procedure(recorded: RunSettings, setting: Setting, runner: Runner) -> RunSettings:
     procedure = setting.procedure
     training = procedure.training
     rate = training.learning_rate

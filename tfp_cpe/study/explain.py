@@ -22,7 +22,7 @@ from tfp_cpe.study.search.quick_methods import MFVI, named_method, with_one_nois
 from tfp_cpe.study.search.trials import MOST_FITS_AT_ONCE, Trials, Wanted
 from tfp_cpe.study.summarising.curves import table_rows
 from tfp_cpe.study.summarising.explanation import Fitted, explanation_summary, slopes_sentence
-from tfp_cpe.summaries.runs import Settings
+from tfp_cpe.summaries.runs import RunSettings
 
 _NUM_FOLDS = 5
 _MOST_TO_CROSS_VALIDATE = 5000
@@ -90,7 +90,7 @@ def explain(options: SearchOptions) -> Explanation:
         setting = by_sampler.setting
         labels = [MFVI.label, base.method.label]
         summary = summary.replace(
-            settings=Settings(method=labels, minutes=options.minutes, num_draws=setting.procedure.num_draws),
+            settings=RunSettings(method=labels, minutes=options.minutes, num_draws=setting.procedure.num_draws),
             notices=distinct([*notices, *of_learning, *setting.general_notices]),
         )
         rows = table_rows([entry.panel for entry in fitted], summary.panels)

@@ -19,7 +19,7 @@ from tfp_cpe.study.search.problem import NEEDS_UNSEEN_DATA, Problem
 from tfp_cpe.study.search.quick_methods import named_method
 from tfp_cpe.study.search.trials import MOST_FITS_AT_ONCE, Trials
 from tfp_cpe.study.summarising.selection import LastFit, selection_summary, table_rows
-from tfp_cpe.summaries.runs import Settings
+from tfp_cpe.summaries.runs import RunSettings
 
 FEW_EXAMPLES = 400
 _NUM_FOLDS = 3
@@ -107,7 +107,7 @@ def select(options: SearchOptions) -> Selection:
         assert rows is not None
         summary = selection_summary(search.tried, best, last, rows, has_test=test is not None)
         summary = summary.replace(
-            settings=Settings(minutes=options.minutes, num_draws=setting.procedure.num_draws),
+            settings=RunSettings(minutes=options.minutes, num_draws=setting.procedure.num_draws),
             notices=distinct([*notices, *of_model]),
             warnings=[*summary.warnings, notice("out-of-time")] if clock.has_run_out else summary.warnings,
         )

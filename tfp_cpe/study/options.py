@@ -50,8 +50,8 @@ class Options:
             a weight, such as 0 for padding.
         test: Held-out data to report on.
         validation: Other held-out data, on which every choice is made, such as that of the best λ.
-        prior: One of `tfp_cpe.priors`, or a dict with one for each named layer or nested model. By default it is that of
-            the model's variational layers, under `warm_start` it is `Pretrained`, and otherwise `FanIn`.
+        prior: One of `tfp_cpe.priors`, or a dict with one for each named layer or nested model. By default it is that
+            of the model's variational layers, under `warm_start` it is `Pretrained`, and otherwise `FanIn`.
         likelihood: One of `tfp_cpe.likelihoods`. By default it follows from the targets.
         augment: For images: `none`, `standard` (crop and flip), `crop` (for digits) or `shuffle` (one fixed
             permutation of the pixels). Or a Keras layer, such as a Sequential of several, or a function of a batch of

@@ -24,7 +24,7 @@ from tfp_cpe.study.planning.setting import Setting, custom_objects_of, draws_ask
 from tfp_cpe.study.results import Study
 from tfp_cpe.study.summarising.curves import Subject, judged_curves, table_rows
 from tfp_cpe.study.summarising.next_steps import next_steps
-from tfp_cpe.summaries.runs import Settings, SweepSummary
+from tfp_cpe.summaries.runs import RunSettings, SweepSummary
 
 
 @command(SweepOptions)
@@ -131,7 +131,7 @@ def _summary(settings: Sequence[Setting], panels: Sequence[Panel], extends: bool
         judged.append(with_diagnosis(judged_curves(Subject.of(setting, panel), panel), panel))
     labels = list(dict.fromkeys(panel.method for panel in judged))
     lams = panels[0].lams
-    recorded = Settings(
+    recorded = RunSettings(
         method=labels if len(labels) > 1 else labels[0],
         lams=lams,
         temperatures=sorted(map(TEMPERATURE.value, lams)) if panels[0].axis.tempers_prior else None,

@@ -24,7 +24,7 @@ from tfp_cpe.study.results import Tuning
 from tfp_cpe.study.summarising.curves import Subject, measured_curves, table_rows
 from tfp_cpe.summaries.base import Measured
 from tfp_cpe.summaries.panels import Point, TunedCurves
-from tfp_cpe.summaries.runs import Settings, TuningSummary
+from tfp_cpe.summaries.runs import RunSettings, TuningSummary
 
 Bounds = tuple[float, float]
 
@@ -67,7 +67,7 @@ def tune(options: TuneOptions) -> Tuning:
             bounds = wider
 
         tuned = _tuned_curves(setting, panel, optimum)
-        recorded = Settings(
+        recorded = RunSettings(
             method=tuned.method,
             lams=panel.lams,
             bounds=bounds,

@@ -10,7 +10,7 @@ from tfp_cpe.summaries.panels import Described, JudgedCurves, TunedCurves
 from tfp_cpe.summaries.scores import MethodScores, Predictions, ScoredOn, Scores, StoredCurve
 
 
-class Settings(Record, frozen=True):
+class RunSettings(Record, frozen=True):
     """How a run was made, by the names of its command's arguments. Those of other commands are None.
 
     Attributes:
@@ -50,7 +50,7 @@ class Summary(Record, frozen=True):
 
     kind: str
     command: str | None = None
-    settings: Settings = Settings()
+    settings: RunSettings = RunSettings()
     versions: dict[str, str] = {}
     devices: list[str] = []
     classes: list[Any] | None = None

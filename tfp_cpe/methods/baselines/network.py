@@ -22,6 +22,7 @@ from tfp_cpe.posteriors.base import BATCH_SIZE
 from tfp_cpe.posteriors.point import Point
 from tfp_cpe.training.batches import block_length
 from tfp_cpe.training.method import DIVERGED, Fit, Method, Run, Target, Training
+from tfp_cpe.training.temperature import best_temperature
 from tfp_cpe.training.trainer import Trainer
 
 _USUAL_RATE = 0.001
@@ -64,7 +65,8 @@ class EarlyStopped(_PlainNetwork):
     Without validation data, a fifth of the training data serves as that.
 
     Attributes:
-        is_fine_tuning: Whether the network has been trained, so that a lower rate is tried too.
+        is_fine_tuning: Whether the network has been trained, so that a lower rate is tried too. A classifier then
+            gets a fitted temperature as well, since fine-tuning leaves it too sure.
     """
 
     is_fine_tuning: bool = False
@@ -94,7 +96,10 @@ class EarlyStopped(_PlainNetwork):
         if stopper.best_weights is None:
             return Fit(None, trouble=DIVERGED)
         model.set_weights(stopper.best_weights)
-        point = _point_with_best_noise(model, target.likelihood, validation)
+        likelihood = target.likelihood
+        if self.is_fine_tuning and likelihood.gamma is not None:
+            likelihood = likelihood.softened(best_temperature(model, likelihood, validation))
+        point = _point_with_best_noise(model, likelihood, validation)
         return Fit(point, steps=epoch_steps * stopper.num_epochs)
 
     def _rates(self, model: keras.Model) -> list[float]:

@@ -25,7 +25,8 @@ def with_prior_scales(settings: Sequence[Setting], runner: Runner) -> list[Setti
         learners[index] = []
         for split in range(len(setting.by_split)):
             spec = _learning_spec(setting.spec(split=split))
-            task = (setting.variant.network.key, spec.method.label, repr(spec.prior), repr(spec.likelihood))
+            prior = (repr(spec.prior), spec.prior.digest_of_centres)
+            task = (setting.variant.network.key, spec.method.label, prior, repr(spec.likelihood))
             learners[index].append(distinct_learners.setdefault((*task, setting.augment, split), spec))
     if not learners:
         return list(settings)

@@ -73,6 +73,8 @@ def _panel(setting: Setting, model: Json) -> Json:
         "likelihood": repr(spec.likelihood),
         "augment": setting.augment,
     }
+    if setting.variant.prior.is_centred:  # A centre that we give it is among the model's kept weights.
+        panel.update(centre_of_the_prior=spec.prior.digest_of_centres)
     if spec.augmentation is not None:  # A sample of its results shows a change to the user's own layers or function.
         sample = spec.augmentation.once(spec.parts.train[:_PROBE_EXAMPLES])
         panel.update(augmentation={"probe_outputs": _some_of(sample.x)})

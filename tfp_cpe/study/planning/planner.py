@@ -108,7 +108,9 @@ class Planner:
         infos = weight_infos(copy.model)
         if prior.is_per_tensor and any(isinstance(prior.for_weight(info), AdaptingNormal) for info in infos):
             raise InputError("The commands learn a prior only for a whole model. Pass `Learned()` itself as `prior`.")
-        if prior.is_per_tensor and not start.warm_start and any(np.ndim(prior.centre_of(info)) for info in infos):
+        is_around_own_weights = prior.is_centred and not variant.prior.is_centred
+        has_centres = any(isinstance(prior.centre_of(info), np.ndarray) for info in infos)
+        if is_around_own_weights and has_centres and not start.warm_start:
             raise InputError("`Pretrained` lies around the model's trained weights. Pass `warm_start=True` too.")
         return prior.centred_on(copy.model) if start.centre_prior else prior
 

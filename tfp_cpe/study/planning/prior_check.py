@@ -5,6 +5,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_cpe.inputs.examples import Examples
+from tfp_cpe.layers.handing_out import in_model
 from tfp_cpe.layers.weight import gaussian_weights, is_variational
 from tfp_cpe.likelihoods.base import Likelihood
 from tfp_cpe.networks.random_layers import at_means
@@ -57,5 +58,7 @@ def _output_size(model: keras.Model, prior: Prior, likelihood: Likelihood, sampl
 
 def _tensors_with_priors(model: keras.Model) -> list[tuple[keras.Variable, WeightInfo]]:
     if is_variational(model):
-        return [(gaussian.mean, gaussian.info) for gaussian in gaussian_weights(model)]
+        gaussians = gaussian_weights(model)
+        infos = weight_infos(model, [gaussian.mean for gaussian in gaussians])
+        return [(gaussian.mean, in_model(gaussian, info)) for gaussian, info in zip(gaussians, infos, strict=True)]
     return list(zip(model.trainable_weights, weight_infos(model), strict=True))

@@ -92,11 +92,17 @@ class Setting:
         augment = self.augment
         if spec.has_training_noise:
             augment = _IN_MODEL if spec.augmentation is None else f"{augment}+{_IN_MODEL}"
+        prior = repr(spec.prior)
+        prior_title = spec.prior.in_words
+        if self.variant.prior.is_centred:
+            centre = f" around the weights {spec.prior.digest_of_centres}"
+            prior += centre
+            prior_title += centre
         return Described(
             method=self.variant.method.label,
             model=self.variant.network.name,
-            prior=repr(spec.prior),
-            prior_title=spec.prior.in_words,
+            prior=prior,
+            prior_title=prior_title,
             prior_scale=spec.prior.standard_deviation,
             likelihood=spec.likelihood.label,
             gamma=spec.likelihood.gamma,

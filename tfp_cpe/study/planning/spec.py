@@ -41,7 +41,7 @@ class Member:
 
 @dataclass(frozen=True, kw_only=True)
 class FitSpec:
-    """A frozen value that a worker needs nothing beside. Related fits are made from it by `dataclasses.replace`.
+    """Everything that a worker needs for one fit. Related fits are made from it by `dataclasses.replace`.
 
     Attributes:
         key: Names the fit in its folder.
@@ -101,7 +101,10 @@ class FitSpec:
         )
 
     def for_learning(self) -> Self:
-        """Return the spec of a fit that learns about the model: one member of an ensemble, under a prior it takes."""
+        """Return the spec that learns a noise scale or a prior for the other fits.
+
+        Of an ensemble it takes one member. A method that can't learn a `Learned` prior gets that prior's start.
+        """
         method = next(iter(self.method.member_methods), self.method)
         return replace(self, method=method, prior=self.prior if method.learns_prior else start_of(self.prior))
 

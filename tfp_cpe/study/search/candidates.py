@@ -5,18 +5,25 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import keras
+import numpy as np
+
 from tfp_cpe.likelihoods import Heteroscedastic, HeteroscedasticStudentT
 from tfp_cpe.likelihoods.inference import are_continuous
 from tfp_cpe.methods.baselines.network import AsGiven
 from tfp_cpe.methods.ensemble import Ensemble
 from tfp_cpe.metrics.estimate import Statistic
+from tfp_cpe.networks.trained import has_fresh_head
 from tfp_cpe.priors import Learned
-from tfp_cpe.priors.scaled import rescaled
+from tfp_cpe.priors.scaled import is_scalable, rescaled
 from tfp_cpe.study.analysis.attribution import is_better
 from tfp_cpe.study.fitting.result import FitResult
 from tfp_cpe.study.planning.variant import NamedMethod, Variant
 from tfp_cpe.study.search.networks import LINEAR, larger
 from tfp_cpe.study.search.quick_methods import (
+    LAST_LAYER,
+    MFVI,
+    TIED_MFVI,
     allows_noise_scale,
     has_flat_outputs,
     named_method,
@@ -31,6 +38,9 @@ from tfp_cpe.training.chains.method import ChainMethod
 
 _MOST_ROUNDS = 4
 _PRIOR_FACTOR = 3.0
+_FACTOR_AROUND_TRAINED_WEIGHTS = 2.0
+_WEIGHTS_PER_MOVING_WEIGHT = 10
+_LAM_FOR_LAST_LAYER = 4.0
 _AS_GIVEN = NamedMethod("as-given", "as-given", AsGiven())
 
 
@@ -77,7 +87,10 @@ class Tried:
 
 
 class Search:
-    """Chooses among candidates. A new kind of candidate is a line in `_changes`.
+    """Chooses among candidates. A new kind of candidate is a `yield` in `_changes`.
+
+    Give it a name of its own, and skip it if the user has fixed what it changes. `key_of` must tell it from its parent,
+    or it counts as tried.
 
     Args:
         first: The user's model with the first method.
@@ -99,13 +112,18 @@ class Search:
         is_noise_open = is_likelihood_open and first.likelihood.is_in_target_units
         # Around tied targets a density can grow without bound, and would win for no good reason.
         self._varies_noise = is_noise_open and are_continuous(trials.dataset.train.y)
-        learns_noise = is_noise_open and allows_noise_scale(first) and not is_trained
+        learns_noise = is_noise_open and not is_trained and not first.prior.is_per_tensor and allows_noise_scale(first)
         self._network = self._with_method(with_constant_noise(first) if learns_noise else first)
-        self._untouched = replace(first, method=_AS_GIVEN) if is_trained else None
+        self._has_images = np.ndim(keras.tree.flatten(trials.dataset.train.at_hand.x)[0]) == 4
+        self._untouched = None
+        if is_trained and not has_fresh_head(trials.first.whole.template.specimen()):
+            self._untouched = replace(first, method=_AS_GIVEN)
         self._linear = self._network if first.network is LINEAR else self._linear_model(first)
 
     def first_round(self) -> list[Candidate]:
         """Return the network and the linear model, and as many of their plain alternatives as there is time for."""
+        if self._trials.fine_tunes(self._network):
+            return self._first_round_of_fine_tuning()
         needed = [self._network]
         if self._linear is not None and self._linear is not self._network:
             needed.append(self._linear)
@@ -115,10 +133,10 @@ class Search:
                 alternatives.append(replace(self._network, likelihood=likelihood, has_noise_scale=False))
         elif self._network.likelihood.is_classification and not self._fixed.prior:
             alternatives = [_with_other_prior(variant) for variant in needed]
-        chosen = [Candidate(variant) for variant in needed]
-        for variant in alternatives:
-            if self._has_time_for(Candidate(variant), beside=chosen):
-                chosen.append(Candidate(variant))
+        chosen = [self._at_first_lam(variant) for variant in needed]
+        for candidate in map(self._at_first_lam, alternatives):
+            if self._has_time_for(candidate, beside=chosen):
+                chosen.append(candidate)
         return chosen
 
     def run(self, first_round: Sequence[Candidate]) -> Tried:
@@ -135,13 +153,13 @@ class Search:
         label, name, method = candidate.variant.method
         has_learned_prior = isinstance(candidate.variant.prior, Learned)  # Its scales belong to one mode.
         is_costly_chain = method.is_chain and not method.is_full_batch
-        if self._fixed.method or has_learned_prior or is_costly_chain or not method.is_bayesian:
+        has_one_mode = has_learned_prior or self._trials.fine_tunes(candidate.variant)  # More members would add little.
+        if self._fixed.method or has_one_mode or is_costly_chain or not method.is_bayesian:
             return candidate
-        if isinstance(method, ChainMethod):
-            assert method.max_steps is not None
-            method = replace(method, max_steps=2 * method.max_steps)
-        else:
+        if not isinstance(method, ChainMethod):
             label = f"{label}-ensemble"
+        elif method.max_steps is not None:
+            method = replace(method, max_steps=2 * method.max_steps)
         pooled = NamedMethod(label, f"{name},refit", Ensemble(method, members=2))
         return Candidate(replace(candidate.variant, method=pooled), candidate.lam)
 
@@ -162,16 +180,47 @@ class Search:
         network = None if self._fixed.model or variant.network is LINEAR else larger(variant.network)
         if network is not None:
             yield "larger", Candidate(self._with_method(replace(variant, network=network)), lam)
-        if not self._fixed.prior and not is_learned:
+        if not self._fixed.prior and not is_learned and is_scalable(variant.prior):
             yield "prior", Candidate(_with_other_prior(variant), lam)
         if method.is_chain or method.closed_form:
             yield "warmer", Candidate(variant, lam / 2)
+        elif lam > 1:
+            yield "warmer", Candidate(variant, max(lam / 4, 1.0))
         if self._varies_noise and variant.has_noise_scale:
             yield "tails", Candidate(replace(variant, likelihood=HeteroscedasticStudentT()), lam)
+        if variant.is_augmented:
+            yield "unaugmented", Candidate(replace(variant, augment="none"), lam)
+        if self._has_images and not self._fixed.method and variant.method in (MFVI, TIED_MFVI):
+            yield from self._other_methods_for_images(start)
         if not (method.is_chain or self._fixed.method or is_learned):
             sampled = replace(variant, method=named_method("sgld"))
             if self._trials.takes(sampled):
                 yield "sampler", Candidate(sampled)
+
+    def _other_methods_for_images(self, start: Candidate) -> Iterator[tuple[str, Candidate]]:
+        other_scales = TIED_MFVI if start.variant.method == MFVI else MFVI
+        for name, method in (("scales", other_scales), ("swag", named_method("swag"))):
+            variant = replace(start.variant, method=method)
+            if self._trials.takes(variant):
+                yield name, Candidate(variant, start.lam)
+
+    def _first_round_of_fine_tuning(self) -> list[Candidate]:
+        """The whole network, and its last layer alone, which is the linear model on its features."""
+        whole = self._at_first_lam(self._network)
+        last_layer = replace(self._network, method=LAST_LAYER)
+        if self._fixed.method or not self._trials.takes(last_layer):
+            return [whole]
+        return [whole, Candidate(last_layer, _LAM_FOR_LAST_LAYER)]
+
+    def _at_first_lam(self, variant: Variant) -> Candidate:
+        """MFVI pays for every weight, so on images its best λ grows with the weights for each example."""
+        fine_tunes = self._trials.fine_tunes(variant)
+        if not variant.method.method.is_approximation or not (self._has_images or fine_tunes):
+            return Candidate(variant)
+        lam = self._trials.draft(variant).whole.num_weights / len(self._trials.dataset.train)
+        if fine_tunes:  # Most of its weights need not leave the prior.
+            lam /= _WEIGHTS_PER_MOVING_WEIGHT
+        return Candidate(variant, 4.0 ** max(round(math.log(lam, 4)), 0))
 
     def _best_posterior(self, first_round: Sequence[Candidate]) -> Tried:
         """A later candidate must beat the best by a standard error, or noise would pick among equals."""
@@ -205,7 +254,7 @@ class Search:
         if not has_flat_outputs(self._trials):
             return None
         linear = simple_linear_model(first)
-        if self._fixed.prior:
+        if self._fixed.prior and not first.prior.is_per_tensor:  # Such a prior knows the user's network alone.
             linear = replace(linear, prior=first.prior)
         if self._fixed.likelihood or self._fixed.method or not allows_noise_scale(linear):
             linear = replace(linear, likelihood=first.likelihood, has_noise_scale=False)
@@ -228,6 +277,8 @@ class Search:
 
 
 def _with_other_prior(variant: Variant) -> Variant:
+    if variant.prior.is_per_tensor:
+        return replace(variant, prior=rescaled(variant.prior, _FACTOR_AROUND_TRAINED_WEIGHTS))
     method = variant.method.method
     learns = method.learns_prior and not method.closed_form
     return replace(variant, prior=Learned() if learns else rescaled(variant.prior, _PRIOR_FACTOR))

@@ -1,5 +1,6 @@
 """What `fit` and `explain` start from: the data, and the user's model or sound defaults for it."""
 
+import functools
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -10,6 +11,8 @@ from tfp_cpe.checks import InputError, known_name, positive_number
 from tfp_cpe.likelihoods import Likelihood, NegativeBinomial
 from tfp_cpe.likelihoods.base import as_likelihood
 from tfp_cpe.likelihoods.inference import are_low_counts, likelihood_of_task
+from tfp_cpe.models import pretrained
+from tfp_cpe.networks.trained import has_fresh_head
 from tfp_cpe.notices import Notice, notice
 from tfp_cpe.priors import FanIn
 from tfp_cpe.priors.term import as_prior
@@ -20,7 +23,7 @@ from tfp_cpe.study.planning.plan import plan_settings
 from tfp_cpe.study.planning.procedure import Procedure, plan_seeds
 from tfp_cpe.study.planning.raw_data import RawData
 from tfp_cpe.study.planning.setting import Setting
-from tfp_cpe.study.planning.variant import Network, Variant
+from tfp_cpe.study.planning.variant import Model, Network, Variant
 from tfp_cpe.study.search.holding_out import count_examples, divisible_data, with_part
 from tfp_cpe.study.search.networks import first_network
 from tfp_cpe.study.search.quick_methods import MFVI
@@ -51,7 +54,8 @@ class Problem:
         x, y, *_ = data.parts.train
         network = first_network(options.model, x, count_examples(data.parts.train, data.parts.validation))
         start = Start(warm_start=False if options.warm_start is None else options.warm_start)
-        if start.warm_start and options.test is not None:  # The model may know the training rows by heart.
+        is_head_fresh = start.warm_start and _has_fresh_head(options.model)
+        if start.warm_start and not is_head_fresh and options.test is not None:  # It may know its rows by heart.
             data = with_part(data, "validation", source="test", share=0.5)
         default_prior = FanIn(bias_scale=1.0) if getattr(x, "ndim", 0) == 2 else FanIn()
         choices = Choices(
@@ -80,6 +84,12 @@ class Problem:
         if is_free and not variant.likelihood.is_classification and are_low_counts(train.y):
             return replace(variant, likelihood=NegativeBinomial()), [notice("counts")]
         return variant, []
+
+
+def _has_fresh_head(model: Model | None) -> bool:
+    if isinstance(model, keras.Model):
+        return has_fresh_head(model)
+    return isinstance(model, functools.partial) and model.func is pretrained
 
 
 def _likelihood(options: SearchOptions, y: Any) -> Likelihood | None:

@@ -67,4 +67,4 @@ def _prior_in_words(prior: Prior) -> str | None:
     """None for the prior that a search takes by default."""
     if isinstance(prior, FanIn) and replace(prior, bias_scale=FanIn.bias_scale, scale=1.0) == FanIn():
         return None if prior.scale == 1 else f"prior × {prior.scale:g}"
-    return "learned prior" if prior == Learned() else f"prior {prior!r}"
+    return prior.in_words if prior == Learned() or prior.is_per_tensor else f"prior {prior!r}"

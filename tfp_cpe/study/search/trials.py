@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tfp_cpe.checks import InputError
+from tfp_cpe.methods.mfvi.method import is_fine_tuning
 from tfp_cpe.report.titles import variant_title
 from tfp_cpe.study.analysis.panel import Panel
 from tfp_cpe.study.analysis.reliability import with_cross_checks
@@ -105,6 +106,11 @@ class Trials:
         self._settings[key_of(held)] = replace(setting, variant=held)
         return held
 
+    def fine_tunes(self, variant: Variant) -> bool:
+        """Return whether the variant is the user's large network, under a prior around its trained weights."""
+        whole = self.first.whole
+        return variant.network.is_users and is_fine_tuning(whole.prior, whole.num_weights)
+
     def seconds_per_pass(self, variant: Variant) -> float:
         """Return about how long one gradient on all the training data takes."""
         return len(self.dataset.train) * self._seconds_per_example(variant)
@@ -140,7 +146,9 @@ class Trials:
         return len(self.first.fitted_splits) * (len(variant.method.method.member_methods) or 1)
 
     def _seconds_per_run(self, variant: Variant) -> float:
-        return cost.seconds_per_fit(variant.method.method, len(self.dataset.train), self._seconds_per_example(variant))
+        method = variant.method.method
+        per_example = self._seconds_per_example(variant)
+        return cost.seconds_per_fit(method, len(self.dataset.train), per_example, is_fine_tuning=self.fine_tunes(variant))
 
     def _seconds_per_example(self, variant: Variant) -> float:
         network = variant.network

@@ -236,4 +236,5 @@ def _chain(fit: FitResult, axis: Axis) -> Chain:
         )
         for name, measured in fit.temperatures.items()
     ]
-    return Chain(lam=fit.lam, temperature=axis.temperature(fit.lam), seed=fit.seed, tensors=tensors, **fit.figures)
+    ours = {"lam": fit.lam, "temperature": axis.temperature(fit.lam), "seed": fit.seed, "tensors": tensors}
+    return Chain.model_validate(fit.figures | ours)  # A user's sampler may give its figures any names.
