@@ -95,7 +95,7 @@ def test_compare_reads_outside_inputs_without_targets():
 def test_the_help_lists_what_the_library_has():
     assert set(METHODS) == set(values.METHODS)
     assert AUGMENTATIONS == shared_flags.AUGMENTATIONS
-    assert {name.replace("-", "_") for name in shared_flags.MODELS} == set(cpe.models.__all__)
+    assert {name.replace("-", "_") for name in shared_flags.MODELS} == set(cpe.models.__all__) - {"pretrained"}
 
 
 @pytest.mark.parametrize(

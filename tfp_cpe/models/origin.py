@@ -5,6 +5,8 @@ import weakref
 
 import keras
 
+from tfp_cpe.models.hub import pretrained
+
 _made_here = weakref.WeakSet[keras.Model]()
 
 
@@ -15,9 +17,12 @@ def ours(model: keras.Model) -> keras.Model:
 
 
 def is_ours(model: object) -> bool:
-    """Whether `model` is one of the functions of `tfp_cpe.models`, or a network that one of them made."""
+    """Whether `model` is one of the functions of `tfp_cpe.models`, or a network that one of them made.
+
+    A pretrained network is not: its weights and its scaling are someone else's.
+    """
     if isinstance(model, keras.Model):
         return model in _made_here
     function = model.func if isinstance(model, functools.partial) else model
     module = str(getattr(function, "__module__", ""))
-    return module.startswith("tfp_cpe.models.")
+    return module.startswith("tfp_cpe.models.") and function is not pretrained
