@@ -117,9 +117,7 @@ def add_model(command: argparse.ArgumentParser, *, panels: bool, is_chosen: bool
     alone = "" if is_chosen else ", or normal with --prior-scale"
     priors = f"{', '.join(PRIORS)}{per_panel} (default: fan-in, pretrained with --warm-start{alone})"
     add("--prior", **count, type=values.one_of("prior", tuple(PRIORS)), metavar="NAME", help=priors)
-    scales = (
-        f"each weight's prior sd, or a factor on the fan-in, pretrained or learned prior{per_panel}"
-    )
+    scales = f"each weight's prior sd, or a factor on the fan-in, pretrained or learned prior{per_panel}"
     add("--prior-scale", metavar="S", help=scales, **numbers)
     kinds = f"{', '.join(LIKELIHOODS)}{per_panel}; implies regression (default: as the targets call for)"
     add("--likelihood", **count, type=values.one_of("likelihood", tuple(LIKELIHOODS)), metavar="NAME", help=kinds)

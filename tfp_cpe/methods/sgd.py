@@ -1,20 +1,11 @@
 """The point that SGD ends at, as it is or with temperature scaling: the baselines for every posterior."""
 
-import math
 from collections.abc import Hashable
 from dataclasses import replace
-from typing import NamedTuple
 
 import keras
-import tensorflow as tf
-from scipy import optimize
 
-from tfp_cpe._backend.keras_internals import mask_of, with_mask
-from tfp_cpe.aliases import Tensor
-from tfp_cpe.inputs.examples import Examples
-from tfp_cpe.likelihoods.base import Likelihood
 from tfp_cpe.notices import Notice
-from tfp_cpe.posteriors.base import BATCH_SIZE
 from tfp_cpe.posteriors.point import Point
 from tfp_cpe.training.descent import Descent, DescentMethod
 from tfp_cpe.training.method import Fit, Run, Target, Training

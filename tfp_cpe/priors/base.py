@@ -63,9 +63,10 @@ def weight_infos(model: keras.Layer, variables: Sequence[keras.Variable] | None 
 class Prior:
     """A density that each weight follows independently, around 0, or around 1 for the gain of a normalisation layer.
 
-    After `centred_on` it lies around a network's weights instead. A subclass defines `distribution`, or else
-    `for_weight` to give each tensor a prior of its own. Its attributes are saved as the arguments of its `__init__`, so a
-    dataclass suits it.
+    After `centred_on` it lies around a network's weights instead.
+
+    A subclass defines `distribution`, or else `for_weight` to give each tensor a prior of its own. Its attributes are
+    saved as the arguments of its `__init__`, so a dataclass suits it.
 
     >>> import tfp_cpe as cpe
     >>> class WideBiases(Prior):

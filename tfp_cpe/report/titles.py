@@ -9,6 +9,11 @@ _DECAY_VERDICTS = {"cold": "weaker weight decay helps", "warm": "stronger weight
 _METHODS = {
     "exact": "the closed form",
     "mfvi": "MFVI",
+    "mfvi-tied": "MFVI with tied scales",
+    "mfvi-tied-ensemble": "an ensemble of MFVI fits with tied scales",
+    "mfvi-last-layer": "MFVI of the last layer alone",
+    "swag": "SWAG",
+    "swag-ensemble": "an ensemble of SWAG fits",
     "as-given": "the network as it was given",
     "mfvi-ensemble": "an ensemble of MFVI fits",
     "hmc": "the sampler HMC",

@@ -148,7 +148,9 @@ class Trials:
     def _seconds_per_run(self, variant: Variant) -> float:
         method = variant.method.method
         per_example = self._seconds_per_example(variant)
-        return cost.seconds_per_fit(method, len(self.dataset.train), per_example, is_fine_tuning=self.fine_tunes(variant))
+        return cost.seconds_per_fit(
+            method, len(self.dataset.train), per_example, is_fine_tuning=self.fine_tunes(variant)
+        )
 
     def _seconds_per_example(self, variant: Variant) -> float:
         network = variant.network
