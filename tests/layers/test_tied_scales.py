@@ -49,6 +49,7 @@ def test_a_sweep_finds_the_closed_form(is_centred, without_report):
         at_centre(),
         (X, Y),
         (-X, -Y),
+        validation=(2 * X, 2 * Y),
         lams=[LAM],
         method=("mfvi", {"scales": "tied"}),
         prior=cpe.priors.Normal(PRIOR_SCALE),
@@ -86,7 +87,7 @@ def test_stock_fit_finds_the_closed_form(estimator, optimizer, rate):
         cpe.priors.FanIn(),
         cpe.priors.Laplace(),
         cpe.priors.StudentT(),
-        cpe.priors.ScaleMixture(),
+        cpe.priors.ScaleMixture([1.0, 0.1]),
         cpe.priors.Learned(),
         Tempered(cpe.priors.Laplace(), 0.5),
     ],
@@ -129,8 +130,8 @@ def test_tied_layers_are_saved_and_exported(tmp_path):
     reopened = cpe.load_posterior(tmp_path / "saved.posterior")
     np.testing.assert_array_equal(reopened.predict(x, num_draws=4).mean, expected.mean)
     posterior.export(tmp_path / "export", num_draws=4)
-    served = tf.saved_model.load(tmp_path / "export").serve(x)
-    np.testing.assert_allclose(served["mean"], expected.mean, atol=1e-6)
+    exported = tf.saved_model.load(tmp_path / "export")
+    np.testing.assert_allclose(exported.serve(x)["mean"], expected.mean, atol=1e-6)
 
 
 def test_unknown_scales_are_refused():

@@ -16,7 +16,7 @@ pytestmark = [pytest.mark.filterwarnings("ignore::UserWarning"), pytest.mark.use
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(30, 3))
 Y = X @ [1.0, -1.0, 0.5] + RNG.normal(size=30)
-DATA = (X, Y), (-X, -Y)
+DATA = {"train": (X, Y), "test": (-X, -Y), "validation": (2 * X, 2 * Y)}
 GAUSSIAN = cpe.likelihoods.Gaussian(1.0)
 
 
@@ -59,6 +59,7 @@ def test_trained_tensors_get_a_prior_around_them_and_a_fresh_head_the_fan_in_pri
 
 def test_a_tensor_that_training_left_at_zero_can_still_move():
     model = network()
+    model.weights[0].assign(np.full((3, 4), 20.0))
     model.weights[1].assign(np.zeros(4))
     assert prior_terms(Pretrained().for_model(model), model)[1].scale == pytest.approx(0.3 * 0.015)
 
@@ -66,7 +67,8 @@ def test_a_tensor_that_training_left_at_zero_can_still_move():
 def test_the_innermost_name_decides_a_layers_prior():
     priors = {"backbone": Normal(2.0), "hidden": Normal(3.0), "*": Normal(4.0)}
     assert scales_of(cpe.to_variational(network(), prior=priors)) == [3, 3, 4, 4]
-    bound = cpe.priors.ByLayer(priors).for_model(model := network())
+    model = network()
+    bound = cpe.priors.ByLayer(priors).for_model(model)
     assert [term.scale for term in prior_terms(bound, model)] == [3, 3, 2, 2, 4, 4]
 
 
@@ -74,7 +76,7 @@ def test_a_variational_model_takes_a_prior_by_layer():
     variational = cpe.to_variational(network())
     priors = {"backbone": Normal(2.0), "head": FanIn(bias_scale=5)}
     assert scales_of(cpe.to_variational(variational, prior=priors)) == pytest.approx([2, 2, np.sqrt(2 / 4), 5])
-    (setting,) = planned(variational, *DATA, prior=priors, likelihood=GAUSSIAN, warm_start=True)
+    (setting,) = planned(variational, **DATA, prior=priors, likelihood=GAUSSIAN, warm_start=True)
     assert setting.describe().prior_title.startswith("backbone: σ = 2")
 
 
@@ -86,9 +88,9 @@ def test_a_variational_model_takes_a_prior_by_layer():
         (lambda: cpe.to_variational(network(), prior={"head": 0.1}), "must map the names of layers to priors"),
         (lambda: cpe.to_variational(cpe.to_variational(network()), prior=Pretrained()), "needs a plain model"),
         (lambda: cpe.kl_divergence(keras.Sequential([keras.Input((1,)), dense(Pretrained())])), "whole trained model"),
-        (lambda: planned(network(), *DATA, prior=Pretrained(), warm_start=False), "warm_start=True"),
-        (lambda: planned(network(), *DATA, prior={"*": Learned()}, warm_start=True), "only for a whole model"),
-        (lambda: planned(network(), *DATA, prior=Normal().centred_on(trained_line()), warm_start=True), "another net"),
+        (lambda: planned(network(), **DATA, prior=Pretrained(), warm_start=False), "warm_start=True"),
+        (lambda: planned(network(), **DATA, prior={"*": Learned()}, warm_start=True), "only for a whole model"),
+        (lambda: planned(network(), **DATA, prior=Normal().centred_on(trained_line()), warm_start=True), "another net"),
     ],
 )
 def test_a_prior_that_does_not_suit_the_model_is_refused(make, message):
@@ -102,7 +104,7 @@ def dense(prior):
 
 def test_it_is_the_default_under_a_warm_start_alone():
     def default(**options):
-        return planned(network(), *DATA, likelihood=GAUSSIAN, **options)[0].describe().prior
+        return planned(network(), **DATA, likelihood=GAUSSIAN, **options)[0].describe().prior
 
     assert default(warm_start=True) == "Pretrained(scale=0.3)"
     assert default(warm_start=False) == default(warm_start=True, centre_prior=True) == "FanIn()"
@@ -137,7 +139,7 @@ def test_every_method_finds_the_closed_form(method, has_width):
     draws = 400
     comparison = cpe.compare(
         trained_line(),
-        *DATA,
+        **DATA,
         methods={"checked": method},
         likelihood=GAUSSIAN,
         warm_start=True,
@@ -159,8 +161,9 @@ def test_every_method_finds_the_closed_form(method, has_width):
 @pytest.mark.parametrize("method", ["exact", "mfvi"])
 def test_a_sweep_in_t_tempers_it_around_its_centre(method):
     options = {"likelihood": GAUSSIAN, "warm_start": True, "num_draws": 400, "verbose": False}
-    study = cpe.sweep(trained_line(), *DATA, temperatures=[0.25], method=method, **options)
+    study = cpe.sweep(trained_line(), **DATA, temperatures=[0.25], method=method, **options)
     mean, covariance = closed_form(lam=4, temperature=0.25)
+    assert method == "exact" or study.posterior(4).num_draws == 400
     found = study.posterior(4).predict(PROBES).mean.ravel()
     np.testing.assert_allclose(found, DESIGN_OF_PROBES @ mean, atol=0.3 * np.sqrt(2 * covariance.max()))
 
@@ -171,7 +174,7 @@ def test_a_prior_may_lie_around_another_network_than_the_one_that_is_fitted(meth
         other = linear_model(3, kernel_initializer=keras.initializers.Constant(centre))
         prior = Normal(0.01).centred_on(other)
         options = {"likelihood": GAUSSIAN, "method": method, "lams": [1], "point_fit": False, "verbose": False}
-        return cpe.sweep(linear_model(3), *DATA, prior=prior, out=tmp_path, **options)
+        return cpe.sweep(linear_model(3), **DATA, prior=prior, out=tmp_path, **options)
 
     precision = X.T @ X + np.eye(3) / 0.01**2
     expected = np.linalg.solve(precision, X.T @ Y + 0.2 / 0.01**2)
@@ -190,8 +193,8 @@ def test_freezing_a_layer_leaves_the_other_tensors_their_centres():
 
 def test_the_last_layer_can_be_fitted_alone():
     plain = network()
-    options = {"likelihood": GAUSSIAN, "warm_start": True, "epochs": 5, "num_draws": 2, "point_fit": False}
-    study = cpe.sweep(plain, *DATA, lams=[1], method=("mfvi", {"last_layer": True}), verbose=False, **options)
+    options = {"likelihood": GAUSSIAN, "warm_start": True, "epochs": 5, "num_draws": 4, "point_fit": False}
+    study = cpe.sweep(plain, **DATA, lams=[1], method=("mfvi", {"last_layer": True}), verbose=False, **options)
     fitted = study.posterior(1)._model
     assert [gaussian.mean.shape for gaussian in gaussian_weights(fitted)] == [(4, 1), (1,)]
     for after, before in zip(fitted.get_layer("backbone").get_weights(), plain.layers[0].get_weights(), strict=True):
@@ -216,6 +219,6 @@ def test_a_sweep_pulls_a_gain_that_the_data_cannot_see_to_the_priors_centre():
     head = layers.Dense(1, kernel_initializer="zeros", trainable=False)
     norm = layers.LayerNormalization(gamma_initializer=keras.initializers.Constant(1.5))
     model = keras.Sequential([keras.Input((3,)), layers.Dense(2), norm, head])
-    options = {"likelihood": GAUSSIAN, "num_draws": 2, "point_fit": False, "verbose": False}
-    fitted = cpe.sweep(model, *DATA, lams=[1], **options).posterior(1)._model
+    options = {"likelihood": GAUSSIAN, "num_draws": 4, "point_fit": False, "verbose": False}
+    fitted = cpe.sweep(model, **DATA, lams=[1], **options).posterior(1)._model
     np.testing.assert_allclose(fitted.get_layer(norm.name).gamma, 1, atol=0.01)

@@ -31,8 +31,8 @@ def measure(spec: FitSpec, fit: Fit, target: Target, result: FitResult) -> tuple
     scored = spec.parts.scored
     if spec.measures == "nothing":
         return fit, result
+    fit.posterior.num_draws = max(spec.num_draws or 0, NUM_DRAWS)  # Its predictions are no worse than its scores.
     if scored is None:
-        fit.posterior.num_draws = max(spec.num_draws or 0, NUM_DRAWS)
         return fit, result
     if spec.measures == "profile":
         profile = Profile.measure(fit.posterior, scored, spec.num_draws or NUM_DRAWS, spec.seed)
