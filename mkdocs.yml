@@ -49,6 +49,7 @@ nav:
       - Pick a method: methods.md
       - Pick a prior and a likelihood: priors-likelihoods.md
       - Build a variational network: layers.md
+      - Start from a pretrained network: pretrained.md
       - Run a sampler: sampling.md
       - Use SWAG or Laplace: swag-laplace.md
       - Resume runs, and use a cluster: running.md
