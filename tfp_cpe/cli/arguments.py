@@ -10,7 +10,16 @@ from typing import NoReturn
 from tfp_cpe import __version__
 from tfp_cpe.checks import InputError
 from tfp_cpe.cli import values
-from tfp_cpe.cli.shared_flags import SEVERAL, add_data, add_device, add_imports, add_layout, add_model, add_workers
+from tfp_cpe.cli.shared_flags import (
+    SEVERAL,
+    add_data,
+    add_device,
+    add_image_size,
+    add_imports,
+    add_layout,
+    add_model,
+    add_workers,
+)
 from tfp_cpe.recipes.catalog import RECIPES, SCALES
 from tfp_cpe.study.options import (
     DEFAULT_BOUNDS,
@@ -166,6 +175,7 @@ def _add_predict(command: argparse.ArgumentParser) -> None:
     add("--out", metavar="FILE", help="a new CSV file (default: print it)")
     add("--keep", default=(), **SEVERAL, metavar="COLUMN", help="columns to copy into the output, such as IDs")
     add("--level", default=0.95, type=values.positive, metavar="P", help="of a regression's intervals (default: 0.95)")
+    add_image_size(add, default="the size of the training images, if the posterior holds it")
     add_layout(add)
     _add_posterior(command)
 

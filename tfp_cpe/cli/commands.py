@@ -68,7 +68,13 @@ def run_predict(arguments: argparse.Namespace) -> None:
 
     posterior, notes = _chosen_posterior(arguments)
     table = predict_file(
-        posterior, arguments.data, layout_of(arguments), arguments.keep, arguments.level, arguments.num_draws
+        posterior,
+        arguments.data,
+        layout_of(arguments),
+        arguments.keep,
+        arguments.level,
+        arguments.num_draws,
+        arguments.image_size,
     )
     with whole_file(out) if out else contextlib.nullcontext(sys.stdout.buffer) as stream:
         write_csv(table, stream)

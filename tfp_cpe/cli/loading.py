@@ -6,6 +6,8 @@ from typing import Any
 import pandas as pd
 
 from tfp_cpe.checks import InputError
+from tfp_cpe.cli.models import is_preset
+from tfp_cpe.data.resizing import square
 from tfp_cpe.data.sources import load, load_inputs, table_file
 from tfp_cpe.data.splits import Splits
 from tfp_cpe.data.tables.cells import Layout
@@ -23,14 +25,17 @@ def load_splits(arguments: argparse.Namespace) -> Splits:
     has_other_parts = arguments.test_data or arguments.validation_data or arguments.test_size
     if arguments.folds and (has_other_parts or arguments.warm_start):
         raise InputError("--folds makes its own test and validation parts, from fresh weights. Leave it out, or those.")
+    # A hub's network was trained on other data, so parts of the user's can be held out as usual.
+    may_have_seen_data = arguments.warm_start and not is_preset(arguments.model)
     data = load(
         arguments.data,
         arguments.test_data,
         validation_source=arguments.validation_data,
         train_size=arguments.train_size,
         test_size=arguments.test_size,
-        hold_out=not (arguments.folds or arguments.warm_start),
+        hold_out=not (arguments.folds or may_have_seen_data),
         scale=False,
+        image_size=arguments.image_size,
         target=arguments.target,
         ignore=arguments.ignore,
         categorical=arguments.categorical,
@@ -42,7 +47,7 @@ def load_splits(arguments: argparse.Namespace) -> Splits:
         sheet=arguments.sheet,
         encoding=arguments.encoding,
     )
-    if arguments.warm_start:
+    if may_have_seen_data:
         _require_unseen_data(arguments.command, data)
     if arguments.folds:
         return data._replace(validation=None, test=None)  # type: ignore[arg-type]
@@ -52,7 +57,7 @@ def load_splits(arguments: argparse.Namespace) -> Splits:
 def load_ood(arguments: argparse.Namespace, train_x: Any) -> Any:
     """Return the inputs of `--ood-data`. A table needs only the columns that the model will take."""
     if not isinstance(train_x, pd.DataFrame):
-        return load_inputs(arguments.ood_data)[0]
+        return load_inputs(arguments.ood_data, square(arguments.image_size))[0]
     features = train_x.drop(columns=TableAttrs.of(train_x).group or [])
     features = features.drop(columns=find_identifiers(train_x).columns)
     schema = Schema.of_table(features)

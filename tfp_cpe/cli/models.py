@@ -1,5 +1,6 @@
-"""What `--model` and `--import` name: one of our networks, a `.keras` file, or the user's own code."""
+"""What `--model` and `--import` name: our networks, a pretrained one, a `.keras` file, or the user's own code."""
 
+import functools
 import importlib
 import inspect
 import sys
@@ -16,8 +17,15 @@ from tfp_cpe.cli.shared_flags import MODELS
 from tfp_cpe.networks.model_files import load_model
 
 
+def is_preset(text: str | None) -> bool:
+    """Whether `--model` names a pretrained network on a hub."""
+    return text is not None and text.startswith(("hf://", "kaggle://"))
+
+
 def find_model(text: str, imports: list[str]) -> Any:
     """A Keras model, or a function of the input shape and the number of outputs that makes one."""
+    if is_preset(text):
+        return functools.partial(cpe.models.pretrained, text)
     if text.lower().endswith((".keras", ".h5")):
         return _from_file(Path(text).expanduser(), imports)
     module, colon, name = text.rpartition(":")

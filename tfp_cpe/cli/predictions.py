@@ -3,8 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from tfp_cpe.checks import InputError
 from tfp_cpe.cli.csv_output import as_csv_cell
+from tfp_cpe.data.resizing import Size, square
 from tfp_cpe.data.sources import load_inputs, table_file
 from tfp_cpe.data.tables.cells import Layout
 from tfp_cpe.data.tables.reading import Schema, read_inputs
@@ -12,11 +15,19 @@ from tfp_cpe.posteriors.base import Posterior
 
 
 def predict_file(
-    posterior: Posterior, source: str, layout: Layout, keep: Sequence[str], level: float, num_draws: int | None
+    posterior: Posterior,
+    source: str,
+    layout: Layout,
+    keep: Sequence[str],
+    level: float,
+    num_draws: int | None,
+    image_size: int | None = None,
 ) -> dict[str, Any]:
     """Return columns with a row for each example: its name, the columns to `keep`, and the predictions."""
     learned = posterior.preprocessing
     kept: Mapping[str, Any] = {}
+    if learned.columns and image_size is not None:
+        raise InputError("`image_size` resizes images, but this posterior takes a table. Leave it out.")
     if learned.columns:
         schema = Schema.of_preprocessing(learned)
         path = table_file(source, schema.names)
@@ -25,7 +36,7 @@ def predict_file(
     elif keep:
         raise InputError("`keep` copies a table's columns, but this posterior takes no table. Leave it out.")
     else:
-        x, names = load_inputs(source)
+        x, names = _arrays_or_images(source, learned.image_shape, square(image_size))
 
     predicted = _predicted_columns(posterior, x, level, num_draws)
     table = {"example": names}
@@ -33,6 +44,17 @@ def predict_file(
         is_taken = name == "example" or name in predicted
         table[as_csv_cell(f"input {name}" if is_taken else name)] = values
     return table | predicted
+
+
+def _arrays_or_images(source: str, trained_shape: Sequence[int], size: Size | None) -> tuple[Any, Sequence[Any]]:
+    """The inputs and their names. Images get the `size` asked for, or else that of the training images."""
+    if not trained_shape:
+        return load_inputs(source, size)
+    height, width, channels = trained_shape
+    x, names = load_inputs(source, size or Size(height, width))
+    if x.shape[-1] == 1:  # Grey photographs, for a model of colour ones.
+        x = np.repeat(x, channels, axis=-1)
+    return x, names
 
 
 def _predicted_columns(posterior: Posterior, x: Any, level: float, num_draws: int | None) -> dict[str, Any]:

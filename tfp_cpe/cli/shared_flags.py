@@ -72,11 +72,17 @@ def add_data(command: argparse.ArgumentParser, missing: str) -> None:
     add("--validation-data", metavar="NAME|PATH", help="other data to choose lambda on (default: the same)")
     add("--test-size", type=values.count, metavar="N", help="keep only N test examples")
     add("--train-size", type=values.count, metavar="N", help="keep only N training examples")
+    add_image_size(add, default="they must have one size")
     scaling = (
         "by the training part (default: tables, pixels, and arrays under our own network and prior, but never tokens "
         "or the inputs of trained or frozen layers)"
     )
     add("--standardise", action=argparse.BooleanOptionalAction, help=scaling)
+
+
+def add_image_size(add: Callable[..., Any], default: str) -> None:
+    resizing = f"crop each image to its central square, and resize that to N by N (default: {default})"
+    add("--image-size", type=values.count, metavar="N", help=resizing)
 
 
 def add_layout(add: Callable[..., Any]) -> None:
@@ -101,7 +107,10 @@ def add_model(command: argparse.ArgumentParser, *, panels: bool, is_chosen: bool
     """
     group = command.add_argument_group("model")
     add = group.add_argument
-    models = f"{', '.join(MODELS)}; FILE.keras; or module:function (default: small-cnn for images, or else mlp)"
+    models = (
+        f"{', '.join(MODELS)}; a pretrained hf://timm/resnet18.a1_in1k; FILE.keras; or module:function "
+        "(default: small-cnn for images, or else mlp)"
+    )
     add("--model", metavar="MODEL", help=models)
     add_imports(add)
     count = SEVERAL if panels else {"nargs": 1}

@@ -10,6 +10,7 @@ from PIL import Image, ImageOps
 
 from tfp_cpe.checks import InputError
 from tfp_cpe.data.images import Images, of_one_size
+from tfp_cpe.data.resizing import Size, fitted, refuse_too_many_pixels, resized_image
 from tfp_cpe.names import natural_order
 from tfp_cpe.random_streams import FixedSeed
 from tfp_cpe.storage.limits import MAX_PIXELS, TooLargeError
@@ -34,7 +35,7 @@ class _ImageFile(NamedTuple):
     label: int
 
 
-def read_class_folders(folder: Path) -> Images | None:
+def read_class_folders(folder: Path, size: Size | None = None) -> Images | None:
     """Read images from a folder for each class, numbered in the order of their names. None if there are none."""
     by_part = _files_by_part(folder)
     if not by_part:
@@ -45,7 +46,7 @@ def read_class_folders(folder: Path) -> Images | None:
     # Shuffled, so that the first examples are a fair sample.
     order = np.random.default_rng(FixedSeed.ORDER_OF_FILES).permutation(len(files))
     files = [files[index] for index in order]
-    x = read_images(folder, [file.path for file in files])
+    x = read_images(folder, [file.path for file in files], size)
     y = np.array([file.label for file in files])
     parts = {}
     for part in by_part:
@@ -66,17 +67,19 @@ def image_files(root: Path) -> list[Path]:
     return [path for path in images if not any(map(_is_hidden, path.relative_to(root).parts))]
 
 
-def read_images(source: Path, paths: Sequence[Path]) -> NDArray[Any]:
-    """Return the pixels [images, height, width, channels] of the files of a `source`, which must have one size."""
+def read_images(source: Path, paths: Sequence[Path], size: Size | None = None) -> NDArray[Any]:
+    """Return the pixels [images, height, width, channels] of a `source`'s files, at that `size` or their common one."""
+    if size is not None:
+        refuse_too_many_pixels(len(paths), size)
     images = []
     for path in paths:
-        pixels = _pixels(path)
+        pixels = resized_image(_pixels(path, size), size)
         images.append(pixels)
         count = len(paths) * pixels.shape[0] * pixels.shape[1]
         if count > MAX_PIXELS:
             raise TooLargeError(
                 f"{len(paths):,} images of the size of {str(path)!r} have {count:,} pixels, and the limit is "
-                f"{MAX_PIXELS:,}. Make them smaller, or take a part of them."
+                f"{MAX_PIXELS:,}. Make them smaller by `image_size`, or take a part of them."
             )
     return of_one_size(str(source), images, paths)
 
@@ -117,10 +120,13 @@ def _is_hidden(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
 
 
-def _pixels(path: Path) -> NDArray[Any]:
+def _pixels(path: Path, size: Size | None) -> NDArray[Any]:
+    """An image upright, in 8 bits and opaque. An ordinary photograph is resized first, which is far quicker."""
     try:
         with Image.open(path) as stored:
             image = ImageOps.exif_transpose(stored)
+            if size is not None and image.mode in ("RGB", "L") and "transparency" not in image.info:
+                image = fitted(image, size)
             is_tiff = stored.format == "TIFF"
             is_deep = image.mode.startswith(("I", "F"))  # `convert` would clip those.
             pixels = np.asarray(image if is_deep else image.convert("RGBA"))

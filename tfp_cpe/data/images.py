@@ -52,7 +52,7 @@ def of_one_size(source: str, images: Sequence[NDArray[Any]], names: Sequence[obj
             name = names[index] if names else f"image {index}"
             raise InputError(
                 f"The images of {source!r} differ in size: most are {height} by {width}, but {name} is "
-                f"{image.shape[0]} by {image.shape[1]}. Resize them to one size."
+                f"{image.shape[0]} by {image.shape[1]}. Pass `image_size` to resize them all, such as to 64."
             )
     channels = max(image.shape[-1] for image in images)
     return np.stack([np.broadcast_to(image, (height, width, channels)) for image in images])

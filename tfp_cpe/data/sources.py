@@ -17,6 +17,7 @@ from tfp_cpe.data.embedded import DEMO_SCALING, read_demo
 from tfp_cpe.data.images import Images, Scaling, renumbered
 from tfp_cpe.data.npz import read_npz, read_npz_inputs
 from tfp_cpe.data.originals import read_cifar, read_idx
+from tfp_cpe.data.resizing import Size, resized_images, square
 from tfp_cpe.data.row_keys import row_keys
 from tfp_cpe.data.splits import Pair, Splits, hold_out, rows_of, stratified_rows
 from tfp_cpe.data.tables.cells import Layout
@@ -58,6 +59,7 @@ def load(
     test_size: int | None = None,
     hold_out: bool = True,
     scale: bool = True,
+    image_size: int | None = None,
     target: str | Sequence[str] | None = None,
     ignore: Sequence[str] = (),
     categorical: Sequence[str] = (),
@@ -84,7 +86,9 @@ def load(
         hold_out: Take a part that the source lacks out of its training part, stratified, and with the copies of an
             example or the rows of a subject kept together. Otherwise it is None.
         scale: Standardise images by each channel's mean and sd in the training part. Otherwise they stay pixels from
-            0 to 255, and class folders give their names as labels.
+            0 to 255, and class folders give their names as labels. `tfp_cpe.models.pretrained` takes such pixels.
+        image_size: Resize every image to this height and width: its central square is resampled bicubically. Without
+            it, the images must have one size.
         target, ignore, categorical: For a table: the column to predict, those to leave out, and those that hold
             categories although they look like numbers or like missing values. A list of targets gives a DataFrame.
         decimal: A table's decimal mark, where the file doesn't show it.
@@ -112,9 +116,12 @@ def load(
         decimal=decimal,
     )
     missing = known_name("`missing`", missing, CHOICES)
+    size = square(image_size)
     table = _as_table(source, roles)
+    if table is not None and size is not None:
+        raise InputError("`image_size` resizes images, but this data is a table. Leave it out.")
     if table is None:
-        parts = _parts_of_arrays(source, test_source, validation_source)
+        parts = _parts_of_arrays(source, test_source, validation_source, size)
     else:
         parts = _parts_of_tables(table, test_source, validation_source, roles, layout, missing)
 
@@ -136,27 +143,27 @@ def load(
     elif parts.images is not None:
         class_names = parts.images.classes
     return Splits(
-        train=_finished("train", parts.train, train_size, scaling, class_names),
-        test=_finished("test", parts.test, test_size, scaling, class_names),
-        validation=_finished("validation", parts.validation, validation_size, scaling, class_names),
+        train=_finished("train", parts.train, train_size, size, scaling, class_names),
+        test=_finished("test", parts.test, test_size, size, scaling, class_names),
+        validation=_finished("validation", parts.validation, validation_size, size, scaling, class_names),
     )
 
 
-def load_inputs(source: str) -> tuple[Any, Sequence[Any]]:
-    """Return raw arrays or images that need no targets, and what to call each: its file, or its index."""
+def load_inputs(source: str, size: Size | None = None) -> tuple[Any, Sequence[Any]]:
+    """Return arrays or images with no targets, at any given `size`, and what to call each: its file, or its index."""
     path = Path(source).expanduser()
     if is_table(path):
         raise InputError(f"{source!r} is not in the form of the training data. Give an .npz file or images.")
     files = image_files(path)
     if files:
         folder = path if path.is_dir() else path.parent
-        return read_images(path, files), [str(file.relative_to(folder)) for file in files]
+        return read_images(path, files, size), [str(file.relative_to(folder)) for file in files]
     if path.is_file():
         x = read_npz_inputs(path)
     else:
-        parts = _parts_in(_read(source))
+        parts = _parts_in(_read(source, size))
         x, _ = parts.get("test") or parts["train"]
-    return x, range(len(x))
+    return resized_images(x, size), range(len(x))
 
 
 def table_file(source: str | PathLike[str], columns: Sequence[str]) -> Path:
@@ -234,8 +241,10 @@ def _parts_of_tables(
     return _Parts(train=(x, y), test=read_beside(test_source), validation=read_beside(validation_source))
 
 
-def _parts_of_arrays(source: Source, test_source: Source | None, validation_source: Source | None) -> _Parts:
-    content = _read(source)
+def _parts_of_arrays(
+    source: Source, test_source: Source | None, validation_source: Source | None, size: Size | None
+) -> _Parts:
+    content = _read(source, size)
     images = content if isinstance(content, Images) else None
     found = _parts_in(content)
     if "train" not in found:
@@ -245,9 +254,9 @@ def _parts_of_arrays(source: Source, test_source: Source | None, validation_sour
         )
     parts = _Parts(found["train"], found.get("validation"), found.get("test"), images)
     if test_source is not None:
-        parts = replace(parts, test=_other_part(parts, "test", test_source))
+        parts = replace(parts, test=_other_part(parts, "test", test_source, size))
     if validation_source is not None:
-        parts = replace(parts, validation=_other_part(parts, "validation", validation_source))
+        parts = replace(parts, validation=_other_part(parts, "validation", validation_source, size))
     return parts
 
 
@@ -255,8 +264,12 @@ def _parts_in(content: Images | dict[str, Pair]) -> dict[str, Pair]:
     return content.parts if isinstance(content, Images) else content
 
 
-def _read(source: Source) -> Images | dict[str, Pair]:
-    """The images of a folder or of a named data set, or the parts of an `.npz` file."""
+def _read(source: Source, size: Size | None) -> Images | dict[str, Pair]:
+    """The images of a folder or of a named data set, or the parts of an `.npz` file.
+
+    Args:
+        size: For the sources whose images may differ in size. Arrays keep theirs until the examples are chosen.
+    """
     path = Path(_checked(source)).expanduser()
     if path.is_file() and is_table(path):
         raise InputError(f"{str(source)!r} is a table, and the training data is not. Give data of the same form.")
@@ -265,21 +278,21 @@ def _read(source: Source) -> Images | dict[str, Pair]:
     if path.is_file():
         return read_npz(path)
     if path.is_dir():
-        return _read_folder(path)
+        return _read_folder(path, size)
     has_suffix_of_a_file = path.suffix == ".npz" or is_table(path)
     if isinstance(source, str) and _NAME_OF_A_DATA_SET.fullmatch(source) and not has_suffix_of_a_file:
-        return read_tfds(source)
+        return read_tfds(source, size)
     raise InputError(f"There is no file or folder {str(source)!r}. Check the path.")
 
 
-def _read_folder(folder: Path) -> Images:
+def _read_folder(folder: Path, size: Size | None) -> Images:
     images = read_idx(folder) or read_cifar(folder)
     if images:
         return images
     inner = subfolders(folder)
     if len(inner) == 1 and inner[0].name.lower() not in ("train", "test"):
-        return _read_folder(inner[0])  # As an archive unpacks.
-    images = read_class_folders(folder)
+        return _read_folder(inner[0], size)  # As an archive unpacks.
+    images = read_class_folders(folder, size)
     if images:
         return images
     raise InputError(
@@ -288,9 +301,9 @@ def _read_folder(folder: Path) -> Images:
     )
 
 
-def _other_part(parts: _Parts, part: str, source: Source) -> Pair:
+def _other_part(parts: _Parts, part: str, source: Source, size: Size | None) -> Pair:
     """That `part` of another `source`, or else its only one, in the form of the training data."""
-    content = _read(source)
+    content = _read(source, size)
     found = _parts_in(content)
     if part not in found and len(found) > 1:
         raise InputError(f"{str(source)!r} has the parts {list(found)}, and none for {part}. Give that data by itself.")
@@ -302,9 +315,12 @@ def _other_part(parts: _Parts, part: str, source: Source) -> Pair:
             f"How to scale {str(source)!r} like an .npz file is unknown. Scale it, and save it as .npz too."
         )
     shape = parts.train[0].shape[1:]
+    if size is not None:  # Only the channels must agree, since each part is resized in the end.
+        shape = (*x.shape[1:3], shape[-1])
     grey_shape = (*shape[:2], 1)
     if x.shape[1:] not in (shape, grey_shape):
-        raise InputError(f"{str(source)!r} has images of shape {x.shape[1:]}, not {shape}. Resize them.")
+        remedy = "Resize them all by `image_size`" if x.shape[1:3] != shape[:2] else "Give them those channels"
+        raise InputError(f"{str(source)!r} has images of shape {x.shape[1:]}, not {shape}. {remedy}.")
     return np.broadcast_to(x, (len(x), *shape)), renumbered(str(source), y, content.classes, parts.images.classes)
 
 
@@ -333,12 +349,23 @@ def _stratified_sample(train: Pair, size: int) -> Pair:
 
 
 def _finished(
-    part: str, pair: Pair | None, size: int | None, scaling: Scaling | None, class_names: Sequence[str]
+    part: str,
+    pair: Pair | None,
+    size: int | None,
+    image_size: Size | None,
+    scaling: Scaling | None,
+    class_names: Sequence[str],
 ) -> Any:
-    """The first `size` examples of a part, with any `scaling` and `class_names` applied. None stays None."""
+    """The first `size` examples of a part, with any `image_size`, `scaling` and `class_names`. None stays None."""
     if pair is None:
         return None
     x, y = rows_of(pair, slice(_checked_size(part, size, _size(pair))))
+    if image_size is not None and y.ndim > 2:
+        raise InputError(
+            f"The targets have the shape {y.shape}, and would no longer match resized images. Resize both yourself, "
+            "and leave out `image_size`."
+        )
+    x = resized_images(x, image_size)
     if scaling is not None and _is_pixels(part, x):
         x = scaling(x)
     if class_names:

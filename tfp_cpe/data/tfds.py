@@ -12,6 +12,7 @@ import numpy as np
 from tfp_cpe._lazy import import_quietly
 from tfp_cpe.checks import InputError, known_name
 from tfp_cpe.data.images import Images, of_one_size
+from tfp_cpe.data.resizing import Size, resized_image
 from tfp_cpe.data.splits import Pair
 
 _SECONDS_TO_ANSWER = 4
@@ -20,8 +21,12 @@ _ALIASES = {"cifar_10": "cifar10", "cifar_100": "cifar100", "cifar_10_1": "cifar
 _PARTS = ("train", "validation", "test")
 
 
-def read_tfds(name: str) -> Images:
-    """Download a data set, unless `TFDS_DATA_DIR` or `~/tensorflow_datasets` has it, and read its parts."""
+def read_tfds(name: str, size: Size | None = None) -> Images:
+    """Download a data set, unless `TFDS_DATA_DIR` or `~/tensorflow_datasets` has it, and read its parts.
+
+    Args:
+        size: To which images are resized, if the set has no size of its own.
+    """
     tfds = import_quietly("tensorflow_datasets")
     if not hasattr(tfds, "builder"):  # It only logs the failures of its own imports.
         raise InputError(
@@ -31,10 +36,12 @@ def read_tfds(name: str) -> Images:
     builder = _builder(tfds, name)
     image_key, label_key = _feature_keys(tfds, builder, name)
     _download(tfds, builder, name)
+    if None not in builder.info.features[image_key].shape:
+        size = None  # Resizing can wait until the examples have been chosen.
     parts = {}
     for part in _PARTS:
         if part in builder.info.splits:
-            pair = _labelled_examples(name, builder.as_dataset(split=part), image_key, label_key)
+            pair = _labelled_examples(name, builder.as_dataset(split=part), image_key, label_key, size)
             if pair is not None:
                 parts[part] = pair
     if not parts:
@@ -79,13 +86,13 @@ def _download(tfds: ModuleType, builder: Any, name: str) -> None:
         ) from None
 
 
-def _labelled_examples(name: str, dataset: Any, image_key: str, label_key: str) -> Pair | None:
+def _labelled_examples(name: str, dataset: Any, image_key: str, label_key: str, size: Size | None) -> Pair | None:
     """A split's images and classes, or None if it hides its labels, as some test splits do."""
     images = []
     labels = []
     for example in dataset.as_numpy_iterator():
         if example[label_key] >= 0:
-            images.append(example[image_key])
+            images.append(resized_image(example[image_key], size))
             labels.append(example[label_key])
     if not images:
         return None

@@ -33,6 +33,7 @@ class Preprocessing:
         orders: For a table that had no header, its columns with and without the targets, each joined by spaces.
         empty_columns: Those of a table that are left out, since they had hardly any values.
         reaches: For an array with a few far values: the `Scale.reach` of each position on its last axis.
+        image_shape: For pixels from 0 to 255: the height, width and channels to which `tfp-cpe predict` brings images.
     """
 
     columns: Sequence[Column] = ()
@@ -44,6 +45,7 @@ class Preprocessing:
     orders: Sequence[str] = ()
     empty_columns: Sequence[str] = ()
     reaches: Sequence[float | None] = ()
+    image_shape: Sequence[int] = ()
 
     @classmethod
     def learn(
@@ -135,8 +137,10 @@ class Preprocessing:
         return replace(cls(**stored), columns=columns)
 
     def __eq__(self, other: object) -> bool:
-        """Compare by content, since saving turns tuples into lists."""
-        return isinstance(other, Preprocessing) and json.dumps(self.to_json()) == json.dumps(other.to_json())
+        """Compare by content, since saving turns tuples into lists. Older files lack `image_shape`, so ignore it."""
+        if not isinstance(other, Preprocessing):
+            return False
+        return json.dumps(replace(self, image_shape=other.image_shape).to_json()) == json.dumps(other.to_json())
 
     def to_json(self) -> dict[str, Any]:
         """Return its fields as plain values."""
@@ -194,7 +198,7 @@ class Preprocessing:
             x = np.broadcast_to(x, (*x.shape[:-1], len(self.mean)))
         if x.dtype.kind not in "biuf" or x.shape[-1:] != (len(self.mean),):
             raise InputError(f"`{part}` must be numbers with a last axis of {len(self.mean)}. Its shape is {x.shape}.")
-        if self.is_pixels and _are_scaled(x):
+        if self.is_pixels and are_scaled(x):
             raise InputError(
                 f"The images of `{part}` are scaled already, but this posterior scales them itself. Pass pixels from "
                 "0 to 255, as `tfp_cpe.data.load(..., scale=False)` gives."
@@ -258,7 +262,7 @@ def _as_floats_of_width(values: Any, width: int) -> list[float]:
     return np.broadcast_to(np.asarray(values, float), width).tolist()
 
 
-def _are_scaled(images: NDArray[Any]) -> bool:
+def are_scaled(images: NDArray[Any]) -> bool:
     """Whether images have negative values, or lie between 0 and 1."""
     if images.dtype == np.uint8 or images.size == 0:
         return False

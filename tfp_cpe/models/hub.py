@@ -51,6 +51,12 @@ def pretrained(preset: str, input_shape: Sequence[int], num_outputs: int) -> ker
     return keras.Model(pixels, _fresh_logits(x, num_outputs), name=_model_name(preset))
 
 
+def takes_pixels(model: keras.Model) -> bool:
+    """Whether `pretrained` made this model, or one that it was saved or converted from."""
+    names = {layer.name for layer in model.layers}
+    return {"pixels", "normalisation", "backbone"} <= names
+
+
 def _image_shape(input_shape: Sequence[int]) -> tuple[int, int, int]:
     if len(input_shape) != 3 or input_shape[-1] not in (1, _NUM_COLOURS):
         raise InputError(

@@ -29,7 +29,7 @@ from tfp_cpe.study.planning.left_out import check_width_without, leak_notices
 from tfp_cpe.study.planning.parts import Parts
 from tfp_cpe.study.planning.raw_data import Demands, RawData
 from tfp_cpe.study.planning.rows import Rows, parts_of_rows
-from tfp_cpe.study.planning.scaling import Scaling, choose_scaling
+from tfp_cpe.study.planning.scaling import Scaling, choose_scaling, is_pixels
 from tfp_cpe.study.planning.variant import Model
 from tfp_cpe.study.planning.wild_rows import find_wild_rows
 
@@ -118,6 +118,8 @@ class _Encoder:
             x = x.drop(columns=self.left_out)
         classes = list(self.classes)
         learned = Preprocessing.learn(x, self.scaling.inputs, classes, self.imputes, self.time, of_train.day_first)
+        if x is not None and _has_whole_images(x, _targets(parts.train)):
+            learned = replace(learned, image_shape=x.shape[1:])
         encoded = parts.map(lambda name, part: self.examples(name, part, learned))
         if of_train.clusters is not None:
             encoded = replace(encoded, train=replace(encoded.train, clusters=of_train.clusters))
@@ -208,6 +210,11 @@ def _inputs(part: _GivenPart) -> Any:
 
 def _targets(part: _GivenPart) -> Any:
     return part.y if isinstance(part, Examples) else part[1]
+
+
+def _has_whole_images(x: Any, y: Any) -> bool:
+    """Whether the inputs are grey or colour pixels, with targets that belong to no position in them."""
+    return is_pixels(x) and x.shape[-1] in (1, 3) and np.ndim(y) <= 2
 
 
 def _scaling_and_task(given: Parts[_GivenPart], raw: RawData, demands: Demands, is_table: bool) -> tuple[Scaling, Task]:

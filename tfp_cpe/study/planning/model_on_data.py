@@ -10,9 +10,11 @@ import keras
 
 from tfp_cpe._backend.keras_internals import all_layers
 from tfp_cpe.checks import InputError
+from tfp_cpe.inputs.preprocessing import are_scaled
 from tfp_cpe.layers.weight import gaussian_weights, is_variational
 from tfp_cpe.likelihoods.base import Likelihood, Units
 from tfp_cpe.methods.dropout.method import MCDropout
+from tfp_cpe.models.hub import takes_pixels
 from tfp_cpe.networks import behaviour
 from tfp_cpe.networks.copying import overridden_steps
 from tfp_cpe.networks.lost_masks import refuse_counted_padding, restore_mask
@@ -69,6 +71,11 @@ class ModelOnData:
         """Refuse a model whose outputs don't suit the classes, and return notices that hold whatever the variant."""
         classes = list(self._split.preprocessing.classes)
         _check_width(name, self.output_shape, classes)
+        if takes_pixels(self.given) and are_scaled(self._x):
+            raise InputError(
+                f"{name} takes pixels from 0 to 255 and normalises them itself, but these images are scaled already. "
+                "Pass pixels, as `tfp_cpe.data.load(..., scale=False)` gives, and leave out `standardise`."
+            )
         notices = []
         if self._split.preprocessing.mean and scales_its_inputs(self.built):
             notices.append(notice("scaled-twice"))
