@@ -7,9 +7,9 @@ import functools
 import importlib
 import random
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
@@ -25,6 +25,51 @@ _called_in_pass: weakref.WeakKeyDictionary[object, set[int]] = weakref.WeakKeyDi
 def all_layers(model: keras.Layer) -> list[keras.Layer]:
     """`model` and every layer inside it, at any depth, each once."""
     return _attribute(model, "_flatten_layers")()
+
+
+class GraphCall(NamedTuple):
+    """One call in a functional model's graph, with symbolic tensors among its arguments and as its outputs."""
+
+    operation: keras.Operation
+    args: Sequence[Any]
+    kwargs: dict[str, Any]
+    outputs: Sequence[keras.KerasTensor]
+
+
+def graph_of(model: keras.Model) -> Any:
+    """A functional model itself, or the one that a Sequential model runs, which is None if it has made none."""
+    return _attribute(model, "_functional") if isinstance(model, keras.Sequential) else model
+
+
+def graph_calls(graph: keras.Model) -> list[GraphCall]:
+    """The calls of a functional model, in the order in which it runs them."""
+    nodes_by_depth = _attribute(graph, "_nodes_by_depth")
+    calls = []
+    for depth in sorted(nodes_by_depth, reverse=True):
+        for node in nodes_by_depth[depth]:
+            if node.operation and not node.is_input:
+                calls.append(GraphCall(node.operation, node.arguments.args, node.arguments.kwargs, node.outputs))
+    return calls
+
+
+def standardised_inputs(model: keras.Model, inputs: Any) -> list[Tensor]:
+    """What a Sequential or functional model makes of its `inputs` before any layer: tensors of its types and ranks."""
+
+    def converted(tensor: Tensor) -> Tensor:
+        return with_mask(model.dtype_policy.convert_input(tensor, model.autocast, model.input_dtype), mask_of(tensor))
+
+    if _attribute(model, "_convert_input_args"):
+        inputs = keras.tree.map_structure(converted, inputs)
+    return _attribute(graph_of(model), "_standardize_inputs")(inputs)
+
+
+@functools.cache
+def outer_mode_wins() -> bool:
+    """Whether a functional model's `training` overrides one that its graph fixes for a layer, as in older Keras."""
+    with tf.init_scope():
+        inputs = keras.Input((1,), dtype="float32", name="mode_inputs")
+        outputs = _ModeCheck(name="mode_check", dtype="float32")(inputs, training=False)
+        return bool(keras.Model(inputs, outputs, name="mode_model")(tf.zeros((1, 1)), training=True))
 
 
 def calls_replaced(calls: Mapping[keras.Layer, Callable[..., Any]]) -> AbstractContextManager[None]:
@@ -204,6 +249,13 @@ class _ContextCheck(keras.Layer):
         if _call_context() is None:
             raise _changed("current_call_ctx")
         return inputs
+
+
+class _ModeCheck(keras.Layer):
+    """A layer that adds 1 in training."""
+
+    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
+        return inputs + 1 if training else inputs
 
 
 def _call_context() -> Any:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
@@ -26,6 +26,25 @@ _DENSE = (
 def traced(function: Callable[..., Any], **options: Any) -> Any:
     """`tf.function` of a new partial, since TensorFlow would count all models' traces against one function and warn."""
     return tf.function(functools.partial(function), autograph=False, **options)
+
+
+class Operation(NamedTuple):
+    """One operation of a trace: its type, and for a constant its serialized value."""
+
+    kind: str
+    value: bytes
+
+
+def traced_operations(function: Callable[[], object]) -> list[Operation]:
+    """The operations in the trace of a function, with those inside its loops and branches."""
+    graph = traced(function).get_concrete_function().graph.as_graph_def()
+    inner_nodes = [node for inner in graph.library.function for node in inner.node_def]
+    return [*map(_as_operation, graph.node), *sorted(map(_as_operation, inner_nodes))]
+
+
+def _as_operation(node: Any) -> Operation:
+    value = node.attr["value"].SerializeToString() if node.op == "Const" else b""
+    return Operation(node.op, value)
 
 
 def is_dense(model: keras.Model) -> bool:

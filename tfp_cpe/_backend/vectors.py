@@ -1,4 +1,4 @@
-"""Weights as one vector."""
+"""Weights as one vector, and as a list of tensors."""
 
 import math
 from collections.abc import Sequence
@@ -32,3 +32,20 @@ def unflatten(vector: Any, variables: Sequence[keras.Variable]) -> list[Tensor]:
         for values, variable in zip(tf.split(vector, sizes), variables, strict=True):
             tensors.append(tf.cast(tf.reshape(values, variable.shape), variable.dtype))
     return tensors
+
+
+def scope_with(variables: Sequence[keras.Variable], values: Sequence[Tensor | None]) -> keras.StatelessScope:
+    """A scope in which each variable has its value. None is for one that will not be read."""
+    pairs = zip(variables, values, strict=True)
+    return keras.StatelessScope([(variable, value) for variable, value in pairs if value is not None])
+
+
+def are_equal(first: Tensor, second: Tensor) -> bool:
+    """Whether two values of one variable are equal. A tensor that was only passed on is known without reading it."""
+    if first is second:
+        return True
+    if any("GPU" in getattr(tensor, "device", "") for tensor in (first, second)):
+        return bool(tf.reduce_all(tf.equal(first, second)))
+    first_array = np.asarray(first)
+    second_array = np.asarray(second)
+    return first_array.ctypes.data == second_array.ctypes.data or np.array_equal(first_array, second_array)

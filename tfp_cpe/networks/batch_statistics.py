@@ -4,21 +4,25 @@ In training, each draw is normalised by its own batch's statistics. The moving s
 draws, and fit none of them: evaluating with those scores another model than the one that was trained.
 """
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
+from numpy.typing import NDArray
 
 from tfp_cpe._backend.devices import bounded
 from tfp_cpe._backend.keras_internals import all_layers
 from tfp_cpe._backend.tracing import traced
-from tfp_cpe._backend.vectors import unflatten
+from tfp_cpe._backend.vectors import scope_with, unflatten
 from tfp_cpe.aliases import Tensor
 from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.metrics.estimate import Array
+from tfp_cpe.networks.features import Extractor
+from tfp_cpe.networks.frozen_prefix import find_cut
 from tfp_cpe.random_streams import RandomStream
 
 _MAX_EXAMPLES = 2000
@@ -40,14 +44,20 @@ class BatchStatistics:
         self._statistics = moving_statistics(model)
         position_by_id = {id(weight): position for position, weight in enumerate(model.weights)}
         self._positions = [position_by_id[id(variable)] for variable in self._statistics]
-        self._batches = _sample_batches(train)
-        self._compiled_update = traced(self._update, reduce_retracing=True)
+        self._examples, self._rows_by_batch = _sample(train)
+        self._batches: list[Any] = []
+        self._weights_of_features: Sequence[Tensor] = ()
         ends = np.cumsum([variable.shape[0] for variable in self._statistics])
         self._boundaries = ends[:-1]
         self._zeros = tf.zeros(ends[-1], tf.float64)
 
     def __call__(self, weights: Sequence[Tensor]) -> Array:
         """The statistics as one vector, given a tensor for each of the model's weights."""
+        self._prepare_batches(weights)
+        held = np.concatenate([np.asarray(weights[position], np.float64) for position in self._positions])
+        if self._extract is not None:
+            weights = self._extract.for_head(weights)
+
         # A call sets moving ← kept·moving + (1 − kept)·batch. Two different starts separate the two terms.
         from_zero = [self._compiled_update(weights, self._zeros, x) for x in self._batches]
         start = 1 + 100 * tf.abs(from_zero[0])  # As large as the statistics, lest it be lost in rounding.
@@ -57,8 +67,31 @@ class BatchStatistics:
 
         # A layer that is called as in inference updates nothing, and normalises by the statistics that it holds.
         is_unchanged = 1 - kept.numpy() < _LEAST_UPDATE
-        held = np.concatenate([np.asarray(weights[position], np.float64) for position in self._positions])
         return np.where(is_unchanged, held, self._pooled(by_batch))
+
+    @functools.cached_property
+    def _extract(self) -> Extractor | None:
+        """Runs the model's frozen prefix, if it has one whose features fit in memory."""
+        cut = find_cut(self._model, self._examples, training=True)
+        if cut is None:
+            return None
+        extract = Extractor(cut)
+        return extract if extract.has_room_for(self._examples) else None
+
+    @functools.cached_property
+    def _compiled_update(self) -> Callable[..., Tensor]:
+        return traced(self._update, reduce_retracing=True)
+
+    def _prepare_batches(self, weights: Sequence[Tensor]) -> None:
+        """Make the batches of inputs, or of features under these weights, unless they are at hand."""
+        extract = self._extract
+        if self._batches and (extract is None or extract.has_same_prefix(weights, self._weights_of_features)):
+            return
+        examples = self._examples
+        if extract is not None:
+            examples = extract(weights, examples)
+            self._weights_of_features = weights
+        self._batches = [examples[rows].x for rows in self._rows_by_batch]
 
     def _pooled(self, by_batch: Array) -> Array:
         """The statistics of all the batches together, from a row for each batch. Means and variances alternate."""
@@ -70,10 +103,10 @@ class BatchStatistics:
 
     def _update(self, weights: Sequence[Tensor], start: Tensor, x: Tensor) -> Tensor:
         """The moving statistics after one call in training on `x`, if they were `start` before it."""
-        weight_values = zip(self._model.weights, weights, strict=True)
-        start_values = zip(self._statistics, unflatten(start, self._statistics), strict=True)
-        with keras.StatelessScope([*weight_values, *start_values]) as scope:
-            self._model(x, training=True)
+        network = self._model if self._extract is None else self._extract.cut.head
+        variables = [*self._model.weights, *self._statistics]
+        with scope_with(variables, [*weights, *unflatten(start, self._statistics)]) as scope:
+            network(x, training=True)
         updated = [tf.cast(scope.get_current_value(variable), tf.float64) for variable in self._statistics]
         return tf.concat(updated, axis=0)
 
@@ -94,9 +127,11 @@ class StatisticsRefresher:
             variable.assign(value)
 
 
-def _sample_batches(train: Examples) -> list[Any]:
-    """The inputs of a fixed sample of the examples, in batches of nearly equal size."""
+def _sample(train: Examples) -> tuple[Examples, list[NDArray[np.intp]]]:
+    """A fixed sample of the examples, and the rows of its batches, which are of nearly equal size."""
     examples = train.at_hand
     rows = RandomStream.BATCH_STATISTICS.generator().permutation(len(examples))[:_MAX_EXAMPLES]
     num_batches = math.ceil(len(rows) / bounded(_BATCH_SIZE))
-    return [examples[batch_rows].x for batch_rows in np.array_split(rows, num_batches)]
+    if len(rows) < len(examples):
+        return examples[rows], np.array_split(np.arange(len(rows)), num_batches)
+    return examples, np.array_split(rows, num_batches)  # The same arrays, whose features a fit may know.

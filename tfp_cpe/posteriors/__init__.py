@@ -6,4 +6,6 @@
     compiling.CompiledNetwork    traces that call
     checking.CheckedNetwork      encodes and checks the data that a user passes
     drawing.DrawnNetwork         runs over draws, and averages them as `average` defines
+
+Where a network has a frozen prefix, `shortcut` runs that once for all the draws.
 """

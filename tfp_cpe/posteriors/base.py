@@ -4,7 +4,7 @@ import functools
 import inspect
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -356,8 +356,14 @@ class Mixture(Posterior):
     def _outputs(self, weights: Sequence[Tensor], x: Tensor) -> Tensor:
         return self.members[0]._outputs(weights, x)
 
-    def _with_training_noise(self) -> Self:
-        return type(self)([self.members[0]._with_training_noise(), *self.members[1:]])
+    @property
+    def _layers_with_drawn_noise(self) -> Collection[keras.Layer]:
+        return self.members[0]._layers_with_drawn_noise
+
+    def _with_model(self, model: keras.Layer) -> Self:
+        changed = super()._with_model(model)
+        changed.members = [self.members[0]._with_model(model), *self.members[1:]]
+        return changed
 
 
 def posterior_class(kind: str) -> type[Posterior]:

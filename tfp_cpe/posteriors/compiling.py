@@ -56,7 +56,7 @@ class CompiledNetwork(FrozenNetwork):
 
     def _forget_traces(self) -> None:
         """Drop the traces of `_outputs`, in a copy for which that function has changed."""
-        for name in ("_compiled_outputs", "_compiled_step", "_compiled_stacked"):
+        for name in ("_compiled_outputs", "_compiled_step", "_compiled_stacked", "_compiled_shortcut"):
             vars(self).pop(name, None)
 
     def _with_traces_of(self, earlier: "CompiledNetwork | None") -> Self:
@@ -66,6 +66,7 @@ class CompiledNetwork(FrozenNetwork):
         traces = {name: trace for name, trace in vars(earlier).items() if name.startswith("_compiled_")}
         if earlier.likelihood.get_config() != self.likelihood.get_config():
             traces.pop("_compiled_step", None)
+            traces.pop("_compiled_shortcut", None)
         vars(self).update(traces)
         return self
 

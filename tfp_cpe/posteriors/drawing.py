@@ -3,9 +3,10 @@
 import copy
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
+import keras
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
@@ -16,10 +17,13 @@ from tfp_cpe.checks import whole_number
 from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.metrics.estimate import Array
 from tfp_cpe.metrics.prediction import Prediction
+from tfp_cpe.networks.features import Extractor, is_remembering_features
+from tfp_cpe.networks.frozen_prefix import find_cut
 from tfp_cpe.networks.random_layers import WithTrainingNoise
 from tfp_cpe.posteriors.checking import CheckedNetwork
-from tfp_cpe.posteriors.evaluation import Evaluation, ModelAverage, OfOneDraw
+from tfp_cpe.posteriors.evaluation import Evaluation, ModelAverage, OfOneDraw, evaluated_by_batch
 from tfp_cpe.posteriors.serving import Ensemble
+from tfp_cpe.posteriors.shortcut import Route, Shortcut, direct_route
 from tfp_cpe.posteriors.stacked import StackedNetwork
 
 NUM_DRAWS = 32
@@ -40,6 +44,7 @@ class DrawnNetwork(CheckedNetwork, ABC):
 
     num_draws: int = NUM_DRAWS
     _stack: _Stack | None = None
+    _compiled_shortcut: Shortcut | None  # Unset until some data has shown whether there is one.
 
     @abstractmethod
     def _draw(self, index: int, seed: int) -> list[Tensor]:
@@ -81,22 +86,29 @@ class DrawnNetwork(CheckedNetwork, ABC):
         batch_size = whole_number("batch_size", batch_size)
         has_training_noise = any(examples.has_training_noise for examples in sets)
         stack = None if has_training_noise else self._stacked(num_draws, seed)
-        if stack is None:
+        if stack is not None:
+            return [
+                stack.network.evaluate(stack.weights, self.likelihood, examples, batch_size, keep_means)
+                for examples in sets
+            ]
+        if not any(self._has_too_many_features(examples, num_draws) for examples in sets):
             return self._averaged_in_turn(sets, num_draws, seed, batch_size, keep_means)
-        return [
-            stack.network.evaluate(stack.weights, self.likelihood, examples, batch_size, keep_means)
-            for examples in sets
-        ]
+
+        def of_batch(batch: Examples) -> Evaluation:
+            return self._averaged_in_turn([batch], num_draws, seed, batch_size, keep_means)[0]
+
+        return [evaluated_by_batch(of_batch, examples, batch_size) for examples in sets]
 
     def _averaged_in_turn(
         self, sets: Sequence[Examples], num_draws: int | None, seed: int, batch_size: int, keep_means: bool
     ) -> list[Evaluation]:
         """Return the model average on each data set, with one draw in memory at a time."""
         count = len(self._indices(num_draws))
-        networks = [self._with_training_noise() if examples.has_training_noise else self for examples in sets]
+        routes = [self._route(examples, num_draws, batch_size) for examples in sets]
         averages = [ModelAverage(self.likelihood, count, keeps_means=keep_means) for _ in sets]
-        for weights in self._draws_of(num_draws, seed):
-            for examples, network, average in zip(sets, networks, averages, strict=True):
+        for draw in self._draws_of(num_draws, seed):
+            for route, average in zip(routes, averages, strict=True):
+                network, weights, examples = route(draw)
                 average.add(network._evaluate_draw(weights, examples, batch_size))
         return [average.result() for average in averages]
 
@@ -106,14 +118,51 @@ class DrawnNetwork(CheckedNetwork, ABC):
     @full_float32()
     def _outputs_by_draw(self, inputs: Examples, num_draws: int | None, seed: int) -> Array:
         """Return the network's outputs, [draws, examples, ...]."""
-
-        def outputs_at(weights: Sequence[Tensor]) -> NDArray[Any]:
-            return inputs.map(lambda batch: [self._compiled_outputs(weights, batch.x)], BATCH_SIZE)[0]
-
         stack = self._stacked(num_draws, seed)
         if stack is not None:
             return stack.network.outputs(stack.weights, inputs, BATCH_SIZE)
-        return np.array([outputs_at(weights) for weights in self._draws_of(num_draws, seed)], np.float64)
+        if not self._has_too_many_features(inputs, num_draws):
+            return self._outputs_in_turn(inputs, num_draws, seed)
+
+        def of_batch(batch: Examples) -> list[Array]:
+            return [self._outputs_in_turn(batch, num_draws, seed).swapaxes(0, 1)]
+
+        return inputs.map(of_batch, BATCH_SIZE)[0].swapaxes(0, 1)
+
+    def _outputs_in_turn(self, inputs: Examples, num_draws: int | None, seed: int) -> Array:
+        route = self._route(inputs, num_draws, BATCH_SIZE)
+
+        def outputs_at(draw: Sequence[Tensor]) -> NDArray[Any]:
+            network, weights, examples = route(draw)
+            return examples.map(lambda batch: [network._compiled_outputs(weights, batch.x)], BATCH_SIZE)[0]
+
+        return np.array([outputs_at(draw) for draw in self._draws_of(num_draws, seed)], np.float64)
+
+    def _route(self, examples: Examples, num_draws: int | None, batch_size: int) -> Route:
+        """Return how to evaluate that many draws on the `examples`. It runs any frozen prefix now, for all of them."""
+        shortcut = self._shortcut(examples, num_draws)
+        if shortcut is None:
+            return direct_route(self, examples)
+        return shortcut.route(self, examples, batch_size)
+
+    def _has_too_many_features(self, examples: Examples, num_draws: int | None) -> bool:
+        """Whether the features of the `examples` don't fit in memory, so that they must go batch by batch."""
+        shortcut = self._shortcut(examples, num_draws)
+        return shortcut is not None and not shortcut.extract.has_room_for(examples)
+
+    def _shortcut(self, examples: Examples, num_draws: int | None) -> Shortcut | None:
+        """Return the network in two parts, or None if it has no frozen prefix or nothing would share its features."""
+        if len(self._indices(num_draws)) == 1 and not is_remembering_features():
+            return None
+        if "_compiled_shortcut" not in vars(self):
+            cut = find_cut(self._model, examples, training=False, varying=self._layers_with_drawn_noise)
+            self._compiled_shortcut = None if cut is None else Shortcut(Extractor(cut), self._with_model(cut.head))
+        return self._compiled_shortcut
+
+    @property
+    def _layers_with_drawn_noise(self) -> Collection[keras.Layer]:
+        """The layers that differ between draws in more than their weights."""
+        return ()
 
     @full_float32()
     def _outputs_for(self, weights: Sequence[Tensor], x: Inputs) -> NDArray[Any]:
@@ -139,10 +188,14 @@ class DrawnNetwork(CheckedNetwork, ABC):
 
     def _with_training_noise(self) -> Self:
         """Return a copy whose random layers, such as RandomFlip, act as they do in training."""
-        noisy = copy.copy(self)
-        noisy._model = WithTrainingNoise(self._model)
-        noisy._forget_traces()
-        return noisy
+        return self._with_model(WithTrainingNoise(self._model))
+
+    def _with_model(self, model: keras.Layer) -> Self:
+        """Return a copy that calls another `model` of the same weights."""
+        changed = copy.copy(self)
+        changed._model = model
+        changed._forget_traces()
+        return changed
 
     def __copy__(self) -> Self:
         """Leave out the cached stack, since a copy is made to have other draws."""

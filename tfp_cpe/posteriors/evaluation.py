@@ -1,5 +1,6 @@
 """What a posterior's draws say about a data set, gathered one draw at a time."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import tensorflow as tf
 
 from tfp_cpe._backend.keras_internals import mask_of
 from tfp_cpe.aliases import Tensor
+from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.likelihoods.base import Likelihood
 from tfp_cpe.metrics.covariance import bayes_slope_statistic, gibbs_slope_statistic
 from tfp_cpe.metrics.estimate import Array, Statistic
@@ -108,6 +110,26 @@ class ModelAverage:
             log_likelihoods=self._log_p,
             means=np.array(self._means) if self._keeps_means else None,
         )
+
+
+def evaluated_by_batch(evaluate: Callable[[Examples], Evaluation], examples: Examples, batch_size: int) -> Evaluation:
+    """Return the evaluation of all the `examples`, from what `evaluate` gives for each batch."""
+
+    def by_example(batch: Examples) -> list[Array]:
+        evaluation = evaluate(replace(batch, has_training_noise=examples.has_training_noise))
+        prediction = evaluation.prediction
+        arrays = [prediction.mean, prediction.aleatoric, prediction.epistemic, prediction.mask, evaluation.tails]
+        arrays.append(evaluation.log_likelihoods.T)
+        arrays.append(None if evaluation.means is None else evaluation.means.swapaxes(0, 1))
+        return [np.empty(0) if array is None else np.asarray(array) for array in arrays]
+
+    mean, aleatoric, epistemic, mask, tails, log_p, means = examples.map(by_example, batch_size)
+    return Evaluation(
+        prediction=Prediction(mean, aleatoric, epistemic, mask if len(mask) else None),
+        tails=tails if len(tails) else None,
+        log_likelihoods=np.ascontiguousarray(log_p.T),
+        means=means.swapaxes(0, 1) if len(means) else None,
+    )
 
 
 def _or_empty(tensor: Tensor | None) -> Tensor:

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from tfp_cpe._backend.vectors import unflatten
+from tfp_cpe._backend.vectors import scope_with, unflatten
 from tfp_cpe.aliases import Tensor
 from tfp_cpe.likelihoods import Likelihood
 from tfp_cpe.metrics.estimate import Array
@@ -26,7 +26,7 @@ class FrozenNetwork:
 
     def _outputs(self, weights: Sequence[Tensor], x: Tensor) -> Tensor:
         """Call the network at the given weights."""
-        with keras.StatelessScope(list(zip(self._variables, weights, strict=True))):
+        with scope_with(self._variables, weights):
             return self._model(x, training=False)
 
     def _locate(self, variables: Sequence[keras.Variable]) -> list[int]:

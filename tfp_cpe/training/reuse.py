@@ -11,6 +11,7 @@ import keras
 
 from tfp_cpe._backend import devices
 from tfp_cpe.networks.layer_state import is_users
+from tfp_cpe.networks.programs import Slot
 from tfp_cpe.posteriors.base import Posterior
 
 # Folds take turns, each with a model of its own.
@@ -26,11 +27,13 @@ class Kept:
     Attributes:
         trainer: Whatever the method trains it with: a `Trainer`, or a sampler.
         posterior: The last fit's, whose traces the next one can take over.
+        place: Where the model was cut for a sampler, as in `Reduced`.
     """
 
     model: keras.Model
     trainer: Any = None
     posterior: Posterior | None = None
+    place: tuple[Slot, ...] = ()
 
 
 class _Shelf(threading.local):

@@ -6,6 +6,7 @@ from typing import Any
 
 import keras
 import tensorflow as tf
+from numpy.typing import NDArray
 
 from tfp_cpe._backend import devices
 from tfp_cpe._backend.tracing import has_dense_layers_only, traced
@@ -18,6 +19,7 @@ from tfp_cpe.training import compiling
 from tfp_cpe.training.batches import endless_batches
 from tfp_cpe.training.checkpoint import Checkpoint
 from tfp_cpe.training.method import Target
+from tfp_cpe.training.on_features import Reduced, on_features
 
 _BLOCK_BYTES = 2**22
 
@@ -25,7 +27,8 @@ _BLOCK_BYTES = 2**22
 class Trainer:
     """A model compiled for training. It can train again without a new trace, from whatever weights the model then has.
 
-    A later target may have other rows, and another value of the likelihood's free parameter.
+    A later target may have other rows, and another value of the likelihood's free parameter. A frozen prefix of the
+    model is left out of the steps, where `on_features` allows it.
 
     Args:
         is_long: Whether to spend the seconds in which XLA makes a small network's step twice as fast.
@@ -42,20 +45,35 @@ class Trainer:
     ) -> None:
         self._batch_size = batch_size
         self._block_steps = block_steps
-        self._takes_blocks = _fits_in_a_block(target, batch_size * block_steps)
+        self._is_long = is_long
+        self._whole = model
+        self._optimizer = devices.with_loss_scaling(optimizer, model)
+        self._likelihood = target.likelihood._with_variable_parameter()
+        self._compile(on_features(model, target))
+        self._optimizer.build(self._model.trainable_variables)  # A step that creates variables is traced twice.
+        self._first_state = [tf.identity(variable.value) for variable in self._optimizer.variables]
+
+    def _compile(self, reduced: Reduced) -> None:
+        network = reduced.network
+        target = reduced.target
+        self._place = reduced.place
+        self._takes_blocks = _fits_in_a_block(target, self._batch_size * self._block_steps)
         model_class = BlockModel if self._takes_blocks else keras.Model
         # A second handle on the same layers keeps the optimizer's state out of the saved posterior.
-        self._model = model_class(inputs_of(model), model.outputs[0])
-        optimizer = devices.with_loss_scaling(optimizer, model)
-        self._likelihood = target.likelihood._with_variable_parameter()
+        if reduced.place:
+            features = keras.tree.map_structure(_input_like, target.train.x)
+            self._model = model_class(features, network(features))
+        else:
+            self._model = model_class(inputs_of(network), network.outputs[0])
         is_ours = not has_users_code(target.prior) and not has_users_code(target.likelihood)
-        pays_on_cpu = self._takes_blocks and is_long and is_ours and has_dense_layers_only(model)
-        uses_xla = compiling.uses_xla(model, target, pays_on_cpu=pays_on_cpu, training=True)
+        pays_on_cpu = self._takes_blocks and self._is_long and is_ours and has_dense_layers_only(network)
         self._model.compile(
-            optimizer, self._likelihood, steps_per_execution=block_steps, jit_compile=uses_xla, auto_scale_loss=False
+            self._optimizer,
+            self._likelihood,
+            steps_per_execution=self._block_steps,
+            jit_compile=compiling.uses_xla(network, target, pays_on_cpu=pays_on_cpu, training=True),
+            auto_scale_loss=False,
         )
-        optimizer.build(self._model.trainable_variables)  # A step that creates variables is traced twice.
-        self._first_state = [tf.identity(variable.value) for variable in optimizer.variables]
 
     def fit(
         self,
@@ -75,6 +93,9 @@ class Trainer:
             checkpoint: A folder to save the training in as it goes, and to resume it from.
             validation: Is evaluated after each epoch, if a callback monitors that.
         """
+        reduced = on_features(self._whole, target, _if_monitored(validation, callbacks))
+        if reduced.place != self._place:
+            self._compile(reduced)
         self._reset_optimizer()
         self._likelihood._take_parameter(target.likelihood)
         steps_per_epoch = blocks_per_epoch * self._block_steps
@@ -85,12 +106,12 @@ class Trainer:
             first_epoch = saver.restore(num_epochs)
         first_step = first_epoch * steps_per_epoch if first_epoch < num_epochs else 0
         self._model.fit(
-            self._batches(target, seed, first_step),
+            self._batches(reduced.target, seed, first_step),
             initial_epoch=first_epoch,
             epochs=num_epochs,
             steps_per_epoch=steps_per_epoch,
             callbacks=list(callbacks),
-            validation_data=_validation_data(validation, callbacks),
+            validation_data=_validation_data(reduced.validation),
             validation_batch_size=self._batch_size,
             shuffle=False,
             verbose=0,
@@ -145,10 +166,19 @@ def _fits_in_a_block(target: Target, rows: int) -> bool:
     return rows * bytes_per_row <= _BLOCK_BYTES
 
 
-def _validation_data(
-    validation: Examples | None, callbacks: Sequence[keras.callbacks.Callback]
-) -> tuple[Any, ...] | None:
-    """The validation data as Keras takes it, or None if no callback would read its results."""
+def _input_like(features: NDArray[Any]) -> keras.KerasTensor:
+    return keras.Input(features.shape[1:], dtype=features.dtype.name)
+
+
+def _if_monitored(validation: Examples | None, callbacks: Sequence[keras.callbacks.Callback]) -> Examples | None:
+    """The validation data that is in memory, or None if no callback would read its results."""
     if validation is None or not any(map(monitors_validation, callbacks)):
         return None
-    return tuple(part for part in validation.at_hand.parts if part is not None)
+    return validation.at_hand
+
+
+def _validation_data(validation: Examples | None) -> tuple[Any, ...] | None:
+    """The validation data as Keras takes it."""
+    if validation is None:
+        return None
+    return tuple(part for part in validation.parts if part is not None)

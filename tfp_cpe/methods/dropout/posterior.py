@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import keras
@@ -50,6 +50,10 @@ class DropoutMasks(Posterior):
     @property
     def _may_use_xla(self) -> bool:
         return False  # Under XLA the same key would give other masks.
+
+    @property
+    def _layers_with_drawn_noise(self) -> Collection[keras.Layer]:
+        return self._rates.keys()
 
     def _outputs(self, weights: Sequence[Tensor], x: Tensor) -> Tensor:
         *weights, noise_state = weights

@@ -17,6 +17,7 @@ from tfp_cpe.priors import Prior
 from tfp_cpe.training.chains.method import ChainMethod, check_full_batch, count_weights
 from tfp_cpe.training.chains.runner import ChainRunner
 from tfp_cpe.training.method import Fit, Run, Target, Training
+from tfp_cpe.training.on_features import allowing_features, on_features
 
 _MAX_WEIGHTS = 20_000
 _MAX_FAULTY_SHARE = 0.02
@@ -68,8 +69,8 @@ def hmc(
     seed = whole_number("seed", seed, minimum=0)
     num_draws = whole_number("num_draws", num_draws)
     run = Run(seed, num_draws, report=lambda share: None, scratch=None)
-    sampler = NoUTurnSampler(model, target, burn_in=burn_in, thinning=thinning)
-    fit = _sample(sampler, model, target, run, chains, budget=0)
+    with allowing_features():
+        fit = _sample(model, target, run, chains=chains, burn_in=burn_in, thinning=thinning, budget=0)
     for doubt in [fit.trouble, *method.check_fits([fit.figures])]:
         if doubt:
             warnings.warn(str(doubt), stacklevel=2)
@@ -114,11 +115,14 @@ class HMC(ChainMethod):
             burn_in = math.ceil(training.epochs / 3)
             thinning = max((training.epochs - burn_in) // run.num_draws, 1)
             budget = 0
-        sampler = NoUTurnSampler(model, target, burn_in=burn_in, thinning=thinning)
-        return _sample(sampler, model, target, run, self.chains, budget)
+        return _sample(model, target, run, chains=self.chains, burn_in=burn_in, thinning=thinning, budget=budget)
 
 
-def _sample(sampler: NoUTurnSampler, model: keras.Model, target: Target, run: Run, chains: int, budget: int) -> Fit:
+def _sample(
+    model: keras.Model, target: Target, run: Run, *, chains: int, burn_in: int, thinning: int, budget: int
+) -> Fit:
+    reduced = on_features(model, target)
+    sampler = NoUTurnSampler(reduced.network, reduced.target, burn_in=burn_in, thinning=thinning)
     fit = ChainRunner(sampler, model, target, run, chains=chains, budget=budget).fit()
     if fit.figures.get("divergent_share", 0) > _MAX_FAULTY_SHARE:
         return replace(fit, trouble=notice("divergent-trajectories"))

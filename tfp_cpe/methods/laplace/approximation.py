@@ -17,6 +17,7 @@ from tfp_cpe.priors.term import require_normal
 from tfp_cpe.training import curvature
 from tfp_cpe.training.curvature import KroneckerPair
 from tfp_cpe.training.method import Target
+from tfp_cpe.training.on_features import measured_on_features
 
 
 class CurvatureOverflowError(InputError):
@@ -72,10 +73,11 @@ def laplace(
 def approximate(model: keras.Model, target: Target, coverage: Coverage) -> LaplaceGaussian:
     """`laplace`, on checked arguments, and not yet linearised."""
     posterior = LaplaceGaussian(model, target.likelihood, len(target.train), coverage.has_tangent)
+    reduced = measured_on_features(model, target)
     if coverage.kronecker_layers:
-        posterior._blocks = _kronecker_blocks(posterior, model, target, coverage.kronecker_layers)
+        posterior._blocks = _kronecker_blocks(posterior, reduced.network, reduced.target, coverage.kronecker_layers)
     else:
-        posterior._blocks = [_diagonal_block(posterior, model, target, coverage.variables)]
+        posterior._blocks = [_diagonal_block(posterior, reduced.network, reduced.target, coverage.variables)]
     return posterior.replace(prior=target.prior, lam=target.lam)
 
 

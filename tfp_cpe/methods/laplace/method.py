@@ -29,6 +29,7 @@ from tfp_cpe.training.curvature import require_curvature
 from tfp_cpe.training.descent import Descent, DescentMethod
 from tfp_cpe.training.energy import Energy
 from tfp_cpe.training.method import DIVERGED, Fit, Run, Target, Training
+from tfp_cpe.training.on_features import measured_on_features
 
 _TOLERATED_NATS = 0.02
 _MAX_ROUNDS = 4
@@ -182,7 +183,9 @@ def _with_posterior(fit: Fit, posterior: LaplaceGaussian) -> Fit:
 
 def _gain_of_newton_step(posterior: LaplaceGaussian, model: keras.Model, target: Target) -> float:
     """How far a step by the posterior's own curvature lowers the loss. SGD can stall where this doesn't."""
-    energy = Energy(as_seen_by(target.train, model), target, training=False)
+    reduced = measured_on_features(model, target)
+    target = reduced.target
+    energy = Energy(as_seen_by(target.train, reduced.network), target, training=False)
 
     @traced
     def on_batch(position: Tensor, parts: Any) -> tuple[Tensor, Tensor]:

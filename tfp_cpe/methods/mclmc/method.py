@@ -10,6 +10,7 @@ from tfp_cpe.notices import Notice, notice
 from tfp_cpe.training.chains.method import ChainMethod, check_full_batch, count_weights
 from tfp_cpe.training.chains.runner import ChainRunner
 from tfp_cpe.training.method import Fit, Run, Target, Training
+from tfp_cpe.training.on_features import on_features
 from tfp_cpe.training.reuse import kept_like
 
 _MIN_WEIGHTS = 3
@@ -59,10 +60,12 @@ class MCLMC(ChainMethod):
         steps = training.epochs or budget
         is_fixed = budget == 0
         kept = kept_like(model, model, "mclmc", target.prior, target.likelihood._without_parameter())
-        if kept.trainer is None:
+        reduced = on_features(kept.model, target)
+        if kept.trainer is None or kept.place != reduced.place:
+            kept.place = reduced.place
             kept.trainer = MicrocanonicalSampler(
-                kept.model,
-                target,
+                reduced.network,
+                reduced.target,
                 energy_error=self.energy_error,
                 num_draws=run.num_draws,
                 steps=steps,
@@ -70,7 +73,7 @@ class MCLMC(ChainMethod):
             )
         else:
             kept.trainer.aim_at(
-                target, energy_error=self.energy_error, num_draws=run.num_draws, steps=steps, is_fixed=is_fixed
+                reduced.target, energy_error=self.energy_error, num_draws=run.num_draws, steps=steps, is_fixed=is_fixed
             )
         fit = ChainRunner(kept.trainer, kept.model, target, run, chains=self.chains, budget=budget).fit()
         if fit.figures.get("divergent_share", 0) > _MAX_REJECTED_SHARE:

@@ -16,6 +16,7 @@ from tfp_cpe.training.batches import BATCH_SIZE
 from tfp_cpe.training.chains.method import ChainMethod, count_weights
 from tfp_cpe.training.chains.runner import ChainRunner
 from tfp_cpe.training.method import Fit, Run, Target, Training
+from tfp_cpe.training.on_features import on_features
 
 _MOMENTUM_AT_A_GIVEN_RATE = 0.9
 # Up to these sizes, a step costs little more on a large batch than on a small one.
@@ -95,8 +96,16 @@ class Langevin(ChainMethod):
             budget = self.max_steps or _default_budget(target, steps_per_epoch, is_small=is_small)
             length = Length(budget, is_fixed=False, num_draws=run.num_draws)
         cycles = min(self.cycles, run.num_draws) if self.cyclical else 0
+        reduced = on_features(model, target)
         sampler = SelfTuningSampler(
-            model, target, batch_size, length, _config(target), momentum=self.momentum, cycles=cycles, is_small=is_small
+            reduced.network,
+            reduced.target,
+            batch_size,
+            length,
+            _config(target),
+            momentum=self.momentum,
+            cycles=cycles,
+            is_small=is_small,
         )
         return ChainRunner(sampler, model, target, run, chains=self.chains, budget=budget).fit()
 
@@ -117,7 +126,10 @@ class Langevin(ChainMethod):
         else:
             _, users_config = training.optimizer
         config = users_config | _config(target)
-        sampler = GivenRateSampler(model, target, batch_size, layout, rate, config, cyclical=self.cyclical)
+        reduced = on_features(model, target)
+        sampler = GivenRateSampler(
+            reduced.network, reduced.target, batch_size, layout, rate, config, cyclical=self.cyclical
+        )
         return ChainRunner(sampler, model, target, run, chains=self.chains, budget=0).fit()
 
 

@@ -29,6 +29,7 @@ from tfp_cpe.study.planning.callbacks import callbacks_for
 from tfp_cpe.study.planning.spec import FitSpec, Member
 from tfp_cpe.study.pools.pool import OUT_OF_MEMORY, Failure, Report, Workspace
 from tfp_cpe.training.method import Fit, Run, Target, Training
+from tfp_cpe.training.on_features import allowing_features
 
 _SCORING_OVER_TRAINING = 0.2  # Roughly, for each fit.
 _KL_NEAR_PRIOR = 0.5  # Nats for each weight.
@@ -70,15 +71,11 @@ class Job:
             with _ready_for(spec, workspace, stopwatch.report_training) as run:
                 target: Target = spec.target()
                 model = spec.template.build()
-                methods = [sharer.method for sharer in self.specs]
-                fits: Iterable[Fit]
-                if spec.method.training_key is None:
-                    fits = [spec.method.fit(model, target, _training(spec), run)]
-                else:
-                    fits = spec.method.fit_together(methods, model, target, _training(spec), run)
-                for sharer, fit in zip(self.specs, fits, strict=True):
-                    stopwatch.begin_scoring()
-                    results[sharer.key] = stopwatch.timed(self._result(sharer, fit, target, workspace))
+                training = _training(spec)
+                with allowing_features(training.callbacks):
+                    for sharer, fit in zip(self.specs, self._fits(model, target, training, run), strict=True):
+                        stopwatch.begin_scoring()
+                        results[sharer.key] = stopwatch.timed(self._result(sharer, fit, target, workspace))
         except Exception as error:
             if not devices.is_out_of_memory(error):
                 raise
@@ -88,6 +85,12 @@ class Job:
     def save(self, posterior: Posterior, path: Path) -> None:
         posterior.preprocessing = self.spec.preprocessing
         posterior.save(path)
+
+    def _fits(self, model: keras.Model, target: Target, training: Training, run: Run) -> Iterable[Fit]:
+        method = self.spec.method
+        if method.training_key is None:
+            return [method.fit(model, target, training, run)]
+        return method.fit_together([sharer.method for sharer in self.specs], model, target, training, run)
 
     def _result(self, spec: FitSpec, fit: Fit, target: Target, workspace: Workspace) -> FitResult:
         result = failed_result(spec, None)
