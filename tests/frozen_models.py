@@ -1,4 +1,4 @@
-"""Networks with a frozen prefix, and a layer that counts the rows which pass it."""
+"""Networks with a frozen prefix, and a count of the rows that pass through it."""
 
 from contextlib import contextmanager
 
@@ -9,6 +9,7 @@ import tensorflow as tf
 from keras import layers
 
 from tfp_cpe.networks import frozen_prefix
+from tfp_cpe.networks.layer_calls import _PROBE_SIZE
 
 SHAPE = (12, 12, 3)
 RNG = np.random.default_rng(0)
@@ -78,11 +79,19 @@ def with_mask(*, pooled):
     return keras.Sequential([keras.Input((8,), dtype="int32"), *frozen, layers.Dense(3)])
 
 
+class AddedToEachToken(keras.Layer):
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.supports_masking = True
+
+    def call(self, tokens, image):
+        return tokens + image[:, None]
+
+
 def with_mask_in_head():
     inputs = keras.Input(SHAPE), keras.Input((8,), dtype="int32")
     tokens = layers.Embedding(20, 16, mask_zero=True, trainable=False)(inputs[1])
-    image = layers.RepeatVector(8)(backbone()(inputs[0]))
-    return keras.Model(inputs, layers.Dense(3)(layers.Dense(16)(tokens) + image) + layers.Dense(3)(tokens))
+    return keras.Model(inputs, layers.Dense(3)(AddedToEachToken()(tokens, backbone()(inputs[0]))))
 
 
 def in_mixed_precision(policy):
@@ -102,13 +111,13 @@ def uncut():
 
 
 @contextmanager
-def counting_rows(name="pooling"):
-    """Yields a variable that counts the rows which traced calls pass through the MaxPooling2D of that name."""
+def counting_rows():
+    """Yields a variable that counts the rows which traced calls pass through a backbone's pooling, apart from probes."""
     rows = tf.Variable(0)
     call = layers.MaxPooling2D.call
 
     def counted(layer, inputs):
-        if layer.name == name and not tf.executing_eagerly():
+        if not tf.executing_eagerly() and inputs.shape[0] != _PROBE_SIZE:
             rows.assign_add(tf.shape(inputs)[0])
         return call(layer, inputs)
 

@@ -19,6 +19,7 @@ PARTS = (
     "steps",
     "sgld",
     "evaluation",
+    "frozen_prefix",
     "convergence",
     "optimizers",
     "sweeps",

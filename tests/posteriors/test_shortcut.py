@@ -130,7 +130,7 @@ def test_a_linearised_network():
 
 @pytest.mark.parametrize(("noise_in_head", "rows"), [(0.0, 60), (0.1, 2 * 60)])
 def test_a_mixture_sees_the_same_training_noise(noise_in_head, rows):
-    model = stacked(layers.GaussianNoise(noise_in_head), base=backbone(layers.RandomFlip()))
+    model = stacked(layers.Dense(4), layers.GaussianNoise(noise_in_head), base=backbone(layers.RandomFlip()))
     last = np.concatenate([np.ravel(weight) for weight in model.trainable_weights])
 
     def measure(posterior):

@@ -18,7 +18,7 @@ from tfp_cpe.training.method import Run, Target, Training
 from tfp_cpe.training.on_features import allowing_features, on_features
 from tfp_cpe.training.trainer import Trainer
 
-pytestmark = pytest.mark.usefixtures("without_report")
+pytestmark = [pytest.mark.usefixtures("without_report"), pytest.mark.filterwarnings("ignore::UserWarning")]
 CLASSES = cpe.likelihoods.Categorical()
 
 
@@ -71,6 +71,19 @@ def test_the_whole_network_is_trained_where_features_would_be_wrong_or_too_large
         assert on_features(model, Target(stream, target.prior, CLASSES, 1.0)).network is model
         monkeypatch.setattr(features, "MOST_BYTES", 60 * 16 * 4 - 1)
         assert on_features(model, target).network is model
+
+
+@pytest.mark.parametrize(("activation", "is_cut"), [("softplus", True), ("squareplus", False)])
+def test_a_positive_head_still_gives_the_mean_of_counts(activation, is_cut):
+    def make():
+        return keras.Sequential([keras.Input(frozen.SHAPE), backbone(), layers.Dense(1, activation)])
+
+    target = Target(Examples(IMAGES, LABELS.astype(np.float32)), cpe.priors.FanIn(), cpe.likelihoods.Poisson(), 1.0)
+    with uncut():
+        expected, _ = trained_weights(make, target)
+    found, trainer = trained_weights(make, target)
+    assert bool(trainer._place) == is_cut
+    np.testing.assert_allclose(found[-2], expected[-2], atol=1e-5)
 
 
 def test_a_trainer_goes_back_to_the_whole_network_for_a_target_that_needs_it():

@@ -7,11 +7,13 @@ from dataclasses import dataclass, replace
 import keras
 import tensorflow as tf
 
+from tfp_cpe._backend.heads import head_of
 from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.inputs.stream import Stream
 from tfp_cpe.networks.features import Extractor, is_remembering_features, remembering_features
-from tfp_cpe.networks.frozen_prefix import find_cut
+from tfp_cpe.networks.frozen_prefix import Cut, find_cut
 from tfp_cpe.networks.programs import Slot
+from tfp_cpe.networks.random_layers import outputs_at_means
 from tfp_cpe.training.method import Target
 
 # These neither call the model, nor save it, nor change its frozen layers.
@@ -53,7 +55,7 @@ def on_features(model: keras.Model, target: Target, validation: Examples | None 
     if not is_remembering_features() or target.augmented is not None or isinstance(target.train, Stream):
         return uncut
     cut = find_cut(model, target.train, training=True)
-    if cut is None:
+    if cut is None or _hides_link(cut, model, target):
         return uncut
     extract = Extractor(cut)
     if not extract.has_room_for(target.train) or (validation is not None and not extract.has_room_for(validation)):
@@ -70,3 +72,13 @@ def measured_on_features(model: keras.Model, target: Target) -> Reduced:
     if target.train.has_training_noise:
         return Reduced(model, target)
     return on_features(model, target)
+
+
+def _hides_link(cut: Cut, model: keras.Model, target: Target) -> bool:
+    """Whether the head alone doesn't show which outputs are positive, which the likelihood reads from the network."""
+    likelihood = target.likelihood
+    if likelihood.is_classification or not likelihood.has_link:
+        return False
+    x = target.train[:2].x
+    of_head = likelihood.linked_outputs(head_of(cut.head, outputs_at_means(cut.prefix, x)))
+    return of_head != likelihood.linked_outputs(head_of(model, x))
