@@ -112,7 +112,7 @@ def uncut():
 
 @contextmanager
 def counting_rows():
-    """Yields a variable that counts the rows which traced calls pass through a backbone's pooling, apart from probes."""
+    """Yields a variable that counts the rows in traced calls of a backbone's pooling, apart from probes."""
     rows = tf.Variable(0)
     call = layers.MaxPooling2D.call
 

@@ -128,6 +128,23 @@ def test_a_linearised_network():
     assert_as_uncut(untraced, log_likelihoods)
 
 
+def test_remembered_features_are_those_of_the_same_inputs_under_the_same_weights():
+    model = stacked()
+    posterior = Point(model, CLASSES)
+    with counting_rows() as counted, features.remembering_features():
+        for factor in (1, 2, 3):  # Each array is freed, and the next may take its place.
+            np.testing.assert_allclose(
+                posterior.predict_draws(IMAGES / factor)[0], tf.nn.softmax(model(IMAGES / factor)), atol=1e-5
+            )
+        examples = Examples(IMAGES, LABELS)
+        before = posterior.log_likelihoods(examples)
+        np.testing.assert_array_equal(posterior.log_likelihoods(examples), before)
+        model.weights[0].assign(2 * model.weights[0])
+        posterior._take_weights()
+        assert not np.allclose(posterior.log_likelihoods(examples), before)
+    assert counted.numpy() == 5 * 60
+
+
 @pytest.mark.parametrize(("noise_in_head", "rows"), [(0.0, 60), (0.1, 2 * 60)])
 def test_a_mixture_sees_the_same_training_noise(noise_in_head, rows):
     model = stacked(layers.Dense(4), layers.GaussianNoise(noise_in_head), base=backbone(layers.RandomFlip()))

@@ -1,6 +1,7 @@
 """Running a frozen prefix over data, and remembering its features for the length of a fit."""
 
 import functools
+import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -62,12 +63,13 @@ class Extractor:
         prefix = (id(self.cut.prefix.model), self.cut.place, tuple(self.cut.prefix_positions))
         sources = [examples] if isinstance(examples, Stream) else keras.tree.flatten(examples.x)
         key = (prefix, *map(id, sources))
+        memory.forget_orphans()
         known = memory.entries.get(key)
         if known is not None and self.has_same_prefix(known.weights, weights):
             return known.features
         function = memory.traces.setdefault(prefix, self._traced)
         features = self._computed(function, weights, examples, batch_size)
-        memory.keep(key, _Entry(sources, weights, features))
+        memory.keep(key, _Entry([weakref.ref(source) for source in sources], weights, features))
         return features
 
     @full_float32()
@@ -91,9 +93,9 @@ def _features_of_batch(
 
 @dataclass(frozen=True)
 class _Entry:
-    """The features of some inputs under some weights. Holding the inputs keeps their `id`s from being used again."""
+    """The features of some inputs under some weights. It doesn't keep the inputs alive, which may be far larger."""
 
-    sources: Sequence[object]
+    sources: Sequence[weakref.ref[Any]]
     weights: Sequence[Tensor]
     features: Any
 
@@ -109,6 +111,12 @@ class _Memory:
     traces: dict[Hashable, Callable[..., list[Tensor]]] = field(default_factory=dict)
     entries: dict[Hashable, _Entry] = field(default_factory=dict)
 
+    def forget_orphans(self) -> None:
+        """Drop the features of inputs that are gone, since other inputs may now have their `id`s."""
+        for key, entry in list(self.entries.items()):
+            if any(source() is None for source in entry.sources):
+                del self.entries[key]
+
     def keep(self, key: Hashable, entry: _Entry) -> None:
         """Add an entry if there is room. The first stay, since they are of the training data."""
         self.entries.pop(key, None)
@@ -122,7 +130,7 @@ _memory = ContextVar[_Memory | None]("features", default=None)
 @contextmanager
 def remembering_features() -> Iterator[None]:
     """Compute the features of each data set only once inside. Its arrays must not change meanwhile."""
-    token = _memory.set(_Memory())
+    token = _memory.set(_memory.get() or _Memory())
     try:
         yield
     finally:

@@ -18,6 +18,7 @@ from tfp_cpe.checks import InputError, boolean, positive_number
 from tfp_cpe.likelihoods.base import Likelihood
 from tfp_cpe.methods.laplace.tangent import NO_TANGENT, linearise
 from tfp_cpe.metrics.losses import bayes_statistic
+from tfp_cpe.networks.features import remembering_features
 from tfp_cpe.posteriors.archive import Arrays
 from tfp_cpe.posteriors.base import NUM_DRAWS, Posterior
 from tfp_cpe.priors import Normal, Prior
@@ -300,6 +301,7 @@ class LaplaceGaussian(Posterior):
         """A copy whose whole covariance is scaled to predict `held_out` best. The limit of that is the mode itself."""
         return self._best_scaled(held_out, _POWERS_FOR_THE_SPREAD, scale_prior=True, num_draws=NUM_DRAWS, seed=seed)
 
+    @remembering_features()
     def _best_scaled(self, data: Data, powers: Sequence[float], scale_prior: bool, num_draws: int, seed: int) -> Self:
         """The scaled copy with the lowest Bayes loss on `data`.
 
