@@ -11,19 +11,27 @@ import tfp_cpe  # noqa: F401  (Before Keras, so that oneDNN is on.)
 
 def pytest_collection_finish():
     gc.freeze()  # As the command line does: searching TensorFlow's modules for garbage only takes time.
+    gc.set_threshold(20_000)  # Tracing makes that many objects in a moment.
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _survivors_frozen():
+    """TensorFlow keeps much of what a test has traced. Late in a run, one search through it all takes ten seconds."""
+    yield
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True, scope="session")
-def _no_pixels_for_temporary_runs():
-    """Their reports are still laid out and written, but rasterising figures that no test opens is most of that time."""
+def _without_pixels():
+    """A run's report is still drawn and written, but rasterising figures that no test opens is most of that time."""
     from matplotlib.figure import Figure
 
     from tfp_cpe.report import page
 
     def write_outputs(run, write_outputs=page.write_outputs):
         with pytest.MonkeyPatch.context() as patch:
-            if run.path.name.startswith("tfp-cpe-"):
-                patch.setattr(Figure, "savefig", lambda *_, **__: None)
+            patch.setattr(Figure, "savefig", lambda *_, **__: None)
             write_outputs(run)
 
     with pytest.MonkeyPatch.context() as patch:
@@ -39,8 +47,21 @@ def _seeded():
 
 
 @pytest.fixture
+def with_pixels(monkeypatch):
+    from tfp_cpe.report import page
+
+    monkeypatch.setattr("tfp_cpe.study.experiment.write_outputs", page.write_outputs)
+
+
+@pytest.fixture
 def without_report(monkeypatch):
     monkeypatch.setattr("tfp_cpe.study.experiment.write_outputs", lambda run: None)
+
+
+@pytest.fixture
+def rough_noise_scale(monkeypatch):
+    """`exact` estimates a noise scale from few draws, for tests that don't ask how good that estimate is."""
+    monkeypatch.setattr("tfp_cpe.study.learning.free_parameter._CLOSED_FORM_DRAWS", 8)
 
 
 @pytest.fixture

@@ -35,7 +35,12 @@ def test_the_figure_draws_the_tables_numbers_in_a_column_for_each_setting(study,
             assert len(axis.collections) == 3
             for line, name in zip(axis.lines, ("gibbs_train", "gibbs_test", "bayes_test"), strict=False):
                 np.testing.assert_allclose(line.get_xydata(), rows[["lam", prefix + name]])
-    assert (study.path / "curves.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.usefixtures("with_pixels")
+def test_a_run_writes_its_figure_as_a_png(tmp_path):
+    sweep_reference("orthogonal", "exact", lams=[1], point_fit=False, out=tmp_path)
+    assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_a_models_name_is_not_read_as_markup(summary, capsys):
