@@ -1,6 +1,7 @@
 """Each idea has one owner, and docs/development.md has every folder."""
 
 import ast
+import functools
 import re
 from pathlib import Path
 
@@ -10,10 +11,16 @@ from tfp_cpe.methods.catalog import METHODS
 PACKAGE = Path(cpe.__file__).parent
 
 
+@functools.cache
+def nodes_in(path):
+    return list(ast.walk(ast.parse(path.read_text(encoding="utf-8"))))
+
+
 def nodes(kind, outside=(), inside=""):
     for path in sorted((PACKAGE / inside).rglob("*.py")):
-        if not (name := path.relative_to(PACKAGE).as_posix()).startswith(outside):
-            yield from ((name, n) for n in ast.walk(ast.parse(path.read_text(encoding="utf-8"))) if isinstance(n, kind))
+        name = path.relative_to(PACKAGE).as_posix()
+        if not name.startswith(outside):
+            yield from ((name, node) for node in nodes_in(path) if isinstance(node, kind))
 
 
 def test_only_the_likelihoods_and_exact_ask_which_likelihood_they_have():

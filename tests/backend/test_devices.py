@@ -345,7 +345,8 @@ def test_the_choices_reach_a_local_worker_and_an_executor(tmp_path, monkeypatch)
 
 def test_a_run_names_its_device_and_refuses_a_cpu_if_told_to(tmp_path, capsys):
     np.savez(tmp_path / "data.npz", x=BLOBS[0], y=BLOBS[0] @ [1.0, 2.0] + BLOBS[1])
-    command = f"sweep --data {tmp_path}/data.npz --model linear --method exact --out {tmp_path}/run".split()
+    flags = "--model linear --method exact --noise-scale 1 --lambda 1 --no-point-fit"
+    command = f"sweep --data {tmp_path}/data.npz {flags} --out {tmp_path}/run".split()
     assert main([*command, "--device", "gpu"]) == 2
     assert "[gpu]" in capsys.readouterr().err
     assert main([*command, "--no-xla"]) == 0

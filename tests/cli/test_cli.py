@@ -53,6 +53,7 @@ def test_compare_is_free_of_log_noise():
     assert (result.returncode, result.stderr) == (0, b"")
 
 
+@pytest.mark.usefixtures("rough_noise_scale")
 def test_a_sweep_from_a_file_gets_a_new_folder_each_time(capsys):
     command = "sweep --data line.npz --model linear --method exact --lambda 0.5 1 2 --prior-scale 0.1 1"
     assert [main(command.split()), main([*command.split(), "--noise-scale", "1", "2"])] == [0, 0]
@@ -63,7 +64,7 @@ def test_a_sweep_from_a_file_gets_a_new_folder_each_time(capsys):
 def test_compare_detects_classes_that_were_left_out(capsys):
     labels = np.arange(300) % 3
     np.savez("blobs.npz", x=4 * np.eye(3)[labels] + np.random.default_rng(0).normal(size=(300, 3)), y=labels)
-    flags = "--ood-classes 1 --method sgd laplace:last-layer=true --epochs 20 --draws 4 --workers 1"
+    flags = "--ood-classes 1 --method sgd laplace:last-layer=true --epochs 20 --draws 4 --no-baselines --workers 1"
     assert main(f"compare --data blobs.npz --model linear {flags}".split()) == 0
     printed = capsys.readouterr().out
     assert "Categorical over 2 classes" in printed
@@ -87,7 +88,7 @@ def test_a_repeated_flag_adds_to_its_values():
 
 def test_compare_reads_outside_inputs_without_targets():
     np.savez("far.npz", x=10 * np.random.default_rng(0).normal(size=(30, 2)))
-    flags = "--model linear --method exact --ood-data far.npz --workers 1"
+    flags = "--model linear --method exact --noise-scale 1 --ood-data far.npz --no-baselines --workers 1"
     assert main(f"compare --data line.npz {flags}".split()) == 0
     assert cpe.Comparison("runs/compare").table["auroc"][0] > 0.9
 

@@ -42,7 +42,7 @@ def test_batches_are_new_at_each_step_and_follow_the_seed():
 
 def test_a_sweep_measures_the_training_loss_on_augmented_data_and_the_test_loss_on_clean_data():
     train, _, _ = cpe.data.load("demo", train_size=300)
-    options = {"lams": [1], "method": "swag", "epochs": 10, "num_draws": 8, "workers": 1}
+    options = {"lams": [1], "method": "swag", "epochs": 10, "num_draws": 8, "point_fit": False, "workers": 1}
     study = cpe.sweep(cpe.models.linear((28, 28, 1), 10), train, train, augment=["none", "shuffle"], **options)
     plain, shuffled = study.table.itertuples()
     assert plain.gibbs_train == plain.gibbs_test

@@ -16,6 +16,7 @@ def sweep(x, y, **options):
     return cpe.sweep(linear_model(2), (x[:40], y[:40]), (x[40:], y[40:]), **defaults | options)
 
 
+@pytest.mark.usefixtures("rough_noise_scale")
 @pytest.mark.filterwarnings("ignore::UserWarning", "error::RuntimeWarning")
 @pytest.mark.parametrize("standardise", [True, False])
 def test_half_precision_targets_give_what_single_precision_does(standardise):
@@ -24,11 +25,12 @@ def test_half_precision_targets_give_what_single_precision_does(standardise):
 
 @pytest.fixture(scope="module")
 def posteriors():
-    with pytest.warns(UserWarning, match="noise scale|likelihood|columns"):
-        return [
-            sweep(*data, standardise=flag).posterior(1)
-            for *data, flag in ((X, Y, False), (X, Y, True), (pd.DataFrame(X), Y, True))
-        ]
+    options = {"likelihood": cpe.likelihoods.Gaussian(150.0), "point_fit": False, "verbose": True}
+    return [
+        sweep(X, Y, standardise=False, **options).posterior(1),
+        sweep(X, Y, **options).posterior(1),
+        sweep(pd.DataFrame(X), Y, **options).posterior(1),
+    ]
 
 
 def test_a_number_beyond_float32_is_refused_by_its_example(posteriors):

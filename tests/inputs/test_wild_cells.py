@@ -14,6 +14,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 NOISE = 0.15
 EXACT = {"method": "exact", "lams": [1], "point_fit": False, "verbose": False}
+KNOWN_NOISE = EXACT | {"likelihood": cpe.likelihoods.Gaussian(NOISE)}
 
 
 def table(count, seed):
@@ -53,15 +54,15 @@ def test_a_wild_training_cell_is_named_and_the_fit_is_right(column, value, named
 @pytest.mark.parametrize("column", ["a", "y"])
 def test_a_wild_test_cell_is_left_out_of_the_scores(column):
     x, y = table(200, 1)
-    study = cpe.sweep(cpe.models.linear, table(600, 0), spoiled((x, y), column, 99999), **EXACT)
-    without = cpe.sweep(cpe.models.linear, table(600, 0), (x.drop(19), y.drop(19)), **EXACT)
+    study = cpe.sweep(cpe.models.linear, table(600, 0), spoiled((x, y), column, 99999), **KNOWN_NOISE)
+    without = cpe.sweep(cpe.models.linear, table(600, 0), (x.drop(19), y.drop(19)), **KNOWN_NOISE)
     assert "In `test`" in wild_warnings(study)[0]
     assert study.table["bayes_test"].tolist() == without.table["bayes_test"].tolist()
 
 
 def test_test_data_that_has_shifted_is_scored_whole():
     x, y = table(200, 1)
-    study = cpe.sweep(cpe.models.linear, table(600, 0), (x.assign(a=x["a"] + 50), y + 100), **EXACT)
+    study = cpe.sweep(cpe.models.linear, table(600, 0), (x.assign(a=x["a"] + 50), y + 100), **KNOWN_NOISE)
     assert wild_warnings(study) == []
 
 
@@ -69,7 +70,7 @@ def test_arrays_keep_their_groups_and_a_splitters_rows():
     x, y = spoiled(table(200, 0), "a", 99999)
     groups = np.arange(200) // 2
     folds = PredefinedSplit(groups % 4)
-    study = cpe.sweep(cpe.models.linear, (x.to_numpy(), y.to_numpy()), group=groups, folds=folds, **EXACT)
+    study = cpe.sweep(cpe.models.linear, (x.to_numpy(), y.to_numpy()), group=groups, folds=folds, **KNOWN_NOISE)
     assert "row 17, input 0 (99999)" in wild_warnings(study)[0]
     (row,) = study.table.itertuples()
     assert row.bayes_test == pytest.approx(np.log(NOISE * np.sqrt(2 * np.pi * np.e)), abs=4 * row.bayes_test_se)
@@ -78,7 +79,7 @@ def test_arrays_keep_their_groups_and_a_splitters_rows():
 def test_a_wild_date_is_named():
     x, y = table(600, 0)
     x["day"] = pd.date_range("2020-01-01", periods=600).strftime("%Y-%m-%d")
-    study = cpe.sweep(cpe.models.linear, spoiled((x, y), "day", "1900-01-01"), folds=3, **EXACT)
+    study = cpe.sweep(cpe.models.linear, spoiled((x, y), "day", "1900-01-01"), folds=3, **KNOWN_NOISE)
     assert "row 19, column 'day' (1900-01-01)" in wild_warnings(study)[0]
 
 
@@ -91,7 +92,7 @@ def test_many_far_values_leave_the_others_their_scale(is_table, tmp_path):
     if not is_table:
         x = x.to_numpy()
         new = new.to_numpy(np.float32)
-    study = cpe.sweep(cpe.models.linear, (x[:500], y[:500]), (x[500:], y[500:]), **EXACT)
+    study = cpe.sweep(cpe.models.linear, (x[:500], y[:500]), (x[500:], y[500:]), **KNOWN_NOISE)
     assert any("Several values lie far" in text for text in study.summary["notices"])
 
     posterior = study.posterior(1)

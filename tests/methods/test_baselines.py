@@ -15,14 +15,20 @@ from tfp_cpe.study.fitting.job import Job
 CATEGORICAL, GAUSSIAN = cpe.likelihoods.Categorical(), cpe.likelihoods.Gaussian(1.0)
 X = BLOBS[0].astype("float32")
 
+pytestmark = pytest.mark.usefixtures("without_report")
+
+
+def compare(*arguments, **options):
+    return cpe.compare(*arguments, baselines=False, workers=1, **options)
+
 
 def network(*middle, activation="tanh"):
     return keras.Sequential([keras.Input((2,)), keras.layers.Dense(5, activation), *middle, keras.layers.Dense(3)])
 
 
 def test_a_deep_ensemble_averages_ordinary_fits_and_resumes_member_by_member(tmp_path, monkeypatch):
-    options = {"methods": ["sgd", ("ensemble", {"members": 3})], "epochs": 20, "workers": 1, "out": tmp_path}
-    comparison = cpe.compare(model := network(), BLOBS, BLOBS, **options)
+    options = {"methods": ["sgd", ("ensemble", {"members": 3})], "epochs": 20, "out": tmp_path}
+    comparison = compare(model := network(), BLOBS, BLOBS, **options)
     single, ensemble = (comparison.posterior(name) for name in comparison.table["method"])
     each = np.vstack([member.log_likelihoods(BLOBS) for member in ensemble.members])
     np.testing.assert_array_equal(each[:1], single.log_likelihoods(BLOBS))
@@ -33,7 +39,7 @@ def test_a_deep_ensemble_averages_ordinary_fits_and_resumes_member_by_member(tmp
         (tmp_path / "state" / "fits" / f"{name}.fit").unlink()
     run, again = Job.run, []
     monkeypatch.setattr(Job, "run", lambda job, *arguments: again.append(job.key) or run(job, *arguments))
-    assert cpe.compare(model, BLOBS, BLOBS, **options).table["nll"].equals(comparison.table["nll"])
+    assert compare(model, BLOBS, BLOBS, **options).table["nll"].equals(comparison.table["nll"])
     assert again == ["method1-seed0-member1", "method1-seed0"]
 
 
@@ -97,19 +103,19 @@ def test_spatial_dropout_drops_whole_channels():
 
 
 def test_mc_dropout_adds_dropout_only_where_there_is_none():
-    options = {"methods": ["mc-dropout"], "epochs": 10, "workers": 1}
+    options = {"methods": ["mc-dropout"], "epochs": 10}
     for model, is_added in ((network(), True), (network(keras.layers.Dropout(0.3)), False)):
-        comparison = cpe.compare(model, BLOBS, BLOBS, **options)
+        comparison = compare(model, BLOBS, BLOBS, **options)
         assert ("that is added at the rate 0.1" in " ".join(comparison.summary["notices"])) == is_added
         assert (comparison.posterior("mc-dropout").predict(X).epistemic > 0).all()
     with pytest.raises(cpe.InputError, match="needs a Dropout layer"):
-        cpe.compare(cpe.models.linear, BLOBS, BLOBS, **options)
+        compare(cpe.models.linear, BLOBS, BLOBS, **options)
 
 
 def test_temperature_scaling_finds_the_validation_optimum_and_keeps_the_labels():
     held_out = BLOBS[0], np.where(np.arange(60) % 4, BLOBS[1], 0)
-    options = {"methods": ["sgd", "temperature-scaling"], "epochs": 100, "workers": 1}
-    comparison = cpe.compare(network(), BLOBS, held_out, validation=held_out, **options)
+    options = {"methods": ["sgd", "temperature-scaling"], "epochs": 100}
+    comparison = compare(network(), BLOBS, held_out, validation=held_out, **options)
     logits, (plain, scaled) = comparison.posterior("sgd").draw(0)(X), (row for _, row in comparison.table.iterrows())
     temperatures = np.geomspace(0.2, 5, 3001)
     losses = [-special.log_softmax(logits / own, axis=1)[np.arange(60), held_out[1]].mean() for own in temperatures]
@@ -118,14 +124,14 @@ def test_temperature_scaling_finds_the_validation_optimum_and_keeps_the_labels()
 
 
 def test_in_regression_it_scales_the_noise_and_refuses_a_likelihood_with_none():
-    held_out, options = (DATA_B[0], np.array([4.0, -2.0])), {"methods": ["temperature-scaling"], "workers": 1}
-    comparison = cpe.compare(linear_model(1), DATA_B, held_out, validation=held_out, likelihood=GAUSSIAN, **options)
+    held_out, options = (DATA_B[0], np.array([4.0, -2.0])), {"methods": ["temperature-scaling"]}
+    comparison = compare(linear_model(1), DATA_B, held_out, validation=held_out, likelihood=GAUSSIAN, **options)
     noise_scale = comparison.posterior("temperature-scaling").likelihood.noise_scale
     assert noise_scale == pytest.approx(comparison.table["rmse"][0], rel=1e-4)
     with pytest.raises(cpe.InputError, match="logits or a noise scale"):
-        cpe.compare(linear_model(1), DATA_B, DATA_B, validation=DATA_B, likelihood=cpe.likelihoods.Poisson(), **options)
+        compare(linear_model(1), DATA_B, DATA_B, validation=DATA_B, likelihood=cpe.likelihoods.Poisson(), **options)
     with pytest.raises(cpe.InputError, match="'temperature-scaling' chooses on validation data"):
-        cpe.compare(linear_model(1), DATA_B, DATA_B, likelihood=GAUSSIAN, **options)
+        compare(linear_model(1), DATA_B, DATA_B, likelihood=GAUSSIAN, **options)
 
 
 def test_members_in_one_mode_give_independent_draws():
@@ -141,6 +147,6 @@ def test_members_in_one_mode_give_independent_draws():
 def test_dropout_is_not_added_to_inputs_that_were_only_normalised():
     (normalise := keras.layers.Normalization()).adapt(X)
     layers = [keras.Input((2,)), normalise, keras.layers.Dense(5, "tanh"), keras.layers.Dense(3, name="head")]
-    options = {"methods": ["mc-dropout"], "epochs": 1, "workers": 1, "num_draws": 3}
-    notices = cpe.compare(keras.Sequential(layers), BLOBS, BLOBS, **options).summary["notice_codes"]
+    options = {"methods": ["mc-dropout"], "epochs": 1, "num_draws": 3}
+    notices = compare(keras.Sequential(layers), BLOBS, BLOBS, **options).summary["notice_codes"]
     assert [own["layers"] for own in notices if own["code"] == "dropout-added"] == [["head"]]

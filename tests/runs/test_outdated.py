@@ -29,7 +29,7 @@ SETTINGS = {
 }
 
 
-pytestmark = pytest.mark.usefixtures("without_report")
+pytestmark = pytest.mark.usefixtures("without_report", "rough_noise_scale")
 
 
 def revise_exact(monkeypatch):
@@ -121,7 +121,7 @@ class Fixed(cpe.Method):
 
 
 def compare(out, methods, **options):
-    return cpe.compare(linear_model(2), TRAIN, TEST, methods=methods, out=out, **SETTINGS | options)
+    return cpe.compare(linear_model(2), TRAIN, TEST, methods=methods, baselines=False, out=out, **SETTINGS | options)
 
 
 def test_another_methods_fit_stays_unless_it_took_the_old_noise_scale(tmp_path, monkeypatch, fitted):

@@ -15,7 +15,7 @@ METHODS = ["swag", "swa", "sgd-empirical", "laplace", ("laplace-kfac", {"tune_sc
 
 
 def compare(model=None, train=TRAIN, test=TEST, **options):
-    defaults = {"methods": ["sgd"], "epochs": 10, "num_draws": 8, "workers": 1}
+    defaults = {"methods": ["sgd"], "epochs": 10, "num_draws": 8, "baselines": False, "workers": 1}
     return cpe.compare(model or linear_model(3, 3), train, test, **defaults | options)
 
 
@@ -58,6 +58,7 @@ def test_the_summary_has_means_and_sds_over_seeds(comparison):
         cpe.Study(comparison.path)
 
 
+@pytest.mark.usefixtures("rough_noise_scale")
 def test_regression_shares_an_estimated_noise_scale():
     problem = LINEAR_REFERENCE["orthogonal"]
     data = (problem["x"], problem["y"]), (problem["x_test"], problem["y_test"])

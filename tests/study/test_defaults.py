@@ -12,7 +12,7 @@ import tfp_cpe as cpe
 from tests.problems import LINEAR_REFERENCE, linear_model, sweep_reference
 from tfp_cpe.cli.main import main
 from tfp_cpe.estimators import BayesianRegressor
-from tfp_cpe.metrics.enough_draws import with_grouped_draws
+from tfp_cpe.metrics.enough_draws import MOST_DRAWS, growth_of_draws, with_grouped_draws
 from tfp_cpe.metrics.estimate import Statistic
 from tfp_cpe.metrics.losses import bayes_statistic
 from tfp_cpe.notices import notice
@@ -172,11 +172,12 @@ def wide_problem():
     return (x[:10], y[:10]), (x[10:], y[10:])
 
 
-def test_a_fit_takes_the_draws_that_its_loss_needs_and_predicts_with_them():
+def test_a_fit_takes_the_draws_that_its_loss_needs_and_predicts_with_them(monkeypatch):
+    monkeypatch.setattr("tfp_cpe.metrics.enough_draws.MOST_DRAWS", 256)
     train, test = wide_problem()
     options = {"prior": cpe.priors.Normal(0.5), "likelihood": cpe.likelihoods.Gaussian(0.3), "point_fit": False}
-    options |= {"method": ("laplace", {"tune_scale": False}), "epochs": 50, "lams": [0.5, 1, 2]}
-    study = exact(linear_model(40), train, test, **options)
+    options |= {"method": ("laplace", {"tune_scale": False}), "epochs": 50}
+    study = exact(linear_model(40), train, test, lams=[0.5, 1, 2], **options)
     row, posterior = study.table.iloc[1], study.posterior(1)
     variances = 1 / (np.sum(train[0] ** 2, axis=0) / 0.3**2 + 4)
     mean = posterior.predict(test[0]).mean.ravel()
@@ -184,9 +185,19 @@ def test_a_fit_takes_the_draws_that_its_loss_needs_and_predicts_with_them():
     assert row["num_draws"] > 32
     assert cpe.metrics.bayes_loss(posterior.log_likelihoods(test)).value == pytest.approx(row["bayes_test"])
     assert np.isfinite(row["d_bayes_test_se"])
-    few = exact(linear_model(40), train, test, num_draws=32, **options).table.iloc[1]
+    few = exact(linear_model(40), train, test, num_draws=32, **options).table.iloc[0]
     assert few["num_draws"] == 32
     assert abs(row["bayes_test"] - truth) < abs(few["bayes_test"] - truth)
+
+
+@pytest.mark.parametrize(
+    ("sd", "num_draws", "growth"),
+    [(0.01, 32, 1), (30, MOST_DRAWS // 4, 4), (30, MOST_DRAWS, 1)],
+    ids=["no bias", "up to the limit", "at the limit"],
+)
+def test_draws_grow_only_while_they_bias_the_loss_and_have_room(sd, num_draws, growth):
+    log_p = np.random.default_rng(0).normal(0, sd, size=(num_draws, 1000))
+    assert growth_of_draws([bayes_statistic(log_p)], num_draws) == growth
 
 
 def test_under_folds_the_saved_posterior_predicts_with_the_draws_that_they_needed():

@@ -77,14 +77,14 @@ def test_compare_tests_each_example_on_a_fit_to_the_other_folds():
         covariance = np.linalg.inv(x[~held].T @ x[~held] / noise + np.eye(4) / PROBLEM["prior_scale"] ** 2)
         sd = np.sqrt(noise + np.einsum("ni,ij,nj->n", x[held], covariance, x[held]))
         losses[held] = -stats.norm.logpdf(y[held], x[held] @ covariance @ x[~held].T @ y[~held] / noise, sd)
-    row = cpe.compare(linear_model(4), (x, y), methods=["exact"], folds=3, **FIXED).table.iloc[0]
+    row = cpe.compare(linear_model(4), (x, y), methods=["exact"], baselines=False, folds=3, **FIXED).table.iloc[0]
     assert [row["nll"], row["nll_se"]] == pytest.approx([losses.mean(), stats.sem(losses)], rel=1e-5)
 
 
 def test_other_outside_data_in_any_fold_is_another_run(tmp_path):
     def run(last):
         data, ood = (PROBLEM["x_test"], PROBLEM["y_test"]), np.r_[np.ones((5, 4)), np.full((1, 4), last)]
-        cpe.compare(linear_model(4), data, methods=["exact"], folds=3, ood=ood, out=tmp_path, **FIXED)
+        cpe.compare(linear_model(4), data, methods=["exact"], baselines=False, folds=3, ood=ood, out=tmp_path, **FIXED)
 
     run(2.0)
     with pytest.raises(cpe.InputError, match="holds other examples"):
@@ -93,9 +93,8 @@ def test_other_outside_data_in_any_fold_is_another_run(tmp_path):
 
 def test_compare_trains_with_the_given_optimizer():
     data, options = (cpe.models.linear, BLOBS, BLOBS), {"epochs": 3, "num_draws": 3, "workers": 1}
-    usual, other = (
-        cpe.compare(*data, methods=["mfvi"], optimizer=own, **options).table["nll"][0] for own in (None, "adam")
-    )
+    usual = cpe.compare(*data, methods=["mfvi"], baselines=False, **options).table["nll"][0]
+    other = cpe.compare(*data, methods=["mfvi"], baselines=False, optimizer="adam", **options).table["nll"][0]
     swept = cpe.sweep(*data, lams=[1], optimizer="adam", point_fit=False, **options).table["bayes_test"][0]
     assert other == pytest.approx(swept) != usual
 

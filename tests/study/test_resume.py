@@ -90,13 +90,15 @@ def test_new_lambdas_and_seeds_are_all_that_is_computed(tmp_path, fitted):
     assert_same_results(grown, exact(None, lams=[0.5, 1, 2], seeds=2))
 
 
+@pytest.mark.usefixtures("rough_noise_scale")
 def test_tune_and_compare_with_an_estimated_noise_repeat_no_fit(tmp_path, fitted):
     x = np.random.default_rng(0).normal(size=(40, 2))
     train, test = (x[:20], x[:20, 0] + x[20:, 0]), (x[20:], x[20:, 0] + x[:20, 1])
 
     def run():
         tuning = cpe.tune(linear_model(2), train, test, method="exact", bounds=(0.5, 2), out=tmp_path / "tuning")
-        return tuning, cpe.compare(linear_model(2), train, test, methods=["exact"], out=tmp_path / "comparison")
+        options = {"methods": ["exact"], "baselines": False, "out": tmp_path / "comparison"}
+        return tuning, cpe.compare(linear_model(2), train, test, **options)
 
     first, count = run(), len(fitted)
     for again, before in zip(run(), first, strict=True):

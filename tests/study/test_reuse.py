@@ -5,8 +5,11 @@ import numpy as np
 import pytest
 
 import tfp_cpe as cpe
+from tests.problems import planned
 from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.methods.mfvi.method import use_local_noise
+from tfp_cpe.study.options import DEFAULT_LAMS, SweepOptions
+from tfp_cpe.study.placement import place
 from tfp_cpe.training import reuse
 from tfp_cpe.training.batches import endless_batches
 from tfp_cpe.training.method import Target
@@ -85,5 +88,6 @@ def test_all_draws_at_once_give_what_each_gives_alone(likelihood, monkeypatch):
 
 def test_a_few_quick_fits_start_no_workers(monkeypatch):
     monkeypatch.setattr("tfp_cpe.study.placement.affordable_workers", lambda data_bytes, most: 8)
-    options = {"likelihood": cpe.likelihoods.Gaussian(1.0), "epochs": 1, "point_fit": False, "verbose": False}
-    assert cpe.sweep(cpe.models.linear, (X, Y), (X + 1, Y), **options).summary["settings"]["workers"] == 1
+    arguments = cpe.models.linear, (X, Y), (X + 1, Y)
+    settings = planned(*arguments, likelihood=cpe.likelihoods.Gaussian(1.0), epochs=1)
+    assert place(SweepOptions(*arguments), settings, num_lams=len(DEFAULT_LAMS)).workers == 1

@@ -41,7 +41,7 @@ def panels(tmp_path_factory):
         prior=Normal(0.2),
         likelihood=[Categorical(), Categorical(gamma=2)],
         seeds=[3, 7],
-        workers=2,
+        workers=1,
         out=tmp_path_factory.mktemp("run"),
     )
 
@@ -90,12 +90,15 @@ def test_an_unclear_choice_of_posterior_is_refused(panels, where, message):
         panels.posterior(**where)
 
 
-def test_a_fit_is_the_same_here_as_in_a_worker_and_leaves_the_user_alone(panels):
+@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_a_fit_is_the_same_in_another_run_or_process_and_leaves_the_user_alone(panels, workers):
     model = cpe.models.linear((3,), 3)
     weights, state = model.get_weights(), random.getstate()
-    study = cpe.sweep(model, blobs(30, 0), blobs(600, 1), lams=[1], prior=Normal(0.2), seeds=[7], workers=1)
+    options = {"lams": [1], "prior": Normal(0.2), "seeds": [3, 7], "point_fit": False}
+    study = cpe.sweep(model, blobs(30, 0), blobs(600, 1), workers=workers, **options)
+    assert study.summary["settings"]["workers"] == workers
     columns = ["gibbs_train", "bayes_test", "kl"]
-    expected = panels.table.query("panel == 0 and lam == 1 and seed == 7")[columns].reset_index(drop=True)
+    expected = panels.table.query("panel == 0 and lam == 1")[columns].reset_index(drop=True)
     pd.testing.assert_frame_equal(study.table[columns], expected, rtol=1e-4)
     assert random.getstate() == state
     assert all(map(np.array_equal, model.get_weights(), weights))

@@ -80,15 +80,16 @@ def test_a_wild_training_row_is_named_and_a_heavy_tailed_likelihood_advised():
 def test_wild_rows_go_by_a_tables_own_index_in_any_part_and_command():
     x, y = with_wild(with_wild(problem(200, 1), 3, 18), 150, -15)
     wild = pd.DataFrame(x, index=np.arange(200) + 1000), y
-    clean, options = (pd.DataFrame(problem(200)[0]), problem(200)[1]), {"verbose": False}
+    clean = pd.DataFrame(problem(200)[0]), problem(200)[1]
+    options = {"likelihood": Gaussian(1.0), "verbose": False}
     results = {
-        "test": sweep(clean, wild),
-        "train": sweep(wild, folds=4),
+        "test": sweep(clean, wild, **options),
+        "train": sweep(wild, folds=4, **options),
         "validation": cpe.tune(cpe.models.linear, clean, wild, method="exact", **options),
     }
     for part, result in [
         *results.items(),
-        ("test", cpe.compare(cpe.models.linear, clean, wild, methods=["exact"], **options)),
+        ("test", cpe.compare(cpe.models.linear, clean, wild, methods=["exact"], baselines=False, **options)),
     ]:
         assert sum(f"Rows 1003 (target 18), 1150 (target -15) of `{part}`" in text for text in result.warnings) == 1
 
@@ -136,6 +137,7 @@ def test_a_rare_draw_is_blamed_and_not_the_rows_on_which_it_fails(tmp_path):
     assert "by up to 20 nats" in warning
 
 
+@pytest.mark.usefixtures("rough_noise_scale")
 def test_a_folds_noise_scale_owes_nothing_to_its_test_rows(monkeypatch):
     def scales(x, y):
         found, run = {}, Job.run

@@ -136,7 +136,8 @@ def test_a_comparison_scores_the_real_tokens_alone(likelihood):
         )
         data, model = (padded(TOKENS, length), padded(y, length, padding)), tagger(3 if likelihood is None else 1)
         options = {"methods": ["sgd"], "epochs": 4, "learning_rate": 0.05, "workers": 1, "verbose": False}
-        table = cpe.compare(model, data, data, likelihood=likelihood, ood=data[0][::-1], **options).table
+        options |= {"likelihood": likelihood, "ood": data[0][::-1], "baselines": False}
+        table = cpe.compare(model, data, data, **options).table
         return table.select_dtypes("number").filter(regex="^(?!seconds)").to_numpy(float)
 
     np.testing.assert_allclose(scores(6, -100), scores(3, 0), rtol=1e-4)

@@ -1,5 +1,6 @@
 """At a vanishing posterior scale, every model must be the plain one at each stage, or be refused before training."""
 
+import functools
 import inspect
 
 import keras
@@ -165,10 +166,12 @@ def test_what_cannot_work_is_refused_before_training(name, monkeypatch):
 
 
 def test_the_zoo_has_every_keras_layer_with_weights_or_state():
+    source_of = functools.cache(inspect.getsource)
+
     def holds_something(kind):
         bases = [base for base in kind.__mro__ if issubclass(base, keras.Layer) and base is not keras.Layer]
         signs = "add_weight(", "def adapt(", "Variable(", "EinsumDense(", "(Wrapper)", "Cell(", "self.cell"
-        return any(sign in inspect.getsource(base) for base in bases for sign in signs)
+        return any(sign in source_of(base) for base in bases for sign in signs)
 
     kinds = {kind for kind in vars(keras.layers).values() if inspect.isclass(kind) and issubclass(kind, keras.Layer)}
     makers = [*ANIMALS.values(), *(make for make, _ in REFUSED.values())]

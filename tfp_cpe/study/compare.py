@@ -35,7 +35,7 @@ def compare(options: CompareOptions) -> Comparison:
     >>> y = x @ [1.0, -2.0, 0.5] + rng.normal(size=240)
     >>> data = (x[:40], y[:40]), (x[40:], y[40:])
     >>> options = dict(prior=cpe.priors.Normal(0.2), likelihood=cpe.likelihoods.Gaussian(1.0), verbose=False)
-    >>> cpe.compare(cpe.models.linear, *data, methods=["exact"], **options).table["method"].tolist()
+    >>> cpe.compare(cpe.models.linear, *data, methods=["exact"], baselines=False, **options).table["method"].tolist()
     ['exact']
 
     Returns:
