@@ -75,6 +75,20 @@ def test_the_linear_slopes_match_an_independent_run_and_their_closed_forms(tmp_p
     assert (abs(slopes["sampled"] - slopes["closed_form"]) < 4.5 * slopes["sampled_se"]).all()
 
 
+@pytest.mark.parametrize(
+    ("name", "settings", "files"),
+    [
+        ("cpe-fig1", {}, ["fits.png"]),
+        ("cpe-fig4", {"num_draws": 50, "training_sets": 5}, ["slopes.png", "slopes.csv", "mean_slopes.csv"]),
+    ],
+)
+def test_a_linear_recipe_writes_its_files_for_a_given_model(name, settings, files, tmp_path):
+    models = {"small": {"features": 3, "noise_variance": 1.0, "prior_variance": 2.0}}
+    cpe.reproduce(name, out=tmp_path, models=models, lams=[1, 2], test_size=20, **settings)
+    assert all((tmp_path / file).stat().st_size > 0 for file in files)
+    assert cpe.Study(tmp_path / "model0").table["num_weights"].tolist() == [3, 3]
+
+
 def test_a_recipe_shares_no_folder_and_overwrites_no_strangers_record(tmp_path):
     record = tmp_path / "recipe.json"
     record.write_text('{"pancakes": 3}')
