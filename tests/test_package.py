@@ -22,6 +22,7 @@ def test_metrics_studies_and_help_need_no_tensorflow():
     assert run_python(code) == "[]"
 
 
+@pytest.mark.slow
 def test_importing_leaves_logging_warnings_and_random_state_alone():
     code = """
         import logging, random, warnings

@@ -206,6 +206,7 @@ def test_a_linearised_laplace_in_mixed_precision_predicts_on_a_gpu_as_on_a_cpu(r
     np.testing.assert_array_equal(predicted(), on_cpu)
 
 
+@pytest.mark.slow
 def test_cudnn_is_kept_out_of_an_export_and_of_a_tangent(monkeypatch, tmp_path):
     model = keras.Sequential([keras.Input((3, 2)), layers.Bidirectional(layers.LSTM(2)), layers.Dense(1)])
     x = np.ones((4, 3, 2), "float32")
@@ -271,6 +272,7 @@ def test_a_chain_with_a_collector_leaves_tf32_to_other_models_even_if_it_is_inte
     assert has_tf32()
 
 
+@pytest.mark.slow
 def test_a_lower_batch_size_bounds_evaluation_batchnorm_and_curvature(gpu):
     Witness.seen.clear()
     model = keras.Sequential([keras.Input((2,)), Witness(), layers.BatchNormalization(), layers.Dense(3)])

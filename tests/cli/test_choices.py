@@ -35,6 +35,7 @@ def test_a_sweep_in_temperature_is_reported_and_predicted_from_in_temperature(ca
     np.testing.assert_allclose(spreads[1], 2 * spreads[0], rtol=1e-3)  # The covariance is proportional to T.
 
 
+@pytest.mark.slow
 def test_a_grid_grows_until_it_has_undone_too_narrow_a_prior(capsys):
     command = f"{LINE} --lambda 0.5 1 2 --noise-scale 1 --prior-scale 0.005"
     assert main(command.split()) == 0
@@ -51,6 +52,7 @@ def test_a_learned_prior_says_that_it_used_the_data(capsys):
     assert "uses the data for the prior" in " ".join(capsys.readouterr().out.split())
 
 
+@pytest.mark.slow
 def test_each_likelihood_gets_a_panel_and_counts_get_whole_intervals():
     assert (
         main(f"{COUNTS} --method sgd --epochs 20 --likelihood poisson negative-binomial --dispersion 0.5".split()) == 0

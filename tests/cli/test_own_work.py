@@ -44,6 +44,7 @@ class Page(html.parser.HTMLParser):
         self.text += text
 
 
+@pytest.mark.usefixtures("rough_noise_scale")
 def test_a_table_goes_to_a_report_and_to_intervals_in_its_own_units(capsys):
     assert (
         main(["tune", "--data", "line.csv", "--target", "Y", "--model", "linear", "--method", "exact", "--out", "run"])
@@ -120,6 +121,7 @@ def write_arrays(lam):
     return Path(f"{lam}.npz").absolute()
 
 
+@pytest.mark.slow
 def test_diagnose_gives_the_verdict_without_tensorflow(tmp_path):
     code = """
         import sys

@@ -21,14 +21,26 @@ EXAMPLES = {example.name: example for example in released_examples()}
 
 SLOW = {
     "0.1.0/README-sh-1",
+    "0.1.0/guide-sh-1",
+    "0.2.0/README-python-1",
+    "0.2.0/README-python-2",
     "0.2.0/README-sh-1",
     "0.2.0/README-sh-2",
+    "0.2.0/api-python-1",
     "0.2.0/explain-sh-1",
+    "0.2.0/extending-python-1",
+    "0.2.0/guide-python-1",
     "0.2.0/guide-sh-1",
     "0.2.0/guide-sh-3",
+    "0.2.0/layers-python-1",
+    "0.2.0/methods-python-1",
     "0.2.0/priors-likelihoods-sh-1",
+    "0.2.0/running-python-1",
     "0.2.0/sampling-python-1",
+    "0.2.0/swag-laplace-python-1",
+    "0.2.0/sweeps-python-1",
     "0.2.0/sweeps-sh-2",
+    "0.2.0/tables-sh-1",
 }
 
 # Commands that are only parsed, by a piece of their text, with the reason.

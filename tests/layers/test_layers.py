@@ -154,7 +154,11 @@ class Subclassed(keras.Model):
 
 @pytest.mark.parametrize(
     ("estimator", "dtype", "xla"),
-    zip(ESTIMATORS, ["float32", "mixed_bfloat16", "mixed_float16"], [True, True, False], strict=True),
+    [
+        pytest.param("reparameterization", "float32", True, marks=pytest.mark.slow),
+        pytest.param("flipout", "mixed_bfloat16", True, marks=pytest.mark.slow),
+        ("local_reparameterization", "mixed_float16", False),
+    ],
 )
 def test_a_subclassed_model_learns(estimator, dtype, xla):
     y = np.arange(200) % 2

@@ -36,6 +36,7 @@ def test_dropout_and_regularizers_change_no_draw_and_stay_in_the_model():
     assert burdened.layers[0].kernel.regularizer.l2 == 3
 
 
+@pytest.mark.slow
 def test_dropout_is_left_out_even_if_an_earlier_fit_traced_it():
     def after_a_burn_in(model):
         compiled(model)

@@ -138,7 +138,10 @@ class Modes(ChainMethod):
         return fit
 
 
-@pytest.mark.parametrize(("contrary", "code"), [(False, "holds-across-modes"), (True, "differs-across-modes")])
+@pytest.mark.parametrize(
+    ("contrary", "code"),
+    [(False, "holds-across-modes"), pytest.param(True, "differs-across-modes", marks=pytest.mark.slow)],
+)
 def test_a_sweep_says_whether_its_verdict_holds_across_modes(contrary, code):
     options = {"lams": [0.5, 1, 2], "likelihood": Gaussian(1.0), "workers": 1, "point_fit": False, "num_draws": 64}
     study = cpe.sweep(linear_model(4), REGRESSION, REGRESSION, method=Modes(chains=12, contrary=contrary), **options)

@@ -36,6 +36,7 @@ def test_the_natural_gradient_finds_the_mean_field_optimum(name):
         assert study.table[loss][0] == pytest.approx(expected[loss], abs=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", OPTIMIZERS)
 def test_a_saved_model_trains_on_as_the_original_does(kind, tmp_path):
     (model := step_on_zeros(kind())).save(tmp_path / "model.keras")

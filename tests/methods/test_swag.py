@@ -110,7 +110,7 @@ def test_fit_follows_the_schedule_and_leaves_frozen_weights():
     np.testing.assert_array_equal(swag.posterior().sample(0, 0)[0], model.get_weights()[0])
 
 
-@pytest.mark.parametrize("stop", [7, 14])
+@pytest.mark.parametrize("stop", [pytest.param(7, marks=pytest.mark.slow), 14])
 def test_training_resumes_exactly(stop, tmp_path):
     options = {"start": 10, "swa_rate": 0.01, "rank": 3, "keep_iterates": True}
     fresh = compiled()

@@ -100,6 +100,7 @@ def test_a_prior_whose_outputs_are_absurd_is_named():
     assert codes(linear, Normal(1000), x, x[:, 0], Gaussian(1.0)) == ["absurd-prior"]
 
 
+@pytest.mark.slow
 def test_the_command_says_so_before_training_and_its_flags_make_the_priors(tmp_path, capsys):
     np.savez(tmp_path / "blobs.npz", x=BLOBS[0], y=BLOBS[1])
     flags = "--prior normal fan-in --prior-scale 2 --lambda 1 --epochs 1 --draws 3 --workers 1 --no-point-fit"

@@ -111,6 +111,7 @@ def test_a_sampler_outside_a_sweep_refuses_it():
         cpe.hmc(linear_model(12), (X, Y), cpe.likelihoods.Gaussian(NOISE), prior=Learned())
 
 
+@pytest.mark.slow
 def test_a_sweeps_fits_start_where_the_scales_of_units_were_learned_also_when_resumed(tmp_path):
     def kernels(seeds):
         found = {}

@@ -200,6 +200,7 @@ def test_draws_grow_only_while_they_bias_the_loss_and_have_room(sd, num_draws, g
     assert growth_of_draws([bayes_statistic(log_p)], num_draws) == growth
 
 
+@pytest.mark.slow
 def test_under_folds_the_saved_posterior_predicts_with_the_draws_that_they_needed():
     options = {"prior": cpe.priors.Normal(0.5), "likelihood": cpe.likelihoods.Gaussian(0.3), "point_fit": False}
     x, y = wide_problem()[1]
@@ -299,6 +300,7 @@ def test_compare_chooses_its_winner_on_validation_data():
     assert "Use two" in comparison._repr_html_()
 
 
+@pytest.mark.slow
 def test_a_verdict_by_an_approximation_names_it_and_claims_nothing_of_the_model():
     name = next(iter(LINEAR_REFERENCE))
     options = {"prior": cpe.priors.Normal(0.03), "lams": [0.5, 1, 2], "verbose": False, "point_fit": True}
@@ -324,6 +326,7 @@ def test_sgd_is_refitted_at_the_lowest_rate_that_any_lambda_needed():
     assert exact(linear_model(3), lams=[0.1, 10], **options).table["learning_rate"].tolist() == [alone[0]] * 2
 
 
+@pytest.mark.slow
 def test_tune_compares_sgd_at_one_rate():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(120, 3))

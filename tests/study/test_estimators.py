@@ -50,7 +50,13 @@ def with_unregistered_layers():
     return keras.Sequential([keras.Input((1,)), Doubled(), keras.layers.Lambda(lambda x: x + 1), keras.layers.Dense(1)])
 
 
-@pytest.mark.parametrize("model", [with_unregistered_layers, lambda: lambda shape, outputs: with_unregistered_layers()])
+@pytest.mark.parametrize(
+    "model",
+    [
+        with_unregistered_layers,
+        pytest.param(lambda: lambda shape, outputs: with_unregistered_layers(), marks=pytest.mark.slow),
+    ],
+)
 def test_an_estimator_clones_and_pickles_with_any_model(model):
     estimator = clone(BayesianRegressor(model(), **EXACT)).fit(SIZE[:, None], Y)
     restored = pickle.loads(pickle.dumps(estimator))

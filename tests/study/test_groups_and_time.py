@@ -86,6 +86,7 @@ def test_folds_by_time_only_look_back(folds):
         assert fold["train"].max() < fold["validation"].min() <= fold["validation"].max() < fold["test"].min()
 
 
+@pytest.mark.slow
 def test_the_loss_of_folds_by_time_is_that_of_the_rows_that_were_tested():
     x, options = TABLE[["a"]].to_numpy(), EXACT | {"lams": [1]}
     study = cpe.sweep(cpe.models.linear, (x, Y), folds=3, time=DAY, out="run", **options)

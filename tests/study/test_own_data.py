@@ -162,7 +162,10 @@ def test_a_warm_start_keeps_the_weights_and_can_freeze_batch_norm():
     np.testing.assert_allclose(built(DATA_B[0], training=True), model(DATA_B[0]))
 
 
-@pytest.mark.parametrize("method", ["mfvi", "sgld", "swag", "laplace"])
+@pytest.mark.parametrize(
+    "method",
+    [pytest.param("mfvi", marks=pytest.mark.slow), "sgld", "swag", pytest.param("laplace", marks=pytest.mark.slow)],
+)
 def test_a_subclassed_model_sweeps_with_the_prior_as_its_only_penalty(method, capsys):
     x, y = RNG.normal(size=(30, 2)), np.arange(30) % 3
     study = cpe.sweep(Network(), (x, y), (x, y), method=method, **QUICK | {"epochs": 8, "learning_rate": 0.01})

@@ -91,6 +91,7 @@ def test_other_outside_data_in_any_fold_is_another_run(tmp_path):
         run(3.0)
 
 
+@pytest.mark.slow
 def test_compare_trains_with_the_given_optimizer():
     data, options = (cpe.models.linear, BLOBS, BLOBS), {"epochs": 3, "num_draws": 3, "workers": 1}
     usual = cpe.compare(*data, methods=["mfvi"], baselines=False, **options).table["nll"][0]

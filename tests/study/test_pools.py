@@ -56,6 +56,7 @@ def test_an_executor_of_threads_gives_the_results_of_one_process(tmp_path):
     assert study.posterior(2, seed=1).kind == "point"
 
 
+@pytest.mark.slow
 def test_other_users_of_pythons_random_state_change_no_fit(monkeypatch):
     options = {"lams": [2], "epochs": 2, "num_draws": 3}
     alone = sweep_reference("orthogonal", "mfvi", **options)

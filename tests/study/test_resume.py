@@ -28,7 +28,7 @@ def exact(out, **options):
     return sweep_reference("orthogonal", "exact", out=out, **{"lams": [1, 2], "point_fit": False} | options)
 
 
-@pytest.mark.parametrize(("method", "stop_at"), [("mfvi", 9), ("swag", 64)])
+@pytest.mark.parametrize(("method", "stop_at"), [("mfvi", 9), pytest.param("swag", 64, marks=pytest.mark.slow)])
 def test_a_fit_goes_on_from_its_checkpoint_exactly(method, stop_at, tmp_path, monkeypatch):
     def run(out):
         hidden = [keras.layers.Dense(4), keras.layers.BatchNormalization(), keras.layers.Dropout(0.2)]

@@ -27,7 +27,8 @@ def variational(likelihood):
     return model, Target(train, cpe.priors.Normal(), likelihood, 2.0)
 
 
-@pytest.mark.parametrize("is_long", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("is_long", [False, True])
 def test_a_block_of_steps_gives_the_fit_of_stock_keras(is_long):
     (ours, target), (stock, _) = (variational(cpe.likelihoods.Gaussian(1.0)) for _ in range(2))
     start = ours.get_weights()
@@ -52,6 +53,7 @@ def test_a_chain_is_the_same_after_others_as_alone():
     assert last_fit([0.5, 2.0], [1, 4]) == last_fit([2.0], [1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [cpe.likelihoods.Gaussian, cpe.likelihoods.NegativeBinomial])
 def test_a_fit_is_the_same_after_others_as_alone(kind, monkeypatch):
     traces = []

@@ -41,11 +41,26 @@ def panels(tmp_path_factory):
         prior=Normal(0.2),
         likelihood=[Categorical(), Categorical(gamma=2)],
         seeds=[3, 7],
-        workers=1,
+        workers=2,
         out=tmp_path_factory.mktemp("run"),
     )
 
 
+@pytest.fixture(scope="module")
+def exact_panels():
+    options = {"prior": Normal(0.2), "likelihood": [Gaussian(1.0), Gaussian(0.5)], "seeds": [3, 7]}
+    return exact(regression(30, 0), regression(200, 1), validation=regression(100, 2), **options)
+
+
+def test_each_setting_lambda_and_seed_has_its_row_and_its_posterior(exact_panels):
+    expected = [[scale, lam, seed] for scale in (1, 0.5) for lam in (0.5, 1, 2) for seed in (3, 7)]
+    assert exact_panels.table[["noise_scale", "lam", "seed"]].to_numpy().tolist() == expected
+    assert exact_panels.verdict == ["cold", "cold"]
+    assert exact_panels.posterior(1, noise_scale=0.5, seed=7).likelihood.noise_scale == 0.5
+    assert exact_panels.posterior(panel=0).likelihood.noise_scale == 1
+
+
+@pytest.mark.slow
 def test_the_table_has_a_row_for_each_setting_lambda_and_seed(panels):
     table = panels.table
     expected = [[gamma, lam, seed] for gamma in (1, 2) for lam in (0.5, 1, 2) for seed in (3, 7)]
@@ -56,6 +71,7 @@ def test_the_table_has_a_row_for_each_setting_lambda_and_seed(panels):
     assert (table.filter(regex="^(cov_d|gibbs|bayes|accuracy|ece).*_se$") > 0).all(axis=None)
 
 
+@pytest.mark.slow
 def test_a_narrow_prior_is_cold_and_a_sharper_likelihood_less_so(panels):
     plain, sharp = (panel["slope_at_one"]["value"] for panel in panels.summary["panels"])
     assert panels.verdict == ["cold", "cold"]
@@ -64,6 +80,7 @@ def test_a_narrow_prior_is_cold_and_a_sharper_likelihood_less_so(panels):
     assert "one seed" not in repr(panels)
 
 
+@pytest.mark.slow
 def test_saved_posteriors_give_the_tables_numbers(panels):
     arrays = [
         [
@@ -85,20 +102,18 @@ def test_saved_posteriors_give_the_tables_numbers(panels):
     ("where", "message"),
     [({}, "several panels"), ({"lam": 3, "panel": 0}, r"\[0.5, 1.0, 2.0\]"), ({"gama": 2}, "Did you mean 'gamma'")],
 )
-def test_an_unclear_choice_of_posterior_is_refused(panels, where, message):
+def test_an_unclear_choice_of_posterior_is_refused(exact_panels, where, message):
     with pytest.raises(ValueError, match=message):
-        panels.posterior(**where)
+        exact_panels.posterior(**where)
 
 
-@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
-def test_a_fit_is_the_same_in_another_run_or_process_and_leaves_the_user_alone(panels, workers):
+@pytest.mark.slow
+def test_a_fit_is_the_same_here_as_in_a_worker_and_leaves_the_user_alone(panels):
     model = cpe.models.linear((3,), 3)
     weights, state = model.get_weights(), random.getstate()
-    options = {"lams": [1], "prior": Normal(0.2), "seeds": [3, 7], "point_fit": False}
-    study = cpe.sweep(model, blobs(30, 0), blobs(600, 1), workers=workers, **options)
-    assert study.summary["settings"]["workers"] == workers
+    study = cpe.sweep(model, blobs(30, 0), blobs(600, 1), lams=[1], prior=Normal(0.2), seeds=[7], workers=1)
     columns = ["gibbs_train", "bayes_test", "kl"]
-    expected = panels.table.query("panel == 0 and lam == 1")[columns].reset_index(drop=True)
+    expected = panels.table.query("panel == 0 and lam == 1 and seed == 7")[columns].reset_index(drop=True)
     pd.testing.assert_frame_equal(study.table[columns], expected, rtol=1e-4)
     assert random.getstate() == state
     assert all(map(np.array_equal, model.get_weights(), weights))

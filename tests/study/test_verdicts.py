@@ -137,7 +137,7 @@ def test_a_rare_draw_is_blamed_and_not_the_rows_on_which_it_fails(tmp_path):
     assert "by up to 20 nats" in warning
 
 
-@pytest.mark.usefixtures("rough_noise_scale")
+@pytest.mark.slow
 def test_a_folds_noise_scale_owes_nothing_to_its_test_rows(monkeypatch):
     def scales(x, y):
         found, run = {}, Job.run
