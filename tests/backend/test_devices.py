@@ -206,6 +206,7 @@ def test_a_linearised_laplace_in_mixed_precision_predicts_on_a_gpu_as_on_a_cpu(r
     np.testing.assert_array_equal(predicted(), on_cpu)
 
 
+@pytest.mark.slow
 def test_cudnn_is_kept_out_of_an_export_and_of_a_tangent(monkeypatch, tmp_path):
     model = keras.Sequential([keras.Input((3, 2)), layers.Bidirectional(layers.LSTM(2)), layers.Dense(1)])
     x = np.ones((4, 3, 2), "float32")
@@ -271,6 +272,7 @@ def test_a_chain_with_a_collector_leaves_tf32_to_other_models_even_if_it_is_inte
     assert has_tf32()
 
 
+@pytest.mark.slow
 def test_a_lower_batch_size_bounds_evaluation_batchnorm_and_curvature(gpu):
     Witness.seen.clear()
     model = keras.Sequential([keras.Input((2,)), Witness(), layers.BatchNormalization(), layers.Dense(3)])
@@ -345,7 +347,8 @@ def test_the_choices_reach_a_local_worker_and_an_executor(tmp_path, monkeypatch)
 
 def test_a_run_names_its_device_and_refuses_a_cpu_if_told_to(tmp_path, capsys):
     np.savez(tmp_path / "data.npz", x=BLOBS[0], y=BLOBS[0] @ [1.0, 2.0] + BLOBS[1])
-    command = f"sweep --data {tmp_path}/data.npz --model linear --method exact --out {tmp_path}/run".split()
+    flags = "--model linear --method exact --noise-scale 1 --lambda 1 --no-point-fit"
+    command = f"sweep --data {tmp_path}/data.npz {flags} --out {tmp_path}/run".split()
     assert main([*command, "--device", "gpu"]) == 2
     assert "[gpu]" in capsys.readouterr().err
     assert main([*command, "--no-xla"]) == 0
