@@ -20,6 +20,7 @@ from tfp_cpe.networks.copying import overridden_steps
 from tfp_cpe.networks.lost_masks import refuse_counted_padding, restore_mask
 from tfp_cpe.networks.penalties import dropout_suspended
 from tfp_cpe.networks.probing import check_examples, check_head, check_indices, counted_targets, outputs_of_first
+from tfp_cpe.networks.trained import has_fresh_head
 from tfp_cpe.notices import Notice, notice
 from tfp_cpe.study.planning.dataset import Split
 from tfp_cpe.study.planning.model_template import ModelTemplate, Start
@@ -79,7 +80,7 @@ class ModelOnData:
         notices = []
         if self._split.preprocessing.mean and scales_its_inputs(self.built):
             notices.append(notice("scaled-twice"))
-        if self._start.warm_start and classes:
+        if self._start.warm_start and classes and not has_fresh_head(self.built):
             notices.append(notice("order-of-classes", classes=classes))
         steps = overridden_steps(self.given)
         if steps:

@@ -29,7 +29,8 @@ _KNOWN = (LINEAR, _SMALL_CNN, _LARGE_CNN, _ours("mlp-50", models.mlp, width=50))
 def first_network(model: Model | None, x: Any, num_examples: int) -> Network:
     """Return the user's model, or else ours for those inputs."""
     if model is not None:
-        name = getattr(model, "name", None) or getattr(model, "__name__", "model")
+        maker = getattr(model, "func", model)  # That of a `functools.partial`.
+        name = getattr(model, "name", None) or getattr(maker, "__name__", "model")
         return next((network for network in _KNOWN if network.model is model), Network("own", name, model))
     if not isinstance(x, np.ndarray | pd.DataFrame) or x.ndim < 2:
         raise InputError("Without a `model`, the inputs must be a table, or one array with a row for each example.")
