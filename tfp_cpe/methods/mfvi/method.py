@@ -42,6 +42,7 @@ from tfp_cpe.training.trainer import Trainer
 
 _FEW_WEIGHTS = 10_000
 _WIDEST_INITIAL_SCALE = 0.01
+_FINE_TUNING_BATCH_SIZE = 64
 
 
 @dataclass(frozen=True)
@@ -134,6 +135,7 @@ class _Steps:
 
     batch_size: int
     rate: float | keras.optimizers.schedules.LearningRateSchedule
+    is_fine_tuning: bool
     is_long: bool
     schedule: HoldThenAnneal
 
@@ -152,7 +154,9 @@ def _initial_scale(model: keras.Model, target: Target) -> float:
 
 def _choose_steps(converted: keras.Model, target: Target, training: Training, run: Run) -> _Steps:
     num_data = len(target.train)
-    batch_size = min(training.batch_size or BATCH_SIZE, num_data)
+    fine_tunes = is_fine_tuning(target.prior, _num_weights(converted))
+    usual_batch_size = _FINE_TUNING_BATCH_SIZE if fine_tunes else BATCH_SIZE
+    batch_size = min(training.batch_size or usual_batch_size, num_data)
     rate = training.learning_rate or ScaledAdam.default_rate
     has_free_length = training.epochs is None and not training.is_auxiliary
     # With more weights than examples, units are shed long after F looks level. A small network can wait for that.
@@ -164,9 +168,9 @@ def _choose_steps(converted: keras.Model, target: Target, training: Training, ru
         target=target,
         report=run.report,
         is_long=is_long,
-        is_fine_tuning=is_fine_tuning(target.prior, _num_weights(converted)),
+        is_fine_tuning=fine_tunes,
     )
-    return _Steps(batch_size, rate, is_long, schedule)
+    return _Steps(batch_size, rate, fine_tunes, is_long, schedule)
 
 
 def _with_trainer(
@@ -192,7 +196,7 @@ def _with_trainer(
         )
     if kept.trainer is None:
         use_local_noise(kept.model, target.train)
-        optimizer = training.build_optimizer() or ScaledAdam(steps.rate)
+        optimizer = training.build_optimizer() or ScaledAdam(steps.rate, fine_tuning=steps.is_fine_tuning)
         kept.trainer = Trainer(kept.model, optimizer, target, steps.batch_size, block_steps, steps.is_long)
     return kept
 

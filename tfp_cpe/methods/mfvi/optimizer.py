@@ -11,14 +11,16 @@ import tensorflow as tf
 from tfp_cpe._backend.fusion import fused
 from tfp_cpe._backend.keras_internals import variable_index
 from tfp_cpe.aliases import Tensor
-from tfp_cpe.checks import InputError, positive_number
+from tfp_cpe.checks import InputError, boolean, positive_number
+from tfp_cpe.layers.point_prior import PointPrior
 from tfp_cpe.layers.weight import GaussianWeight
 from tfp_cpe.training.adam import adam_step
 
 _CLIP_FACTOR = 1.5
 _NORM_MEMORY = 0.95
 _RATE_FOR_POINT_WEIGHTS = 0.006  # When the optimizer has its default rate.
-_STEP_OVER_CENTRED_PRIOR = 1.5
+_FINE_TUNING_STEP = 0.001  # Longer ones fit the training data at once, and forget what the network had learned.
+_FINE_TUNING_STEP_OVER_PRIOR = 1 / 60
 
 
 class NewState(NamedTuple):
@@ -136,22 +138,49 @@ class ScaledAdam(GaussianOptimizer):
     """Adam whose step for each posterior mean is 2·√scale times its step for the log-scales.
 
     No single rate suits a whole posterior. One that brings the unused weights to a wide prior in time shakes
-    the weights that the data has pinned down. Point weights move as a mean of scale 0.01 would. Under a prior around
-    trained weights, the factor is at most 1.5 times the prior's scale, lest the steps shake off what was learned.
+    the weights that the data has pinned down. Point weights move as a mean of scale 0.01 would.
 
     Args:
         learning_rate: The log-scales' rate, or a schedule. 0.03 by default. Lower it to 0 by the end of the fit.
+        fine_tuning: Give the means and the point weights the short steps that a pretrained network needs. At the
+            default rate, those are 0.001 or a sixtieth of their prior's scale, whichever is less.
         kwargs: As for any Keras optimizer, except for `weight_decay`.
     """
 
     default_rate = 0.03
 
+    def __init__(
+        self,
+        learning_rate: float | keras.optimizers.schedules.LearningRateSchedule | None = None,
+        *,
+        fine_tuning: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate, **kwargs)
+        self.fine_tuning = boolean("fine_tuning", fine_tuning)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "fine_tuning": self.fine_tuning}
+
     def _update_mean(self, gaussian: GaussianWeight, variable: keras.Variable, gradient: Tensor, rate: Tensor) -> None:
-        longest = math.inf
-        if gaussian.centre is not None and math.isfinite(gaussian.own_prior.standard_deviation):
-            longest = _STEP_OVER_CENTRED_PRIOR * gaussian.own_prior.standard_deviation
-        limit = tf.constant(longest, variable.dtype)
-        self._follow(_scaled_step, variable, gradient, rate, gaussian.log_scale.value, limit)
+        if self.fine_tuning:
+            self._fine_tune(gaussian.own_prior.standard_deviation, variable, gradient, rate)
+        else:
+            self._follow(_scaled_step, variable, gradient, rate, gaussian.log_scale.value)
+
+    def _update_point(self, variable: keras.Variable, gradient: Tensor, rate: Tensor) -> None:
+        if not self.fine_tuning:
+            super()._update_point(variable, gradient, rate)
+        elif isinstance(variable.regularizer, PointPrior):
+            self._fine_tune(variable.regularizer.prior.standard_deviation, variable, gradient, rate)
+        else:
+            self._fine_tune(math.inf, variable, gradient, rate)
+
+    def _fine_tune(self, prior_scale: float, variable: keras.Variable, gradient: Tensor, rate: Tensor) -> None:
+        step = _FINE_TUNING_STEP
+        if math.isfinite(prior_scale):  # Pretrained networks differ tenfold in the size of their weights.
+            step = min(step, _FINE_TUNING_STEP_OVER_PRIOR * prior_scale)
+        self._follow(_plain_step, variable, gradient, rate * (step / self.default_rate))
 
     def _update_log_scale(
         self, gaussian: GaussianWeight, variable: keras.Variable, gradient: Tensor, rate: Tensor
@@ -178,9 +207,8 @@ def _scaled_step(
     step: Tensor,
     rate: Tensor,
     log_scale: Tensor,
-    limit: Tensor,
 ) -> NewState:
-    """Adam's step at `rate` times the lesser of 2·√scale and `limit`."""
+    """Adam's step at 2·√scale times `rate`."""
     adam = adam_step(momentum, square, clipping * gradient, step)
-    scaled_rate = rate * tf.minimum(2 * tf.exp(log_scale / 2), limit)
+    scaled_rate = 2 * rate * tf.exp(log_scale / 2)
     return NewState(mean - scaled_rate * adam.direction, adam.momentum, adam.square)
