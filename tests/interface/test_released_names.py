@@ -4,7 +4,7 @@ import pytest
 
 import tfp_cpe as cpe
 from tests.interface.promises import Promise, broken_promises, released_promises
-from tfp_cpe.cli import shared_flags
+from tfp_cpe.cli import arguments, shared_flags
 from tfp_cpe.methods.catalog import METHODS
 
 
@@ -29,7 +29,7 @@ def remove_a_method(monkeypatch):
 
 
 def remove_flags(monkeypatch):
-    monkeypatch.setattr(shared_flags, "add_layout", lambda add: None)
+    monkeypatch.setattr(arguments, "add_layout", lambda add: None)
 
 
 def remove_a_flags_value(monkeypatch):

@@ -7,6 +7,7 @@ import tensorflow_probability as tfp
 
 import tfp_cpe as cpe
 from tfp_cpe.study.analysis import contrasts
+from tfp_cpe.summaries.panels import Described
 
 tfd = tfp.distributions
 DATA = np.random.default_rng(0).normal(size=(20, 2)), np.random.default_rng(1).normal(size=20)
@@ -78,14 +79,13 @@ def test_a_likelihood_with_no_mean_is_refused_before_training():
 
 
 def test_contrasts_change_one_thing_and_call_no_prior_wider_without_a_scale():
-    shared = {"method": "mfvi", "model": "net", "num_weights": 3, "gamma": None, "noise_scale": None, "augment": "none"}
-    entries = [
-        shared | {"prior": prior, "prior_scale": scale, "likelihood": Student(df).label}
-        for prior, scale in (("FanIn()", np.nan), ("Normal(scale=0.1)", 0.1))
-        for df in (3, 30)
-    ]
+    levels = []
+    for prior, scale in ((cpe.priors.FanIn(), np.nan), (cpe.priors.Normal(0.1), 0.1)):
+        for df in (3, 30):
+            described = Described(model="net", prior=repr(prior), prior_scale=scale, likelihood=Student(df).label)
+            levels.append(contrasts.Level(described, type(prior)))
     expected = [("likelihood", 0, 1), ("likelihood", 2, 3), ("prior", 0, 2), ("prior", 1, 3)]
-    assert list(contrasts._single_changes(entries)) == expected
-    assert contrasts._name("prior", entries[0], entries[2]) == "Another prior"
-    gaussian = entries[0] | {"likelihood": "Gaussian", "noise_scale": 1.0}
-    assert list(contrasts._single_changes([gaussian, entries[0]])) == [("likelihood", 0, 1)]
+    assert list(contrasts.single_changes(levels)) == expected
+    assert contrasts.name_of_change("prior", levels[0], levels[2]) == "Another prior"
+    gaussian = contrasts.Level(levels[0].described.replace(likelihood="Gaussian", noise_scale=1.0), cpe.priors.FanIn)
+    assert list(contrasts.single_changes([gaussian, levels[0]])) == [("likelihood", 0, 1)]

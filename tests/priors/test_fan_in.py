@@ -8,7 +8,7 @@ import pytest
 from keras import layers
 
 import tfp_cpe as cpe
-from tests.problems import BLOBS, LINEAR_REFERENCE, sweep_reference
+from tests.problems import BLOBS, LINEAR_REFERENCE, linear_model, planned, sweep_reference
 from tfp_cpe.cli.main import main
 from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.layers.weight import gaussian_weights
@@ -18,6 +18,7 @@ from tfp_cpe.priors.base import weight_infos
 from tfp_cpe.priors.term import prior_terms
 from tfp_cpe.report.frontend import Frontend
 from tfp_cpe.study.planning.prior_check import prior_notices
+from tfp_cpe.study.summarising import next_steps
 
 # A layer, the shape of its inputs, and the fan-in of each of its kernels.
 KINDS = {
@@ -115,6 +116,8 @@ def test_the_command_says_so_before_training_and_its_flags_make_the_priors(tmp_p
 
 @pytest.mark.parametrize("prior", [Normal(2), FanIn(), FanIn(1, scale=3), cpe.priors.StudentT(df=5)])
 def test_a_suggested_prior_differs_only_in_its_scale(prior):
-    suggested = Frontend(False).suggest("sweep", {"prior_scale": [0.25]}, repr(prior))
+    (setting,) = planned(linear_model(2, 3), BLOBS, BLOBS, prior=prior)
+    (step,) = next_steps._other_priors("next-wider", [0.25], setting, is_scaling_ours=False)
+    suggested = Frontend(False).suggest(step.command, step.changes)
     (made,) = eval(suggested.partition("prior=")[2][:-1], {"tfp_cpe": cpe})
     assert (type(made), made.get_config()) == (type(prior), prior.get_config() | {"scale": 0.25})

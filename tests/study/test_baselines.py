@@ -85,9 +85,8 @@ def test_the_plain_baseline_of_a_linear_model_on_few_rows_reaches_least_squares(
     """Keras's usual learning rate would leave it far from there, so this fails unless the higher one is tried."""
     x, y = TRAIN[0][:100], TRAIN[1][:100]
     model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(1, use_bias=False, kernel_initializer="zeros")])
-    target = cpe.Target(
-        Examples(x.astype("float32"), y[:, None].astype("float32")), cpe.priors.Normal(), cpe.likelihoods.Gaussian(1.0)
-    )
+    train = Examples(x.astype("float32"), y[:, None].astype("float32"))
+    target = cpe.Target(train, cpe.priors.Normal(), cpe.likelihoods.Gaussian(1.0), lam=1)
     run = cpe.Run(seed=0, num_draws=1, report=lambda share: None, scratch=None, validation=target.train)
     found = EarlyStopped().fit(model, target, cpe.Training(), run).posterior.predict(np.eye(3)).mean.ravel()
     np.testing.assert_allclose(found, np.linalg.lstsq(x, y)[0], atol=0.1)  # A weight's standard error.

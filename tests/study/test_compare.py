@@ -98,7 +98,7 @@ def test_notices_say_which_methods_they_hold_for():
     [
         ({"methods": "swag"}, "must list"),
         ({"methods": ["swag", "swag"]}, "only once"),
-        ({"methods": [("mfvi", {"rank": 2})]}, "has no options"),
+        ({"methods": [("exact", {"rank": 2})]}, "has no options"),
         ({"methods": [("swa", {"covariance_scale": 2})]}, "Choose from: start, swa_rate"),
         ({"methods": [("swag", {"start": 160})]}, "below 1"),
         ({"ood": np.ones((5, 2))}, "can't take the inputs of `ood`"),

@@ -14,7 +14,7 @@ class ReachedError(Exception):
     """Ends the run at Keras's `fit`."""
 
 
-def test_at_most_eight_of_our_frames_lie_between_the_caller_of_sweep_and_keras(monkeypatch):
+def test_at_most_eight_of_our_frames_lie_between_sweep_and_keras(monkeypatch):
     def fit(*_, **__):
         package = Path(cpe.__file__).parent
         raise ReachedError([frame.function for frame in inspect.stack(0) if package in Path(frame.filename).parents])
@@ -23,5 +23,4 @@ def test_at_most_eight_of_our_frames_lie_between_the_caller_of_sweep_and_keras(m
     with pytest.raises(ReachedError) as reached:
         cpe.sweep(linear_model(2, 3), BLOBS, BLOBS, workers=1, verbose=False)
     (ours,) = reached.value.args
-    assert "sweep" in ours
-    assert len(ours) <= 8, ours
+    assert ours.index("sweep") <= 8, ours

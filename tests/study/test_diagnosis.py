@@ -55,7 +55,7 @@ def test_one_setting_suggests_the_next_command(study):
         steps = next_steps(judged, setting, frontend, was_extended=True, is_scaling_ours=True)
         return [step.command for step in steps]
 
-    assert "Normal(0.3), tfp_cpe.priors.Normal(0.9)" in commands(Frontend(verbose=False))[0]
+    assert "Normal(scale=0.3), tfp_cpe.priors.Normal(scale=0.9)" in commands(Frontend(verbose=False))[0]
     words = shlex.split("sweep --data 'my file.csv' --prior-scale 0.3 --lambda 0.5 1 2 --out=here --seeds 2")
     assert commands(CommandLine(words, build_parser().parse_args(words).parser)) == [
         "tfp-cpe sweep --data 'my file.csv' --lambda 0.5 1 2 --seeds 2 --prior-scale 0.3 0.9",

@@ -13,7 +13,7 @@ from tfp_cpe.layers.affine import VariationalAffine
 from tfp_cpe.layers.base import VariationalLayer
 from tfp_cpe.layers.convolution import VariationalConv1D, VariationalConv2D, VariationalConv3D
 from tfp_cpe.layers.dense import VariationalDense
-from tfp_cpe.layers.handing_out import Handout, variational_layers
+from tfp_cpe.layers.handing_out import INITIAL_SCALE, Handout, variational_layers
 from tfp_cpe.layers.point_prior import with_point_priors
 from tfp_cpe.layers.weight import find_gaussians, gaussian_weights, is_variational
 from tfp_cpe.layers.wrapper import Variational, rewriting_error, uncertain_positions
@@ -42,7 +42,7 @@ def to_variational(
     *,
     prior: PriorChoice | None = None,
     scales: str = "free",
-    initial_scale: float = 0.01,
+    initial_scale: float | None = None,
     estimator: str = "reparameterization",
     centre_prior: bool = False,
     only: str | Sequence[str] | None = None,
@@ -59,8 +59,9 @@ def to_variational(
     Args:
         prior: One of `tfp_cpe.priors`, such as `Pretrained()` for a trained model. Or a dict with one for each named
             layer or nested model, in which `"*"` stands for the others. `FanIn()` by default.
-        scales, initial_scale: As for each of `tfp_cpe.layers`. Under `Pretrained` or a dict, no tensor starts wider
-            than a third of its prior.
+        scales: As for each of `tfp_cpe.layers`.
+        initial_scale: The posterior's standard deviation before training. It is 0.01 by default. Under `Pretrained`,
+            a trained tensor's is a third of its prior's, and in a dict of priors no tensor's is more than that.
         estimator: For the Dense and Conv layers. All others draw their weights once for each batch.
         centre_prior: Centre the prior on the given weights, and not on 0.
         only: The names of the layers or nested models to convert, or "last" for the last layer with weights.
@@ -113,7 +114,7 @@ def convert(
     given_the_prior: Sequence[keras.Layer],
     *,
     prior: Prior,
-    initial_scale: float,
+    initial_scale: float | None,
     centre_prior: bool = False,
     estimator: str = "reparameterization",
     scales: str = "free",
@@ -125,7 +126,9 @@ def convert(
         given_the_prior: The layers that get `prior`, in place of any that they have.
         centre_prior: Centre it on the means of layers that have none yet. For others, the prior itself has a centre.
     """
-    handout = Handout(prior, model)
+    handout = Handout(prior, model, chooses_start=initial_scale is None)
+    if initial_scale is None:
+        initial_scale = INITIAL_SCALE
     if any(is_variational(layer) and handout.needs_centres(layer) for layer in given_the_prior):
         raise InputError(
             "A prior around a model's weights needs a plain model. Convert this one back with `tfp_cpe.to_plain`."

@@ -110,7 +110,7 @@ class VariationalConv1D(VariationalConv):
     Args:
         filters, kernel_size, strides, padding, data_format, dilation_rate, groups, activation, use_bias: As in
             Keras.
-        prior, estimator, initial_scale, centre_prior, kwargs: As for `VariationalDense`.
+        prior, estimator, initial_scale, centre_prior, scales, kwargs: As for `VariationalDense`.
     """
 
     twin = keras.layers.Conv1D
@@ -126,7 +126,7 @@ class VariationalConv2D(VariationalConv):
     Args:
         filters, kernel_size, strides, padding, data_format, dilation_rate, groups, activation, use_bias: As in
             Keras.
-        prior, estimator, initial_scale, centre_prior, kwargs: As for `VariationalDense`.
+        prior, estimator, initial_scale, centre_prior, scales, kwargs: As for `VariationalDense`.
     """
 
     twin = keras.layers.Conv2D
@@ -142,7 +142,7 @@ class VariationalConv3D(VariationalConv):
     Args:
         filters, kernel_size, strides, padding, data_format, dilation_rate, groups, activation, use_bias: As in
             Keras.
-        prior, estimator, initial_scale, centre_prior, kwargs: As for `VariationalDense`.
+        prior, estimator, initial_scale, centre_prior, scales, kwargs: As for `VariationalDense`.
     """
 
     twin = keras.layers.Conv3D

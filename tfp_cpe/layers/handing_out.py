@@ -15,14 +15,20 @@ from tfp_cpe.priors import Prior, WeightInfo
 from tfp_cpe.priors.base import weight_infos
 from tfp_cpe.priors.in_order import InOrder
 
+INITIAL_SCALE = 0.01
 _START_OVER_PRIOR = 1 / 3  # A posterior that starts wider than this hardly lets the data through.
 
 
 class Handout:
-    """A `prior` of a `model`. It may go by the positions of that model's weights, which a copy doesn't keep."""
+    """A `prior` of a `model`. It may go by the positions of that model's weights, which a copy doesn't keep.
 
-    def __init__(self, prior: Prior, model: keras.Model) -> None:
+    Args:
+        chooses_start: Whether a prior that differs by tensor also sets the scales that each starts with.
+    """
+
+    def __init__(self, prior: Prior, model: keras.Model, *, chooses_start: bool) -> None:
         self._prior = prior
+        self._chooses_start = chooses_start and prior.is_per_tensor
         weights = model.weights
         self._infos = dict(zip(map(id, weights), weight_infos(model, weights), strict=True))
 
@@ -48,13 +54,16 @@ class Handout:
             give_point_priors(copy, self._prior, [self._infos[id(weight)] for weight in point_weights(source)])
 
     def _start(self, gaussian: GaussianWeight, info: WeightInfo) -> None:
-        """Set the centre of a tensor that has just become variational, and keep its scales well within its prior."""
+        """Set the centre of a tensor that has just become variational, and the scales that it starts with."""
         if gaussian.centre is not None and self._prior.is_centred:
             centre = self._prior.centre_of(info)
             gaussian.centre.assign(np.broadcast_to(0.0 if centre is None else centre, info.shape))
-        widest = _START_OVER_PRIOR * gaussian.own_prior.standard_deviation
-        if self._prior.is_per_tensor and math.isfinite(widest):
-            gaussian.log_scale.assign(np.minimum(gaussian.log_scale.numpy(), math.log(widest)))
+        scale = _START_OVER_PRIOR * gaussian.own_prior.standard_deviation
+        if not self._chooses_start or not math.isfinite(scale):
+            return
+        if gaussian.centre is None:  # Fresh weights have yet to learn, and noise would hinder that.
+            scale = min(scale, INITIAL_SCALE)
+        gaussian.log_scale.assign(np.full(gaussian.log_scale.shape, math.log(scale)))
 
     def _uncertain(self, source: keras.Layer) -> list[WeightInfo]:
         """Describe those weights of a layer that have a posterior, or that conversion gives one."""

@@ -21,6 +21,7 @@ from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.layers.base import SCALES
 from tfp_cpe.layers.conversion import chosen_layers, convert, point_weight_notices, refuse_rewriting
 from tfp_cpe.layers.dense import VariationalDense
+from tfp_cpe.layers.handing_out import INITIAL_SCALE
 from tfp_cpe.layers.point_prior import with_point_priors
 from tfp_cpe.layers.weight import GaussianWeight, gaussian_weights, is_variational, kl_divergence
 from tfp_cpe.methods.mfvi.callback import TemperedELBO
@@ -41,7 +42,6 @@ from tfp_cpe.training.reuse import Kept, kept_like
 from tfp_cpe.training.trainer import Trainer
 
 _FEW_WEIGHTS = 10_000
-_WIDEST_INITIAL_SCALE = 0.01
 _FINE_TUNING_BATCH_SIZE = 64
 
 
@@ -145,11 +145,11 @@ def is_fine_tuning(prior: Prior, num_weights: int) -> bool:
     return prior.is_centred and num_weights > _FEW_WEIGHTS
 
 
-def _initial_scale(model: keras.Model, target: Target) -> float:
-    if target.prior.is_per_tensor:  # Conversion then limits each tensor by its own prior.
-        return _WIDEST_INITIAL_SCALE
+def _initial_scale(model: keras.Model, target: Target) -> float | None:
+    if target.prior.is_per_tensor:  # Conversion then chooses for each tensor.
+        return None
     thirds_of_prior_scales = [term.scale / 3 for term in prior_terms(target.prior, model)]
-    return min([_WIDEST_INITIAL_SCALE, *thirds_of_prior_scales])
+    return min([INITIAL_SCALE, *thirds_of_prior_scales])
 
 
 def _choose_steps(converted: keras.Model, target: Target, training: Training, run: Run) -> _Steps:

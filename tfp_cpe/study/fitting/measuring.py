@@ -31,7 +31,8 @@ def measure(spec: FitSpec, fit: Fit, target: Target, result: FitResult) -> tuple
     scored = spec.parts.scored
     if spec.measures == "nothing":
         return fit, result
-    fit.posterior.num_draws = max(spec.num_draws or 0, NUM_DRAWS)  # Its predictions are no worse than its scores.
+    if spec.num_draws is not None and spec.num_draws > NUM_DRAWS:  # Its predictions are to be as good as its scores.
+        fit.posterior.num_draws = spec.num_draws
     if scored is None:
         return fit, result
     if spec.measures == "profile":
