@@ -222,3 +222,16 @@ def test_a_sweep_pulls_a_gain_that_the_data_cannot_see_to_the_priors_centre():
     options = {"likelihood": GAUSSIAN, "num_draws": 4, "point_fit": False, "verbose": False}
     fitted = cpe.sweep(model, **DATA, lams=[1], **options).posterior(1)._model
     np.testing.assert_allclose(fitted.get_layer(norm.name).gamma, 1, atol=0.01)
+
+
+@pytest.mark.parametrize("width", [0.3, 0.003])
+def test_a_first_step_of_fine_tuning_follows_the_prior_up_to_a_limit(width):
+    plain = network()
+    model = cpe.to_variational(plain, prior=Pretrained(width), scales="tied")
+    model.compile(cpe.ScaledAdam(fine_tuning=True), GAUSSIAN)
+    model.fit(X, Y, batch_size=30, callbacks=[cpe.TemperedELBO(30)], verbose=0)
+    after = cpe.to_plain(model).get_weights()
+    for position in (0, 2):  # A kernel, and the gain of BatchNorm.
+        before = plain.get_weights()[position]
+        step = min(0.001, width * root_mean_square(before) / 60)
+        np.testing.assert_allclose(np.abs(after[position] - before), step, rtol=0.01)

@@ -31,6 +31,11 @@ def network(*, is_trained):
     return model
 
 
+@pytest.fixture(autouse=True)
+def _too_large_for_chains(monkeypatch):
+    monkeypatch.setattr("tfp_cpe.study.search.quick_methods._LONGEST_PASS", 0)
+
+
 @pytest.fixture
 def search_of(monkeypatch):
     """Returns a function that gives the `Search` of a call of `fit`."""

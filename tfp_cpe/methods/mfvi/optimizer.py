@@ -159,6 +159,16 @@ class ScaledAdam(GaussianOptimizer):
         super().__init__(learning_rate, **kwargs)
         self.fine_tuning = boolean("fine_tuning", fine_tuning)
 
+    def build(self, variables: list[keras.Variable]) -> None:
+        if self.built:
+            return
+        super().build(variables)
+        self._point_scales = {
+            variable_index(self, variable): variable.regularizer.prior.standard_deviation
+            for variable in variables
+            if isinstance(variable.regularizer, PointPrior)
+        }
+
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "fine_tuning": self.fine_tuning}
 
@@ -169,12 +179,10 @@ class ScaledAdam(GaussianOptimizer):
             self._follow(_scaled_step, variable, gradient, rate, gaussian.log_scale.value)
 
     def _update_point(self, variable: keras.Variable, gradient: Tensor, rate: Tensor) -> None:
-        if not self.fine_tuning:
-            super()._update_point(variable, gradient, rate)
-        elif isinstance(variable.regularizer, PointPrior):
-            self._fine_tune(variable.regularizer.prior.standard_deviation, variable, gradient, rate)
+        if self.fine_tuning:
+            self._fine_tune(self._point_scales.get(variable_index(self, variable), math.inf), variable, gradient, rate)
         else:
-            self._fine_tune(math.inf, variable, gradient, rate)
+            super()._update_point(variable, gradient, rate)
 
     def _fine_tune(self, prior_scale: float, variable: keras.Variable, gradient: Tensor, rate: Tensor) -> None:
         step = _FINE_TUNING_STEP

@@ -48,11 +48,12 @@ def _rules(model: keras.Model) -> list[tuple[keras.Variable, RateRule]]:
 
 
 def _factor_for_means(gaussian: GaussianWeight) -> float:
-    """The factor on the rate of a tensor's means, in proportion to the narrower of its prior and the fan-in prior."""
+    """The factor on the rate of a tensor's means, in proportion to the way that they have to go."""
     size = FanIn().for_weight(gaussian.info).scale
     prior_scale = gaussian.own_prior.standard_deviation
     if math.isfinite(prior_scale):
-        size = min(size, prior_scale)
+        # Trained weights may be far larger than fresh ones, and their prior says how far they are to move.
+        size = min(size, prior_scale) if gaussian.centre is None else prior_scale
     return min(max(size / _USUAL_SIZE, 1 / _WIDEST_FACTOR), _WIDEST_FACTOR)
 
 

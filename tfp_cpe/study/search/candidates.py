@@ -153,8 +153,8 @@ class Search:
         label, name, method = candidate.variant.method
         has_learned_prior = isinstance(candidate.variant.prior, Learned)  # Its scales belong to one mode.
         is_costly_chain = method.is_chain and not method.is_full_batch
-        has_one_mode = has_learned_prior or self._trials.fine_tunes(candidate.variant)  # More members would add little.
-        if self._fixed.method or has_one_mode or is_costly_chain or not method.is_bayesian:
+        stays_in_one_mode = self._trials.fine_tunes(candidate.variant) and not method.is_chain
+        if self._fixed.method or has_learned_prior or stays_in_one_mode or is_costly_chain or not method.is_bayesian:
             return candidate
         if not isinstance(method, ChainMethod):
             label = f"{label}-ensemble"

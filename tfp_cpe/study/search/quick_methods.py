@@ -32,11 +32,9 @@ LAST_LAYER = named_method(("mfvi", {"last_layer": True}))._replace(label="mfvi-l
 
 def with_quick_method(variant: Variant, trials: Trials) -> Variant:
     """Take short chains on all the data where the size allows them, since they predict far better than MFVI."""
-    if trials.fine_tunes(variant):
-        return trials.by_first_of([TIED_MFVI, MFVI], variant)
     seconds = trials.seconds_per_pass(variant)
     if seconds > _LONGEST_PASS:
-        return replace(variant, method=MFVI)
+        return trials.by_first_of([TIED_MFVI, MFVI] if trials.fine_tunes(variant) else [MFVI], variant)
     chains = named_method(("mclmc", {"chains": 4 if seconds <= _QUICK_PASS else 2, "max_steps": _CHAIN_STEPS}))
     return trials.by_first_of([chains, MFVI], variant)
 
