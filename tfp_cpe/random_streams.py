@@ -78,5 +78,3 @@ class FixedSeed(IntEnum):
     # As Philox keys.
     PIXEL_SHUFFLE = 0
     WEIGHTS_OF_THE_IDENTITY = 0
-    # For Keras's initializers.
-    HEAD_OF_A_PRETRAINED_NETWORK = 0

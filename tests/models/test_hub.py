@@ -62,11 +62,19 @@ def _stand_in(monkeypatch):
     monkeypatch.setitem(sys.modules, "keras_hub", hub)
 
 
+def with_random_head(model):
+    kernel = model.get_layer("head").kernel
+    kernel.assign(np.random.default_rng(0).normal(size=kernel.shape))
+    return model
+
+
 @pytest.mark.usefixtures("_stand_in")
 class TestWithAStandIn:
     def test_it_is_the_head_on_pooled_features_of_normalised_pixels(self, tmp_path):
         model = cpe.models.pretrained(PRESET, (8, 8, 3), 2)
         assert (model.name, model.layers[-1].name) == ("net_a1", "head")
+        assert not model.get_layer("head").kernel.numpy().any()
+        with_random_head(model)
         features = np.mean(HubsBackbone((8, 8, 3))(PIXELS * SCALE + OFFSET), axis=(1, 2))
         expected = features @ model.get_layer("head").kernel.numpy()
         model.save(tmp_path / "model.keras")
@@ -77,8 +85,8 @@ class TestWithAStandIn:
 
     def test_grey_is_three_equal_channels_under_the_same_head(self):
         grey = PIXELS[..., :1]
-        of_grey = cpe.models.pretrained(PRESET, (8, 8, 1), 2)(grey)
-        of_colour = cpe.models.pretrained(PRESET, (8, 8, 3), 2)(np.repeat(grey, 3, axis=-1))
+        of_grey = with_random_head(cpe.models.pretrained(PRESET, (8, 8, 1), 2))(grey)
+        of_colour = with_random_head(cpe.models.pretrained(PRESET, (8, 8, 3), 2))(np.repeat(grey, 3, axis=-1))
         np.testing.assert_allclose(of_grey, of_colour, atol=1e-6)
 
     def test_only_the_backbone_is_trained_and_it_is_the_users(self):

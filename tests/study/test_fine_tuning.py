@@ -6,6 +6,7 @@ import pytest
 from keras import layers
 
 import tfp_cpe as cpe
+from tests.problems import planned
 from tfp_cpe.networks.trained import has_fresh_head
 from tfp_cpe.study.search.candidates import Search
 
@@ -44,9 +45,9 @@ def search_of(monkeypatch):
         raise PlannedError(search)
 
     def plan(*arguments, **options):
-        with pytest.raises(PlannedError) as planned:
+        with pytest.raises(PlannedError) as stopped:
             cpe.fit(*arguments, workers=1, verbose=False, **options)
-        return planned.value.args[0]
+        return stopped.value.args[0]
 
     monkeypatch.setattr(Search, "run", stop)
     return plan
@@ -60,6 +61,16 @@ def test_a_head_is_fresh_until_it_is_trained_or_frozen():
     model.layers[-1].trainable = True
     model.layers[-1].bias.assign([0.1, -0.1])
     assert not has_fresh_head(model)
+
+
+@pytest.mark.parametrize("is_trained", [True, False])
+def test_only_a_fresh_head_on_a_trained_backbone_starts_at_zero(is_trained):
+    model = network(is_trained=is_trained)
+    (setting,) = planned(model, TRAIN, TEST, validation=(X[:20] + 1, Y[:20]), warm_start=True)
+    hidden, _, head, _ = setting.whole.template.build().get_weights()
+    np.testing.assert_array_equal(hidden, model.get_weights()[0])
+    assert head.any() != is_trained
+    assert model.get_weights()[2].any()
 
 
 def test_a_pretrained_network_starts_with_tied_scales_and_with_its_last_layer(search_of):

@@ -9,9 +9,7 @@ import keras
 import numpy as np
 from keras import layers
 
-from tfp_cpe.aliases import Tensor
 from tfp_cpe.checks import InputError, whole_number
-from tfp_cpe.random_streams import FixedSeed
 
 _EXAMPLE = "hf://timm/resnet18.a1_in1k"
 _INSTALL = 'Run `pip install ".[hub]"` in the folder of tfp_cpe, which picks versions that work together.'
@@ -22,8 +20,8 @@ def pretrained(preset: str, input_shape: Sequence[int], num_outputs: int) -> ker
     """A pretrained convolutional backbone from KerasHub, with global average pooling and a fresh head of logits.
 
     The model takes pixels from 0 to 255, and normalises them as the preset was trained. Its nested network is named
-    `backbone`, and its last layer `head`. The head starts from the same values in every call, so that a stopped run
-    can go on. A ResNet holds only Keras's own layers, so its files open without KerasHub.
+    `backbone`, and its last layer `head`. The head starts at 0, since the backbone would unlearn its features to suit
+    a random one. A ResNet holds only Keras's own layers, so its files open without KerasHub.
 
     The commands treat it as a trained model: pass `warm_start=True` to keep its weights. It needs the extra `hub`.
 
@@ -48,7 +46,9 @@ def pretrained(preset: str, input_shape: Sequence[int], num_outputs: int) -> ker
         x = layers.Concatenate(name="grey_as_colour")([x] * _NUM_COLOURS)
     x = backbone(normalisation(x))
     x = layers.GlobalAveragePooling2D(name="pooling")(x)
-    return keras.Model(pixels, _fresh_logits(x, num_outputs), name=_model_name(preset))
+    return keras.Model(
+        pixels, layers.Dense(num_outputs, kernel_initializer="zeros", name="head")(x), name=_model_name(preset)
+    )
 
 
 def takes_pixels(model: keras.Model) -> bool:
@@ -114,15 +114,6 @@ def _from_preset(kind: Any, preset: str, **options: Any) -> Any:
             f"KerasHub can't load {preset!r} as an image network ({reason}). Check the connection, and the name, "
             f"which looks like {_EXAMPLE!r}."
         ) from error
-
-
-def _fresh_logits(features: Tensor, num_outputs: int) -> Tensor:
-    head = layers.Dense(num_outputs, name="head")
-    logits = head(features)
-    # A warm start's weights identify its run. The layer's own initializer has no seed, so fresh starts still differ.
-    repeatable = keras.initializers.GlorotUniform(seed=int(FixedSeed.HEAD_OF_A_PRETRAINED_NETWORK))
-    head.kernel.assign(repeatable(head.kernel.shape))
-    return logits
 
 
 def _model_name(preset: str) -> str:

@@ -47,15 +47,27 @@ def trained_positions(model: keras.Model) -> set[int]:
     return {position for position, weight in enumerate(graph.weights) if weight.trainable and id(weight) in trained}
 
 
-def has_fresh_head(model: keras.Model) -> bool:
-    """Whether a built model's last layer with weights is trainable and untrained, so that its outputs mean nothing."""
+def fresh_head(model: keras.Model) -> keras.layers.Dense | None:
+    """The last layer with weights, if it is an untrained Dense layer on top of trained or frozen ones."""
     if not model.built or not is_graph(model):
-        return False
+        return None
     layers = [layer for layer in leaf_layers(model) if layer.weights]
-    if not layers or not layers[-1].trainable_weights:
-        return False
+    if len(layers) < 2:
+        return None
+    *body, head = layers
+    # Only a bias that is still at its start is sure evidence, since a small kernel can pass for fresh.
+    if not isinstance(head, keras.layers.Dense) or not head.trainable or head.bias is None or head.lora_enabled:
+        return None
     trained = _trained_weights(model, model)
-    return not any(id(weight) in trained for weight in layers[-1].weights)
+    if any(id(weight) in trained for weight in head.weights):
+        return None
+    has_backbone = bool(trained) or any(not layer.trainable for layer in body)
+    return head if has_backbone else None
+
+
+def has_fresh_head(model: keras.Model) -> bool:
+    """Whether a model has a `fresh_head`, so that its outputs mean nothing yet."""
+    return fresh_head(model) is not None
 
 
 @random_state_kept()

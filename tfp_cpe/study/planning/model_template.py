@@ -1,7 +1,7 @@
 """A prepared model in a form that travels to workers, from which each fit builds its own."""
 
 import uuid
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import keras
@@ -16,6 +16,7 @@ from tfp_cpe.networks import copying, penalties
 from tfp_cpe.networks.behaviour import check_copy, learned_in_passing
 from tfp_cpe.networks.layer_state import State, unsaved_state
 from tfp_cpe.networks.model_files import model_from_bytes, model_to_bytes
+from tfp_cpe.networks.trained import fresh_head
 from tfp_cpe.training.reuse import mark_origin
 
 
@@ -41,6 +42,7 @@ class ModelTemplate:
         saved: The bytes of a `.keras` file.
         state: What that file loses.
         learned: The positions of the weights that training changes, which a fit starts anew.
+        fresh_kernel: Under a warm start, the position of the kernel of an untrained last layer.
         token: By which a worker knows it again.
     """
 
@@ -50,6 +52,7 @@ class ModelTemplate:
     learned: list[int]
     start: Start
     keeps_dropout: bool
+    fresh_kernel: int | None = None
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @classmethod
@@ -70,11 +73,17 @@ class ModelTemplate:
                 f"layer a `get_config`, and register it with Keras. The error was: {str(error)[:300]}"
             ) from error
         check_copy(model, loaded, x)
-        return template
+        head = fresh_head(model) if start.warm_start else None
+        if head is None:
+            return template
+        return replace(template, fresh_kernel=[weight is head.kernel for weight in model.weights].index(True))
 
     def build(self) -> keras.Model:
         """A new model. Unless the start is warm, all that training changes is fresh, from Keras's seeds."""
         model = self._started(self._load())
+        if self.fresh_kernel is not None:  # A trained backbone would unlearn its features to suit a random head.
+            kernel = model.weights[self.fresh_kernel]
+            kernel.assign(keras.ops.zeros_like(kernel))
         if not self.custom_objects:  # Those may have state outside their variables.
             mark_origin(model, self.token)
         return model
@@ -82,7 +91,7 @@ class ModelTemplate:
     @random_state_kept()
     def specimen(self) -> keras.Model:
         """A model to check data against."""
-        return self.build()
+        return self._started(self._load())
 
     def _load(self) -> keras.Model:
         return model_from_bytes(self.saved, self.custom_objects, self.state, safe_mode=False)
