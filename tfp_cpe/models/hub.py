@@ -46,9 +46,8 @@ def pretrained(preset: str, input_shape: Sequence[int], num_outputs: int) -> ker
         x = layers.Concatenate(name="grey_as_colour")([x] * _NUM_COLOURS)
     x = backbone(normalisation(x))
     x = layers.GlobalAveragePooling2D(name="pooling")(x)
-    return keras.Model(
-        pixels, layers.Dense(num_outputs, kernel_initializer="zeros", name="head")(x), name=_model_name(preset)
-    )
+    logits = layers.Dense(num_outputs, kernel_initializer="zeros", name="head")(x)
+    return keras.Model(pixels, logits, name=_model_name(preset))
 
 
 def takes_pixels(model: keras.Model) -> bool:

@@ -17,10 +17,13 @@ _PER_BATCH = 6e-4
 _PER_EXAMPLE = 1.1e-7
 _PER_DENSE_PRODUCT = 1e-10
 _PER_OTHER_PRODUCT = 3e-10
+_PER_WIDE_PRODUCT = 5e-11
+
+_WIDE_KERNEL = 30_000  # In weights. From there on a convolution keeps the processor busy.
 _TRAINING_STEPS = 2000
-_FINE_TUNING_STEPS = 320
+_FINE_TUNING_STEPS = 205  # They are 320, of smaller batches.
 _TRAINING_EPOCHS = 20
-_PASSES_TO_MEASURE = 32  # In gradients on all the training data, for the draws on all the parts.
+_PASSES_TO_MEASURE = 24  # In gradients on all the training data, for the draws on all the parts.
 _CHAIN_STEPS_ON_ALL_DATA = 40_000
 _CHAIN_STEPS_ON_BATCHES = 12_000
 
@@ -33,8 +36,14 @@ def seconds_per_example(model: keras.Model) -> float:
         has_kernel = weights > 0 and not is_normalisation(layer)
         shape = keras.tree.flatten(layer.output)[0].shape if has_kernel else ()
         uses = math.prod(length or 1 for length in shape[1:-1])
-        seconds += weights * uses * (_PER_OTHER_PRODUCT if uses > 1 else _PER_DENSE_PRODUCT)
+        seconds += weights * uses * _seconds_per_product(weights, uses)
     return seconds
+
+
+def _seconds_per_product(num_weights: int, uses: int) -> float:
+    if uses == 1:
+        return _PER_DENSE_PRODUCT
+    return _PER_WIDE_PRODUCT if num_weights >= _WIDE_KERNEL else _PER_OTHER_PRODUCT
 
 
 def seconds_per_fit(method: Method, num_data: int, per_example: float, *, is_fine_tuning: bool = False) -> float:
@@ -42,6 +51,8 @@ def seconds_per_fit(method: Method, num_data: int, per_example: float, *, is_fin
     method = next(iter(method.member_methods), method)
     if method.closed_form:
         return _PER_CLOSED_FORM
+    if isinstance(method, MFVI) and method.last_layer:  # The layers before it run once on each example.
+        return _PER_FIT + _TRAINING_STEPS * _PER_BATCH + num_data * per_example
     if method.is_full_batch:
         step = num_data * per_example
     else:
