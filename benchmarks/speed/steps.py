@@ -53,12 +53,13 @@ def _ours(plain: keras.Model, batches: Any) -> dict[str, Contender]:
     return {
         "plain Adam": _turn(keras.models.clone_model(plain), batches, "adam"),
         "ours, ScaledAdam": _turn(_variational(plain), batches, cpe.ScaledAdam()),
+        "ours, tied, ScaledAdam": _turn(_variational(plain, "tied"), batches, cpe.ScaledAdam()),
         "ours, Keras's Adam": _turn(_variational(plain), batches, "adam"),
     }
 
 
-def _variational(plain: keras.Model) -> keras.Model:
-    return cpe.to_variational(plain, prior=cpe.priors.Normal(peers.PRIOR_SCALE))
+def _variational(plain: keras.Model, scales: str = "free") -> keras.Model:
+    return cpe.to_variational(plain, prior=cpe.priors.Normal(peers.PRIOR_SCALE), scales=scales)
 
 
 def _turn(model: Any, batches: Any, optimizer: Any = None) -> Contender:
