@@ -66,7 +66,9 @@ def measure(train: Any, test: Any, out: Path, workers: int | None) -> dict[str, 
     chosen = result.table.query("role == 'chosen'").iloc[0]
     ridge = pipeline.make_pipeline(preprocessing.StandardScaler(), linear_model.RidgeCV())
     return {
-        **{"fit": -chosen["nll"], "coverage": chosen["coverage"], "seconds": time.perf_counter() - start},
+        "fit": -chosen["nll"],
+        "coverage": chosen["coverage"],
+        "seconds": time.perf_counter() - start,
         "deep ensemble": deep_ensemble(train, test),
         "ridge": with_gaussian_noise(ridge, train, test),
         "boosting": with_gaussian_noise(ensemble.HistGradientBoostingRegressor(random_state=0), train, test),

@@ -44,6 +44,12 @@ def test_a_study_uses_no_private_member_of_a_posterior():
     assert {name for name in used & members if re.match("_[a-z]", name)} == set()
 
 
+def test_the_source_assigns_in_statements_and_names_things_for_what_they_are():
+    assert [name for name, _ in nodes(ast.NamedExpr)] == []
+    vague = {"own", "item", "each", "obj", "locals"}
+    assert [(name, node.id) for name, node in nodes(ast.Name) if node.id in vague] == []
+
+
 def test_the_page_has_every_folder():
     page = (Path(__file__).parents[1] / "docs" / "development.md").read_text(encoding="utf-8")
     folders = {path.parent.relative_to(PACKAGE).as_posix() for path in PACKAGE.rglob("*/__init__.py")}

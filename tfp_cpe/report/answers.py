@@ -124,13 +124,7 @@ def _of_curves(summary: CurvesSummary) -> Answer | None:
     best = min(converged or validated, key=lambda candidate: candidate.loss)
     panel = summary.panels[best.panel]
 
-    if 0 < len(converged) < len(validated):
-        why = "Of the fits that converged, this one predicted the validation data best."
-    elif len(validated) > 1:
-        why = "This value predicted the validation data best."
-    else:
-        why = "No other value was scored on the validation data, so another may predict better."
-    paragraphs = [f"{meaning_of(panel.axis)} {why}"]
+    paragraphs = [f"{meaning_of(panel.axis)} {_why_best(len(converged), len(validated))}"]
     gain = _gain_over_one(panel, best.point)
     if gain is not None:
         paragraphs.append(gain)
@@ -144,6 +138,14 @@ def _of_curves(summary: CurvesSummary) -> Answer | None:
         heading += f" with {panel_titles(summary.panels)[best.panel]}"
     table = score_table(summary.baselines) if summary.baselines else None
     return Answer(heading, paragraphs, tone_of(panel), table)
+
+
+def _why_best(num_converged: int, num_validated: int) -> str:
+    if 0 < num_converged < num_validated:
+        return "Of the fits that converged, this one predicted the validation data best."
+    if num_validated > 1:
+        return "This value predicted the validation data best."
+    return "No other value was scored on the validation data, so another may predict better."
 
 
 def _gain_over_one(panel: Curves, best: Point) -> str | None:
