@@ -1,5 +1,6 @@
 """A prepared model in a form that travels to workers, from which each fit builds its own."""
 
+import math
 import uuid
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -18,6 +19,14 @@ from tfp_cpe.networks.layer_state import State, unsaved_state
 from tfp_cpe.networks.model_files import model_from_bytes, model_to_bytes
 from tfp_cpe.networks.trained import fresh_head
 from tfp_cpe.training.reuse import mark_origin
+
+_SMALL_BACKBONE = 10_000  # In trainable weights.
+_RANDOM_INITIALIZERS = (
+    keras.initializers.RandomNormal,
+    keras.initializers.RandomUniform,
+    keras.initializers.TruncatedNormal,
+    keras.initializers.VarianceScaling,
+)
 
 
 @dataclass(frozen=True)
@@ -42,7 +51,7 @@ class ModelTemplate:
         saved: The bytes of a `.keras` file.
         state: What that file loses.
         learned: The positions of the weights that training changes, which a fit starts anew.
-        fresh_kernel: Under a warm start, the position of the kernel of an untrained last layer.
+        fresh_kernel: Under a warm start, the position of any kernel that starts at 0.
         token: By which a worker knows it again.
     """
 
@@ -73,10 +82,7 @@ class ModelTemplate:
                 f"layer a `get_config`, and register it with Keras. The error was: {str(error)[:300]}"
             ) from error
         check_copy(model, loaded, x)
-        head = fresh_head(model) if start.warm_start else None
-        if head is None:
-            return template
-        return replace(template, fresh_kernel=[weight is head.kernel for weight in model.weights].index(True))
+        return replace(template, fresh_kernel=_kernel_to_clear(model)) if start.warm_start else template
 
     def build(self) -> keras.Model:
         """A new model. Unless the start is warm, all that training changes is fresh, from Keras's seeds."""
@@ -103,6 +109,17 @@ class ModelTemplate:
                 model = copying.plain_copy(model, fresh=[weights[position] for position in self.learned])
         penalties.remove_from_built(model, self.keeps_dropout)
         return model
+
+
+def _kernel_to_clear(model: keras.Model) -> int | None:
+    """The position of a fresh head's kernel, if it is random and a large backbone would be trained to suit it."""
+    head = fresh_head(model)
+    if head is None or not isinstance(head.kernel_initializer, _RANDOM_INITIALIZERS):
+        return None
+    num_trainable = sum(math.prod(weight.shape) for weight in model.trainable_weights)
+    if num_trainable - head.count_params() <= _SMALL_BACKBONE:
+        return None
+    return [weight is head.kernel for weight in model.weights].index(True)
 
 
 def _learned_positions(model: keras.Model, x: Any) -> list[int]:
