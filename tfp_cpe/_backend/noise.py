@@ -35,19 +35,21 @@ def normal_array(shape: Any, key: int, count: int) -> Any:
 
 
 def quick_normal(shape: Any, key: Tensor, count: Tensor, dtype: tf.DType, fewest: int = _FEW) -> Tensor:
-    """Standard normal noise for training steps, at a twentieth of the cost on a CPU.
+    """Standard normal noise for training steps, at a twentieth of the cost on a CPU, and in few kernels on a GPU.
 
-    It is a random window on a table of normal numbers (as in Salimans et al., 2017), times another on a table of
-    signs. The 2^36 pairs of windows leave errors below 1e-5 in means and covariances, and 1e-3 in variances.
+    On a CPU it is a random window on a table of normal numbers (as in Salimans et al., 2017), times another on a table
+    of signs. The 2^36 pairs of windows leave errors below 1e-5 in means and covariances, and 1e-3 in variances.
 
     Args:
         fewest: Smaller shapes get the generator's own numbers.
     """
+    if has_gpu():
+        return _unscrambled_normal(shape, key, count, dtype)
     sizes = tf.get_static_value(shape) if tf.is_tensor(shape) else shape
     if sizes is None:
         return normal(shape, key, count, dtype)
     size = int(math.prod(sizes))
-    if size < fewest or has_gpu():
+    if size < fewest:
         return normal(shape, key, count, dtype)
 
     lengths = [min(size - start, _WINDOW) for start in range(0, size, _WINDOW)]
@@ -74,6 +76,17 @@ def uniform(shape: Any, key: Tensor, count: Tensor, dtype: tf.DType) -> Tensor:
 def signs(shape: Any, key: Tensor, count: Tensor, dtype: tf.DType) -> Tensor:
     """−1 or 1, with equal probability."""
     return tf.cast(uniform(shape, key, count, "float32") < 0.5, dtype) * 2 - 1
+
+
+def _unscrambled_normal(shape: Any, key: Tensor, count: Tensor, dtype: tf.DType) -> Tensor:
+    """Philox with `key` as its key, and `count` as the upper half of its counter.
+
+    Any two keys give independent streams (Salmon et al., 2011). Scrambling them first takes six kernels for a tensor.
+    """
+    philox_key = tf.cast(tf.reshape(key, [1]), tf.uint64)
+    counter = tf.cast(tf.cast(count, tf.int64) * tf.constant([0, 1], tf.int64), tf.uint64)
+    shape = tf.convert_to_tensor(shape, tf.int32)
+    return tf.raw_ops.StatelessRandomNormalV2(shape=shape, key=philox_key, counter=counter, alg=_PHILOX, dtype=dtype)
 
 
 def _window(table: Tensor, start: Tensor, length: int) -> Tensor:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 import keras
 import tensorflow as tf
 
+from tfp_cpe._backend import devices
 from tfp_cpe._backend.fusion import fused
 from tfp_cpe._backend.keras_internals import variable_index
 from tfp_cpe.aliases import Tensor
@@ -89,6 +90,8 @@ class GaussianOptimizer(keras.optimizers.Optimizer):
         if tf.distribute.has_strategy():
             dense = [tf.convert_to_tensor(gradient) for gradient in gradients]
             gradients = tf.distribute.get_replica_context().all_reduce("sum", dense)
+        if devices.has_gpu():  # It pays for each reduction, where a CPU would pay for the copy.
+            gradients = [tf.concat([tf.reshape(gradient, [-1]) for gradient in gradients], axis=0)]
         return tf.linalg.global_norm(gradients)
 
     def _choose_clipping(self, norm: Tensor) -> None:
