@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from tfp_cpe.methods.mfvi.loss_curves import LossCurves
     from tfp_cpe.methods.mfvi.natural_gradient import NaturalGradient
     from tfp_cpe.methods.mfvi.optimizer import ScaledAdam
+    from tfp_cpe.methods.mfvi.paced_sgd import PacedSGD
     from tfp_cpe.methods.mfvi.posterior import MeanField
     from tfp_cpe.methods.sgld.collector import CollectDraws
     from tfp_cpe.methods.sgld.optimizer import SGLD
@@ -61,6 +62,7 @@ _NAMES_BY_MODULE = {
     "methods.mfvi.natural_gradient": "NaturalGradient",
     "methods.mfvi.posterior": "MeanField",
     "methods.mfvi.optimizer": "ScaledAdam",
+    "methods.mfvi.paced_sgd": "PacedSGD",
     "methods.sgld.collector": "CollectDraws",
     "methods.sgld.optimizer": "SGLD",
     "methods.swag.callback": "SWAG",

@@ -19,11 +19,15 @@ SERIALIZABLE = {
         "VariationalConv2D",
         "VariationalConv3D",
     ],
+    "tfp_cpe.layers.columns": ["ColumnScales", "SoftClip"],
     "tfp_cpe.layers.logits": ["Logits", "Unlink"],
     "tfp_cpe.layers.noise_scale": ["NoiseScale"],
     "tfp_cpe.layers.point_prior": ["PointPrior"],
+    "tfp_cpe.layers.trees": ["Trees"],
     "tfp_cpe.likelihoods": ["Bernoulli", "Categorical", "Gaussian", "NegativeBinomial", "Poisson"],
     "tfp_cpe.likelihoods.heteroscedastic": ["Heteroscedastic", "HeteroscedasticStudentT"],
+    "tfp_cpe.likelihoods.log_normal": ["LogNormal"],
+    "tfp_cpe.likelihoods.normal_mixture": ["NormalMixture"],
     "tfp_cpe.priors": ["FanIn", "FromDistribution", "Laplace", "Learned", "Normal", "ScaleMixture", "StudentT"],
     "tfp_cpe.priors.by_layer": ["ByLayer"],
     "tfp_cpe.priors.factored": ["AdaptingNormal"],
@@ -33,6 +37,7 @@ SERIALIZABLE = {
     "tfp_cpe.schedules": ["Cyclical", "Polynomial"],
     "tfp_cpe.methods.mfvi.natural_gradient": ["NaturalGradient"],
     "tfp_cpe.methods.mfvi.optimizer": ["ScaledAdam"],
+    "tfp_cpe.methods.mfvi.paced_sgd": ["PacedSGD"],
     "tfp_cpe.methods.sgld.optimizer": ["SGLD"],
 }
 # These are saved as "tfp_cpe>NameLikelihood", since a prior has their name.

@@ -36,6 +36,7 @@ class RandomStream(Enum):
     MEMBERS = (16, 0)
     DROPOUT_MASKS = (17, 0)
     SELF_CHECK = (18, 0)
+    SHUFFLED_COLUMNS = (19, 0)
     HELD_OUT = (30, 0)
 
     def key(self, seed: int = 0, *indices: int) -> int:

@@ -1,6 +1,7 @@
 """TensorFlow Probability, imported when first needed: that takes over a second, and edits warning filters."""
 
 import functools
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -12,6 +13,7 @@ from tfp_cpe.aliases import Distribution, Tensor
 
 # Beyond this count, the series that TensorFlow sums for a distribution function need more terms than it takes.
 _LARGE_COUNT = 20_000
+_MOST_ROOT_STEPS = 500
 
 
 def distributions() -> ModuleType:
@@ -27,6 +29,12 @@ def bijectors() -> ModuleType:
 def mcmc() -> ModuleType:
     """The module `tfp.mcmc`."""
     return _import("mcmc")
+
+
+def find_root(function: Callable[[Tensor], Tensor], low: Tensor, high: Tensor, tolerance: float) -> Tensor:
+    """A root of an elementwise `function` between each `low` and `high`, by Chandrupatla's method."""
+    search = _import("math.root_search").find_root_chandrupatla
+    return search(function, low, high, position_tolerance=tolerance, max_iterations=_MOST_ROOT_STEPS).estimated_root
 
 
 @functools.cache

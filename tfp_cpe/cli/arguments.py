@@ -4,7 +4,7 @@ A flag whose `dest` is the name of an argument in `study.options` is passed on t
 """
 
 import argparse
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NoReturn
 
 from tfp_cpe import __version__
@@ -175,6 +175,7 @@ def _add_predict(command: argparse.ArgumentParser) -> None:
     add("--out", metavar="FILE", help="a new CSV file (default: print it)")
     add("--keep", default=(), **SEVERAL, metavar="COLUMN", help="columns to copy into the output, such as IDs")
     add("--level", default=0.95, type=values.positive, metavar="P", help="of a regression's intervals (default: 0.95)")
+    _add_quantiles(add)
     add_image_size(add, default="the size of the training images, if the posterior holds it")
     add_layout(add)
     _add_posterior(command)
@@ -182,7 +183,13 @@ def _add_predict(command: argparse.ArgumentParser) -> None:
 
 def _add_export(command: argparse.ArgumentParser) -> None:
     command.add_argument("--out", required=True, metavar="DIR", help="a new or empty folder")
+    _add_quantiles(command.add_argument)
     _add_posterior(command)
+
+
+def _add_quantiles(add: Callable[..., object]) -> None:
+    shares = "also give these quantiles of a regression's targets, such as 0.1 0.5 0.9"
+    add("--quantile", dest="quantiles", default=(), **SEVERAL, type=values.share, metavar="Q", help=shares)
 
 
 def _add_posterior(command: argparse.ArgumentParser) -> None:

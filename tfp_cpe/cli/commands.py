@@ -75,6 +75,7 @@ def run_predict(arguments: argparse.Namespace) -> None:
         arguments.level,
         arguments.num_draws,
         arguments.image_size,
+        arguments.quantiles,
     )
     with whole_file(out) if out else contextlib.nullcontext(sys.stdout.buffer) as stream:
         write_csv(table, stream)
@@ -88,7 +89,7 @@ def run_predict(arguments: argparse.Namespace) -> None:
 def run_export(arguments: argparse.Namespace) -> None:
     _start(arguments)
     posterior, notes = _chosen_posterior(arguments)
-    posterior.export(arguments.out, num_draws=arguments.num_draws)
+    posterior.export(arguments.out, quantiles=arguments.quantiles, num_draws=arguments.num_draws)
     for note in (*notes, f"Wrote a SavedModel to {arguments.out}"):
         Terminal().say(note)
 

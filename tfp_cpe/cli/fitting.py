@@ -128,6 +128,7 @@ def _search(command: Callable[..., Result], arguments: argparse.Namespace, data:
 
 def _call(command: Callable[..., Result], arguments: argparse.Namespace, data: Splits, **converted: Any) -> Result:
     """Call a command with the flags that have the names of its arguments, or with what they were `converted` to."""
+    arguments.frontend.data = arguments.data
     parameters = inspect.signature(command).parameters
     keywords = {name: value for name, value in vars(arguments).items() if name in parameters}
     keywords.update(

@@ -22,6 +22,7 @@ def predict_file(
     level: float,
     num_draws: int | None,
     image_size: int | None = None,
+    quantiles: Sequence[float] = (),
 ) -> dict[str, Any]:
     """Return columns with a row for each example: its name, the columns to `keep`, and the predictions."""
     learned = posterior.preprocessing
@@ -38,7 +39,7 @@ def predict_file(
     else:
         x, names = _arrays_or_images(source, learned.image_shape, square(image_size))
 
-    predicted = _predicted_columns(posterior, x, level, num_draws)
+    predicted = _predicted_columns(posterior, x, level, quantiles, num_draws)
     table = {"example": names}
     for name, values in kept.items():
         is_taken = name == "example" or name in predicted
@@ -57,13 +58,18 @@ def _arrays_or_images(source: str, trained_shape: Sequence[int], size: Size | No
     return x, names
 
 
-def _predicted_columns(posterior: Posterior, x: Any, level: float, num_draws: int | None) -> dict[str, Any]:
+def _predicted_columns(
+    posterior: Posterior, x: Any, level: float, quantiles: Sequence[float], num_draws: int | None
+) -> dict[str, Any]:
     """The likelihood's figures, with a column for each output of the model."""
     inputs = posterior._inputs(x)  # Encoded and checked once, for the prediction and its interval.
     prediction = posterior.predict(inputs, num_draws=num_draws)
     figures = posterior.likelihood.columns(
         prediction, posterior.classes, lambda: posterior.interval(inputs, level, num_draws=num_draws)
     )
+    if quantiles:
+        by_share = posterior.quantile(inputs, quantiles, num_draws=num_draws)
+        figures |= {f"quantile_{share}": values for share, values in zip(quantiles, by_share, strict=True)}
     target_names = posterior.preprocessing.target_names
     columns = {}
     for name, values in figures.items():

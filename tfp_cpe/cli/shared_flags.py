@@ -6,7 +6,7 @@ from typing import Any
 
 from tfp_cpe.cli import values
 
-MODELS = ("small-cnn", "large-cnn", "resnet18", "resnet20", "resnet50", "vgg16", "mlp", "linear")
+MODELS = ("small-cnn", "large-cnn", "resnet18", "resnet20", "resnet50", "vgg16", "mlp", "tabular", "linear")
 AUGMENTATIONS = ("none", "standard", "crop", "shuffle")
 PRIORS = {
     "normal": "Normal",
@@ -20,6 +20,8 @@ LIKELIHOODS = {
     "gaussian": "Gaussian",
     "heteroscedastic": "Heteroscedastic",
     "student-t": "StudentT",
+    "log-normal": "LogNormal",
+    "normal-mixture": "NormalMixture",
     "poisson": "Poisson",
     "negative-binomial": "NegativeBinomial",
 }

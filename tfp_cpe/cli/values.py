@@ -5,7 +5,7 @@ import ast
 from collections.abc import Callable
 from typing import Any
 
-from tfp_cpe.checks import InputError, known_name, positive_number, whole_number
+from tfp_cpe.checks import InputError, fraction, known_name, positive_number, whole_number
 
 METHODS = (
     "mfvi",
@@ -68,6 +68,13 @@ def positive(text: str) -> float:
         return positive_number("value", float(text))
     except ValueError:
         raise argparse.ArgumentTypeError(f"expected a finite number above 0, but got {text!r}") from None
+
+
+def share(text: str) -> float:
+    try:
+        return fraction("value", float(text))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected a number between 0 and 1, such as 0.9, but got {text!r}") from None
 
 
 def noise_scale(text: str) -> float | str:

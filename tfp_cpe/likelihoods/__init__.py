@@ -7,6 +7,8 @@ from tfp_cpe.likelihoods.counts import NegativeBinomial, Poisson
 from tfp_cpe.likelihoods.from_distribution import FromDistribution
 from tfp_cpe.likelihoods.gaussian import Gaussian
 from tfp_cpe.likelihoods.heteroscedastic import Heteroscedastic, HeteroscedasticStudentT
+from tfp_cpe.likelihoods.log_normal import LogNormal
+from tfp_cpe.likelihoods.normal_mixture import NormalMixture
 from tfp_cpe.likelihoods.student_t import StudentT
 
 __all__ = [
@@ -17,7 +19,9 @@ __all__ = [
     "Heteroscedastic",
     "HeteroscedasticStudentT",
     "Likelihood",
+    "LogNormal",
     "NegativeBinomial",
+    "NormalMixture",
     "Poisson",
     "StudentT",
 ]

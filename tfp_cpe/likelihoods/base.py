@@ -22,7 +22,7 @@ from tfp_cpe.aliases import Distribution, Json, Shape, Tensor
 from tfp_cpe.checks import InputError
 from tfp_cpe.likelihoods.configs import config_from_attributes, written_as_call
 from tfp_cpe.likelihoods.fisher import simulated_fisher_root
-from tfp_cpe.likelihoods.intervals import quantile_of_average, tail_probabilities
+from tfp_cpe.likelihoods.intervals import tail_probabilities
 from tfp_cpe.likelihoods.shapes import (
     by_example,
     check_target_shape,
@@ -64,6 +64,7 @@ class Likelihood(keras.losses.Loss, ABC):
     Attributes:
         outputs_per_target: How many outputs the network needs for each target, such as 2 for a mean and a scale.
         is_in_target_units: Whether the outputs are in the targets' units, so that a sweep may standardise them.
+        is_on_log_scale: Whether the outputs describe the logarithms of positive targets.
         is_classification: Whether the targets are labels. The outputs are then logits.
         has_link: Whether `distribution` may transform the outputs, so that a model's head must be checked for the same.
         free_parameter: The name of an attribute above 0, such as a noise scale, which a sweep learns if it is None.
@@ -71,8 +72,9 @@ class Likelihood(keras.losses.Loss, ABC):
         noise_scale, gamma: The noise's scale, and a factor on logits, where a likelihood has them.
     """
 
-    outputs_per_target: ClassVar[int] = 1
-    is_in_target_units: ClassVar[bool] = False
+    outputs_per_target: int = 1
+    is_in_target_units: bool = False
+    is_on_log_scale: bool = False
     is_classification: ClassVar[bool] = False
     has_link: ClassVar[bool] = True
     free_parameter: ClassVar[str | None] = None
@@ -158,6 +160,11 @@ class Likelihood(keras.losses.Loss, ABC):
     def assumptions(self) -> tuple[str, ...]:
         """What it takes for granted about the noise, among the things that a sweep tests on the residuals."""
         return ()
+
+    @property
+    def is_for_amounts(self) -> bool:
+        """Whether it is known to give a density over real targets, which can be compared with any other."""
+        return self.is_in_target_units or self.is_on_log_scale
 
     @property
     def is_incomplete(self) -> bool:
@@ -277,21 +284,13 @@ class Likelihood(keras.losses.Loss, ABC):
         except NotImplementedError:
             return None
 
-    def quantile(self, outputs: Array, share: float) -> Array:
-        """Return the value below which `share` of the model average lies, given `outputs` [draws, examples, ...]."""
-        distribution = self.distribution(tf.reshape(outputs, (-1, *outputs.shape[2:])))
-        try:
-            return quantile_of_average(distribution, len(outputs), self.positions(outputs.shape[1:]), share)
-        except NotImplementedError:
-            raise InputError(f"The distribution of {self!r} has no `cdf`, which intervals need.") from None
-
     def answers(self, targets: NDArray[Any], mean: Array, weights: Array | None, tails: Array | None) -> Answers:
         """Return what scoring needs, from the `targets`, their `weights`, and the average's `mean` and `tails`."""
         levels_needed = np.full_like(mean, np.nan) if tails is None else np.maximum(2 * tails.max(axis=-1) - 1, 0)
         if weights is not None:
             weights = by_example(Positions(mean.shape, weights).weights)
         residuals = by_example(self.like_mean(targets, mean) - mean)
-        return Answers(confidence=by_example(levels_needed), weights=weights, squares=residuals**2)
+        return Answers(confidence=by_example(levels_needed), weights=weights, squares=residuals**2, residuals=residuals)
 
     def like_mean(self, targets: NDArray[Any], mean: Array) -> Array:
         """Return the `targets` in the form of a predicted `mean`."""

@@ -92,9 +92,6 @@ class Classification(Likelihood):
     def tails(self, targets: Tensor, outputs: Tensor) -> None:
         return None
 
-    def quantile(self, outputs: Array, share: float) -> Array:
-        raise InputError("Intervals are for regression. For classes, `predict` gives probabilities.")
-
     def answers(self, targets: NDArray[Any], mean: Array, weights: Array | None, tails: Array | None) -> ClassAnswers:
         probabilities = np.asarray(self.by_class(mean))
         num_classes = probabilities.shape[-1]

@@ -48,7 +48,7 @@ class FromDistribution(Likelihood):
     ) -> None:
         super().__init__(name=name, dtype=dtype)
         self.function = function
-        self.outputs_per_target = whole_number("outputs_per_target", outputs_per_target)  # type: ignore[misc]
+        self.outputs_per_target = whole_number("outputs_per_target", outputs_per_target)
         self.fingerprint = _fingerprint(function, self.outputs_per_target)
         _FUNCTIONS[self.fingerprint] = function
 

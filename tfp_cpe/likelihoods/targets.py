@@ -15,6 +15,11 @@ if TYPE_CHECKING:
     from tfp_cpe.likelihoods.base import Likelihood
 
 
+def positive_targets(targets: Tensor) -> tuple[Tensor, str]:
+    """Return `Likelihood.valid_targets` for a likelihood that takes their logarithms."""
+    return tf.math.is_finite(targets) & (targets > 0), "numbers above 0"
+
+
 def check_target_values(likelihood: "Likelihood", data_name: str, targets: NDArray[Any], output_shape: Shape) -> None:
     """Refuse a data set that has an impossible target, given the shape of one example's outputs."""
     is_valid, expected = likelihood.valid_targets(tf.constant(targets.astype(np.float64)), (1, *output_shape))

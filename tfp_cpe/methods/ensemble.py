@@ -50,6 +50,10 @@ class Ensemble(Method):
     def check_draws(self, fit: Fit, target: Target, train: Array, test: Array) -> Fit:
         return self.of.check_draws(fit, target, train, test)
 
+    def with_care(self) -> "Ensemble | None":
+        careful = self.of.with_care()
+        return None if careful is None else replace(self, of=careful)
+
     def check_fits(self, figures: Sequence[Mapping[str, float]]) -> list[Notice]:
         return self.of.check_fits(figures)
 

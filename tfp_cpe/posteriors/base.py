@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 
 import keras
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from tfp_cpe._backend.devices import full_float32
 from tfp_cpe.aliases import Data, FilePath, Inputs, Tensor
@@ -19,6 +19,7 @@ from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.inputs.preprocessing import Preprocessing
 from tfp_cpe.likelihoods import Likelihood
 from tfp_cpe.likelihoods.base import as_likelihood
+from tfp_cpe.likelihoods.intervals import Marginals, checked_shares, value_for_each_target
 from tfp_cpe.metrics.estimate import Array
 from tfp_cpe.metrics.prediction import Prediction
 from tfp_cpe.networks.behaviour import refuse_stateful
@@ -32,7 +33,7 @@ from tfp_cpe.posteriors.evaluation import Evaluation
 from tfp_cpe.posteriors.merging import require_one_model
 from tfp_cpe.posteriors.over_gaps import by_stand_in, completions_of, predict_over_gaps
 from tfp_cpe.posteriors.saving import serialize_model
-from tfp_cpe.posteriors.serving import write_saved_model
+from tfp_cpe.posteriors.serving import Quantiles, write_saved_model
 
 _LARGEST_DEFAULT_EXPORT = 2**31  # In bytes.
 
@@ -151,15 +152,44 @@ class Posterior(DrawnNetwork):
             level: The share of the targets that the intervals should hold. Classes have no intervals.
             x, num_draws, seed: As for `predict`.
         """
-        level = fraction("level", level)
-        inputs = self._inputs(x)
-        low, high = self._interval(inputs, level, num_draws, seed)
-        for rows, completed in completions_of(inputs):
-            # Each draw meets every stand-in, so a few draws make a large mixture.
-            few_draws = min(len(self._indices(num_draws)), NUM_DRAWS)
-            outputs = by_stand_in(self._outputs_by_draw(completed, few_draws, seed))
-            low[rows], high[rows] = self._central_interval(outputs.reshape(-1, *outputs.shape[2:]), level)
+        tail = (1 - fraction("level", level)) / 2
+        low, high = self.quantile(x, [tail, 1 - tail], num_draws=num_draws, seed=seed)
         return low, high
+
+    def quantile(
+        self, x: Inputs, shares: float | Sequence[float], *, num_draws: int | None = None, seed: int = 0
+    ) -> Array:
+        """Return the lowest values that the targets stay at or below with given probabilities, noise included.
+
+        Args:
+            shares: One probability between 0 and 1, such as 0.5 for the median, or a list of them.
+            x, num_draws, seed: As for `predict`.
+
+        Returns:
+            An array in the shape of the predicted mean. For a list of `shares`, it has a further first axis for them.
+        """
+        listed = checked_shares(shares)
+
+        def quantiles_of(marginals: Marginals, rows: Any) -> Array:
+            return np.stack([marginals.quantile(share) for share in listed], axis=1)
+
+        quantiles = self._of_marginals(quantiles_of, self._inputs(x), num_draws, seed).swapaxes(0, 1)
+        return quantiles if np.ndim(shares) else quantiles[0]
+
+    def cdf(self, x: Inputs, values: ArrayLike, *, num_draws: int | None = None, seed: int = 0) -> Array:
+        """Return the probability that each target is at most a value, in the shape of the predicted mean.
+
+        Args:
+            values: One number for all the targets, or one for each, in the targets' shape.
+            x, num_draws, seed: As for `predict`.
+        """
+        inputs = self._inputs(x)
+
+        def cdf_of(marginals: Marginals, rows: Any) -> Array:
+            shape = (len(inputs), *marginals.shape[1:])
+            return np.asarray(marginals.cdf(value_for_each_target(values, shape)[rows]))
+
+        return self._of_marginals(cdf_of, inputs, num_draws, seed)
 
     def merge(self, *others: "Posterior") -> "Posterior":
         """Return the equal mixture of this posterior and `others`, which are of the same model and method.
@@ -169,7 +199,9 @@ class Posterior(DrawnNetwork):
         """
         return Mixture.of([self, *others])
 
-    def export(self, path: FilePath, *, num_draws: int | None = None, seed: int = 0) -> None:
+    def export(
+        self, path: FilePath, *, quantiles: Sequence[float] = (), num_draws: int | None = None, seed: int = 0
+    ) -> None:
         """Write a TensorFlow SavedModel that gives what `predict` does with these draws, and needs no `tfp_cpe`.
 
         Its `serve` takes raw inputs, a table as a dict of columns, and returns a dict of `mean`, `aleatoric`,
@@ -177,6 +209,7 @@ class Posterior(DrawnNetwork):
 
         Args:
             path: A new or empty folder.
+            quantiles: Shares, as for `quantile`. The dict then also has `quantiles`, with a last axis for them.
             num_draws, seed: As for `predict`.
         """
         size = self.num_draws * sum(weight.numpy().nbytes for weight in self._model.trainable_weights)
@@ -186,8 +219,9 @@ class Posterior(DrawnNetwork):
                 f"Pass `num_draws={self.num_draws}` to write them all, or fewer for a somewhat higher loss."
             )
         self._check_model_without_data()  # An exported model checks nothing, so this is the last chance.
+        wanted = Quantiles(self._marginal_likelihood, checked_shares(quantiles)) if np.size(quantiles) else None
         served = self._served(num_draws, seed)
-        write_saved_model(Path(path).expanduser(), self._model, self.preprocessing, self.likelihood, served)
+        write_saved_model(Path(path).expanduser(), self._model, self.preprocessing, self.likelihood, served, wanted)
 
     @full_float32()
     def to_arviz(self, data: Data | None = None, *, num_draws: int | None = None, seed: int = 0) -> Any:
@@ -257,6 +291,18 @@ class Posterior(DrawnNetwork):
 
     def _draw(self, index: int, seed: int) -> list[Tensor]:
         return self.sample(index, seed)
+
+    def _of_marginals(
+        self, measure: Callable[[Marginals, Any], Array], inputs: Examples, num_draws: int | None, seed: int
+    ) -> Array:
+        """Return `measure` for each example, given the marginals of some rows and the index of those rows."""
+        parameters = self._parameters_by_draw(inputs, num_draws, seed)
+        results = measure(Marginals(self._marginal_likelihood, parameters), slice(None)).copy()
+        for rows, completed in completions_of(inputs):
+            parameters = by_stand_in(self._parameters_by_draw(completed, num_draws, seed))
+            members = parameters.reshape(-1, *parameters.shape[2:])
+            results[rows] = measure(Marginals(self._marginal_likelihood, members), rows)
+        return results
 
     def _for_arviz(self, num_draws: int | None) -> ChosenDraws:
         return ChosenDraws([self._indices(num_draws)])

@@ -3,7 +3,7 @@
 import copy
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import keras
@@ -15,6 +15,7 @@ from tfp_cpe._backend.devices import full_float32
 from tfp_cpe.aliases import Inputs, Tensor
 from tfp_cpe.checks import whole_number
 from tfp_cpe.inputs.examples import Examples
+from tfp_cpe.likelihoods import Likelihood
 from tfp_cpe.metrics.estimate import Array
 from tfp_cpe.metrics.prediction import Prediction
 from tfp_cpe.networks.features import Extractor, is_remembering_features
@@ -22,7 +23,7 @@ from tfp_cpe.networks.frozen_prefix import find_cut
 from tfp_cpe.networks.random_layers import WithTrainingNoise
 from tfp_cpe.posteriors.checking import CheckedNetwork
 from tfp_cpe.posteriors.evaluation import Evaluation, ModelAverage, OfOneDraw, evaluated_by_batch
-from tfp_cpe.posteriors.serving import Ensemble
+from tfp_cpe.posteriors.serving import Ensemble, Served
 from tfp_cpe.posteriors.shortcut import Route, Shortcut, direct_route
 from tfp_cpe.posteriors.stacked import StackedNetwork
 
@@ -40,7 +41,7 @@ class _Stack(NamedTuple):
 
 
 class DrawnNetwork(CheckedNetwork, ABC):
-    """Predicts from draws, given encoded data. A closed form overrides `_prediction`, `_interval` and `_served`."""
+    """Predicts from draws, given encoded data. A closed form overrides `_prediction` and the three after it."""
 
     num_draws: int = NUM_DRAWS
     _stack: _Stack | None = None
@@ -64,19 +65,19 @@ class DrawnNetwork(CheckedNetwork, ABC):
         """Return the model average for inputs that have no gaps."""
         return self._averaged([inputs], num_draws, seed, batch_size)[0].prediction
 
-    def _interval(self, inputs: Examples, level: float, num_draws: int | None, seed: int) -> tuple[Array, Array]:
-        """Return the ends of the model average's central intervals, for inputs that have no gaps."""
-        return self._central_interval(self._outputs_by_draw(inputs, num_draws, seed), level)
+    @property
+    def _marginal_likelihood(self) -> Likelihood:
+        """The likelihood that takes `_parameters_by_draw`."""
+        return self.likelihood
 
-    def _served(self, num_draws: int | None, seed: int) -> Callable[[Any], dict[str, Tensor]]:
-        """Return a TensorFlow function from the model's inputs to the fields of a `Prediction`."""
+    def _parameters_by_draw(self, inputs: Examples, num_draws: int | None, seed: int) -> Array:
+        """Return the parameters of each member of the model average, [members, examples, ...]."""
+        outputs = self._outputs_by_draw(inputs, num_draws, seed)
+        return np.asarray(self.likelihood.parameters(tf.constant(outputs)))
+
+    def _served(self, num_draws: int | None, seed: int) -> Served:
+        """Return the model average as a TensorFlow function of the model's inputs."""
         return Ensemble(list(self._draws_of(num_draws, seed)), self._outputs, self.likelihood)
-
-    def _central_interval(self, outputs: Array, level: float) -> tuple[Array, Array]:
-        """Return the interval of the equal mixture over the first axis of the network's outputs."""
-        tail = (1 - level) / 2
-        parameters = np.asarray(self.likelihood.parameters(tf.constant(outputs)))
-        return self.likelihood.quantile(parameters, tail), self.likelihood.quantile(parameters, 1 - tail)
 
     @full_float32()
     def _averaged(

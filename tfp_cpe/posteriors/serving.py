@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -17,6 +17,7 @@ from tfp_cpe.inputs.columns import Column
 from tfp_cpe.inputs.preprocessing import Preprocessing
 from tfp_cpe.inputs.stand_ins import NUM_STAND_INS
 from tfp_cpe.likelihoods import Likelihood
+from tfp_cpe.likelihoods.intervals import Marginals, first_axes_joined
 from tfp_cpe.metrics.prediction import Prediction
 from tfp_cpe.networks import copying
 from tfp_cpe.posteriors import served_columns
@@ -28,12 +29,30 @@ from tfp_cpe.posteriors.over_gaps import mixed
 _OFFSET_WORTH_FLOAT64 = 100
 _OFFSET_NEEDING_FLOAT64 = 10_000
 
-# From the model's inputs to the fields of a `Prediction` by their names, as a SavedModel returns them.
-Served = Callable[[Any], dict[str, Tensor]]
+
+class Average(NamedTuple):
+    """A model average for a batch, in tensors: its moments, and its members' parameters [members, examples, ...]."""
+
+    prediction: Prediction
+    parameters: Tensor
+
+
+class Quantiles(NamedTuple):
+    """The quantiles to serve, and the likelihood that takes the parameters of an `Average`."""
+
+    likelihood: Likelihood
+    shares: Sequence[float]
+
+    def of(self, average: Average) -> Tensor:
+        marginals = Marginals(self.likelihood, average.parameters)
+        return tf.stack([marginals.quantile(share) for share in self.shares], axis=-1)
+
+
+Served = Callable[[Any], Average]  # A function of TensorFlow, which takes the model's inputs.
 
 
 class Ensemble(tf.Module):
-    """A TensorFlow function from a model's inputs to the fields of a `Prediction` over some draws.
+    """A TensorFlow function from a model's inputs to the `Average` over some draws.
 
     The graph holds the network once, in a loop, and a weight that is the same in every draw is stored once.
 
@@ -50,27 +69,28 @@ class Ensemble(tf.Module):
         self._num_draws = len(draws)
         self._stacks = [_stacked_variable(values) for values in zip(*draws, strict=True)]
         # In functions, since a Module would try to save the posterior and the likelihood themselves.
-        self._of_draw = lambda weights, x: OfOneDraw.of(likelihood, outputs(weights, x), None, None)
+        self._outputs = lambda weights, x: outputs(weights, x)
+        self._of_draw = lambda found: (OfOneDraw.of(likelihood, found, None, None), likelihood.parameters(found))
         self._prediction = lambda moments, mask: moments.prediction(likelihood, mask)
 
-    def __call__(self, x: Inputs) -> dict[str, Tensor]:
+    def __call__(self, x: Inputs) -> Average:
         is_masked = False
 
-        def predict(index: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        def predict(index: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
             nonlocal is_masked  # Only tracing the network shows it.
             weights = [stack.sparse_read(index % stack.shape[0]) for stack in self._stacks]
-            draw = self._of_draw(weights, x)
+            draw, parameters = self._of_draw(self._outputs(weights, x))
             is_masked = draw.mask.shape != (0,)
-            return draw.mean, draw.aleatoric, tf.cast(draw.mask, tf.bool)
+            return draw.mean, draw.aleatoric, parameters, tf.cast(draw.mask, tf.bool)
 
-        means, aleatoric, masks = tf.map_fn(
+        means, aleatoric, parameters, masks = tf.map_fn(
             predict,
             tf.range(self._num_draws),
-            fn_output_signature=(tf.float64, tf.float64, tf.bool),
+            fn_output_signature=(tf.float64, tf.float64, tf.float64, tf.bool),
             parallel_iterations=1,
         )
         mask = masks[0] if is_masked else None
-        return _fields_of(self._prediction(Moments.of(means, aleatoric), mask))
+        return Average(self._prediction(Moments.of(means, aleatoric), mask), parameters)
 
 
 def _stacked_variable(values: Sequence[Tensor]) -> tf.Variable:
@@ -85,6 +105,7 @@ def _fields_of(prediction: Prediction) -> dict[str, Tensor]:
         "mean": prediction.mean,
         "aleatoric": prediction.aleatoric,
         "epistemic": prediction.epistemic,
+        "total": prediction.total,
     }
     if prediction.mask is not None:
         fields["mask"] = prediction.mask
@@ -92,27 +113,34 @@ def _fields_of(prediction: Prediction) -> dict[str, Tensor]:
 
 
 def write_saved_model(
-    path: Path, model: keras.Model, preprocessing: Preprocessing, likelihood: Likelihood, predict: Served
+    path: Path,
+    model: keras.Model,
+    preprocessing: Preprocessing,
+    likelihood: Likelihood,
+    predict: Served,
+    quantiles: Quantiles | None,
 ) -> None:
     """Write a SavedModel from raw inputs to their prediction.
 
     Args:
         path: A new or empty folder.
         model, preprocessing, likelihood: Those of the posterior.
-        predict: A function of TensorFlow from the model's inputs to the fields of a `Prediction`.
+        predict: Gives the model average for the model's inputs.
+        quantiles: Any to serve beside its moments.
     """
     if path.is_file() or any(path.glob("*")):
         raise InputError(f"{str(path)!r} is already in use. Choose a new folder, or delete that one.")
 
     def serve(inputs: Any) -> dict[str, Tensor]:
         if preprocessing.columns:
-            prediction = _predict_table(preprocessing, likelihood, predict, inputs)
+            average = _predict_table(preprocessing, likelihood, predict, inputs)
         else:
-            prediction = Prediction(**predict(_standardised(preprocessing, model, inputs)))
-        results = _fields_of(prediction)
-        results["total"] = prediction.total
+            average = predict(_standardised(preprocessing, model, inputs))
+        results = _fields_of(average.prediction)
+        if quantiles is not None:
+            results["quantiles"] = quantiles.of(average)
         if preprocessing.classes:
-            results["label"] = _likeliest(preprocessing.classes, prediction.mean)
+            results["label"] = _likeliest(preprocessing.classes, average.prediction.mean)
         return results
 
     root = tf.Module()
@@ -184,11 +212,11 @@ def _standardised(preprocessing: Preprocessing, model: keras.Model, inputs: Any)
 
 def _predict_table(
     preprocessing: Preprocessing, likelihood: Likelihood, predict: Served, table: dict[str, Tensor]
-) -> Prediction:
+) -> Average:
     encoded = [served_columns.encode(column, table[column.name]) for column in preprocessing.columns]
     x = tf.concat([block.inputs for block in encoded], axis=1)
     if not any(column.stand_ins for column in preprocessing.columns):
-        return Prediction(**predict(x))
+        return predict(x)
 
     # A whole row is its own single completion.
     is_unknown = tf.concat([block.is_unknown for block in encoded], axis=1)
@@ -201,4 +229,6 @@ def _predict_table(
     num_members = tf.maximum(tf.reduce_max(num_completions), 1)
     first_completions = tf.cumsum(num_completions, exclusive=True)
     members = first_completions + tf.range(num_members)[:, None] % num_completions
-    return mixed(likelihood, Prediction(**predict(completions)), members)
+    of_completions = predict(completions)
+    parameters = tf.gather(of_completions.parameters, members, axis=1)
+    return Average(mixed(likelihood, of_completions.prediction, members), first_axes_joined(parameters))

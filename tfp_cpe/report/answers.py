@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tfp_cpe.metrics.axis import Axis
-from tfp_cpe.report.tables import LOSS_MEANING, Table, cell, in_targets_units, percentage, score_table
-from tfp_cpe.report.titles import method_title, panel_titles, tone_of, variant_title
-from tfp_cpe.summaries.base import Measured
+from tfp_cpe.metrics.estimate import Estimate
+from tfp_cpe.report.tables import LOSS_MEANING, Table, cell, in_targets_units, percentage, score_table, strongest_first
+from tfp_cpe.report.titles import BASELINE_METHODS, method_title, panel_titles, tone_of, variant_title
 from tfp_cpe.summaries.panels import Curves, Point
 from tfp_cpe.summaries.runs import (
     AnySummary,
@@ -21,13 +21,19 @@ from tfp_cpe.summaries.runs import (
 )
 
 _CAUSES = {
-    "none": "There is nothing to mend",
-    "unknown": "The cause is unknown",
-    "approximation": "The cause is the approximation",
-    "prior": "The cause is the prior",
-    "likelihood": "The cause is the likelihood",
-    "augmentation": "The cause is the augmentation",
-    "model size": "The cause is the size of the model",
+    "approximation": "the approximation",
+    "prior": "the prior",
+    "likelihood": "the likelihood",
+    "augmentation": "the augmentation",
+    "model size": "the size of the model",
+    "unknown": "unknown",
+}
+_BASELINES = {
+    "linear": "a linear model",
+    "boosting": "boosted trees",
+    "plain": "the plain network",
+    "untouched": "your network as given",
+    "constant": "the constant",
 }
 _RMSE = "root mean squared error (RMSE)"
 _CHOSEN_ON = {
@@ -92,11 +98,25 @@ def _of_selection(summary: SelectionSummary) -> Answer:
     if chosen.method == "as-given":
         how = f"None of {count - 1} posteriors predicted the validation data clearly better."
         return Answer("Keep your network as it is", [how, _scores_in_words(summary)], table=table)
+    flags: list[str] | None = [] if chosen.posterior else None
+    if chosen.method in BASELINE_METHODS:
+        paragraphs = [_why_baseline(summary), _scores_in_words(summary)]
+        return Answer(f"Use the {chosen.title}", paragraphs, table=table, flags=flags)
     how = f"It is fitted by {method_title(chosen.method)} at {_power_in_words(chosen.lam)}."
     if count > 1:
         how += f" Of {count} candidates, none predicted the validation data clearly better."
-    flags: list[str] | None = [] if chosen.posterior else None
+    if any(entry.faults and entry.behind is not None and entry.behind.value < 0 for entry in summary.candidates):
+        how += " Some with a lower loss were passed over, since their means were biased or their tails too thin."
     return Answer(f"Use the {chosen.title}", [how, _scores_in_words(summary)], table=table, flags=flags)
+
+
+def _why_baseline(summary: SelectionSummary) -> str:
+    if summary.chosen.method == "constant":
+        return "No candidate predicted the validation data clearly better than one that ignores the inputs."
+    return (
+        "This baseline predicted the validation data clearly better than the best posterior. It is a single fit, so "
+        "its predictions have no epistemic uncertainty."
+    )
 
 
 def _of_explanation(summary: ExplanationSummary) -> Answer:
@@ -104,12 +124,20 @@ def _of_explanation(summary: ExplanationSummary) -> Answer:
     use = f"Of the posteriors here, use the {variant_title(chosen)}, at λ = {chosen.lam:g}."
     is_in_the_model = summary.cause not in ("none", "unknown", "approximation")
     return Answer(
-        _CAUSES[summary.cause],
+        _heading_of(summary),
         [summary.explanation, f"{use} {_scores_in_words(summary)}"],
         tone=summary.verdict if is_in_the_model else "flat",
         table=score_table(summary.scores),
         flags=[] if chosen.posterior else None,
     )
+
+
+def _heading_of(summary: ExplanationSummary) -> str:
+    if summary.cause == "none":
+        return "There is nothing to mend"
+    if summary.reason in ("few-examples", "few-fits", "sampler-unconverged"):
+        return "It is too early to tell"
+    return "The cause is " + " or ".join(_CAUSES[cause] for cause in [summary.cause, *summary.also])
 
 
 def _of_curves(summary: CurvesSummary) -> Answer | None:
@@ -191,7 +219,7 @@ def _power_in_words(lam: float) -> str:
 
 
 def _scores_in_words(summary: SearchSummary) -> str:
-    chosen, *baselines = summary.scores
+    chosen = summary.scores[0]
     if chosen.bayes_test is None:
         return "It has no scores, since its fit failed."
     scored_on = summary.scored_on
@@ -201,9 +229,9 @@ def _scores_in_words(summary: SearchSummary) -> str:
     if chosen.rmse:
         scores += f", and its {_RMSE} is {in_targets_units(chosen.rmse)}"
     said = [f"{scores}."]
-    gain = next((baseline.gain for baseline in baselines if baseline.role == "linear"), None)
-    if gain is not None and summary.chosen.model != "linear":
-        said.append(_against_linear_model(gain))
+    against = _against_strongest_baseline(summary)
+    if against is not None:
+        said.append(against)
     if chosen.coverage:
         said.append(f"Its 95% intervals hold {percentage(chosen.coverage)} of the targets.")
     if scored_on.part != "test":
@@ -211,9 +239,14 @@ def _scores_in_words(summary: SearchSummary) -> str:
     return " ".join(said)
 
 
-def _against_linear_model(gain: Measured) -> str:
+def _against_strongest_baseline(summary: SearchSummary) -> str | None:
+    others = [scores for scores in summary.scores[1:] if scores.role != summary.chosen.method]
+    strongest = next(iter(strongest_first(others)), None)
+    if strongest is None or strongest.gain is None:
+        return None
+    gain = strongest.gain
+    side = "behind" if gain.value > 0 else "ahead"
+    by = Estimate(abs(gain.value), gain.stderr)
     is_clear = gain.low > 0 or gain.high < 0
-    if not is_clear:
-        return "A linear model is as good, within the noise."
-    side = "better" if gain.value > 0 else "worse"
-    return f"That loss is {abs(gain.value):.3f} nats {side} than a linear model's."
+    doubt = "" if is_clear else ", which is within the noise"
+    return f"The strongest baseline, {_BASELINES[strongest.role]}, is {side} by {by} nats{doubt}."

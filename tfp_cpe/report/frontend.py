@@ -29,10 +29,12 @@ class Frontend:
     Attributes:
         terminal: Shows progress and results. Without one, notices come as Python's warnings.
         command: What was typed, if the run came from a shell.
+        data: The file or the name that the data came from, if the run came from a shell.
         work: The same without the flags that say where it runs, by which a folder is found again.
     """
 
     command: str | None = None
+    data: str | None = None
     work: str | None = None
 
     def __init__(self, verbose: bool) -> None:

@@ -17,6 +17,7 @@ from tfp_cpe.report.figures.curves import draw_curves, draw_overlay
 from tfp_cpe.report.figures.png import write_png
 from tfp_cpe.report.figures.searches import draw_candidates, draw_causes
 from tfp_cpe.report.sections import has_several_methods, sections_of
+from tfp_cpe.report.titles import data_in_words
 from tfp_cpe.runs.folder import RunFolder
 from tfp_cpe.storage.atomic import write_whole
 from tfp_cpe.summaries.runs import (
@@ -59,6 +60,7 @@ def render(summary: AnySummary, *, standalone: bool) -> str:
     return _template().render(
         summary=summary,
         kind=_KINDS[summary.kind],
+        data=data_in_words(summary),
         answer=answer_of(summary),
         meaning=meaning_of(summary.panels[0].axis if isinstance(summary, SweepSummary) else LAMBDA),
         warnings=summary.doubts if isinstance(summary, SearchSummary) else [],

@@ -9,7 +9,7 @@ from tfp_cpe.report import comparison, tables
 from tfp_cpe.report.answers import Answer, answer_of
 from tfp_cpe.report.tables import Table
 from tfp_cpe.report.terminal import Terminal, empty_table
-from tfp_cpe.report.titles import best_sentence, panel_titles, verdict_heading
+from tfp_cpe.report.titles import best_sentence, data_in_words, panel_titles, verdict_heading
 from tfp_cpe.summaries.base import Measured, WithWarnings
 from tfp_cpe.summaries.panels import Curves, JudgedCurves
 from tfp_cpe.summaries.runs import (
@@ -21,13 +21,16 @@ from tfp_cpe.summaries.runs import (
     SweepSummary,
 )
 
-_NOTES_TO_ACT_ON = ("best-at-edge", "out-of-time")
+_NOTES_TO_ACT_ON = ("best-at-edge", "out-of-time", "runner-up")
 
 
 def print_run(summary: AnySummary, terminal: Terminal, out: FilePath | None) -> None:
     """Print the answer of a run whose folder is `out`, and then its evidence."""
     if out is not None:
         terminal.say(f"Wrote report.html, results.csv, summary.json, the figures and the posteriors to {out}")
+    data = data_in_words(summary)
+    if data is not None:
+        terminal.say(data)
     answer = answer_of(summary)
     if answer is not None:
         _print_answer(answer, terminal, out)

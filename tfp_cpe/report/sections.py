@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from tfp_cpe.report import comparison, tables
 from tfp_cpe.report.figures.curves import draw_curves, draw_overlay
 from tfp_cpe.report.figures.fits import draw_calibration, draw_predictions, draw_training
-from tfp_cpe.report.figures.searches import draw_candidates, draw_causes
+from tfp_cpe.report.figures.searches import draw_candidates, draw_causes, draw_columns
 from tfp_cpe.report.tables import Table
 from tfp_cpe.report.titles import best_sentence, method_title, panel_titles, tone_of, verdict_heading
 from tfp_cpe.summaries.panels import Curves, JudgedCurves
@@ -159,6 +159,12 @@ def _of_comparison(summary: ComparisonSummary) -> Iterator[Section]:
 
 def _of_selection(summary: SelectionSummary) -> Iterator[Section]:
     yield _of_chosen(summary)
+    if summary.columns:
+        caption = (
+            "How far the test loss rises when one column is shuffled, with 95% intervals. Columns that can stand in "
+            "for each other share their credit. This says what the predictions rest on, not what causes the target."
+        )
+        yield Section("Which columns matter", figures=[Illustration(draw_columns(summary.columns, Figure()), caption)])
     caption = "Each candidate's loss less the chosen one's, which is the diamond, with 95% intervals."
     candidates = Illustration(draw_candidates(summary, Figure()), caption)
     yield Section("What was tried", figures=[candidates], checks=Section("Checks", notes=summary.notes))
@@ -187,4 +193,6 @@ def _of_explanation(summary: ExplanationSummary) -> Iterator[Section]:
 
 
 def _of_chosen(summary: SearchSummary) -> Section:
-    return Section("How well it predicts", figures=_of_predictions(summary.predictions, {"": summary.calibration}))
+    figures = _of_predictions(summary.predictions, {"": summary.calibration})
+    by_size = [tables.size_table(summary.by_size)] if summary.by_size else []
+    return Section("How well it predicts", figures=figures, tables=by_size)

@@ -8,7 +8,7 @@ from tfp_cpe.report.titles import method_title
 from tfp_cpe.summaries.base import Measured
 from tfp_cpe.summaries.panels import Curves
 from tfp_cpe.summaries.runs import ExplanationSummary
-from tfp_cpe.summaries.scores import Scores
+from tfp_cpe.summaries.scores import COVERAGE_LEVELS, Scores, SizeBand
 
 
 class Table(NamedTuple):
@@ -146,11 +146,13 @@ def cause_table(summary: ExplanationSummary) -> Table:
 
 
 def score_table(entries: Sequence[Scores]) -> Table:
-    """Return the scores of the chosen posterior, and those of any baselines."""
+    """Return the scores of the chosen posterior, and those of any baselines from the strongest on."""
+    entries = [entries[0], *strongest_first(entries[1:])]
     columns = {
         "loss": [cell(scores.bayes_test, with_error=True) for scores in entries],
         "gain": [cell(scores.gain, with_error=True) for scores in entries],
         "accuracy": [percentage(scores.accuracy) for scores in entries],
+        "AUC": [cell(scores.auc) for scores in entries],
         "RMSE": [in_targets_units(scores.rmse) for scores in entries],
         "95% coverage": [percentage(scores.coverage) for scores in entries],
     }
@@ -158,7 +160,29 @@ def score_table(entries: Sequence[Scores]) -> Table:
     roles = [_ROLES[scores.role] for scores in entries]
     rows = [list(row) for row in zip(roles, *filled.values(), strict=True)]
     key = f"{LOSS_MEANING} {_BASELINES_KEY}" if len(entries) > 1 else LOSS_MEANING
+    if entries[0].auc is not None:
+        key += " AUC is the chance that an example of the second class is ranked above one of the first."
     return Table(["", *filled], rows, key)
+
+
+def strongest_first(baselines: Sequence[Scores]) -> list[Scores]:
+    """Return the baselines by their losses, and those that failed last."""
+    return sorted(baselines, key=lambda scores: math.inf if scores.bayes_test is None else scores.bayes_test.value)
+
+
+def size_table(bands: Sequence[SizeBand]) -> Table:
+    """Return the means and the coverage of all held-out examples, and of those with small to large predictions."""
+    rows = []
+    for band in bands:
+        span = "all" if band is bands[0] else f"{_amount(band.lowest)} to {_amount(band.highest)}"
+        observed = (
+            "" if band.observed is None else f"{_amount(band.observed.value)} ± {_amount(band.observed.stderr, 2)}"
+        )
+        shares = [f"{share:.1%}" for share in band.coverage]
+        rows.append([span, f"{band.count:,}", _amount(band.predicted), observed, *shares])
+    levels = [f"in {level:.0%}" for level in COVERAGE_LEVELS]
+    key = "The examples by the size of their prediction. The last columns give the share of targets in each interval."
+    return Table(["prediction", "examples", "mean prediction", "mean target", *levels], rows, key)
 
 
 def featured(panel: Curves) -> list[int]:
@@ -194,4 +218,8 @@ def percentage(share: Measured | None) -> str:
 def in_targets_units(error: Measured | None) -> str:
     if error is None:
         return ""
-    return f"{error.value:,.0f}" if error.value >= 1000 else f"{error.value:.4g}"
+    return _amount(error.value)
+
+
+def _amount(value: float, digits: int = 4) -> str:
+    return f"{value:,.0f}" if abs(value) >= 10 ** (digits - 1) else f"{value:.{digits}g}"

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from tfp_cpe.summaries.panels import Curves, Described, JudgedCurves
-from tfp_cpe.summaries.runs import DescribedVariant
+from tfp_cpe.summaries.runs import DescribedVariant, Summary
 
 _DECAY_VERDICTS = {"cold": "weaker weight decay helps", "warm": "stronger weight decay helps"}
+BASELINE_METHODS = ("constant", "linear", "boosting", "plain")
 _METHODS = {
     "exact": "the closed form",
     "mfvi": "MFVI",
@@ -67,11 +68,21 @@ def panel_titles(panels: Sequence[Described], *, method: bool | None = None) -> 
 
 def variant_title(variant: DescribedVariant) -> str:
     """Return a candidate of `fit`, or a variant of `explain`, in words and with its method."""
+    if variant.method in BASELINE_METHODS:
+        return variant.title
     return f"{variant.title}, by {method_title(variant.method)}"
 
 
 def method_title(label: str) -> str:
     return _METHODS.get(label, label)
+
+
+def data_in_words(summary: Summary) -> str | None:
+    """Return a sentence that names a run's data and its targets, as far as those are known."""
+    targets = ", ".join(summary.targets)
+    if summary.data is None:
+        return f"Predicting {targets}." if targets else None
+    return f"Predicting {targets} from {summary.data}." if targets else f"The data is {summary.data}."
 
 
 def duration(seconds: float) -> str:

@@ -55,14 +55,19 @@ def fit_baselines(setting: Setting, runner: Runner, name: str) -> dict[str, list
     planner = Planner(setting.dataset.without_ood(), procedure)
     like = replace(setting.variant, likelihood=setting.whole.likelihood)
     grids = {}
-    for role, method in _methods(like, planner):
+    for role, variant in baseline_variants(like, planner).items():
         try:
-            baseline = planner.setting(_as_baseline(like, role, method), f"{name}-{role}", f"{role} baseline")
+            baseline = planner.setting(variant, f"{name}-{role}", f"{role} baseline")
         except InputError:  # The data or the model rules this one out.
             continue
         grids[role] = Grid(baseline, [1.0])
     panels = fit_grids(list(grids.values()), runner, "Baselines")
     return {role: panel.results for role, panel in zip(grids, panels, strict=True)}
+
+
+def baseline_variants(like: Variant, planner: Planner) -> dict[str, Variant]:
+    """Return each baseline for a variant's network and likelihood, by its role. The planner may still refuse some."""
+    return {role: _as_baseline(like, role, method) for role, method in _methods(like, planner)}
 
 
 def _methods(like: Variant, planner: Planner) -> Iterator[tuple[str, Method]]:

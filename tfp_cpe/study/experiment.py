@@ -14,7 +14,8 @@ import tensorflow as tf
 
 from tfp_cpe import __version__
 from tfp_cpe._backend import devices
-from tfp_cpe.aliases import Json
+from tfp_cpe.aliases import Data, Json
+from tfp_cpe.inputs.table_attrs import TableAttrs
 from tfp_cpe.notices import Notice, notice
 from tfp_cpe.report.frontend import Frontend
 from tfp_cpe.report.page import write_outputs
@@ -94,6 +95,8 @@ def publish(summary: AnySummary, rows: Sequence[Json], setting: Setting, options
             frontend.announce([refitted])
     summary = summary.replace(
         command=frontend.command,
+        data=frontend.data,
+        targets=_target_names(options.train),
         settings=_with_procedure(summary.settings, setting, runner),
         versions=_versions(),
         devices=sorted(runner.devices),
@@ -142,6 +145,17 @@ def _with_procedure(recorded: RunSettings, setting: Setting, runner: Runner) -> 
         learning_rate=rate if isinstance(rate, float | None) else type(rate).__name__,
         workers=runner.workers,
     )
+
+
+def _target_names(train: Data) -> list[str]:
+    if not isinstance(train, tuple | list):
+        return []
+    x, y, *_ = train
+    if isinstance(y, pd.DataFrame):
+        return [str(name) for name in y.columns]
+    if isinstance(y, pd.Series) and y.name is not None:
+        return [str(y.name)]
+    return list(TableAttrs.of(x).targets)
 
 
 def _versions() -> dict[str, str]:

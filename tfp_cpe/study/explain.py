@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from tfp_cpe.checks import InputError
 from tfp_cpe.notices import distinct, notice
-from tfp_cpe.posteriors.base import NUM_DRAWS
 from tfp_cpe.report.titles import duration, method_title
 from tfp_cpe.study.analysis import attribution
 from tfp_cpe.study.analysis.reliability import falling_end
@@ -16,19 +15,15 @@ from tfp_cpe.study.planning.variant import Variant
 from tfp_cpe.study.results import Explanation
 from tfp_cpe.study.search.changes import AROUND_ONE, changes_to, measure_changes, with_best_sampler
 from tfp_cpe.study.search.clock import Clock
-from tfp_cpe.study.search.holding_out import absorbing, count_examples, with_part
+from tfp_cpe.study.search.holding_out import with_part
 from tfp_cpe.study.search.problem import NEEDS_UNSEEN_DATA, Problem
 from tfp_cpe.study.search.quick_methods import MFVI, named_method, with_one_noise
+from tfp_cpe.study.search.slopes import clear_slopes
 from tfp_cpe.study.search.trials import MOST_FITS_AT_ONCE, Trials, Wanted
 from tfp_cpe.study.summarising.curves import table_rows
-from tfp_cpe.study.summarising.explanation import Fitted, explanation_summary, slopes_sentence
+from tfp_cpe.study.summarising.explanation import Fitted, explanation_summary
 from tfp_cpe.summaries.runs import RunSettings
 
-_NUM_FOLDS = 5
-_MOST_TO_CROSS_VALIDATE = 5000
-_MORE_SEEDS = 3
-_MORE_DRAWS = 2
-_NARROW_ENOUGH = 0.02  # As the half width of a slope's interval.
 _FURTHER_ROUNDS = 3
 
 
@@ -42,8 +37,8 @@ def explain(options: SearchOptions) -> Explanation:
     thing at a time: the prior, the likelihood, the augmentation, and the size of one of our networks. The cause is the
     change that removes the effect. The two slopes and the baselines run whatever the time budget.
 
-    Without `test` it holds that part out of `train` too. Where a slope is too noisy, it adds seeds and draws, or pools
-    all the data and cross-validates it.
+    Without `test` it holds that part out of `train` too. For as long as the time lasts, it lengthens chains that
+    have not converged. Where a slope is too noisy, it adds seeds and draws, or cross-validates all the data.
 
     Returns:
         The verdict, its cause, and the best posterior that was found on the way.
@@ -72,7 +67,7 @@ def explain(options: SearchOptions) -> Explanation:
         base = trials.completed(base)
         of_learning = [said for said in trials.setting(base).notices if said not in notices]
         runner.frontend.announce(of_learning)
-        trials, by_mfvi, by_sampler = _clear_slopes(problem, trials, base)
+        trials, base, by_mfvi, by_sampler, next_step = clear_slopes(problem, trials, base)
 
         clock.has_run_out = False  # From here on, it is the changes that would be left out.
         direction = attribution.direction_of(by_sampler.judged)
@@ -86,7 +81,8 @@ def explain(options: SearchOptions) -> Explanation:
 
         fitted = [by_mfvi, by_sampler, *(Fitted(trials.setting(variant), effect.after) for variant, effect in measured)]
         baselines = trials.baselines(with_one_noise(base, trials))
-        summary = explanation_summary(fitted, [effect for _, effect in measured], baselines, has_run_out=has_run_out)
+        effects = [effect for _, effect in measured]
+        summary = explanation_summary(fitted, effects, baselines, has_run_out=has_run_out, next_step=next_step)
         setting = by_sampler.setting
         labels = [MFVI.label, base.method.label]
         summary = summary.replace(
@@ -96,54 +92,6 @@ def explain(options: SearchOptions) -> Explanation:
         rows = table_rows([entry.panel for entry in fitted], summary.panels)
         folder = publish(summary, rows, setting, options, runner)
     return Explanation(folder, custom_objects=custom_objects_of([setting]))
-
-
-def _clear_slopes(problem: Problem, trials: Trials, base: Variant) -> tuple[Trials, Fitted, Fitted]:
-    """Fit MFVI and the sampler, and again with more data or more fits while the sampler's slope is unclear.
-
-    Returns:
-        The trials that the last fits were made by, and those fits.
-    """
-    frontend = trials.clock.runner.frontend
-    approximation = replace(base, method=MFVI)
-    wanted = [Wanted(base, AROUND_ONE), Wanted(approximation, AROUND_ONE)]  # The longer fits start first.
-    while True:
-        of_sampler, of_mfvi = trials.run("Slopes", wanted)
-        by_mfvi = Fitted(trials.setting(approximation), of_mfvi)
-        by_sampler = Fitted(trials.setting(base), of_sampler)
-        said = slopes_sentence(by_mfvi, by_sampler)
-        if said is not None:
-            frontend.tell(said)
-        further = _less_noisy(problem, trials, by_sampler)
-        if further is None or not trials.clock.allows(further.seconds(wanted)):
-            return trials, by_mfvi, by_sampler
-        has_new_folds = len(further.dataset.folds) > len(trials.dataset.folds)
-        frontend.tell(notice("more-folds" if has_new_folds else "more-seeds", time=duration(further.seconds(wanted))))
-        trials = further
-
-
-def _less_noisy(problem: Problem, trials: Trials, by_sampler: Fitted) -> Trials | None:
-    """Trials with more seeds and draws, or in folds, if the sampler's slope needs that and can get it."""
-    slope = by_sampler.judged.slope_at_one
-    if by_sampler.judged.reason != "too noisy" or slope is None or slope.high - slope.low <= 2 * _NARROW_ENOUGH:
-        return None
-    procedure = trials.first.procedure
-    if len(procedure.seeds) == 1 and not attribution.is_noise_of_examples(by_sampler.panel):
-        chains = getattr(by_sampler.setting.whole.method, "chains", 1)
-        draws = max(fit.num_draws or NUM_DRAWS for fit in by_sampler.panel.results) // chains
-        seeds = [procedure.seeds[0] + offset for offset in range(_MORE_SEEDS)]
-        procedure = replace(procedure, seeds=seeds, num_draws=_MORE_DRAWS * max(draws, NUM_DRAWS))
-        stage = f"{trials.stage}-seeds" if trials.stage else "seeds"
-        return Trials(replace(trials.first, procedure=procedure), trials.clock, stage)
-    if procedure.start.warm_start or trials.dataset.folds:  # A trained model may have seen the training part.
-        return None
-    pooled = absorbing(problem.data, "validation", "test")
-    if not 2 * _NUM_FOLDS <= count_examples(pooled.parts.train) <= _MOST_TO_CROSS_VALIDATE:
-        return None
-    try:
-        return Trials(problem.first_setting(replace(pooled, folds=_NUM_FOLDS), chooses_lam=True), trials.clock, "folds")
-    except InputError:  # There are too few groups or times for it.
-        return None
 
 
 def _until_turned(base: Variant, fitted: Fitted, trials: Trials) -> Fitted:

@@ -1,9 +1,11 @@
 """`fit`: choose a network, a prior, a likelihood, a method and λ, and return the posterior to deploy."""
 
+import functools
 import math
 from dataclasses import replace
 
 from tfp_cpe.checks import InputError
+from tfp_cpe.methods.baselines.network import EarlyStopped
 from tfp_cpe.notices import Notice, distinct, notice
 from tfp_cpe.report.titles import duration
 from tfp_cpe.study.command import command
@@ -12,13 +14,15 @@ from tfp_cpe.study.options import SearchOptions
 from tfp_cpe.study.planning.identity import digest_of_examples
 from tfp_cpe.study.planning.setting import Setting, custom_objects_of
 from tfp_cpe.study.results import Selection
-from tfp_cpe.study.search.candidates import Candidate, Fixed, Search
+from tfp_cpe.study.search.candidates import Fixed, Search
 from tfp_cpe.study.search.clock import Clock
 from tfp_cpe.study.search.holding_out import absorbing, count_examples, with_part
+from tfp_cpe.study.search.last_fit import fit_last
 from tfp_cpe.study.search.problem import NEEDS_UNSEEN_DATA, Problem
 from tfp_cpe.study.search.quick_methods import named_method
+from tfp_cpe.study.search.ranking import Candidate, Tried
 from tfp_cpe.study.search.trials import MOST_FITS_AT_ONCE, Trials
-from tfp_cpe.study.summarising.selection import LastFit, selection_summary, table_rows
+from tfp_cpe.study.summarising.selection import selection_summary, table_rows
 from tfp_cpe.summaries.runs import RunSettings
 
 FEW_EXAMPLES = 400
@@ -36,7 +40,8 @@ def fit(options: SearchOptions) -> Selection:
     data, or by folds if there are fewer than 400 examples. The winner is then fitted again on all but the test data,
     and scored on that beside the baselines. The first two candidates and the last fit run whatever the time budget.
 
-    Under `warm_start` the network stays as it is, unless a posterior is clearly better.
+    Unless you give a `method`, the baselines are candidates too. The constant, and under `warm_start` the network as it
+    is, stay the answer unless something is clearly better.
 
     >>> import numpy as np
     >>> import tfp_cpe as cpe
@@ -79,7 +84,7 @@ def select(options: SearchOptions) -> Selection:
         clock = Clock(runner, problem.seconds)
         trials = Trials(for_choice, clock)
         refits = Trials(for_refit, clock, _LAST_STAGE)
-        search = Search(first, fixed, trials, refits.seconds)
+        search = Search(first, fixed, trials, refits)
         opening = search.first_round()
         notices = [*for_refit.general_notices, *of_first]
         runner.frontend.announce(notices)
@@ -88,30 +93,24 @@ def select(options: SearchOptions) -> Selection:
         best = search.run(opening)
         if math.isinf(best.score):
             raise InputError(f"Every candidate failed. {best.result.trouble or ''}".strip())
-        winner = trials.completed(best.candidate.variant)
-        chosen = search.for_refit(Candidate(winner, best.candidate.lam))
-        if test is None and not chosen.variant.method.method.is_chain:  # Nothing else tells how many draws it needs.
-            procedure = replace(for_refit.procedure, num_draws=best.result.num_draws)
-            refits = Trials(replace(for_refit, procedure=procedure), clock, _LAST_STAGE)
-        (panel,) = refits.run("Last fit", [chosen.wanted])
-        baselines = (
-            {} if test is None else _trials_for_baselines(problem, refits).baselines(search.for_baselines(winner))
-        )
-        last = LastFit(chosen, panel.results[0], baselines)
+        for_baselines = _trials_for_baselines(problem, refits)
+        last = fit_last(best, search, functools.partial(_trials_for_last_fit, refits, for_baselines))
+        winner = search.completed(last.tried.candidate).variant
+        baselines = {} if test is None else for_baselines.baselines(search.for_baselines(winner))
 
-        setting = refits.setting(chosen.variant)
+        setting = last.trials.setting(last.candidate.variant)
         # A prior that won on held-out data needs no warning of its width.
         of_model = [said for said in setting.notices if fixed.prior or not said.code.startswith("absurd-")]
         runner.frontend.announce(of_model)
         rows = for_choice.dataset.rows.scored if test is None else for_refit.dataset.rows.test
         assert rows is not None
-        summary = selection_summary(search.tried, best, last, rows, has_test=test is not None)
+        summary = selection_summary(search.tried, best, last, baselines, rows)
         summary = summary.replace(
             settings=RunSettings(minutes=options.minutes, num_draws=setting.procedure.num_draws),
             notices=distinct([*notices, *of_model]),
             warnings=[*summary.warnings, notice("out-of-time")] if clock.has_run_out else summary.warnings,
         )
-        folder = publish(summary, table_rows(search.tried, last), setting, options, runner)
+        folder = publish(summary, table_rows(search.tried, last, baselines), setting, options, runner)
     return Selection(folder, custom_objects=custom_objects_of([setting]))
 
 
@@ -132,6 +131,15 @@ def _trials_for_baselines(problem: Problem, refits: Trials) -> Trials:
     if not problem.procedure.start.warm_start:
         return refits
     return Trials(problem.first_setting(problem.data, chooses_lam=False), refits.clock)
+
+
+def _trials_for_last_fit(refits: Trials, for_baselines: Trials, tried: Tried) -> Trials:
+    method = tried.candidate.variant.method.method
+    setting = for_baselines.first if isinstance(method, EarlyStopped) else refits.first
+    procedure = replace(setting.procedure, measures_columns=True)
+    if setting.whole.parts.test is None and not method.is_chain:  # Nothing else tells how many draws it needs.
+        procedure = replace(procedure, num_draws=tried.result.num_draws)
+    return Trials(replace(setting, procedure=procedure), refits.clock, _LAST_STAGE)
 
 
 def _plan_in_words(opening: list[Candidate], trials: Trials, seconds_to_refit: float) -> Notice:

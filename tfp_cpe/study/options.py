@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from tfp_cpe.study.planning.variant import Model
 
 DEFAULT_LAMS = (0.5, 1, 2, 4, 8, 16)
+LAMS_FOR_LARGE_NETWORKS = (0.5, 1, 2, 8, 32, 128)
 DEFAULT_BOUNDS = (1 / 16, 256)
 
 
@@ -147,8 +148,8 @@ class SweepOptions(TrainingOptions):
 
     Args:
         method: The method that fits each posterior.
-        lams: The powers of the likelihood. By default they double from 0.5 to 16. A verdict needs 1, and a neighbour
-            within a factor of 2 on each side.
+        lams: The powers of the likelihood. By default they double from 0.5 to 16, and for MFVI of over 200,000 weights
+            they are 0.5, 1, 2, 8, 32 and 128. A verdict needs 1, and a neighbour within a factor of 2 on each side.
         temperatures: Values of Wenzel's T, in place of `lams`. The posterior is then ∝ (p(D|θ) · p(θ))^(1/T), so T < 1
             is cold, and the slopes, the verdict and the figure are in T.
         extend: Add values at an end of the grid, until the Bayes loss on validation data has turned there. By

@@ -295,6 +295,11 @@ class Explanation(_Search[ExplanationSummary]):
         """`none`, `approximation`, `prior`, `likelihood`, `augmentation`, `model size` or `unknown`."""
         return self._record.cause
 
+    @property
+    def causes(self) -> list[str]:
+        """The `cause`, and any others that the data can't tell from it, such as the prior and the likelihood."""
+        return [self._record.cause, *self._record.also]
+
     def plot(self) -> Figure:
         """Draw the slope by each method and after each change, and return it as a pyplot figure."""
         return draw_causes(self._record, _new_figure())

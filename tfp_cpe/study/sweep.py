@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tfp_cpe.checks import InputError, boolean, lambda_grid
+from tfp_cpe.methods.mfvi.method import MFVI
 from tfp_cpe.metrics.axis import TEMPERATURE
 from tfp_cpe.metrics.decision import find_one
 from tfp_cpe.study.analysis.contrasts import contrasts
@@ -15,7 +16,7 @@ from tfp_cpe.study.command import command
 from tfp_cpe.study.experiment import open_runner, publish, with_learned_parameters
 from tfp_cpe.study.fitting.extension import MOST_EXTENSIONS, further_lams
 from tfp_cpe.study.fitting.grid import fit_grids, grids_of
-from tfp_cpe.study.options import DEFAULT_LAMS, SweepOptions
+from tfp_cpe.study.options import DEFAULT_LAMS, LAMS_FOR_LARGE_NETWORKS, SweepOptions
 from tfp_cpe.study.planning.choices import Choices
 from tfp_cpe.study.planning.plan import plan_settings
 from tfp_cpe.study.planning.procedure import Procedure
@@ -25,6 +26,8 @@ from tfp_cpe.study.results import Study
 from tfp_cpe.study.summarising.curves import Subject, judged_curves, table_rows
 from tfp_cpe.study.summarising.next_steps import next_steps
 from tfp_cpe.summaries.runs import RunSettings, SweepSummary
+
+_MANY_WEIGHTS = 200_000
 
 
 @command(SweepOptions)
@@ -56,6 +59,8 @@ def sweep(options: SweepOptions) -> Study:
     with_points = boolean("point_fit", options.point_fit) and find_one(lams) is not None
     _require_held_out_data(options)
     settings = _settings(options, temperatures)
+    if options.lams is None and not temperatures and all(map(_is_far_from_one, settings)):
+        lams = lambda_grid(LAMS_FOR_LARGE_NETWORKS)
 
     with open_runner("sweep", options, settings, len(lams)) as runner:
         settings = with_learned_parameters(settings, runner)
@@ -88,6 +93,11 @@ def _grid(options: SweepOptions) -> tuple[list[float], list[float]]:
         raise InputError("A sweep varies either λ or T. Leave out `lams` or `temperatures`.")
     temperatures = lambda_grid(options.temperatures, "temperatures", "T")
     return sorted(TEMPERATURE.rounded(1 / temperature) for temperature in temperatures), temperatures
+
+
+def _is_far_from_one(setting: Setting) -> bool:
+    """MFVI pays for every weight, so the best λ of a large network lies in the hundreds, and each fit is costly."""
+    return isinstance(setting.whole.method, MFVI) and setting.whole.num_weights > _MANY_WEIGHTS
 
 
 def _can_choose(options: SweepOptions) -> bool:

@@ -7,7 +7,15 @@ import pydantic
 from tfp_cpe.aliases import Json
 from tfp_cpe.summaries.base import Measured, Notices, Prose, Record, WithWarnings, codes_of
 from tfp_cpe.summaries.panels import Described, JudgedCurves, TunedCurves
-from tfp_cpe.summaries.scores import MethodScores, Predictions, ScoredOn, Scores, StoredCurve
+from tfp_cpe.summaries.scores import (
+    ColumnImportance,
+    MethodScores,
+    Predictions,
+    ScoredOn,
+    Scores,
+    SizeBand,
+    StoredCurve,
+)
 
 
 class RunSettings(Record, frozen=True):
@@ -45,11 +53,14 @@ class Summary(Record, frozen=True):
 
     Attributes:
         command: What was typed, if the run came from a shell.
+        data, targets: The names of the data's file and of its targets, where those are known.
         notices: What was changed or decided on the user's behalf.
     """
 
     kind: str
     command: str | None = None
+    data: str | None = None
+    targets: list[str] = []
     settings: RunSettings = RunSettings()
     versions: dict[str, str] = {}
     devices: list[str] = []
@@ -153,6 +164,7 @@ class SearchSummary(Summary, WithWarnings, frozen=True):
     scores: list[Scores]
     calibration: StoredCurve | None = None
     predictions: Predictions | None = None
+    by_size: list[SizeBand] = []
 
 
 class ScoredCandidate(DescribedVariant, frozen=True):
@@ -162,6 +174,7 @@ class ScoredCandidate(DescribedVariant, frozen=True):
     is_best: bool
     loss: Measured | None
     behind: Measured | None
+    faults: list[str] = []
 
 
 class SelectionSummary(SearchSummary, frozen=True):
@@ -169,6 +182,7 @@ class SelectionSummary(SearchSummary, frozen=True):
 
     kind: Literal["selection"] = "selection"
     candidates: list[ScoredCandidate]
+    columns: list[ColumnImportance] = []
 
 
 class MeasuredChange(Record, frozen=True):
@@ -196,12 +210,14 @@ class ExplanationSummary(SearchSummary, frozen=True):
     """Of `explain`. Its panels are MFVI's, the sampler's, and then one for each change.
 
     Attributes:
+        also: Other causes that the changes can't tell from `cause`.
         share: MFVI's slope less the sampler's.
     """
 
     kind: Literal["explanation"] = "explanation"
     verdict: str
     cause: str
+    also: list[str] = []
     reason: str
     explanation: Prose
     diagnosis: Prose

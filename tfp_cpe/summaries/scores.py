@@ -8,6 +8,8 @@ import numpy as np
 from tfp_cpe.metrics.curve import Curve
 from tfp_cpe.summaries.base import Measured, Number, Record
 
+COVERAGE_LEVELS = (0.5, 0.95, 0.99)
+
 
 class StoredCurve(Record, frozen=True):
     """A `Curve` of `tfp_cpe.metrics`. Where a summary lists curves by their names, it has none of its own."""
@@ -43,9 +45,33 @@ class Scores(Record, frozen=True):
     role: str
     bayes_test: Measured | None = None
     accuracy: Measured | None = None
+    auc: Measured | None = None
     rmse: Measured | None = None
     coverage: Measured | None = None
     gain: Measured | None = None
+
+
+class SizeBand(Record, frozen=True):
+    """The held-out examples whose predicted means lie from `lowest` to `highest`.
+
+    Attributes:
+        predicted, observed: The mean of their predictions, and of their targets.
+        coverage: The share of the targets in the central intervals, for each of `COVERAGE_LEVELS`.
+    """
+
+    count: int
+    lowest: Number
+    highest: Number
+    predicted: Number
+    observed: Measured | None
+    coverage: list[Number]
+
+
+class ColumnImportance(Record, frozen=True):
+    """How far the held-out loss rises when a column of the inputs is shuffled."""
+
+    name: str
+    rise: Measured | None
 
 
 class ScoredOn(Record, frozen=True):

@@ -1,5 +1,6 @@
 """The tempered posterior's energy, as a function of one vector of weights."""
 
+from collections.abc import Sequence
 from typing import TypeAlias
 
 import keras
@@ -46,13 +47,20 @@ class Energy:
 
     def __call__(self, position: Tensor, x: Inputs, y: Tensor, position_weights: Tensor | None) -> Tensor:
         weights = unflatten(position, self.variables)
-        with keras.StatelessScope(list(zip(self.variables, weights, strict=True))):
-            outputs = self._model(x, training=self._training)
+        nll = self._mean_nll(weights, x, y, position_weights)
         penalty = 0
         for term, weight in zip(self.terms, weights, strict=True):
             penalty += term.penalty(tf.cast(weight, tf.float64))
-        log_p = self._likelihood.log_prob_of_model(y, outputs, position_weights)
-        return penalty - self.data_weight * tf.reduce_mean(log_p)
+        return penalty + self.data_weight * nll
+
+    def mean_nll(self, position: Tensor, parts: Parts) -> Tensor:
+        """Return the loss of the examples in `parts`, with no prior."""
+        return self._mean_nll(unflatten(position, self.variables), *parts)
+
+    def _mean_nll(self, weights: Sequence[Tensor], x: Inputs, y: Tensor, position_weights: Tensor | None) -> Tensor:
+        with keras.StatelessScope(list(zip(self.variables, weights, strict=True))):
+            outputs = self._model(x, training=self._training)
+        return -tf.reduce_mean(self._likelihood.log_prob_of_model(y, outputs, position_weights))
 
     def with_gradient(self, position: Tensor, parts: Parts) -> tuple[Tensor, Tensor]:
         """Return U and its gradient, on the inputs, targets and weights in `parts`."""

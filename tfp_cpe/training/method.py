@@ -229,6 +229,7 @@ class Method(ABC):
         keeps_dropout: Whether the model's Dropout stays on in training.
         checks_draws: Whether to call `check_draws`, which costs a pass over the training data for each draw.
         learns_prior: Whether `fit` can learn the scales of a `Learned` prior. Otherwise it gets them from MFVI.
+        learns_noise: Whether `fit` chooses a likelihood's free parameter by itself, so that none is learned for it.
         takes_callbacks: Whether `fit` calls `training.callbacks`.
     """
 
@@ -240,6 +241,7 @@ class Method(ABC):
     keeps_dropout: ClassVar[bool] = False
     checks_draws: ClassVar[bool] = False
     learns_prior: ClassVar[bool] = False
+    learns_noise: ClassVar[bool] = False
     takes_callbacks: ClassVar[bool] = False
 
     @abstractmethod
@@ -273,6 +275,10 @@ class Method(ABC):
     def starting_from(self, weights: Sequence[Array]) -> "Method":
         """Return the method for the fits under a learned prior, given the `weights` that were learned with it."""
         return self
+
+    def with_care(self) -> "Method | None":
+        """Return a slower method that is less likely to go wrong, if there is one."""
+        return None
 
     @property
     def options(self) -> tuple[str, ...]:

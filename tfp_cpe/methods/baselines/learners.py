@@ -4,12 +4,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import Any
 
+import keras
 import numpy as np
 from sklearn import dummy, ensemble, linear_model
 from sklearn.base import BaseEstimator
 
+from tfp_cpe._backend.boosted_trees import forest_of
 from tfp_cpe.aliases import Json
+from tfp_cpe.layers.trees import Trees
+from tfp_cpe.metrics.estimate import Array
+
+_LEAST_RATE = 1e-9
 
 
 class Kind(Enum):
@@ -31,6 +38,10 @@ class Learner(ABC):
     def path(self, kind: Kind, num_examples: int) -> Sequence[Json]:
         """Return its settings, from the most regularised to the least."""
 
+    @abstractmethod
+    def layer(self, fitted: Any, kind: Kind, num_inputs: int) -> keras.Layer:
+        """Return a layer that gives a `fitted` estimator's means, log-rates or logits. Two classes have one logit."""
+
 
 @dataclass(frozen=True)
 class Linear(Learner):
@@ -51,6 +62,9 @@ class Linear(Learner):
             return [{"alpha": penalty / num_examples} for penalty in penalties]
         return [{"alpha": penalty} for penalty in penalties]
 
+    def layer(self, fitted: Any, kind: Kind, num_inputs: int) -> keras.Layer:
+        return fixed_dense(np.atleast_2d(fitted.coef_).T, np.atleast_1d(fitted.intercept_))
+
 
 @dataclass(frozen=True)
 class Boosting(Learner):
@@ -68,6 +82,9 @@ class Boosting(Learner):
     def path(self, kind: Kind, num_examples: int) -> Sequence[Json]:
         return [{"max_iter": count} for count in (1, 5, 10, 16, 25, 40, 64, 100, 160, 250, 400, 640, 1000)]
 
+    def layer(self, fitted: Any, kind: Kind, num_inputs: int) -> keras.Layer:
+        return Trees.of(forest_of(fitted))
+
 
 @dataclass(frozen=True)
 class Constant(Learner):
@@ -78,3 +95,21 @@ class Constant(Learner):
 
     def path(self, kind: Kind, num_examples: int) -> Sequence[Json]:
         return [{}]
+
+    def layer(self, fitted: Any, kind: Kind, num_inputs: int) -> keras.Layer:
+        if kind is Kind.CLASSES:
+            logits = np.log(fitted.class_prior_)
+            bias = np.diff(logits) if len(logits) == 2 else logits
+        elif kind is Kind.COUNTS:
+            bias = np.log(np.maximum(fitted.constant_.ravel(), _LEAST_RATE))
+        else:
+            bias = fitted.constant_.ravel()
+        return fixed_dense(np.zeros((num_inputs, len(bias))), bias)
+
+
+def fixed_dense(kernel: Array, bias: Array) -> keras.Layer:
+    """Return a Dense layer with those weights."""
+    layer = keras.layers.Dense(len(bias), kernel_initializer="zeros", dtype="float32")
+    layer.build((None, len(kernel)))
+    layer.set_weights([kernel, bias])
+    return layer

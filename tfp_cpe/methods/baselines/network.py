@@ -71,6 +71,8 @@ class EarlyStopped(_PlainNetwork):
 
     is_fine_tuning: bool = False
 
+    learns_noise = True
+
     def fit(self, model: keras.Model, target: Target, training: Training, run: Run) -> Fit:
         model = _plain(model)
         validation = run.validation

@@ -9,6 +9,7 @@ from typing import Any
 import keras
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import LinAlgWarning
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.preprocessing import StandardScaler
@@ -18,13 +19,14 @@ from tfp_cpe.checks import InputError
 from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.inputs.stream import Stream
 from tfp_cpe.likelihoods import Likelihood
-from tfp_cpe.methods.baselines.learners import Constant, Kind, Learner
+from tfp_cpe.methods.baselines.learners import Constant, Kind, Learner, fixed_dense
 from tfp_cpe.methods.baselines.noise import with_best_parameter
 from tfp_cpe.methods.baselines.targets import TargetColumns
 from tfp_cpe.metrics.estimate import Array
 from tfp_cpe.networks.probing import outputs_of_first
 from tfp_cpe.notices import Notice
 from tfp_cpe.posteriors.evaluation import Evaluation, ModelAverage, OfOneDraw
+from tfp_cpe.posteriors.point import Point
 from tfp_cpe.training.method import Fit, Method, Run, Target, Training
 
 _NUM_FOLDS = 5
@@ -35,11 +37,17 @@ _CLEAR_RISE = 0.005  # In nats.
 
 @dataclass(frozen=True)
 class ScikitLearn(Method):
-    """The `learner` on the flattened inputs. The model only says how many outputs there are."""
+    """The `learner` on the flattened inputs. The model only says how many outputs there are.
+
+    Attributes:
+        is_deployed: Whether to turn the fit into a Keras model, which can be saved. Otherwise it is only scored.
+    """
 
     learner: Learner
+    is_deployed: bool = False
 
     is_bayesian = False
+    learns_noise = True
 
     def check(self, model: keras.Model, target: Target, training: Training) -> list[Notice]:
         train = target.train
@@ -54,15 +62,26 @@ class ScikitLearn(Method):
         columns = TargetColumns.of(target.likelihood, train, _output_shape(model, train))
         scaler = StandardScaler()
         rows = Examples(scaler.fit_transform(self._features(train)), train.y, clusters=train.clusters)
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # Held-out rows judge each fit.
+        with warnings.catch_warnings():
+            for category in (ConvergenceWarning, LinAlgWarning):  # Held-out rows judge each fit.
+                warnings.simplefilter("ignore", category)
             setting, likelihood = self._choose(rows, columns, run.seed)
             estimators = _Estimators(self.learner, columns, rows, run.seed)
             estimators.fit(setting)
+        if self.is_deployed:
+            return Fit(Point(self._as_network(train, scaler, estimators), likelihood))
 
         def outputs(examples: Examples) -> Array:
             return estimators.outputs(scaler.transform(self._features(examples)))
 
         return Fit(_Predictor(outputs, likelihood))  # type: ignore[arg-type]
+
+    def _as_network(self, train: Examples, scaler: StandardScaler, estimators: "_Estimators") -> keras.Model:
+        inputs = keras.Input(train.x.shape[1:])
+        features = keras.layers.Flatten(dtype="float32")(inputs)
+        scale = 1 / scaler.scale_
+        features = keras.layers.Rescaling(scale.tolist(), (-scaler.mean_ * scale).tolist(), dtype="float32")(features)
+        return keras.Model(inputs, estimators.applied_to(features), name=type(self.learner).__name__.lower())
 
     def _features(self, examples: Examples) -> NDArray[Any]:
         """The inputs as a matrix of floats, with a row for each example."""
@@ -129,6 +148,28 @@ class _Estimators:
         if self._columns.kind is Kind.COUNTS:
             return np.log(np.maximum(means, self._half_an_example))
         return means
+
+    def applied_to(self, features: keras.KerasTensor) -> keras.KerasTensor:
+        """Return `outputs` by Keras layers."""
+        by_column = []
+        for learner, estimator in zip(self._learners, self._estimators, strict=True):
+            raw = learner.layer(estimator, self._columns.kind, features.shape[-1])(features)
+            if self._columns.kind is Kind.CLASSES:
+                raw = self._logits_layer(estimator.classes_)(raw)
+            by_column.append(raw)
+        return by_column[0] if len(by_column) == 1 else keras.layers.Concatenate(dtype="float32")(by_column)
+
+    def _logits_layer(self, seen: NDArray[np.intp]) -> keras.Layer:
+        """From the logits of an estimator that has `seen` some of the classes, to those that the likelihood takes."""
+        placing = np.eye(self._columns.num_classes)[seen]
+        bias = np.where(placing.any(axis=0), 0, math.log(self._half_an_example))
+        if len(seen) == 2:  # Its one logit is that of the second.
+            placing = placing[1:]
+        elif len(seen) == 1:
+            placing = np.zeros_like(placing)
+        if self._columns.is_one_choice:
+            return fixed_dense(placing, bias)
+        return fixed_dense(np.diff(placing), np.diff(bias))
 
     @property
     def _half_an_example(self) -> float:

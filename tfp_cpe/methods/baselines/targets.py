@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tfp_cpe.aliases import Shape
 from tfp_cpe.checks import InputError
 from tfp_cpe.inputs.examples import Examples
-from tfp_cpe.likelihoods import Bernoulli, Categorical, Gaussian, Likelihood, NegativeBinomial, Poisson
+from tfp_cpe.likelihoods import Bernoulli, Categorical, Gaussian, Likelihood, LogNormal, NegativeBinomial, Poisson
 from tfp_cpe.methods.baselines.learners import Kind
 from tfp_cpe.metrics.estimate import Array
 
@@ -44,18 +44,21 @@ class TargetColumns:
             return cls(Kind.CLASSES, Bernoulli(), 2)
         if isinstance(likelihood, Poisson | NegativeBinomial):
             return cls(Kind.COUNTS, NegativeBinomial(1.0))
-        if not likelihood.is_in_target_units:
+        if not likelihood.is_for_amounts:
             raise InputError(f"This baseline has no counterpart of the likelihood {likelihood.label}.")
-        spreads = train.y.reshape(len(train), -1).std(axis=0, dtype=np.float64)
+        amounts = np.log(train.y) if likelihood.is_on_log_scale else train.y
+        spreads = amounts.reshape(len(train), -1).std(axis=0, dtype=np.float64)
         spreads = np.where(spreads > 0, spreads, 1)
         noise_scale = spreads.tolist() if len(spreads) > 1 else spreads.item()
-        return cls(Kind.AMOUNTS, Gaussian(noise_scale))
+        return cls(Kind.AMOUNTS, LogNormal(noise_scale) if likelihood.is_on_log_scale else Gaussian(noise_scale))
 
     def split(self, y: NDArray[Any]) -> list[NDArray[Any]]:
         """Return the targets `y` as one vector for each estimator."""
         y = y.reshape(len(y), -1)
         if self.is_one_choice and y.shape[1] > 1:  # One-hot rows.
             return [y.argmax(axis=1)]
+        if self.likelihood.is_on_log_scale:
+            y = np.log(y, dtype=np.float64)
         dtype = np.intp if self.kind is Kind.CLASSES else np.float64
         return list(y.T.astype(dtype))
 

@@ -14,7 +14,7 @@ from tfp_cpe._backend.probability import distributions
 from tfp_cpe.aliases import Distribution, Inputs, Tensor
 from tfp_cpe.checks import InputError
 from tfp_cpe.inputs.examples import Examples
-from tfp_cpe.likelihoods import Gaussian
+from tfp_cpe.likelihoods import Gaussian, Heteroscedastic, Likelihood
 from tfp_cpe.methods.exact.closed_form import Regression
 from tfp_cpe.metrics.estimate import Array, Statistic
 from tfp_cpe.metrics.prediction import Prediction
@@ -22,6 +22,7 @@ from tfp_cpe.networks.copying import inputs_of, operations
 from tfp_cpe.posteriors.archive import Arrays
 from tfp_cpe.posteriors.base import BATCH_SIZE, Posterior
 from tfp_cpe.posteriors.evaluation import Evaluation
+from tfp_cpe.posteriors.serving import Average, Served
 from tfp_cpe.random_streams import RandomStream
 
 
@@ -120,27 +121,35 @@ class LinearGaussian(Posterior):
     def _prediction(self, inputs: Examples, num_draws: int | None, seed: int, batch_size: int) -> Prediction:
         return self._predict(features_of(self._model, inputs, batch_size))
 
-    def _interval(self, inputs: Examples, level: float, num_draws: int | None, seed: int) -> tuple[Array, Array]:
-        prediction = self._prediction(inputs, num_draws, seed, BATCH_SIZE)
-        half_width = special.ndtri((1 + level) / 2) * np.sqrt(prediction.total)
-        return prediction.mean - half_width, prediction.mean + half_width
+    @property
+    def _marginal_likelihood(self) -> Likelihood:
+        return Heteroscedastic()
 
-    def _served(self, num_draws: int | None, seed: int) -> Callable[[Inputs], dict[str, Tensor]]:
+    def _parameters_by_draw(self, inputs: Examples, num_draws: int | None, seed: int) -> Array:
+        return np.asarray(_as_one_normal(self._prediction(inputs, num_draws, seed, BATCH_SIZE)))
+
+    def _served(self, num_draws: int | None, seed: int) -> Served:
         feature_map = _feature_map(self._model)
         head = self._head
         regression = self._regression
         factors = regression.factor.reshape(-1, *regression.factor.shape[-2:])
 
-        def predict(x: Inputs) -> dict[str, Tensor]:
+        def predict(x: Inputs) -> Average:
             with keras.StatelessScope(list(zip(self._variables, self.weights, strict=True))):
                 features = feature_map(x)
             mean = features @ (head.unit * regression.mean) + head.offset
             spreads = tf.einsum("nf,kfg->nkg", features, factors)
             variance = tf.reduce_sum(spreads**2, axis=-1) * np.square(head.unit)
             zeros = tf.zeros_like(mean)
-            return {"mean": mean, "aleatoric": zeros + regression.noise_variance, "epistemic": zeros + variance}
+            prediction = Prediction(mean, zeros + regression.noise_variance, zeros + variance)
+            return Average(prediction, _as_one_normal(prediction))
 
         return predict
+
+
+def _as_one_normal(prediction: Prediction) -> Tensor:
+    """The means and the log-scales of a mixture with a single member, as `Heteroscedastic` takes them."""
+    return tf.concat([prediction.mean, tf.math.log(prediction.total) / 2], axis=-1)[None]
 
 
 @full_float32()

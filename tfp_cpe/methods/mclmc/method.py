@@ -18,6 +18,7 @@ _MAX_WEIGHTS_TIMES_EXAMPLES = 10**9
 _BUDGET = 100_000
 _AUXILIARY_BUDGET = 10_000
 _MAX_REJECTED_SHARE = 0.002
+_MORE_CARE = 64  # The energy error goes with the sixth power of the step, so this halves the step.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +34,7 @@ class MCLMC(ChainMethod):
     chains: int = 4
     energy_error: float = 5e-4
 
+    revision = 2
     is_full_batch = True
 
     def __post_init__(self) -> None:
@@ -79,6 +81,9 @@ class MCLMC(ChainMethod):
         if fit.figures.get("divergent_share", 0) > _MAX_REJECTED_SHARE:
             return replace(fit, trouble=notice("rejected-steps"))
         return fit
+
+    def with_care(self) -> "MCLMC":
+        return replace(self, energy_error=self.energy_error / _MORE_CARE)
 
     def _budget(self, training: Training) -> int:
         """Return the steps up to which a chain may grow, or 0 if its length is fixed."""

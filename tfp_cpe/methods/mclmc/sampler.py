@@ -14,6 +14,7 @@ from tfp_cpe._backend.tracing import has_dense_layers_only, traced
 from tfp_cpe._backend.vectors import widest_dtype
 from tfp_cpe.aliases import Tensor
 from tfp_cpe.methods.mclmc.dynamics import State, adapted, leapfrog, refreshed, unit
+from tfp_cpe.methods.mclmc.start import ADAM_STEPS, EarlyStart
 from tfp_cpe.priors.term import weight_scales
 from tfp_cpe.random_streams import RandomStream
 from tfp_cpe.training import compiling
@@ -22,8 +23,6 @@ from tfp_cpe.training.chains.sampler import Sampler
 from tfp_cpe.training.energy import Energy, Parts, constant_parts
 from tfp_cpe.training.method import Target
 
-_ADAM_STEPS = 500
-_ADAM_RATE = 0.03  # In units of the prior's scale.
 # The stages with new masses and a quick adaptation of the step, and then one with a steady adaptation.
 _QUICK_STAGES = 2
 _QUICK_DECAY = 0.98
@@ -53,15 +52,6 @@ class MicrocanonicalState:
     steps: int = 0
     rejected: float = 0.0
     squared_errors: float = 0.0
-
-
-class _Adam(NamedTuple):
-    """Adam's count of steps, its weights, and its moving averages of the gradient and of the gradient's square."""
-
-    count: Tensor
-    weights: Tensor
-    mean: Tensor
-    square: Tensor
 
 
 class _Carry(NamedTuple):
@@ -101,8 +91,8 @@ class MicrocanonicalSampler(Sampler[MicrocanonicalState]):
         self.drawn = model.trainable_weights
         self._probe = GeometryProbe(self._energy, target, len(target.train))
         self.aim_at(target, energy_error=energy_error, num_draws=num_draws, steps=steps, is_fixed=is_fixed)
-        self._prior_scales = weight_scales(target.prior, model)
-        self._size = len(self._prior_scales)
+        prior_scales = weight_scales(target.prior, model)
+        self._size = len(prior_scales)
         self._weights = _zero_variable(self._size)
         self._velocity = _zero_variable(self._size)
         self._scales = _zero_variable(self._size)
@@ -111,7 +101,7 @@ class MicrocanonicalSampler(Sampler[MicrocanonicalState]):
         self._sums = _zero_variable(2)
         self.variables = [self._weights, self._velocity, self._scales, self._step, self._length, self._sums]
         self._with_gradient = traced(self._energy.with_gradient)
-        self._compiled_descent = traced(self._descend)
+        self._early_start = EarlyStart(self._energy, self._with_gradient, prior_scales)
         uses_xla = compiling.uses_xla(model, target, pays_on_cpu=has_dense_layers_only(model))
         self._compiled_loop = traced(self._loop, jit_compile=uses_xla)
 
@@ -119,6 +109,7 @@ class MicrocanonicalSampler(Sampler[MicrocanonicalState]):
         """Get ready for another fit under the same prior, and keep what has been compiled."""
         self._energy.aim_at(target)
         self._probe.aim_at(target, len(target.train))
+        self._train = target.train
         self._parts = constant_parts(target.train)
         self._energy_error = energy_error
         self._num_draws = num_draws
@@ -132,7 +123,7 @@ class MicrocanonicalSampler(Sampler[MicrocanonicalState]):
     def tune(self, stage: int) -> int:
         self.state = MicrocanonicalState(self.state.seed, self.state.caution, stage)
         if stage == 0:
-            return _ADAM_STEPS
+            return ADAM_STEPS
         if stage <= _QUICK_STAGES:
             self._tune_to_geometry(stage)
         self._sums.assign([0, 0])
@@ -144,8 +135,7 @@ class MicrocanonicalSampler(Sampler[MicrocanonicalState]):
     def move(self, first_step: int, steps: int) -> bool:
         state = self.state
         if state.stage == 0:
-            rate = tf.constant(state.caution * _ADAM_RATE, tf.float64)
-            return math.isfinite(self._compiled_descent(self._parts, rate))
+            return self._move_to_start()
         numbers = np.array([self._energy_error * state.caution**6, self._decay()], np.float64)
         counts = np.array([RandomStream.TRANSITIONS.key(state.seed), first_step, first_step + steps], np.int64)
         squared_errors, rejected, step = self._compiled_loop(self._parts, numbers, counts).numpy().tolist()
@@ -169,6 +159,13 @@ class MicrocanonicalSampler(Sampler[MicrocanonicalState]):
             "energy_error": state.squared_errors / state.steps / self._size,
             "divergent_share": state.rejected / state.steps,
         }
+
+    def _move_to_start(self) -> bool:
+        """Fit by Adam, and return whether that found finite weights."""
+        weights = self._early_start.find(self._weights.read_value(), self._train, self.state.seed, self.state.caution)
+        if weights is not None:
+            self._weights.assign(weights)
+        return weights is not None
 
     def _tune_to_geometry(self, stage: int) -> None:
         """Set the scales, the decoherence length and a first step from the curvature, and draw a new velocity."""
@@ -200,26 +197,6 @@ class MicrocanonicalSampler(Sampler[MicrocanonicalState]):
         if self.state.stage < self.num_stages:
             return _STEADY_DECAY
         return 0.0
-
-    def _descend(self, parts: Parts, peak_rate: Tensor) -> Tensor:
-        """Fit by Adam, at a rate that falls to 0, and return the energy there."""
-        widths = np.minimum(self._prior_scales, 1)
-
-        def step(adam: _Adam) -> list[_Adam]:
-            _, gradient = self._with_gradient(adam.weights, parts)
-            count = adam.count + 1
-            mean = 0.9 * adam.mean + 0.1 * gradient
-            square = 0.99 * adam.square + 0.01 * gradient**2
-            direction = tf.math.divide_no_nan(mean / (1 - 0.9**count), tf.sqrt(square / (1 - 0.99**count)))
-            rate = peak_rate * (1 - count / _ADAM_STEPS)
-            return [_Adam(count, adam.weights - rate * widths * direction, mean, square)]
-
-        zeros = tf.zeros(self._size, tf.float64)
-        start = _Adam(tf.zeros((), tf.float64), self._weights.read_value(), zeros, zeros)
-        (end,) = tf.while_loop(lambda adam: adam.count < _ADAM_STEPS, step, [start])
-        self._weights.assign(end.weights)
-        energy, _ = self._with_gradient(end.weights, parts)
-        return energy
 
     def _loop(self, parts: Parts, numbers: Tensor, counts: Tensor) -> Tensor:
         """Take steps, and return the sum of their squared errors, the number of rejections, and the last step size.

@@ -26,6 +26,7 @@ from tfp_cpe.layers.point_prior import with_point_priors
 from tfp_cpe.layers.weight import GaussianWeight, gaussian_weights, is_variational, kl_divergence
 from tfp_cpe.methods.mfvi.callback import TemperedELBO
 from tfp_cpe.methods.mfvi.optimizer import ScaledAdam
+from tfp_cpe.methods.mfvi.paced_sgd import PacedSGD
 from tfp_cpe.methods.mfvi.posterior import MeanField
 from tfp_cpe.methods.mfvi.schedule import HoldThenAnneal
 from tfp_cpe.metrics.estimate import Array
@@ -43,6 +44,7 @@ from tfp_cpe.training.trainer import Trainer
 
 _FEW_WEIGHTS = 10_000
 _FINE_TUNING_BATCH_SIZE = 64
+_FEWEST_NORMS_OF_A_DEEP_NETWORK = 5
 
 
 @dataclass(frozen=True)
@@ -130,6 +132,7 @@ class _Steps:
 
     Attributes:
         is_long: Whether there are to be at least 10,000 of them.
+        paced_steps: How many `PacedSGD` is to plan for, or None if it doesn't suit the network.
         schedule: The callback that lowers the rate, and ends the fit.
     """
 
@@ -137,6 +140,7 @@ class _Steps:
     rate: float | keras.optimizers.schedules.LearningRateSchedule
     is_fine_tuning: bool
     is_long: bool
+    paced_steps: int | None
     schedule: HoldThenAnneal
 
 
@@ -170,7 +174,24 @@ def _choose_steps(converted: keras.Model, target: Target, training: Training, ru
         is_long=is_long,
         is_fine_tuning=fine_tunes,
     )
-    return _Steps(batch_size, rate, fine_tunes, is_long, schedule)
+    paced_steps = schedule.fewest_steps if _is_deep_classifier(converted, target) else None
+    return _Steps(batch_size, rate, fine_tunes, is_long, paced_steps, schedule)
+
+
+def _is_deep_classifier(model: keras.Model, target: Target) -> bool:
+    """Whether it is a fresh network with BatchNorm and one label for each example, which SGD's usual steps suit."""
+    norms = [layer for layer in all_layers(model) if isinstance(layer, keras.layers.BatchNormalization)]
+    is_deep = sum(layer.trainable for layer in norms) >= _FEWEST_NORMS_OF_A_DEEP_NETWORK
+    is_fresh = not any(norm.moving_mean.numpy().any() for norm in norms if norm.built)
+    # A loss that sums over several labels, or has sharpened logits, has larger gradients.
+    has_one_label = target.likelihood.gamma == 1 and target.likelihood.positions(model.output_shape)[1:] in ((), (1,))
+    return is_deep and is_fresh and has_one_label
+
+
+def _default_optimizer(steps: _Steps) -> keras.optimizers.Optimizer:
+    if steps.paced_steps is not None:
+        return PacedSGD(steps.rate, num_steps=steps.paced_steps)
+    return ScaledAdam(steps.rate, fine_tuning=steps.is_fine_tuning)
 
 
 def _with_trainer(
@@ -190,13 +211,14 @@ def _with_trainer(
             training.optimizer,
             steps.rate,
             steps.is_long,
+            steps.paced_steps,
             steps.batch_size,
             block_steps,
             target.augmented is None,
         )
     if kept.trainer is None:
         use_local_noise(kept.model, target.train)
-        optimizer = training.build_optimizer() or ScaledAdam(steps.rate, fine_tuning=steps.is_fine_tuning)
+        optimizer = training.build_optimizer() or _default_optimizer(steps)
         kept.trainer = Trainer(kept.model, optimizer, target, steps.batch_size, block_steps, steps.is_long)
     return kept
 

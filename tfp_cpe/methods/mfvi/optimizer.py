@@ -1,4 +1,4 @@
-"""`ScaledAdam`, the default optimizer for variational models, and what it shares with `NaturalGradient`."""
+"""`ScaledAdam`, the default optimizer for variational models, and what it shares with our other two."""
 
 import functools
 import math
@@ -64,6 +64,11 @@ class GaussianOptimizer(keras.optimizers.Optimizer):
         self._squares = [self.add_variable_from_reference(variable, "mean_square") for variable in variables]
         self._usual_norm = self.add_variable((), name="usual_norm", aggregation="only_first_replica")
         self._clipping = self.add_variable((), name="clipping", aggregation="only_first_replica")
+        self._point_priors = {
+            variable_index(self, variable): variable.regularizer
+            for variable in variables
+            if isinstance(variable.regularizer, PointPrior)
+        }
         self._updates = {}
         for gaussian in gaussians:
             if gaussian.mean.trainable:
@@ -112,7 +117,10 @@ class GaussianOptimizer(keras.optimizers.Optimizer):
         raise NotImplementedError
 
     def _update_point(self, variable: keras.Variable, gradient: Tensor, rate: Tensor) -> None:
-        self._follow(_plain_step, variable, gradient, rate * (_RATE_FOR_POINT_WEIGHTS / self.default_rate))
+        self._follow(plain_step, variable, gradient, rate * (_RATE_FOR_POINT_WEIGHTS / self.default_rate))
+
+    def _point_prior(self, variable: keras.Variable) -> PointPrior | None:
+        return self._point_priors.get(variable_index(self, variable))
 
     def _follow(
         self, rule: Callable[..., NewState], variable: keras.Variable, gradient: Tensor, *arguments: Tensor
@@ -162,16 +170,6 @@ class ScaledAdam(GaussianOptimizer):
         super().__init__(learning_rate, **kwargs)
         self.fine_tuning = boolean("fine_tuning", fine_tuning)
 
-    def build(self, variables: list[keras.Variable]) -> None:
-        if self.built:
-            return
-        super().build(variables)
-        self._point_scales = {
-            variable_index(self, variable): variable.regularizer.prior.standard_deviation
-            for variable in variables
-            if isinstance(variable.regularizer, PointPrior)
-        }
-
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "fine_tuning": self.fine_tuning}
 
@@ -183,7 +181,8 @@ class ScaledAdam(GaussianOptimizer):
 
     def _update_point(self, variable: keras.Variable, gradient: Tensor, rate: Tensor) -> None:
         if self.fine_tuning:
-            self._fine_tune(self._point_scales.get(variable_index(self, variable), math.inf), variable, gradient, rate)
+            penalty = self._point_prior(variable)
+            self._fine_tune(math.inf if penalty is None else penalty.prior.standard_deviation, variable, gradient, rate)
         else:
             super()._update_point(variable, gradient, rate)
 
@@ -191,16 +190,16 @@ class ScaledAdam(GaussianOptimizer):
         step = _FINE_TUNING_STEP
         if math.isfinite(prior_scale):  # Pretrained networks differ tenfold in the size of their weights.
             step = min(step, _FINE_TUNING_STEP_OVER_PRIOR * prior_scale)
-        self._follow(_plain_step, variable, gradient, rate * (step / self.default_rate))
+        self._follow(plain_step, variable, gradient, rate * (step / self.default_rate))
 
     def _update_log_scale(
         self, gaussian: GaussianWeight, variable: keras.Variable, gradient: Tensor, rate: Tensor
     ) -> None:
-        self._follow(_plain_step, variable, gradient, rate)
+        self._follow(plain_step, variable, gradient, rate)
 
 
 @fused
-def _plain_step(
+def plain_step(
     value: Tensor, momentum: Tensor, square: Tensor, gradient: Tensor, clipping: Tensor, step: Tensor, rate: Tensor
 ) -> NewState:
     """Adam's step at `rate`."""

@@ -89,6 +89,7 @@ class HoldThenAnneal(keras.callbacks.Callback):
             blocks = steps // self.block_steps
             self._plans = [_Length(hold=math.ceil(blocks / stretch), total=blocks)]
         self._warm_up_blocks = self._plans[0].hold / 2  # The first check looks only at the blocks after these.
+        self.fewest_steps = self._plans[0].total * self.block_steps
         self.max_blocks = self._plans[-1].total
         self.status: str | None = "unsettled"
         self.free_energy: list[float] = []

@@ -12,11 +12,12 @@ from tfp_cpe.metrics.curve import Curve
 from tfp_cpe.metrics.estimate import Array, Statistic
 from tfp_cpe.metrics.scoring.calibration import ece_statistic
 from tfp_cpe.metrics.scoring.classes import binned_accuracy
+from tfp_cpe.metrics.scoring.detection import auc_statistic
 from tfp_cpe.metrics.scoring.entropy import NUM_THRESHOLDS, accuracy_below
 from tfp_cpe.metrics.scoring.positions import CurvePoint, Positions
 from tfp_cpe.metrics.scoring.regression import coverage_by_level, root_of_mean
 
-_LEVELS = np.append(np.arange(1, 10) / 10, 0.95)
+_LEVELS = np.append(np.arange(1, 10) / 10, [0.95, 0.99])
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Answers:
         confidence: The level of the narrowest central interval that holds the target. NaN if there are no intervals.
         weights: Where the model has a mask or the data has weights.
         squares: The squared errors. Version 0.1 didn't store them.
+        residuals: The targets less their predicted means. Version 0.2 didn't store them.
         means, variances: The predicted ones, where a sweep has kept them.
         clusters: If examples depend on each other, the independent unit that each belongs to.
     """
@@ -37,6 +39,7 @@ class Answers:
     means: Array | None = None
     variances: Array | None = None
     clusters: NDArray[np.intp] | None = None
+    residuals: Array | None = None
 
     @property
     def positions(self) -> Positions:
@@ -64,6 +67,7 @@ class Answers:
             confidence=_joined([fold.confidence for fold in folds], order),
             weights=_joined_if_kept([fold.weights for fold in folds], order),
             squares=_joined_if_kept([fold.squares for fold in folds], order),
+            residuals=_joined_if_kept([fold.residuals for fold in folds], order),
             means=_joined_if_kept([fold.means for fold in folds], order),
             variances=_joined_if_kept([fold.variances for fold in folds], order),
             clusters=_joined_if_kept([fold.clusters for fold in folds], order),
@@ -138,6 +142,10 @@ class ClassAnswers(Answers):
         }
         if self.squares is not None:
             scores["brier"] = positions.mean(positions.select(self.squares))
+        if self.num_classes == 2 and self.classes is not None and np.ptp(self.classes):
+            says_second = self.is_correct[:, 0] == (self.classes == 1)
+            of_second = np.where(says_second, confidence, 1 - confidence)
+            scores["auc"] = auc_statistic(of_second, self.classes == 1)
         return scores
 
     def calibration(self, num_bins: int | None = None) -> Curve:

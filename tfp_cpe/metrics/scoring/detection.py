@@ -7,11 +7,11 @@ ones, which should score higher. Errors cover the sampling of both.
 import math
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from tfp_cpe.checks import InputError, unmasked
 from tfp_cpe.metrics.curve import Curve
-from tfp_cpe.metrics.estimate import Array, Estimate
+from tfp_cpe.metrics.estimate import Array, Estimate, Statistic
 from tfp_cpe.metrics.scoring.entropy import NUM_THRESHOLDS
 
 
@@ -31,6 +31,18 @@ def auroc(inside: ArrayLike, outside: ArrayLike) -> Estimate:
     losses = _share_below(outside, inside)
     variance = wins.var(ddof=1) / len(wins) + losses.var(ddof=1) / len(losses)
     return Estimate(float(wins.mean()), math.sqrt(variance))
+
+
+def auc_statistic(scores: Array, is_positive: NDArray[np.bool_]) -> Statistic:
+    """`auroc` of the positive examples against the others, with each example's influence on it."""
+    positives = scores[is_positive]
+    negatives = scores[~is_positive]
+    wins = _share_below(np.sort(negatives), positives)
+    area = wins.mean()
+    influence = np.empty(len(scores))
+    influence[is_positive] = (wins - area) / len(positives)
+    influence[~is_positive] = (1 - _share_below(np.sort(positives), negatives) - area) / len(negatives)
+    return Statistic(area + len(scores) * influence)
 
 
 def fpr95(inside: ArrayLike, outside: ArrayLike) -> Estimate:

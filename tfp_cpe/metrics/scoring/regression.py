@@ -1,7 +1,6 @@
 """The accuracy and calibration of predicted values."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,8 +10,6 @@ from tfp_cpe.checks import InputError, fraction, positive_number, unmasked
 from tfp_cpe.metrics.curve import Curve
 from tfp_cpe.metrics.estimate import Array, Estimate, Statistic
 from tfp_cpe.metrics.scoring.positions import Positions
-
-_WIDEST_BRACKET = 1e100
 
 
 def rmse(predictions: ArrayLike, targets: ArrayLike, *, weights: ArrayLike | None = None) -> Estimate:
@@ -73,29 +70,6 @@ def root_of_mean(squares: Statistic) -> Statistic:
     if root == 0:
         return squares
     return Statistic(root + (squares.by_example - root**2) / (2 * root))
-
-
-def mixture_quantile(cdf: Callable[[Array], Array], share: float, start: Array) -> Array:
-    """The lowest values at which a distribution function reaches `share`, by bisection from a guess for each."""
-    width = _bracketing_width(cdf, share, start)
-    low = start - width
-    high = start + width
-    for _ in range(64):
-        middle = (low + high) / 2
-        is_below = cdf(middle) < share
-        low = np.where(is_below, middle, low)
-        high = np.where(is_below, high, middle)
-    return high
-
-
-def _bracketing_width(cdf: Callable[[Array], Array], share: float, start: Array) -> Array:
-    """How far to go either way from `start` to enclose the quantile."""
-    width = np.ones_like(start)
-    while True:
-        is_outside = (cdf(start - width) >= share) | (cdf(start + width) < share)
-        if not is_outside.any() or width.max() >= _WIDEST_BRACKET:
-            return width
-        width = np.where(is_outside, 16 * width, width)
 
 
 def _levels_needed(

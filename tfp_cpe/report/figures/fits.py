@@ -33,6 +33,7 @@ def draw_predictions(predictions: Predictions) -> Figure:
     axes.plot(ends, ends, color="0.6", linewidth=0.8)
     axes.plot(*pairs, "o", color=measures.line_style(0).color, markersize=3.5, alpha=0.5, markeredgewidth=0)
     axes.set(xlabel="predicted", ylabel="observed")
+    axes.locator_params(nbins=4)  # Prices have long labels.
     axes.spines[["top", "right"]].set_visible(False)
     return figure
 

@@ -17,6 +17,9 @@ _NEGLIGIBLE_NATS = 0.002
 # A right model's posterior is off by z ~ N(0, 1) of its own sds along the direction in which one change moves it, so
 # that change can gain z²/2 nats over all the training examples by luck. This is the 99th percentile.
 _LUCK = 3.3
+_SMALL_SLOPE = 2 * FLAT_MARGIN
+_SAFETY = 2  # With just enough examples, a repeat would settle the question only every other time.
+_ONE_CHANGE = ({"wider-prior", "sharper"}, {"narrower-prior", "softer"})
 MAY_COST = ("augmentation",)  # It usually helps even as it makes a posterior cold, so doing without it may be worse.
 
 
@@ -114,6 +117,41 @@ def strongest(effects: Sequence[Effect]) -> Effect | None:
     return found
 
 
+def twins_of(cause: Effect, effects: Sequence[Effect]) -> list[Effect]:
+    """Return the changes to other things that remove the effect too, and that the data can't tell from the `cause`."""
+
+    def is_twin(effect: Effect) -> bool:
+        # In a ReLU network both make the logits larger, and their steps differ too much for the losses to decide.
+        are_one_change = {cause.words.code, effect.words.code} in _ONE_CHANGE
+        of_cause, of_effect = (change.after.statistics("bayes_validation", 1.0) for change in (cause, effect))
+        return are_one_change or not is_better(of_cause, of_effect)
+
+    return [effect for effect in effects if effect.factor != cause.factor and effect.removes_effect and is_twin(effect)]
+
+
+def is_open(judged: JudgedCurves, panel: Panel) -> bool:
+    """Return whether a slope shows no effect, but leaves room for one that matters and that luck could not give."""
+    slope = judged.slope_at_one
+    if judged.reason != "too noisy" or slope is None:
+        return False
+    return max(-slope.low, slope.high) > slope_to_rule_out(panel)
+
+
+def slope_to_rule_out(panel: Panel) -> float:
+    """Return the steepest slope that may pass for no effect."""
+    return max(_SMALL_SLOPE, gain_by_luck(panel) / math.log(2))
+
+
+def examples_to_settle(judged: JudgedCurves, panel: Panel, num_examples: int) -> int:
+    """Return about how many held-out examples would show the slope, or rule it out, if its estimate stays as it is."""
+    slope = judged.slope_at_one
+    assert slope is not None
+    size = abs(slope.value)
+    needed_half_width = max(size, slope_to_rule_out(panel) - size)
+    growth = ((slope.high - slope.low) / 2 / needed_half_width) ** 2
+    return int(float(f"{_SAFETY * growth * num_examples:.2g}"))
+
+
 def name_cause(
     by_mfvi: JudgedCurves,
     by_sampler: JudgedCurves,
@@ -122,6 +160,7 @@ def name_cause(
     *,
     has_run_out: bool,
     is_luck: bool,
+    open_reason: str | None = None,
 ) -> Cause:
     """Return the cause of whatever the two panels show.
 
@@ -130,6 +169,7 @@ def name_cause(
         effect: The strongest change, if any removes the sampler's effect.
         has_run_out: Whether some changes were left out for lack of time.
         is_luck: Whether tempering the sampler's posterior gains no more than it might if the model were right.
+        open_reason: Why the sampler's slope can neither show an effect nor rule one out, if it can't.
     """
     if not by_sampler.is_sound:
         return Cause("unknown", "sampler-unconverged" if by_sampler.reason == "not converged" else "sampler-collapsed")
@@ -147,7 +187,9 @@ def name_cause(
         return Cause("approximation", "only-mfvi")
     if direction:
         return Cause("none", "luck")
-    return Cause("none", "none-at-all" if by_sampler.reason is None else "none-detected")
+    if by_sampler.reason is None:
+        return Cause("none", "none-at-all")
+    return Cause("none", "none-detected") if open_reason is None else Cause("unknown", open_reason)
 
 
 def _is_mostly_mfvi(by_mfvi: JudgedCurves, share: Estimate) -> bool:

@@ -1,4 +1,4 @@
-"""The test results in parts: by class, and by confidence."""
+"""The test results in parts: by class, by confidence, and by the size of the prediction."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -16,11 +16,13 @@ from tfp_cpe.study.planning.parts import Parts
 from tfp_cpe.study.planning.rows import Rows
 from tfp_cpe.summaries.base import Measured
 from tfp_cpe.summaries.panels import ClassResults
-from tfp_cpe.summaries.scores import StoredCurve
+from tfp_cpe.summaries.scores import COVERAGE_LEVELS, SizeBand, StoredCurve
 
 _IMBALANCE = 1.5
 _MOST_CLASSES = 100
 _FALSE_ALARMS = 0.001
+_NUM_BANDS = 5
+_SMALLEST_BAND = 20
 
 
 def by_class(panel: Panel, rows: Parts[Rows]) -> list[ClassResults]:
@@ -64,6 +66,34 @@ def calibration(fits: Sequence[FitResult]) -> StoredCurve | None:
         curves.append(curve)
     mean = mean_curve(curves)
     return StoredCurve.of(Curve(mean.name, mean.x.round(4), mean.y.round(4), mean.stderr.round(4)))
+
+
+def by_size(fit: FitResult) -> list[SizeBand]:
+    """For a regression of one target, return the results of all examples, and then of each fifth by prediction."""
+    answers = fit.answers
+    if answers is None or answers.means is None or answers.residuals is None or answers.weights is not None:
+        return []
+    if answers.means.shape[1] > 1 or not np.isfinite(answers.confidence).all():
+        return []
+    means = answers.means[:, 0]
+    targets = Statistic(means + answers.residuals[:, 0], clusters=answers.clusters)
+    groups = [np.ones(len(means), bool)]
+    if len(means) >= _NUM_BANDS * _SMALLEST_BAND and np.ptp(means) > 0:
+        edges = np.quantile(means, np.arange(1, _NUM_BANDS) / _NUM_BANDS)
+        band_of_example = np.searchsorted(edges, means)
+        groups += [band_of_example == band for band in np.unique(band_of_example)]
+    bands = []
+    for is_member in groups:
+        band = SizeBand(
+            count=int(is_member.sum()),
+            lowest=float(means[is_member].min()),
+            highest=float(means[is_member].max()),
+            predicted=float(means[is_member].mean()),
+            observed=Measured.of(targets.among(is_member).estimate()),
+            coverage=[float(np.mean(answers.confidence[is_member] <= level)) for level in COVERAGE_LEVELS],
+        )
+        bands.append(band)
+    return bands
 
 
 def _counts_in_all_parts(rows: Parts[Rows]) -> NDArray[Any]:

@@ -19,6 +19,7 @@ from tfp_cpe.notices import notice
 from tfp_cpe.posteriors.base import NUM_DRAWS, Posterior
 from tfp_cpe.posteriors.evaluation import Evaluation
 from tfp_cpe.posteriors.more_draws import groups_of_draws, with_enough_draws
+from tfp_cpe.study.fitting.importance import rise_by_column
 from tfp_cpe.study.fitting.profile import Profile
 from tfp_cpe.study.fitting.result import FitResult
 from tfp_cpe.study.planning.spec import FitSpec
@@ -28,6 +29,7 @@ from tfp_cpe.training.method import Fit, Target
 def measure(spec: FitSpec, fit: Fit, target: Target, result: FitResult) -> tuple[Fit, FitResult]:
     """Return a fit that has a posterior with any trouble that its draws show, and its result with what they measure."""
     assert fit.posterior is not None
+    posterior = fit.posterior
     scored = spec.parts.scored
     if spec.measures == "nothing":
         return fit, result
@@ -45,6 +47,8 @@ def measure(spec: FitSpec, fit: Fit, target: Target, result: FitResult) -> tuple
         fit = spec.method.check_draws(fit, target, draws.train.log_likelihoods, draws.first.log_likelihoods)
     if not all(np.isfinite(evaluation.prediction.mean).all() for evaluation in draws.held_out.values()):
         return replace(fit, trouble=notice("not-finite")), result
+    if spec.measures_columns:
+        result = replace(result, by_column=rise_by_column(posterior, scored, spec.preprocessing, spec.seed))
     return fit, _with_scores(result, spec, scored, draws)
 
 

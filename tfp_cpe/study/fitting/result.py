@@ -45,6 +45,7 @@ class FitResult:
         profile: From a fit that served to learn the likelihood's free parameter.
         prior_scales, learned_weights: From one that served to learn the prior.
         device: The name of what it ran on. The first release did not record it.
+        by_column: If it was measured, how far the loss rises when each column of the inputs is shuffled.
     """
 
     lam: float
@@ -78,6 +79,7 @@ class FitResult:
     prior_scales: Mapping[str, Sequence[Array]] = field(default_factory=dict)
     learned_weights: Sequence[Array] = ()
     device: str = ""
+    by_column: Mapping[str, Statistic] = field(default_factory=dict)
 
     @property
     def gibbs_train(self) -> Statistic:

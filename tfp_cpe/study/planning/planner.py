@@ -93,6 +93,7 @@ class Planner:
             callbacks=procedure.callbacks,
             num_draws=procedure.num_draws,
             is_comparison=procedure.is_comparison,
+            measures_columns=procedure.measures_columns,
             saves_posterior=procedure.keeps_posteriors and split == 0,
             shared_run=_shared_run(variant, copy),
         )

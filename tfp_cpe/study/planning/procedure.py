@@ -30,6 +30,7 @@ class Procedure:
         temperatures: The grid of a sweep in T. Otherwise it is empty.
         keeps_posteriors: Otherwise the fits are only measured, and under cross-validation none takes all the data.
         is_comparison: Whether to measure the scores by draws and the uncertainties, in place of the slopes.
+        measures_columns: Whether to measure how much each column of a table matters.
     """
 
     seeds: Sequence[int] = (0,)
@@ -41,6 +42,7 @@ class Procedure:
     temperatures: Sequence[float] = ()
     keeps_posteriors: bool = True
     is_comparison: bool = False
+    measures_columns: bool = False
 
     @property
     def axis(self) -> Axis:

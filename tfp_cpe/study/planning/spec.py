@@ -54,6 +54,7 @@ class FitSpec:
         num_draws: None stands for as many as the losses need.
         measures: The `losses` and scores, the `profile` of the likelihood's free parameter on `test`, or `nothing`.
         is_comparison: Whether to measure the scores by draws and the uncertainties, in place of the slopes.
+        measures_columns: Whether to measure how much each column of a table matters.
         saves_posterior: Whether the run folder gets it.
         shared_run: Specs in which this is equal and not None differ only in methods that can share one training run.
         members: For an ensemble, once those are fitted.
@@ -82,6 +83,7 @@ class FitSpec:
     num_draws: int | None = None
     measures: Literal["losses", "profile", "nothing"] = "losses"
     is_comparison: bool = False
+    measures_columns: bool = False
     saves_posterior: bool = False
     shared_run: Hashable = None
     members: Sequence[Member] = ()
@@ -97,7 +99,14 @@ class FitSpec:
     def auxiliary(self, key: str, title: str, parts: Parts[Examples]) -> Self:
         """Return a spec like this one for a fit that only serves the others."""
         return replace(
-            self, key=key, title=title, parts=parts, saves_posterior=False, is_comparison=False, shared_run=None
+            self,
+            key=key,
+            title=title,
+            parts=parts,
+            saves_posterior=False,
+            is_comparison=False,
+            measures_columns=False,
+            shared_run=None,
         )
 
     def for_learning(self) -> Self:

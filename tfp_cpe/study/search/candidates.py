@@ -1,25 +1,23 @@
 """How `fit` chooses: a first round of plain candidates, and then one change at a time to the best so far."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import keras
 import numpy as np
 
-from tfp_cpe.likelihoods import Heteroscedastic, HeteroscedasticStudentT
+from tfp_cpe.likelihoods import HeteroscedasticStudentT
 from tfp_cpe.likelihoods.inference import are_continuous
 from tfp_cpe.methods.baselines.network import AsGiven
+from tfp_cpe.methods.baselines.scikit_learn import ScikitLearn
 from tfp_cpe.methods.ensemble import Ensemble
-from tfp_cpe.metrics.estimate import Statistic
 from tfp_cpe.networks.trained import has_fresh_head
 from tfp_cpe.priors import Learned
 from tfp_cpe.priors.scaled import is_scalable, rescaled
-from tfp_cpe.study.analysis.attribution import is_better
-from tfp_cpe.study.fitting.result import FitResult
 from tfp_cpe.study.planning.variant import NamedMethod, Variant
-from tfp_cpe.study.search.networks import LINEAR, larger
+from tfp_cpe.study.search.networks import LINEAR, larger, plainer
 from tfp_cpe.study.search.quick_methods import (
     LAST_LAYER,
     MFVI,
@@ -27,13 +25,14 @@ from tfp_cpe.study.search.quick_methods import (
     allows_noise_scale,
     has_flat_outputs,
     named_method,
+    richer_likelihoods,
     simple_linear_model,
     with_constant_noise,
     with_one_noise,
     with_quick_method,
 )
-from tfp_cpe.study.search.titles import key_of
-from tfp_cpe.study.search.trials import Trials, Wanted
+from tfp_cpe.study.search.ranking import Candidate, Tried, lowest, winner_among
+from tfp_cpe.study.search.trials import Trials
 from tfp_cpe.training.chains.method import ChainMethod
 
 _MOST_ROUNDS = 4
@@ -53,39 +52,6 @@ class Fixed(NamedTuple):
     method: bool
 
 
-class Candidate(NamedTuple):
-    """A variant at one λ."""
-
-    variant: Variant
-    lam: float = 1.0
-
-    @property
-    def wanted(self) -> Wanted:
-        return Wanted(self.variant, [self.lam])
-
-    @property
-    def key(self) -> tuple[str, float]:
-        return key_of(self.variant), self.lam
-
-
-@dataclass(frozen=True)
-class Tried:
-    """A candidate, the number of its round, and what it measured on the validation data."""
-
-    candidate: Candidate
-    round: int
-    result: FitResult
-
-    @property
-    def loss(self) -> Statistic:
-        return self.result.bayes_test
-
-    @property
-    def score(self) -> float:
-        """The loss, or infinity for a fit that failed."""
-        return self.loss.value if math.isfinite(self.loss.value) else math.inf
-
-
 class Search:
     """Chooses among candidates. A new kind of candidate is a `yield` in `_changes`.
 
@@ -94,26 +60,29 @@ class Search:
 
     Args:
         first: The user's model with the first method.
-        seconds_to_refit: Estimates how long the last fits would take, for which time must be left.
+        trials, refits: They fit on the data for choosing, and on all but the test data.
 
     Attributes:
         tried: All the candidates so far.
     """
 
-    def __init__(
-        self, first: Variant, fixed: Fixed, trials: Trials, seconds_to_refit: Callable[[Sequence[Wanted]], float]
-    ) -> None:
+    def __init__(self, first: Variant, fixed: Fixed, trials: Trials, refits: Trials) -> None:
         self._fixed = fixed
         self._trials = trials
-        self._seconds_to_refit = seconds_to_refit
+        self._refits = refits
         self.tried: list[Tried] = []
         is_trained = trials.first.procedure.start.warm_start
-        is_likelihood_open = not (fixed.likelihood or fixed.method) and has_flat_outputs(trials)
-        is_noise_open = is_likelihood_open and first.likelihood.is_in_target_units
+        # Only a posterior can be trusted with weights for the noise, which a single network would shrink to 0.
+        method = first.method.method
+        is_likelihood_open = not fixed.likelihood and has_flat_outputs(trials) and method.is_bayesian
+        self._is_noise_open = is_likelihood_open and first.likelihood.is_in_target_units and not method.closed_form
         # Around tied targets a density can grow without bound, and would win for no good reason.
-        self._varies_noise = is_noise_open and are_continuous(trials.dataset.train.y)
-        learns_noise = is_noise_open and not is_trained and not first.prior.is_per_tensor and allows_noise_scale(first)
-        self._network = self._with_method(with_constant_noise(first) if learns_noise else first)
+        self._varies_noise = self._is_noise_open and are_continuous(trials.dataset.train.y)
+        is_prior_ours = not is_trained and not first.prior.is_per_tensor
+        network = first
+        if self._is_noise_open and is_prior_ours and allows_noise_scale(first):
+            network = trials.first_taken([self._with_method(with_constant_noise(first)), first])
+        self._network = self._with_method(network)
         self._has_images = np.ndim(keras.tree.flatten(trials.dataset.train.at_hand.x)[0]) == 4
         self._untouched = None
         if is_trained and not has_fresh_head(trials.first.whole.template.specimen()):
@@ -129,28 +98,37 @@ class Search:
             needed.append(self._linear)
         alternatives = []
         if self._varies_noise and not self._network.network.is_built:
-            for likelihood in (Heteroscedastic(), HeteroscedasticStudentT()):
+            for likelihood in richer_likelihoods(self._refits):
                 alternatives.append(replace(self._network, likelihood=likelihood, has_noise_scale=False))
         elif self._network.likelihood.is_classification and not self._fixed.prior:
             alternatives = [_with_other_prior(variant) for variant in needed]
         chosen = [self._at_first_lam(variant) for variant in needed]
-        for candidate in map(self._at_first_lam, alternatives):
+        for candidate in map(self._at_first_lam, filter(self._trials.takes, alternatives)):
             if self._has_time_for(candidate, beside=chosen):
                 chosen.append(candidate)
         return chosen
 
     def run(self, first_round: Sequence[Candidate]) -> Tried:
-        """Return the best. A trained network stays as it is, unless a posterior is clearly better."""
-        best = self._best_posterior(first_round)
-        if self._untouched is None or not self._trials.can_complete(self._untouched):
-            return best
-        (untouched,) = self._try([Candidate(self._untouched)], round_number=1)
-        is_beaten = math.isinf(untouched.score) or is_better([best.loss], [untouched.loss])
-        return best if is_beaten else untouched
+        """Return the best of the posteriors and the baselines."""
+        # The plain network takes long, so it runs beside the first round. The others follow the best likelihood.
+        plain = self._baselines(self._network, ["plain"])
+        opening = self._try([*first_round, *plain], round_number=1)
+        best = self._best_posterior(opening[: len(first_round)])
+        quick = self._baselines(best.candidate.variant, ["linear", "boosting", "constant"])
+        if self._untouched is not None and self._trials.can_complete(self._untouched):
+            quick.append(Candidate(self._untouched))
+        return winner_among(best, [*opening[len(first_round) :], *self._try(quick, self.tried[-1].round + 1)])
+
+    def completed(self, candidate: Candidate) -> Candidate:
+        """Return it with its likelihood's parameter held at the value that was learned for it."""
+        return Candidate(self._trials.completed(candidate.variant), candidate.lam)
 
     def for_refit(self, candidate: Candidate) -> Candidate:
         """Return it with more chains and longer ones, or as an ensemble, unless the user chose the method."""
         label, name, method = candidate.variant.method
+        if isinstance(method, ScikitLearn):
+            deployed = NamedMethod(label, f"{name},deployed", replace(method, is_deployed=True))
+            return Candidate(replace(candidate.variant, method=deployed))
         has_learned_prior = isinstance(candidate.variant.prior, Learned)  # Its scales belong to one mode.
         is_costly_chain = method.is_chain and not method.is_full_batch
         stays_in_one_mode = self._trials.fine_tunes(candidate.variant) and not method.is_chain
@@ -164,11 +142,10 @@ class Search:
         return Candidate(replace(candidate.variant, method=pooled), candidate.lam)
 
     def for_baselines(self, winner: Variant) -> Variant:
-        """Return the variant whose network the baselines train: the winner's, or the first if the linear model won."""
+        """Return the variant whose network and likelihood the last baselines take."""
         if self._untouched is not None:
             return self._trials.completed(self._untouched)
-        has_linear_won = self._linear is not None and winner.network is self._linear.network
-        return with_one_noise(self._network if has_linear_won else winner, self._trials)
+        return self._with_one_noise(winner)
 
     def _changes(self, start: Candidate) -> Iterator[tuple[str, Candidate]]:
         """Yield each change to `start` with its name, the likeliest to help first."""
@@ -177,9 +154,8 @@ class Search:
         is_learned = isinstance(variant.prior, Learned)
         # MFVI underfits by itself, so its best λ is seldom below 1, and often far above.
         yield "colder", Candidate(variant, lam * (2 if method.is_chain else 4))
-        network = None if self._fixed.model or variant.network is LINEAR else larger(variant.network)
-        if network is not None:
-            yield "larger", Candidate(self._with_method(replace(variant, network=network)), lam)
+        if not self._fixed.model:
+            yield from self._other_networks(start)
         if not self._fixed.prior and not is_learned and is_scalable(variant.prior):
             yield "prior", Candidate(_with_other_prior(variant), lam)
         if method.is_chain or method.closed_form:
@@ -196,6 +172,15 @@ class Search:
             sampled = replace(variant, method=named_method("sgld"))
             if self._trials.takes(sampled):
                 yield "sampler", Candidate(sampled)
+
+    def _other_networks(self, start: Candidate) -> Iterator[tuple[str, Candidate]]:
+        variant, lam = start
+        network = None if variant.network is LINEAR else larger(variant.network)
+        if network is not None:
+            yield "larger", Candidate(self._with_method(replace(variant, network=network)), lam)
+        network = plainer(variant.network)
+        if network is not None:
+            yield "plainer", Candidate(replace(variant, network=network), lam)
 
     def _other_methods_for_images(self, start: Candidate) -> Iterator[tuple[str, Candidate]]:
         other_scales = TIED_MFVI if start.variant.method == MFVI else MFVI
@@ -222,26 +207,40 @@ class Search:
             lam /= _WEIGHTS_PER_MOVING_WEIGHT
         return Candidate(variant, 4.0 ** max(round(math.log(lam, 4)), 0))
 
-    def _best_posterior(self, first_round: Sequence[Candidate]) -> Tried:
-        """A later candidate must beat the best by a standard error, or noise would pick among equals."""
-        best = min(self._try(first_round, round_number=1), key=lambda tried: tried.score)
+    def _baselines(self, like: Variant, roles: Collection[str]) -> list[Candidate]:
+        """The baselines of those roles for a variant, where they keep to what the user has chosen."""
+        has_other_noise = self._fixed.likelihood and not like.likelihood.is_classification
+        if self._fixed.method or has_other_noise:
+            return []
+        variants = self._trials.baseline_variants(self._with_one_noise(like), roles)
+        if not has_flat_outputs(self._trials):  # scikit-learn's could be scored, but not saved.
+            return [Candidate(variant) for role, variant in variants.items() if role == "plain"]
+        return [Candidate(variant) for variant in variants.values()]
+
+    def _with_one_noise(self, winner: Variant) -> Variant:
+        """The variant whose network the baselines train: the winner's, or the first if the linear model won."""
+        has_linear_won = self._linear is not None and winner.network is self._linear.network
+        return with_one_noise(self._network if has_linear_won else winner, self._trials)
+
+    def _best_posterior(self, first_round: Sequence[Tried]) -> Tried:
+        best = lowest(first_round)
         if math.isinf(best.score):
             return best
         promising = None
         for round_number in range(2, _MOST_ROUNDS + 1):
-            changes = self._next_round(best.candidate, promising)
+            changes = self._next_round(best, promising)
             results = dict(zip(changes, self._try(list(changes.values()), round_number), strict=True))
             promising = [name for name, tried in results.items() if tried.score < best.score]
-            winners = [results[name] for name in promising if is_better([results[name].loss], [best.loss])]
+            winners = [tried for tried in results.values() if tried.beats(best)]
             if not winners:
                 break
-            best = min(winners, key=lambda tried: tried.score)
+            best = lowest(winners)
         return best
 
-    def _next_round(self, best: Candidate, promising: Collection[str] | None) -> dict[str, Candidate]:
+    def _next_round(self, best: Tried, promising: Collection[str] | None) -> dict[str, Candidate]:
         """The new changes to `best` that there is time for. After the first such round, only the `promising` kinds."""
         seen = {tried.candidate.key for tried in self.tried}
-        start = Candidate(self._trials.completed(best.variant), best.lam)
+        start = self.completed(best.candidate)
         changes: dict[str, Candidate] = {}
         for name, candidate in self._changes(start):
             is_worth_trying = candidate.key not in seen and (promising is None or name in promising)
@@ -256,17 +255,19 @@ class Search:
         linear = simple_linear_model(first)
         if self._fixed.prior and not first.prior.is_per_tensor:  # Such a prior knows the user's network alone.
             linear = replace(linear, prior=first.prior)
-        if self._fixed.likelihood or self._fixed.method or not allows_noise_scale(linear):
+        if not self._is_noise_open or not allows_noise_scale(linear):
             linear = replace(linear, likelihood=first.likelihood, has_noise_scale=False)
         linear = with_quick_method(linear, self._trials)
-        return self._trials.by_first_of([first.method, linear.method], linear) if self._fixed.method else linear
+        if not self._fixed.method:
+            return linear
+        return self._trials.by_first_of([first.method, linear.method], linear)
 
     def _with_method(self, variant: Variant) -> Variant:
         return variant if self._fixed.method else with_quick_method(variant, self._trials)
 
     def _has_time_for(self, candidate: Candidate, beside: Collection[Candidate]) -> bool:
         of_round = self._trials.seconds([other.wanted for other in (*beside, candidate)])
-        return self._trials.clock.allows(of_round + self._seconds_to_refit([self.for_refit(candidate).wanted]))
+        return self._trials.clock.allows(of_round + self._refits.seconds([self.for_refit(candidate).wanted]))
 
     def _try(self, candidates: Sequence[Candidate], round_number: int) -> list[Tried]:
         panels = self._trials.run(f"Round {round_number}", [candidate.wanted for candidate in candidates])
@@ -277,6 +278,8 @@ class Search:
 
 
 def _with_other_prior(variant: Variant) -> Variant:
+    # A wider prior for the columns' factors would make those wild.
+    variant = replace(variant, network=plainer(variant.network) or variant.network)
     if variant.prior.is_per_tensor:
         return replace(variant, prior=rescaled(variant.prior, _FACTOR_AROUND_TRAINED_WEIGHTS))
     method = variant.method.method

@@ -4,6 +4,8 @@ import math
 
 import keras
 
+from tfp_cpe.methods.baselines.network import EarlyStopped
+from tfp_cpe.methods.baselines.scikit_learn import ScikitLearn
 from tfp_cpe.methods.mfvi.method import MFVI
 from tfp_cpe.networks.copying import leaf_layers
 from tfp_cpe.networks.roles import is_normalisation
@@ -49,7 +51,7 @@ def _seconds_per_product(num_weights: int, uses: int) -> float:
 def seconds_per_fit(method: Method, num_data: int, per_example: float, *, is_fine_tuning: bool = False) -> float:
     """Return the seconds for a fit by the method, or for one member of its ensemble."""
     method = next(iter(method.member_methods), method)
-    if method.closed_form:
+    if method.closed_form or isinstance(method, ScikitLearn):
         return _PER_CLOSED_FORM
     if isinstance(method, MFVI) and method.last_layer:  # The layers before it run once on each example.
         return _PER_FIT + _TRAINING_STEPS * _PER_BATCH + num_data * per_example
@@ -58,7 +60,8 @@ def seconds_per_fit(method: Method, num_data: int, per_example: float, *, is_fin
     else:
         step = _PER_BATCH + min(BATCH_SIZE, num_data) * per_example
     if not method.is_chain:
-        fewest_steps = _FINE_TUNING_STEPS if is_fine_tuning and isinstance(method, MFVI) else _TRAINING_STEPS
+        is_short = is_fine_tuning and isinstance(method, MFVI | EarlyStopped)
+        fewest_steps = _FINE_TUNING_STEPS if is_short else _TRAINING_STEPS
         training = step * max(fewest_steps, _TRAINING_EPOCHS * num_data / BATCH_SIZE)
         return _PER_FIT + training + _PASSES_TO_MEASURE * num_data * per_example
     usual = _CHAIN_STEPS_ON_ALL_DATA if method.is_full_batch else _CHAIN_STEPS_ON_BATCHES

@@ -26,8 +26,12 @@ _LARGE_CNN = _ours("large-cnn", models.large_cnn)
 _KNOWN = (LINEAR, _SMALL_CNN, _LARGE_CNN, _ours("mlp-50", models.mlp, width=50))
 
 
-def first_network(model: Model | None, x: Any, num_examples: int) -> Network:
-    """Return the user's model, or else ours for those inputs."""
+def first_network(model: Model | None, x: Any, num_examples: int, *, may_be_tabular: bool = False) -> Network:
+    """Return the user's model, or else ours for those inputs.
+
+    Args:
+        may_be_tabular: Whether the inputs will be standardised and the prior is ours, as `models.tabular` needs.
+    """
     if model is not None:
         maker = getattr(model, "func", model)  # That of a `functools.partial`.
         name = getattr(model, "name", None) or getattr(maker, "__name__", "model")
@@ -37,13 +41,13 @@ def first_network(model: Model | None, x: Any, num_examples: int) -> Network:
     if x.ndim == 4 and min(x.shape[1:3]) >= 4:
         return _SMALL_CNN
     widths = (width for most, width in _WIDTH_UP_TO_EXAMPLES.items() if num_examples <= most)
-    return _dense(next(widths, _WIDTH_FOR_MORE))
+    return _dense(next(widths, _WIDTH_FOR_MORE), is_tabular=may_be_tabular and x.ndim == 2)
 
 
 def larger(network: Network) -> Network | None:
     """Return the next larger of our networks, if there is one."""
     if network.width is not None:
-        return _dense(2 * network.width) if 2 * network.width <= _WIDEST else None
+        return _dense(2 * network.width, is_tabular=is_tabular(network)) if 2 * network.width <= _WIDEST else None
     if network is LINEAR:
         return _dense(16)
     return _LARGE_CNN if network is _SMALL_CNN else None
@@ -56,5 +60,15 @@ def smaller(network: Network) -> Network | None:
     return _SMALL_CNN if network is _LARGE_CNN else None
 
 
-def _dense(width: int) -> Network:
-    return _ours(f"mlp-{width}", functools.partial(models.mlp, hidden=(width, width)), width)
+def plainer(network: Network) -> Network | None:
+    """Return a network for tables without its additions, which a few columns that all matter are better off without."""
+    return _dense(network.width) if network.width is not None and is_tabular(network) else None
+
+
+def is_tabular(network: Network) -> bool:
+    return getattr(network.model, "func", network.model) is models.tabular
+
+
+def _dense(width: int, *, is_tabular: bool = False) -> Network:
+    make = models.tabular if is_tabular else models.mlp
+    return _ours(f"{make.__name__}-{width}", functools.partial(make, hidden=(width, width)), width)

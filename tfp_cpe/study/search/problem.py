@@ -52,7 +52,10 @@ class Problem:
         refuse_lists(command, options, options.method)
         data = divisible_data(options)
         x, y, *_ = data.parts.train
-        network = first_network(options.model, x, count_examples(data.parts.train, data.parts.validation))
+        num_examples = count_examples(data.parts.train, data.parts.validation)
+        # `explain` widens the prior to look for a cause, which must do no more than that.
+        may_be_tabular = command == "fit" and options.prior is None and options.standardise is not False
+        network = first_network(options.model, x, num_examples, may_be_tabular=may_be_tabular)
         start = Start(warm_start=False if options.warm_start is None else options.warm_start)
         is_head_fresh = start.warm_start and _has_fresh_head(options.model)
         if start.warm_start and not is_head_fresh and options.test is not None:  # It may know its rows by heart.

@@ -3,8 +3,16 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy import stats
 
-from tfp_cpe.likelihoods import Gaussian, Heteroscedastic
+from tfp_cpe.likelihoods import (
+    Gaussian,
+    Heteroscedastic,
+    HeteroscedasticStudentT,
+    Likelihood,
+    LogNormal,
+    NormalMixture,
+)
 from tfp_cpe.methods.catalog import MethodChoice, choose_method
 from tfp_cpe.priors import FanIn, WeightInfo
 from tfp_cpe.priors.learned import start_of
@@ -16,6 +24,8 @@ from tfp_cpe.study.search.trials import Trials
 _LONGEST_PASS = 0.006
 _QUICK_PASS = 0.0005
 _CHAIN_STEPS = 5000
+_CLEAR_SKEW = 0.5
+_ROOM_FOR_OUTLIERS = 0.5  # By which the noise of a logarithm may exceed the spread of all of them.
 _SIMPLE_PRIOR = FanIn(bias_scale=1.0)
 
 
@@ -56,6 +66,18 @@ def with_constant_noise(variant: Variant) -> Variant:
     return replace(variant, likelihood=Heteroscedastic(), has_noise_scale=True)
 
 
+def richer_likelihoods(trials: Trials) -> list[Likelihood]:
+    """Return those to try on real targets beside constant Gaussian noise, the likeliest to help first."""
+    likelihoods = [NormalMixture(), HeteroscedasticStudentT(), Heteroscedastic()]
+    # A log scale can't score a target of 0 or less, in whichever part it is.
+    parts = trials.dataset.whole.parts.by_name().values()
+    is_positive = all((part.y > 0).all() for part in parts if part.y is not None)
+    if is_positive and np.min(stats.skew(trials.dataset.train.y)) > _CLEAR_SKEW:
+        spread = float(np.log(trials.dataset.train.y).std(axis=0).max())
+        likelihoods.insert(0, NormalMixture(log_scale=True, largest_scale=round(spread + _ROOM_FOR_OUTLIERS, 1)))
+    return likelihoods
+
+
 def allows_noise_scale(variant: Variant) -> bool:
     """Return whether the prior of a bias is wide enough for the logarithm of a noise scale, which would share it."""
     return start_of(variant.prior).for_weight(WeightInfo((1,), "bias")).standard_deviation >= 0.5
@@ -64,7 +86,8 @@ def allows_noise_scale(variant: Variant) -> bool:
 def with_one_noise(like: Variant, trials: Trials) -> Variant:
     """A single network can make its training errors as small as it likes, so its noise must be a free parameter."""
     has_own_scales = like.network.is_built and not like.has_noise_scale
-    if not like.likelihood.is_in_target_units or like.likelihood.outputs_per_target == 1 or has_own_scales:
+    if not like.likelihood.is_for_amounts or like.likelihood.outputs_per_target == 1 or has_own_scales:
         return like
-    likelihood = Gaussian("per-output") if trials.dataset.train.y[0].size > 1 else Gaussian()
+    family = LogNormal if like.likelihood.is_on_log_scale else Gaussian
+    likelihood = family("per-output") if trials.dataset.train.y[0].size > 1 else family()
     return replace(like, likelihood=likelihood, has_noise_scale=False)

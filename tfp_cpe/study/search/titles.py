@@ -4,14 +4,17 @@ import re
 import zlib
 from dataclasses import replace
 
-from tfp_cpe.likelihoods import Heteroscedastic, HeteroscedasticStudentT, NegativeBinomial, StudentT
+from tfp_cpe.likelihoods import Heteroscedastic, HeteroscedasticStudentT, NegativeBinomial, NormalMixture, StudentT
 from tfp_cpe.priors import FanIn, Learned, Prior
 from tfp_cpe.study.planning.variant import Network, Variant
+from tfp_cpe.study.search.networks import is_tabular
 from tfp_cpe.summaries.runs import DescribedVariant
 
 _NETWORKS = {"linear": "linear model", "small-cnn": "small CNN", "large-cnn": "large CNN"}
+_BASELINES = {"constant": "constant", "linear": "regularised linear model", "boosting": "boosted trees"}
 _NOISES: dict[tuple[type, bool], str] = {  # By the likelihood, and whether the noise's scale is one weight.
     (NegativeBinomial, False): "negative binomial counts",
+    (NormalMixture, False): "a mixture of Normals",
     (StudentT, False): "heavy-tailed noise",
     (Heteroscedastic, True): "constant noise",
     (Heteroscedastic, False): "noise that varies",
@@ -32,7 +35,7 @@ def key_of(variant: Variant) -> str:
 def describe(variant: Variant, lam: float = 1.0) -> DescribedVariant:
     return DescribedVariant(
         method=variant.method.label,
-        model=variant.network.name,
+        model=variant.method.label if variant.method.label in _BASELINES else variant.network.name,
         prior=repr(variant.prior),
         likelihood=variant.likelihood.label,
         gamma=variant.likelihood.gamma,
@@ -44,9 +47,9 @@ def describe(variant: Variant, lam: float = 1.0) -> DescribedVariant:
 
 
 def _title(variant: Variant) -> str:
-    network = _network_in_words(variant.network)
-    noise = _NOISES.get((type(variant.likelihood), variant.has_noise_scale))
-    parts = [network if noise is None else f"{network} with {noise}"]
+    parts = [_model_in_words(variant)]
+    if variant.likelihood.is_on_log_scale:
+        parts.append("on a log scale")
     if variant.likelihood.gamma not in (None, 1):
         parts.append(f"logits × {variant.likelihood.gamma:g}")
     if variant.is_augmented:
@@ -57,9 +60,21 @@ def _title(variant: Variant) -> str:
     return ", ".join(parts)
 
 
+def _model_in_words(variant: Variant) -> str:
+    label = variant.method.label
+    if label in _BASELINES:
+        return _BASELINES[label]
+    network = _network_in_words(variant.network)
+    if label == "plain":
+        return f"{network}, trained in the ordinary way"
+    noise = _NOISES.get((type(variant.likelihood), variant.has_noise_scale))
+    return network if noise is None else f"{network} with {noise}"
+
+
 def _network_in_words(network: Network) -> str:
     if network.width is not None:
-        return f"network of two layers of {network.width}"
+        kind = "tabular network" if is_tabular(network) else "network"
+        return f"{kind} of two layers of {network.width}"
     return _NETWORKS.get(network.name, f"model {network.name}")
 
 

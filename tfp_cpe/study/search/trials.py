@@ -1,6 +1,6 @@
 """`Trials`: planning, costing and fitting the variants that a search thinks of, on one division of the data."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from tfp_cpe.methods.mfvi.method import is_fine_tuning
 from tfp_cpe.report.titles import variant_title
 from tfp_cpe.study.analysis.panel import Panel
 from tfp_cpe.study.analysis.reliability import with_cross_checks
-from tfp_cpe.study.baselines import fit_baselines
+from tfp_cpe.study.baselines import baseline_variants, fit_baselines
 from tfp_cpe.study.fitting.grid import Grid, fit_grids
 from tfp_cpe.study.fitting.result import FitResult
 from tfp_cpe.study.learning.free_parameter import learn_free_parameter, with_values
@@ -70,7 +70,11 @@ class Trials:
 
     def by_first_of(self, methods: Iterable[NamedMethod], variant: Variant) -> Variant:
         """Return the variant with the first of those methods that takes it, or else with the last."""
-        *preferred, last = (replace(variant, method=method) for method in methods)
+        return self.first_taken([replace(variant, method=method) for method in methods])
+
+    def first_taken(self, variants: Sequence[Variant]) -> Variant:
+        """Return the first of the variants that passes the checks, or else the last."""
+        *preferred, last = variants
         return next(filter(self.takes, preferred), last)
 
     def setting(self, variant: Variant) -> Setting:
@@ -83,7 +87,7 @@ class Trials:
         if key not in self._settings:
             setting = self.draft(variant)
             runner = self.clock.runner
-            if variant.likelihood.is_incomplete:
+            if _waits_for_parameter(variant):
                 learned = learn_free_parameter(setting.spec(), f"{setting.name}-noise-model0", runner)
                 setting = with_values(setting, [learned])
             (self._settings[key],) = with_prior_scales([setting], runner)
@@ -99,7 +103,7 @@ class Trials:
 
     def completed(self, variant: Variant) -> Variant:
         """Return the variant with its likelihood's parameter held at the learned value, for its relatives to share."""
-        if not variant.likelihood.is_incomplete:
+        if not _waits_for_parameter(variant):
             return variant
         setting = self.setting(variant)
         held = replace(variant, likelihood=setting.whole.likelihood)
@@ -120,7 +124,7 @@ class Trials:
         lengths: list[float] = []
         for variant, lams in wanted:
             count = len(lams) * len(self.first.procedure.seeds) * self._runs_per_fit(variant)
-            if variant.likelihood.is_incomplete and key_of(variant) not in self._settings:
+            if _waits_for_parameter(variant) and key_of(variant) not in self._settings:
                 count += _FITS_TO_LEARN
             pace = self.clock.pace.get(variant.method.label, 1.0)
             lengths += [pace * self._seconds_per_run(variant)] * count
@@ -142,6 +146,11 @@ class Trials:
         draft = self.draft(like)
         return fit_baselines(draft, self.clock.runner, draft.name)
 
+    def baseline_variants(self, like: Variant, roles: Collection[str]) -> dict[str, Variant]:
+        """Return the baselines of those `roles` that these trials take, as variants."""
+        variants = baseline_variants(like, self._planner)
+        return {role: variant for role, variant in variants.items() if role in roles and self.takes(variant)}
+
     def _runs_per_fit(self, variant: Variant) -> int:
         return len(self.first.fitted_splits) * (len(variant.method.method.member_methods) or 1)
 
@@ -158,3 +167,7 @@ class Trials:
             model = self._planner.model(network, variant.likelihood.outputs_per_target)
             self._costs[network.key] = cost.seconds_per_example(model.built)
         return self._costs[network.key]
+
+
+def _waits_for_parameter(variant: Variant) -> bool:
+    return variant.likelihood.is_incomplete and not variant.method.method.learns_noise

@@ -70,20 +70,41 @@ def explanation_summary(
     baselines: Mapping[str, Sequence[FitResult]],
     *,
     has_run_out: bool,
+    next_step: Notice | None = None,
 ) -> ExplanationSummary:
     """Name the cause, and recommend a posterior.
 
     Args:
         fitted: MFVI's panel, the sampler's, and then one for each of the `effects`.
         has_run_out: Whether some changes were left out for lack of time.
+        next_step: What more time would have done for the sampler's slope.
     """
     by_mfvi, by_sampler, *_ = fitted
     share = _share_of_mfvi(by_mfvi, by_sampler)
     effect = attribution.strongest(effects)
     is_luck = attribution.may_be_luck(by_sampler.panel)
+    rows = by_sampler.setting.dataset.rows.test
+    assert rows is not None
+    open_reason = None
+    if attribution.is_open(by_sampler.judged, by_sampler.panel):
+        open_reason = "few-examples" if attribution.is_noise_of_examples(by_sampler.panel) else "few-fits"
     cause = attribution.name_cause(
-        by_mfvi.judged, by_sampler.judged, share, effect, has_run_out=has_run_out, is_luck=is_luck
+        by_mfvi.judged,
+        by_sampler.judged,
+        share,
+        effect,
+        has_run_out=has_run_out,
+        is_luck=is_luck,
+        open_reason=open_reason,
     )
+    twins = attribution.twins_of(effect, effects) if effect is not None and cause.reason == "removed" else []
+    explanation = [_cause_in_words(cause, by_mfvi, by_sampler, effect)]
+    explanation += [notice("cause-also", change=twin.words) for twin in twins]
+    if cause.reason == "few-examples":
+        needed = attribution.examples_to_settle(by_sampler.judged, by_sampler.panel, len(rows.names))
+        explanation.append(notice("settled-by-examples", needed=needed, count=len(rows.names)))
+    if cause.name == "unknown" and next_step is not None:
+        explanation.append(next_step)
     rival = _against_tempering(effects, by_sampler.panel) if cause.reason in ("removed", "not-removed") else None
     warnings = _warnings(by_mfvi, by_sampler, effects)
     if has_run_out and cause.reason == "removed":
@@ -91,13 +112,12 @@ def explanation_summary(
 
     index, lam = _recommended([entry.panel for entry in fitted])
     fits = fitted[index].panel.fits[lam]
-    rows = by_sampler.setting.dataset.rows.test
-    assert rows is not None
     return ExplanationSummary(
         verdict=by_sampler.judged.verdict,
         cause=cause.name,
+        also=list(dict.fromkeys(twin.factor for twin in twins)),
         reason=cause.reason,
-        explanation=sentences(_cause_in_words(cause, by_mfvi, by_sampler, effect), _rival_in_words(rival)),
+        explanation=sentences(*explanation, _rival_in_words(rival)),
         diagnosis=sentences(slopes_sentence(by_mfvi, by_sampler)),
         share=Measured.of(share),
         tempering=rival,
@@ -109,6 +129,7 @@ def explanation_summary(
         scores=scores_beside(fits, baselines),
         calibration=breakdown.calibration(fits),
         predictions=predictions(fits[0], rows),
+        by_size=breakdown.by_size(fits[0]),
     )
 
 

@@ -63,6 +63,7 @@ def _scores(role: str, fits: Sequence[FitResult], gain: Estimate = UNDEFINED) ->
         role=role,
         bayes_test=pooled("bayes_test"),
         accuracy=pooled("accuracy"),
+        auc=pooled("auc"),
         rmse=pooled("rmse"),
         coverage=pooled("coverage"),
         gain=Measured.of(gain),
