@@ -1,115 +1,177 @@
-"""How often `explain` names a cause that was planted, and how often it invents one. It resumes.
+"""How often `explain` names a cause that was planted in a network, and how often it names a wrong one. It resumes.
 
-    python benchmarks/planted_causes.py OUT [--kinds KIND ...] [--workers N]
+    python benchmarks/planted_causes.py OUT [--kinds KIND ...] [--count N] [--minutes M] [--workers N]
 
-Each problem's sizes and strengths come from its seed.
+Each problem comes from a seed, and is screened before `explain` sees it, by long chains and on other held-out examples.
+A planted fault is kept if it gives a slope of at least 0.04, of which its cure removes at least half. A right model is
+kept if its slope is within 0.01 of 0. It then counts as `approximation` if MFVI has a slope of at least 0.04, and as
+`none` if MFVI's is within 0.01 too.
 """
 
 import argparse
 import functools
 import json
 import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import keras
 import numpy as np
 
 import tfp_cpe as cpe
 
-_HELD_OUT = 2000
+_HELD_OUT = 1000  # In each of the validation, the test and the screening part.
+_STRONG_SLOPE = 0.04
+_NO_SLOPE = 0.01
+_WIDTH = 6
 
 
-def _parts(x: Any, y: Any) -> dict[str, Any]:
-    rows = {
-        "validation": slice(_HELD_OUT),
-        "test": slice(_HELD_OUT, 2 * _HELD_OUT),
-        "train": slice(2 * _HELD_OUT, None),
+@dataclass(frozen=True)
+class Problem:
+    """Examples, the options that give `explain` a faulty model of them, and the changes to those that cure it."""
+
+    x: Any
+    y: Any
+    options: dict[str, Any]
+    cure: dict[str, Any] = field(default_factory=dict)
+
+    def part(self, number: int) -> tuple[Any, Any]:
+        """The first three are held out, and the fourth is for training."""
+        rows = slice(number * _HELD_OUT, None if number == 3 else (number + 1) * _HELD_OUT)
+        return self.x[rows].astype(np.float32), self.y[rows]
+
+
+def _teacher(rng: np.random.Generator, num_train: int) -> tuple[Any, Any]:
+    """Inputs, and the outputs of a network that is drawn from N(0, 1)."""
+    num_inputs = int(rng.integers(2, 5))
+    x = rng.normal(size=(3 * _HELD_OUT + num_train, num_inputs))
+    hidden = np.maximum(x @ rng.normal(size=(num_inputs, _WIDTH)) + rng.normal(size=_WIDTH), 0)
+    return x, hidden @ rng.normal(size=_WIDTH) + rng.normal()
+
+
+def _regression(rng: np.random.Generator, num_train: int, noise: float, **fault: Any) -> Problem:
+    x, outputs = _teacher(rng, num_train)
+    model = functools.partial(cpe.models.mlp, hidden=[_WIDTH])
+    right = {"model": model, "prior": cpe.priors.Normal(), "likelihood": cpe.likelihoods.Gaussian(noise)}
+    cure = {name: right[name] for name in fault}
+    return Problem(x, outputs + noise * rng.normal(size=len(x)), right | fault, cure)
+
+
+def narrow_prior(rng: np.random.Generator) -> Problem:
+    prior = cpe.priors.Normal(rng.uniform(0.08, 0.2))
+    return _regression(rng, int(rng.integers(60, 120)), rng.uniform(0.4, 0.8), prior=prior)
+
+
+def too_much_noise(rng: np.random.Generator) -> Problem:
+    noise = rng.uniform(0.3, 0.6)
+    likelihood = cpe.likelihoods.Gaussian(noise * rng.uniform(3, 6))
+    return _regression(rng, int(rng.integers(40, 70)), noise, likelihood=likelihood)
+
+
+def few_examples(rng: np.random.Generator) -> Problem:
+    """A right model, on which MFVI may well underfit."""
+    return _regression(rng, int(rng.integers(50, 100)), rng.uniform(0.25, 0.4))
+
+
+def many_examples(rng: np.random.Generator) -> Problem:
+    """A right model, with so many noisy examples that MFVI may do too."""
+    return _regression(rng, int(rng.integers(400, 600)), rng.uniform(2, 3))
+
+
+def jitter(rng: np.random.Generator) -> Problem:
+    """Two classes, and an augmentation that moves the inputs by more than their labels allow."""
+    x, outputs = _teacher(rng, int(rng.integers(40, 70)))
+    logits = 4 * (outputs - np.median(outputs)) / outputs.std()
+    y = (logits + rng.logistic(size=len(x)) > 0).astype(int)
+    options = {
+        "model": functools.partial(cpe.models.mlp, hidden=[_WIDTH]),
+        "prior": cpe.priors.Normal(),
+        "augment": keras.layers.GaussianNoise(rng.uniform(0.7, 1)),
     }
-    return {part: (x[own].astype(np.float32), y[own]) for part, own in rows.items()}
+    return Problem(x, y, options, cure={"augment": "none"})
 
 
-def linear(rng: np.random.Generator, narrowing: float = 1.0, extra_noise: float = 1.0) -> dict[str, Any]:
-    """A regression whose weights come from N(0, 1), and a model of it that may be wrong in one way."""
-    inputs, noise = int(rng.integers(4, 13)), float(rng.uniform(0.5, 2))
-    x = rng.normal(size=(2 * _HELD_OUT + int(rng.integers(6, 13)) * inputs, inputs))
-    y = x @ rng.normal(size=inputs) + rng.normal() + noise * rng.normal(size=len(x))
-    prior, likelihood = cpe.priors.Normal(1 / narrowing), cpe.likelihoods.Gaussian(noise * extra_noise)
-    return {"model": cpe.models.linear, **_parts(x, y), "prior": prior, "likelihood": likelihood}
-
-
-def collinear(rng: np.random.Generator) -> dict[str, Any]:
-    """A right linear model whose many inputs share a few factors. Independent weights then predict far too widely."""
-    inputs, factors, noise = int(rng.integers(40, 80)), int(rng.integers(2, 5)), float(rng.uniform(0.5, 2))
-    x = rng.normal(size=(2 * _HELD_OUT + int(rng.integers(60, 120)), factors)) @ rng.normal(size=(factors, inputs))
-    y = x @ rng.normal(0, 0.3, inputs) + rng.normal(0, 0.3) + noise * rng.normal(size=len(x))
-    prior, likelihood = cpe.priors.Normal(0.3), cpe.likelihoods.Gaussian(noise)
-    return {"model": cpe.models.linear, **_parts(x, y), "prior": prior, "likelihood": likelihood}
-
-
-def mean_field(rng: np.random.Generator) -> dict[str, Any]:
-    """A network of the model's own form, drawn from its prior. So the model is right, and only MFVI can be wrong."""
-    inputs, width, noise = int(rng.integers(2, 5)), 8, 0.3
-    x = rng.normal(size=(2 * _HELD_OUT + int(rng.integers(60, 120)), inputs))
-    hidden = np.maximum(x @ rng.normal(size=(inputs, width)) + rng.normal(size=width), 0)
-    y = hidden @ rng.normal(size=width) + rng.normal() + noise * rng.normal(size=len(x))
-    model = functools.partial(cpe.models.mlp, hidden=[width])
-    return {"model": model, **_parts(x, y), "prior": cpe.priors.Normal(), "likelihood": cpe.likelihoods.Gaussian(noise)}
-
-
-def augmentation(rng: np.random.Generator) -> dict[str, Any]:
-    """Two classes, and an augmentation that jitters the inputs by more than their labels allow."""
-    import keras
-
-    x = rng.normal(size=(2 * _HELD_OUT + int(rng.integers(150, 250)), 3))
-    logits = np.maximum(x @ rng.normal(size=(3, 4)) + rng.normal(size=4), 0) @ rng.normal(size=(4, 2))
-    y = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
-    model, jitter = functools.partial(cpe.models.mlp, hidden=[4]), keras.layers.GaussianNoise(rng.uniform(0.7, 1))
-    return {"model": model, **_parts(x, y), "prior": cpe.priors.Normal(), "augment": jitter}
-
-
-def symmetry(rng: np.random.Generator) -> dict[str, Any]:
-    """Two classes that ignore the inputs' signs, and an augmentation that flips those, as a mirror flips an image."""
-    import tensorflow as tf
-
-    def flip(x: Any, seed: Any) -> Any:
-        return x * tf.sign(tf.random.stateless_uniform(tf.shape(x), seed, -1, 1))
-
-    x = rng.normal(size=(2 * _HELD_OUT + int(rng.integers(150, 250)), 4))
-    y = ((np.abs(x) - 0.8) @ rng.normal(0, 3, 4) + rng.logistic(size=len(x)) > 0).astype(int)
-    model = functools.partial(cpe.models.mlp, hidden=[16])
-    return {"model": model, **_parts(x, y), "prior": cpe.priors.Normal(), "augment": flip}
-
-
-# By the cause that is planted, and any variety after a hyphen: how to make a problem, and how many there are.
-KINDS = {
-    "none": (linear, 20),
-    "prior": (lambda rng: linear(rng, narrowing=rng.uniform(8, 25)), 10),
-    "likelihood": (lambda rng: linear(rng, extra_noise=rng.uniform(2.5, 6)), 10),
-    "approximation": (mean_field, 6),
-    "augmentation": (augmentation, 3),
-    "approximation-collinear": (collinear, 10),
-    "augmentation-symmetry": (symmetry, 3),
+KINDS: dict[str, Callable[[np.random.Generator], Problem]] = {
+    "prior": narrow_prior,
+    "likelihood": too_much_noise,
+    "augmentation": jitter,
+    "approximation": few_examples,
+    "none": many_examples,
 }
+
+
+def _slope(problem: Problem, options: dict[str, Any], workers: int, method: str | None = None) -> float:
+    """The slope at λ = 1 on the screening part. By default it is from long chains."""
+    is_augmented = options.get("augment", "none") != "none"
+    study = cpe.sweep(
+        train=problem.part(3),
+        test=problem.part(2),
+        **options,
+        method=method or ("sgld" if is_augmented else "mclmc"),
+        lams=[0.5, 1, 2],
+        num_draws=128,
+        seeds=[1],  # Not that of `explain`.
+        point_fit=False,
+        workers=workers,
+        verbose=False,
+    )
+    return float(study.table.query("lam == 1").d_bayes_test.item())
+
+
+def screen(kind: str, problem: Problem, workers: int) -> dict[str, Any]:
+    """Return the reference slopes, and whether they show the planted cause."""
+    slope = _slope(problem, problem.options, workers)
+    if problem.cure:
+        cured = _slope(problem, problem.options | problem.cure, workers) if abs(slope) >= _STRONG_SLOPE else None
+        return {"slope": slope, "cured": cured, "is_kept": cured is not None and abs(cured) <= abs(slope) / 2}
+    if abs(slope) > _NO_SLOPE:
+        return {"slope": slope, "is_kept": False}
+    by_mfvi = _slope(problem, problem.options, workers, "mfvi")
+    is_kept = abs(by_mfvi) >= _STRONG_SLOPE if kind == "approximation" else abs(by_mfvi) <= _NO_SLOPE
+    return {"slope": slope, "by_mfvi": by_mfvi, "is_kept": is_kept}
+
+
+def explained(kind: str, arguments: argparse.Namespace) -> list[list[str]]:
+    """The causes that `explain` names for each of the first problems of a kind that pass the screen."""
+    found: list[list[str]] = []
+    for seed in range(arguments.most_seeds):
+        problem = KINDS[kind](np.random.default_rng([list(KINDS).index(kind), seed]))
+        folder = arguments.out / f"{kind}-{seed}"
+        record = folder.with_suffix(".json")
+        if not record.exists():
+            record.write_text(json.dumps(screen(kind, problem, arguments.workers)))
+        screened = json.loads(record.read_text())
+        if screened["is_kept"]:
+            if not (folder / "report.html").exists():
+                parts = {"train": problem.part(3), "validation": problem.part(0), "test": problem.part(1)}
+                run = {"minutes": arguments.minutes, "workers": arguments.workers, "verbose": False}
+                cpe.explain(**problem.options, **parts, **run, out=folder)
+            found.append(cpe.Explanation(folder).causes)
+            screened["named"] = found[-1]
+        print(kind, seed, screened, flush=True)
+        if len(found) == arguments.count:
+            break
+    return found
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("out", type=Path)
     parser.add_argument("--kinds", nargs="+", default=list(KINDS), choices=KINDS)
+    parser.add_argument("--count", type=int, default=4, help="how many problems of each kind to keep")
+    parser.add_argument("--most-seeds", type=int, default=20, help="how many of each kind to screen at most")
+    parser.add_argument("--minutes", type=float, default=15)
     parser.add_argument("--workers", type=int, default=1)
     arguments = parser.parse_args()
+    arguments.out.mkdir(parents=True, exist_ok=True)
     warnings.simplefilter("ignore")
     for kind in arguments.kinds:
-        (make, count), cause, found = KINDS[kind], kind.partition("-")[0], []
-        for seed in range(count):
-            if not (summary := (out := arguments.out / f"{kind}-{seed}") / "summary.json").exists():
-                problem = make(np.random.default_rng([list(KINDS).index(kind), seed]))
-                cpe.explain(**problem, out=out, workers=arguments.workers, verbose=False)
-            found.append(json.loads(summary.read_text(encoding="utf-8"))["cause"])
-        print(
-            f"{kind}: named in {found.count(cause)} of {count}. Otherwise {[own for own in found if own != cause]}",
-            flush=True,
-        )
+        found = explained(kind, arguments)
+        num_named = sum(kind in causes for causes in found)
+        num_wrong = sum(kind not in causes and causes != ["unknown"] for causes in found)
+        print(f"{kind}: named in {num_named} of {len(found)}, and another cause in {num_wrong}.", flush=True)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import keras
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
 
 import tfp_cpe as cpe
 from tests.inputs.exported import assert_same, exact_study, exported, served
@@ -53,6 +54,14 @@ def test_a_saved_posterior_and_a_saved_model_agree(posterior, tmp_path):
     posterior.save(tmp_path / "file")
     prediction = cpe.load_posterior(tmp_path / "file").predict(pd.DataFrame(NEW))
     assert_same(served(exported(posterior, tmp_path), **NEW), prediction)
+
+
+def test_a_saved_models_quantiles_average_over_the_gap_too(posterior, tmp_path):
+    quantiles = posterior.quantile(pd.DataFrame(NEW), 0.9)
+    np.testing.assert_allclose(posterior.cdf(pd.DataFrame(NEW), quantiles), 0.9)
+    posterior.export(tmp_path / "served", quantiles=[0.9])
+    found = served(tf.saved_model.load(str(tmp_path / "served")), **NEW)
+    np.testing.assert_allclose(found["quantiles"][..., 0], quantiles, atol=1e-4)
 
 
 def test_a_classifier_is_unsure_without_the_input_that_decides(tmp_path):

@@ -15,6 +15,7 @@ from tfp_cpe.likelihoods import (
     Heteroscedastic,
     HeteroscedasticStudentT,
     Likelihood,
+    LogNormal,
     NegativeBinomial,
     Poisson,
     StudentT,
@@ -33,6 +34,7 @@ CASES = {
     "heteroscedastic": (Heteroscedastic(), lambda o: stats.norm(o[..., :2], np.exp(o[..., 2:]))),
     "heteroscedastic-t": (HeteroscedasticStudentT(), lambda o: stats.t(4, o[..., :2], np.exp(o[..., 2:]))),
     "student-t": (StudentT(0.7, df=5), lambda o: stats.t(5, o, 0.7)),
+    "log-normal": (LogNormal([0.3, 0.6]), lambda o: stats.lognorm([0.3, 0.6], scale=np.exp(o))),
     "poisson": (Poisson(), lambda o: stats.poisson(np.exp(o))),
     "negative-binomial": (NegativeBinomial(0.4), lambda o: stats.nbinom(2.5, 1 / (1 + 0.4 * np.exp(o)))),
     "gamma": (FromDistribution(gamma), lambda o: stats.gamma(2, scale=np.exp(-o))),
@@ -67,9 +69,11 @@ def test_intervals_are_the_mixtures_quantiles_also_after_saving_and_export(likel
     for found, share in zip(posterior.interval(x, 0.9), (0.05, 0.95), strict=True):
         roots = [optimize.bisect(lambda y: reference.cdf(y).mean(0)[k] - share, -99, 99) for k in (0, 1)]  # noqa: B023
         np.testing.assert_allclose(found[0], roots, atol=1e-6)
-    posterior.export(tmp_path / "served")
+    posterior.export(tmp_path / "served", quantiles=[0.05, 0.95])
     exported = tf.saved_model.load(str(tmp_path / "served"))
     served = exported.serve(x)
+    np.testing.assert_allclose(served["quantiles"], np.stack(posterior.interval(x, 0.9), axis=-1), atol=1e-6)
+    np.testing.assert_allclose(posterior.cdf(x, [[2, 3]])[0], reference.cdf([2, 3]).mean(0), rtol=1e-6)
     np.testing.assert_allclose(served["mean"][0], reference.mean().mean(0), rtol=1e-6)
     np.testing.assert_allclose(served["total"][0], reference.var().mean(0) + reference.mean().var(0), rtol=1e-6)
 
@@ -169,7 +173,7 @@ def test_stock_fit_learns_noise_that_varies():
 
 def test_quantiles_ignore_what_a_distribution_function_gives_outside_its_support():
     weibull = FromDistribution(lambda outputs: tfd.Weibull(tf.constant(2.0, outputs.dtype), tf.exp(outputs)))
-    found = [weibull.quantile(np.zeros((1, 1, 1)), share).item() for share in (0.025, 0.975)]
+    found = draws_with_biases(weibull, [[0.0]]).quantile(np.zeros((1, 1)), [0.025, 0.975]).ravel()
     np.testing.assert_allclose(found, stats.weibull_min.ppf([0.025, 0.975], 2), rtol=1e-6)
 
 

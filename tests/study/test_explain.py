@@ -1,14 +1,26 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import tfp_cpe as cpe
 from tfp_cpe.cli.main import main
 from tfp_cpe.metrics.estimate import UNMEASURED, Estimate, Statistic
-from tfp_cpe.study.analysis.attribution import Effect, may_be_luck, name_cause, strongest
+from tfp_cpe.study.analysis.attribution import (
+    Effect,
+    examples_to_settle,
+    is_open,
+    may_be_luck,
+    name_cause,
+    strongest,
+    twins_of,
+)
 from tfp_cpe.study.analysis.panel import Panel
 from tfp_cpe.study.fitting.result import LOSSES, FitResult
+from tfp_cpe.study.search.clock import Clock
 from tfp_cpe.summaries.base import Measured
 from tfp_cpe.summaries.panels import JudgedCurves
+from tfp_cpe.training.chains.method import ChainMethod
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -118,3 +130,51 @@ def test_it_names_a_narrow_prior_and_its_slope_is_the_closed_forms(tmp_path, cap
     np.savez(tmp_path / "new.npz", x=x[550:])
     assert main(["predict", str(tmp_path / "run"), "--data", str(tmp_path / "new.npz")]) == 0
     assert np.sqrt(np.mean((explanation.posterior().predict(x[550:]).mean.ravel() - y[550:]) ** 2)) < 1.2
+
+
+def noisy(slope, half_width):
+    measured = Measured(value=slope, low=slope - half_width, high=slope + half_width)
+    return JudgedCurves(model="", curves=[], verdict="inconclusive", reason="too noisy", slope_at_one=measured)
+
+
+def of_many_examples(fits):
+    return Panel({lam: [replace(fit, num_data=600) for fit in seeds] for lam, seeds in fits.fits.items()})
+
+
+def test_no_evidence_is_not_told_as_no_effect():
+    fits = of_many_examples(panel(1, -0.016))
+    wide, narrow = noisy(-0.016, 0.024), noisy(-0.004, 0.012)
+    assert [is_open(judged, fits) for judged in (wide, narrow)] == [True, False]
+    assert examples_to_settle(wide, fits, 200) == 2 * 200 * (0.024 / 0.016) ** 2
+    options = {"has_run_out": False, "is_luck": True}
+    flat, share = entry("flat", 0), Estimate(0, 0.01)
+    assert name_cause(flat, wide, share, None, **options, open_reason="few-examples") == ("unknown", "few-examples")
+    assert name_cause(flat, narrow, share, None, **options) == ("none", "none-detected")
+
+
+def test_two_changes_that_are_one_for_the_network_are_both_named():
+    wider = replace(effect("prior", 0.8, 0), words=cpe.Notice("wider-prior"))
+    sharper = replace(effect("likelihood", 0.9, 0), words=cpe.Notice("sharper"))
+    assert twins_of(wider, [wider, sharper]) == [sharper]
+    assert twins_of(wider, [wider, replace(sharper, after=panel(0.9, -0.15))]) == []
+    as_good, worse = effect("model size", 0.801, 0), effect("model size", 0.9, 0)
+    assert [len(twins_of(wider, [wider, other])) for other in (as_good, worse)] == [1, 0]
+
+
+@pytest.mark.slow
+def test_chains_that_have_not_converged_get_longer_until_the_time_is_spent(monkeypatch):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(300, 3))
+    lengths = []
+
+    def unmixed(method, fit, *_):
+        lengths.append(method.max_steps)
+        return replace(fit, trouble=cpe.Notice("not-mixed", {"least": 20}))
+
+    monkeypatch.setattr(ChainMethod, "check_draws", unmixed)
+    monkeypatch.setattr(Clock, "allows", lambda *_: max(lengths) < 2000)
+    options = {"likelihood": cpe.likelihoods.Gaussian(1.0), "method": ("mclmc", {"chains": 1, "max_steps": 700})}
+    found = cpe.explain(cpe.models.linear, (x, x[:, 0] + rng.normal(size=300)), **options, workers=1, verbose=False)
+    assert lengths == [700] * 3 + [2100] * 3
+    assert found.cause == "unknown"
+    assert "Longer chains need" in found.summary["explanation"]

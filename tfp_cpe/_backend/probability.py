@@ -78,7 +78,17 @@ def accurate_cdf(distribution: Distribution, values: Tensor) -> Tensor:
         return _poisson_cdf(distribution, values)
     if isinstance(distribution, distributions().NegativeBinomial):
         return _negative_binomial_cdf(distribution, values)
+    if isinstance(distribution, distributions().StudentT):
+        return _student_t_cdf(distribution, values)
     return distribution.cdf(values)
+
+
+def _student_t_cdf(distribution: Distribution, values: Tensor) -> Tensor:
+    """In one operation. TFP's own takes hundreds, which are slow to run and slower to export."""
+    score = (values - distribution.loc) / distribution.scale
+    df = distribution.df + tf.zeros_like(score)
+    tail = tf.math.betainc(df / 2, tf.ones_like(df) / 2, df / (df + score**2)) / 2
+    return tf.where(score > 0, 1 - tail, tail)
 
 
 def _poisson_cdf(distribution: Distribution, counts: Tensor) -> Tensor:

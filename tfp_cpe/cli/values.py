@@ -72,7 +72,7 @@ def positive(text: str) -> float:
 
 def share(text: str) -> float:
     try:
-        return fraction("value", float(text))
+        return fraction("value", positive_number("value", float(text)))
     except ValueError:
         raise argparse.ArgumentTypeError(f"expected a number between 0 and 1, such as 0.9, but got {text!r}") from None
 

@@ -9,8 +9,9 @@ import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from tfp_cpe._backend.probability import accurate_cdf, find_root, is_discrete, whole_cdf
+from tfp_cpe._backend.tracing import traced
 from tfp_cpe.aliases import Distribution, Shape, Tensor
-from tfp_cpe.checks import InputError, fraction, unmasked
+from tfp_cpe.checks import InputError, fraction, positive_number, unmasked
 from tfp_cpe.likelihoods.shapes import are_alike
 from tfp_cpe.metrics.estimate import Array
 
@@ -39,7 +40,7 @@ def checked_shares(shares: float | Sequence[float]) -> list[float]:
     listed = np.ravel(shares).tolist()
     if not listed:
         raise InputError("Give at least one share for a quantile, such as 0.5 for the median.")
-    return [fraction("quantile", share) for share in listed]
+    return [fraction("quantile", positive_number("quantile", share)) for share in listed]
 
 
 def value_for_each_target(values: ArrayLike, shape: Shape) -> Array:
@@ -70,6 +71,8 @@ class Marginals:
         # The likelihood sees all the draws' outputs as one long batch.
         self._distribution = likelihood.distribution(first_axes_joined(parameters))
         self._zeros = tf.zeros_like(parameters[0][..., :: likelihood.outputs_per_target])
+        # The search for a quantile asks for it in seven places, which in a graph share one trace.
+        self._shared_cdf = self.cdf if tf.executing_eagerly() else traced(self.cdf, reduce_retracing=True)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -95,7 +98,7 @@ class Marginals:
 
         def excess(offset: Tensor) -> Tensor:
             # On the probit scale a nearly Normal distribution is nearly a straight line, whose root is found at once.
-            below = tf.clip_by_value(self.cdf(centre + unit * offset), _IMPOSSIBLE, _SURE)
+            below = tf.clip_by_value(self._shared_cdf(centre + unit * offset), _IMPOSSIBLE, _SURE)
             return tf.math.ndtri(below) - wanted
 
         reach, is_enclosed = _enclosing_reach(excess, self._zeros + _FIRST_REACH)

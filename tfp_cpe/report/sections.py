@@ -161,10 +161,10 @@ def _of_selection(summary: SelectionSummary) -> Iterator[Section]:
     yield _of_chosen(summary)
     if summary.columns:
         caption = (
-            "How far the test loss rises when one column is shuffled, with 95% intervals. Columns that can stand in "
+            "How far the test error rises when one column is shuffled, with 95% intervals. Columns that can stand in "
             "for each other share their credit. This says what the predictions rest on, not what causes the target."
         )
-        yield Section("Which columns matter", figures=[Illustration(draw_columns(summary.columns, Figure()), caption)])
+        yield Section("Which columns matter", figures=[Illustration(draw_columns(summary, Figure()), caption)])
     caption = "Each candidate's loss less the chosen one's, which is the diamond, with 95% intervals."
     candidates = Illustration(draw_candidates(summary, Figure()), caption)
     yield Section("What was tried", figures=[candidates], checks=Section("Checks", notes=summary.notes))

@@ -68,7 +68,7 @@ class SizeBand(Record, frozen=True):
 
 
 class ColumnImportance(Record, frozen=True):
-    """How far the held-out loss rises when a column of the inputs is shuffled."""
+    """How far the test error rises when a column is shuffled: the loss, or the squared error over the variance."""
 
     name: str
     rise: Measured | None

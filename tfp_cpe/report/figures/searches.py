@@ -12,7 +12,6 @@ from tfp_cpe.report.figures.measures import as_text
 from tfp_cpe.report.titles import BASELINE_METHODS, method_title, variant_title
 from tfp_cpe.summaries.base import Measured
 from tfp_cpe.summaries.runs import ExplanationSummary, ScoredCandidate, SelectionSummary
-from tfp_cpe.summaries.scores import ColumnImportance
 
 _MARKED = "#D55E00"
 _OTHER = "#0072B2"
@@ -44,8 +43,9 @@ def draw_candidates(summary: SelectionSummary, figure: Figure) -> Figure:
     return figure
 
 
-def draw_columns(columns: Sequence[ColumnImportance], figure: Figure) -> Figure:
+def draw_columns(summary: SelectionSummary, figure: Figure) -> Figure:
     """Fill `figure` with the columns that matter most."""
+    columns = summary.columns
     shown = columns[:_MOST_COLUMNS]
     names = [column.name[: 2 * _NARROW] for column in shown]
     figure.set_size_inches(6, 1 + _height_of_rows(names, _NARROW))
@@ -53,8 +53,11 @@ def draw_columns(columns: Sequence[ColumnImportance], figure: Figure) -> Figure:
     axes = figure.add_subplot()
     _draw_rows(axes, [column.rise for column in shown], [False] * len(shown))
     _name_rows(axes, names, _NARROW)
-    among = f", for {len(shown)} of {len(columns)} columns" if len(shown) < len(columns) else ""
-    axes.set_xlabel(f"rise in the loss (nats){among}")
+    is_regression = summary.scores[0].rmse is not None
+    label = "rise in the squared error, over the targets' variance" if is_regression else "rise in the loss (nats)"
+    if len(shown) < len(columns):
+        label += f"\nThese are the first {len(shown)} of {len(columns)} columns."
+    axes.set_xlabel(label)
     return figure
 
 

@@ -1,11 +1,17 @@
-"""How much each column of a table matters to a posterior: the rise in its loss when that column is shuffled."""
+"""How much each column of a table matters to a posterior: the rise in its error when that column is shuffled.
 
+For classes the error is the loss. For a regression it is the squared error over the targets' variance, since a sharp
+density makes the loss rise as much for a column that moves the predictions a little as for one that rules them.
+"""
+
+from collections.abc import Sized
 from dataclasses import replace
 
 import numpy as np
 
 from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.inputs.preprocessing import Preprocessing
+from tfp_cpe.likelihoods.shapes import by_example
 from tfp_cpe.metrics.estimate import Array, Statistic
 from tfp_cpe.posteriors.base import NUM_DRAWS, Posterior
 from tfp_cpe.random_streams import RandomStream
@@ -19,25 +25,30 @@ def rise_by_column(
 ) -> dict[str, Statistic]:
     """Return the rise for each column by its name. It is empty for inputs that are no table, or a very wide one."""
     x = examples.x
-    if not isinstance(x, np.ndarray) or x.ndim != 2:
+    if not isinstance(x, np.ndarray) or x.ndim != 2 or examples.weights is not None:
         return {}
     places = _places(preprocessing, x.shape[1])
     if not 1 < len(places) <= _MOST_COLUMNS:
         return {}
     rng = RandomStream.SHUFFLED_COLUMNS.generator(seed)
     sample = examples[rng.permutation(len(examples))[:_MOST_ROWS]]
+    num_draws = min(NUM_DRAWS, len(posterior)) if isinstance(posterior, Sized) else NUM_DRAWS
 
-    def losses(inputs: Array) -> Array:
-        (evaluation,) = posterior.evaluate({"test": replace(sample, x=inputs)}, NUM_DRAWS, seed).values()
-        _, bayes_loss = evaluation.losses()
-        return bayes_loss.by_example
+    def errors(inputs: Array) -> Array:
+        (evaluation,) = posterior.evaluate({"test": replace(sample, x=inputs)}, num_draws, seed).values()
+        if posterior.likelihood.is_classification:
+            _, bayes_loss = evaluation.losses()
+            return bayes_loss.by_example
+        targets = by_example(sample.y).astype(np.float64)
+        variances = np.where(np.ptp(targets, axis=0) > 0, targets.var(axis=0), 1)
+        return np.mean((targets - by_example(evaluation.prediction.mean)) ** 2 / variances, axis=1)
 
-    before = losses(sample.x)
+    before = errors(sample.x)
     rises = {}
     for name, place in places.items():
         shuffled = sample.x.copy()
         shuffled[:, place] = sample.x[rng.permutation(len(sample)), place]
-        rises[name] = Statistic(losses(shuffled) - before, clusters=sample.clusters)
+        rises[name] = Statistic(errors(shuffled) - before, clusters=sample.clusters)
     return rises
 
 

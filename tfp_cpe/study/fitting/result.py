@@ -45,7 +45,7 @@ class FitResult:
         profile: From a fit that served to learn the likelihood's free parameter.
         prior_scales, learned_weights: From one that served to learn the prior.
         device: The name of what it ran on. The first release did not record it.
-        by_column: If it was measured, how far the loss rises when each column of the inputs is shuffled.
+        by_column: If it was measured, how far the error rises when each column of the inputs is shuffled.
     """
 
     lam: float
