@@ -170,8 +170,11 @@ def main() -> None:
     for kind in arguments.kinds:
         found = explained(kind, arguments)
         num_named = sum(kind in causes for causes in found)
-        num_wrong = sum(kind not in causes and causes != ["unknown"] for causes in found)
-        print(f"{kind}: named in {num_named} of {len(found)}, and another cause in {num_wrong}.", flush=True)
+        num_wrong = sum(bool(set(causes) - {kind, "unknown"}) for causes in found)
+        print(
+            f"{kind}: named in {num_named} of {len(found)}, and a wrong cause, alone or beside it, in {num_wrong}.",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -63,7 +63,7 @@ def test_a_mixtures_curvature_is_a_gaussians_when_it_has_one_component():
 @pytest.mark.parametrize("likelihood", [LogNormal(1.0), NormalMixture(log_scale=True)])
 def test_a_log_scale_refuses_a_target_of_zero_and_has_no_mass_there(likelihood):
     data = np.zeros((2, 1)), np.array([1.0, 0.0])
-    with pytest.raises(cpe.InputError, match="Example 1 .* numbers above 0"):
+    with pytest.raises(cpe.InputError, match=r"Example 1 .* numbers above 0"):
         cpe.sweep(cpe.models.linear, data, data, likelihood=likelihood)
     posterior = posterior_of(likelihood, np.zeros(likelihood.outputs_per_target))
     np.testing.assert_allclose(posterior.cdf(X, [-1, 0, np.inf]).ravel(), [0, 0, 1])

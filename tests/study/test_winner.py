@@ -117,7 +117,7 @@ def test_a_failed_last_fit_is_repeated_with_care_and_then_replaced(failing, fitt
         trouble = notice("rejected-steps" if len(methods) <= failing else "drifting")
         return [SimpleNamespace(results=[replace(entries[0].result, trouble=trouble)])]
 
-    last = fit_last(entries[1], search, lambda _: SimpleNamespace(run=run))
+    last = fit_last(entries[1], search, lambda _: SimpleNamespace(run=run, can_complete=lambda _: True))
     assert [method.name for method in methods] == fitted
     assert (last.candidate.variant.method.name, last.has_failed) == (kept, failing == 9)
     assert [method.method.energy_error < 5e-4 for method in methods] == ["careful" in name for name in fitted]
@@ -144,7 +144,8 @@ def test_a_baseline_that_is_deployed_predicts_what_scikit_learn_does(learner, li
         cpe.Run(0, 1, print, None),
     )
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(type(learner), "path", lambda *given, path=type(learner).path: path(*given)[:4][-1:])
+        whole_path = type(learner).path
+        patch.setattr(type(learner), "path", lambda *given: whole_path(*given)[:4][-1:])
         scored = ScikitLearn(learner).fit(*arguments).posterior
         ScikitLearn(learner, is_deployed=True).fit(*arguments).posterior.save(tmp_path / "saved")
     expected = scored.evaluate({"test": Examples(X, y)}, 1, 0)["test"]
@@ -154,6 +155,21 @@ def test_a_baseline_that_is_deployed_predicts_what_scikit_learn_does(learner, li
         posterior.export(tmp_path / "served")
         exported = tf.saved_model.load(str(tmp_path / "served"))
         np.testing.assert_allclose(exported.serve(X)["mean"], expected.prediction.mean, rtol=1e-4)
+
+
+def test_deployed_trees_send_tied_values_the_way_that_they_were_fitted(monkeypatch):
+    rng = np.random.default_rng(0)
+    x = (rng.normal(size=(1000, 4)) * 37.3 * (rng.random((1000, 4)) < 0.5)).astype("float32")
+    train = Examples(x, (x > 0).sum(axis=1) + 0.1 * rng.normal(size=1000))
+    monkeypatch.setattr(Boosting, "path", lambda *_: [{"max_iter": 10}])
+    target = cpe.Target(train, cpe.priors.FanIn(), Gaussian(1.0), 1.0)
+    means = []
+    for is_deployed in (False, True):
+        fit = ScikitLearn(Boosting(), is_deployed).fit(
+            linear_model(4), target, cpe.Training(), cpe.Run(0, 1, print, None)
+        )
+        means.append(fit.posterior.evaluate({"test": train}, 1, 0)["test"].prediction.mean)
+    np.testing.assert_allclose(*means, atol=1e-5)
 
 
 def test_the_auc_and_its_error_are_the_usual_ones():

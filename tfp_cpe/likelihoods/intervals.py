@@ -71,6 +71,7 @@ class Marginals:
         # The likelihood sees all the draws' outputs as one long batch.
         self._distribution = likelihood.distribution(first_axes_joined(parameters))
         self._zeros = tf.zeros_like(parameters[0][..., :: likelihood.outputs_per_target])
+        self._has_nan = tf.reduce_any(tf.math.is_nan(parameters), axis=0)[..., :: likelihood.outputs_per_target]
         # The search for a quantile asks for it in seven places, which in a graph share one trace.
         self._shared_cdf = self.cdf if tf.executing_eagerly() else traced(self.cdf, reduce_retracing=True)
 
@@ -89,7 +90,7 @@ class Marginals:
             by_draw = self._by_draw(whole_cdf(self._distribution, repeated))
         except NotImplementedError:
             raise InputError(f"The distribution of {self._likelihood!r} has no `cdf`, which intervals need.") from None
-        return tf.reduce_mean(by_draw, axis=0)
+        return tf.where(self._has_nan, np.float64(math.nan), tf.reduce_mean(by_draw, axis=0))
 
     def quantile(self, share: float) -> Tensor:
         """Return the lowest values at which `cdf` reaches a `share`. They are NaN where the outputs are."""
@@ -99,13 +100,13 @@ class Marginals:
         def excess(offset: Tensor) -> Tensor:
             # On the probit scale a nearly Normal distribution is nearly a straight line, whose root is found at once.
             below = tf.clip_by_value(self._shared_cdf(centre + unit * offset), _IMPOSSIBLE, _SURE)
-            return tf.math.ndtri(below) - wanted
+            return tf.where(self._has_nan, offset, tf.math.ndtri(below) - wanted)  # A stand-in, with a root.
 
         reach, is_enclosed = _enclosing_reach(excess, self._zeros + _FIRST_REACH)
         quantile = centre + unit * find_root(excess, -reach, reach, _TOLERANCE)
         if is_discrete(self._distribution):  # The root is a jump, which may have been approached from either side.
             quantile = tf.floor(quantile + 0.5)
-        return tf.where(is_enclosed, quantile, np.float64(math.nan))
+        return tf.where(is_enclosed & ~self._has_nan, quantile, np.float64(math.nan))
 
     def _centre_and_unit(self) -> tuple[Tensor, Tensor]:
         """The mean and the sd of the narrowest draw, since a wide one may be off by many orders. Otherwise 0 and 1."""

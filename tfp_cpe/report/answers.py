@@ -14,6 +14,7 @@ from tfp_cpe.summaries.runs import (
     AnySummary,
     ComparisonSummary,
     CurvesSummary,
+    DescribedVariant,
     ExplanationSummary,
     SearchSummary,
     SelectionSummary,
@@ -93,30 +94,35 @@ def meaning_of(axis: Axis) -> str:
 
 def _of_selection(summary: SelectionSummary) -> Answer:
     chosen = summary.chosen
-    count = len(summary.candidates)
-    table = score_table(summary.scores)
-    if chosen.method == "as-given":
-        how = f"None of {count - 1} posteriors predicted the validation data clearly better."
-        return Answer("Keep your network as it is", [how, _scores_in_words(summary)], table=table)
+    heading = "Keep your network as it is" if chosen.method == "as-given" else f"Use the {chosen.title}"
+    how = _why_chosen(summary)
+    if _role_of(chosen) is None:
+        how = f"It is fitted by {method_title(chosen.method)} at {_power_in_words(chosen.lam)}. {how}".strip()
+    elif chosen.method != "as-given":
+        how += " It is a single fit, so its predictions have no epistemic uncertainty."
     flags: list[str] | None = [] if chosen.posterior else None
-    if chosen.method in BASELINE_METHODS:
-        paragraphs = [_why_baseline(summary), _scores_in_words(summary)]
-        return Answer(f"Use the {chosen.title}", paragraphs, table=table, flags=flags)
-    how = f"It is fitted by {method_title(chosen.method)} at {_power_in_words(chosen.lam)}."
-    if count > 1:
-        how += f" Of {count} candidates, none predicted the validation data clearly better."
-    if any(entry.faults and entry.behind is not None and entry.behind.value < 0 for entry in summary.candidates):
-        how += " Some with a lower loss were passed over, since their means were biased or their tails too thin."
-    return Answer(f"Use the {chosen.title}", [how, _scores_in_words(summary)], table=table, flags=flags)
+    return Answer(heading, [how, _scores_in_words(summary)], table=score_table(summary.scores), flags=flags)
 
 
-def _why_baseline(summary: SelectionSummary) -> str:
-    if summary.chosen.method == "constant":
-        return "No candidate predicted the validation data clearly better than one that ignores the inputs."
-    return (
-        "This baseline predicted the validation data clearly better than the best posterior. It is a single fit, so "
-        "its predictions have no epistemic uncertainty."
-    )
+def _why_chosen(summary: SelectionSummary) -> str:
+    others = [entry for entry in summary.candidates if not entry.is_best]
+    if not others:
+        return ""
+    if all(entry.loss is None for entry in others if _role_of(entry) is None) and _role_of(summary.chosen):
+        return "The fit of every posterior failed, and `results.csv` says why."
+    ahead = [entry for entry in others if entry.behind is not None and entry.behind.high < 0]
+    if not ahead:
+        return f"Of {len(summary.candidates)} candidates, none predicted the validation data clearly better."
+    if all(entry.faults for entry in ahead):
+        return "Some candidates had a lower loss, but were passed over for biased means or thin tails."
+    return f"It is the best of {len(summary.candidates)} candidates that could be fitted again without a fault."
+
+
+def _role_of(variant: DescribedVariant) -> str | None:
+    """Its role among the baselines, or None for a posterior."""
+    if variant.method == "as-given":
+        return "untouched"
+    return variant.method if variant.method in BASELINE_METHODS else None
 
 
 def _of_explanation(summary: ExplanationSummary) -> Answer:
@@ -240,7 +246,7 @@ def _scores_in_words(summary: SearchSummary) -> str:
 
 
 def _against_strongest_baseline(summary: SearchSummary) -> str | None:
-    others = [scores for scores in summary.scores[1:] if scores.role != summary.chosen.method]
+    others = [scores for scores in summary.scores[1:] if scores.role != _role_of(summary.chosen)]
     strongest = next(iter(strongest_first(others)), None)
     if strongest is None or strongest.gain is None:
         return None

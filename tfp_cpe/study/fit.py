@@ -135,7 +135,8 @@ def _trials_for_baselines(problem: Problem, refits: Trials) -> Trials:
 
 def _trials_for_last_fit(refits: Trials, for_baselines: Trials, tried: Tried) -> Trials:
     method = tried.candidate.variant.method.method
-    setting = for_baselines.first if isinstance(method, EarlyStopped) else refits.first
+    stops_on_validation = isinstance(method, EarlyStopped) and not method.spares_validation
+    setting = for_baselines.first if stops_on_validation else refits.first
     procedure = replace(setting.procedure, measures_columns=True)
     if setting.whole.parts.test is None and not method.is_chain:  # Nothing else tells how many draws it needs.
         procedure = replace(procedure, num_draws=tried.result.num_draws)

@@ -97,7 +97,8 @@ def _grid(options: SweepOptions) -> tuple[list[float], list[float]]:
 
 def _is_far_from_one(setting: Setting) -> bool:
     """MFVI pays for every weight, so the best λ of a large network lies in the hundreds, and each fit is costly."""
-    return isinstance(setting.whole.method, MFVI) and setting.whole.num_weights > _MANY_WEIGHTS
+    method = setting.whole.method
+    return isinstance(method, MFVI) and not method.last_layer and setting.whole.num_weights > _MANY_WEIGHTS
 
 
 def _can_choose(options: SweepOptions) -> bool:

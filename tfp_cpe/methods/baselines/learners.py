@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any
+from typing import Any, ClassVar
 
 import keras
 import numpy as np
@@ -30,6 +30,9 @@ class Kind(Enum):
 class Learner(ABC):
     """A family of estimators."""
 
+    # Trees must go without: a threshold can equal a tied value, and rounding would then send all those rows astray.
+    needs_scaling: ClassVar[bool] = False
+
     @abstractmethod
     def estimator(self, kind: Kind, seed: int) -> BaseEstimator:
         """Return a new one, which goes on from its last fit where it can."""
@@ -46,6 +49,8 @@ class Learner(ABC):
 @dataclass(frozen=True)
 class Linear(Learner):
     """Logistic, Poisson or ridge regression."""
+
+    needs_scaling = True
 
     def estimator(self, kind: Kind, seed: int) -> BaseEstimator:
         if kind is Kind.CLASSES:

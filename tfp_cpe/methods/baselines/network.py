@@ -67,16 +67,18 @@ class EarlyStopped(_PlainNetwork):
     Attributes:
         is_fine_tuning: Whether the network has been trained, so that a lower rate is tried too. A classifier then
             gets a fitted temperature as well, since fine-tuning leaves it too sure.
+        spares_validation: Whether to hold out a fifth in any case, since the validation data is to score it.
     """
 
     is_fine_tuning: bool = False
+    spares_validation: bool = False
 
     learns_noise = True
 
     def fit(self, model: keras.Model, target: Target, training: Training, run: Run) -> Fit:
         model = _plain(model)
         validation = run.validation
-        if validation is None:
+        if validation is None or self.spares_validation:
             target, validation = target.with_rows_held_out(run.seed)
         target = replace(target, likelihood=_with_a_parameter(target.likelihood, model, target.train))
         batch_size = _batch_size(len(target.train))

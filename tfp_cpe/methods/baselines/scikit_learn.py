@@ -60,7 +60,7 @@ class ScikitLearn(Method):
     def fit(self, model: keras.Model, target: Target, training: Training, run: Run) -> Fit:
         train = target.train
         columns = TargetColumns.of(target.likelihood, train, _output_shape(model, train))
-        scaler = StandardScaler()
+        scaler = StandardScaler(with_mean=self.learner.needs_scaling, with_std=self.learner.needs_scaling)
         rows = Examples(scaler.fit_transform(self._features(train)), train.y, clusters=train.clusters)
         with warnings.catch_warnings():
             for category in (ConvergenceWarning, LinAlgWarning):  # Held-out rows judge each fit.
@@ -79,8 +79,10 @@ class ScikitLearn(Method):
     def _as_network(self, train: Examples, scaler: StandardScaler, estimators: "_Estimators") -> keras.Model:
         inputs = keras.Input(train.x.shape[1:])
         features = keras.layers.Flatten(dtype="float32")(inputs)
-        scale = 1 / scaler.scale_
-        features = keras.layers.Rescaling(scale.tolist(), (-scaler.mean_ * scale).tolist(), dtype="float32")(features)
+        if self.learner.needs_scaling:
+            scale = 1 / scaler.scale_
+            offset = -scaler.mean_ * scale
+            features = keras.layers.Rescaling(scale.tolist(), offset.tolist(), dtype="float32")(features)
         return keras.Model(inputs, estimators.applied_to(features), name=type(self.learner).__name__.lower())
 
     def _features(self, examples: Examples) -> NDArray[Any]:

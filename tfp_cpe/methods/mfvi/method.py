@@ -59,7 +59,7 @@ class MFVI(Method):
     scales: str = "free"
     last_layer: bool = False
 
-    revision = 3
+    revision = 4
     learns_prior = True
     takes_callbacks = True
     _start: ClassVar[Sequence[Array]] = ()

@@ -15,8 +15,9 @@ from tfp_cpe.likelihoods.shapes import by_example
 from tfp_cpe.metrics.estimate import Array, Statistic
 from tfp_cpe.posteriors.base import NUM_DRAWS, Posterior
 from tfp_cpe.random_streams import RandomStream
+from tfp_cpe.study.fitting.result import rows_for_columns
+from tfp_cpe.study.planning.scaling import takes_tokens
 
-_MOST_ROWS = 500
 _MOST_COLUMNS = 300
 
 
@@ -27,11 +28,13 @@ def rise_by_column(
     x = examples.x
     if not isinstance(x, np.ndarray) or x.ndim != 2 or examples.weights is not None:
         return {}
+    if takes_tokens(posterior._model):  # The positions of a text are no columns.
+        return {}
     places = _places(preprocessing, x.shape[1])
     if not 1 < len(places) <= _MOST_COLUMNS:
         return {}
     rng = RandomStream.SHUFFLED_COLUMNS.generator(seed)
-    sample = examples[rng.permutation(len(examples))[:_MOST_ROWS]]
+    sample = examples[rows_for_columns(len(examples))]
     num_draws = min(NUM_DRAWS, len(posterior)) if isinstance(posterior, Sized) else NUM_DRAWS
 
     def errors(inputs: Array) -> Array:
@@ -48,7 +51,7 @@ def rise_by_column(
     for name, place in places.items():
         shuffled = sample.x.copy()
         shuffled[:, place] = sample.x[rng.permutation(len(sample)), place]
-        rises[name] = Statistic(errors(shuffled) - before, clusters=sample.clusters)
+        rises[name] = Statistic(errors(shuffled) - before)
     return rises
 
 

@@ -28,20 +28,20 @@ from tfp_cpe.training.method import Fit, Target
 
 def measure(spec: FitSpec, fit: Fit, target: Target, result: FitResult) -> tuple[Fit, FitResult]:
     """Return a fit that has a posterior with any trouble that its draws show, and its result with what they measure."""
-    assert fit.posterior is not None
     posterior = fit.posterior
+    assert posterior is not None
     scored = spec.parts.scored
     if spec.measures == "nothing":
         return fit, result
     if spec.num_draws is not None and spec.num_draws > NUM_DRAWS:  # Its predictions are to be as good as its scores.
-        fit.posterior.num_draws = spec.num_draws
+        posterior.num_draws = spec.num_draws
     if scored is None:
         return fit, result
     if spec.measures == "profile":
-        profile = Profile.measure(fit.posterior, scored, spec.num_draws or NUM_DRAWS, spec.seed)
+        profile = Profile.measure(posterior, scored, spec.num_draws or NUM_DRAWS, spec.seed)
         return fit, replace(result, profile=profile)
 
-    draws = _Draws.of(spec, fit.posterior, target)
+    draws = _Draws.of(spec, posterior, target)
     result = _with_losses(result, spec, target, draws)
     if draws.train is not None and spec.method.checks_draws:
         fit = spec.method.check_draws(fit, target, draws.train.log_likelihoods, draws.first.log_likelihoods)

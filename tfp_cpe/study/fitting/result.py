@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from tfp_cpe.study.fitting.profile import Profile
 
 LOSSES = ("gibbs_train", "gibbs_test", "bayes_test")
+_MOST_ROWS_FOR_COLUMNS = 500
 
 
 @dataclass(frozen=True)
@@ -123,7 +124,14 @@ class FitResult:
         by_part = {**clusters, "test": of_scored}
         statistics = {name: found.clustered(by_part.get(part_of(name))) for name, found in self.statistics.items()}
         answers = None if self.answers is None else replace(self.answers, clusters=of_scored)
-        return replace(self, statistics=statistics, answers=answers)
+        of_sample = None if of_scored is None else of_scored[rows_for_columns(len(of_scored))]
+        by_column = {name: rise.clustered(of_sample) for name, rise in self.by_column.items()}
+        return replace(self, statistics=statistics, answers=answers, by_column=by_column)
+
+
+def rows_for_columns(num_examples: int) -> slice:
+    """Return the evenly spread examples that `by_column` is measured on."""
+    return slice(None, None, math.ceil(num_examples / _MOST_ROWS_FOR_COLUMNS))
 
 
 def part_of(statistic: str) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 
 from tfp_cpe.likelihoods import HeteroscedasticStudentT
 from tfp_cpe.likelihoods.inference import are_continuous
-from tfp_cpe.methods.baselines.network import AsGiven
+from tfp_cpe.methods.baselines.network import AsGiven, EarlyStopped
 from tfp_cpe.methods.baselines.scikit_learn import ScikitLearn
 from tfp_cpe.methods.ensemble import Ensemble
 from tfp_cpe.networks.trained import has_fresh_head
@@ -101,7 +101,7 @@ class Search:
             for likelihood in richer_likelihoods(self._refits):
                 alternatives.append(replace(self._network, likelihood=likelihood, has_noise_scale=False))
         elif self._network.likelihood.is_classification and not self._fixed.prior:
-            alternatives = [_with_other_prior(variant) for variant in needed]
+            alternatives = [_less_regularised(variant) for variant in needed]
         chosen = [self._at_first_lam(variant) for variant in needed]
         for candidate in map(self._at_first_lam, filter(self._trials.takes, alternatives)):
             if self._has_time_for(candidate, beside=chosen):
@@ -111,10 +111,12 @@ class Search:
     def run(self, first_round: Sequence[Candidate]) -> Tried:
         """Return the best of the posteriors and the baselines."""
         # The plain network takes long, so it runs beside the first round. The others follow the best likelihood.
-        plain = self._baselines(self._network, ["plain"])
+        plain = [self._sparing_validation(candidate) for candidate in self._baselines(self._network, ["plain"])]
         opening = self._try([*first_round, *plain], round_number=1)
         best = self._best_posterior(opening[: len(first_round)])
-        quick = self._baselines(best.candidate.variant, ["linear", "boosting", "constant"])
+        # In fine-tuning, the last layer alone has been the linear model.
+        roles = ["constant"] if self._trials.fine_tunes(self._network) else ["linear", "boosting", "constant"]
+        quick = self._baselines(best.candidate.variant, roles)
         if self._untouched is not None and self._trials.can_complete(self._untouched):
             quick.append(Candidate(self._untouched))
         return winner_among(best, [*opening[len(first_round) :], *self._try(quick, self.tried[-1].round + 1)])
@@ -157,7 +159,7 @@ class Search:
         if not self._fixed.model:
             yield from self._other_networks(start)
         if not self._fixed.prior and not is_learned and is_scalable(variant.prior):
-            yield "prior", Candidate(_with_other_prior(variant), lam)
+            yield "prior", Candidate(_less_regularised(variant), lam)
         if method.is_chain or method.closed_form:
             yield "warmer", Candidate(variant, lam / 2)
         elif lam > 1:
@@ -216,6 +218,14 @@ class Search:
         if not has_flat_outputs(self._trials):  # scikit-learn's could be scored, but not saved.
             return [Candidate(variant) for role, variant in variants.items() if role == "plain"]
         return [Candidate(variant) for variant in variants.values()]
+
+    def _sparing_validation(self, plain: Candidate) -> Candidate:
+        """Stopped on the rows that score it, it would win by selection. But a trained one may know all the others."""
+        label, name, method = plain.variant.method
+        if self._untouched is not None or not isinstance(method, EarlyStopped):
+            return plain
+        sparing = NamedMethod(label, f"{name},sparing", replace(method, spares_validation=True))
+        return Candidate(replace(plain.variant, method=sparing))
 
     def _with_one_noise(self, winner: Variant) -> Variant:
         """The variant whose network the baselines train: the winner's, or the first if the linear model won."""
@@ -277,8 +287,8 @@ class Search:
         return tried
 
 
-def _with_other_prior(variant: Variant) -> Variant:
-    # A wider prior for the columns' factors would make those wild.
+def _less_regularised(variant: Variant) -> Variant:
+    """The variant under a wider or a learned prior, and without any factors for the columns, which would go wild."""
     variant = replace(variant, network=plainer(variant.network) or variant.network)
     if variant.prior.is_per_tensor:
         return replace(variant, prior=rescaled(variant.prior, _FACTOR_AROUND_TRAINED_WEIGHTS))

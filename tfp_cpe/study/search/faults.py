@@ -24,11 +24,12 @@ def faults_of(answers: Answers | None) -> list[Notice]:
         return []
     faults = []
     level = 1 - _FALSE_ALARMS / answers.residuals.shape[1]
-    for residuals, means in zip(answers.residuals.T, answers.means.T, strict=True):
+    for number, (residuals, means) in enumerate(zip(answers.residuals.T, answers.means.T, strict=True), 1):
+        target = "the target" if answers.means.shape[1] == 1 else f"target {number}"
         if _are_biased(Statistic(residuals, clusters=answers.clusters), level):
-            faults.append(notice("biased-means", bias=-float(residuals.mean())))
+            faults.append(notice("biased-means", target=target, bias=-float(residuals.mean())))
         elif _root_mean_square(residuals) > _WILD_ERROR * np.std(means + residuals):
-            faults.append(notice("wild-means"))
+            faults.append(notice("wild-means", target=target))
     is_missed = answers.confidence > _OUTER_LEVEL
     share = float(is_missed.mean())
     # The targets of one example may all miss together, so only the examples count as trials.

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from tfp_cpe.checks import InputError
 from tfp_cpe.study.fitting.result import FitResult
 from tfp_cpe.study.planning.variant import NamedMethod
 from tfp_cpe.study.search.candidates import Search
@@ -35,11 +36,17 @@ def fit_last(best: Tried, search: Search, trials_for: Callable[[Tried], Trials])
     for tried in [best, *_runners_up(best, search.tried)]:
         trials = trials_for(tried)
         for candidate in _attempts(search.for_refit(search.completed(tried.candidate))):
+            if not trials.can_complete(candidate.variant):
+                continue
             (panel,) = trials.run("Last fit", [candidate.wanted])
             last = LastFit(tried, candidate, trials, panel.results[0])
             if not last.has_failed:
                 return last
             failures.append(last)
+    if not failures:
+        raise InputError(
+            "None of the best candidates could be fitted to all the data. Give a `prior` or a `likelihood`."
+        )
     return failures[0]
 
 

@@ -38,49 +38,44 @@ class Slopes(NamedTuple):
 
 
 class _Effort(NamedTuple):
-    """A way to measure both slopes, and the code of the notice that announces it."""
+    """A further way to measure both slopes, the code of its notices, and about how long its new fits take."""
 
     trials: Trials
     base: Variant
-    code: str = ""
-
-    @property
-    def wanted(self) -> list[Wanted]:
-        # The longer fits start first.
-        return [Wanted(self.base, AROUND_ONE), Wanted(replace(self.base, method=MFVI), AROUND_ONE)]
-
-    @property
-    def seconds(self) -> float:
-        return self.trials.seconds(self.wanted)
+    code: str
+    seconds: float
 
 
 def clear_slopes(problem: Problem, trials: Trials, base: Variant) -> Slopes:
     """Fit MFVI and the sampler's variant `base`, with longer chains, more seeds or folds for as long as those help."""
     clock = trials.clock
-    effort = _Effort(trials, base)
+    slopes = _measured(trials, base)
     while True:
-        slopes = _measured(effort)
         efforts = list(_further_efforts(problem, slopes))
-        affordable = next((further for further in efforts if clock.allows(further.seconds)), None)
-        if affordable is None:
+        effort = next((effort for effort in efforts if clock.allows(effort.seconds)), None)
+        if effort is None:
             break
-        effort = affordable
         clock.runner.frontend.tell(notice(f"more-{effort.code}", time=duration(effort.seconds)))
+        slopes = _measured(effort.trials, effort.base)
     if not efforts:
         return slopes
-    cheapest = efforts[-1]
+    cheapest = min(efforts, key=lambda effort: effort.seconds)
     return slopes._replace(next_step=notice(f"settled-by-{cheapest.code}", time=duration(cheapest.seconds)))
 
 
-def _measured(effort: _Effort) -> Slopes:
-    trials = effort.trials
-    of_sampler, of_mfvi = trials.run("Slopes", effort.wanted)
-    by_sampler = Fitted(trials.setting(effort.base), of_sampler)
-    by_mfvi = Fitted(trials.setting(replace(effort.base, method=MFVI)), of_mfvi)
+def _both_methods(base: Variant) -> list[Wanted]:
+    """The sampler's fits come first, since they are the longer ones."""
+    return [Wanted(base, AROUND_ONE), Wanted(replace(base, method=MFVI), AROUND_ONE)]
+
+
+def _measured(trials: Trials, base: Variant) -> Slopes:
+    of_sampler, of_mfvi = trials.run("Slopes", _both_methods(base))
+    by_sampler = Fitted(trials.setting(base), of_sampler)
+    by_mfvi = Fitted(trials.setting(replace(base, method=MFVI)), of_mfvi)
     said = slopes_sentence(by_mfvi, by_sampler)
     if said is not None:
         trials.clock.runner.frontend.tell(said)
-    return Slopes(trials, effort.base, by_mfvi, by_sampler)
+    return Slopes(trials, base, by_mfvi, by_sampler)
 
 
 def _further_efforts(problem: Problem, slopes: Slopes) -> Iterator[_Effort]:
@@ -105,7 +100,8 @@ def _with_longer_chains(slopes: Slopes) -> Iterator[_Effort]:
     longer = replace(method, max_steps=_LONGER_CHAINS * longest)
     variant = replace(slopes.base, method=NamedMethod(label, f"{name},{longer.max_steps}", longer))
     if slopes.trials.takes(variant):
-        yield _Effort(slopes.trials, variant, "steps")
+        seconds = slopes.trials.clock.side_by_side([_LONGER_CHAINS * fit.seconds for fit in fits])
+        yield _Effort(slopes.trials, variant, "steps", seconds)
 
 
 def _with_more_seeds(slopes: Slopes) -> Iterator[_Effort]:
@@ -115,13 +111,16 @@ def _with_more_seeds(slopes: Slopes) -> Iterator[_Effort]:
     if count > _MOST_SEEDS:
         return
     stage = trials.stage
+    share_of_new = 1 - 1 / _MORE_SEEDS
     if len(procedure.seeds) == 1:  # Later seeds join the fits of these.
+        share_of_new = 1
         chains = getattr(slopes.base.method.method, "chains", 1)
         draws = max(fit.num_draws or NUM_DRAWS for fit in slopes.by_sampler.panel.results) // chains
         procedure = replace(procedure, num_draws=_MORE_DRAWS * max(draws, NUM_DRAWS))
         stage = f"{stage}-seeds" if stage else "seeds"
     procedure = replace(procedure, seeds=[procedure.seeds[0] + offset for offset in range(count)])
-    yield _Effort(Trials(replace(trials.first, procedure=procedure), trials.clock, stage), slopes.base, "seeds")
+    further = Trials(replace(trials.first, procedure=procedure), trials.clock, stage)
+    yield _Effort(further, slopes.base, "seeds", share_of_new * further.seconds(_both_methods(slopes.base)))
 
 
 def _in_folds(problem: Problem, slopes: Slopes) -> Iterator[_Effort]:
@@ -136,4 +135,5 @@ def _in_folds(problem: Problem, slopes: Slopes) -> Iterator[_Effort]:
             setting = problem.first_setting(replace(pooled, folds=count), chooses_lam=True)
         except InputError:  # There are too few groups or times for it.
             continue
-        yield _Effort(Trials(setting, trials.clock, f"folds{count}"), slopes.base, "folds")
+        further = Trials(setting, trials.clock, f"folds{count}")
+        yield _Effort(further, slopes.base, "folds", further.seconds(_both_methods(slopes.base)))
