@@ -55,7 +55,7 @@ def _regression(rng: np.random.Generator, num_train: int, noise: float, **fault:
     x, outputs = _teacher(rng, num_train)
     model = functools.partial(cpe.models.mlp, hidden=[_WIDTH])
     right = {"model": model, "prior": cpe.priors.Normal(), "likelihood": cpe.likelihoods.Gaussian(noise)}
-    cure = {name: right[name] for name in fault}
+    cure = {name: right.get(name, "none") for name in fault}
     return Problem(x, outputs + noise * rng.normal(size=len(x)), right | fault, cure)
 
 
@@ -81,16 +81,9 @@ def many_examples(rng: np.random.Generator) -> Problem:
 
 
 def jitter(rng: np.random.Generator) -> Problem:
-    """Two classes, and an augmentation that moves the inputs by more than their labels allow."""
-    x, outputs = _teacher(rng, int(rng.integers(40, 70)))
-    logits = 4 * (outputs - np.median(outputs)) / outputs.std()
-    y = (logits + rng.logistic(size=len(x)) > 0).astype(int)
-    options = {
-        "model": functools.partial(cpe.models.mlp, hidden=[_WIDTH]),
-        "prior": cpe.priors.Normal(),
-        "augment": keras.layers.GaussianNoise(rng.uniform(0.7, 1)),
-    }
-    return Problem(x, y, options, cure={"augment": "none"})
+    """An augmentation that moves the inputs by more than their targets allow."""
+    augment = keras.layers.GaussianNoise(rng.uniform(0.5, 0.8))
+    return _regression(rng, int(rng.integers(50, 100)), rng.uniform(0.4, 0.7), augment=augment)
 
 
 KINDS: dict[str, Callable[[np.random.Generator], Problem]] = {

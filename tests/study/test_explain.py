@@ -60,6 +60,13 @@ def test_a_change_must_take_half_of_the_slope_and_only_augmentation_may_cost(fac
     assert effect(factor, loss, slope).removes_effect == removes
 
 
+@pytest.mark.parametrize(("loss", "cause"), [(0.3, ("likelihood", "outdone")), (0.4, ("none", "luck"))])
+def test_a_change_that_gains_far_more_than_tempering_is_the_cause_though_a_slope_remains(loss, cause):
+    found = strongest([effect("likelihood", loss, -0.15)])
+    cold = entry("cold", -0.2)
+    assert name_cause(cold, cold, Estimate(0, 0.01), found, has_run_out=False, is_luck=True) == cause
+
+
 def test_validation_data_decides_and_a_failed_fit_is_no_cause():
     before = panel(1, -0.04, test_slope=-0.1)
     assert Effect("prior", WORDS, before, panel(0.9, 0, test_slope=-0.1)).removes_effect

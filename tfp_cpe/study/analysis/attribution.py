@@ -18,6 +18,8 @@ _NEGLIGIBLE_NATS = 0.002
 # that change can gain z²/2 nats over all the training examples by luck. This is the 99th percentile.
 _LUCK = 3.3
 _SMALL_SLOPE = 2 * FLAT_MARGIN
+# Tempering shrinks the posterior's variance as 1/λ, so all that it can gain is about the size of the slope.
+_TIMES_THE_SLOPE = 3
 _SAFETY = 2  # With just enough examples, a repeat would settle the question only every other time.
 _ONE_CHANGE = ({"wider-prior", "sharper"}, {"narrower-prior", "softer"})
 MAY_COST = ("augmentation",)  # It usually helps even as it makes a posterior cold, so doing without it may be worse.
@@ -69,6 +71,16 @@ class Effect:
         is_same_effect = slope * pool(self.before.slopes_at_one()).value > 0
         return is_same_effect and self.is_converged and is_cure and is_halved and is_clear
 
+    @property
+    def outdoes_tempering(self) -> bool:
+        """Whether, on validation data, it gains several times what tempering could, and more than luck on top of that.
+
+        On a small training set even the mended model has a slope, by luck, which can hide that the old one is gone.
+        """
+        slope = pool(self.before.slopes_at_one("bayes_validation")).value
+        to_beat = _TIMES_THE_SLOPE * abs(slope) + gain_by_luck(self.before)
+        return self.after.is_converged(1.0) and self.gain("bayes_validation").value > to_beat
+
 
 def direction_of(judged: JudgedCurves) -> int:
     """Return 1 if a panel is cold by an amount that matters, −1 if it is warm by one, and otherwise 0."""
@@ -105,14 +117,18 @@ def strongest(effects: Sequence[Effect]) -> Effect | None:
     """Of the changes that remove the effect, return the one that predicts best at λ = 1, or the first of near equals.
 
     A sharper likelihood can mimic a wider prior, and a larger network both, so the order is that of the plainest cause.
+    If no change removes the effect, those that outdo tempering count.
     """
 
     def loss_after(effect: Effect) -> list[Statistic]:
         return effect.after.statistics("bayes_validation", 1.0)
 
+    cures = [effect for effect in effects if effect.removes_effect]
+    if not cures:
+        cures = [effect for effect in effects if effect.outdoes_tempering]
     found = None
-    for effect in effects:
-        if effect.removes_effect and (found is None or is_better(loss_after(effect), loss_after(found))):
+    for effect in cures:
+        if found is None or is_better(loss_after(effect), loss_after(found)):
             found = effect
     return found
 
@@ -166,13 +182,15 @@ def name_cause(
 
     Args:
         share: MFVI's slope less the sampler's.
-        effect: The strongest change, if any removes the sampler's effect.
+        effect: The strongest change, if any removes the sampler's effect or outdoes tempering.
         has_run_out: Whether some changes were left out for lack of time.
         is_luck: Whether tempering the sampler's posterior gains no more than it might if the model were right.
         open_reason: Why the sampler's slope can neither show an effect nor rule one out, if it can't.
     """
     if not by_sampler.is_sound:
         return Cause("unknown", "sampler-unconverged" if by_sampler.reason == "not converged" else "sampler-collapsed")
+    if effect is not None and effect.outdoes_tempering:
+        return Cause(effect.factor, "removed" if effect.removes_effect else "outdone")
     if effect is not None and not (is_luck and effect.factor in MAY_COST):
         return Cause(effect.factor, "removed")
     direction = direction_of(by_sampler)

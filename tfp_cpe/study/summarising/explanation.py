@@ -105,9 +105,11 @@ def explanation_summary(
         explanation.append(notice("settled-by-examples", needed=needed, count=len(rows.names)))
     if cause.name == "unknown" and next_step is not None:
         explanation.append(next_step)
-    rival = _against_tempering(effects, by_sampler.panel) if cause.reason in ("removed", "not-removed") else None
+    rival = (
+        _against_tempering(effects, by_sampler.panel) if cause.reason in ("removed", "outdone", "not-removed") else None
+    )
     warnings = _warnings(by_mfvi, by_sampler, effects)
-    if has_run_out and cause.reason == "removed":
+    if has_run_out and cause.reason in ("removed", "outdone"):
         warnings.append(notice("out-of-time"))
 
     index, lam = _recommended([entry.panel for entry in fitted])
