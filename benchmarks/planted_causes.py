@@ -43,16 +43,16 @@ class Problem:
         return self.x[rows].astype(np.float32), self.y[rows]
 
 
-def _teacher(rng: np.random.Generator, num_train: int) -> tuple[Any, Any]:
-    """Inputs, and the outputs of a network that is drawn from N(0, 1)."""
-    num_inputs = int(rng.integers(2, 5))
-    x = rng.normal(size=(3 * _HELD_OUT + num_train, num_inputs))
-    hidden = np.maximum(x @ rng.normal(size=(num_inputs, _WIDTH)) + rng.normal(size=_WIDTH), 0)
+def _teacher(rng: np.random.Generator, num_train: int, copies: int) -> tuple[Any, Any]:
+    """Inputs, each in that many `copies`, and the outputs of a network that is drawn from N(0, 1)."""
+    factors = rng.normal(size=(3 * _HELD_OUT + num_train, int(rng.integers(2, 5))))
+    x = np.repeat(factors, copies, axis=1) / np.sqrt(copies)
+    hidden = np.maximum(x @ rng.normal(size=(x.shape[1], _WIDTH)) + rng.normal(size=_WIDTH), 0)
     return x, hidden @ rng.normal(size=_WIDTH) + rng.normal()
 
 
-def _regression(rng: np.random.Generator, num_train: int, noise: float, **fault: Any) -> Problem:
-    x, outputs = _teacher(rng, num_train)
+def _regression(rng: np.random.Generator, num_train: int, noise: float, copies: int = 1, **fault: Any) -> Problem:
+    x, outputs = _teacher(rng, num_train, copies)
     model = functools.partial(cpe.models.mlp, hidden=[_WIDTH])
     right = {"model": model, "prior": cpe.priors.Normal(), "likelihood": cpe.likelihoods.Gaussian(noise)}
     cure = {name: right.get(name, "none") for name in fault}
@@ -70,9 +70,9 @@ def too_much_noise(rng: np.random.Generator) -> Problem:
     return _regression(rng, int(rng.integers(40, 70)), noise, likelihood=likelihood)
 
 
-def few_examples(rng: np.random.Generator) -> Problem:
-    """A right model, on which MFVI may well underfit."""
-    return _regression(rng, int(rng.integers(50, 100)), rng.uniform(0.25, 0.4))
+def collinear(rng: np.random.Generator) -> Problem:
+    """A right model, whose weights the data pins down only in sums. Independent ones then predict far too widely."""
+    return _regression(rng, int(rng.integers(200, 300)), rng.uniform(0.4, 0.7), copies=int(rng.integers(15, 25)))
 
 
 def many_examples(rng: np.random.Generator) -> Problem:
@@ -90,7 +90,7 @@ KINDS: dict[str, Callable[[np.random.Generator], Problem]] = {
     "prior": narrow_prior,
     "likelihood": too_much_noise,
     "augmentation": jitter,
-    "approximation": few_examples,
+    "approximation": collinear,
     "none": many_examples,
 }
 

@@ -145,12 +145,17 @@ def twins_of(cause: Effect, effects: Sequence[Effect]) -> list[Effect]:
     return [effect for effect in effects if effect.factor != cause.factor and effect.removes_effect and is_twin(effect)]
 
 
-def is_open(judged: JudgedCurves, panel: Panel) -> bool:
-    """Return whether a slope shows no effect, but leaves room for one that matters and that luck could not give."""
+def is_vague(judged: JudgedCurves, steepest: float = _SMALL_SLOPE) -> bool:
+    """Return whether a slope shows no effect, but leaves room for one beyond the `steepest` that would not matter."""
     slope = judged.slope_at_one
     if judged.reason != "too noisy" or slope is None:
         return False
-    return max(-slope.low, slope.high) > slope_to_rule_out(panel)
+    return max(-slope.low, slope.high) > steepest
+
+
+def is_open(judged: JudgedCurves, panel: Panel) -> bool:
+    """Return whether a slope is so vague that it leaves room even for an effect that luck could not give."""
+    return is_vague(judged, slope_to_rule_out(panel))
 
 
 def slope_to_rule_out(panel: Panel) -> float:

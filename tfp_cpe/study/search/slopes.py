@@ -83,7 +83,7 @@ def _further_efforts(problem: Problem, slopes: Slopes) -> Iterator[_Effort]:
     fitted = slopes.by_sampler
     if fitted.judged.reason == "not converged":
         yield from _with_longer_chains(slopes)
-    elif attribution.is_open(fitted.judged, fitted.panel):
+    elif attribution.is_vague(fitted.judged):
         if not attribution.is_noise_of_examples(fitted.panel):
             yield from _with_more_seeds(slopes)
         yield from _in_folds(problem, slopes)
