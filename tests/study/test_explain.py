@@ -1,4 +1,5 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from tfp_cpe.metrics.estimate import UNMEASURED, Estimate, Statistic
 from tfp_cpe.study.analysis.attribution import (
     Effect,
     examples_to_settle,
-    is_open,
+    is_vague,
     may_be_luck,
     name_cause,
     strongest,
@@ -17,7 +18,11 @@ from tfp_cpe.study.analysis.attribution import (
 )
 from tfp_cpe.study.analysis.panel import Panel
 from tfp_cpe.study.fitting.result import LOSSES, FitResult
+from tfp_cpe.study.options import SearchOptions
 from tfp_cpe.study.search.clock import Clock
+from tfp_cpe.study.search.problem import Problem
+from tfp_cpe.study.search.slopes import Slopes, _in_folds
+from tfp_cpe.study.search.trials import Trials
 from tfp_cpe.summaries.base import Measured
 from tfp_cpe.summaries.panels import JudgedCurves
 from tfp_cpe.training.chains.method import ChainMethod
@@ -144,19 +149,24 @@ def noisy(slope, half_width):
     return JudgedCurves(model="", curves=[], verdict="inconclusive", reason="too noisy", slope_at_one=measured)
 
 
-def of_many_examples(fits):
-    return Panel({lam: [replace(fit, num_data=600) for fit in seeds] for lam, seeds in fits.fits.items()})
-
-
 def test_no_evidence_is_not_told_as_no_effect():
-    fits = of_many_examples(panel(1, -0.016))
     wide, narrow = noisy(-0.016, 0.024), noisy(-0.004, 0.012)
-    assert [is_open(judged, fits) for judged in (wide, narrow)] == [True, False]
-    assert examples_to_settle(wide, fits, 200) == 2 * 200 * (0.024 / 0.016) ** 2
+    assert [is_vague(judged) for judged in (wide, narrow)] == [True, False]
+    assert examples_to_settle(wide, 200) == 2 * 200 * (0.024 / 0.016) ** 2
     options = {"has_run_out": False, "is_luck": True}
     flat, share = entry("flat", 0), Estimate(0, 0.01)
     assert name_cause(flat, wide, share, None, **options, open_reason="few-examples") == ("unknown", "few-examples")
     assert name_cause(flat, narrow, share, None, **options) == ("none", "none-detected")
+
+
+@pytest.mark.parametrize(("num_train", "folds"), [(200, [5, 3]), (40, [])])
+def test_the_data_is_pooled_into_folds_only_if_the_training_set_stays_of_a_size(num_train, folds):
+    x = np.random.default_rng(0).normal(size=(num_train + 100, 2))
+    parts = [(rows, rows.sum(axis=1)) for rows in np.split(x, [num_train, num_train + 50])]
+    problem = Problem.of("explain", SearchOptions(cpe.models.linear, *parts[:2], validation=parts[2]))
+    trials = Trials(problem.first_setting(problem.data, chooses_lam=True), Clock(SimpleNamespace(workers=1), 60))
+    efforts = _in_folds(problem, Slopes(trials, trials.first.variant, None, None))
+    assert [len(effort.trials.dataset.folds) for effort in efforts] == folds
 
 
 def test_two_changes_that_are_one_for_the_network_are_both_named():

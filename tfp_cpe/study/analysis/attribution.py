@@ -145,30 +145,20 @@ def twins_of(cause: Effect, effects: Sequence[Effect]) -> list[Effect]:
     return [effect for effect in effects if effect.factor != cause.factor and effect.removes_effect and is_twin(effect)]
 
 
-def is_vague(judged: JudgedCurves, steepest: float = _SMALL_SLOPE) -> bool:
-    """Return whether a slope shows no effect, but leaves room for one beyond the `steepest` that would not matter."""
+def is_vague(judged: JudgedCurves) -> bool:
+    """Return whether a slope shows no effect, but leaves room for one that matters."""
     slope = judged.slope_at_one
     if judged.reason != "too noisy" or slope is None:
         return False
-    return max(-slope.low, slope.high) > steepest
+    return max(-slope.low, slope.high) > _SMALL_SLOPE
 
 
-def is_open(judged: JudgedCurves, panel: Panel) -> bool:
-    """Return whether a slope is so vague that it leaves room even for an effect that luck could not give."""
-    return is_vague(judged, slope_to_rule_out(panel))
-
-
-def slope_to_rule_out(panel: Panel) -> float:
-    """Return the steepest slope that may pass for no effect."""
-    return max(_SMALL_SLOPE, gain_by_luck(panel) / math.log(2))
-
-
-def examples_to_settle(judged: JudgedCurves, panel: Panel, num_examples: int) -> int:
+def examples_to_settle(judged: JudgedCurves, num_examples: int) -> int:
     """Return about how many held-out examples would show the slope, or rule it out, if its estimate stays as it is."""
     slope = judged.slope_at_one
     assert slope is not None
     size = abs(slope.value)
-    needed_half_width = max(size, slope_to_rule_out(panel) - size)
+    needed_half_width = max(size, _SMALL_SLOPE - size)
     growth = ((slope.high - slope.low) / 2 / needed_half_width) ** 2
     return int(float(f"{_SAFETY * growth * num_examples:.2g}"))
 

@@ -20,6 +20,7 @@ from tfp_cpe.training.chains.method import ChainMethod
 
 _NUMBERS_OF_FOLDS = (5, 3)  # Three test every example too, and are quicker, but train on fewer.
 _MOST_TO_CROSS_VALIDATE = 5000
+_MOST_GROWTH = 2
 _MORE_SEEDS = 3
 _MOST_SEEDS = 9
 _MORE_DRAWS = 2
@@ -128,8 +129,11 @@ def _in_folds(problem: Problem, slopes: Slopes) -> Iterator[_Effort]:
     if trials.first.procedure.start.warm_start or trials.dataset.folds:  # A trained model may know the training part.
         return
     pooled = absorbing(problem.data, "validation", "test")
+    num_pooled = count_examples(pooled.parts.train)
+    # The effect shrinks as the training set grows, so folds that train on far more would answer another question.
+    most_to_pool = min(_MOST_TO_CROSS_VALIDATE, _MOST_GROWTH * len(trials.dataset.train))
     for count in _NUMBERS_OF_FOLDS:
-        if not 2 * count <= count_examples(pooled.parts.train) <= _MOST_TO_CROSS_VALIDATE:
+        if not 2 * count <= num_pooled <= most_to_pool:
             continue
         try:
             setting = problem.first_setting(replace(pooled, folds=count), chooses_lam=True)

@@ -86,7 +86,7 @@ def explanation_summary(
     rows = by_sampler.setting.dataset.rows.test
     assert rows is not None
     open_reason = None
-    if attribution.is_open(by_sampler.judged, by_sampler.panel):
+    if attribution.is_vague(by_sampler.judged):
         open_reason = "few-examples" if attribution.is_noise_of_examples(by_sampler.panel) else "few-fits"
     cause = attribution.name_cause(
         by_mfvi.judged,
@@ -101,7 +101,7 @@ def explanation_summary(
     explanation = [_cause_in_words(cause, by_mfvi, by_sampler, effect)]
     explanation += [notice("cause-also", change=twin.words) for twin in twins]
     if cause.reason == "few-examples":
-        needed = attribution.examples_to_settle(by_sampler.judged, by_sampler.panel, len(rows.names))
+        needed = attribution.examples_to_settle(by_sampler.judged, len(rows.names))
         explanation.append(notice("settled-by-examples", needed=needed, count=len(rows.names)))
     if cause.name == "unknown" and next_step is not None:
         explanation.append(next_step)
