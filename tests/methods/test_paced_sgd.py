@@ -6,7 +6,7 @@ import tensorflow as tf
 import tfp_cpe as cpe
 from tests.problems import DATA_A, assert_covariance, layer_a, planned
 from tfp_cpe._backend import devices, noise
-from tfp_cpe.methods.mfvi.method import _is_deep_classifier
+from tfp_cpe.methods.mfvi.method import _choose_steps, _is_deep_classifier
 from tfp_cpe.study.sweep import _is_far_from_one
 
 IMAGES = np.random.default_rng(0).normal(size=(8, 4, 4, 1)).astype("float32"), np.arange(8) % 2
@@ -53,8 +53,16 @@ def test_it_is_the_default_for_a_fresh_deep_classifier_alone():
     assert not is_default(deep, cpe.likelihoods.Categorical())
 
 
+@pytest.mark.parametrize(("epochs", "paced_steps"), [(1600, None), (40_000, 40_000)])
+def test_only_a_long_fit_takes_it(epochs, paced_steps):
+    target = cpe.Target(IMAGES[0], cpe.priors.FanIn(), cpe.likelihoods.Categorical(), 1)
+    steps = _choose_steps(cpe.to_variational(normalised(5)), target, cpe.Training(epochs), cpe.Run(0, 1, print, None))
+    assert steps.paced_steps == paced_steps
+
+
 @pytest.mark.slow
-def test_a_strong_prior_does_not_make_the_steps_unstable():
+def test_a_strong_prior_does_not_make_the_steps_unstable(monkeypatch):
+    monkeypatch.setattr("tfp_cpe.methods.mfvi.method._FEWEST_STEPS_FOR_SGD", 200)
     options = {"prior": cpe.priors.Normal(0.01), "epochs": 200, "point_fit": False, "workers": 1, "verbose": False}
     study = cpe.sweep(normalised(5), IMAGES, (IMAGES[0] + 1, IMAGES[1]), lams=[1], **options)
     assert study.table["bayes_test"].item() == pytest.approx(np.log(2), abs=0.01)

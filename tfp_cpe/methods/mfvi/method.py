@@ -45,6 +45,7 @@ from tfp_cpe.training.trainer import Trainer
 _FEW_WEIGHTS = 10_000
 _FINE_TUNING_BATCH_SIZE = 64
 _FEWEST_NORMS_OF_A_DEEP_NETWORK = 5
+_FEWEST_STEPS_FOR_SGD = 10_000  # Adam gets further in a short fit, and SGD generalises better after a long one.
 
 
 @dataclass(frozen=True)
@@ -132,7 +133,7 @@ class _Steps:
 
     Attributes:
         is_long: Whether there are to be at least 10,000 of them.
-        paced_steps: How many `PacedSGD` is to plan for, or None if it doesn't suit the network.
+        paced_steps: How many `PacedSGD` is to plan for, or None if it doesn't suit the fit.
         schedule: The callback that lowers the rate, and ends the fit.
     """
 
@@ -174,7 +175,8 @@ def _choose_steps(converted: keras.Model, target: Target, training: Training, ru
         is_long=is_long,
         is_fine_tuning=fine_tunes,
     )
-    paced_steps = schedule.fewest_steps if _is_deep_classifier(converted, target) else None
+    suits_sgd = schedule.fewest_steps >= _FEWEST_STEPS_FOR_SGD and _is_deep_classifier(converted, target)
+    paced_steps = schedule.fewest_steps if suits_sgd else None
     return _Steps(batch_size, rate, fine_tunes, is_long, paced_steps, schedule)
 
 

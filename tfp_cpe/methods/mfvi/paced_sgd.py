@@ -1,4 +1,4 @@
-"""`PacedSGD`, the default optimizer for deep classifiers with BatchNorm.
+"""`PacedSGD`, the default optimizer for long fits of deep classifiers with BatchNorm.
 
 Before a BatchNorm, a kernel's size doesn't matter, and the prior acts as weight decay of the strength 1/(λN·s²), where
 s is its scale. How well such a network trains depends on the product of that decay and the step. So a tensor's step is
@@ -32,7 +32,8 @@ _LONGEST_STEP_OF_A_CONVOLUTION = 0.4
 class PacedSGD(GaussianOptimizer):
     """Momentum SGD for the posterior means, with steps that suit every λ, and Adam for the log-scales.
 
-    It is for classifiers with BatchNorm that start from fresh weights. For any other model, use `ScaledAdam`.
+    It is for classifiers with BatchNorm that start from fresh weights, and train for 10,000 steps or more. For any
+    other fit, use `ScaledAdam`.
 
     Args:
         learning_rate: The log-scales' rate, or a schedule. 0.03 by default. The other steps are in proportion to it.
