@@ -74,7 +74,7 @@ def main() -> None:
         "workers": arguments.workers,
     }
     method = ("mfvi", {"scales": arguments.scales})
-    by_mfvi = cpe.sweep(**common, method=method, lams=arguments.lams, extend=True, out=arguments.out / "mfvi")
+    by_mfvi = cpe.sweep(**common, method=method, lams=arguments.lams, out=arguments.out / "mfvi")
     by_sgd = plain_sgd(common, arguments.out / "sgd")
 
     columns = ["lam", "accuracy", "accuracy_se", "bayes_test", "bayes_test_se", "ece", "steps", "seconds"]
