@@ -16,7 +16,6 @@ from tfp_cpe.metrics.estimate import Array, Statistic
 from tfp_cpe.posteriors.base import NUM_DRAWS, Posterior
 from tfp_cpe.random_streams import RandomStream
 from tfp_cpe.study.fitting.result import rows_for_columns
-from tfp_cpe.study.planning.scaling import takes_tokens
 
 _MOST_COLUMNS = 300
 
@@ -27,8 +26,6 @@ def rise_by_column(
     """Return the rise for each column by its name. It is empty for inputs that are no table, or a very wide one."""
     x = examples.x
     if not isinstance(x, np.ndarray) or x.ndim != 2 or examples.weights is not None:
-        return {}
-    if takes_tokens(posterior._model):  # The positions of a text are no columns.
         return {}
     places = _places(preprocessing, x.shape[1])
     if not 1 < len(places) <= _MOST_COLUMNS:

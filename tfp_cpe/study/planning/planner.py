@@ -22,6 +22,7 @@ from tfp_cpe.study.planning.model_template import Start
 from tfp_cpe.study.planning.preparation import built_copy, followed_by
 from tfp_cpe.study.planning.prior_check import prior_notices
 from tfp_cpe.study.planning.procedure import Procedure
+from tfp_cpe.study.planning.scaling import takes_tokens
 from tfp_cpe.study.planning.setting import Setting
 from tfp_cpe.study.planning.spec import FitSpec
 from tfp_cpe.study.planning.variant import Network, Variant, made
@@ -93,7 +94,7 @@ class Planner:
             callbacks=procedure.callbacks,
             num_draws=procedure.num_draws,
             is_comparison=procedure.is_comparison,
-            measures_columns=procedure.measures_columns,
+            measures_columns=procedure.measures_columns and not takes_tokens(model.given),
             saves_posterior=procedure.keeps_posteriors and split == 0,
             shared_run=_shared_run(variant, copy),
         )
