@@ -96,4 +96,5 @@ def test_a_fresh_head_leaves_the_test_data_whole_and_has_no_untouched_baseline()
     result = cpe.fit(network(is_trained=True), TRAIN, TEST, warm_start=True, minutes=1e-6, workers=1, verbose=False)
     assert result.summary["settings"]["examples"] == {"train": 100, "test": 60}
     assert [entry["role"] for entry in result.summary["scores"]] == ["chosen", "linear", "plain", "constant"]
-    assert {entry["method"] for entry in result.summary["candidates"]} == {"mfvi-tied", "mfvi-last-layer"}
+    methods = {entry["method"] for entry in result.summary["candidates"]}
+    assert methods == {"mfvi-tied", "mfvi-last-layer", "plain", "constant"}

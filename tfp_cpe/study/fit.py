@@ -5,7 +5,6 @@ import math
 from dataclasses import replace
 
 from tfp_cpe.checks import InputError
-from tfp_cpe.methods.baselines.network import EarlyStopped
 from tfp_cpe.notices import Notice, distinct, notice
 from tfp_cpe.report.titles import duration
 from tfp_cpe.study.command import command
@@ -94,7 +93,7 @@ def select(options: SearchOptions) -> Selection:
         if math.isinf(best.score):
             raise InputError(f"Every candidate failed. {best.result.trouble or ''}".strip())
         for_baselines = _trials_for_baselines(problem, refits)
-        last = fit_last(best, search, functools.partial(_trials_for_last_fit, refits, for_baselines))
+        last = fit_last(best, search, functools.partial(_trials_for_last_fit, refits))
         winner = search.completed(last.tried.candidate).variant
         baselines = {} if test is None else for_baselines.baselines(search.for_baselines(winner))
 
@@ -133,10 +132,9 @@ def _trials_for_baselines(problem: Problem, refits: Trials) -> Trials:
     return Trials(problem.first_setting(problem.data, chooses_lam=False), refits.clock)
 
 
-def _trials_for_last_fit(refits: Trials, for_baselines: Trials, tried: Tried) -> Trials:
+def _trials_for_last_fit(refits: Trials, tried: Tried) -> Trials:
     method = tried.candidate.variant.method.method
-    stops_on_validation = isinstance(method, EarlyStopped) and not method.spares_validation
-    setting = for_baselines.first if stops_on_validation else refits.first
+    setting = refits.first
     procedure = replace(setting.procedure, measures_columns=True)
     if setting.whole.parts.test is None and not method.is_chain:  # Nothing else tells how many draws it needs.
         procedure = replace(procedure, num_draws=tried.result.num_draws)

@@ -111,8 +111,7 @@ class Search:
     def run(self, first_round: Sequence[Candidate]) -> Tried:
         """Return the best of the posteriors and the baselines."""
         # The plain network takes long, so it runs beside the first round. The others follow the best likelihood.
-        plain = [self._sparing_validation(candidate) for candidate in self._baselines(self._network, ["plain"])]
-        opening = self._try([*first_round, *plain], round_number=1)
+        opening = self._try([*first_round, *self._plain_network()], round_number=1)
         best = self._best_posterior(opening[: len(first_round)])
         # In fine-tuning, the last layer alone has been the linear model.
         roles = ["constant"] if self._trials.fine_tunes(self._network) else ["linear", "boosting", "constant"]
@@ -219,13 +218,17 @@ class Search:
             return [Candidate(variant) for role, variant in variants.items() if role == "plain"]
         return [Candidate(variant) for variant in variants.values()]
 
-    def _sparing_validation(self, plain: Candidate) -> Candidate:
-        """Stopped on the rows that score it, it would win by selection. But a trained one may know all the others."""
-        label, name, method = plain.variant.method
-        if self._untouched is not None or not isinstance(method, EarlyStopped):
-            return plain
-        sparing = NamedMethod(label, f"{name},sparing", replace(method, spares_validation=True))
-        return Candidate(replace(plain.variant, method=sparing))
+    def _plain_network(self) -> list[Candidate]:
+        """The network trained in the ordinary way, if it can be stopped on other rows than those that score it."""
+        if self._untouched is not None:  # It may know every training row by heart, and is a candidate as it is.
+            return []
+        candidates = []
+        for variant, _ in self._baselines(self._network, ["plain"]):
+            label, name, method = variant.method
+            assert isinstance(method, EarlyStopped)
+            sparing = NamedMethod(label, f"{name},sparing", replace(method, spares_validation=True))
+            candidates.append(Candidate(replace(variant, method=sparing)))
+        return candidates
 
     def _with_one_noise(self, winner: Variant) -> Variant:
         """The variant whose network the baselines train: the winner's, or the first if the linear model won."""
