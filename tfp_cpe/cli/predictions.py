@@ -1,9 +1,11 @@
 """A table of predictions for a file."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import keras
 import numpy as np
+from rich import progress
 
 from tfp_cpe.checks import InputError
 from tfp_cpe.cli.csv_output import as_csv_cell
@@ -11,7 +13,12 @@ from tfp_cpe.data.resizing import Size, square
 from tfp_cpe.data.sources import load_inputs, table_file
 from tfp_cpe.data.tables.cells import Layout
 from tfp_cpe.data.tables.reading import Schema, read_inputs
-from tfp_cpe.posteriors.base import Posterior
+from tfp_cpe.inputs.examples import Examples
+from tfp_cpe.posteriors.base import BATCH_SIZE, Posterior
+from tfp_cpe.report.terminal import Terminal
+
+_BYTES_PER_CHUNK = 2**20
+_MOST_ROWS_PER_CHUNK = 10_000
 
 
 def predict_file(
@@ -39,7 +46,9 @@ def predict_file(
     else:
         x, names = _arrays_or_images(source, learned.image_shape, square(image_size))
 
-    predicted = _predicted_columns(posterior, x, level, quantiles, num_draws)
+    inputs = posterior._inputs(x)  # Encoded and checked once, for the predictions and their intervals.
+    by_chunk = [_predicted_columns(posterior, chunk, level, quantiles, num_draws) for chunk in _in_chunks(inputs)]
+    predicted = {name: np.concatenate([columns[name] for columns in by_chunk]) for name in by_chunk[0]}
     table = {"example": names}
     for name, values in kept.items():
         is_taken = name == "example" or name in predicted
@@ -58,11 +67,20 @@ def _arrays_or_images(source: str, trained_shape: Sequence[int], size: Size | No
     return x, names
 
 
+def _in_chunks(inputs: Examples) -> Iterable[Examples]:
+    """Some rows at a time, with a progress bar on a terminal. Small rows come in larger chunks."""
+    bytes_per_row = sum(array[:1].nbytes for array in keras.tree.flatten(inputs.x))
+    size = int(np.clip(_BYTES_PER_CHUNK // bytes_per_row, BATCH_SIZE, _MOST_ROWS_PER_CHUNK))
+    chunks = [chunk for _, chunk in inputs.chunks(size)]
+    terminal = Terminal(stderr=True)
+    is_shown = terminal.is_interactive and len(chunks) > 1
+    return progress.track(chunks, "Predicting", console=terminal, transient=True, disable=not is_shown)
+
+
 def _predicted_columns(
-    posterior: Posterior, x: Any, level: float, quantiles: Sequence[float], num_draws: int | None
+    posterior: Posterior, inputs: Examples, level: float, quantiles: Sequence[float], num_draws: int | None
 ) -> dict[str, Any]:
     """The likelihood's figures, with a column for each output of the model."""
-    inputs = posterior._inputs(x)  # Encoded and checked once, for the prediction and its interval.
     prediction = posterior.predict(inputs, num_draws=num_draws)
     figures = posterior.likelihood.columns(
         prediction, posterior.classes, lambda: posterior.interval(inputs, level, num_draws=num_draws)

@@ -68,6 +68,12 @@ class Examples:
         size = bounded(batch_size)
         return (self[start : start + size] for start in range(0, len(self), size))
 
+    def chunks(self, size: int) -> Iterator[tuple[slice, "Examples"]]:
+        """Yield some rows at a time in their order, with their positions. A stream has no order, and comes whole."""
+        for start in range(0, len(self), size):
+            rows = slice(start, start + size)
+            yield rows, self[rows]
+
     def map(self, function: Callable[["Examples"], Sequence[Any]], batch_size: int) -> list[NDArray[Any]]:
         """Return the arrays that `function` gives for each batch, joined in the examples' order."""
         results = [function(batch) for batch in self.batches(batch_size)]

@@ -25,6 +25,11 @@ class NewGaps:
     is_unknown: NDArray[np.bool_]
     stand_ins: NDArray[np.float32]
 
+    def among(self, rows: slice) -> "NewGaps":
+        """Return the gaps in a stretch of the examples, whose positions then count from its start."""
+        is_inside = (rows.start <= self.rows) & (self.rows < rows.stop)
+        return NewGaps(self.rows[is_inside] - rows.start, self.is_unknown[is_inside], self.stand_ins)
+
     def completions(self, x: NDArray[Any]) -> Iterator[tuple[NDArray[np.intp], NDArray[Any]]]:
         """Yield a few of the rows at a time, and each of them completed by every stand-in, given all the inputs `x`."""
         size = int(np.clip(_MOST_CELLS // self.stand_ins.size, 1, _MOST_ROWS))

@@ -88,6 +88,9 @@ class Stream(Examples):
     def batches(self, batch_size: int) -> Iterator[Examples]:
         return map(self._as_wanted, self._read(bounded(batch_size)))
 
+    def chunks(self, size: int) -> Iterator[tuple[slice, Examples]]:
+        yield slice(None), self
+
     def map(self, function: Callable[[Examples], Sequence[Any]], batch_size: int) -> list[NDArray[Any]]:
         fingerprints = []
         results = []

@@ -1,15 +1,18 @@
 """Tail probabilities and quantiles of the targets, in TensorFlow's operations, so that a SavedModel has them too."""
 
+import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
+from scipy import special
 
-from tfp_cpe._backend.probability import accurate_cdf, find_root, is_discrete, whole_cdf
-from tfp_cpe._backend.tracing import traced
+from tfp_cpe._backend.cdfs import Cdf, accurate_cdf, whole_cdf
+from tfp_cpe._backend.probability import is_discrete
+from tfp_cpe._backend.roots import find_roots
 from tfp_cpe.aliases import Distribution, Shape, Tensor
 from tfp_cpe.checks import InputError, fraction, positive_number, unmasked
 from tfp_cpe.likelihoods.shapes import are_alike
@@ -18,17 +21,14 @@ from tfp_cpe.metrics.estimate import Array
 if TYPE_CHECKING:
     from tfp_cpe.likelihoods.base import Likelihood
 
-_FIRST_REACH = 8.0  # In the standard deviations of the narrowest draw.
-_WIDENING = 16.0
-_MOST_WIDENINGS = 80
-_TOLERANCE = 1e-12
+_WIDEST_GUESS = 100.0  # In the standard deviations of the narrowest draw. A wide one may be off by many orders.
 _SURE = 1 - 1e-16
 _IMPOSSIBLE = 1e-300
 
 
 def tail_probabilities(distribution: Distribution, targets: Tensor) -> Tensor:
     """Return P(Y < y) and P(Y > y) on a last axis, or raise `NotImplementedError` if there is no `cdf`."""
-    at_most = accurate_cdf(distribution, targets)
+    at_most = accurate_cdf(distribution)(targets)
     below = at_most
     if is_discrete(distribution):
         below = at_most - distribution.prob(targets)
@@ -65,15 +65,12 @@ class Marginals:
     def __init__(self, likelihood: "Likelihood", parameters: Tensor) -> None:
         if likelihood.is_classification:
             raise InputError("Intervals and quantiles are for regression. For classes, `predict` gives probabilities.")
-        parameters = tf.convert_to_tensor(parameters, tf.float64)
         self._likelihood = likelihood
-        self._num_draws = tf.shape(parameters)[0]
+        self._parameters = tf.convert_to_tensor(parameters, tf.float64)
+        self._num_draws = tf.shape(self._parameters)[0]
         # The likelihood sees all the draws' outputs as one long batch.
-        self._distribution = likelihood.distribution(first_axes_joined(parameters))
-        self._zeros = tf.zeros_like(parameters[0][..., :: likelihood.outputs_per_target])
-        self._has_nan = tf.reduce_any(tf.math.is_nan(parameters), axis=0)[..., :: likelihood.outputs_per_target]
-        # The search for a quantile asks for it in seven places, which in a graph share one trace.
-        self._shared_cdf = self.cdf if tf.executing_eagerly() else traced(self.cdf, reduce_retracing=True)
+        self._distribution = likelihood.distribution(first_axes_joined(self._parameters))
+        self._zeros = tf.zeros_like(self._parameters[0][..., :: likelihood.outputs_per_target])
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -81,44 +78,61 @@ class Marginals:
         return tuple(self._zeros.shape)
 
     def cdf(self, values: Tensor) -> Tensor:
-        """Return P(Y ≤ value), for `values` of the targets' shape."""
-        values = tf.convert_to_tensor(values, tf.float64)
+        """Return P(Y ≤ value), for `values` of the targets' shape. It is NaN where the outputs are."""
+        below = self._mean_cdf(whole_cdf(self._distribution), tf.convert_to_tensor(values, tf.float64))
+        return tf.where(self._has_nan(), np.float64(math.nan), below)
+
+    def quantiles(self, shares: Sequence[float]) -> Tensor:
+        """Return the lowest values at which `cdf` reaches each share, on a last axis, or NaN where the outputs are."""
+        centre, unit = self._centre_and_unit()
+        centre = tf.where(self._has_nan(), np.float64(math.nan), centre)
+        probits = special.ndtri(shares)
+        guesses = centre[..., None] + probits * unit[..., None]
+        units = unit[..., None] + np.zeros_like(probits)
+        excess_in = functools.partial(self._excess_in, probits)
+        return find_roots(excess_in, guesses, units, are_whole=is_discrete(self._distribution))
+
+    def _mean_cdf(self, cdf_by_draw: Cdf, values: Tensor) -> Tensor:
         if is_discrete(self._distribution):
             values = tf.floor(values)
-        repeated = first_axes_joined(tf.repeat(values[None], self._num_draws, axis=0))
+        repeated = tf.tile(values, [self._num_draws, *[1] * (values.shape.rank - 1)])
         try:
-            by_draw = self._by_draw(whole_cdf(self._distribution, repeated))
+            return tf.reduce_mean(self._by_draw(cdf_by_draw(repeated)), axis=0)
         except NotImplementedError:
             raise InputError(f"The distribution of {self._likelihood!r} has no `cdf`, which intervals need.") from None
-        return tf.where(self._has_nan, np.float64(math.nan), tf.reduce_mean(by_draw, axis=0))
 
-    def quantile(self, share: float) -> Tensor:
-        """Return the lowest values at which `cdf` reaches a `share`. They are NaN where the outputs are."""
-        centre, unit = self._centre_and_unit()
-        wanted = tf.math.ndtri(tf.constant(share, tf.float64))
+    def _excess_in(self, probits: Array, rows: Tensor) -> Cdf:
+        """The `cdf` of some rows less each share, on the probit scale, where it is often nearly a straight line."""
+        part = Marginals(self._likelihood, tf.gather(self._parameters, rows, axis=1))
+        cdf_by_draw = whole_cdf(part._distribution)
 
-        def excess(offset: Tensor) -> Tensor:
-            # On the probit scale a nearly Normal distribution is nearly a straight line, whose root is found at once.
-            below = tf.clip_by_value(self._shared_cdf(centre + unit * offset), _IMPOSSIBLE, _SURE)
-            return tf.where(self._has_nan, offset, tf.math.ndtri(below) - wanted)  # A stand-in, with a root.
+        def excess(values: Tensor) -> Tensor:
+            by_share = tf.unstack(values, len(probits), axis=-1)
+            below = tf.stack([part._mean_cdf(cdf_by_draw, of_share) for of_share in by_share], axis=-1)
+            return tf.math.ndtri(tf.clip_by_value(below, _IMPOSSIBLE, _SURE)) - probits
 
-        reach, is_enclosed = _enclosing_reach(excess, self._zeros + _FIRST_REACH)
-        quantile = centre + unit * find_root(excess, -reach, reach, _TOLERANCE)
-        if is_discrete(self._distribution):  # The root is a jump, which may have been approached from either side.
-            quantile = tf.floor(quantile + 0.5)
-        return tf.where(is_enclosed & ~self._has_nan, quantile, np.float64(math.nan))
+        return excess
+
+    def _has_nan(self) -> Tensor:
+        is_nan = tf.reduce_any(tf.math.is_nan(self._parameters), axis=0)
+        return is_nan[..., :: self._likelihood.outputs_per_target]
 
     def _centre_and_unit(self) -> tuple[Tensor, Tensor]:
-        """The mean and the sd of the narrowest draw, since a wide one may be off by many orders. Otherwise 0 and 1."""
+        """The mixture's mean and sd, or those of its narrowest draw if they are far smaller. Otherwise 0 and 1."""
         try:
             means = self._by_draw(self._distribution.mean())
             variances = self._by_draw(self._distribution.variance())
         except NotImplementedError:
             return self._zeros, self._zeros + 1
+        centre, spread = tf.nn.moments(means, [0])
+        variance = spread + tf.reduce_mean(variances, axis=0)
         least = tf.reduce_min(variances, axis=0)
-        centre = tf.reduce_max(tf.where(variances == least, means, np.float64(-math.inf)), axis=0)
-        is_usable = tf.math.is_finite(centre) & tf.math.is_finite(least) & (least > 0)
-        return tf.where(is_usable, centre, self._zeros), tf.where(is_usable, tf.sqrt(least), self._zeros + 1)
+        of_narrowest = tf.reduce_max(tf.where(variances == least, means, np.float64(-math.inf)), axis=0)
+        is_ordinary = variance <= _WIDEST_GUESS**2 * least
+        centre = tf.where(is_ordinary, centre, of_narrowest)
+        variance = tf.where(is_ordinary, variance, least)
+        is_usable = tf.math.is_finite(centre) & tf.math.is_finite(variance) & (variance > 0)
+        return tf.where(is_usable, centre, self._zeros), tf.where(is_usable, tf.sqrt(variance), self._zeros + 1)
 
     def _by_draw(self, of_all: Tensor) -> Tensor:
         shape = tf.concat([[self._num_draws], tf.shape(self._zeros)], axis=0)
@@ -130,21 +144,3 @@ def first_axes_joined(by_draw: Tensor) -> Tensor:
     shape = tf.shape(by_draw)
     joined = tf.reshape(by_draw, tf.concat([[shape[0] * shape[1]], shape[2:]], axis=0))
     return tf.ensure_shape(joined, [None, *by_draw.shape[2:]])
-
-
-def _enclosing_reach(rising: Callable[[Tensor], Tensor], first_reach: Tensor) -> tuple[Tensor, Tensor]:
-    """How far to go either way from 0 to enclose the roots of a `rising` function, and where that succeeded."""
-
-    def encloses(reach: Tensor) -> Tensor:
-        return (rising(-reach) < 0) & (rising(reach) >= 0)
-
-    def widen(reach: Tensor, is_enclosed: Tensor) -> tuple[Tensor, Tensor]:
-        wider = tf.where(is_enclosed, reach, _WIDENING * reach)
-        return wider, encloses(wider)
-
-    return tf.while_loop(
-        lambda _, is_enclosed: ~tf.reduce_all(is_enclosed),
-        widen,
-        (first_reach, encloses(first_reach)),
-        maximum_iterations=_MOST_WIDENINGS,
-    )

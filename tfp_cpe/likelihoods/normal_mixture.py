@@ -80,4 +80,6 @@ class NormalMixture(Likelihood):
 
     def _by_component(self, part: Tensor) -> Tensor:
         """Give a third of the outputs a last axis for the components."""
+        if part.shape[-1] == self.components:  # One target needs no copy.
+            return part[..., None, :]
         return tf.stack(tf.split(part, self.components, axis=-1), axis=-1)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from tfp_cpe.metrics.draws import as_train_and_test, log_sum_without_each, mean_without_each
+from tfp_cpe.metrics.draws import SumsOverDraws, as_train_and_test, mean_without_each
 from tfp_cpe.metrics.estimate import Array, Estimate, Statistic
 
 # A covariance needs two draws, and its jackknife one more.
@@ -117,12 +117,9 @@ def bayes_slope_statistic(train: Array, log_p: Array) -> Statistic:
     if num_draws < MIN_DRAWS:
         return Statistic(np.full(log_p.shape[1], np.nan))
     ell = _centred(train.sum(axis=1))
-    by_example = -ell @ special.softmax(log_p, axis=0) * num_draws / (num_draws - 1)
-
-    positive_ell = ell - ell.min() + 1  # Any shift of ℓ cancels, and this one allows sums in log space.
-    log_weighted_sums = log_sum_without_each(log_p + np.log(positive_ell)[:, None])
-    weighted_means = np.exp(log_weighted_sums - log_sum_without_each(log_p))
-    without_draw = mean_without_each(positive_ell) - weighted_means.mean(axis=1)
+    sums = SumsOverDraws(log_p)
+    by_example = -sums.weighted_mean(ell) * num_draws / (num_draws - 1)
+    without_draw = mean_without_each(ell) - sums.weighted_mean_without_each(ell).mean(axis=1)
     return Statistic(by_example, without_draw * (num_draws - 1) / (num_draws - 2))
 
 

@@ -1,7 +1,9 @@
 """Arrays of log-likelihoods, [draws, examples]: their checks, and sums over their draws."""
 
+from typing import NamedTuple
+
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from tfp_cpe.checks import InputError, unmasked
 from tfp_cpe.metrics.estimate import Array
@@ -41,15 +43,67 @@ def as_train_and_test(train: ArrayLike, test: ArrayLike, *, seeds: bool = False)
     return train, test
 
 
-def log_sum_without_each(log_terms: Array) -> Array:
-    """Row k is ln Σ exp over all rows but k.
+class SumsOverDraws:
+    """Sums of the likelihoods pᵢ for each example: over all the draws, and with each draw left out in turn.
 
-    Subtracting a row from the total would cancel where one draw dominates, so this adds up from both ends.
+    Subtracting a draw from the total would cancel where that draw dominates. So the sums without each example's best
+    draw are taken afresh.
     """
-    nothing = np.full_like(log_terms[:1], -np.inf)
-    before = np.concatenate([nothing, np.logaddexp.accumulate(log_terms[:-1])])
-    after = np.concatenate([np.logaddexp.accumulate(log_terms[:0:-1])[::-1], nothing])
-    return np.logaddexp(before, after)
+
+    def __init__(self, log_p: Array) -> None:
+        self._log_p = log_p
+        self._all = _Scaled.of(log_p)
+
+    @np.errstate(divide="ignore")
+    def log_sum(self) -> Array:
+        """Return ln Σ pᵢ."""
+        return self._all.log_unit + np.log(self._all.total)
+
+    def weighted_mean(self, by_draw: Array) -> Array:
+        """Return the mean of some values, one for each draw, when the draws are weighted by pᵢ."""
+        return by_draw @ self._all.terms / self._all.total
+
+    @np.errstate(divide="ignore")
+    def log_sum_without_each(self) -> Array:
+        """Return `log_sum` in row k without draw k."""
+        best, others = self._without_best()
+        sums = np.log(self._all.total - self._all.terms)
+        sums += self._all.log_unit
+        sums[best] = others.log_sum()
+        return sums
+
+    @np.errstate(divide="ignore")
+    def weighted_mean_without_each(self, by_draw: Array) -> Array:
+        """Return `weighted_mean` in row k without draw k."""
+        best, others = self._without_best()
+        terms = self._all.terms
+        means = by_draw @ terms - by_draw[:, None] * terms
+        means /= self._all.total - terms
+        means[best] = others.weighted_mean(by_draw)
+        return means
+
+    def _without_best(self) -> tuple[tuple[NDArray[np.intp], NDArray[np.intp]], "SumsOverDraws"]:
+        """The index of each example's best draw, and the sums over the others."""
+        best = (self._log_p.argmax(axis=0), np.arange(self._log_p.shape[1]))
+        log_p = self._log_p.copy()
+        log_p[best] = -np.inf
+        return best, SumsOverDraws(log_p)
+
+
+class _Scaled(NamedTuple):
+    """Likelihoods in units of each example's highest, so that they don't underflow, and their sum over the draws."""
+
+    log_unit: Array
+    terms: Array
+    total: Array
+
+    @classmethod
+    def of(cls, log_p: Array) -> "_Scaled":
+        highest = log_p.max(axis=0)
+        log_unit = np.where(np.isfinite(highest), highest, 0)
+        terms = log_p - log_unit
+        np.exp(terms, out=terms)
+        return cls(log_unit, terms, terms.sum(axis=0))
 
 
 def mean_without_each(terms: Array) -> Array:

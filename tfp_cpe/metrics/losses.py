@@ -2,9 +2,8 @@
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import special
 
-from tfp_cpe.metrics.draws import as_log_likelihoods, log_sum_without_each, mean_without_each
+from tfp_cpe.metrics.draws import SumsOverDraws, as_log_likelihoods, mean_without_each
 from tfp_cpe.metrics.estimate import Array, Estimate, Statistic
 
 
@@ -47,7 +46,8 @@ def gibbs_statistic(log_p: Array) -> Statistic:
 def bayes_statistic(log_p: Array) -> Statistic:
     """The Bayes loss of checked log-likelihoods [draws, examples]."""
     num_draws = len(log_p)
-    by_example = np.log(num_draws) - special.logsumexp(log_p, axis=0)
+    sums = SumsOverDraws(log_p)
+    by_example = np.log(num_draws) - sums.log_sum()
     if num_draws == 1:
         return Statistic(by_example)
-    return Statistic(by_example, np.log(num_draws - 1) - log_sum_without_each(log_p).mean(axis=1))
+    return Statistic(by_example, np.log(num_draws - 1) - sums.log_sum_without_each().mean(axis=1))

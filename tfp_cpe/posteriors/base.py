@@ -36,6 +36,7 @@ from tfp_cpe.posteriors.saving import serialize_model
 from tfp_cpe.posteriors.serving import Quantiles, write_saved_model
 
 _LARGEST_DEFAULT_EXPORT = 2**31  # In bytes.
+_OUTPUTS_AT_ONCE = 2**20  # Draws times examples.
 
 
 class Posterior(DrawnNetwork):
@@ -171,9 +172,9 @@ class Posterior(DrawnNetwork):
         listed = checked_shares(shares)
 
         def quantiles_of(marginals: Marginals, rows: Any) -> Array:
-            return np.stack([marginals.quantile(share) for share in listed], axis=1)
+            return np.asarray(marginals.quantiles(listed))
 
-        quantiles = self._of_marginals(quantiles_of, self._inputs(x), num_draws, seed).swapaxes(0, 1)
+        quantiles = np.moveaxis(self._of_marginals(quantiles_of, self._inputs(x), num_draws, seed), -1, 0)
         return quantiles if np.ndim(shares) else quantiles[0]
 
     def cdf(self, x: Inputs, values: ArrayLike, *, num_draws: int | None = None, seed: int = 0) -> Array:
@@ -296,8 +297,12 @@ class Posterior(DrawnNetwork):
         self, measure: Callable[[Marginals, Any], Array], inputs: Examples, num_draws: int | None, seed: int
     ) -> Array:
         """Return `measure` for each example, given the marginals of some rows and the index of those rows."""
-        parameters = self._parameters_by_draw(inputs, num_draws, seed)
-        results = measure(Marginals(self._marginal_likelihood, parameters), slice(None)).copy()
+        chunk_size = max(_OUTPUTS_AT_ONCE // len(self._indices(num_draws)), BATCH_SIZE)
+        by_chunk = []
+        for chunk_rows, chunk in inputs.chunks(chunk_size):
+            parameters = self._parameters_by_draw(chunk, num_draws, seed)
+            by_chunk.append(measure(Marginals(self._marginal_likelihood, parameters), chunk_rows))
+        results = np.concatenate(by_chunk)
         for rows, completed in completions_of(inputs):
             parameters = by_stand_in(self._parameters_by_draw(completed, num_draws, seed))
             members = parameters.reshape(-1, *parameters.shape[2:])

@@ -27,6 +27,10 @@ class ExamplesWithGaps(Examples):
 
     gaps: NewGaps | None = None
 
+    def chunks(self, size: int) -> Iterator[tuple[slice, Examples]]:
+        for rows, chunk in super().chunks(size):
+            yield rows, ExamplesWithGaps(chunk.x, gaps=None if self.gaps is None else self.gaps.among(rows))
+
 
 def mixed(likelihood: Likelihood, of_completions: Prediction, members: Tensor) -> Prediction:
     """Return each row's prediction, in tensors, as the equal mixture of those for its completions.

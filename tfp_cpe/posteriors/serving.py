@@ -44,8 +44,7 @@ class Quantiles(NamedTuple):
     shares: Sequence[float]
 
     def of(self, average: Average) -> Tensor:
-        marginals = Marginals(self.likelihood, average.parameters)
-        return tf.stack([marginals.quantile(share) for share in self.shares], axis=-1)
+        return Marginals(self.likelihood, average.parameters).quantiles(self.shares)
 
 
 Served = Callable[[Any], Average]  # A function of TensorFlow, which takes the model's inputs.
