@@ -34,8 +34,6 @@ notebooks: $(VENV)/.docs
 
 benchmark: $(VENV)/.installed $(PEERS)/.installed $(PEERS)-jax/.installed $(PEERS)-laplace/.installed
 	$(BIN)/python -m benchmarks.speed --peers $(PEERS) --jax $(PEERS)-jax --laplace $(PEERS)-laplace $(if $(TABLE),--table $(TABLE))
-	$(BIN)/python benchmarks/tables.py
-	$(BIN)/python benchmarks/swag_collection.py
 
 $(VENV)/.installed: setup.cfg
 	@echo "Installing into $(VENV). The first time takes a few minutes."
@@ -48,10 +46,12 @@ $(VENV)/.docs: $(VENV)/.installed
 	@touch $@
 
 # Two come without their dependencies: keras-proba runs on our Keras, and bayesian-torch's layers need only torch.
+# Release 0.2, which the commands are timed against, imports BeautifulSoup.
 $(PEERS)/.installed: Makefile
 	$(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/pip install --quiet torch==2.13.0 numpy numpyro
 	$(PEERS)/bin/pip install --quiet --no-deps bayesian-torch keras-proba
+	$(PEERS)/bin/pip install --quiet --target $(PEERS)/for-release beautifulsoup4
 	touch $@
 
 $(PEERS)-jax/.installed: Makefile

@@ -1,5 +1,6 @@
 import gc
 import os
+from types import SimpleNamespace
 
 import pytest
 
@@ -44,6 +45,14 @@ def _seeded():
     import keras
 
     keras.utils.set_random_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def clock_of_deadlines(monkeypatch):
+    """It stands still, so that no result depends on the machine's load. A test may give it another `perf_counter`."""
+    clock = SimpleNamespace(perf_counter=lambda: 0.0)
+    monkeypatch.setattr("tfp_cpe.training.deadline.time", clock)
+    return clock
 
 
 @pytest.fixture

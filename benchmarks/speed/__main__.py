@@ -1,6 +1,6 @@
-"""Time tfp_cpe beside plain Keras and its peers, in one run. `make benchmark` installs the peers and runs this.
+"""Time tfp_cpe beside its floors and its peers, in one run. `make benchmark` installs the peers and runs this.
 
-    python -m benchmarks.speed [PART ...] [--peers VENV] [--jax VENV] [--laplace VENV] [--table FILE]
+    python -m benchmarks.speed [PART ...] [--only TEXT] [--peers VENV] [--jax VENV] [--laplace VENV] [--table FILE]
 
 Leave the machine idle. Where contenders take turns, a ratio is the median of the rounds' ratios.
 """
@@ -15,25 +15,13 @@ from pathlib import Path
 
 from tfp_cpe.study.pools.quiet_start import start_tensorflow
 
-PARTS = (
-    "steps",
-    "sgld",
-    "evaluation",
-    "frozen_prefix",
-    "convergence",
-    "optimizers",
-    "sweeps",
-    "scaling",
-    "small_models",
-    "batching",
-    "rivals",
-    "released",
-)
+PARTS = ("features", "commands", "steps", "convergence", "rivals")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)} (default: all)")
+    parser.add_argument("--only", default="", help="of `features` and `commands`, the rows whose name holds this")
     parser.add_argument("--peers", type=Path, help="a venv with bayesian-torch and keras-proba (default: skip them)")
     parser.add_argument("--jax", type=Path, help="a venv with NumPyro, BlackJAX and Optax (default: skip them)")
     parser.add_argument("--laplace", type=Path, help="a venv with laplace-torch (default: skip it)")
@@ -44,7 +32,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()
-    if unknown := set(arguments.parts) - set(PARTS):
+    unknown = set(arguments.parts) - set(PARTS)
+    if unknown:
         parser.error(f"unknown part {min(unknown)!r}")
     sys.stdout.reconfigure(line_buffering=True)
     start_tensorflow()

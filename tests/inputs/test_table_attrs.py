@@ -14,3 +14,9 @@ def test_only_what_is_set_is_written_and_a_users_entries_stay():
 
 def test_an_array_has_none():
     assert TableAttrs.of(np.zeros(2)) == TableAttrs()
+
+
+def test_taking_a_column_copies_no_list_of_all_the_columns():
+    table = pd.DataFrame({"a": [1]})
+    TableAttrs(categorical=["a"], units={"a": "%"}).add_to(table)
+    assert all(table["a"].attrs[name] is table.attrs[name] for name in ("categorical", "units"))

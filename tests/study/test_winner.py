@@ -36,6 +36,7 @@ from tfp_cpe.study.search.ranking import Candidate, Tried, winner_among
 from tfp_cpe.summaries.base import Measured
 from tfp_cpe.summaries.runs import Chosen, SelectionSummary
 from tfp_cpe.summaries.scores import ScoredOn, Scores
+from tfp_cpe.training.deadline import Deadline
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -98,6 +99,11 @@ def test_a_baseline_must_win_clearly_but_the_constant_must_be_beaten_clearly(boo
     assert winner_among(tried("mclmc", 1.0), baselines).candidate.variant.method.label == winner
 
 
+def test_a_baseline_must_also_beat_a_posterior_that_was_not_clearly_better_than_the_holder():
+    rival = tried("rival", 0.89, seed=2)
+    assert winner_among(tried("mclmc", 1.0), [tried("boosting", 0.9, seed=1)], [rival]) is rival
+
+
 @pytest.mark.parametrize(
     ("failing", "fitted", "kept"),
     [
@@ -109,10 +115,12 @@ def test_a_baseline_must_win_clearly_but_the_constant_must_be_beaten_clearly(boo
 )
 def test_a_failed_last_fit_is_repeated_with_care_and_then_replaced(failing, fitted, kept):
     entries = [tried("second", 1.1), tried("best", 1.0)]
-    search = SimpleNamespace(tried=entries, completed=lambda same: same, for_refit=lambda same: same)
+    search = SimpleNamespace(
+        tried=entries, completed=lambda same: same, for_refit=lambda same: same, last_baselines=list
+    )
     methods = []
 
-    def run(title, wanted):
+    def run(title, wanted, later):
         methods.append(wanted[0].variant.method)
         trouble = notice("rejected-steps" if len(methods) <= failing else "drifting")
         return [SimpleNamespace(results=[replace(entries[0].result, trouble=trouble)])]
@@ -194,7 +202,7 @@ def test_a_column_matters_by_twice_its_share_of_the_variance():
     x = np.random.default_rng(1).normal(size=(500, 3)).astype("float32")
     weights = np.array([[2.0], [1.0], [0.0]])
     posterior = cpe.Samples.from_weights(linear_model(3), Gaussian(1.0), [[weights]])
-    rises = rise_by_column(posterior, Examples(x, x @ weights), Preprocessing(), seed=0)
+    rises = rise_by_column(posterior, Examples(x, x @ weights), Preprocessing(), 0, Deadline())
     for rise, share in zip(rises.values(), (0.8, 0.2, 0), strict=True):
         assert rise.value == pytest.approx(2 * share, abs=4 * rise.estimate().stderr + 1e-9)
 

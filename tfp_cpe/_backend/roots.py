@@ -103,8 +103,8 @@ def _updated(search: _Search, position: Tensor, value: Tensor, are_whole: bool) 
     else:
         is_narrow = high - low <= _NARROW_BRACKET * search.unit + _ROUNDING * tf.abs(position)
         # The last secant step needs no evaluation. It leaves about the product of the two values before it.
-        value_left = tf.abs(value) * (tf.abs(value) + tf.abs(search.value))
-        is_found = is_narrow | (value_left < _SMALL_VALUE) | (value == 0)
+        before = tf.where(is_first, tf.ones_like(value), tf.abs(search.value))
+        is_found = is_narrow | (tf.abs(value) * (tf.abs(value) + before) < _SMALL_VALUE)
     moved = _Search(position, value, slope, low, high, search.unit, ~is_found)
     return _Search(*(tf.where(search.is_open, new, old) for new, old in zip(moved, search, strict=True)))
 
@@ -113,7 +113,9 @@ def _root(search: _Search, are_whole: bool) -> Tensor:
     if are_whole:
         return tf.floor(search.high)
     secant = _secant(search)
-    return tf.where((search.low <= secant) & (secant <= search.high), secant, search.position)
+    is_inside = (search.low <= secant) & (secant <= search.high)
+    is_near = tf.abs(secant - search.position) < search.unit  # Rounding may have left no slope.
+    return tf.where(is_inside & is_near, secant, search.position)
 
 
 def _secant(search: _Search) -> Tensor:

@@ -28,6 +28,25 @@ def traced(function: Callable[..., Any], **options: Any) -> Any:
     return tf.function(functools.partial(function), autograph=False, **options)
 
 
+def traced_for_any_batch(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    """`traced`, for a function of weights and then the parts of a batch. Batches of all sizes share the first trace."""
+    compiled = traced(function, reduce_retracing=True, **options)
+    is_traced = False
+
+    def call(weights: Any, *parts: Any) -> Any:
+        nonlocal is_traced
+        if not is_traced:
+            compiled.get_concrete_function(weights, *tf.nest.map_structure(_for_any_batch, parts))
+            is_traced = True
+        return compiled(weights, *parts)
+
+    return call
+
+
+def _for_any_batch(part: Any) -> tf.TensorSpec | None:
+    return None if part is None else tf.TensorSpec((None, *part.shape[1:]), part.dtype)
+
+
 class Operation(NamedTuple):
     """One operation of a trace: its type, and for a constant its serialized value."""
 

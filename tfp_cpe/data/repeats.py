@@ -66,7 +66,8 @@ def _row_codes(array: Any) -> NDArray[np.intp]:
         if rows.dtype != object:
             return pd.factorize(np.array([hash(row.tobytes()) for row in rows], np.int64))[0]
         array = pd.DataFrame(rows)
-    hashable = array.astype({name: str for name, kind in array.dtypes.items() if kind == np.dtype(object)})
+    as_text = {name: str for name, kind in array.dtypes.items() if kind == np.dtype(object)}
+    hashable = array.astype(as_text) if as_text else array
     return pd.factorize(pd.util.hash_pandas_object(hashable, index=False).to_numpy())[0]
 
 

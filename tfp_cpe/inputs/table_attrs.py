@@ -48,5 +48,26 @@ class TableAttrs:
 
     def add_to(self, table: pd.DataFrame) -> None:
         """Write the entries that are set into the `attrs` of a `table`, and keep its others."""
-        entries = {key: value for key, value in vars(self).items() if value or value is False}
+        entries = {key: _shared(value) for key, value in vars(self).items() if value or value is False}
         table.attrs = table.attrs | entries
+
+
+class _Shared:
+    """pandas copies a table's `attrs` deeply for each column that is taken, so wide tables would take minutes."""
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+
+class _SharedList(_Shared, list[Any]):
+    pass
+
+
+class _SharedDict(_Shared, dict[Any, Any]):
+    pass
+
+
+def _shared(entry: Any) -> Any:
+    if isinstance(entry, Mapping):
+        return _SharedDict(entry)
+    return _SharedList(entry) if isinstance(entry, list | tuple) else entry

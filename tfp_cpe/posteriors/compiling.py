@@ -7,7 +7,7 @@ from typing import Any, Self
 import keras
 
 from tfp_cpe._backend.devices import can_compile, uses_xla
-from tfp_cpe._backend.tracing import traced
+from tfp_cpe._backend.tracing import traced_for_any_batch
 from tfp_cpe.aliases import Inputs, Tensor
 from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.networks.layer_state import has_users_code
@@ -86,7 +86,7 @@ class _LazyTrace:
     def __call__(self, weights: Sequence[Tensor], x: Inputs, *targets: Tensor | None) -> Any:
         if self._traced is None:
             jit_compile = self._suits_xla(weights, x, *targets)
-            self._traced = traced(self._function, jit_compile=jit_compile, reduce_retracing=True)
+            self._traced = traced_for_any_batch(self._function, jit_compile=jit_compile)
         return self._traced(weights, x, *targets)
 
     def _suits_xla(self, weights: Sequence[Tensor], x: Inputs, *targets: Tensor | None) -> bool:

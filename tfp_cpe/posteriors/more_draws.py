@@ -1,6 +1,6 @@
 """Evaluating a posterior with as many draws as its Bayes losses need."""
 
-from collections.abc import Mapping, Sized
+from collections.abc import Callable, Mapping, Sized
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,11 +12,18 @@ from tfp_cpe.posteriors.evaluation import Evaluation
 
 
 def with_enough_draws(
-    posterior: Posterior, parts: Mapping[str, Examples], found: Mapping[str, Evaluation], seed: int
+    posterior: Posterior,
+    parts: Mapping[str, Examples],
+    found: Mapping[str, Evaluation],
+    seed: int,
+    has_time_for: Callable[[int], bool],
 ) -> dict[str, Evaluation]:
     """Evaluate the held-out `parts` again, with more draws than gave `found`, until the bias of their losses is small.
 
     The posterior then predicts with that many draws by default, so that it gives the loss that was reported.
+
+    Args:
+        has_time_for: Takes a number of draws.
     """
     found = {name: found[name] for name in parts}
     scored = [name for name, part in parts.items() if part.y is not None]
@@ -29,6 +36,10 @@ def with_enough_draws(
         bayes_losses = [found[name].losses()[1] for name in scored]
         wanted = num_draws * growth_of_draws(bayes_losses, num_draws)
         if wanted == num_draws or len(posterior._indices(wanted)) != wanted:
+            return found
+        while wanted > num_draws and not has_time_for(wanted):
+            wanted //= 2
+        if wanted == num_draws:
             return found
         posterior.num_draws = wanted
         found = posterior.evaluate(parts, posterior.num_draws, seed)

@@ -11,7 +11,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from tfp_cpe._backend.keras_internals import all_layers
-from tfp_cpe._backend.tracing import is_dense, is_known_to_compile, traced
+from tfp_cpe._backend.tracing import is_dense, is_known_to_compile, traced_for_any_batch
 from tfp_cpe.aliases import Inputs, Tensor
 from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.likelihoods.base import Likelihood
@@ -61,7 +61,7 @@ class StackedNetwork:
         self._outputs_of_draw = outputs
         self._positions = [position for position, variable in enumerate(variables) if variable.dtype == "float32"]
         self._sizes = [math.prod(variables[position].shape) for position in self._positions]
-        self._compiled_outputs = traced(self._outputs, reduce_retracing=True)
+        self._compiled_outputs = traced_for_any_batch(self._outputs)
         self._likelihood: Likelihood | None = None
         self._steps: dict[bool, Callable[..., list[Tensor]]] = {}  # By whether they keep each draw's means.
 
@@ -110,7 +110,7 @@ class StackedNetwork:
             self._steps = {}
         if keeps_means not in self._steps:
             step = functools.partial(self._step, likelihood, keeps_means)
-            self._steps[keeps_means] = traced(step, reduce_retracing=True)
+            self._steps[keeps_means] = traced_for_any_batch(step)
         return self._steps[keeps_means]
 
     def _step(

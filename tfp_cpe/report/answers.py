@@ -158,7 +158,9 @@ def _of_curves(summary: CurvesSummary) -> Answer | None:
     best = min(converged or validated, key=lambda candidate: candidate.loss)
     panel = summary.panels[best.panel]
 
-    paragraphs = [f"{meaning_of(panel.axis)} {_why_best(len(converged), len(validated))}"]
+    num_branches = sum(candidate.point.is_branch for candidate in validated)
+    why = _why_best(len(converged) + num_branches, len(validated))
+    paragraphs = [f"{meaning_of(panel.axis)} {why}"]
     gain = _gain_over_one(panel, best.point)
     if gain is not None:
         paragraphs.append(gain)

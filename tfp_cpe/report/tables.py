@@ -85,7 +85,8 @@ def loss_table(panel: Curves, *, with_validation: bool) -> Table:
     rows = []
     for point in panel.curves:
         cells = [cell(point.measure(column.measure), with_error=column.shows_error) for column in columns]
-        rows.append([f"{axis.value(point.lam):.4g}", *cells, _CONVERGED[point.converged]])
+        status = "short branch" if point.is_branch else _CONVERGED[point.converged]
+        rows.append([f"{axis.value(point.lam):.4g}", *cells, status])
     headings = [column.heading.format(symbol=axis.symbol) for column in columns]
     return Table([axis.symbol, *headings, "converged"], rows, _LOSS_KEY.format(symbol=axis.symbol))
 

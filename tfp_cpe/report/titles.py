@@ -87,9 +87,9 @@ def data_in_words(summary: Summary) -> str | None:
 
 def duration(seconds: float) -> str:
     """Return a rough length of time in words."""
-    minutes = max(round(seconds / 60), 1)
-    if minutes == 1:
-        return "1 minute"
+    if seconds < 100:
+        return f"{max(round(seconds / 10), 1) * 10} seconds"
+    minutes = round(seconds / 60)
     return f"{minutes} minutes" if minutes < 100 else f"{minutes / 60:.1f} hours"
 
 

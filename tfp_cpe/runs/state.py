@@ -51,6 +51,7 @@ class RunState:
     def __init__(self, run: RunFolder, token: str) -> None:
         self.run = run
         self._path = run.path / "state"
+        self._token = token
         self.checkpoints = self._path / f"checkpoints-{token}"
 
     def finished(self, key: str, classes: Mapping[str, Callable[..., Any]]) -> FinishedFit | None:
@@ -91,6 +92,15 @@ class RunState:
         write_record(self._record(key), vars(FinishedFit(result, digests, basis)))
         shutil.rmtree(self.checkpoints / key, ignore_errors=True)
         self._note_of_basis(key).unlink(missing_ok=True)
+
+    def remembered(self, name: str, measure: Callable[[], Json]) -> Json:
+        """Return what `measure` gave when this run first asked for `name`, so that it decides alike when it resumes."""
+        path = self._path / "measured" / f"{name}-{self._token}"
+        with contextlib.suppress(DamagedError):
+            return read_record(path)
+        measured = measure()
+        write_record(path, measured)
+        return measured
 
     def _record(self, key: str) -> Path:
         return self._path / "fits" / f"{key}.fit"

@@ -1,5 +1,6 @@
 """The baselines that the data and the model allow, and their scores beside a posterior's."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -27,6 +28,8 @@ from tfp_cpe.study.summarising.scores import scores_beside
 from tfp_cpe.summaries.scores import Scores
 from tfp_cpe.training.method import Method
 
+ROLES = ("linear", "boosting", "plain", "untouched", "constant")
+
 
 def best_beside_baselines(settings: Sequence[Setting], panels: Sequence[Panel], runner: Runner) -> list[Scores]:
     """Return the scores of the fit with the lowest validation loss and of its baselines, unless every fit failed."""
@@ -44,25 +47,28 @@ def best_beside_baselines(settings: Sequence[Setting], panels: Sequence[Panel], 
 
 
 def fit_baselines(setting: Setting, runner: Runner, name: str) -> dict[str, list[FitResult]]:
-    """Return each seed's fit of each baseline for a setting's network and likelihood, by the baseline's role.
+    """Return each seed's fit of each of the `baseline_settings`, by the baseline's role."""
+    by_role = baseline_settings(setting, name)
+    panels = fit_grids([Grid(baseline, [1.0]) for baseline in by_role.values()], runner, "Baselines")
+    return {role: panel.results for role, panel in zip(by_role, panels, strict=True)}
+
+
+def baseline_settings(setting: Setting, name: str) -> dict[str, Setting]:
+    """Return the baselines for a setting's network and likelihood, by their roles.
 
     Args:
-        name: Starts the keys of those fits in the folder.
+        name: Starts the keys of their fits in the folder.
     """
     # None of the user's choices for the posterior apply.
     start = replace(setting.procedure.start, centre_prior=False)
-    procedure = Procedure(seeds=setting.procedure.seeds, start=start, keeps_posteriors=False)
+    procedure = Procedure(seeds=setting.procedure.seeds, start=start, keeps_posteriors=False, measures_slopes=False)
     planner = Planner(setting.dataset.without_ood(), procedure)
     like = replace(setting.variant, likelihood=setting.whole.likelihood)
-    grids = {}
+    by_role = {}
     for role, variant in baseline_variants(like, planner).items():
-        try:
-            baseline = planner.setting(variant, f"{name}-{role}", f"{role} baseline")
-        except InputError:  # The data or the model rules this one out.
-            continue
-        grids[role] = Grid(baseline, [1.0])
-    panels = fit_grids(list(grids.values()), runner, "Baselines")
-    return {role: panel.results for role, panel in zip(grids, panels, strict=True)}
+        with contextlib.suppress(InputError):  # The data or the model rules this one out.
+            by_role[role] = planner.setting(variant, f"{name}-{role}", f"{role} baseline")
+    return by_role
 
 
 def baseline_variants(like: Variant, planner: Planner) -> dict[str, Variant]:

@@ -53,14 +53,15 @@ def explain(options: SearchOptions) -> Explanation:
         raise InputError(f"The method {sampler.label!r} samples no tempered posterior. Leave `method` out.")
 
     with open_runner("explanation", options, [root], MOST_FITS_AT_ONCE) as runner:
-        clock = Clock(runner, problem.seconds)
+        clock = Clock.measured(runner, problem.seconds, root)
         trials = Trials(root, clock)
         base = with_best_sampler(first, trials) if sampler is None else replace(first, method=sampler)
         notices = distinct([*root.general_notices, *of_first, *trials.draft(base).notices])
         runner.frontend.announce(notices)
-        time = duration(trials.seconds([Wanted(base, AROUND_ONE), Wanted(first, AROUND_ONE)]))
+        seconds = clock.used + trials.seconds([Wanted(base, AROUND_ONE), Wanted(first, AROUND_ONE)])
+        plan = "plan-explain" if seconds <= clock.budget else "plan-explain-over-budget"
         name = method_title(base.method.label)
-        runner.frontend.tell(notice("plan-explain", name=name, time=time, budget=duration(problem.seconds)))
+        runner.frontend.tell(notice(plan, name=name, time=duration(seconds), budget=duration(clock.budget)))
 
         # The sampler learns any noise scale, since MFVI would take its own misfit for noise.
         is_learned = base.likelihood.is_incomplete

@@ -14,7 +14,7 @@ from tfp_cpe.study.planning.identity import digest_of_examples
 from tfp_cpe.study.planning.setting import Setting, custom_objects_of
 from tfp_cpe.study.results import Selection
 from tfp_cpe.study.search.candidates import Fixed, Search
-from tfp_cpe.study.search.clock import Clock
+from tfp_cpe.study.search.clock import Clock, Rounds
 from tfp_cpe.study.search.holding_out import absorbing, count_examples, with_part
 from tfp_cpe.study.search.last_fit import fit_last
 from tfp_cpe.study.search.problem import NEEDS_UNSEEN_DATA, Problem
@@ -26,7 +26,8 @@ from tfp_cpe.summaries.runs import RunSettings
 
 FEW_EXAMPLES = 400
 _NUM_FOLDS = 3
-_USUAL_ROUNDS = 2.5
+_USUAL_FURTHER_ROUNDS = 1.5
+_TOLERATED_EXCESS = 1.2
 _LAST_STAGE = "final"
 
 
@@ -37,7 +38,7 @@ def fit(options: SearchOptions) -> Selection:
     It tries a linear model and a network, and then changes one thing at a time in the best so far: λ, the size, the
     prior, the likelihood or the method. Any of those that you give is kept. The choice goes by the loss on validation
     data, or by folds if there are fewer than 400 examples. The winner is then fitted again on all but the test data,
-    and scored on that beside the baselines. The first two candidates and the last fit run whatever the time budget.
+    and scored on that beside the baselines. Fits are left out or cut short to keep to the time budget.
 
     Unless you give a `method`, the baselines are candidates too. The constant, and under `warm_start` the network as it
     is, stay the answer unless something is clearly better.
@@ -80,14 +81,14 @@ def select(options: SearchOptions) -> Selection:
     of_test = None if test is None else digest_of_examples(test)
 
     with open_runner("selection", options, [for_choice], MOST_FITS_AT_ONCE, test=of_test) as runner:
-        clock = Clock(runner, problem.seconds)
-        trials = Trials(for_choice, clock)
+        clock = Clock.measured(runner, problem.seconds, for_choice)
+        trials = Trials(for_choice, clock, may_branch=True)
         refits = Trials(for_refit, clock, _LAST_STAGE)
         search = Search(first, fixed, trials, refits)
         opening = search.first_round()
         notices = [*for_refit.general_notices, *of_first]
         runner.frontend.announce(notices)
-        runner.frontend.tell(_plan_in_words(opening, trials, refits.seconds([search.for_refit(opening[0]).wanted])))
+        runner.frontend.tell(_plan_in_words(opening, trials, search.least_work(opening)))
 
         best = search.run(opening)
         if math.isinf(best.score):
@@ -95,7 +96,7 @@ def select(options: SearchOptions) -> Selection:
         for_baselines = _trials_for_baselines(problem, refits)
         last = fit_last(best, search, functools.partial(_trials_for_last_fit, refits))
         winner = search.completed(last.tried.candidate).variant
-        baselines = {} if test is None else for_baselines.baselines(search.for_baselines(winner))
+        baselines = {} if test is None else for_baselines.baselines(search.for_baselines(winner), later=[])
 
         setting = last.trials.setting(last.candidate.variant)
         # A prior that won on held-out data needs no warning of its width.
@@ -141,12 +142,16 @@ def _trials_for_last_fit(refits: Trials, tried: Tried) -> Trials:
     return Trials(replace(setting, procedure=procedure), refits.clock, _LAST_STAGE)
 
 
-def _plan_in_words(opening: list[Candidate], trials: Trials, seconds_to_refit: float) -> Notice:
+def _plan_in_words(opening: list[Candidate], trials: Trials, least_work: Rounds) -> Notice:
     dataset = trials.dataset
     if dataset.folds:
         data = notice("by-folds", folds=len(dataset.folds))
     else:
         data = notice("by-validation", count=len(dataset.whole.parts.validation or ()))
+    clock = trials.clock
+    shortest = clock.used + clock.seconds(least_work, limit=0)
+    if shortest > _TOLERATED_EXCESS * clock.budget:
+        return notice("plan-over-budget", data=data, time=duration(shortest), budget=duration(clock.budget))
     one_round = trials.seconds([candidate.wanted for candidate in opening])
-    of_search = min(_USUAL_ROUNDS * one_round, max(trials.clock.budget, one_round))
-    return notice("plan-fit", count=len(opening), data=data, time=duration(of_search + seconds_to_refit))
+    usual = clock.used + clock.seconds(least_work) + _USUAL_FURTHER_ROUNDS * one_round
+    return notice("plan-fit", count=len(opening), data=data, time=duration(min(usual, clock.budget)))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -13,12 +14,13 @@ from tfp_cpe.aliases import FilePath
 from tfp_cpe.checks import InputError, known_name, positive_number
 from tfp_cpe.report import comparison
 from tfp_cpe.report.answers import answer_of
-from tfp_cpe.report.figures.curves import draw_curves, draw_on, draw_overlay
+from tfp_cpe.report.figures.curves import LOSS_BY_NAME, Look, Loss, draw_curves, draw_on, draw_overlay
 from tfp_cpe.report.figures.searches import draw_candidates, draw_causes
 from tfp_cpe.report.page import render
 from tfp_cpe.report.tables import Table, score_table
 from tfp_cpe.report.titles import panel_titles, verdict_heading
 from tfp_cpe.runs.folder import RunFolder, matching_rows
+from tfp_cpe.summaries.base import Measured
 from tfp_cpe.summaries.runs import (
     AnySummary,
     ComparisonSummary,
@@ -76,20 +78,53 @@ class _Fits(_Run[_WithPanels]):
         """Sentences on what to distrust, and what to try."""
         return _one_or_all([list(map(str, panel.warnings)) for panel in self._record.panels])
 
-    def plot(self, axes: Axes | Sequence[Axes] | None = None, *, overlay: bool = False) -> Figure:
+    @property
+    def curves(self) -> pd.DataFrame:
+        """A row for each panel and λ, with the means over the seeds.
+
+        The columns are those of `table`. Each `_se` covers the examples, the draws and the spread between the seeds,
+        so it is larger than the seeds' own rows would suggest.
+        """
+        rows = []
+        for index, panel in enumerate(self._record.panels):
+            for point in panel.curves:
+                row = {"panel": index, **panel.columns(), **panel.axis.columns(point.lam)}
+                for name, measured in point:
+                    if isinstance(measured, Measured):
+                        row |= {name: measured.value, f"{name}_se": measured.stderr}
+                rows.append(row | {"kl": point.kl, "converged": point.converged})
+        return pd.DataFrame(rows)
+
+    def plot(
+        self,
+        axes: Axes | Sequence[Axes] | None = None,
+        *,
+        overlay: bool = False,
+        curves: str | Sequence[str] | None = None,
+        labels: str | Sequence[str] | None = None,
+        width: float | None = None,
+    ) -> Figure:
         """Draw the losses against λ and their slopes, and return the figure, to show, restyle or save as a PDF.
 
         Args:
             axes: One matplotlib `Axes` to draw the losses on, or two, for the losses and the slopes. Several panels are
                 then overlaid. By default a new pyplot figure is made.
             overlay: In a new figure, draw all the panels on the same axes, and not side by side.
+            curves: Which to draw, among `gibbs_train`, `gibbs_test`, `bayes_test` and `bayes_validation`.
+            labels: What to call each panel, in its title or in the legend. They may hold matplotlib's math.
+            width: That of a new figure in inches, such as 3.3 for a column of a paper. No type is under 8 points.
         """
         panels = self._record.panels
+        if width is not None and axes is not None:
+            raise InputError("`width` is that of a new figure, but `axes` belong to one already. Leave one out.")
+        look = Look(_losses(curves), _labels(labels, len(panels)), width and positive_number("width", width))
         if isinstance(axes, Axes):
-            return draw_on(panels, axes)
+            return draw_on(panels, axes, look=look)
         if axes is not None:
-            return draw_on(panels, *axes)
-        return draw_overlay(panels, _new_figure()) if overlay else draw_curves(panels, _new_figure())
+            return draw_on(panels, *axes, look=look)
+        if overlay:
+            return draw_overlay(panels, _new_figure(), look)
+        return draw_curves(panels, _new_figure(), look=look)
 
     def posterior(self, lam: float | None = None, **where: Any) -> "Posterior":
         """Load the posterior of one fit.
@@ -316,6 +351,21 @@ def _one_or_all(by_panel: list[Any]) -> Any:
 
 def _as_text(table: Table) -> str:
     return pd.DataFrame(table.rows, columns=table.headings).to_string(index=False)
+
+
+def _losses(names: str | Sequence[str] | None) -> list[Loss] | None:
+    if names is None:
+        return None
+    return [LOSS_BY_NAME[known_name("curve", name, LOSS_BY_NAME)] for name in np.ravel(names).tolist()]
+
+
+def _labels(labels: str | Sequence[str] | None, num_panels: int) -> list[str] | None:
+    if labels is None:
+        return None
+    listed = [str(label) for label in np.ravel(labels)]
+    if len(listed) != num_panels:
+        raise InputError(f"`labels` needs one label for each of the {num_panels} panels. It has {len(listed)}.")
+    return listed
 
 
 def _new_figure() -> Figure:

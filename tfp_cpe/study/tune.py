@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from tfp_cpe.checks import InputError, boolean, lambda_grid, positive_number
+from tfp_cpe.metrics.decision import find_one
+from tfp_cpe.metrics.estimate import UNMEASURED
 from tfp_cpe.notices import notice
 from tfp_cpe.study.analysis import bracketing, reliability
 from tfp_cpe.study.analysis.optimum import AT_A_BOUND, Optimum, find_optimum
@@ -13,7 +15,9 @@ from tfp_cpe.study.baselines import best_beside_baselines
 from tfp_cpe.study.command import command
 from tfp_cpe.study.experiment import open_runner, publish, with_learned_parameters
 from tfp_cpe.study.fitting.grid import Grid, fit_grids
+from tfp_cpe.study.fitting.result import LOSSES, FitResult
 from tfp_cpe.study.fitting.runner import Runner
+from tfp_cpe.study.learning.trunks import branching, can_branch, lam_of_trunk
 from tfp_cpe.study.options import DEFAULT_BOUNDS, TuneOptions
 from tfp_cpe.study.planning.choices import Choices, refuse_lists
 from tfp_cpe.study.planning.plan import plan_settings
@@ -30,6 +34,7 @@ Bounds = tuple[float, float]
 
 _WIDEST_BOUNDS = (1 / 4096, 65_536)
 _WIDENING = 16
+_MOST_WINNERS = 3
 
 
 @command(TuneOptions)
@@ -37,6 +42,7 @@ def tune(options: TuneOptions) -> Tuning:
     """Find the λ whose posterior p(θ|D) ∝ p(D|θ)^λ · p(θ) has the lowest Bayes loss on validation data.
 
     The search starts at λ = 1, steps by factors of 4 until the loss rises again, and then halves that bracket in ln λ.
+    For MFVI on a large network it compares short branches of one fit, and then fits only the best λ and λ = 1 in full.
 
     >>> import numpy as np
     >>> import tfp_cpe as cpe
@@ -56,15 +62,21 @@ def tune(options: TuneOptions) -> Tuning:
     has_baselines = boolean("baselines", options.baselines)
     setting = _setting(options)
 
-    with open_runner("tuning", options, [setting], len(bracketing.first_lams(bounds))) as runner:
+    with open_runner("tuning", options, [setting], len(_first_lams(setting, bounds))) as runner:
         (setting,) = with_learned_parameters([setting], runner)
+        (searched,) = branching([setting], runner)
+        first_lams = _first_lams(setting, bounds)
         while True:
-            panel = _search(setting, runner, bounds, tolerance)
+            panel = _search(searched, runner, first_lams, bounds, tolerance)
             optimum = find_optimum(panel, bounds, tolerance)
             wider = _widened(bounds, panel) if optimum.kind == AT_A_BOUND and options.bounds is None else bounds
             if wider == bounds:
                 break
             bounds = wider
+
+        if searched is not setting and panel.best_lam() is not None:
+            panel = _with_whole_fits(panel, setting, runner, tolerance)
+            optimum = find_optimum(panel, bounds, tolerance)
 
         tuned = _tuned_curves(setting, panel, optimum)
         recorded = RunSettings(
@@ -104,8 +116,44 @@ def _setting(options: TuneOptions) -> Setting:
     return setting
 
 
-def _search(setting: Setting, runner: Runner, bounds: Bounds, tolerance: float) -> Panel:
+def _first_lams(setting: Setting, bounds: Bounds) -> list[float]:
+    """Branches are cheap, so they start on both sides of their trunk as well."""
     lams = bracketing.first_lams(bounds)
+    if can_branch(setting):
+        trunk = lam_of_trunk(setting)
+        lams += [lam for lam in (trunk / 4, trunk, 4 * trunk) if bounds[0] <= lam <= bounds[1]]
+    return sorted(set(lams))
+
+
+def _with_whole_fits(branches: Panel, setting: Setting, runner: Runner, tolerance: float) -> Panel:
+    """The branches, with whole fits in their place at the best λ, and at λ = 1 to measure the gain against.
+
+    A whole fit may overfit where its branch didn't, or fail to converge. The next best branch then gets its turn.
+    """
+    scored = [lam for lam in branches.lams if math.isfinite(branches.validation_loss(lam))]
+    ranked = sorted(scored, key=branches.validation_loss)[:_MOST_WINNERS]
+    lams = {lam for lam in branches.lams if lam == find_one(branches.lams)}
+    lowest = math.inf
+    for lam in ranked:
+        if lowest <= branches.validation_loss(lam) + tolerance:
+            break
+        lams.add(lam)
+        (whole,) = fit_grids([Grid(setting, sorted(lams))], runner, "Whole fits")
+        whole = reliability.with_cross_checks(whole)
+        lowest = min(map(whole.validation_loss, filter(whole.is_converged, lams)), default=math.inf)
+    fits = {lam: [_without_test_scores(fit, setting) for fit in of_seeds] for lam, of_seeds in branches.fits.items()}
+    return replace(branches, fits=fits | whole.fits)
+
+
+def _without_test_scores(branch: FitResult, setting: Setting) -> FitResult:
+    """Where there is test data, a branch's scores on validation data must not pass for its."""
+    if setting.whole.parts.test is None or setting.whole.parts.validation is None:
+        return branch
+    statistics = dict.fromkeys(LOSSES, UNMEASURED) | {"bayes_validation": branch.bayes_validation}
+    return replace(branch, statistics=statistics, answers=None, squared_error=UNMEASURED.by_example)
+
+
+def _search(setting: Setting, runner: Runner, lams: list[float], bounds: Bounds, tolerance: float) -> Panel:
     while True:
         # The earlier fits are asked for too, since a new one may show that they need another rate or length.
         (panel,) = fit_grids([Grid(setting, sorted(lams))], runner)

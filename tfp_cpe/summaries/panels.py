@@ -41,12 +41,14 @@ class Point(Record, frozen=True):
 
     Attributes:
         converged: None where that is unknown.
+        is_branch: Whether it is a short branch of another fit, which served only to choose λ.
         steps, history: The first seed's, and its training loss over equal stretches of them.
     """
 
     lam: float
     temperature: float | None = None
     converged: bool | None = None
+    is_branch: bool = False
     kl: Number = math.nan
     gibbs_train: Measured | None = None
     gibbs_test: Measured | None = None

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import keras
 
@@ -26,6 +26,7 @@ from tfp_cpe.priors import Prior
 from tfp_cpe.priors.learned import Scales
 from tfp_cpe.priors.tempered import Tempered
 from tfp_cpe.priors.term import as_prior, prior_terms
+from tfp_cpe.training.deadline import Deadline
 from tfp_cpe.training.tempering import penalty_weight
 
 DIVERGED = notice("diverged")
@@ -44,6 +45,8 @@ class Training:
         min_steps: For a method that chooses its own length: that of another fit, which this one must match.
         callbacks: The user's own Keras callbacks, in copies that belong to this fit.
         is_auxiliary: Whether the fit only serves to learn a parameter for others, so that a rougher one will do.
+        stage: For a method that `can_branch`: a short `trunk` whose fit has its `learned_weights`, a short `branch`
+            from such weights, or the `whole` fit.
     """
 
     epochs: int | None = None
@@ -53,6 +56,7 @@ class Training:
     min_steps: int = 0
     callbacks: Sequence[keras.callbacks.Callback] = ()
     is_auxiliary: bool = False
+    stage: Literal["whole", "trunk", "branch"] = "whole"
 
     def build_optimizer(self) -> keras.optimizers.Optimizer | None:
         """Return a new optimizer like the user's, or None if they chose none."""
@@ -153,6 +157,7 @@ class Run:
         other_start: Given a number from 1 on, returns other fresh weights for the model, as `get_weights` would.
         members: The finished fits of the method's `member_methods`.
         may_add_draws: Whether `num_draws` is only the least number, since the user gave none.
+        deadline: When `tfp_cpe.fit` needs the training to have ended. A method may ignore it.
     """
 
     seed: int
@@ -164,6 +169,7 @@ class Run:
     other_start: Callable[[int], list[Any]] | None = None
     members: Sequence["Fit"] = ()
     may_add_draws: bool = False
+    deadline: Deadline = field(default_factory=Deadline)
 
     def checkpoint(self, stage: str) -> Path | None:
         """Return the folder in which the training run called `stage` may save itself, or None."""
@@ -186,7 +192,7 @@ class Fit:
         temperatures: Each tensor's temperatures, for a chain that measures them.
         is_near_prior: Whether nothing shows that the posterior has left the prior. By default that follows from `kl`.
         prior_scales: What it has learned, if its prior was a `Learned` whose scales were still open.
-        learned_weights: Its trainable weights, if those scales suit no others. See `Method.starting_from`.
+        learned_weights: Its trainable weights, if other fits are to go on from them. See `Method.starting_from`.
     """
 
     posterior: Posterior | None
@@ -273,8 +279,12 @@ class Method(ABC):
         return []
 
     def starting_from(self, weights: Sequence[Array]) -> "Method":
-        """Return the method for the fits under a learned prior, given the `weights` that were learned with it."""
+        """Return the method for the fits that go on from some `weights`: those of a learned prior, or of a trunk."""
         return self
+
+    def can_branch(self, prior: Prior, num_weights: int, training: Training) -> bool:
+        """Return whether short branches of one trunk rank the values of λ, under that `prior` and `training`."""
+        return False
 
     def with_care(self) -> "Method | None":
         """Return a slower method that is less likely to go wrong, if there is one."""

@@ -17,6 +17,7 @@ from tfp_cpe.layers.trees import Trees
 from tfp_cpe.metrics.estimate import Array
 
 _LEAST_RATE = 1e-9
+_PENALTY_ON_LEAVES = 1.0  # Without one, the first trees of rare classes take huge steps.
 
 
 class Kind(Enum):
@@ -77,7 +78,7 @@ class Boosting(Learner):
 
     def estimator(self, kind: Kind, seed: int) -> BaseEstimator:
         if kind is Kind.CLASSES:
-            estimator = ensemble.HistGradientBoostingClassifier()
+            estimator = ensemble.HistGradientBoostingClassifier(l2_regularization=_PENALTY_ON_LEAVES)
         elif kind is Kind.COUNTS:
             estimator = ensemble.HistGradientBoostingRegressor("poisson")
         else:

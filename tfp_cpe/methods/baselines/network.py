@@ -1,7 +1,6 @@
 """The user's network as one set of weights: trained by Adam with early stopping, or as it was given."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -35,6 +34,7 @@ _LARGE_BATCH = 100
 # In steps.
 _SHORTEST_EPOCH = 5
 _LONGEST_EPOCH = 500
+_FEWEST_EPOCHS = 5
 _MOST_EPOCHS = 300
 _PATIENCE = 10
 _LEAST_GAIN = 1e-4  # In nats.
@@ -86,9 +86,11 @@ class EarlyStopped(_PlainNetwork):
         epoch_steps = min(max(steps_per_pass, _SHORTEST_EPOCH), _LONGEST_EPOCH)
         block_steps = block_length(epoch_steps)
         trainer = Trainer(model, keras.optimizers.Adam(), target, batch_size, block_steps)
-        stopper = _BestEpoch(model, target, validation, run.report)
+        stopper = _BestEpoch(model, target, validation, run)
         start = model.get_weights()
-        for rate in self._rates(model):
+        rates = self._rates(model)
+        for number, rate in enumerate(rates):
+            stopper.num_later_runs = len(rates) - number - 1
             model.set_weights(start)
             trainer.fit(
                 target,
@@ -117,15 +119,20 @@ class EarlyStopped(_PlainNetwork):
 
 
 class _BestEpoch(keras.callbacks.Callback):
-    """Keeps the best weights of all its runs, from the start on, and stops a run that no longer improves."""
+    """Keeps the best weights of all its runs, from the start on, and stops a run that no longer improves.
 
-    def __init__(
-        self, network: keras.Model, target: Target, validation: Examples, report: Callable[[float], None]
-    ) -> None:
+    Attributes:
+        num_later_runs: How many more are to share the time with the present one.
+    """
+
+    def __init__(self, network: keras.Model, target: Target, validation: Examples, run: Run) -> None:
         super().__init__()
         self._network = network
         self._validation = validation
-        self._report = report
+        self._report = run.report
+        self._deadline = run.deadline
+        self._start_of_run = 0.0
+        self.num_later_runs = 0
         self._point = Point(network, target.likelihood)
         self._refresh_statistics = StatisticsRefresher(network, target.train)
         self._best_loss = math.inf
@@ -136,6 +143,7 @@ class _BestEpoch(keras.callbacks.Callback):
 
     def on_train_begin(self, logs: Logs = None) -> None:
         self._score_and_keep()
+        self._start_of_run = self._deadline.elapsed
         self._best_of_run = math.inf
         self._epoch_of_last_gain = 0
 
@@ -146,8 +154,14 @@ class _BestEpoch(keras.callbacks.Callback):
         if loss < self._best_of_run - _LEAST_GAIN:
             self._best_of_run = loss
             self._epoch_of_last_gain = epoch
-        self.model.stop_training = epoch - self._epoch_of_last_gain >= _PATIENCE
+        self.model.stop_training = epoch - self._epoch_of_last_gain >= _PATIENCE or self._is_out_of_time(epoch + 1)
         self._report(1 - 0.97**self.num_epochs)  # The length is unknown, so progress only ever nears 1.
+
+    def _is_out_of_time(self, epochs_done: int) -> bool:
+        if epochs_done < _FEWEST_EPOCHS:
+            return False
+        seconds = self._deadline.elapsed - self._start_of_run
+        return not self._deadline.allows(seconds / epochs_done + self.num_later_runs * seconds)
 
     def _score_and_keep(self) -> float:
         """Return the validation loss of the present weights, and keep them if they are the best so far."""

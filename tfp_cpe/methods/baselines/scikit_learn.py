@@ -32,6 +32,8 @@ from tfp_cpe.training.method import Fit, Method, Run, Target, Training
 _NUM_FOLDS = 5
 _ENOUGH_HELD_OUT = 500
 _PATIENCE = 2
+_SECONDS_IN_ANY_CASE = 3.0
+_GROWTH_OF_COST = 1.6  # From one setting of a path to the next.
 _CLEAR_RISE = 0.005  # In nats.
 
 
@@ -65,7 +67,7 @@ class ScikitLearn(Method):
         with warnings.catch_warnings():
             for category in (ConvergenceWarning, LinAlgWarning):  # Held-out rows judge each fit.
                 warnings.simplefilter("ignore", category)
-            setting, likelihood = self._choose(rows, columns, run.seed)
+            setting, likelihood = self._choose(rows, columns, run)
             estimators = _Estimators(self.learner, columns, rows, run.seed)
             estimators.fit(setting)
         if self.is_deployed:
@@ -92,17 +94,19 @@ class ScikitLearn(Method):
         flat = examples.map(lambda batch: [batch.x.reshape(len(batch), -1)], len(examples))[0]
         return flat.astype(np.result_type(flat.dtype, np.float32), copy=False)
 
-    def _choose(self, rows: Examples, columns: TargetColumns, seed: int) -> tuple[Json, Likelihood]:
+    def _choose(self, rows: Examples, columns: TargetColumns, run: Run) -> tuple[Json, Likelihood]:
         """The best setting on the learner's path, by as many folds as hold out enough rows, and the noise there."""
-        folds = rows.folds(_NUM_FOLDS, seed)
+        folds = rows.folds(_NUM_FOLDS, run.seed)
         num_folds = math.ceil(_ENOUGH_HELD_OUT / len(folds[0]))
         folds = folds[:num_folds]
         held_out = rows[np.concatenate(folds)]
-        by_fold = [_Estimators(self.learner, columns, rows[rows.rows_outside(fold)], seed) for fold in folds]
+        by_fold = [_Estimators(self.learner, columns, rows[rows.rows_outside(fold)], run.seed) for fold in folds]
         path = self.learner.path(columns.kind, len(rows))
         losses: list[float] = []
         likelihoods = []
+        start_of_path = run.deadline.elapsed
         for setting in path:
+            start = run.deadline.elapsed
             outputs_by_fold = []
             for estimators, fold in zip(by_fold, folds, strict=True):
                 estimators.fit(setting)
@@ -112,7 +116,12 @@ class ScikitLearn(Method):
             log_p = likelihood.log_prob_of_model(held_out.y, outputs, None)
             likelihoods.append(likelihood)
             losses.append(-float(np.mean(log_p)))
-            if _has_turned(losses):
+            if _has_turned(losses) or len(losses) == len(path):
+                break
+            seconds_for_next = _GROWTH_OF_COST * (run.deadline.elapsed - start)
+            seconds_to_refit = (run.deadline.elapsed - start_of_path + seconds_for_next) / len(folds)
+            is_quick = run.deadline.elapsed + seconds_for_next + seconds_to_refit < _SECONDS_IN_ANY_CASE
+            if not is_quick and not run.deadline.allows(seconds_for_next + seconds_to_refit):
                 break
         best = int(np.nanargmin(losses))
         return path[best], likelihoods[best]

@@ -78,6 +78,8 @@ class MCLMC(ChainMethod):
                 reduced.target, energy_error=self.energy_error, num_draws=run.num_draws, steps=steps, is_fixed=is_fixed
             )
         fit = ChainRunner(kept.trainer, kept.model, target, run, chains=self.chains, budget=budget).fit()
+        if fit.posterior is not None:
+            kept.posterior = fit.posterior._with_traces_of(kept.posterior)
         if fit.figures.get("divergent_share", 0) > _MAX_REJECTED_SHARE:
             return replace(fit, trouble=notice("rejected-steps"))
         return fit

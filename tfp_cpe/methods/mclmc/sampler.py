@@ -100,7 +100,7 @@ class MicrocanonicalSampler(Sampler[MicrocanonicalState]):
         self._length = _zero_variable()  # Over which the velocity is forgotten.
         self._sums = _zero_variable(2)
         self.variables = [self._weights, self._velocity, self._scales, self._step, self._length, self._sums]
-        self._with_gradient = traced(self._energy.with_gradient)
+        self._with_gradient = self._probe.with_gradient
         self._early_start = EarlyStart(self._energy, self._with_gradient, prior_scales)
         uses_xla = compiling.uses_xla(model, target, pays_on_cpu=has_dense_layers_only(model))
         self._compiled_loop = traced(self._loop, jit_compile=uses_xla)
@@ -146,6 +146,9 @@ class MicrocanonicalSampler(Sampler[MicrocanonicalState]):
             squared_errors=state.squared_errors + squared_errors,
         )
         return rejected < steps and math.isfinite(step)
+
+    def shorten(self, steps: int) -> None:
+        self._steps = steps
 
     def draw(self) -> NDArray[Any]:
         return self._weights.numpy().astype(widest_dtype(self.drawn))

@@ -75,6 +75,12 @@ class MFVI(Method):
         object.__setattr__(method, "_start", weights)
         return method
 
+    def can_branch(self, prior: Prior, num_weights: int, training: Training) -> bool:
+        # A small network sheds units for long, and the other fits here are short already or belong to one mode.
+        is_short = self.last_layer or is_fine_tuning(prior, num_weights)
+        has_schedule = not isinstance(training.learning_rate, float | None)
+        return num_weights > _FEW_WEIGHTS and not (is_short or has_schedule or self._start)
+
     def check(self, model: keras.Model, target: Target, training: Training) -> list[Notice]:
         training.refuse_sampler()
         converted = self._variational(model, target)
@@ -98,7 +104,7 @@ class MFVI(Method):
             checkpoint=run.checkpoint("training"),
             validation=run.validation,
         )
-        return _finished_fit(kept, target, steps.schedule, is_by_unit)
+        return _finished_fit(kept, target, steps.schedule, keeps_weights=is_by_unit or training.stage == "trunk")
 
     def _variational(self, model: keras.Model, target: Target) -> keras.Model:
         """Convert a plain model. One that has variational layers keeps just those, since its user chose them."""
@@ -171,7 +177,7 @@ def _choose_steps(converted: keras.Model, target: Target, training: Training, ru
         training=training,
         steps_per_epoch=math.ceil(num_data / batch_size),
         target=target,
-        report=run.report,
+        run=run,
         is_long=is_long,
         is_fine_tuning=fine_tunes,
     )
@@ -249,7 +255,7 @@ def use_local_noise(model: keras.Model, train: Examples) -> None:
     traced(switch_while_tracing).get_concrete_function()
 
 
-def _finished_fit(kept: Kept, target: Target, schedule: HoldThenAnneal, is_by_unit: bool) -> Fit:
+def _finished_fit(kept: Kept, target: Target, schedule: HoldThenAnneal, *, keeps_weights: bool) -> Fit:
     """The result of a model's training, which `schedule` steered."""
     if schedule.status == DIVERGED.code:
         return Fit(None, steps=schedule.steps_taken, trouble=DIVERGED)
@@ -257,7 +263,7 @@ def _finished_fit(kept: Kept, target: Target, schedule: HoldThenAnneal, is_by_un
     posterior = MeanField(model, target.likelihood, train=target.train)
     kept.posterior = posterior._with_traces_of(kept.posterior)
     learned_weights: Sequence[Array] = ()
-    if is_by_unit:
+    if keeps_weights:
         learned_weights = [weight.numpy() for weight in model.trainable_weights]
     return Fit(
         posterior=kept.posterior,

@@ -1,7 +1,7 @@
 """How long a fit trains and at which rate, by whether its free energy F has settled."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import keras
@@ -9,17 +9,20 @@ import numpy as np
 
 from tfp_cpe.aliases import Logs
 from tfp_cpe.training.batches import BLOCK_STEPS, block_length
-from tfp_cpe.training.method import DIVERGED, Target, Training
+from tfp_cpe.training.method import DIVERGED, Run, Target, Training
 from tfp_cpe.training.trend import FEWEST_VALUES, error_of_fall, last_quarter, recent_fall
 
 _FIRST_CHECK_STEPS = 1000
 _FIRST_CHECK_STEPS_IN_FINE_TUNING = 160
 _FIRST_CHECK_EPOCHS = 10
+_SHORTEST_HOLD_STEPS = 250
 _FINE_TUNING_BLOCK_STEPS = 10
 # Checks are few and far apart, so that neighbouring λ tend to stop at the same one and stay paired.
 _CHECK_GROWTH = 1.5
 _NUM_CHECKS = 7
 _FEWEST_BLOCKS = 32
+_SHARE_OF_TRUNK = 0.25  # Of a whole fit.
+_SHARE_OF_BRANCH = 0.2
 _WARM_UP_FACTOR = 16
 _LONG_STEPS = 10_000
 _LONG_BLOCK_STEPS = 200
@@ -44,7 +47,7 @@ class HoldThenAnneal(keras.callbacks.Callback):
         rate: The rate to hold. None when the optimizer has a schedule of its own: then nothing is annealed,
             and the whole fit is judged.
         training: Its `epochs` fixes the length. Otherwise the fit goes on until F has settled.
-        report: Takes the share of the planned steps that is done.
+        run: It takes the share of the planned steps that is done. Its deadline may start the annealing sooner.
         is_long: Whether a fit of free length should take at least 10,000 steps.
         is_fine_tuning: Whether a few hundred may do.
 
@@ -61,14 +64,17 @@ class HoldThenAnneal(keras.callbacks.Callback):
         training: Training,
         steps_per_epoch: int,
         target: Target,
-        report: Callable[[float], None],
+        run: Run,
         is_long: bool = False,
         is_fine_tuning: bool = False,
     ) -> None:
         super().__init__()
         self._rate = rate
         self._lam = target.lam
-        self._report = report
+        self._report = run.report
+        self._deadline = run.deadline
+        self._ends_of_blocks: list[float] = []
+        self._shortest_hold = _FIRST_CHECK_STEPS_IN_FINE_TUNING if is_fine_tuning else _SHORTEST_HOLD_STEPS
         self._kl_weight = target.penalty_weight
         stretch = 1 if rate is None else 2  # The whole fit, over the part at the full rate.
         if training.epochs is None:
@@ -90,8 +96,11 @@ class HoldThenAnneal(keras.callbacks.Callback):
             self._plans = [_Length(hold=math.ceil(blocks / stretch), total=blocks)]
         self._warm_up_blocks = self._plans[0].hold / 2  # The first check looks only at the blocks after these.
         self.fewest_steps = self._plans[0].total * self.block_steps
+        self._is_whole = training.stage == "whole"
+        if not self._is_whole:
+            self._plans = [_length_of_stage(training.stage, self._plans[0].total)]
         self.max_blocks = self._plans[-1].total
-        self.status: str | None = "unsettled"
+        self.status: str | None = "unsettled" if self._is_whole else "branch"
         self.free_energy: list[float] = []
         self._penalty: list[float] = []
 
@@ -123,14 +132,25 @@ class HoldThenAnneal(keras.callbacks.Callback):
             self.model.stop_training = True
             return
         blocks_done = epoch + 1
-        if blocks_done == self._planned.hold:
+        if blocks_done == self._planned.hold and self._is_whole:
             self._check()
+        self._ends_of_blocks.append(self._deadline.elapsed)
+        if blocks_done < self._planned.hold and self._is_time_to_anneal():
+            self._plans = [_Length(hold=blocks_done, total=min(2 * blocks_done, self._planned.total))]
         self.model.stop_training = blocks_done == self._planned.total
         self._report(blocks_done / self._planned.total)
 
     def on_train_end(self, logs: Logs = None) -> None:
         if self.status != DIVERGED.code and len(self.free_energy) < self._planned.total:
             self.status = "stopped-early"
+
+    def _is_time_to_anneal(self) -> bool:
+        """Whether one more block at the full rate, and as many again as all those, would pass the deadline."""
+        if self.steps_taken < self._shortest_hold or len(self._ends_of_blocks) < 2:
+            return False
+        ends = self._ends_of_blocks
+        seconds_per_block = (ends[-1] - ends[0]) / (len(ends) - 1)
+        return not self._deadline.allows((len(self.free_energy) + 2) * seconds_per_block)
 
     def _check(self) -> None:
         """Keep the planned length if F has settled, and otherwise go on to any longer one."""
@@ -147,6 +167,15 @@ def _growing_lengths(first_check: float, block_steps: int, stretch: int) -> list
         hold = math.ceil(first_check / block_steps * _CHECK_GROWTH**check)
         lengths.append(_Length(hold, total=stretch * hold))
     return lengths
+
+
+def _length_of_stage(stage: str, whole_blocks: int) -> _Length:
+    """A trunk is all at the full rate, and a branch is annealed as a whole fit is."""
+    if stage == "trunk":
+        blocks = math.ceil(_SHARE_OF_TRUNK * whole_blocks)
+        return _Length(hold=blocks, total=blocks)
+    hold = math.ceil(_SHARE_OF_BRANCH * whole_blocks / 2)
+    return _Length(hold, total=2 * hold)
 
 
 def has_settled(free_energy: Sequence[float], penalty: Sequence[float], lam: float) -> bool:

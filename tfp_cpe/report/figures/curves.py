@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import ticker
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -37,16 +38,40 @@ LOSSES = (GIBBS_TRAIN, GIBBS_TEST, BAYES_TEST)
 _BAYES_VALIDATION = Loss("bayes_validation", r"$B$: Bayes, validation", LineStyle("#CC79A7", "D", "-"))
 _BEST: Json = {"marker": "*", "markersize": 12, "color": "black", "mfc": "#F0E442", "mew": 0.7, "ls": ""}
 _UNCONVERGED: Json = {"marker": "x", "markersize": 8, "color": "black", "ls": ""}
+_BRANCH: Json = {"marker": "o", "markersize": 10, "color": "0.3", "mfc": "none", "mew": 0.8, "ls": ""}
+LOSS_BY_NAME = {loss.name: loss for loss in (*LOSSES, _BAYES_VALIDATION)}
 _MAX_COLUMNS = 5
+_NARROW = 3.5  # The inches for one panel under which it gets small type.
+_SMALL_TYPE = 8
+_LETTERS_PER_INCH = 13
 
 
-def draw_curves(panels: Sequence[Curves], figure: Figure, band: str = "95% interval") -> Figure:
+class Look(NamedTuple):
+    """A caller's choices for a figure. None leaves one to us.
+
+    Attributes:
+        losses: The curves to draw.
+        labels: What to call each panel. These may hold matplotlib's math.
+        width: That of the whole figure, in inches.
+    """
+
+    losses: Sequence[Loss] | None = None
+    labels: Sequence[str] | None = None
+    width: float | None = None
+
+
+def draw_curves(
+    panels: Sequence[Curves], figure: Figure, band: str = "95% interval", look: Look | None = None
+) -> Figure:
     """Fill `figure` with a column for each panel. The legend calls the bands around the curves `band`."""
+    look = look or Look()
     if isinstance(panels[0], TunedCurves):
-        return _draw_search(panels[0], figure)
+        return _draw_search(panels[0], figure, look)
     rows = math.ceil(len(panels) / _MAX_COLUMNS)
     columns = math.ceil(len(panels) / rows)
-    figure.set_size_inches(2.0 + 3.2 * columns, 0.6 + 5.2 * rows)
+    width = look.width or 2.0 + 3.2 * columns
+    is_narrow = look.width is not None and width / columns < _NARROW
+    figure.set_size_inches(width, 0.6 + (3.4 if is_narrow else 5.2) * rows)
     figure.set_layout_engine("constrained")
     grid = figure.add_gridspec(2 * rows, columns, height_ratios=[3, 2] * rows)
 
@@ -54,30 +79,38 @@ def draw_curves(panels: Sequence[Curves], figure: Figure, band: str = "95% inter
         row, column = divmod(index, columns)
         losses = figure.add_subplot(grid[2 * row, column])
         slopes = figure.add_subplot(grid[2 * row + 1, column], sharex=losses)
-        _draw_panels([panel], losses, slopes)
-        heading = f"{textwrap.fill(title, 40)}\n{panel.method}: {verdict_heading(panel)}"
-        losses.set_title(heading, fontsize=10, parse_math=False)
+        _draw_panels([panel], losses, slopes, look)
+        if look.labels is None:
+            letters = round(min(40, _LETTERS_PER_INCH * width / columns))
+            heading = f"{textwrap.fill(title, letters)}\n{panel.method}: {verdict_heading(panel)}"
+            losses.set_title(heading, fontsize=10, parse_math=False)
+        else:
+            losses.set_title(look.labels[index], fontsize=10)
         if column > 0:
             losses.set_ylabel("")
             slopes.set_ylabel("")
 
-    handles = _legend(panels, band)
-    legend_columns = columns + 1 if columns <= 2 else len(handles)
-    figure.legend(handles=handles, loc="outside lower center", ncols=legend_columns, frameon=False, fontsize=9)
+    shown = look.losses or LOSSES
+    handles = [Line2D([], [], label=loss.label, **loss.style.keywords()) for loss in shown]
+    _add_legend(figure, [*handles, *_marks(panels, shown, band)], is_narrow=is_narrow)
     return figure
 
 
-def draw_overlay(panels: Sequence[Curves], figure: Figure) -> Figure:
+def draw_overlay(panels: Sequence[Curves], figure: Figure, look: Look | None = None) -> Figure:
     """Fill `figure` with all the panels on the same axes."""
-    figure.set_size_inches(6.0, 6.0)
+    look = look or Look()
+    width = look.width or 6.0
+    figure.set_size_inches(width, max(width, 4.2))
     figure.set_layout_engine("constrained")
-    return draw_on(panels, *figure.subplots(2, sharex=True, height_ratios=[3, 2]))
+    losses, slopes = figure.subplots(2, sharex=True, height_ratios=[3, 2])
+    _add_legend(figure, _draw_panels(panels, losses, slopes, look), is_narrow=width < _NARROW)
+    return figure
 
 
-def draw_on(panels: Sequence[Curves], losses: Axes, slopes: Axes | None = None) -> Figure:
+def draw_on(panels: Sequence[Curves], losses: Axes, slopes: Axes | None = None, *, look: Look) -> Figure:
     """Draw all the panels on the given axes, with a legend, and return their figure."""
-    _draw_panels(panels, losses, slopes)
-    losses.legend(frameon=False, fontsize=8)
+    handles = _draw_panels(panels, losses, slopes, look)
+    losses.legend(handles=handles, frameon=False, fontsize=_SMALL_TYPE)
     return losses.figure  # type: ignore[return-value]
 
 
@@ -97,54 +130,79 @@ def tidy_lambda_axis(axes: Axes, lams: Any, axis: Axis = LAMBDA) -> None:
     axes.set_axisbelow(True)
 
 
-def _legend(panels: Sequence[Curves], band: str) -> list[Any]:
-    handles: list[Any] = [Line2D([], [], label=loss.label, **loss.style.keywords()) for loss in LOSSES]
+def _add_legend(figure: Figure, handles: Sequence[Artist], *, is_narrow: bool) -> None:
+    """Put the legend beneath, in as many columns as fit. A narrow figure gets small type throughout."""
+    size = _SMALL_TYPE if is_narrow else 9
+    for num_columns in range(len(handles), 0, -1):
+        legend = figure.legend(
+            handles=handles, loc="outside lower center", ncols=num_columns, frameon=False, fontsize=size
+        )
+        if num_columns == 1 or legend.get_window_extent().width < figure.bbox.width:
+            break
+        legend.remove()
+    if is_narrow:
+        for axes in figure.axes:
+            axes.tick_params(labelsize=size)
+            for text in (axes.title, axes.xaxis.label, axes.yaxis.label, *axes.texts):
+                text.set_fontsize(size)
+
+
+def _marks(panels: Sequence[Curves], shown: Sequence[Loss], band: str) -> list[Artist]:
+    """The legend's entries for all but the curves."""
+    handles: list[Artist] = []
     if any(panel.best_lam is not None for panel in panels):
-        handles.append(Line2D([], [], label=f"best {panels[0].axis.math} on validation data", **_BEST))
-    if any(point.converged is False for panel in panels for point in panel.curves):
+        handles.append(Line2D([], [], label=f"best {panels[0].axis.math} (validation)", **_BEST))
+    points = [point for panel in panels for point in panel.curves if point.measure(_marked(shown).name)]
+    if any(point.converged is False and not point.is_branch for point in points):
         handles.append(Line2D([], [], label="not converged", **_UNCONVERGED))
+    if any(point.is_branch for point in points):
+        handles.append(Line2D([], [], label="a short branch", **_BRANCH))
     handles.append(Patch(color="0.5", alpha=0.3, linewidth=0, label=band))
     return handles
 
 
-def _draw_search(panel: TunedCurves, figure: Figure) -> Figure:
-    figure.set_size_inches(5.2, 4.2)
+def _draw_search(panel: TunedCurves, figure: Figure, look: Look) -> Figure:
+    width = look.width or 5.2
+    figure.set_size_inches(width, 1.6 + width / 2)
     figure.set_layout_engine("constrained")
     axes = figure.add_subplot()
-    lams = [point.lam for point in panel.curves]
-    _draw_loss(axes, lams, [point.bayes_validation for point in panel.curves], _BAYES_VALIDATION)
-    test_losses = [point.bayes_test for point in panel.curves]
-    if any(test_losses):
-        _draw_loss(axes, lams, test_losses, BAYES_TEST._replace(style=replace(BAYES_TEST.style, linestyle=":")))
-    for point in panel.curves:
-        if point.bayes_validation is None:
-            continue
-        if point.lam == panel.best_lam:
-            axes.plot(point.lam, point.bayes_validation.value, label=r"best $\lambda$", **_BEST)
-        if not point.converged:
-            axes.plot(point.lam, point.bayes_validation.value, label="not converged", **_UNCONVERGED)
+    shown = [_BAYES_VALIDATION]
+    if any(point.bayes_test for point in panel.curves):
+        shown.append(BAYES_TEST._replace(style=replace(BAYES_TEST.style, linestyle=":")))
+    shown = list(look.losses or shown)
+    for loss in shown:
+        measured = [point for point in panel.curves if point.measure(loss.name) or not point.is_branch]
+        _draw_loss(axes, [point.lam for point in measured], [point.measure(loss.name) for point in measured], loss)
+    _mark_points(axes, panel, shown[0])
+    handles = [*axes.get_legend_handles_labels()[0], *_marks([panel], shown[:1], "95% interval")]
     if panel.interval:
-        axes.axvspan(*panel.interval, color="0.92", zorder=0, label="its 95% interval")
-    tidy_lambda_axis(axes, np.union1d(lams, panel.interval or []))
+        label = r"95% interval of the best $\lambda$"
+        handles.append(axes.axvspan(*panel.interval, color="0.92", zorder=0, label=label))
+    tidy_lambda_axis(axes, np.union1d([point.lam for point in panel.curves], panel.interval or []))
     axes.set_ylabel("loss (nats per example)")
-    (title,) = panel_titles([panel])
-    heading = f"{textwrap.fill(title, 50)}\n{panel.method}: {verdict_heading(panel)}"
-    axes.set_title(heading, fontsize=10, parse_math=False)
-    by_label = {label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
-    figure.legend(by_label.values(), by_label, loc="outside lower center", ncols=2, frameon=False, fontsize=9)
+    if look.labels is None:
+        (title,) = panel_titles([panel])
+        heading = f"{textwrap.fill(title, 50)}\n{panel.method}: {verdict_heading(panel)}"
+        axes.set_title(heading, fontsize=10, parse_math=False)
+    else:
+        axes.set_title(look.labels[0], fontsize=10)
+    _add_legend(figure, handles, is_narrow=width < _NARROW)
     return figure
 
 
-def _draw_panels(panels: Sequence[Curves], losses: Axes, slopes: Axes | None) -> None:
+def _draw_panels(panels: Sequence[Curves], losses: Axes, slopes: Axes | None, look: Look) -> list[Artist]:
+    """Return the entries of their legend."""
     axis = panels[0].axis
-    for panel, shown in zip(panels, _losses_to_show(panels), strict=True):
+    for panel, shown in zip(panels, _losses_to_show(panels, look), strict=True):
         places = [axis.value(point.lam) for point in panel.curves]
         for loss in shown:
             _draw_loss(losses, places, [point.measure(loss.name) for point in panel.curves], loss)
-            if slopes is not None:
+            if slopes is not None and loss.name != _BAYES_VALIDATION.name:
                 _draw_loss(slopes, places, [point.measure(f"d_{loss.name}") for point in panel.curves], loss)
-        _mark_points(losses, panel)
+        _mark_points(losses, panel, _marked(shown))
 
+    if len(panels) == 1 and look.labels is not None:
+        losses.set_title(look.labels[0], fontsize=10)
     tidy_lambda_axis(losses, places, axis)
     losses.set_ylabel("loss (nats per example)")
     losses.text(1, 0.99, f" {axis.math} = 1", transform=losses.get_xaxis_transform(), va="top", fontsize=9, color="0.3")
@@ -152,35 +210,43 @@ def _draw_panels(panels: Sequence[Curves], losses: Axes, slopes: Axes | None) ->
         _label_slopes(slopes, losses, places, axis)
     if not any(panel.is_bayesian for panel in panels):
         (slopes or losses).set_xlabel(r"$\lambda$ (weaker weight decay →)")
+    return [*losses.get_legend_handles_labels()[0], *_marks(panels, shown, "95% interval")]
 
 
-def _losses_to_show(panels: Sequence[Curves]) -> list[Sequence[Loss]]:
+def _losses_to_show(panels: Sequence[Curves], look: Look) -> list[Sequence[Loss]]:
     """For each panel, its losses. Those of one panel differ in colour. Several panels do, and show only B and Ĝ."""
     if len(panels) == 1:
-        return [LOSSES]
+        return [look.losses or LOSSES]
     differ_in_method_alone = len(set(panel_titles(panels, method=False))) == 1
-    names = [panel.method for panel in panels] if differ_in_method_alone else panel_titles(panels)
+    titles = [panel.method for panel in panels] if differ_in_method_alone else panel_titles(panels)
+    losses = look.losses or (BAYES_TEST, GIBBS_TRAIN)
     by_panel: list[Sequence[Loss]] = []
-    for index, name in enumerate(names):
+    for index, name in enumerate(look.labels or map(as_text, titles)):
         of_panel = line_style(index)
         shown = []
-        for loss in (BAYES_TEST, GIBBS_TRAIN):
+        for loss in losses:
             style = replace(loss.style, color=of_panel.color, marker=of_panel.marker)
-            shown.append(Loss(loss.name, f"{loss.label} ({as_text(name)})", style))
+            shown.append(Loss(loss.name, name if len(losses) == 1 else f"{loss.label} ({name})", style))
         by_panel.append(shown)
     return by_panel
 
 
-def _mark_points(axes: Axes, panel: Curves) -> None:
-    """Mark the best point on the curve of B, and those that have not converged."""
+def _marked(shown: Sequence[Loss]) -> Loss:
+    """The curve that gets the marks, which is B on test data if that is shown."""
+    return next((loss for loss in shown if loss.name == BAYES_TEST.name), shown[0])
+
+
+def _mark_points(axes: Axes, panel: Curves, loss: Loss) -> None:
+    """Mark the best point on the curve of a `loss`, and those that have not converged."""
     for point in panel.curves:
-        if point.bayes_test is None:
+        measured = point.measure(loss.name)
+        if measured is None:
             continue
         place = panel.axis.value(point.lam)
         if point.lam == panel.best_lam:
-            axes.plot(place, point.bayes_test.value, **_BEST)
+            axes.plot(place, measured.value, **_BEST)
         if point.converged is False:
-            axes.plot(place, point.bayes_test.value, **_UNCONVERGED)
+            axes.plot(place, measured.value, **(_BRANCH if point.is_branch else _UNCONVERGED))
 
 
 def _label_slopes(slopes: Axes, losses: Axes, places: Sequence[float], axis: Axis) -> None:

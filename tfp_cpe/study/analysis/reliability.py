@@ -52,7 +52,7 @@ def is_collapsed(panel: Panel, lam: float) -> bool:
 def convergence_warnings(panel: Panel) -> list[Notice]:
     """Return a warning for each kind of trouble, with the values of λ that had it."""
     warnings = []
-    for trouble in distinct(fit.trouble for fit in panel.results if fit.trouble):
+    for trouble in distinct(fit.trouble for fit in panel.results if fit.trouble and not fit.is_branch):
         lams = [lam for lam, fits in panel.fits.items() if any(str(fit.trouble) == str(trouble) for fit in fits)]
         warnings.append(notice("not-converged", lams=lams, status=trouble.code, cause=str(trouble)))
     return warnings

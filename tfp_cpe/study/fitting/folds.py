@@ -71,6 +71,7 @@ def _without_measurements(folds: Sequence[FitResult], whole: FitResult | None) -
         version=oldest.version,
         revision=oldest.revision,
         trouble=next((fit.trouble for fit in fits if fit.trouble), None),
+        cut_after=next((fit.cut_after for fit in fits if fit.cut_after is not None), None),
     )
 
 

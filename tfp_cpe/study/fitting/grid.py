@@ -8,11 +8,17 @@ from tfp_cpe.posteriors.base import NUM_DRAWS
 from tfp_cpe.study.analysis.panel import Panel
 from tfp_cpe.study.fitting.folds import joined_folds
 from tfp_cpe.study.fitting.point_fit import point_spec
-from tfp_cpe.study.fitting.refits import at_common_rate, at_greater_length
+from tfp_cpe.study.fitting.refits import at_common_rate, at_greater_length, with_more_time
 from tfp_cpe.study.fitting.result import FitResult
 from tfp_cpe.study.fitting.runner import Runner
 from tfp_cpe.study.planning.setting import Setting
 from tfp_cpe.study.planning.spec import FitSpec
+
+_REPAIRS = (
+    ("Fits with more time", with_more_time),
+    ("Fits at one rate", at_common_rate),
+    ("Longer fits", at_greater_length),
+)
 
 
 @dataclass(frozen=True)
@@ -86,7 +92,7 @@ def fit_grids(grids: Sequence[Grid], runner: Runner, title: str = "Fits") -> lis
         results |= runner.run("Fits to all the data", waiting)
 
     curves = _curves(grids, specs + waiting)
-    for refit_title, repair in (("Fits at one rate", at_common_rate), ("Longer fits", at_greater_length)):
+    for refit_title, repair in _REPAIRS:
         refits = {key: refit for curve in curves for key, refit in repair(curve, results).items()}
         if refits:
             refitted = runner.run(refit_title, list(refits.values()))

@@ -16,14 +16,16 @@ from tfp_cpe.metrics.estimate import Array, Statistic
 from tfp_cpe.posteriors.base import NUM_DRAWS, Posterior
 from tfp_cpe.random_streams import RandomStream
 from tfp_cpe.study.fitting.result import rows_for_columns
+from tfp_cpe.training.deadline import Deadline
 
 _MOST_COLUMNS = 300
+_NEGLIGIBLE_SECONDS = 2.0
 
 
 def rise_by_column(
-    posterior: Posterior, examples: Examples, preprocessing: Preprocessing, seed: int
+    posterior: Posterior, examples: Examples, preprocessing: Preprocessing, seed: int, deadline: Deadline
 ) -> dict[str, Statistic]:
-    """Return the rise for each column by its name. It is empty for inputs that are no table, or a very wide one."""
+    """Return the rise for each column by its name. It is empty for what is no table, too wide, or too slow."""
     x = examples.x
     if not isinstance(x, np.ndarray) or x.ndim != 2 or examples.weights is not None:
         return {}
@@ -46,9 +48,13 @@ def rise_by_column(
     before = errors(sample.x)
     rises = {}
     for name, place in places.items():
+        start = deadline.elapsed
         shuffled = sample.x.copy()
         shuffled[:, place] = sample.x[rng.permutation(len(sample)), place]
         rises[name] = Statistic(errors(shuffled) - before)
+        seconds_for_rest = (len(places) - len(rises)) * (deadline.elapsed - start)
+        if seconds_for_rest > _NEGLIGIBLE_SECONDS and not deadline.allows(seconds_for_rest):
+            return {}
     return rises
 
 

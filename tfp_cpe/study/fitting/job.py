@@ -28,6 +28,7 @@ from tfp_cpe.study.fitting.result import LOSSES, FitResult
 from tfp_cpe.study.planning.callbacks import callbacks_for
 from tfp_cpe.study.planning.spec import FitSpec, Member
 from tfp_cpe.study.pools.pool import OUT_OF_MEMORY, Failure, Report, Workspace
+from tfp_cpe.training.deadline import Deadline
 from tfp_cpe.training.method import Fit, Run, Target, Training
 from tfp_cpe.training.on_features import allowing_features
 
@@ -75,7 +76,7 @@ class Job:
                 with allowing_features(training.callbacks):
                     for sharer, fit in zip(self.specs, self._fits(model, target, training, run), strict=True):
                         stopwatch.begin_scoring()
-                        results[sharer.key] = stopwatch.timed(self._result(sharer, fit, target, workspace))
+                        results[sharer.key] = stopwatch.timed(self._result(sharer, fit, target, workspace, run))
         except Exception as error:
             if not devices.is_out_of_memory(error):
                 raise
@@ -92,11 +93,11 @@ class Job:
             return [method.fit(model, target, training, run)]
         return method.fit_together([sharer.method for sharer in self.specs], model, target, training, run)
 
-    def _result(self, spec: FitSpec, fit: Fit, target: Target, workspace: Workspace) -> FitResult:
+    def _result(self, spec: FitSpec, fit: Fit, target: Target, workspace: Workspace, run: Run) -> FitResult:
         result = failed_result(spec, None)
         if fit.posterior is not None:
             posterior = fit.posterior
-            fit, result = measure(spec, fit, target, result)
+            fit, result = measure(spec, fit, target, result, run.deadline)
             if spec.saves_posterior:  # After measuring, which can add to what is saved.
                 self.save(posterior, workspace.root / spec.file)
                 result = replace(result, file=spec.file)
@@ -116,6 +117,7 @@ class Job:
             temperatures=fit.temperatures,
             prior_scales=fit.prior_scales,
             learned_weights=fit.learned_weights,
+            cut_after=_cut_after(spec, run.deadline),
         )
 
 
@@ -197,7 +199,14 @@ def _ready_for(spec: FitSpec, workspace: Workspace, report: Report) -> Iterator[
             other_start=lambda index: _other_start(spec, index),
             members=[_opened(member, spec, Path(scratch)) for member in spec.members],
             may_add_draws=spec.num_draws is None and spec.measures == "losses",
+            deadline=Deadline(spec.max_seconds - sum(member.result.seconds for member in spec.members[:1])),
         )
+
+
+def _cut_after(spec: FitSpec, deadline: Deadline) -> float | None:
+    if deadline.has_cut:
+        return spec.max_seconds
+    return next((member.result.cut_after for member in spec.members if member.result.cut_after is not None), None)
 
 
 def _training(spec: FitSpec) -> Training:

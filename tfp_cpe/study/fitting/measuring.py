@@ -23,10 +23,11 @@ from tfp_cpe.study.fitting.importance import rise_by_column
 from tfp_cpe.study.fitting.profile import Profile
 from tfp_cpe.study.fitting.result import FitResult
 from tfp_cpe.study.planning.spec import FitSpec
+from tfp_cpe.training.deadline import Deadline
 from tfp_cpe.training.method import Fit, Target
 
 
-def measure(spec: FitSpec, fit: Fit, target: Target, result: FitResult) -> tuple[Fit, FitResult]:
+def measure(spec: FitSpec, fit: Fit, target: Target, result: FitResult, deadline: Deadline) -> tuple[Fit, FitResult]:
     """Return a fit that has a posterior with any trouble that its draws show, and its result with what they measure."""
     posterior = fit.posterior
     assert posterior is not None
@@ -41,14 +42,15 @@ def measure(spec: FitSpec, fit: Fit, target: Target, result: FitResult) -> tuple
         profile = Profile.measure(posterior, scored, spec.num_draws or NUM_DRAWS, spec.seed)
         return fit, replace(result, profile=profile)
 
-    draws = _Draws.of(spec, posterior, target)
+    draws = _Draws.of(spec, posterior, target, deadline)
     result = _with_losses(result, spec, target, draws)
     if draws.train is not None and spec.method.checks_draws:
         fit = spec.method.check_draws(fit, target, draws.train.log_likelihoods, draws.first.log_likelihoods)
     if not all(np.isfinite(evaluation.prediction.mean).all() for evaluation in draws.held_out.values()):
         return replace(fit, trouble=notice("not-finite")), result
     if spec.measures_columns:
-        result = replace(result, by_column=rise_by_column(posterior, scored, spec.preprocessing, spec.seed))
+        by_column = rise_by_column(posterior, scored, spec.preprocessing, spec.seed, deadline)
+        result = replace(result, by_column=by_column)
     return fit, _with_scores(result, spec, scored, draws)
 
 
@@ -75,17 +77,23 @@ class _Draws:
     chains: int
 
     @classmethod
-    def of(cls, spec: FitSpec, posterior: Posterior, target: Target) -> Self:
+    def of(cls, spec: FitSpec, posterior: Posterior, target: Target, deadline: Deadline) -> Self:
         least = posterior.num_chains * (spec.num_draws or NUM_DRAWS)
         count = least
         if isinstance(posterior, Sized):  # A point may hold fewer draws than were asked for, and a chain more.
             has_grown = spec.num_draws is None and spec.method.is_chain and len(posterior) % least == 0
             count = len(posterior) if has_grown else min(least, len(posterior))
         held_out = spec.parts.held_out()
-        needs_train = spec.method.checks_draws or not spec.is_comparison
+        needs_train = spec.method.checks_draws or spec.measures_slopes
         parts = {"train": target.train, **held_out} if needs_train else held_out
+        start = deadline.elapsed
         first = posterior.evaluate(parts, count, spec.seed, keep_means=spec.is_comparison)
-        found = with_enough_draws(posterior, held_out, first, spec.seed) if spec.num_draws is None else first
+        seconds_per_draw = (deadline.elapsed - start) / count
+        found = first
+        if spec.num_draws is None:
+            found = with_enough_draws(
+                posterior, held_out, first, spec.seed, lambda draws: deadline.allows(draws * seconds_per_draw)
+            )
 
         name = "validation" if spec.parts.test is None else "test"
         groups = None

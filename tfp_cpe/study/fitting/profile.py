@@ -1,7 +1,7 @@
 """How well a fit predicts held-out data, as a function of its likelihood's free parameter."""
 
 import math
-from collections.abc import Callable, Sized
+from collections.abc import Sized
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +10,7 @@ from scipy import interpolate, special
 from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.metrics.estimate import Array
 from tfp_cpe.metrics.scoring.positions import Positions, product_of
-from tfp_cpe.posteriors.base import BATCH_SIZE, Posterior
+from tfp_cpe.posteriors.base import Posterior
 
 REACH = 64  # The factor by which one profile can move the parameter.
 _LOG_FACTORS = np.linspace(-math.log(REACH), math.log(REACH), 49)
@@ -45,7 +45,7 @@ class Profile:
         held_out = held_out[: min(_MOST_EXAMPLES, max(_MOST_TARGETS // held_out.y[0].size, 16))]
         value = np.asarray(getattr(likelihood, str(likelihood.free_parameter)))
         count = len(posterior) if isinstance(posterior, Sized) else num_draws
-        outputs = np.array([_outputs(posterior.draw(index, seed), held_out) for index in range(count)], np.float64)
+        outputs = posterior._outputs_by_draw(held_out, count, seed)
         shape = likelihood.positions(outputs.shape[1:])
         centre = outputs.mean(axis=0)
         weights = Positions(shape, product_of(posterior.predict(held_out, num_draws=1).mask, held_out.weights)).weights
@@ -68,7 +68,3 @@ class Profile:
         """Return the scores [values, examples] for other `values` of one of the parameters."""
         curve = interpolate.CubicSpline(_LOG_FACTORS, self.scores[..., column])
         return curve(np.clip(np.log(values / self.value[column]), _LOG_FACTORS[0], _LOG_FACTORS[-1]))
-
-
-def _outputs(draw: Callable[[Examples], Array], examples: Examples) -> Array:
-    return examples.map(lambda batch: [draw(batch)], BATCH_SIZE)[0]

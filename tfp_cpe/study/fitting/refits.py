@@ -1,4 +1,4 @@
-"""The fits to do again, which only a comparison across λ can show.
+"""The fits to do again, which only a comparison across λ or a greater budget can show.
 
 Each function takes specs that differ only in λ, and returns by its key a spec to take the place of each unsound one.
 """
@@ -9,6 +9,18 @@ from dataclasses import replace
 from tfp_cpe.study.analysis.reliability import better_rivals
 from tfp_cpe.study.fitting.result import FitResult
 from tfp_cpe.study.planning.spec import FitSpec
+
+_MUCH_MORE_TIME = 1.5
+
+
+def with_more_time(curve: Sequence[FitSpec], results: Mapping[str, FitResult]) -> dict[str, FitSpec]:
+    """Refit each fit that an earlier run cut short, if there is now much more time for it."""
+    refits = {}
+    for spec in curve:
+        cut_after = results[spec.key].cut_after
+        if cut_after is not None and spec.max_seconds > _MUCH_MORE_TIME * cut_after + 1:
+            refits[spec.key] = replace(spec, key=f"{spec.key}-seconds{spec.max_seconds:.0f}")
+    return refits
 
 
 def at_common_rate(curve: Sequence[FitSpec], results: Mapping[str, FitResult]) -> dict[str, FitSpec]:

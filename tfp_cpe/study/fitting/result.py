@@ -47,6 +47,7 @@ class FitResult:
         prior_scales, learned_weights: From one that served to learn the prior.
         device: The name of what it ran on. The first release did not record it.
         by_column: If it was measured, how far the error rises when each column of the inputs is shuffled.
+        cut_after: If it was cut short for lack of time, the seconds that it had.
     """
 
     lam: float
@@ -81,6 +82,7 @@ class FitResult:
     learned_weights: Sequence[Array] = ()
     device: str = ""
     by_column: Mapping[str, Statistic] = field(default_factory=dict)
+    cut_after: float | None = None
 
     @property
     def gibbs_train(self) -> Statistic:
@@ -94,6 +96,11 @@ class FitResult:
     @property
     def bayes_validation(self) -> Statistic:
         return self.statistic("bayes_validation")
+
+    @property
+    def is_branch(self) -> bool:
+        """Whether it is a short branch of a trunk, which was never meant to converge."""
+        return self.trouble is not None and self.trouble.code == "branch"
 
     @property
     def status_columns(self) -> dict[str, Any]:

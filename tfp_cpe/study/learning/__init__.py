@@ -1,1 +1,1 @@
-"""What is learned about the model once, at λ = 1, and then held in every fit."""
+"""What is learned about the model once, and then held in every fit."""

@@ -93,6 +93,7 @@ class Planner:
             training=procedure.training,
             callbacks=procedure.callbacks,
             num_draws=procedure.num_draws,
+            measures_slopes=procedure.measures_slopes and not procedure.is_comparison,
             is_comparison=procedure.is_comparison,
             measures_columns=procedure.measures_columns and not takes_tokens(model.given),
             saves_posterior=procedure.keeps_posteriors and split == 0,

@@ -29,6 +29,7 @@ class Procedure:
         num_draws: None stands for as many as the losses need.
         temperatures: The grid of a sweep in T. Otherwise it is empty.
         keeps_posteriors: Otherwise the fits are only measured, and under cross-validation none takes all the data.
+        measures_slopes: Whether to measure the loss on training data, which takes a pass over it for each draw.
         is_comparison: Whether to measure the scores by draws and the uncertainties, in place of the slopes.
         measures_columns: Whether to measure how much each column of a table matters.
     """
@@ -41,6 +42,7 @@ class Procedure:
     num_draws: int | None = None
     temperatures: Sequence[float] = ()
     keeps_posteriors: bool = True
+    measures_slopes: bool = True
     is_comparison: bool = False
     measures_columns: bool = False
 

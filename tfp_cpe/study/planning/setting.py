@@ -86,6 +86,10 @@ class Setting:
         """Return the setting with specs in which something is learned, and with `notices` of that."""
         return replace(self, by_split=list(by_split), notices=[*self.notices, *notices])
 
+    def within(self, seconds: float) -> Self:
+        """Return the setting whose training runs are cut short after that long."""
+        return replace(self, by_split=[replace(spec, max_seconds=seconds) for spec in self.by_split])
+
     def describe(self) -> Described:
         spec = self.whole
         noise_scale = spec.likelihood.noise_scale

@@ -1,5 +1,6 @@
 """`FitSpec`: all that defines one fit."""
 
+import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -51,9 +52,11 @@ class FitSpec:
         parts: The training data, and those parts to measure on.
         preprocessing: What turned the user's data into those, which the posterior will do too.
         axis: Says whether λ is the prior's power too.
+        max_seconds: The time after which its training is cut short, as far as the method allows.
         num_draws: None stands for as many as the losses need.
         measures: The `losses` and scores, the `profile` of the likelihood's free parameter on `test`, or `nothing`.
-        is_comparison: Whether to measure the scores by draws and the uncertainties, in place of the slopes.
+        measures_slopes: Whether to measure the loss on training data and the slopes, which need that.
+        is_comparison: Whether to measure the scores by draws and the uncertainties.
         measures_columns: Whether to measure how much each column of a table matters.
         saves_posterior: Whether the run folder gets it.
         shared_run: Specs in which this is equal and not None differ only in methods that can share one training run.
@@ -79,9 +82,11 @@ class FitSpec:
     augmentation: Augmentation | None = None
     training: Training
     callbacks: Callbacks = ()
+    max_seconds: float = math.inf
 
     num_draws: int | None = None
     measures: Literal["losses", "profile", "nothing"] = "losses"
+    measures_slopes: bool = True
     is_comparison: bool = False
     measures_columns: bool = False
     saves_posterior: bool = False
@@ -104,6 +109,7 @@ class FitSpec:
             title=title,
             parts=parts,
             saves_posterior=False,
+            measures_slopes=True,
             is_comparison=False,
             measures_columns=False,
             shared_run=None,

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import importlib
 import itertools
 import os
 import pickle
@@ -76,6 +77,9 @@ class LocalPool(Pool):
         self._workers = [_Worker(setup) for setup in setups]
 
     def run(self, jobs: "Mapping[int, Job]", workspace: Workspace, report: Callable[[int, float], None]) -> Outcomes:
+        if jobs:  # A later round may need them all, and each takes seconds to start.
+            for worker in self._workers:
+                worker.start()
         waiting = collections.deque(jobs)
         idle = list(self._workers)
         tries = collections.Counter[int]()
@@ -108,17 +112,23 @@ class LocalPool(Pool):
 
 
 class _Worker:
-    """One process, which starts with its first job."""
+    """One process."""
 
     def __init__(self, setup: WorkerSetup) -> None:
         self._setup = setup
         self._executor: Any = None
 
     def submit(self, job: "Job", workspace: Workspace) -> "futures.Future[Any]":
+        with contextlib.suppress(TerminatedWorkerError):
+            return self._executor.submit(_run, job, workspace)
+        self.stop()
+        self.start()
+        return self._executor.submit(_run, job, workspace)
+
+    def start(self) -> None:
+        """Start its process, unless it has one."""
         if self._executor is not None:
-            with contextlib.suppress(TerminatedWorkerError):
-                return self._executor.submit(_run, job, workspace)
-            self.stop()
+            return
         self._reports, self._sender = get_context().Pipe(duplex=False)
         self._executor = loky.ProcessPoolExecutor(
             max_workers=1,
@@ -126,7 +136,7 @@ class _Worker:
             initargs=(self._sender, os.getpid(), device_choices(), self._setup.gpu_megabytes),
             env=self._setup.environment,
         )
-        return self._executor.submit(_run, job, workspace)
+        self._executor.submit(_import_job)
 
     def reports(self) -> Iterator[float]:
         while self._reports.poll():
@@ -169,6 +179,10 @@ def _end_with(parent: psutil.Process) -> None:
         while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
             time.sleep(0.2)
     os._exit(1)
+
+
+def _import_job() -> None:
+    importlib.import_module("tfp_cpe.study.fitting.job")
 
 
 def _run(job: "Job", workspace: Workspace) -> Any:

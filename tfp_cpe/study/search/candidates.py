@@ -16,7 +16,10 @@ from tfp_cpe.methods.ensemble import Ensemble
 from tfp_cpe.networks.trained import has_fresh_head
 from tfp_cpe.priors import Learned
 from tfp_cpe.priors.scaled import is_scalable, rescaled
+from tfp_cpe.study.baselines import ROLES
+from tfp_cpe.study.learning.trunks import lam_by_size
 from tfp_cpe.study.planning.variant import NamedMethod, Variant
+from tfp_cpe.study.search.clock import Rounds
 from tfp_cpe.study.search.networks import LINEAR, larger, plainer
 from tfp_cpe.study.search.quick_methods import (
     LAST_LAYER,
@@ -87,6 +90,8 @@ class Search:
         self._untouched = None
         if is_trained and not has_fresh_head(trials.first.whole.template.specimen()):
             self._untouched = replace(first, method=_AS_GIVEN)
+        # In fine-tuning, the last layer alone has been the linear model.
+        self._quick_roles = ["constant"] if trials.fine_tunes(self._network) else ["linear", "boosting", "constant"]
         self._linear = self._network if first.network is LINEAR else self._linear_model(first)
 
     def first_round(self) -> list[Candidate]:
@@ -104,21 +109,33 @@ class Search:
             alternatives = [_less_regularised(variant) for variant in needed]
         chosen = [self._at_first_lam(variant) for variant in needed]
         for candidate in map(self._at_first_lam, filter(self._trials.takes, alternatives)):
-            if self._has_time_for(candidate, beside=chosen):
+            if self._has_time_for(candidate, beside=[*chosen, *self._plain_network()]):
                 chosen.append(candidate)
         return chosen
 
     def run(self, first_round: Sequence[Candidate]) -> Tried:
         """Return the best of the posteriors and the baselines."""
         # The plain network takes long, so it runs beside the first round. The others follow the best likelihood.
-        opening = self._try([*first_round, *self._plain_network()], round_number=1)
+        opening = self._try([*first_round, *self._plain_network()], 1, self._after_posteriors(first_round[0]))
         best = self._best_posterior(opening[: len(first_round)])
-        # In fine-tuning, the last layer alone has been the linear model.
-        roles = ["constant"] if self._trials.fine_tunes(self._network) else ["linear", "boosting", "constant"]
-        quick = self._baselines(best.candidate.variant, roles)
+        quick = self._baselines(best.candidate.variant, self._quick_roles)
         if self._untouched is not None and self._trials.can_complete(self._untouched):
             quick.append(Candidate(self._untouched))
-        return winner_among(best, [*opening[len(first_round) :], *self._try(quick, self.tried[-1].round + 1)])
+        plain = opening[len(first_round) :]
+        posteriors = [tried for tried in self.tried if not any(tried is baseline for baseline in plain)]
+        closing = self._try(quick, self.tried[-1].round + 1, self._after_choice(best.candidate))
+        return winner_among(best, [*plain, *closing], posteriors)
+
+    def least_work(self, first_round: Sequence[Candidate]) -> Rounds:
+        """Return the rounds of the search and of the last fits, if no change to the first round is tried."""
+        opening = self._trials.costs([candidate.wanted for candidate in (*first_round, *self._plain_network())])
+        return [opening, *self._after_posteriors(first_round[0])]
+
+    def last_baselines(self) -> Rounds:
+        """Return the round of the baselines on the test data, if there is such data."""
+        if self._refits.first.whole.parts.test is None:
+            return []
+        return [self._refits.costs_of_baselines(self._with_one_noise(self._network), ROLES)]
 
     def completed(self, candidate: Candidate) -> Candidate:
         """Return it with its likelihood's parameter held at the value that was learned for it."""
@@ -206,7 +223,7 @@ class Search:
         lam = self._trials.draft(variant).whole.num_weights / len(self._trials.dataset.train)
         if fine_tunes:  # Most of its weights need not leave the prior.
             lam /= _WEIGHTS_PER_MOVING_WEIGHT
-        return Candidate(variant, 4.0 ** max(round(math.log(lam, 4)), 0))
+        return Candidate(variant, lam_by_size(lam))
 
     def _baselines(self, like: Variant, roles: Collection[str]) -> list[Candidate]:
         """The baselines of those roles for a variant, where they keep to what the user has chosen."""
@@ -242,7 +259,8 @@ class Search:
         promising = None
         for round_number in range(2, _MOST_ROUNDS + 1):
             changes = self._next_round(best, promising)
-            results = dict(zip(changes, self._try(list(changes.values()), round_number), strict=True))
+            of_round = self._try(list(changes.values()), round_number, self._after_posteriors(best.candidate))
+            results = dict(zip(changes, of_round, strict=True))
             promising = [name for name, tried in results.items() if tried.score < best.score]
             winners = [tried for tried in results.values() if tried.beats(best)]
             if not winners:
@@ -279,11 +297,22 @@ class Search:
         return variant if self._fixed.method else with_quick_method(variant, self._trials)
 
     def _has_time_for(self, candidate: Candidate, beside: Collection[Candidate]) -> bool:
-        of_round = self._trials.seconds([other.wanted for other in (*beside, candidate)])
-        return self._trials.clock.allows(of_round + self._refits.seconds([self.for_refit(candidate).wanted]))
+        of_round = self._trials.costs([other.wanted for other in (*beside, candidate)])
+        clock = self._trials.clock
+        # A baseline that would take longer than the last fit is cut, and rules out no candidate.
+        limit = max(cost.usual for cost in (*of_round, *self._refits.costs([self.for_refit(candidate).wanted])))
+        return clock.allows(clock.seconds([of_round, *self._after_posteriors(candidate)], limit))
 
-    def _try(self, candidates: Sequence[Candidate], round_number: int) -> list[Tried]:
-        panels = self._trials.run(f"Round {round_number}", [candidate.wanted for candidate in candidates])
+    def _after_posteriors(self, winner: Candidate) -> Rounds:
+        """What must still be fitted once the best posterior is known."""
+        quick = self._trials.costs_of_baselines(self._with_one_noise(self._network), self._quick_roles)
+        return [quick, *self._after_choice(winner)]
+
+    def _after_choice(self, winner: Candidate) -> Rounds:
+        return [self._refits.costs([self.for_refit(winner).wanted]), *self.last_baselines()]
+
+    def _try(self, candidates: Sequence[Candidate], round_number: int, later: Rounds) -> list[Tried]:
+        panels = self._trials.run(f"Round {round_number}", [candidate.wanted for candidate in candidates], later)
         pairs = zip(candidates, panels, strict=True)
         tried = [Tried(candidate, round_number, panel.results[0]) for candidate, panel in pairs]
         self.tried += tried

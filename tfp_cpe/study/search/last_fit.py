@@ -38,7 +38,7 @@ def fit_last(best: Tried, search: Search, trials_for: Callable[[Tried], Trials])
         for candidate in _attempts(search.for_refit(search.completed(tried.candidate))):
             if not trials.can_complete(candidate.variant):
                 continue
-            (panel,) = trials.run("Last fit", [candidate.wanted])
+            (panel,) = trials.run("Last fit", [candidate.wanted], search.last_baselines())
             last = LastFit(tried, candidate, trials, panel.results[0])
             if not last.has_failed:
                 return last

@@ -69,7 +69,12 @@ class Problem:
             augments=[options.augment],
             has_default_prior=options.prior is None,
         )
-        procedure = Procedure(plan_seeds([options.seed]), start, is_start_open=options.warm_start is None)
+        procedure = Procedure(
+            seeds=plan_seeds([options.seed]),
+            start=start,
+            is_start_open=options.warm_start is None,
+            measures_slopes=command == "explain",
+        )
         seconds = 60 * positive_number("minutes", options.minutes)
         return cls(data, network, choices, procedure, seconds, is_likelihood_open=options.likelihood is None)
 

@@ -72,8 +72,14 @@ def lowest(entries: Sequence[Tried]) -> Tried:
     return min(entries, key=lambda entry: entry.score)
 
 
-def winner_among(posterior: Tried, baselines: Sequence[Tried]) -> Tried:
-    """Return the best `posterior`, unless a baseline beats it, or it fails to beat a default answer."""
+def winner_among(posterior: Tried, baselines: Sequence[Tried], rivals: Sequence[Tried] = ()) -> Tried:
+    """Return the best `posterior`, unless a baseline beats it, or it fails to beat a default answer.
+
+    Args:
+        rivals: The other posteriors. One may have a lower loss, by too little to have won, and must then be beaten too.
+    """
+    if any(baseline.beats(posterior) for baseline in baselines):
+        posterior = lowest([posterior, *rivals])
     better = [baseline for baseline in baselines if baseline.beats(posterior)]
     best = lowest(better) if better else posterior
     defaults = [baseline for baseline in baselines if baseline.candidate.variant.method.label in _DEFAULT_ANSWERS]

@@ -1,24 +1,28 @@
 """`Trials`: planning, costing and fitting the variants that a search thinks of, on one division of the data."""
 
+import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
+
+import keras
 
 from tfp_cpe.checks import InputError
 from tfp_cpe.methods.mfvi.method import is_fine_tuning
 from tfp_cpe.report.titles import variant_title
 from tfp_cpe.study.analysis.panel import Panel
 from tfp_cpe.study.analysis.reliability import with_cross_checks
-from tfp_cpe.study.baselines import baseline_variants, fit_baselines
+from tfp_cpe.study.baselines import baseline_settings, baseline_variants
 from tfp_cpe.study.fitting.grid import Grid, fit_grids
 from tfp_cpe.study.fitting.result import FitResult
 from tfp_cpe.study.learning.free_parameter import learn_free_parameter, with_values
 from tfp_cpe.study.learning.prior_scales import with_prior_scales
+from tfp_cpe.study.learning.trunks import branching
 from tfp_cpe.study.planning.planner import Planner
 from tfp_cpe.study.planning.setting import Setting
 from tfp_cpe.study.planning.variant import NamedMethod, Variant
 from tfp_cpe.study.search import cost
-from tfp_cpe.study.search.clock import Clock
+from tfp_cpe.study.search.clock import Clock, Rounds
 from tfp_cpe.study.search.titles import describe, key_of
 
 MOST_FITS_AT_ONCE = 48
@@ -37,18 +41,20 @@ class Trials:
 
     Args:
         stage: Starts the keys of the fits, to tell them from those of the search's other stages.
+        may_branch: Whether the fits only choose among the variants, so that short branches of a trunk will do.
     """
 
-    def __init__(self, first: Setting, clock: Clock, stage: str = "") -> None:
+    def __init__(self, first: Setting, clock: Clock, stage: str = "", *, may_branch: bool = False) -> None:
         self.first = first
         self.clock = clock
         self.stage = stage
+        self._may_branch = may_branch
         self.output_shape = tuple(first.whole.template.specimen().output_shape[1:])
         # A built model of the user's decides this, and the other networks follow it.
         num_targets = (self.output_shape or (1,))[-1] // first.whole.likelihood.outputs_per_target
         self.dataset = replace(first.dataset, num_targets=num_targets)
         self._planner = Planner(self.dataset, first.procedure)
-        self._costs: dict[str, float] = {}
+        self._sizes: dict[str, cost.Size] = {}
         self._drafts: dict[str, Setting] = {}
         self._settings: dict[str, Setting] = {}
 
@@ -116,57 +122,94 @@ class Trials:
         return variant.network.is_users and is_fine_tuning(whole.prior, whole.num_weights)
 
     def seconds_per_pass(self, variant: Variant) -> float:
-        """Return about how long one gradient on all the training data takes."""
-        return len(self.dataset.train) * self._seconds_per_example(variant)
+        """Return about how long one gradient on all the training data takes, by the same rule on every machine."""
+        return len(self.dataset.train) * self._size(variant).gradient
 
-    def seconds(self, wanted: Sequence[Wanted]) -> float:
-        """Return about how long those fits will take."""
-        lengths: list[float] = []
+    def costs(self, wanted: Sequence[Wanted]) -> list[cost.Cost]:
+        """Return the cost of each training run of those fits."""
+        costs: list[cost.Cost] = []
         for variant, lams in wanted:
             count = len(lams) * len(self.first.procedure.seeds) * self._runs_per_fit(variant)
             if _waits_for_parameter(variant) and key_of(variant) not in self._settings:
                 count += _FITS_TO_LEARN
-            pace = self.clock.pace.get(variant.method.label, 1.0)
-            lengths += [pace * self._seconds_per_run(variant)] * count
-        return self.clock.side_by_side(lengths)
+            costs += [self._paced_cost(variant)] * count
+        return costs
 
-    def run(self, title: str, wanted: Sequence[Wanted]) -> list[Panel]:
-        """Return a panel for each variant. They are all fitted side by side."""
-        grids = [Grid(self.setting(variant), lams) for variant, lams in wanted]
-        panels = [with_cross_checks(panel) for panel in fit_grids(grids, self.clock.runner, title)]
-        for (variant, _), panel in zip(wanted, panels, strict=True):
-            longest = max(fit.seconds for fit in panel.results)
-            if longest > 0:
-                per_run = longest / self._runs_per_fit(variant)
-                self.clock.pace[variant.method.label] = per_run / self._seconds_per_run(variant)
-        return panels
+    def seconds(self, wanted: Sequence[Wanted]) -> float:
+        """Return about how long those fits will take at their usual length."""
+        return self.clock.seconds([self.costs(wanted)])
 
-    def baselines(self, like: Variant) -> dict[str, list[FitResult]]:
-        """Return the fits of each baseline for a variant's network, by its role."""
+    def run(self, title: str, wanted: Sequence[Wanted], later: Rounds | None = None) -> list[Panel]:
+        """Return a panel for each variant. They are all fitted side by side.
+
+        Args:
+            later: What must fit into the budget after them. If it is given, they are cut short where that needs it.
+        """
+        return self._run(title, [self.setting(variant) for variant, _ in wanted], wanted, later)
+
+    def baselines(self, like: Variant, later: Rounds | None = None) -> dict[str, list[FitResult]]:
+        """Return the fits of each baseline for a variant's network, by its role. `later` is as for `run`."""
         draft = self.draft(like)
-        return fit_baselines(draft, self.clock.runner, draft.name)
+        by_role = baseline_settings(draft, draft.name)
+        settings = list(by_role.values())
+        panels = self._run("Baselines", settings, [Wanted(setting.variant) for setting in settings], later)
+        return {role: panel.results for role, panel in zip(by_role, panels, strict=True)}
+
+    def costs_of_baselines(self, like: Variant, roles: Collection[str]) -> list[cost.Cost]:
+        """Return the costs of the baselines of those `roles`."""
+        variants = baseline_variants(like, self._planner)
+        return self.costs([Wanted(variant) for role, variant in variants.items() if role in roles])
 
     def baseline_variants(self, like: Variant, roles: Collection[str]) -> dict[str, Variant]:
         """Return the baselines of those `roles` that these trials take, as variants."""
         variants = baseline_variants(like, self._planner)
         return {role: variant for role, variant in variants.items() if role in roles and self.takes(variant)}
 
+    def _run(
+        self, title: str, settings: Sequence[Setting], wanted: Sequence[Wanted], later: Rounds | None
+    ) -> list[Panel]:
+        limit = math.inf if later is None else self.clock.limit([self.costs(wanted), *later])
+        settings = [setting.within(limit) for setting in settings]
+        if self._may_branch:
+            settings = branching(settings, self.clock.runner)
+        grids = [Grid(setting, lams) for setting, (_, lams) in zip(settings, wanted, strict=True)]
+        panels = [with_cross_checks(panel) for panel in fit_grids(grids, self.clock.runner, title)]
+        for setting, panel in zip(settings, panels, strict=True):
+            if any(fit.cut_after is not None for fit in panel.results):
+                self.clock.has_run_out = True
+            elif setting.whole.training.stage == "whole":
+                self._learn_pace(setting.variant, panel)
+        return panels
+
+    def _learn_pace(self, variant: Variant, panel: Panel) -> None:
+        longest = max(fit.seconds for fit in panel.results)
+        if longest > 0:
+            expected = self._cost(variant)
+            per_run = longest / self._runs_per_fit(variant)
+            self.clock.pace[variant.method.label] = per_run / (expected.usual + expected.scoring)
+
     def _runs_per_fit(self, variant: Variant) -> int:
         return len(self.first.fitted_splits) * (len(variant.method.method.member_methods) or 1)
 
-    def _seconds_per_run(self, variant: Variant) -> float:
+    def _paced_cost(self, variant: Variant) -> cost.Cost:
+        return self._cost(variant).times(self.clock.pace.get(variant.method.label, 1.0))
+
+    def _cost(self, variant: Variant) -> cost.Cost:
+        train = self.dataset.train
+        num_scored = sum(map(len, self.dataset.splits[-1].parts.held_out().values()))
+        num_inputs = sum(array[0:1].size for array in keras.tree.flatten(train.at_hand.x))
+        data = cost.Data(len(train), num_scored, num_inputs)
         method = variant.method.method
-        per_example = self._seconds_per_example(variant)
-        return cost.seconds_per_fit(
-            method, len(self.dataset.train), per_example, is_fine_tuning=self.fine_tunes(variant)
+        return cost.cost_of(
+            method, self._size(variant), data, self.clock.speed, is_fine_tuning=self.fine_tunes(variant)
         )
 
-    def _seconds_per_example(self, variant: Variant) -> float:
+    def _size(self, variant: Variant) -> cost.Size:
         network = variant.network
-        if network.key not in self._costs:
+        if network.key not in self._sizes:
             model = self._planner.model(network, variant.likelihood.outputs_per_target)
-            self._costs[network.key] = cost.seconds_per_example(model.built)
-        return self._costs[network.key]
+            self._sizes[network.key] = cost.Size.of(model.built)
+        return self._sizes[network.key]
 
 
 def _waits_for_parameter(variant: Variant) -> bool:

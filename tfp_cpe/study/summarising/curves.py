@@ -218,6 +218,7 @@ def _point(panel: Panel, lam: float) -> Point:
         lam=lam,
         temperature=panel.axis.temperature(lam),
         converged=panel.is_converged(lam),
+        is_branch=fits[0].is_branch,
         kl=panel.kl(lam),
         steps=fits[0].steps,
         history=[float(f"{loss:.5g}") for loss in fits[0].history],

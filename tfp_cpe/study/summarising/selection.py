@@ -51,6 +51,8 @@ def selection_summary(
     scored = last.result if has_test else last.tried.result
     scores = scores_beside([scored], baselines)
     warnings = _warnings(last, scored, rows, score_warnings(scores))
+    if any(fit.cut_after is not None for fits in baselines.values() for fit in fits):
+        warnings.append(notice("baselines-cut"))
     if last.tried is not best:
         warnings.append(notice("runner-up", winner=variant_title(describe(*best.candidate))))
     return SelectionSummary(

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 from scipy import linalg
 
-from tfp_cpe._backend.tracing import traced
+from tfp_cpe._backend.tracing import traced, traced_for_any_batch
 from tfp_cpe.inputs.examples import Examples
 from tfp_cpe.metrics.estimate import Array
 from tfp_cpe.training.energy import Energy
@@ -65,7 +65,7 @@ class GeometryProbe:
         self._energy = energy
         self.aim_at(target, batch_size)
         self._sizes = np.array([math.prod(variable.shape) for variable in energy.variables])
-        self.with_gradient = traced(energy.with_gradient, reduce_retracing=True)
+        self.with_gradient = traced_for_any_batch(energy.with_gradient)
 
     def aim_at(self, target: Target, batch_size: int) -> None:
         """Take the data of another fit, with no new trace."""

@@ -1,6 +1,7 @@
 """Running a sampler's chains until their draws pass the checks, or a budget is spent."""
 
 import functools
+import math
 from typing import Any
 
 import keras
@@ -26,6 +27,8 @@ _MAX_RESTARTS = 3
 _WIDER = 1.5
 _KEPT = 3 / 8
 _FEWEST_TO_JUDGE = 16
+_SHORTEST_BUDGET = 1500
+_FEWEST_STEPS_TO_TIME = 20
 # Of the progress bar.
 _WARM_UP_SHARE = 0.25
 _FIRST_ROUND_SHARE = 0.85
@@ -36,7 +39,8 @@ class ChainRunner:
 
     If the run `may_add_draws`, chains that have mixed go on until the bias of their Bayes loss is small.
 
-    A chain that diverges or overheats starts again with half the step, if its sampler allows that.
+    A chain that diverges or overheats starts again with half the step, if its sampler allows that. The run's
+    deadline lowers the budget.
 
     Args:
         sampler: It moves the weights of `model`.
@@ -62,6 +66,8 @@ class ChainRunner:
         folder = run.checkpoint("chains")
         self._checkpoint = None if folder is None else ChainCheckpoint(folder)
         self._pace = Pace()
+        self._seconds_per_step = math.inf
+        self._num_timed = 0
         self._rounds = 0
         self._share_done = 0.0
 
@@ -104,7 +110,11 @@ class ChainRunner:
         if chain.steps == chain.stop:
             chain.stop += self._begin_stretch(chain)
         steps = min(chain.stop - chain.steps, self._sampler.block_steps)
+        start = self._run.deadline.elapsed
         is_finite = self._sampler.move(chain.steps, steps)
+        if steps >= _FEWEST_STEPS_TO_TIME:
+            self._seconds_per_step = min(self._seconds_per_step, (self._run.deadline.elapsed - start) / steps)
+            self._num_timed += 1
         chain.steps += steps
         is_draw_due = chain.steps == chain.stop and chain.stage == self._sampler.num_stages
         if is_finite and is_draw_due:
@@ -115,6 +125,7 @@ class ChainRunner:
         """Prepare the next stage of the warm-up, or else the way to the next draw, and return its steps."""
         sampler = self._sampler
         if chain.stage < sampler.num_stages:
+            self._keep_to_deadline()
             chain.stage += 1
             steps = sampler.tune(chain.stage)
             if chain.stage < sampler.num_stages:
@@ -122,6 +133,19 @@ class ChainRunner:
             chain.spacing = self._affordable_spacing(chain, steps)
             sampler.read_thermometers()  # Forget those of the warm-up.
         return sampler.approach(chain.taken, chain.spacing)
+
+    def _keep_to_deadline(self) -> None:
+        """Lower the budget of every chain to what the time allows, once a move without compiling has been timed."""
+        if self._budget <= _SHORTEST_BUDGET or self._num_timed < 3:
+            return
+        deadline = self._run.deadline
+        unfinished = [chain for chain in self._chains if len(chain.kept) < self._num_draws]
+        steps_taken = sum(chain.steps for chain in unfinished)
+        if deadline.allows((len(unfinished) * self._budget - steps_taken) * self._seconds_per_step):
+            return
+        affordable = (steps_taken + deadline.left / self._seconds_per_step) / len(unfinished)
+        self._budget = max(int(affordable), _SHORTEST_BUDGET)
+        self._sampler.shorten(self._budget)
 
     def _affordable_spacing(self, chain: Chain, wanted: int) -> int:
         if not self._budget:

@@ -63,6 +63,10 @@ class Sampler(ABC, Generic[StateT]):
         """Prepare the way to the chain's draw of that index, and return its steps, which average about `spacing`."""
         return math.ceil(spacing)
 
+    def shorten(self, steps: int) -> None:
+        """Plan the rest of the warm-up for chains of only that many steps, if it depends on their length."""
+        return
+
     def read_thermometers(self) -> Array | None:
         """Return what `SGLD.read_thermometers` does, or None."""
         return None
