@@ -179,9 +179,9 @@ def _langevin_steps(network: Any) -> Pair:
 
 def _swag_epoch(network: Any) -> Pair:
     batches = _batches(_DIGITS, 100, 40)
-    ours = _training(network(_DIGITS, 10), keras.optimizers.SGD(1e-3), batches, cpe.SWAG(start=0, swa_rate=1e-3))
+    ours = _training(network(_DIGITS, 10), keras.optimizers.SGD(1e-3), batches)
     floor = _training(network(_DIGITS, 10), keras.optimizers.SGD(1e-3), batches)
-    return Pair(partial(ours, epochs=3), partial(floor, epochs=3))
+    return Pair(lambda: ours(epochs=3, callbacks=[cpe.SWAG(start=0, swa_rate=1e-3)]), partial(floor, epochs=3))
 
 
 def _sweeps(num_rows: int, num_columns: int, num_draws: int) -> Pair:

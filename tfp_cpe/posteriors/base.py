@@ -89,7 +89,7 @@ class Posterior(DrawnNetwork):
         return functools.partial(self._outputs_for, weights)
 
     def log_likelihoods(
-        self, *data: Data, num_draws: int | None = None, seed: int = 0, batch_size: int = BATCH_SIZE
+        self, *data: Data, num_draws: int | None = None, seed: int = 0, batch_size: int | None = None
     ) -> Array | tuple[Array, ...]:
         """Compute ln p(yᵢ|xᵢ,θₖ) on each data set under the same draws, for the functions of `tfp_cpe.metrics`.
 
@@ -98,7 +98,8 @@ class Posterior(DrawnNetwork):
                 A third part holds a weight for each position of the targets.
             num_draws: How many draws to use. By default they are the attribute `num_draws`, or all that a chain has.
             seed: Picks the draws.
-            batch_size: How many examples to evaluate at once, which changes only the memory and the speed.
+            batch_size: How many examples to evaluate at once, which changes only the memory and the speed. By default
+                they are 250, or more of a table's rows.
 
         Returns:
             A float64 array [draws, examples] for one data set, and a tuple of them for several.
@@ -112,7 +113,7 @@ class Posterior(DrawnNetwork):
         return tuple(evaluation.log_likelihoods for evaluation in evaluations)
 
     def predict(
-        self, x: Inputs, *, num_draws: int | None = None, seed: int = 0, batch_size: int = BATCH_SIZE
+        self, x: Inputs, *, num_draws: int | None = None, seed: int = 0, batch_size: int | None = None
     ) -> Prediction:
         """Return the model average, with its aleatoric and its epistemic uncertainty.
 
@@ -127,7 +128,7 @@ class Posterior(DrawnNetwork):
         return predict_over_gaps(predict, self.likelihood, inputs)
 
     def predict_draws(
-        self, x: Inputs, *, num_draws: int | None = None, seed: int = 0, batch_size: int = BATCH_SIZE
+        self, x: Inputs, *, num_draws: int | None = None, seed: int = 0, batch_size: int | None = None
     ) -> Array:
         """Return what each draw predicts, [draws, examples, ...]: class probabilities, or values without their noise.
 
@@ -287,7 +288,7 @@ class Posterior(DrawnNetwork):
             num_draws, seed: As for `predict`.
             keep_means: Whether to keep what each draw predicts.
         """
-        evaluations = self._averaged(list(parts.values()), num_draws, seed, BATCH_SIZE, keep_means)
+        evaluations = self._averaged(list(parts.values()), num_draws, seed, None, keep_means)
         return dict(zip(parts, evaluations, strict=True))
 
     def _draw(self, index: int, seed: int) -> list[Tensor]:
@@ -406,6 +407,10 @@ class Mixture(Posterior):
 
     def _outputs(self, weights: Sequence[Tensor], x: Tensor) -> Tensor:
         return self.members[0]._outputs(weights, x)
+
+    @property
+    def _may_stack(self) -> bool:
+        return self.members[0]._may_stack
 
     @property
     def _layers_with_drawn_noise(self) -> Collection[keras.Layer]:

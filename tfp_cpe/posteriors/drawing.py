@@ -12,6 +12,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from tfp_cpe._backend.devices import full_float32
+from tfp_cpe._backend.tracing import is_dense
 from tfp_cpe.aliases import Inputs, Tensor
 from tfp_cpe.checks import whole_number
 from tfp_cpe.inputs.examples import Examples
@@ -29,6 +30,8 @@ from tfp_cpe.posteriors.stacked import StackedNetwork
 
 NUM_DRAWS = 32
 BATCH_SIZE = 250
+_DENSE_BATCH_SIZE = 4000
+_STACKED_ROWS = 2**15  # Draws times examples.
 
 
 class _Stack(NamedTuple):
@@ -61,7 +64,7 @@ class DrawnNetwork(CheckedNetwork, ABC):
         for index in self._indices(num_draws):
             yield self._draw(index, whole_number("seed", seed, 0))
 
-    def _prediction(self, inputs: Examples, num_draws: int | None, seed: int, batch_size: int) -> Prediction:
+    def _prediction(self, inputs: Examples, num_draws: int | None, seed: int, batch_size: int | None) -> Prediction:
         """Return the model average for inputs that have no gaps."""
         return self._averaged([inputs], num_draws, seed, batch_size)[0].prediction
 
@@ -81,12 +84,19 @@ class DrawnNetwork(CheckedNetwork, ABC):
 
     @full_float32()
     def _averaged(
-        self, sets: Sequence[Examples], num_draws: int | None, seed: int, batch_size: int, keep_means: bool = False
+        self,
+        sets: Sequence[Examples],
+        num_draws: int | None,
+        seed: int,
+        batch_size: int | None,
+        keep_means: bool = False,
     ) -> list[Evaluation]:
         """Return the model average on each data set, under the same draws."""
-        batch_size = whole_number("batch_size", batch_size)
         has_training_noise = any(examples.has_training_noise for examples in sets)
         stack = None if has_training_noise else self._stacked(num_draws, seed)
+        if batch_size is None:
+            batch_size = self._usual_batch_size(sets, stack)
+        batch_size = whole_number("batch_size", batch_size)
         if stack is not None:
             return [
                 stack.network.evaluate(stack.weights, self.likelihood, examples, batch_size, keep_means)
@@ -121,7 +131,7 @@ class DrawnNetwork(CheckedNetwork, ABC):
         """Return the network's outputs, [draws, examples, ...]."""
         stack = self._stacked(num_draws, seed)
         if stack is not None:
-            return stack.network.outputs(stack.weights, inputs, BATCH_SIZE)
+            return stack.network.outputs(stack.weights, inputs, self._usual_batch_size([inputs], stack))
         if not self._has_too_many_features(inputs, num_draws):
             return self._outputs_in_turn(inputs, num_draws, seed)
 
@@ -131,13 +141,23 @@ class DrawnNetwork(CheckedNetwork, ABC):
         return inputs.map(of_batch, BATCH_SIZE)[0].swapaxes(0, 1)
 
     def _outputs_in_turn(self, inputs: Examples, num_draws: int | None, seed: int) -> Array:
-        route = self._route(inputs, num_draws, BATCH_SIZE)
+        batch_size = self._usual_batch_size([inputs], None)
+        route = self._route(inputs, num_draws, batch_size)
 
         def outputs_at(draw: Sequence[Tensor]) -> NDArray[Any]:
             network, weights, examples = route(draw)
-            return examples.map(lambda batch: [network._compiled_outputs(weights, batch.x)], BATCH_SIZE)[0]
+            return examples.map(lambda batch: [network._compiled_outputs(weights, batch.x)], batch_size)[0]
 
         return np.array([outputs_at(draw) for draw in self._draws_of(num_draws, seed)], np.float64)
+
+    def _usual_batch_size(self, sets: Sequence[Examples], stack: _Stack | None) -> int:
+        """Return a larger one for a table in a dense network, where each call costs as much as thousands of rows."""
+        arrays = keras.tree.flatten(sets[0].at_hand.x) if sets else []
+        if any(array.ndim > 2 for array in arrays) or max(map(len, sets), default=0) <= BATCH_SIZE:
+            return BATCH_SIZE
+        if stack is not None:
+            return max(_STACKED_ROWS // len(stack.indices), BATCH_SIZE)
+        return _DENSE_BATCH_SIZE if is_dense(self._model) else BATCH_SIZE
 
     def _route(self, examples: Examples, num_draws: int | None, batch_size: int) -> Route:
         """Return how to evaluate that many draws on the `examples`. It runs any frozen prefix now, for all of them."""

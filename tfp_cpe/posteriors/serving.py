@@ -149,10 +149,10 @@ def write_saved_model(
     offset = np.max(np.abs(preprocessing.mean) / np.array(preprocessing.sd), initial=0)
     with without_cudnn(model):
         if offset <= _OFFSET_WORTH_FLOAT64 or signature.dtype == tf.float64:
-            root.serve = tf.function(serve, input_signature=[signature])
+            root.serve = tf.function(serve, input_signature=[signature], autograph=False)
             default = root.serve
         else:
-            root.serve = tf.function(serve)
+            root.serve = tf.function(serve, autograph=False)
             precise = root.serve.get_concrete_function(tf.TensorSpec(signature.shape, tf.float64, signature.name))
             usual = root.serve.get_concrete_function(signature)
             default = precise if offset > _OFFSET_NEEDING_FLOAT64 else usual

@@ -118,8 +118,8 @@ class LinearGaussian(Posterior):
         epistemic = self._regression.variance(features) + np.zeros_like(mean)
         return Prediction(mean, aleatoric, epistemic)
 
-    def _prediction(self, inputs: Examples, num_draws: int | None, seed: int, batch_size: int) -> Prediction:
-        return self._predict(features_of(self._model, inputs, batch_size))
+    def _prediction(self, inputs: Examples, num_draws: int | None, seed: int, batch_size: int | None) -> Prediction:
+        return self._predict(features_of(self._model, inputs, batch_size or BATCH_SIZE))
 
     @property
     def _marginal_likelihood(self) -> Likelihood:

@@ -53,7 +53,13 @@ class MeanField(Renormalised):
 
     def _sample_weights(self, index: int, seed: int) -> list[Tensor]:
         key = RandomStream.WEIGHT_NOISE.key(seed)
-        return self._compiled_sample(self.weights, tf.constant(key, tf.int64), tf.constant(index, tf.int64))
+        # Only the variational tensors go in, since each argument takes time, and a frozen backbone has hundreds.
+        gaussians = [(self.weights[of_mean], self.weights[of_log_scale]) for of_mean, of_log_scale in self._positions]
+        drawn = self._compiled_sample(gaussians, tf.constant(key, tf.int64), tf.constant(index, tf.int64))
+        weights = list(self.weights)
+        for (of_mean, _), tensor in zip(self._positions, drawn, strict=True):
+            weights[of_mean] = tensor
+        return weights
 
     def sample(self, index: int, seed: int) -> list[Tensor]:
         with at_means():  # For the pass that measures BatchNorm's statistics.
@@ -67,13 +73,11 @@ class MeanField(Renormalised):
 
     @functools.cached_property
     def _compiled_sample(self) -> Callable[..., list[Tensor]]:
-        def sample(given: Sequence[Tensor], key: Tensor, index: Tensor) -> list[Tensor]:
-            weights = list(given)
-            for stream, (of_mean, of_log_scale) in enumerate(self._positions):
-                mean = given[of_mean]
-                scale = tf.exp(given[of_log_scale])
-                weights[of_mean] = mean + scale * noise.normal(mean.shape, key + stream, index, mean.dtype)
-            return weights
+        def sample(gaussians: Sequence[tuple[Tensor, Tensor]], key: Tensor, index: Tensor) -> list[Tensor]:
+            drawn = []
+            for stream, (mean, log_scale) in enumerate(gaussians):
+                drawn.append(mean + tf.exp(log_scale) * noise.normal(mean.shape, key + stream, index, mean.dtype))
+            return drawn
 
         # Never under XLA, whose noise differs: a draw must be the same with and without a GPU.
         return traced(sample)
