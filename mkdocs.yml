@@ -36,35 +36,24 @@ plugins:
             show_source: false
 
 nav:
-  - Start: index.md
-  - Tutorial: guide.md
-  - The cold posterior effect: effect.md
+  - Tutorial: index.md
+  - Concepts: concepts.md
   - How to:
-      - Find the cause: explain.md
-      - Get the best posterior: fit.md
-      - Use and deploy a posterior: deploying.md
-      - Read a table: tables.md
-      - Load data, and augment it: data.md
-      - Sweep λ yourself: sweeps.md
-      - Pick a method: methods.md
-      - Pick a prior and a likelihood: priors-likelihoods.md
-      - Build a variational network: layers.md
-      - Start from a pretrained network: pretrained.md
-      - Run a sampler: sampling.md
-      - Use SWAG or Laplace: swag-laplace.md
-      - Resume runs, and use a cluster: running.md
-      - Use a GPU or Colab: devices.md
-      - Add a likelihood, prior or method: extending.md
-      - Rerun the papers: reproducing.md
+      - Keras layers: layers.md
+      - Pretrained networks: pretrained.md
+      - Sweeps: sweeps.md
+      - fit and explain: fit-explain.md
+      - Data: data.md
+      - Priors and likelihoods: priors-likelihoods.md
+      - Methods: methods.md
+      - Deploying: deploying.md
+      - Long runs and GPUs: running.md
+      - Extending and internals: extending.md
+  - Evidence:
+      - The papers: papers.md
+      - Measurements: measurements.md
   - Reference:
       - The API at a glance: api.md
       - Every function and class: reference.md
-      - Formulas and conventions: conventions.md
-      - Metrics: metrics.md
       - File formats: formats.md
       - Architecture: architecture.md
-      - Working on the code: development.md
-  - Evidence:
-      - The papers' claims: results.md
-      - Measurements: measurements.md
-      - Performance: performance.md

@@ -1,4 +1,4 @@
-"""Each idea has one owner, and docs/development.md has every folder."""
+"""Each idea has one owner, and docs/extending.md has every folder."""
 
 import ast
 import functools
@@ -51,8 +51,9 @@ def test_the_source_assigns_in_statements_and_names_things_for_what_they_are():
 
 
 def test_the_page_has_every_folder():
-    page = (Path(__file__).parents[1] / "docs" / "development.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[1] / "docs" / "extending.md").read_text(encoding="utf-8")
+    section = page[page.index("### The folders") : page.index("### Where new things go")]
     folders = {path.parent.relative_to(PACKAGE).as_posix() for path in PACKAGE.rglob("*/__init__.py")}
     assert {name for name in folders if not name.startswith("methods/")} == set(
-        re.findall(r"(?m)^\| `([\w/]+)` \|", page)
+        re.findall(r"(?m)^\| `([\w/]+)` \|", section)
     )

@@ -137,7 +137,7 @@ def test_a_worker_starts_by_giving_tensorflow_its_cap(monkeypatch):
     monkeypatch.setattr(local, "_end_with", print)
     monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: ["card"])
     monkeypatch.setattr(tf.config, "set_logical_device_configuration", configured.__setitem__)
-    local._Worker(local.WorkerSetup({}, gpu_megabytes=4400)).submit(None, None)
+    local._Worker(local.WorkerSetup({}, gpu_megabytes=4400)).start()
     assert configured == {"card": [tf.config.LogicalDeviceConfiguration(memory_limit=4400)]}
 
 

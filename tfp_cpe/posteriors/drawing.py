@@ -75,7 +75,7 @@ class DrawnNetwork(CheckedNetwork, ABC):
 
     def _parameters_by_draw(self, inputs: Examples, num_draws: int | None, seed: int) -> Array:
         """Return the parameters of each member of the model average, [members, examples, ...]."""
-        outputs = self._outputs_by_draw(inputs, num_draws, seed)
+        outputs = self.outputs_by_draw(inputs, num_draws, seed)
         return np.asarray(self.likelihood.parameters(tf.constant(outputs)))
 
     def _served(self, num_draws: int | None, seed: int) -> Served:
@@ -127,8 +127,8 @@ class DrawnNetwork(CheckedNetwork, ABC):
         return OfOneDraw(*examples.map(functools.partial(self._step, weights), batch_size))
 
     @full_float32()
-    def _outputs_by_draw(self, inputs: Examples, num_draws: int | None, seed: int) -> Array:
-        """Return the network's outputs, [draws, examples, ...]."""
+    def outputs_by_draw(self, inputs: Examples, num_draws: int | None, seed: int) -> Array:
+        """Return the outputs [draws, examples, ...] of `num_draws` draws of a `seed`, on preprocessed `inputs`."""
         stack = self._stacked(num_draws, seed)
         if stack is not None:
             return stack.network.outputs(stack.weights, inputs, self._usual_batch_size([inputs], stack))

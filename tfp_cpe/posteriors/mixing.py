@@ -54,6 +54,9 @@ class Temperatures:
 class Mixing:
     """The diagnostics of a sampled posterior.
 
+    They catch gross faults, and a quiet chain can still be a little off. At a given rate, cycles run cool in the slow
+    directions. On a CNN, the training loss of a cold chain can wander too slowly for its standard error to show that.
+
     Attributes:
         ess, rhat: The effective sample size and the split R-hat of ℓ, the training log-likelihood, over all chains.
             Each is the worse of the plain statistic and the rank-normalised one.

@@ -18,6 +18,10 @@ class FanIn(Prior):
     The fan-in is the number of inputs that are summed into one output. With the default gain, a ReLU layer passes its
     inputs on at their own size (He et al., 2015). Under N(0, 1), every layer would multiply them by about √fan_in.
 
+    For a convolution that number is the window's size times the input channels of one group, over the strides if it is
+    transposed. For an `EinsumDense` or attention layer it is the size of the axes that are summed over. Each kernel of
+    a recurrent cell counts its own inputs, an embedding has 1, and a layer of your own has all axes but the last.
+
     >>> FanIn(gain=2).for_weight(WeightInfo((100, 10), "kernel"))
     Normal(scale=0.2)
 

@@ -31,7 +31,12 @@ class Learned(Prior):
     evidence, with one scale for each tensor. A sweep learns them once, at λ = 1, and holds them in all its fits. There,
     the other methods get a scale for each tensor from MFVI.
 
-    This is empirical Bayes. It uses the data for the prior as well, so the posterior is a little too sure.
+    This is empirical Bayes. It uses the data for the prior as well, so the posterior is a little too sure. Except
+    in `exact`, a weak hyperprior acts as two more weights at the starting scale would, so that no scale falls to 0.
+
+    In a sweep, the MFVI fit that learns them starts at λ = 16, so that no unit is switched off before it has learned
+    anything. Scales for each unit suit only the mode in which they were learned, so each `mfvi` fit starts from there,
+    and the seeds then differ only in their batches and noise. The members of `mfvi-ensemble` start afresh.
 
     >>> Learned(per="tensor")
     Learned(per='tensor')

@@ -283,7 +283,7 @@ class Method(ABC):
         return self
 
     def can_branch(self, prior: Prior, num_weights: int, training: Training) -> bool:
-        """Return whether short branches of one trunk rank the values of λ, under that `prior` and `training`."""
+        """Return whether branches of one trunk can rank λ, given `prior`, `num_weights` and `training`."""
         return False
 
     def with_care(self) -> "Method | None":

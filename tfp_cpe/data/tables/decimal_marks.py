@@ -16,6 +16,11 @@ class DecimalMarks:
 
     A table's columns may come from different programs. So other columns can confirm that the mark in 2.125 sets off
     decimals, but they don't turn it into 2125.
+
+    A column that has only numbers such as 2.125 is read by the first of these rules that fits, or else refused:
+    by the mark that the user gave, unless its cells mostly rule that out; as fractions, if commas separate the values
+    and no column has decimal commas; as fractions with a warning, if the other columns show the same mark and no other;
+    and $2,125 as 2125 with a warning, if they show only points.
     """
 
     def __init__(self, cells: Cells, numeric: Mapping[str, Numerals], stated: str | None) -> None:

@@ -1,4 +1,8 @@
-"""A table's bytes as text."""
+"""A table's bytes as text.
+
+In `benchmarks/table_encodings.py`, every Unicode, Western and Cyrillic table is read rightly, 97% or more of those in
+most other code pages, and 75% of the Turkish ones. A table with only one word outside ASCII is misread more often.
+"""
 
 import re
 import unicodedata

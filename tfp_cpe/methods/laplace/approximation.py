@@ -41,6 +41,9 @@ def laplace(
     F is the Fisher information for one example, averaged over `train`. The weights are taken for the mode, so
     train them on mean NLL + ‖θ‖²/(2λNσ²). The model is called as in inference, and is left as it is.
 
+    Each output costs one backward pass over the data, or two for `kfac`, and past 16 outputs 16 random directions stand
+    in for them. Under `diagonal`, layers other than Dense and Conv2D go one example at a time, which is slow.
+
     Args:
         model: A trained Keras model.
         train: The data that it was trained on: a pair `(x, y)`, or a batched `tf.data.Dataset`.

@@ -64,6 +64,10 @@ class SGLD(keras.optimizers.Optimizer):
 
     That is SGLD (Welling and Teh, 2011) for β = 0, and SGHMC (Chen et al., 2014) otherwise.
 
+    A finite step spreads θ too widely: at the curvature H, its variance by the factor 1/(1 − η·G·H/(2 + 2β)). The
+    batches' noise heats it too, so use batches of one size, since a short last one is noisier. The logged `loss` is
+    the NLL alone. A saved `.keras` model resumes its chain exactly, given the same batches.
+
     It computes without TF32, unless `configure` allows that. `CollectDraws` keeps this to the chain's own steps.
     Without that callback, TF32 stays off from the first step on, since Keras tells no optimizer when a `fit` begins.
 

@@ -3,6 +3,9 @@
 In the coordinates θ/scale it is Langevin dynamics of unit mass, whose friction damps the slowest direction critically.
 The batches' errors heat it. In slow directions they cancel over a reshuffled pass, which the velocity outlasts. In fast
 ones they don't, and a gradient that looks ahead draws the heat off. What is left is measured, and limits the step.
+
+A chain samples for the same duration at every λ, so a colder one takes more steps. With equal steps it would be less
+well mixed, which fakes a warm slope.
 """
 
 import math

@@ -45,7 +45,7 @@ class Profile:
         held_out = held_out[: min(_MOST_EXAMPLES, max(_MOST_TARGETS // held_out.y[0].size, 16))]
         value = np.asarray(getattr(likelihood, str(likelihood.free_parameter)))
         count = len(posterior) if isinstance(posterior, Sized) else num_draws
-        outputs = posterior._outputs_by_draw(held_out, count, seed)
+        outputs = posterior.outputs_by_draw(held_out, count, seed)
         shape = likelihood.positions(outputs.shape[1:])
         centre = outputs.mean(axis=0)
         weights = Positions(shape, product_of(posterior.predict(held_out, num_draws=1).mask, held_out.weights)).weights
