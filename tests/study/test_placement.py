@@ -1,6 +1,8 @@
 """How many workers a run gets, on which device, and with how much memory. The machines are stand-ins."""
 
+import contextlib
 import os
+import time
 from types import SimpleNamespace
 
 import numpy as np
@@ -139,6 +141,19 @@ def test_a_worker_starts_by_giving_tensorflow_its_cap(monkeypatch):
     monkeypatch.setattr(tf.config, "set_logical_device_configuration", configured.__setitem__)
     local._Worker(local.WorkerSetup({}, gpu_megabytes=4400)).start()
     assert configured == {"card": [tf.config.LogicalDeviceConfiguration(memory_limit=4400)]}
+
+
+@pytest.mark.slow
+def test_a_worker_that_grows_as_tracing_makes_it_is_not_restarted():
+    class Growing:
+        def run(self, workspace, report):
+            vars(os).setdefault("kept", []).append(np.ones(200 * 2**20, np.uint8))
+            time.sleep(1.1)  # loky looks at the memory once a second.
+            return os.getpid()
+
+    with contextlib.closing(local.LocalPool(local.worker_setups(1, []))) as pool:
+        outcomes = dict(pool.run(dict.fromkeys(range(4), Growing()), None, print))
+    assert len(set(outcomes.values())) == 1
 
 
 class PlacedError(Exception):

@@ -41,7 +41,7 @@ class WorkerSetup:
     """What a worker starts with.
 
     Attributes:
-        environment: The variables that give it its threads and its GPU.
+        environment: The variables that give it its threads, its memory and its GPU.
         gpu_megabytes: The most that it may take of a GPU that it shares.
     """
 
@@ -61,13 +61,16 @@ def worker_setups(count: int, gpus: list[int]) -> list[WorkerSetup]:
     They take turns at `gpus`, which count among those that this process sees, and share each one's memory evenly.
     """
     cores_for_each = str(max(loky.cpu_count() // count, 1))
-    threads = {name: os.environ.get(name, cores_for_each) for name in _THREAD_LIMITS}
-    threads.update(TF_NUM_INTEROP_THREADS=os.environ.get("TF_NUM_INTEROP_THREADS", "1"))
+    defaults = dict.fromkeys(_THREAD_LIMITS, cores_for_each)
+    defaults["TF_NUM_INTEROP_THREADS"] = "1"
+    # loky restarts a worker that has grown by this much. Its own 300 MB are less than the traces of one fit.
+    defaults["LOKY_MAX_MEMORY_LEAK_SIZE"] = str(available_bytes() // (2 * count))
+    environment = {name: os.environ.get(name, default) for name, default in defaults.items()}
     if not gpus:
-        return [WorkerSetup(threads | {"CUDA_VISIBLE_DEVICES": "-1"}) for _ in range(count)]
+        return [WorkerSetup(environment | {"CUDA_VISIBLE_DEVICES": "-1"}) for _ in range(count)]
     cards = list(itertools.islice(itertools.cycle(card_names(gpus)), count))
     caps = {card: megabytes_for_each(card, cards.count(card)) for card in set(cards)}
-    return [WorkerSetup(threads | {"CUDA_VISIBLE_DEVICES": card}, caps[card]) for card in cards]
+    return [WorkerSetup(environment | {"CUDA_VISIBLE_DEVICES": card}, caps[card]) for card in cards]
 
 
 class LocalPool(Pool):
