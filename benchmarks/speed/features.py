@@ -31,6 +31,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _in_python() -> Iterator[Case]:
     case = partial(Case, "Python")
+    yield case("`predict`, small CNN, one image", _PASSES + " of two", partial(_predict_images, 1))
     for count in (100, 2000):
         yield case(f"`predict`, small CNN, {count:,} images", _PASSES, partial(_predict_images, count))
     for count in (100, 1000):
@@ -49,7 +50,7 @@ def _in_python() -> Iterator[Case]:
 
 def _deployed() -> Iterator[Case]:
     for count, rows in ((1, "one row"), (100_000, "100,000 rows")):
-        yield Case("Estimator", f"`predict`, {rows}", "The posterior's `predict`", partial(_estimator, count))
+        yield Case("Estimator", f"`predict`, {rows}", _PASSES, partial(_estimator, count))
         yield Case("SavedModel", f"`serve`, {rows}", _PASSES, partial(_served_rows, count, ()))
     yield Case("SavedModel", "With two quantiles, 100,000 rows", _PASSES, partial(_served_rows, 100_000, (0.1, 0.9)))
     yield Case("SavedModel", "`serve`, small CNN, 250 images", _PASSES, _served_images)
@@ -94,8 +95,8 @@ def _regression(plain: keras.Model) -> cpe.Posterior:
 
 def _predict_images(count: int) -> Pair:
     plain = cpe.models.small_cnn(_DIGITS, 10)
-    x = _normal(count, *_DIGITS)
-    return Pair(partial(_classifier(plain).predict, x), _plain_passes(plain, x, NUM_DRAWS, BATCH_SIZE))
+    x = _normal(max(count, 2), *_DIGITS)  # Plain Keras may take far longer for one image than for two.
+    return Pair(partial(_classifier(plain).predict, x[:count]), _plain_passes(plain, x, NUM_DRAWS, BATCH_SIZE))
 
 
 def _frozen(count: int) -> Pair:
@@ -129,10 +130,11 @@ def _load(num_rows: int, num_columns: int) -> Pair:
 
 def _estimator(count: int) -> Pair:
     train = tables.regression(500, _COLUMNS)
-    estimator = cpe.estimators.BayesianRegressor(cpe.models.linear, method="mfvi", minutes=1e-6, workers=1)
+    estimator = cpe.estimators.BayesianRegressor(cpe.models.mlp, method="mfvi", minutes=1e-6, workers=1)
     estimator.fit(train.drop(columns="y"), train["y"])
     x = tables.regression(count, _COLUMNS, seed=1).drop(columns="y")
-    return Pair(partial(estimator.predict, x), partial(estimator.posterior_.predict, x))
+    floor = _plain_passes(cpe.models.mlp((_COLUMNS,), 2), x.to_numpy(np.float32), NUM_DRAWS, 10_000)
+    return Pair(partial(estimator.predict, x), floor)
 
 
 def _exported(posterior: cpe.Posterior, x: Any, quantiles: tuple[float, ...] = ()) -> Callable[[], object]:

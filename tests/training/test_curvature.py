@@ -56,6 +56,10 @@ def text():
     return keras.Sequential([keras.Input((3,), dtype="int32"), *body])
 
 
+def dense_before_a_loop():
+    return keras.Sequential([keras.Input((3, 2)), layers.Dense(2), layers.LSTM(2), layers.Dense(3)])
+
+
 @pytest.mark.parametrize(
     ("build", "shape", "likelihood"),
     [
@@ -63,6 +67,7 @@ def text():
         (shared, (2, 3), Bernoulli(gamma=2)),
         (Tied, (4,), Gaussian(0.5)),
         (text, (3,), Categorical()),
+        (dense_before_a_loop, (3, 2), Categorical()),
     ],
 )
 def test_the_diagonal_is_exact_for_any_layer(build, shape, likelihood):

@@ -72,8 +72,8 @@ def is_dense(model: keras.Model) -> bool:
         if _is_innermost(layer):
             if not _is_dense(layer) or layer.compute_dtype != "float32":
                 return False
-        elif not type(layer).__module__.startswith("keras."):  # A user's container may compute anything.
-            return False
+        elif not type(layer).__module__.startswith("keras.") and not declares_itself_dense(layer):
+            return False  # A user's container may compute anything.
     return True
 
 

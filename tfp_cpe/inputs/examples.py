@@ -74,7 +74,20 @@ class Examples:
             rows = slice(start, start + size)
             yield rows, self[rows]
 
+    def first_twice(self) -> "Examples":
+        """Return a batch of the first example and its copy.
+
+        Without AVX-512, oneDNN takes a hundred times as long to convolve a batch of one as a batch of two.
+        """
+        return self.at_hand[np.zeros(2, np.intp)]
+
+    def through(self, function: Callable[["Examples"], Sequence[Any]]) -> Sequence[Any]:
+        """Return the arrays that `function` gives for these examples as one batch, which is never a lone image."""
+        if len(self) > 1 or all(array.ndim <= 2 for array in keras.tree.flatten(self.x)):
+            return function(self)
+        return [array[:1] for array in function(self.first_twice())]
+
     def map(self, function: Callable[["Examples"], Sequence[Any]], batch_size: int) -> list[NDArray[Any]]:
         """Return the arrays that `function` gives for each batch, joined in the examples' order."""
-        results = [function(batch) for batch in self.batches(batch_size)]
+        results = [batch.through(function) for batch in self.batches(batch_size)]
         return [np.concatenate(pieces) for pieces in zip(*results, strict=True)]

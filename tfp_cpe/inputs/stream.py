@@ -96,7 +96,7 @@ class Stream(Examples):
         results = []
         for batch in self._read(bounded(batch_size)):
             fingerprints.append(_fingerprints(batch))
-            results.append(function(self._as_wanted(batch)))
+            results.append(self._as_wanted(batch).through(function))
         seen = np.concatenate(fingerprints) if fingerprints else np.empty(0, np.uint64)
         order = np.argsort(seen)
         first_order = np.argsort(self.fingerprints)

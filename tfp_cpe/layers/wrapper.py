@@ -39,6 +39,8 @@ class Variational(VariationalLayer):
         kwargs: As for any Keras layer.
     """
 
+    _is_dense = True  # As far as its layer is, which is asked too.
+
     def __init__(
         self,
         layer: keras.Layer,

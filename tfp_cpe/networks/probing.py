@@ -29,9 +29,9 @@ _FEW_EXAMPLES = 8
 
 
 def outputs_of_first(name: str, model: keras.Model, examples: Examples) -> Any:
-    """The model's outputs for the first example, or an error that says why it can't take the data."""
+    """The model's outputs for the first example twice over, or an error that says why it can't take the data."""
     refuse_stateful(model)
-    first = examples.at_hand[:1]
+    first = examples.first_twice()
     x = keras.tree.map_structure(tf.convert_to_tensor, first.x)
     try:
         outputs = outputs_at_means(model, x)
@@ -68,7 +68,7 @@ def check_examples(name: str, model: keras.Model, likelihood: Likelihood, exampl
     if examples.y is not None:
         targets = counted_targets(name, model, examples, outputs)
         likelihood.check_targets(name, targets, tuple(outputs.shape[1:]))
-    likelihood.check_outputs(outputs, examples.at_hand[:1].weights)
+    likelihood.check_outputs(outputs, examples.first_twice().weights)
 
 
 def weights_of(name: str, model: keras.Model, examples: Examples, first_outputs: Any) -> NDArray[Any] | None:

@@ -76,7 +76,7 @@ class CheckedNetwork(CompiledNetwork):
             return examples  # A dense network takes any inputs of that form, and checking takes longer than predicting.
         check_examples(name, self._model, self.likelihood, examples)
         if not self._is_model_checked:
-            self._check_model(examples)
+            self._check_model(examples if len(examples) > 1 else examples.first_twice())
         self._checked_form = form
         return examples
 

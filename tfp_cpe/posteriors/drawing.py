@@ -188,7 +188,8 @@ class DrawnNetwork(CheckedNetwork, ABC):
     @full_float32()
     def _outputs_for(self, weights: Sequence[Tensor], x: Inputs) -> NDArray[Any]:
         """Return one draw's outputs for a batch of raw inputs."""
-        return self._compiled_outputs(weights, self._unchecked_inputs(x).x).numpy()
+        (outputs,) = self._unchecked_inputs(x).through(lambda batch: [self._compiled_outputs(weights, batch.x)])
+        return outputs.numpy()
 
     def _stacked(self, num_draws: int | None, seed: int) -> _Stack | None:
         """Return the draws as one stack, or None if the network can't take one. The last stack is cached."""

@@ -40,11 +40,40 @@ class KroneckerPair(NamedTuple):
     of_outputs: Array
 
 
-class _LayerPass(NamedTuple):
-    """A layer's inputs, and the gradients at its outputs, each as [examples, positions, features]."""
+class _ForwardPass:
+    """One pass of a batch through a model, which the backward passes from all directions share.
 
-    inputs: Tensor
-    gradients: Tensor
+    Attributes:
+        inputs: What the weights of each of the `layers` multiply, as [examples, positions, features].
+    """
+
+    def __init__(self, model: keras.Model, likelihood: Likelihood, layers: Sequence[keras.Layer], x: Tensor) -> None:
+        self._likelihood = likelihood
+        self._layers = layers
+        self._tape = tf.GradientTape(persistent=True)
+        with self._tape, recording_calls(layers, before_activation=True) as calls, keras.StatelessScope():
+            self._parameters = likelihood.parameters(model(x, training=False))
+        calls_by_layer = [_calls_of(layer, calls) for layer in layers]
+        self._outputs = [[call.outputs for call in layer_calls] for layer_calls in calls_by_layer]
+        self.inputs = [_patches(layer_calls) for layer_calls in calls_by_layer]
+
+    def summed(self, terms_of: Callable[[list[Tensor]], list[Tensor]], directions: Tensor) -> list[Tensor]:
+        """Return the sums over the `directions` of what `terms_of` gives for the gradients at the layers' outputs."""
+
+        def add(totals: list[Tensor], direction: Tensor) -> list[Tensor]:
+            return list(map(tf.add, totals, terms_of(self._gradients(direction))))
+
+        return tf.foldl(add, directions[1:], terms_of(self._gradients(directions[0])), parallel_iterations=1)
+
+    def _gradients(self, direction: Tensor) -> list[Tensor]:
+        root = _root(self._likelihood, self._parameters, direction)
+        by_layer = self._tape.gradient(self._parameters, self._outputs, root, _ZERO)
+        return list(map(_by_position, self._layers, keras.tree.map_structure(_shaped_like, by_layer, self._outputs)))
+
+
+def _shaped_like(gradient: Tensor, source: Tensor) -> Tensor:
+    """Inside a loop, TensorFlow may lose track of a gradient's shape."""
+    return tf.ensure_shape(gradient, source.shape)
 
 
 def linear_layers(model: keras.Model, train: Examples) -> list[keras.Layer]:
@@ -94,11 +123,11 @@ def diagonal(model: keras.Model, likelihood: Likelihood, train: Examples, variab
     remaining = [variable for variable in variables if id(variable) not in covered]
     network = as_seen_by(train, model)
 
-    def by_layer(x: Tensor, direction: Tensor) -> list[Tensor]:
-        return _squares_by_layer(network, likelihood, layers, x, direction)
+    def by_layer(x: Tensor, directions: Tensor) -> list[Tensor]:
+        return _squares_by_layer(network, likelihood, layers, x, directions)
 
-    def by_example(x: Tensor, direction: Tensor) -> list[Tensor]:
-        return _squares_by_example(network, likelihood, remaining, x, direction)
+    def by_example(x: Tensor, directions: Tensor) -> list[Tensor]:
+        return _squares_by_example(network, likelihood, remaining, x, directions)
 
     diagonals: dict[int, Array] = {}
     for group, summed_squares in ((in_layers, by_layer), (remaining, by_example)):
@@ -129,9 +158,9 @@ def kronecker_factors(
             products.append(_gram(inputs) / num_positions)
         return products
 
-    def gradient_products(x: Tensor, direction: Tensor) -> list[Tensor]:
-        passes = _backward(network, likelihood, layers, x, direction)
-        return [_gram(layer_pass.gradients) for layer_pass in passes]
+    def gradient_products(x: Tensor, directions: Tensor) -> list[Tensor]:
+        forward = _ForwardPass(network, likelihood, layers, x)
+        return forward.summed(lambda gradients: list(map(_gram, gradients)), directions)
 
     batches = ((batch.x,) for batch in train.batches(_BATCH_SIZE))
     of_inputs = _mean(input_products, batches, len(train))
@@ -156,14 +185,14 @@ def rotated_diagonals(
     input_bases = [tf.constant(basis.of_inputs) for basis in bases]
     output_bases = [tf.constant(basis.of_outputs) for basis in bases]
 
-    def rotated_squares(x: Tensor, direction: Tensor) -> list[Tensor]:
-        passes = _backward(network, likelihood, layers, x, direction)
-        sums = []
-        for layer_pass, input_basis, output_basis in zip(passes, input_bases, output_bases, strict=True):
-            inputs = tf.tensordot(layer_pass.inputs, input_basis, 1)
-            gradients = tf.tensordot(layer_pass.gradients, output_basis, 1)
-            sums.append(_summed_squares(inputs, gradients))
-        return sums
+    def rotated_squares(x: Tensor, directions: Tensor) -> list[Tensor]:
+        forward = _ForwardPass(network, likelihood, layers, x)
+        inputs = list(map(_rotated, forward.inputs, input_bases))
+
+        def squares_of(gradients: list[Tensor]) -> list[Tensor]:
+            return list(map(_summed_squares, inputs, map(_rotated, gradients, output_bases)))
+
+        return forward.summed(squares_of, directions)
 
     return _mean(rotated_squares, _directions(network, train), len(train))
 
@@ -185,12 +214,13 @@ def _has_other_uses(calls: Sequence[Call], of_kernel: Tensor, of_outputs: Sequen
 
 
 def _squares_by_layer(
-    model: keras.Model, likelihood: Likelihood, layers: Sequence[keras.Layer], x: Tensor, direction: Tensor
+    model: keras.Model, likelihood: Likelihood, layers: Sequence[keras.Layer], x: Tensor, directions: Tensor
 ) -> list[Tensor]:
-    """The sum over a batch of the squared gradients for each weight of some `linear_layers`, from one pass."""
+    """The sum over a batch of the squared gradients for each weight of some `linear_layers`, all examples at once."""
+    forward = _ForwardPass(model, likelihood, layers, x)
+    by_layer = forward.summed(lambda gradients: list(map(_summed_squares, forward.inputs, gradients)), directions)
     sums = []
-    for layer, layer_pass in zip(layers, _backward(model, likelihood, layers, x, direction), strict=True):
-        squares = _summed_squares(layer_pass.inputs, layer_pass.gradients)
+    for layer, squares in zip(layers, by_layer, strict=True):
         if layer.use_bias:
             sums += [squares[:-1], squares[-1]]
         else:
@@ -199,28 +229,36 @@ def _squares_by_layer(
 
 
 def _squares_by_example(
-    model: keras.Model, likelihood: Likelihood, variables: Sequence[keras.Variable], x: Tensor, direction: Tensor
+    model: keras.Model, likelihood: Likelihood, variables: Sequence[keras.Variable], x: Tensor, directions: Tensor
 ) -> list[Tensor]:
-    """The sum over a batch of the squared gradients for any `variables`, from a pass for each example."""
+    """The sum over a batch of the squared gradients for any `variables`, from a pass for each example and direction."""
+    num_directions, num_rows = tf.unstack(tf.shape(directions)[:2])
 
-    def has_more(row: Tensor, sums: list[Tensor]) -> Tensor:
-        return row < tf.shape(direction)[0]
+    def has_more(turn: Tensor, sums: list[Tensor]) -> Tensor:
+        return turn < num_directions * num_rows
 
-    def add_example(row: Tensor, sums: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
-        example = keras.tree.map_structure(lambda part: part[row][None], x)
+    def add_example(turn: Tensor, sums: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        row = turn % num_rows
+        # A copy with the direction 0 goes along, since oneDNN may be very slow on a batch of one.
+        example = keras.tree.map_structure(lambda part: tf.stack([part[row], part[row]]), x)
+        direction = directions[turn // num_rows, row]
         with tf.GradientTape() as tape, keras.StatelessScope():
             parameters = likelihood.parameters(model(example, training=False))
-        root = _root(likelihood, parameters, direction[row][None])
+        root = _root(likelihood, parameters, tf.stack([direction, tf.zeros_like(direction)]))
         gradients = tape.gradient(parameters, [variable.value for variable in variables], root, _ZERO)
         new_sums = []
         for total, gradient in zip(sums, gradients, strict=True):
             dense = tf.reshape(tf.convert_to_tensor(gradient), total.shape)  # That of an Embedding is sparse.
             new_sums.append(total + tf.square(dense))
-        return row + 1, new_sums
+        return turn + 1, new_sums
 
     zeros = [tf.zeros(variable.shape, variable.dtype) for variable in variables]
     _, sums = tf.while_loop(has_more, add_example, (0, zeros))
     return sums
+
+
+def _rotated(values: Tensor, basis: Tensor) -> Tensor:
+    return tf.tensordot(values, basis, 1)
 
 
 def _summed_squares(inputs: Tensor, gradients: Tensor) -> Tensor:
@@ -242,7 +280,7 @@ def _mean(function: Callable[..., list[Tensor]], batches: Iterator[tuple[Any, ..
 
 
 def _directions(model: keras.Model, train: Examples) -> Iterator[tuple[Any, Array]]:
-    """Each batch of inputs with each direction z, such that Σ z·zᵀ holds the positions' weights on its diagonal."""
+    """Each batch of inputs with its directions z, such that Σ z·zᵀ holds the positions' weights on its diagonal."""
     output_shape = tuple(outputs_of_first("train", model, train).shape[1:])
     size = math.prod(output_shape)
     rng = RandomStream.CURVATURE.generator()
@@ -253,23 +291,7 @@ def _directions(model: keras.Model, train: Examples) -> Iterator[tuple[Any, Arra
         else:
             directions = rng.choice([-1, 1], (_MAX_DIRECTIONS, len(batch), size)) / math.sqrt(_MAX_DIRECTIONS)
         roots = 1 if batch.weights is None else np.sqrt(spread_over(batch.weights, shape))
-        for direction in directions:
-            yield batch.x, roots * direction.reshape(shape)
-
-
-def _backward(
-    model: keras.Model, likelihood: Likelihood, layers: Sequence[keras.Layer], x: Tensor, direction: Tensor
-) -> list[_LayerPass]:
-    """What each of the `layers` sees in a forward pass, and in the backward pass from √H·`direction`."""
-    with tf.GradientTape() as tape, recording_calls(layers, before_activation=True) as calls, keras.StatelessScope():
-        parameters = likelihood.parameters(model(x, training=False))
-    calls_by_layer = [_calls_of(layer, calls) for layer in layers]
-    sources = [[call.outputs for call in layer_calls] for layer_calls in calls_by_layer]
-    gradients_by_layer = tape.gradient(parameters, sources, _root(likelihood, parameters, direction), _ZERO)
-    passes = []
-    for layer, layer_calls, gradients in zip(layers, calls_by_layer, gradients_by_layer, strict=True):
-        passes.append(_LayerPass(_patches(layer_calls), _by_position(layer, gradients)))
-    return passes
+        yield batch.x, roots * directions.reshape(-1, *shape)
 
 
 def _calls_of(layer: keras.Layer, calls: Sequence[Call]) -> list[Call]:

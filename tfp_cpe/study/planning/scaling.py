@@ -88,7 +88,7 @@ def takes_raw_inputs(model: Model, x: Any) -> bool:
 @random_state_kept()
 def _may_scale_pixels(model: keras.Model, x: NDArray[np.uint8]) -> bool:
     """False only if white pixels reach the first layer with weights unchanged, and that is none of the user's code."""
-    white = Examples(np.full_like(x[:1], _WHITE))
+    white = Examples(np.full_like(x[:2], _WHITE))
     try:
         copy = built_copy(model, white)[0]
     except InputError:  # It is refused later, with the real data.
