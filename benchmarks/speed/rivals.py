@@ -39,8 +39,8 @@ def run(arguments: argparse.Namespace) -> None:
 def _variational(x: Any, y: Any, peer: list[Any]) -> None:
     """The peer trains twice as long each time, until its mean F is as low as ours."""
     start, likelihood = time.process_time(), cpe.likelihoods.Gaussian(_NOISE_SCALE)
-    options = {"likelihood": likelihood, "point_fit": False, "workers": 1, "verbose": False}
-    ours = cpe.sweep(cpe.models.mlp, (x, y), (x[:9] + 1, y[:9]), **options).table["free_energy"].mean()
+    options = {"prior": cpe.priors.Normal(), "likelihood": likelihood, "point_fit": False, "workers": 1}
+    ours = cpe.sweep(cpe.models.mlp, (x, y), (x[:9] + 1, y[:9]), verbose=False, **options).table["free_energy"].mean()
     print(f"\nSix MFVI fits, with their draws and report: {time.process_time() - start:.1f} CPU s, mean F = {ours:.3f}")
     for steps in (10_000, 20_000, 40_000, 80_000):
         found = json.loads(subprocess.run([*map(str, peer), str(steps)], check=True, capture_output=True).stdout)
