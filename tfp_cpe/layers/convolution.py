@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import keras
 from keras import ops
 
+from tfp_cpe._backend.small_maps import Margins, margins_for, padded
 from tfp_cpe.aliases import Json, Shape, Tensor
 from tfp_cpe.checks import InputError
 from tfp_cpe.layers.affine import VariationalAffine
@@ -67,18 +68,17 @@ class VariationalConv(VariationalAffine):
 
     def _linear(self, inputs: Tensor, kernel: Tensor) -> Tensor:
         padding = self.padding
-        if padding == "causal":
-            inputs = self._pad_with_past(inputs)
+        margins = self._own_margins(inputs)
+        if margins is not None:
+            inputs = padded(inputs, margins, self.data_format)
             padding = "valid"
         return ops.conv(inputs, kernel, list(self.strides), padding, self.data_format, self.dilation_rate)
 
-    def _pad_with_past(self, inputs: Tensor) -> Tensor:
-        """Put zeros before a sequence, so that no output sees a later input."""
-        reach = self.dilation_rate[0] * (self.kernel_size[0] - 1)
-        time_axis = 1 if self.channel_axis < 0 else 2
-        widths = [(0, 0), (0, 0), (0, 0)]
-        widths[time_axis] = (reach, 0)
-        return ops.pad(inputs, widths)
+    def _own_margins(self, inputs: Tensor) -> Margins | None:
+        """The zeros to add before convolving, where the convolution can't add them itself, or does so slowly."""
+        if self.padding == "causal":  # They come before a sequence, so that no output sees a later input.
+            return [(self.dilation_rate[0] * (self.kernel_size[0] - 1), 0)]
+        return margins_for(self, tuple(inputs.shape))
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         twin = self.twin(**self._twin_config(), name="twin")

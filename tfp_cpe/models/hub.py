@@ -9,6 +9,7 @@ import keras
 import numpy as np
 from keras import layers
 
+from tfp_cpe._backend.small_maps import with_small_maps_padded
 from tfp_cpe.checks import InputError, whole_number
 
 _EXAMPLE = "hf://timm/resnet18.a1_in1k"
@@ -99,7 +100,7 @@ def _backbone(hub: ModuleType, preset: str, image_shape: tuple[int, int, int]) -
             f"{preset!r} doesn't turn an image into one map of features, which could be pooled. Choose a "
             f"convolutional network such as {_EXAMPLE!r}, or build the model yourself and pass that."
         )
-    return keras.Model(loaded.inputs[0], loaded.outputs[0], name="backbone")
+    return with_small_maps_padded(keras.Model(loaded.inputs[0], loaded.outputs[0], name="backbone"))
 
 
 def _from_preset(kind: Any, preset: str, **options: Any) -> Any:
