@@ -27,7 +27,7 @@ def make_table(rng: np.random.Generator, weights: Any, num_groups: int) -> pd.Da
 
 
 def true_slope(train: Any, weights: Any, prior_scale: float, noise_scale: float, population: Any) -> float:
-    x, new = (np.column_stack([own, np.ones(len(own))]) for own in (train[0].filter(like="x"), population))
+    x, new = (np.column_stack([rows, np.ones(len(rows))]) for rows in (train[0].filter(like="x"), population))
 
     def loss(lam: float) -> float:
         covariance = np.linalg.inv(lam * x.T @ x / noise_scale**2 + np.eye(FEATURES + 1) / prior_scale**2)

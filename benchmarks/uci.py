@@ -53,8 +53,9 @@ def deep_ensemble(train: Any, test: Any) -> float:
     ]
 
     def scores(inputs: Any, targets: Any, noises: Any) -> Any:
-        means = y.mean() + y.std() * np.array([own.predict(inputs) for own in members])
-        return [special.logsumexp(stats.norm.logpdf(targets, means, own), 0, 1 / _MEMBERS).mean() for own in noises]
+        means = y.mean() + y.std() * np.array([member.predict(inputs) for member in members])
+        densities = (stats.norm.logpdf(targets, means, noise) for noise in noises)
+        return [special.logsumexp(by_member, 0, 1 / _MEMBERS).mean() for by_member in densities]
 
     noises = y.std() * np.geomspace(0.003, 1, 60)
     return float(scores(*test, [noises[np.argmax(scores(held_x, held_y, noises))]])[0])

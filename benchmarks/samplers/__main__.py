@@ -104,8 +104,8 @@ def main() -> None:
             job.result()
 
     truths = [json.loads((out / f"truth-{seed}.json").read_text()) for seed in seeds]
-    errors = [math.hypot(*(own["bayes_test_se"] for own in truth)) / math.log(LAMS[-1] / LAMS[0]) for truth in truths]
-    rhats = {seed: round(max(own["rhat"] for own in truth), 2) for seed, truth in enumerate(truths)}
+    errors = [math.hypot(*(fit["bayes_test_se"] for fit in truth)) / math.log(LAMS[-1] / LAMS[0]) for truth in truths]
+    rhats = {seed: round(max(fit["rhat"] for fit in truth), 2) for seed, truth in enumerate(truths)}
     unmixed = {seed: rhat for seed, rhat in rhats.items() if rhat > 1.01}
     print(f"{len(truths)} problems. The truth's R-hat of ℓ is at most 1.01, except in these: {unmixed}.")
     print(

@@ -44,5 +44,5 @@ def make_problem(seed: int) -> Problem:
         y, noise_scale = signal[:, 0] + noise * rng.normal(size=len(x)), noise * math.exp(rng.uniform(-0.7, 0.7))
     else:
         y, noise_scale = np.argmax(rng.uniform(0.5, 3) * signal + rng.gumbel(size=signal.shape), axis=1), None
-    data = zip(*(np.split(own, [size, size + _TEST_SIZE]) for own in (x, y)), strict=True)
+    data = zip(*(np.split(array, [size, size + _TEST_SIZE]) for array in (x, y)), strict=True)
     return Problem(activation, (features, *hidden, outputs), math.exp(rng.uniform(-0.7, 0.9)), noise_scale, *data)

@@ -46,7 +46,7 @@ def run_chain(activation: str, widths: tuple[int, ...], key: Any, lam: Any, size
     first, key = jax.random.split(key)
     z = jax.random.normal(first, (sum((inputs + 1) * outputs for inputs, outputs in itertools.pairwise(widths)),))
     state = start(z, _WARM_UP, max_tree_depth=_TREE_DEPTH, find_heuristic_step_size=False, rng_key=key)
-    draws = jax.lax.scan(lambda own, _: (transition(own), own.z), state, length=_WARM_UP + _DRAWS)[1][_WARM_UP:]
+    draws = jax.lax.scan(lambda now, _: (transition(now), now.z), state, length=_WARM_UP + _DRAWS)[1][_WARM_UP:]
     pooled = jax.nn.logsumexp(jax.lax.map(lambda z: of(z, population), draws), axis=0) - math.log(_DRAWS)
     return [*(jax.vmap(of, (0, None))(draws, data) for data in (train, test)), pooled]
 

@@ -44,7 +44,7 @@ def run(arguments: argparse.Namespace) -> None:
         taken, steps, free_energy = contender(target, seed)
         seconds[name].append(taken)
         print(f"{name}, seed {seed}: F = {free_energy:.3f} after {steps} steps and {taken:.1f} s")
-    times = {name: np.array(own) for name, own in seconds.items()}
+    times = {name: np.array(by_seed) for name, by_seed in seconds.items()}
     print_table(f"To F ≤ {_GOAL}, in s", times, ["ours, ScaledAdam"])
 
 

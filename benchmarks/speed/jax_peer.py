@@ -45,11 +45,11 @@ def svi(x: Any, y: Any, noise_scale: float, steps: int) -> None:
     rate = optax.linear_schedule(0.01, 0, steps // 2, steps // 2)
     fitter = infer.SVI(model, guide, optax.adam(rate), infer.TraceMeanField_ELBO())
     state = fitter.init(jax.random.key(0), 1.0)
-    fit = jax.jit(lambda lam: jax.lax.scan(lambda own, _: fitter.update(own, lam), state, length=steps)[0])
+    fit = jax.jit(lambda lam: jax.lax.scan(lambda now, _: fitter.update(now, lam), state, length=steps)[0])
     fits = [jax.block_until_ready(fitter.get_params(fit(float(lam)))) for lam in LAMS]
     seconds, free_energies, rng = time.process_time() - start, [], np.random.default_rng(0)
-    for lam, own in zip(LAMS, fits, strict=True):
-        parts = {name: (own[f"{name}_auto_loc"], own[f"{name}_auto_scale"]) for name in first}
+    for lam, fitted in zip(LAMS, fits, strict=True):
+        parts = {name: (fitted[f"{name}_auto_loc"], fitted[f"{name}_auto_scale"]) for name in first}
         kl = sum(jnp.sum((mean**2 + sd**2 - 1) / 2 - jnp.log(sd)) for mean, sd in parts.values())
         draws = ({name: rng.normal(*pair) for name, pair in parts.items()} for _ in range(32))
         gibbs = -np.mean([jax.scipy.stats.norm.logpdf(y, network(draw, x), noise_scale).mean() for draw in draws])
@@ -63,12 +63,12 @@ def mclmc(x: Any, y: Any, noise_scale: float, steps: int) -> None:
     from blackjax.mcmc.integrators import isokinetic_velocity_verlet
 
     def log_density(weights: dict[str, Any]) -> Any:
-        squares = sum(jnp.sum(own**2) for own in weights.values())
+        squares = sum(jnp.sum(tensor**2) for tensor in weights.values())
         return -(jnp.sum((y - network(weights, x)) ** 2) / noise_scale**2 + squares) / 2
 
     sampler = blackjax.mclmc(log_density, L=10.0, step_size=0.01, integrator=isokinetic_velocity_verlet)
     state, keys = sampler.init(first_weights(x.shape[1]), jax.random.key(0)), jax.random.split(jax.random.key(1), steps)
-    run = jax.jit(lambda own: jax.lax.scan(lambda now, key: (sampler.step(key, now)[0], None), own, keys)[0])
+    run = jax.jit(lambda start: jax.lax.scan(lambda now, key: (sampler.step(key, now)[0], None), start, keys)[0])
     for _ in sys.stdin:
         state = jax.block_until_ready(run(state))
         print(flush=True)

@@ -25,8 +25,8 @@ _LAPLACE_TRAIN, _LAPLACE_TEST = 4000, 500
 def run(arguments: argparse.Namespace) -> None:
     warnings.simplefilter("ignore")
     if arguments.jax and arguments.table:
-        x, y = (own.to_numpy(np.float32) for own in cpe.data.load(arguments.table, target=arguments.target).train)
-        x, y = ((own - own.mean(axis=0)) / own.std(axis=0) for own in (x, y))
+        x, y = (part.to_numpy(np.float32) for part in cpe.data.load(arguments.table, target=arguments.target).train)
+        x, y = ((part - part.mean(axis=0)) / part.std(axis=0) for part in (x, y))
         with tempfile.TemporaryDirectory() as folder:
             np.savez(data := Path(folder, "data.npz"), x=x, y=y)
             peer = arguments.jax / "bin/python", _HERE / "jax_peer.py"

@@ -19,13 +19,17 @@ def take_turns(title: str, contenders: Mapping[str, Contender], peers: Sequence[
             start = time.perf_counter()
             turn()
             times[name].append(1000 * (time.perf_counter() - start) / count)
-    print_table(f"{title}, in ms", {name: np.array(own[1:]) for name, own in times.items()}, peers)  # The first traces.
+    print_table(
+        f"{title}, in ms", {name: np.array(rounds_ms[1:]) for name, rounds_ms in times.items()}, peers
+    )  # The first traces.
 
 
 def print_table(title: str, times: Mapping[str, Any], peers: Sequence[str]) -> None:
     print(f"\n{title:44}{'median (range)':>26}", *(f"{'÷ ' + peer:>22}" for peer in peers))
-    for name, own in times.items():
-        print(f"{name:44}{_spread(own, 1):>26}", *(f"{_spread(own / times[peer], 2):>22}" for peer in peers))
+    for name, rounds_ms in times.items():
+        print(
+            f"{name:44}{_spread(rounds_ms, 1):>26}", *(f"{_spread(rounds_ms / times[peer], 2):>22}" for peer in peers)
+        )
 
 
 @contextmanager

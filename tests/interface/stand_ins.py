@@ -23,6 +23,8 @@ DEMO_SIZES = {
     "0.2.0/README-python-2": {"train": 4000},  # It states that number.
     "0.2.0/sampling-python-1": {"train": 601},  # Its fourth draw comes after 1,000 steps.
     "0.2.0/results-sh-2": {"validation": 1000},  # Its recipe asks for them.
+    "0.3.0/README-python-1": {"train": 4000},
+    "0.3.0/index-python-1": {"train": 4000},
 }
 
 
@@ -40,6 +42,19 @@ def install_cluster(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", SimpleNamespace(Client=lambda cluster: ThreadPoolExecutor(1)))
 
 
+def install_hub(monkeypatch):
+    """A KerasHub whose every preset is one small convolution."""
+
+    def backbone(preset, image_shape):
+        convolution = keras.layers.Conv2D(4, 3, strides=8, activation="relu", bias_initializer="random_normal")
+        return keras.Sequential([keras.Input(image_shape), convolution])
+
+    hub = mock.Mock()
+    hub.layers.ImageConverter.from_preset.return_value = SimpleNamespace(scale=1 / 255, offset=None)
+    hub.models.Backbone.from_preset = backbone
+    monkeypatch.setitem(sys.modules, "keras_hub", hub)
+
+
 def variables_for(example):
     """What an example finds defined, if it is a fragment that doesn't import the package itself."""
     if "import tfp_cpe" in example.blocks[0]:
@@ -53,13 +68,15 @@ def variables_for(example):
     x, y = cpe.data.demo().train
     on_train, on_test = _log_likelihoods(1.0)
     fitting = {"model": _network(), "train": _points(NUM_ROWS, 0), "test": _points(NUM_ROWS, 1)}
+    if "study.plot" in example.blocks[0]:
+        fitting["study"] = _homes_study()
     return modules | fitting | {"x": x, "y": y, "on_train": on_train, "on_test": on_test}
 
 
 def write_files_for(example):
     """Write each file that an example names into the working folder."""
     text = "".join(example.blocks)
-    if "import tfp_cpe" in text:  # A whole script makes its own.
+    if "import tfp_cpe" in text and '"photos"' not in text:  # A whole script makes its own, apart from photos.
         return
     for name, write in FILES.items():
         if name in text:
@@ -151,6 +168,11 @@ def _write_class_folders(path):
             Image.fromarray(rng.integers(256, size=shape, dtype="uint8")).save(path / str(label) / f"{index}.png")
 
 
+def _write_new_photos(path):
+    path.mkdir()
+    Image.new("RGB", (90, 70), "teal").save(path / "new.jpg")
+
+
 FILES = {
     "homes.csv": _write_homes,
     "new.csv": _write_new_homes,
@@ -169,4 +191,6 @@ FILES = {
     "served": _write_served,
     "mnist-folder": _write_class_folders,
     "my/cifar10": _write_class_folders,
+    "photos": _write_class_folders,
+    "new-photos": _write_new_photos,
 }

@@ -41,6 +41,13 @@ SLOW = {
     "0.2.0/sweeps-python-1",
     "0.2.0/sweeps-sh-2",
     "0.2.0/tables-sh-1",
+    "0.3.0/README-python-1",
+    "0.3.0/README-sh-1",
+    "0.3.0/extending-python-1",
+    "0.3.0/index-python-1",
+    "0.3.0/index-sh-1",
+    "0.3.0/methods-python-1",
+    "0.3.0/pretrained-python-1",
 }
 
 # Commands that are only parsed, by a piece of their text, with the reason.
@@ -95,6 +102,8 @@ def _short_training(monkeypatch, tmp_path):
 def run_example(example, monkeypatch):
     stand_ins.shrink_demo(monkeypatch, example)
     stand_ins.write_files_for(example)
+    if "hf://" in example.blocks[0]:
+        stand_ins.install_hub(monkeypatch)
     if example.language == "python":
         if "dask_jobqueue" in example.blocks[0]:
             stand_ins.install_cluster(monkeypatch)
