@@ -100,6 +100,7 @@ def test_a_likelihood_with_two_outputs_for_a_target_gets_a_network_of_that_width
     assert study.table["bayes_test"][0] == pytest.approx(expected, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_laplace_simulates_the_curvature_and_takes_each_tensors_prior(own, tmp_path):
     scales = np.array([0.05 / 3**0.5] * 3 + [1])
     mode, _ = poisson_mode(*own.train, scales)

@@ -97,6 +97,7 @@ def test_xla_is_off_on_a_macs_gpu_and_for_deterministic_operations(name, gpu, mo
     assert not devices.uses_xla(linear_model(2), BLOBS[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "resizing", [layers.UpSampling2D(interpolation="bicubic"), layers.Resizing(3, 3, antialias=True)]
 )
@@ -194,6 +195,7 @@ def test_a_run_on_an_executor_names_its_workers_device(capsys):
     assert capsys.readouterr().out.count("The workers' device: CPU.") == 1
 
 
+@pytest.mark.slow
 def test_a_linearised_laplace_in_mixed_precision_predicts_on_a_gpu_as_on_a_cpu(request):
     half = {"dtype": "mixed_bfloat16"}
     model = on_images(layers.Conv2D(2, 1, **half), layers.MaxPooling2D(**half), **half)
@@ -221,6 +223,7 @@ def test_cudnn_is_kept_out_of_an_export_and_of_a_tangent(monkeypatch, tmp_path):
     assert model.layers[0].forward_layer.use_cudnn == "auto"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "tf32", "expected"),
     [
@@ -254,6 +257,7 @@ def sgld_model():
     return model
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("collects", [False, True])
 @pytest.mark.parametrize(("tf32", "expected"), [(None, {False}), (True, {True})])
 def test_sgld_in_a_stock_fit_uses_no_tf32_unless_the_user_chooses(collects, tf32, expected):
@@ -289,6 +293,7 @@ def test_a_bad_index_is_refused_where_the_lookup_raises_nothing(index, monkeypat
         check_indices("train", model, Examples(np.array([[0], [index]])))
 
 
+@pytest.mark.slow
 def test_a_full_card_fails_one_fit_and_other_internal_errors_surface(tmp_path):
     (setting,) = planned(linear_model(2, 3), BLOBS, BLOBS)
 

@@ -86,6 +86,7 @@ def test_seeds_from_another_source_do_not_leave_fits_unseeded(monkeypatch):
     assert keras_internals.seed_source() is random
 
 
+@pytest.mark.slow
 def test_no_other_module_imports_from_kerass_source():
     def imports(path):
         nodes = ast.walk(ast.parse(path.read_text("utf-8")))

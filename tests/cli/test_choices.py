@@ -22,6 +22,7 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
     table.assign(y=rng.poisson(np.exp(table["a"]))).to_csv("counts.csv", index=False)
 
 
+@pytest.mark.slow
 def test_a_sweep_in_temperature_is_reported_and_predicted_from_in_temperature(capsys):
     assert main(f"{LINE} --temperature 0.5 1 2 --noise-scale 1".split()) == 0
     assert "dB/dT at T = 1" in " ".join(capsys.readouterr().out.split())

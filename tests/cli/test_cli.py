@@ -53,6 +53,7 @@ def test_compare_is_free_of_log_noise():
     assert (result.returncode, result.stderr) == (0, b"")
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("rough_noise_scale")
 def test_a_sweep_from_a_file_gets_a_new_folder_each_time(capsys):
     command = "sweep --data line.npz --model linear --method exact --lambda 0.5 1 2 --prior-scale 0.1 1"

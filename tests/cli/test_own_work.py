@@ -44,6 +44,7 @@ class Page(html.parser.HTMLParser):
         self.text += text
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("rough_noise_scale")
 def test_a_table_goes_to_a_report_and_to_intervals_in_its_own_units(capsys):
     assert (
@@ -61,6 +62,7 @@ def test_a_table_goes_to_a_report_and_to_intervals_in_its_own_units(capsys):
     assert main(["predict", "run", "--data", "line.csv", "--out", "new.csv"]) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("with_pixels")
 def test_users_text_stays_text_in_the_report_and_the_predictions(capsys):
     command = f"sweep --data kinds.csv --target y --model linear --method laplace {QUICK} --out run"

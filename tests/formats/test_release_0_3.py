@@ -27,6 +27,7 @@ def test_a_tied_model_around_trained_weights_trains_on_as_it_did(name):
     assert train_on(keras.saving.load_model(FOLDER / name)) == pytest.approx(EXPECTED[name], rel=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "kind", "x"), [("selection", cpe.Selection, UNTIDY[:3]), ("explanation", cpe.Explanation, X[:3])]
 )

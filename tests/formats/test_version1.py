@@ -36,6 +36,7 @@ def test_each_kind_of_posterior_predicts_what_it_did():
     assert {posterior.kind for posterior in (exact, *posteriors.values())} == kinds
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["scaled-adam.keras", "natural-gradient.keras", "sgld.keras"])
 def test_a_model_trains_on_as_it_did(name):
     assert stored.train_on(keras.saving.load_model(FOLDER / name)) == pytest.approx(EXPECTED[name], rel=1e-4)
@@ -47,6 +48,7 @@ def test_a_swag_directory_gives_its_posterior():
     assert_predicts(swag.posterior(likelihood=stored.LIKELIHOOD), stored.X[:3], "swag directory")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "run", "kind"),
     [
@@ -67,6 +69,7 @@ def test_a_resumed_folder_gets_the_fits_of_a_new_one_and_keeps_its_old_files(nam
         assert (kept / old.relative_to(FOLDER / name)).read_bytes() == old.read_bytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["sweep", "tuning", "comparison"])
 def test_a_run_folder_is_reported(name, tmp_path):
     folder = shutil.copytree(FOLDER / name, tmp_path / name)

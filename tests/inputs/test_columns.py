@@ -26,6 +26,7 @@ SPELLINGS = {
 DAYS = pd.Series(pd.date_range("2021-01-01", periods=700), name="day")
 
 
+@pytest.mark.slow
 def test_every_spelling_of_a_category_gives_its_prediction(tmp_path):
     places = np.arange(700) % len(SPELLINGS)
     x = pd.DataFrame({"town": np.array(list(SPELLINGS))[places]})
@@ -129,6 +130,7 @@ def test_a_saved_model_takes_dates_as_the_numbers_that_they_were(tmp_path):
     assert_same(results, posterior.predict(pd.DataFrame({"day": ["2022-03-31"] * 2})))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_table", [False, True])
 def test_a_saved_model_keeps_the_digits_of_large_numbers(is_table, tmp_path):
     seconds = np.random.default_rng(0).uniform(0, 300, 200)

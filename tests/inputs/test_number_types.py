@@ -16,6 +16,7 @@ def sweep(x, y, **options):
     return cpe.sweep(linear_model(2), (x[:40], y[:40]), (x[40:], y[40:]), **defaults | options)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("rough_noise_scale")
 @pytest.mark.filterwarnings("ignore::UserWarning", "error::RuntimeWarning")
 @pytest.mark.parametrize("standardise", [True, False])

@@ -37,6 +37,7 @@ def wild_warnings(study):
     return [text for text in study.summary["notices"] if "rows are left out" in text]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("column", "value", "named"),
     [("a", 99999, "column 'a' (99999)"), ("b", -40, "column 'b' (-40)"), ("y", 999999, "target (999999)")],
@@ -51,6 +52,7 @@ def test_a_wild_training_cell_is_named_and_the_fit_is_right(column, value, named
     assert (high - low)[0, 0] / 2 == pytest.approx(1.96 * NOISE, rel=4 / np.sqrt(2 * 600))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("column", ["a", "y"])
 def test_a_wild_test_cell_is_left_out_of_the_scores(column):
     x, y = table(200, 1)
@@ -76,6 +78,7 @@ def test_arrays_keep_their_groups_and_a_splitters_rows():
     assert row.bayes_test == pytest.approx(np.log(NOISE * np.sqrt(2 * np.pi * np.e)), abs=4 * row.bayes_test_se)
 
 
+@pytest.mark.slow
 def test_a_wild_date_is_named():
     x, y = table(600, 0)
     x["day"] = pd.date_range("2020-01-01", periods=600).strftime("%Y-%m-%d")

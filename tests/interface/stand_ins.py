@@ -46,8 +46,10 @@ def install_hub(monkeypatch):
     """A KerasHub whose every preset is one small convolution."""
 
     def backbone(preset, image_shape):
-        convolution = keras.layers.Conv2D(4, 3, strides=8, activation="relu", bias_initializer="random_normal")
-        return keras.Sequential([keras.Input(image_shape), convolution])
+        convolution = keras.layers.Conv2D(4, 3, strides=8, activation="relu")
+        network = keras.Sequential([keras.Input(image_shape), convolution])
+        convolution.bias.assign(np.full(4, 0.1))  # So it passes for trained.
+        return network
 
     hub = mock.Mock()
     hub.layers.ImageConverter.from_preset.return_value = SimpleNamespace(scale=1 / 255, offset=None)

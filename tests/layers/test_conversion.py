@@ -23,6 +23,7 @@ def at_means(model, x):
     return cpe.MeanField(model, cpe.likelihoods.Gaussian(1.0)).outputs_at_means(x)
 
 
+@pytest.mark.slow
 def test_conversion_keeps_the_function_and_leaves_the_original_alone():
     rng = np.random.default_rng(0)
     x, y = rng.normal(1, 2, size=(32, 6, 6, 1)).astype("float32"), rng.normal(size=(32, 2))
@@ -109,6 +110,7 @@ def test_any_model_converts_trains_saves_and_converts_back(make, tmp_path):
     np.testing.assert_allclose(loaded(x), model(x), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_wrapped_layer_has_the_moments_of_its_weights_and_one_draw_for_all_steps():
     inner = layers.TimeDistributed(layers.Dense(1, use_bias=False, kernel_initializer="ones"))
     call = tf.function(cpe.layers.Variational(inner, initial_scale=0.5))

@@ -49,6 +49,7 @@ def test_a_shared_layer_counts_its_kl_once():
     assert model.evaluate([x, x], y, callbacks=[cpe.TemperedELBO(1000)], verbose=0) == pytest.approx(1.103521, abs=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", MODES)
 def test_means_and_scales_get_the_kls_gradient(mode):
     layer = built(layer_a())
@@ -63,6 +64,7 @@ def test_means_and_scales_get_the_kls_gradient(mode):
     np.testing.assert_allclose(by_log_scale / 0.5, -1.5, rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("estimator", "mode"),
     [
@@ -152,6 +154,7 @@ class Subclassed(keras.Model):
         return self.dense(keras.ops.max(self.convolution(x), axis=1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("estimator", "dtype", "xla"),
     [

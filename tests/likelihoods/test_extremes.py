@@ -18,6 +18,7 @@ def constant_model(outputs):
     return keras.Sequential([keras.Input((1,)), head])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("likelihood", "width", "good", "bad"),
     [

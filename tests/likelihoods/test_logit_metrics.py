@@ -61,6 +61,7 @@ def test_a_cross_entropy_beside_categorical_is_the_loss():
     assert evaluate("accuracy", Categorical(), logits) == pytest.approx(4 / 5)
 
 
+@pytest.mark.slow
 def test_only_the_output_with_logits_is_converted_also_in_fit_and_after_loading(tmp_path):
     inputs = keras.Input((1,))
     outputs = [keras.layers.Dense(1, kernel_initializer="ones", name=name)(inputs) for name in ("label", "value")]

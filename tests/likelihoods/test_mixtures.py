@@ -23,6 +23,7 @@ def posterior_of(likelihood, outputs):
     return cpe.Samples.from_weights(model, likelihood, [[np.zeros((1, len(outputs))), np.array(outputs, float)]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("log_scale", [False, True])
 def test_a_mixture_is_scipys_in_the_targets_units_also_when_saved_and_exported(log_scale, tmp_path):
     parts = stats.norm(MEANS, np.exp(LOG_SCALES))

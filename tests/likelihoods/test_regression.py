@@ -60,6 +60,7 @@ def test_the_density_and_the_moments_are_scipys(likelihood, scipys):
     np.testing.assert_allclose(likelihood.aleatoric(tf.constant(outputs)), reference.var(), rtol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("likelihood", "scipys"), CASES.values(), ids=CASES)
 def test_intervals_are_the_mixtures_quantiles_also_after_saving_and_export(likelihood, scipys, tmp_path):
     biases = np.random.default_rng(0).normal(1, 1, size=(3, 2 * likelihood.outputs_per_target))
@@ -161,6 +162,7 @@ def test_another_process_needs_the_very_function_and_finds_the_named_likelihoods
     assert "needs the function 'gamma'" in refusal
 
 
+@pytest.mark.slow
 def test_stock_fit_learns_noise_that_varies():
     rng = np.random.default_rng(0)
     x = rng.uniform(-1, 1, (2000, 1))

@@ -67,6 +67,7 @@ def test_a_mixture_of_counts_has_nothing_below_zero(make):
     np.testing.assert_allclose(likelihood_of(make).tails(zeros, zeros)[0, 0], expected, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_simulated_curvature_averages_out_over_examples():
     poisson, rates = likelihood_of(tfd.Poisson), np.linspace(0.05, 0.06, 300, dtype="float32")
     found = [poisson.fisher_root(tf.constant([[rate]]), tf.ones((1, 1)))[0, 0] ** 2 * rate for rate in rates]

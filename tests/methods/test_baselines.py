@@ -60,6 +60,7 @@ MAKERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", MAKERS.values(), ids=MAKERS)
 def test_a_merged_posterior_has_its_members_draws_also_when_saved_and_exported(make, tmp_path):
     first, second, third = make(), make(), make()
@@ -85,6 +86,7 @@ def test_only_different_posteriors_of_one_model_are_merged():
             point.merge(other)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [keras.layers.Dropout, keras.layers.GaussianDropout])
 def test_dropouts_draws_have_its_moments_and_are_fixed_functions(kind):
     model = keras.Sequential([keras.Input((3,)), kind(0.2), keras.layers.Dense(1, kernel_initializer="ones")])
@@ -102,6 +104,7 @@ def test_spatial_dropout_drops_whole_channels():
     assert 0 < is_dropped.mean() < 1
 
 
+@pytest.mark.slow
 def test_mc_dropout_adds_dropout_only_where_there_is_none():
     options = {"methods": ["mc-dropout"], "epochs": 10}
     for model, is_added in ((network(), True), (network(keras.layers.Dropout(0.3)), False)):

@@ -28,6 +28,7 @@ def draws_of(model, **options):
     return collector.posterior().predict_draws(X)
 
 
+@pytest.mark.slow
 def test_dropout_and_regularizers_change_no_draw_and_stay_in_the_model():
     plain = network([layers.BatchNormalization()])
     burdened = network([layers.Dropout(0.5), layers.BatchNormalization()], kernel_regularizer=keras.regularizers.L2(3))
@@ -75,6 +76,7 @@ def test_several_steps_in_a_call_that_miss_a_draw_are_refused(rate, options, mes
         draws_of(compiled(network([]), rate, steps_per_execution=2), **options)
 
 
+@pytest.mark.slow
 def test_several_steps_in_a_call_that_end_with_each_cycle_give_the_same_draws():
     together = draws_of(compiled(network([]), Cyclical(0.01, 4), steps_per_execution=2))
     np.testing.assert_allclose(together, draws_of(compiled(network([]), Cyclical(0.01, 4))), atol=1e-5)

@@ -138,6 +138,7 @@ class Modes(ChainMethod):
         return fit
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("contrary", "code"),
     [(False, "holds-across-modes"), pytest.param(True, "differs-across-modes", marks=pytest.mark.slow)],

@@ -24,6 +24,7 @@ def values(posterior):
     return [posterior.draw(k)(np.ones((1, 1))).item() for k in range(len(posterior))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "rate", "expected"),
     [
@@ -72,6 +73,7 @@ def test_chains_of_different_posteriors_do_not_merge(options, message):
         first.posterior().merge(second.posterior())
 
 
+@pytest.mark.slow
 def test_later_changes_to_the_model_neither_break_the_draws_nor_join_them():
     collector = cpe.CollectDraws(thinning=1)
     model = sample(collector, 5)
@@ -95,6 +97,7 @@ def test_batchnorm_statistics_travel_with_each_draw():
     np.testing.assert_allclose([draws.mean(axis=1), draws.std(axis=1) - 1], 0, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_draws_on_disk_need_the_memory_of_a_few(tmp_path):
     model, data = linear_model(2_000_000), (np.zeros((1, 2_000_000), "float32"), np.zeros(1))
     collector = cpe.CollectDraws(thinning=1, directory=tmp_path)
@@ -110,6 +113,7 @@ def test_draws_on_disk_need_the_memory_of_a_few(tmp_path):
     assert peak < 10 * 4 * 2_000_000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rate", "thinning", "warning"),
     [(0.05, 20, None), (1.1, 20, "too hot, as its step is too large"), (1e-4, 1, "Run it for longer")],
@@ -144,6 +148,7 @@ def test_misuse_is_refused(call, message):
         call()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("midpoints", "inflation"), [(False, 2.5), (True, 1)])
 def test_midpoints_have_the_posteriors_variance_even_at_a_large_step(midpoints, inflation):
     # Problem B for 4,000 outputs at once. Its mean loss has the curvature 3, so ηH/(2 + 2β) = 0.6.
@@ -159,6 +164,7 @@ def test_midpoints_need_momentum():
         model.fit(*DATA_B, callbacks=[cpe.CollectDraws(midpoints=True)], verbose=0)
 
 
+@pytest.mark.slow
 def test_batchnorm_is_measured_at_the_midpoint():
     x = np.random.default_rng(0).normal(2, 1, size=(16, 1)).astype("float32")
     model, draws = linear_model(1), cpe.CollectDraws(train=x, midpoints=True)

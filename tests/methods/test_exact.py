@@ -12,6 +12,7 @@ from tfp_cpe.metrics.losses import bayes_statistic, gibbs_statistic
 LOSSES = ["gibbs_train", "gibbs_test", "bayes_test"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LINEAR_REFERENCE)
 def test_losses_and_slopes_equal_the_reference(name):
     study = sweep_reference(name, "exact", num_draws=1000)

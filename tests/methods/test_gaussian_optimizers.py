@@ -16,6 +16,7 @@ def step_on_zeros(optimizer, units=3, **compiling):
     return model
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("units", "xla"), [(3, False), (3, True), (2**13, False)])
 @pytest.mark.parametrize(
     ("kind", "mean", "growth"),

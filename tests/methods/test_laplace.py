@@ -51,6 +51,7 @@ def test_prior_lambda_and_scale_are_applied_to_the_raw_curvature():
     assert [precision(p) for p in (*others, posterior)] == pytest.approx([6, 24, 201, 21])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("structure", "covariance"), [("kfac", np.array([[2, -1], [-1, 2]]) / 3), ("diagonal", np.eye(2) / 2)]
 )
@@ -62,6 +63,7 @@ def test_draws_have_the_inverse_of_the_precision(structure, covariance):
     )
 
 
+@pytest.mark.slow
 def test_kronecker_draws_follow_both_factors():
     model, x = linear_model(1, 3, use_bias=True), np.array([[2.0]])
     posterior = cpe.laplace(model, (x, [0]), Categorical(), prior=Normal(), structure="kfac", lam=5)
@@ -92,6 +94,7 @@ def test_kfac_names_the_layers_that_it_leaves_fixed():
     assert all(map(np.array_equal, before, model.get_weights()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("structure", STRUCTURES)
 def test_the_last_layer_alone(structure):
     model = cnn()
@@ -116,6 +119,7 @@ def test_kfac_has_the_exact_trace_before_global_pooling():
     assert kfac.eigenvalues.sum() == pytest.approx(diagonal.eigenvalues.sum(), rel=1e-4)
 
 
+@pytest.mark.slow
 def test_the_tangent_of_embeddings_and_recurrent_layers():
     body = [layers.Embedding(5, 2), layers.LSTM(2), layers.Dense(3, activation=layers.PReLU("ones"))]
     model, x = keras.Sequential([keras.Input((4,), dtype="int32"), *body]), np.arange(24).reshape(6, 4) % 5
@@ -154,6 +158,7 @@ def test_the_search_finds_the_scale_that_the_validation_data_wants():
     assert (both.curvature_scale, precision(both)) == pytest.approx((100, 200))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:KFAC can't")
 @pytest.mark.parametrize(("structure", "linearised"), [("diagonal", False), ("kfac", True)])
 def test_a_saved_posterior_gives_the_same_draws(structure, linearised, tmp_path):
@@ -187,6 +192,7 @@ def test_a_newton_step_gains_the_distance_to_the_mode_in_nats_per_example():
     assert gain == pytest.approx((lam * x @ y) ** 2 / (2 * (lam * x @ x + 1)) / (lam * len(x)), rel=1e-5)
 
 
+@pytest.mark.slow
 def test_weights_short_of_the_mode_are_flagged():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(200, 2)) * [100, 0.02]

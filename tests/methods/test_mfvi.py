@@ -28,6 +28,7 @@ def test_default_training_finds_the_mean_field_optimum(name):
     assert [pair["ratio"] for pair in panel["stationarity"][:2]] == pytest.approx([1, 1], abs=0.25)
 
 
+@pytest.mark.slow
 def test_a_regularized_model_gets_problem_bs_posterior_and_a_notice():
     model = linear_model(1, kernel_regularizer=keras.regularizers.L2(10.0))
     options = {"lams": [1, 4], "likelihood": cpe.likelihoods.Gaussian(1), "workers": 1, "num_draws": 3}
@@ -41,6 +42,7 @@ def test_a_regularized_model_gets_problem_bs_posterior_and_a_notice():
         assert weight.stddev().numpy().item() == pytest.approx(np.sqrt(variance), rel=3 * error)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Not converged")
 @pytest.mark.parametrize(
     ("options", "trouble"),
@@ -59,6 +61,7 @@ def test_a_fit_that_has_not_converged_gives_no_verdict(options, trouble):
     assert (study.table["steps"] <= options["epochs"]).all()
 
 
+@pytest.mark.slow
 def test_an_optimizer_with_its_own_schedule_is_followed():
     optimizer = keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(0.02, 1600))
     study = sweep_reference("orthogonal", "mfvi", lams=[1], epochs=1600, optimizer=optimizer, num_draws=1000)
@@ -74,6 +77,7 @@ def test_settling_tells_a_plateau_from_a_slow_descent(time_constant, expected):
     assert has_settled(free_energy, penalty, lam=1) == expected
 
 
+@pytest.mark.slow
 def test_a_refit_is_as_long_as_the_fit_that_it_must_match():
     target = Target(as_examples("train", DATA_B), cpe.priors.Normal(), cpe.likelihoods.Gaussian(1.0), lam=1.0)
     fit = MFVI().fit(linear_model(1), target, Training(min_steps=3000), Run(0, 3, lambda share: None, None))

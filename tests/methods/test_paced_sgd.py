@@ -21,6 +21,7 @@ def mean_after_a_step(optimizer, lam, prior_scale):
     return model.trainable_weights[0].numpy()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("lam", "prior_scale", "shrinking"), [(1, 0.1, 1 / 500), (16, 0.1, 1 / 500), (1, 0.5, 1 / 500), (16, 1, 0.1 / 1600)]
 )
@@ -68,6 +69,7 @@ def test_a_strong_prior_does_not_make_the_steps_unstable(monkeypatch):
     assert study.table["bayes_test"].item() == pytest.approx(np.log(2), abs=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("width", "method", "is_far"), [(20_000, "mfvi", True), (20_000, "sgld", False), (9, "mfvi", False)]
 )

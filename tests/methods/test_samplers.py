@@ -99,6 +99,7 @@ def test_sgld_agrees_with_hmc_on_a_small_network():
             assert abs(hmc.value - sgld.value) < 4 * error < 0.05
 
 
+@pytest.mark.slow
 def test_hmc_samples_problem_b_and_leaves_the_model_alone():
     model = linear_model(1, kernel_regularizer=keras.regularizers.L2(10.0))
     before = model.get_weights()[0].copy()

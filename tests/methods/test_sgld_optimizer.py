@@ -67,6 +67,7 @@ def test_the_kinetic_temperature_is_the_inflation_of_the_variance():
     assert kinetic / expected == pytest.approx(inflation, rel=4.5 * np.sqrt(2 / CHAINS))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prior", [cpe.priors.Normal(0.5), cpe.priors.Laplace(0.5), cpe.priors.StudentT(0.5, 9)])
 def test_without_data_the_chains_sample_the_prior_and_a_gain_centres_on_one(prior):
     (norm := keras.layers.LayerNormalization(gamma_initializer="zeros")).build((1, 5000))
@@ -114,6 +115,7 @@ def test_a_resumed_chain_equals_an_unbroken_one(tmp_path):
     assert float(run_python(code, tmp_path / "half.keras")) == model.get_weights()[0].item()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("policy", "xla"), [("float32", False), ("mixed_bfloat16", True), ("mixed_float16", False)])
 def test_sparse_gradients_xla_and_mixed_precision(policy, xla):
     stack = [keras.layers.Embedding(1002, 4, dtype=policy), keras.layers.Flatten(), keras.layers.Dense(2, dtype=policy)]

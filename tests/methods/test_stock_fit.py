@@ -45,6 +45,7 @@ def test_ten_epochs_of_stock_adam_bring_the_scales_near_the_mean_field_optimum(l
     assert excess_of_free_energy(True) < FLAT_MARGIN < excess_of_free_energy(False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("optimizer", "adapt_steps", "of_means", "of_log_scales"),
     [
@@ -62,6 +63,7 @@ def test_adams_first_step_has_the_documented_size(optimizer, adapt_steps, of_mea
     assert steps == pytest.approx([of_means, of_log_scales], rel=0.02)  # Adam's epsilon shortens them a little.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "words"),
     [
@@ -74,6 +76,7 @@ def test_a_wrong_number_of_examples_is_named_with_the_lambda_in_effect(options, 
         fit(compiled(), lam=2, **options)
 
 
+@pytest.mark.slow
 def test_a_right_number_and_a_declared_part_of_a_pass_raise_no_doubt():
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "`num_data`")
@@ -83,6 +86,7 @@ def test_a_right_number_and_a_declared_part_of_a_pass_raise_no_doubt():
     assert logs["lam"] == [1]
 
 
+@pytest.mark.slow
 def test_the_count_ignores_another_callbacks_evaluation_and_sees_through_a_step_of_ones_own():
     class OwnStep(keras.Sequential):
         def train_step(self, data):
@@ -115,6 +119,7 @@ def interrupted(model, folder):
     return model
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("between", [lambda model, folder: model, reloaded, recompiled, interrupted])
 def test_a_later_fit_without_the_callback_is_refused_and_changes_nothing(between, tmp_path):
     model = between(fit(compiled()), tmp_path)
@@ -126,6 +131,7 @@ def test_a_later_fit_without_the_callback_is_refused_and_changes_nothing(between
     assert not np.array_equal(fit(model).layers[0].kernel.mean, before)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rate", "epochs"), [(1e-3, 1), (1e-6, 4)])
 def test_a_posterior_says_that_its_scales_were_still_drifting(rate, epochs):
     model = fit(compiled(keras.optimizers.Adam(rate)), epochs=epochs)
@@ -133,6 +139,7 @@ def test_a_posterior_says_that_its_scales_were_still_drifting(rate, epochs):
         cpe.MeanField(model, GAUSSIAN)
 
 
+@pytest.mark.slow
 def test_settled_scales_raise_no_doubt():
     model = fit(compiled(), epochs=20)
     with warnings.catch_warnings(action="error"):

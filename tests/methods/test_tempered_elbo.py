@@ -18,6 +18,7 @@ def test_the_kl_is_scaled_by_lambda_and_n_whatever_the_batch(batch_size, lam, lo
     assert fit(model_a(), lam, batch_size=batch_size)["loss"] == pytest.approx([loss], abs=2e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("xla", [False, True])
 def test_n_is_never_guessed(xla):
     model = model_a(jit_compile=xla)
@@ -39,6 +40,7 @@ def test_layers_that_the_first_batch_builds_are_tempered_too():
         assert fit(model, lam=4)["loss"] == pytest.approx([1.099840], abs=1e-5)
 
 
+@pytest.mark.slow
 def test_nll_and_kl_are_logged_apart():
     logs = fit(model_a(), lam=2, validation_data=DATA_A)
     expected = {"nll": NLL_A, "val_nll": NLL_A, "kl": KL_A, "lam": 2, "loss": NLL_A + KL_A / 2000}
@@ -46,6 +48,7 @@ def test_nll_and_kl_are_logged_apart():
     assert "val_nll" not in fit(model_a())
 
 
+@pytest.mark.slow
 def test_the_nll_is_exact_while_the_kl_moves_and_batches_are_uneven():
     logs = fit(model_a(rate=0.01), lam=0.001, batch_size=300, epochs=2, validation_data=DATA_A)
     assert logs["kl"][1] < logs["kl"][0] < KL_A
@@ -73,6 +76,7 @@ def test_lambda_changes_during_fit_and_between_fits_without_a_new_trace():
     assert not traces
 
 
+@pytest.mark.slow
 def test_later_callbacks_can_monitor_val_nll():
     stop = keras.callbacks.EarlyStopping("val_nll", mode="min", patience=1, restore_best_weights=True)
     assert len(fit(model_a(), callbacks=[stop], validation_data=DATA_A, epochs=9)["loss"]) == 2

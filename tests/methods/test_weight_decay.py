@@ -17,6 +17,7 @@ def sweep_b(method, model=None, **options):
     return cpe.sweep(model or linear_model(1), DATA_B, DATA_B, method=method, **defaults | options)
 
 
+@pytest.mark.slow
 def test_sgd_finds_problem_bs_mode_at_each_lambda():
     study = sweep_b("sgd", linear_model(1, kernel_regularizer="l2"), lams=[1, 4])
     modes = [study.posterior(lam).predict([[1.0]]).mean.item() for lam in (1, 4)]
@@ -26,6 +27,7 @@ def test_sgd_finds_problem_bs_mode_at_each_lambda():
     assert study.table["gibbs_test"].tolist() == study.table["bayes_test"].tolist()
 
 
+@pytest.mark.slow
 def test_another_prior_gives_its_own_mode():
     study = sweep_b("sgd", prior=cpe.priors.Laplace(1.0))
     assert study.posterior(1).predict([[1.0]]).mean.item() == pytest.approx((5 - 2**0.5) / 5, abs=1e-4)
@@ -60,6 +62,7 @@ def test_swa_is_near_the_mode_and_the_scale_is_swags_own():
     assert wide.table["method"][0] == "swag:covariance_scale=4"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("method", "rate"), [("swag", 0.5), ("sgd", 0.5), ("laplace", 0)])
 def test_only_the_sgd_family_trains_with_dropout(method, rate):
     model = keras.Sequential([keras.Input((1,)), keras.layers.Dropout(0.5), keras.layers.Dense(1)])
@@ -68,6 +71,7 @@ def test_only_the_sgd_family_trains_with_dropout(method, rate):
     assert np.ptp(posterior.draw(0)(np.ones((50, 1)))) == 0
 
 
+@pytest.mark.slow
 def test_the_rate_falls_back_until_training_is_stable():
     study = sweep_b("sgd", likelihood=Gaussian(0.03), epochs=600)
     assert study.table["learning_rate"][0] == pytest.approx(0.05 / 64)

@@ -74,6 +74,7 @@ def test_ranks_see_what_plain_rhat_misses():
         assert metrics.rank_rhat(values, chains=2) > 1.25
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("between", [0, 0.3, 3])
 def test_intervals_cover_when_each_chain_sits_in_a_mode_of_its_own(between):
     trials, rng = 1000, np.random.default_rng(0)

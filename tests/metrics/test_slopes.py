@@ -84,6 +84,7 @@ def test_refit_errors_are_paired():
     assert slope.stderr < 1e-9 < 0.1 < metrics.bayes_loss(arrays[1]).stderr
 
 
+@pytest.mark.slow
 def test_refit_intervals_cover_training_noise_with_three_seeds():
     rng, trials, covered = np.random.default_rng(0), 400, 0
     for _ in range(trials):

@@ -33,6 +33,7 @@ def test_each_fault_gets_its_warning(changes, warning):
     assert [warning in text for text in found] == ([True] if warning else [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("draws", "least"), [(12, 0.25), (32, 0.87)])
 def test_two_walking_weights_of_eight_are_seen_in_a_short_chain_with_few_false_alarms(draws, least):
     steady = np.random.default_rng(0).normal(size=(1000, draws, 8))
@@ -49,6 +50,7 @@ def test_one_hot_chain_is_not_averaged_away():
     assert [own.code for own in found.findings] == ["too-hot"]
 
 
+@pytest.mark.slow
 def test_a_walk_in_the_likelihood_ends_a_growing_chain_far_less_often_than_it_passes_the_checks():
     rng = np.random.default_rng(0)
     steady = rng.normal(size=(32, 20))

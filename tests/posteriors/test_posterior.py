@@ -51,6 +51,7 @@ def test_a_reshuffling_dataset_keeps_one_order_for_all_draws(posterior):
     assert losses[0] == pytest.approx(losses[1], abs=1e-6)
 
 
+@pytest.mark.slow
 def test_draws_have_the_posteriors_moments_and_seeds_are_independent():
     posterior = cpe.MeanField(model_a(), Categorical())
     first, second = (np.array([posterior.draw(k, seed)(np.eye(2)) for k in range(1000)]) - 1 for seed in (0, 1))

@@ -41,6 +41,7 @@ def log_likelihoods(posterior, data=DATA):
     return values
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "data", "rows"),
     [
@@ -119,6 +120,7 @@ def test_dropout_in_the_backbone_has_a_mask_for_each_draw():
     assert_as_uncut(lambda: DropoutMasks(model, CLASSES), log_likelihoods, rows=4 * 60)
 
 
+@pytest.mark.slow
 def test_a_linearised_network():
     posterior = cpe.laplace(stacked(layers.Dense(4, "tanh")), DATA, CLASSES)
 

@@ -89,6 +89,7 @@ def codes(model, prior, x, y, likelihood, is_centred=False):
     return [said.code for said in prior_notices(model, prior, likelihood, Examples(x, y))]
 
 
+@pytest.mark.slow
 def test_a_prior_whose_outputs_are_absurd_is_named():
     cnn, (x, y) = cpe.models.small_cnn((28, 28, 1), 10), (part[:50] for part in cpe.data.demo().train)
     for model in (cnn, cpe.to_variational(cnn)):

@@ -52,6 +52,7 @@ def test_the_elbo_and_laplaces_evidence_find_that_maximum_under_the_weak_hyperpr
     assert ("MFVI has learned" in " ".join(study.summary["notices"])) == (method == "sgd")
 
 
+@pytest.mark.slow
 def test_two_tensors_of_one_shape_keep_their_own_scales():
     first, second = keras.Input((6,)), keras.Input((6,))
     outputs = keras.layers.Add()([keras.layers.Dense(1, use_bias=False)(own) for own in (first, second)])

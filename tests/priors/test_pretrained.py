@@ -102,6 +102,7 @@ def dense(prior):
     return cpe.layers.VariationalDense(1, prior=prior)
 
 
+@pytest.mark.slow
 def test_it_is_the_default_under_a_warm_start_alone():
     def default(**options):
         return planned(network(), **DATA, likelihood=GAUSSIAN, **options)[0].describe().prior
@@ -158,6 +159,7 @@ def test_every_method_finds_the_closed_form(method, has_width):
         np.testing.assert_allclose(np.sqrt(found.epistemic.ravel()), sd, rtol=0.2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["exact", "mfvi"])
 def test_a_sweep_in_t_tempers_it_around_its_centre(method):
     options = {"likelihood": GAUSSIAN, "warm_start": True, "num_draws": 400, "verbose": False}
@@ -191,6 +193,7 @@ def test_freezing_a_layer_leaves_the_other_tensors_their_centres():
     assert [float(term.penalty(weight)) for term, weight in zip(terms, model.trainable_weights, strict=True)] == [0, 0]
 
 
+@pytest.mark.slow
 def test_the_last_layer_can_be_fitted_alone():
     plain = network()
     options = {"likelihood": GAUSSIAN, "warm_start": True, "epochs": 5, "num_draws": 4, "point_fit": False}
@@ -201,6 +204,7 @@ def test_the_last_layer_can_be_fitted_alone():
         np.testing.assert_array_equal(after, before)
 
 
+@pytest.mark.slow
 def test_normalisation_layers_get_the_prior_and_keep_it_in_a_file(tmp_path):
     plain = network()
     gamma, beta = plain.get_weights()[2:4]
@@ -215,6 +219,7 @@ def test_normalisation_layers_get_the_prior_and_keep_it_in_a_file(tmp_path):
     assert [weight.regularizer for weight in back.weights] == [None] * len(back.weights)
 
 
+@pytest.mark.slow
 def test_a_sweep_pulls_a_gain_that_the_data_cannot_see_to_the_priors_centre():
     head = layers.Dense(1, kernel_initializer="zeros", trainable=False)
     norm = layers.LayerNormalization(gamma_initializer=keras.initializers.Constant(1.5))
@@ -224,6 +229,7 @@ def test_a_sweep_pulls_a_gain_that_the_data_cannot_see_to_the_priors_centre():
     np.testing.assert_allclose(fitted.get_layer(norm.name).gamma, 1, atol=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [0.3, 0.003])
 def test_a_first_step_of_fine_tuning_follows_the_prior_up_to_a_limit(width):
     plain = network()

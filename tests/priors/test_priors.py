@@ -35,6 +35,7 @@ def test_the_reported_kl_matches_quadrature(prior, density):
     assert float(cpe.kl_divergence(layer)) == pytest.approx(kl_by_quadrature(density), rel=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("prior", "density"), DENSITIES[1:])
 def test_the_sampled_kl_in_training_is_unbiased(prior, density):
     layer = layer_a(prior=prior)

@@ -6,6 +6,7 @@ from tfp_cpe.methods.catalog import METHODS
 from tfp_cpe.recipes import self_check
 
 
+@pytest.mark.slow
 def test_a_posterior_of_the_wrong_width_fails():
     assert self_check.against_closed_form("laplace").is_sound
     assert not self_check.against_closed_form(("laplace", {"curvature_scale": 2})).is_sound

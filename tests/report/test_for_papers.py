@@ -18,6 +18,7 @@ def study():
     plt.close("all")
 
 
+@pytest.mark.slow
 def test_the_curves_are_the_means_over_seeds_with_errors_that_seeds_do_not_shrink(study):
     by_seed = study.table.groupby(["panel", "lam"])[["bayes_test", "bayes_test_se", "d_bayes_test"]].mean()
     curves = study.curves.set_index(["panel", "lam"])

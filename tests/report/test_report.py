@@ -26,6 +26,7 @@ def summary(study):
     return RunFolder(study.path).read_summary()
 
 
+@pytest.mark.slow
 def test_the_figure_draws_the_tables_numbers_in_a_column_for_each_setting(study, summary):
     axes = draw_curves(summary.panels, Figure()).axes
     assert len(axes) == 4

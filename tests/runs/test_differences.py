@@ -31,6 +31,7 @@ def refusal(out, **options):
     return str(caught.value).partition("different run: ")[2].partition(". Use the folder's")[0].split("; ")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("x", [X, pd.DataFrame(X, columns=["a", "b"])], ids=["array", "table"])
 def test_three_changed_settings_are_all_named_and_nothing_else(x, tmp_path):
     sweep(tmp_path, x)

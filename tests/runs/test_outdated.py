@@ -60,6 +60,7 @@ def refit_notices(result):
     return [entry for entry in result.summary["notice_codes"] if entry["code"] == "outdated-fits"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_links", [True, False])
 def test_old_fits_are_done_again_and_the_old_run_still_opens_whole(has_links, tmp_path, monkeypatch, fitted):
     def refuse_a_link(target, source):
@@ -87,6 +88,7 @@ def test_old_fits_are_done_again_and_the_old_run_still_opens_whole(has_links, tm
     assert fitted == []
 
 
+@pytest.mark.slow
 def test_an_old_fit_that_is_asked_for_later_is_done_again_too(tmp_path, monkeypatch):
     sweep(tmp_path, lams=[1, 2])
     revise_exact(monkeypatch)
@@ -95,6 +97,7 @@ def test_an_old_fit_that_is_asked_for_later_is_done_again_too(tmp_path, monkeypa
     assert cpe.Study(tmp_path / "outdated/2").table.equals(between.table)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "learned",
     [{"likelihood": cpe.likelihoods.Gaussian()}, {"prior": cpe.priors.Learned()}],
@@ -124,6 +127,7 @@ def compare(out, methods, **options):
     return cpe.compare(linear_model(2), TRAIN, TEST, methods=methods, baselines=False, out=out, **SETTINGS | options)
 
 
+@pytest.mark.slow
 def test_another_methods_fit_stays_unless_it_took_the_old_noise_scale(tmp_path, monkeypatch, fitted):
     methods = ["exact", Fixed()]
     estimated = {"likelihood": cpe.likelihoods.Gaussian()}
@@ -137,6 +141,7 @@ def test_another_methods_fit_stays_unless_it_took_the_old_noise_scale(tmp_path, 
     assert_same_results(compare(tmp_path / "estimated", methods, **estimated), compare(None, methods, **estimated))
 
 
+@pytest.mark.slow
 def test_a_refit_that_is_interrupted_after_the_noise_scale_still_reaches_every_fit(tmp_path, monkeypatch):
     def interrupt(*arguments):
         raise KeyboardInterrupt
@@ -205,6 +210,7 @@ def test_a_fit_with_a_fixed_number_of_draws_is_outdated_once_that_is_left_open(t
         stored_results(Job([replace(jobs[0].spec, num_draws=None)]), state)
 
 
+@pytest.mark.slow
 def test_another_versions_results_are_kept_if_the_new_ones_leave_out_its_fits(tmp_path, monkeypatch):
     sweep(tmp_path, lams=[1, 2, 4])
     sweep(tmp_path, lams=[1])

@@ -61,6 +61,7 @@ def test_a_plain_network_that_could_fit_the_noise_is_no_straw_man():
     assert plain["coverage"]["high"] > 0.85
 
 
+@pytest.mark.slow
 def test_the_plain_baseline_keeps_the_model_and_augmentation_of_its_panel(monkeypatch):
     models = [cpe.models.mlp, cpe.models.linear]
     augments = [keras.layers.GaussianNoise(1.0), "none"]
@@ -81,6 +82,7 @@ def test_the_plain_baseline_keeps_the_model_and_augmentation_of_its_panel(monkey
         assert plain.augment == setting.augment
 
 
+@pytest.mark.slow
 def test_the_plain_baseline_of_a_linear_model_on_few_rows_reaches_least_squares():
     """Keras's usual learning rate would leave it far from there, so this fails unless the higher one is tried."""
     x, y = TRAIN[0][:100], TRAIN[1][:100]

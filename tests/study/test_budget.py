@@ -106,6 +106,7 @@ def test_a_resumed_run_keeps_the_speed_that_it_first_measured(tmp_path):
     assert [speed("a", 1), speed("a", 2), speed("b", 3)] == [{"arithmetic": value} for value in (1, 1, 3)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("minutes", "is_told"), [(1e-6, True), (15, False)])
 def test_a_budget_that_even_the_shortest_fits_exceed_is_named_before_any_fit(minutes, is_told, capsys, monkeypatch):
     def stop(*_):

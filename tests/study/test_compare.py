@@ -30,6 +30,7 @@ def comparison():
     return result
 
 
+@pytest.mark.slow
 def test_the_table_holds_what_the_saved_posteriors_score(comparison):
     assert len(comparison.table) == 10
     for _, row in comparison.table[comparison.table["seed"] == 1].iterrows():
@@ -44,6 +45,7 @@ def test_the_table_holds_what_the_saved_posteriors_score(comparison):
         assert row[list(expected)].tolist() == pytest.approx([estimate.value for estimate in expected.values()])
 
 
+@pytest.mark.slow
 def test_sharing_a_run_changes_no_result(comparison):
     alone = compare(methods=["swag"], seeds=[1], epochs=20)
     assert alone.table["nll"][0] == comparison.table.query("method == 'swag' and seed == 1")["nll"].item()
@@ -58,6 +60,7 @@ def test_the_summary_has_means_and_sds_over_seeds(comparison):
         cpe.Study(comparison.path)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("rough_noise_scale")
 def test_regression_shares_an_estimated_noise_scale():
     problem = LINEAR_REFERENCE["orthogonal"]

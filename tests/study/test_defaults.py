@@ -44,6 +44,7 @@ def test_the_default_prior_is_fan_in_in_closed_form():
     np.testing.assert_allclose(mean, np.linalg.solve(precision, TRAIN[0].T @ TRAIN[1]), rtol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "prior"),
     [([], "FanIn()"), (["--prior-scale", "0.3"], "Normal(scale=0.3)"), (["--prior", "normal"], "Normal(scale=1.0)")],
@@ -55,6 +56,7 @@ def test_so_it_is_on_the_command_line_where_a_scale_alone_means_a_normal_prior(f
     assert cpe.Study(tmp_path / "run").table["prior"].tolist() == [prior]
 
 
+@pytest.mark.slow
 def test_a_variational_model_keeps_its_own_prior_and_is_asked_about_several():
     narrow = cpe.to_variational(linear_model(3), prior=cpe.priors.Normal(0.2))
     study = exact(narrow, method="mfvi", epochs=1, point_fit=False)
@@ -109,6 +111,7 @@ class PlannedError(Exception):
 COLUMN, PIXELS = np.arange(40.0)[:, None] % 8, RNG.integers(0, 256, (40, 2, 2, 1), np.uint8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "x", "options", "is_scaled"),
     [
@@ -172,6 +175,7 @@ def wide_problem():
     return (x[:10], y[:10]), (x[10:], y[10:])
 
 
+@pytest.mark.slow
 def test_a_fit_takes_the_draws_that_its_loss_needs_and_predicts_with_them(monkeypatch):
     monkeypatch.setattr("tfp_cpe.metrics.enough_draws.MOST_DRAWS", 256)
     train, test = wide_problem()
@@ -252,6 +256,7 @@ def test_laplace_is_no_worse_than_its_point_on_wine(has_validation):
         assert row["nll"] <= point["nll"] + point["nll_se"]
 
 
+@pytest.mark.slow
 def test_a_laplace_approximation_that_is_exact_keeps_its_spread():
     study = exact(linear_model(3), validation=VALIDATION, method="laplace-kfac", standardise=True, point_fit=False)
     assert study.table["curvature_scale"].tolist() == [1]
@@ -260,6 +265,7 @@ def test_a_laplace_approximation_that_is_exact_keeps_its_spread():
 NARROW = {"prior": cpe.priors.Normal(0.003), "validation": VALIDATION, "standardise": True}
 
 
+@pytest.mark.slow
 def test_the_default_grid_grows_until_the_loss_has_turned_and_a_given_one_stays():
     study = exact(linear_model(3), lams=None, **NARROW)
     assert study.best_lam > 1000
@@ -319,6 +325,7 @@ def test_refit_slopes_pair_arrays_with_a_multiple_of_the_draws():
     assert (slope.value, slope.stderr) == pytest.approx((-1, 0), abs=1e-9)
 
 
+@pytest.mark.slow
 def test_sgd_is_refitted_at_the_lowest_rate_that_any_lambda_needed():
     options = {"method": "sgd", "prior": cpe.priors.Normal(0.01), "epochs": 100, "standardise": True}
     alone = [exact(linear_model(3), lams=[lam], **options).table["learning_rate"].item() for lam in (0.1, 10)]
@@ -340,6 +347,7 @@ def test_tune_compares_sgd_at_one_rate():
     assert rates[0] < alone
 
 
+@pytest.mark.slow
 def test_laplace_as_a_function_tunes_its_spread_on_validation_data():
     (x, y), test = wine()
     x, test = (x - x.mean(axis=0)) / x.std(axis=0), ((test[0] - x.mean(axis=0)) / x.std(axis=0), test[1])

@@ -18,6 +18,7 @@ def study():
     return sweep_reference("orthogonal", "exact", prior=priors, likelihood=noises)
 
 
+@pytest.mark.slow
 def test_the_gap_is_measured_from_least_squares_and_only_a_cold_posterior_underfits(study):
     x, y = (np.array(LINEAR_REFERENCE["orthogonal"][name]) for name in "xy")
     squares = np.linalg.lstsq(x, y, rcond=None)[1].item() / len(y)

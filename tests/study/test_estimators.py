@@ -28,6 +28,7 @@ INPUTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", INPUTS)
 def test_an_estimator_predicts_what_fit_does(kind):
     x = INPUTS[kind]
@@ -36,6 +37,7 @@ def test_an_estimator_predicts_what_fit_does(kind):
     assert np.std(expected - Y) == pytest.approx(0.1, rel=4.5 / np.sqrt(800))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("random_state", [None, np.random.RandomState(0)])
 def test_a_random_state_need_not_be_a_number(random_state):
     estimator = BayesianRegressor(cpe.models.linear, random_state=random_state, **EXACT).fit(SIZE[:, None], Y)

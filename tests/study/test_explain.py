@@ -159,6 +159,7 @@ def test_no_evidence_is_not_told_as_no_effect():
     assert name_cause(flat, narrow, share, None, **options) == ("none", "none-detected")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("num_train", "folds"), [(200, [5, 3]), (40, [])])
 def test_the_data_is_pooled_into_folds_only_if_the_training_set_stays_of_a_size(num_train, folds):
     x = np.random.default_rng(0).normal(size=(num_train + 100, 2))

@@ -86,6 +86,7 @@ def test_a_pretrained_network_starts_with_tied_scales_and_with_its_last_layer(se
     assert len({candidate.key for candidate in [whole, *changes.values()]}) == 1 + len(changes)
 
 
+@pytest.mark.slow
 def test_the_first_lambda_on_images_follows_the_weights_for_each_example(search_of):
     search = search_of(network(is_trained=False), TRAIN, TEST, validation=(X[:20] + 1, Y[:20]), method="mfvi")
     assert search.first_round()[0].lam == 256

@@ -104,6 +104,7 @@ def test_only_a_baseline_whose_lead_is_clear_and_matters_gets_a_warning(gain, hi
     assert [own.code for own in found] == ["behind-baseline"] * is_behind
 
 
+@pytest.mark.slow
 def test_only_the_users_own_prior_is_called_too_wide(monkeypatch):
     def is_warned(**prior):
         result = cpe.fit(cpe.models.linear, (X, Y), minutes=1e-6, verbose=False, **prior, **EXACT)
@@ -146,6 +147,7 @@ def test_parts_keep_their_inputs_targets_and_keys_together(role):
     assert (divided.parts.test[1].min() > divided.parts.train[1].max()) == (role == "time")
 
 
+@pytest.mark.slow
 def test_the_regressor_works_in_a_pipeline_and_survives_pickling():
     model = pipeline.make_pipeline(
         preprocessing.StandardScaler(), BayesianRegressor(cpe.models.linear, minutes=1e-6, **EXACT)

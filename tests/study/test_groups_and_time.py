@@ -187,6 +187,7 @@ def test_a_file_with_no_header_may_lack_its_target():
         assert pd.read_csv(f"{name}.csv")["prediction"][0] == pytest.approx(3, abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_season_is_learned_from_the_time_and_is_exported():
     season = lambda days: np.sin(2 * np.pi * np.asarray(days.dayofyear) / 365.25)  # noqa: E731
     TABLE.assign(y=season(DAY)).to_csv("a.csv", index=False)

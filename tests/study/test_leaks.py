@@ -55,6 +55,7 @@ def assert_no_better_than_the_constant(loss, stderr):
     assert loss > np.log(2 * np.pi * np.e) / 2 - 3 * stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("planted", PLANTED)
 @pytest.mark.parametrize("splitter", ["load", "folds"])
 def test_a_sweep_on_noise_does_not_beat_the_constant(planted, splitter):
@@ -133,6 +134,7 @@ def test_a_column_that_is_named_for_subjects_is_the_group_however_many_rows_each
     assert sum(part[0][name].nunique() for part in parts) == 40
 
 
+@pytest.mark.slow
 def test_a_column_that_is_declared_a_category_stays_an_input():
     table = with_patients()[["x0", "patient", "y"]].assign(patient=[f"P{row % 30}" for row in range(450)])
     study = cpe.sweep(cpe.models.linear, **cpe.data.load(table, target="y", categorical="patient")._asdict(), **EXACT)
@@ -172,6 +174,7 @@ def test_copies_are_found_among_binary_features_and_among_images(shape):
     assert copies_in(x, y) is None
 
 
+@pytest.mark.slow
 def test_tickets_that_are_mostly_numbers_are_left_out_and_a_slip_among_amounts_is_refused(tmp_path):
     tickets = [f"PC {17000 + row}" if row % 4 == 0 else str(350000 + row * row) for row in range(200)]
     noise(200).assign(ticket=tickets).to_csv(tmp_path / "tickets.csv", index=False)

@@ -29,6 +29,7 @@ def advice(study):
     return [own["code"] for own in study.summary["panels"][0]["warning_codes"] if own["code"].startswith("try-")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("noise", "expected"),
     [
@@ -44,6 +45,7 @@ def test_the_residuals_of_a_gaussian_say_which_likelihood_to_try(noise, expected
     assert advice(study) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("noise", "likelihood", "expected"),
     [("dispersed", Poisson(), ["try-dispersion"]), ("varying", Heteroscedastic(), [])],
@@ -53,6 +55,7 @@ def test_other_likelihoods_are_judged_by_their_own_assumptions(noise, likelihood
     assert advice(study) == expected
 
 
+@pytest.mark.slow
 def test_a_scale_for_each_output_is_learned_in_its_own_units_and_exact_treats_each_by_itself():
     (x, y), (x_test, y_test) = data("uneven")
     options = {"method": "exact", "standardise": True, **OPTIONS, "lams": [0.5, 1, 2]}
@@ -107,6 +110,7 @@ def test_a_network_that_memorises_its_rows_does_not_shrink_the_noise_scale():
     assert row["noise_scale"] > 1 - 4 / np.sqrt(2 * 80)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("likelihood", [Poisson(), Heteroscedastic()])
 def test_large_targets_need_no_large_weights(likelihood):
     rng = np.random.default_rng(0)
@@ -116,6 +120,7 @@ def test_large_targets_need_no_large_weights(likelihood):
     assert row["bayes_test"] == pytest.approx(stats.norm(scale=5000**0.5).entropy(), abs=4 * row["bayes_test_se"])
 
 
+@pytest.mark.slow
 def test_each_likelihood_of_a_list_gets_a_network_of_its_own_width():
     likelihoods, priors = (
         [Gaussian(1.0), Heteroscedastic(), StudentT(1.0)],

@@ -60,6 +60,7 @@ def test_a_table_is_preprocessed_by_its_training_part_and_predicted_in_its_own_u
         posterior.predict(TABLE.assign(town="Cork"))
 
 
+@pytest.mark.slow
 def test_folds_test_each_example_once_on_a_fit_that_has_not_seen_it():
     study, fold = cpe.sweep(cpe.models.linear, (TABLE, PRICE), folds=4, **EXACT), assign_folds(PRICE, 4)
     losses = {"bayes_test": np.empty(60), "bayes_validation": np.empty(60)}
@@ -162,6 +163,7 @@ def test_a_warm_start_keeps_the_weights_and_can_freeze_batch_norm():
     np.testing.assert_allclose(built(DATA_B[0], training=True), model(DATA_B[0]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "method",
     [pytest.param("mfvi", marks=pytest.mark.slow), "sgld", "swag", pytest.param("laplace", marks=pytest.mark.slow)],

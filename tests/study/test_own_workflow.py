@@ -20,6 +20,7 @@ def blobs(**options):
     return cpe.sweep(cpe.models.linear, BLOBS, BLOBS, **OPTIONS | options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["mfvi", "sgd"])
 def test_each_fit_calls_callbacks_of_its_own_which_change_nothing(method, tmp_path):
     logged = blobs(method=method, callbacks=lambda name: [keras.callbacks.CSVLogger(tmp_path / name)])
@@ -54,6 +55,7 @@ AUGMENTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", AUGMENTS)
 def test_augmentation_is_fresh_in_each_step_and_follows_from_the_seed(name):
     zeros = Examples(np.zeros((500, 2), "float32"), np.zeros(500))
@@ -71,6 +73,7 @@ def test_augmentation_is_fresh_in_each_step_and_follows_from_the_seed(name):
         np.testing.assert_array_equal(noise[2:], batches(0, first=2))
 
 
+@pytest.mark.slow
 def test_noise_on_the_inputs_shrinks_the_weight_as_ridge_regression_does():
     x = np.resize([-1.0, 1.0], (200, 1))
     options = {"likelihood": cpe.likelihoods.Gaussian(1.0), "method": "sgd", **OPTIONS, "epochs": 300, "lams": [100]}

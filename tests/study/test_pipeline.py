@@ -31,6 +31,7 @@ def both(tmp_path_factory):
     return sweep_reference("correlated", ["exact", "laplace"], out=tmp_path_factory.mktemp("both"), **SHORT)
 
 
+@pytest.mark.slow
 def test_each_method_has_the_panel_that_it_has_alone(both):
     for method in ("exact", "laplace"):
         alone, rows = sweep_reference("correlated", method, **SHORT).table, both.table.query("method == @method")

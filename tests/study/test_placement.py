@@ -191,6 +191,7 @@ def test_a_small_table_beside_one_gpu_takes_the_cpus_cores(placed):
     assert placed((3,), workers=2) == ("CPU", ["-1"] * 2)
 
 
+@pytest.mark.slow
 def test_images_and_large_models_stay_on_the_gpu(placed):
     assert placed((4, 4, 1)) == ("GPU", "this process")
     assert placed((30_000,), method="mfvi") == ("GPU", "this process")

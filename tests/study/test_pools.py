@@ -46,6 +46,7 @@ def test_each_worker_gets_one_of_the_visible_gpus(monkeypatch):
     assert [setup.environment["CUDA_VISIBLE_DEVICES"] for setup in worker_setups(3, [0, 2])] == ["4", "7", "4"]
 
 
+@pytest.mark.slow
 def test_an_executor_of_threads_gives_the_results_of_one_process(tmp_path):
     options = {"lams": [2], "seeds": 2, "epochs": 4, "num_draws": 3}
     with concurrent.futures.ThreadPoolExecutor(2) as executor:

@@ -52,6 +52,7 @@ def test_a_fit_goes_on_from_its_checkpoint_exactly(method, stop_at, tmp_path, mo
     assert not list(resumed.path.glob("state/checkpoints*"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "options", "stop_at"),
     [
@@ -83,6 +84,7 @@ def test_chains_go_on_from_their_checkpoint_exactly(method, options, stop_at, tm
     assert (np.diff(saves) > 0).all()  # No step was taken twice.
 
 
+@pytest.mark.slow
 def test_new_lambdas_and_seeds_are_all_that_is_computed(tmp_path, fitted):
     exact(tmp_path)
     grown = exact(tmp_path, lams=[0.5, 1, 2], seeds=2)
@@ -90,6 +92,7 @@ def test_new_lambdas_and_seeds_are_all_that_is_computed(tmp_path, fitted):
     assert_same_results(grown, exact(None, lams=[0.5, 1, 2], seeds=2))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("rough_noise_scale")
 def test_tune_and_compare_with_an_estimated_noise_repeat_no_fit(tmp_path, fitted):
     x = np.random.default_rng(0).normal(size=(40, 2))
@@ -115,6 +118,7 @@ class Factor(keras.layers.Layer):
         return self.factor * x
 
 
+@pytest.mark.slow
 def test_each_change_is_refused_by_name(tmp_path, monkeypatch):
     x, y = np.random.default_rng(0).normal(size=(10, 2)), np.arange(10) / 3
 
@@ -141,6 +145,7 @@ def test_each_change_is_refused_by_name(tmp_path, monkeypatch):
         run()
 
 
+@pytest.mark.slow
 def test_a_rebuilt_model_is_the_same_and_an_edited_one_is_not():
     def identity(dtype="float32", low=-5.0, causal=False, rate=0.1):
         class Schedule(keras.optimizers.schedules.LearningRateSchedule):

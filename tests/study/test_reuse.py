@@ -71,6 +71,7 @@ def test_a_fit_is_the_same_after_others_as_alone(kind, monkeypatch):
     assert after == last_fit(kind(2.0), [1], [1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("likelihood", [cpe.likelihoods.Gaussian(0.5), cpe.likelihoods.Bernoulli()])
 def test_all_draws_at_once_give_what_each_gives_alone(likelihood, monkeypatch):
     model, data = cpe.to_variational(cpe.models.mlp((3,), 1), initial_scale=0.2), (X, Y > 0)

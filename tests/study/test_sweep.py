@@ -142,6 +142,7 @@ def test_lambda_is_chosen_on_validation_data_and_never_on_test_data():
     assert (study.verdict, study.best_lam) == ("cold", 0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("given", "verdict", "size"), [(3.0, "cold", "too large"), (0.03, "warm", "too small")])
 def test_a_wrong_noise_scale_decides_the_verdict_and_is_pointed_out(given, verdict, size):
     with pytest.warns(UserWarning, match=f"contradict the noise scale.*{size}"):
@@ -151,6 +152,7 @@ def test_a_wrong_noise_scale_decides_the_verdict_and_is_pointed_out(given, verdi
     assert study.verdict == verdict
 
 
+@pytest.mark.slow
 def test_a_missing_noise_scale_is_estimated_once_from_the_training_data():
     train, priors = regression(400, 0), [Normal(0.01), Normal(2)]
     first, second = (exact(train, regression(50, 1, noise), prior=priors) for noise in (0.3, 9))
@@ -161,6 +163,7 @@ def test_a_missing_noise_scale_is_estimated_once_from_the_training_data():
     assert first.warnings[1] == []
 
 
+@pytest.mark.slow
 def test_a_noise_scale_that_the_data_cannot_tell_is_called_unreliable():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(200, 70))

@@ -112,6 +112,7 @@ def test_the_grid_grows_until_the_validation_loss_has_turned_and_only_on_request
     assert not any("extend" in step["command"] for step in grown.summary["next"])
 
 
+@pytest.mark.slow
 def test_a_sweep_resumes_from_the_grid_that_it_reported(tmp_path):
     first = sweep_in_t(temperatures=[1 / 3, 1, 3], out=tmp_path)
     table, grid = first.table, first.summary["settings"]["temperatures"]

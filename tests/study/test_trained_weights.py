@@ -47,6 +47,7 @@ def under_a_fresh_head(model):
     return keras.Sequential([keras.Input((6,)), model.get_layer("body"), layers.Dense(2, name="new")])
 
 
+@pytest.mark.slow
 def test_trained_layers_are_found_by_what_they_hold(trained):
     assert trained_layers(trained) == ["body", "head"]
     assert trained_layers(cpe.to_variational(trained)) == ["body", "head"]
@@ -62,6 +63,7 @@ def test_so_is_one_without_a_bias(trained):
     assert trained_layers(model) == ["body"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [cpe.models.resnet20, cpe.models.small_cnn, cpe.models.mlp])
 def test_our_fresh_networks_raise_no_question(make):
     assert trained_layers(make((16, 16, 1), 3)) == []
@@ -77,6 +79,7 @@ def test_nor_does_any_kind_of_layer_until_its_weights_have_moved(name):
     assert trained_layers(moved)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", [cpe.sweep, cpe.tune, cpe.compare, cpe.fit, cpe.explain])
 def test_every_command_asks_before_it_writes_anything(command, trained, tmp_path):
     with pytest.raises(cpe.InputError, match=r"in 'body', 'head'.*`warm_start=True`.*`warm_start=False`"):
@@ -94,6 +97,7 @@ def test_so_do_a_function_an_estimator_and_the_command_line(trained, trained_fil
     assert "--no-warm-start" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("warm_start", [True, False])
 def test_the_answer_is_followed(warm_start, trained):
     options = {"method": "sgd", "epochs": 1, "learning_rate": 1e-9, "lams": [1], "workers": 1, "verbose": False}

@@ -51,6 +51,7 @@ def test_a_verdict_keeps_its_rule_and_its_words_give_the_size(slope, error, labe
     assert words in str(verdict)
 
 
+@pytest.mark.slow
 def test_a_negligible_effect_is_not_called_underfitting(capsys):
     study = sweep(problem(400), problem(100_000, 1), likelihood=Gaussian(2.0), verbose=True)
     (panel,), printed = study.summary["panels"], capsys.readouterr().out
@@ -68,6 +69,7 @@ def test_the_error_of_weights_from_few_rows_is_not_taken_for_noise_that_varies()
     assert cpe.sweep(linear_model(30), (x[:30], y[:30]), (x[30:], y[30:]), **options).warnings == []
 
 
+@pytest.mark.slow
 def test_a_wild_training_row_is_named_and_a_heavy_tailed_likelihood_advised():
     assert sweep(problem(200), problem(200, 1)).summary["panels"][0]["outliers"] == []
     study = sweep(with_wild(problem(200), 17, 20), problem(200, 1))
@@ -77,6 +79,7 @@ def test_a_wild_training_row_is_named_and_a_heavy_tailed_likelihood_advised():
     assert "underfits" not in study.diagnosis
 
 
+@pytest.mark.slow
 def test_wild_rows_go_by_a_tables_own_index_in_any_part_and_command():
     x, y = with_wild(with_wild(problem(200, 1), 3, 18), 150, -15)
     wild = pd.DataFrame(x, index=np.arange(200) + 1000), y
@@ -94,6 +97,7 @@ def test_wild_rows_go_by_a_tables_own_index_in_any_part_and_command():
         assert sum(f"Rows 1003 (target 18), 1150 (target -15) of `{part}`" in text for text in result.warnings) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [10, 30, 200, 5000])
 def test_rows_are_seldom_named_where_the_model_is_right(count):
     rng = np.random.default_rng(0)
@@ -119,6 +123,7 @@ def test_the_rise_by_rare_draws_is_the_loss_with_them_less_that_without(count, r
     assert rise_by_rare_draws(gibbs_statistic(log_p / 1000)) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [10, 32, 1000])
 def test_draws_are_seldom_called_rare_under_a_gaussian_posterior_of_one_weight(count):
     log_ps = -(np.random.default_rng(0).normal(size=(500, count, 1)) ** 2)

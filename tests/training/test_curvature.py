@@ -96,6 +96,7 @@ def test_kronecker_factors_are_exact_for_one_example():
     np.testing.assert_allclose(np.kron(*second), expected[8:, 8:], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_kronecker_factors_are_exact_for_a_linear_convolution():
     model = keras.Sequential([keras.Input((5, 4, 2)), layers.Conv2D(2, 3, strides=2, padding="same")])
     x = np.random.default_rng(0).normal(size=(70, 5, 4, 2)).astype("float32")

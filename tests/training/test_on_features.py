@@ -36,6 +36,7 @@ def trained_weights(make, target):
     return model.get_weights(), trainer
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "target", "rows"),
     [
@@ -94,6 +95,7 @@ def test_a_trainer_goes_back_to_the_whole_network_for_a_target_that_needs_it():
     assert counted.numpy() == 3 * 20
 
 
+@pytest.mark.slow
 def test_the_plain_baseline_runs_the_prefix_once_for_all_its_epochs():
     run = Run(0, 1, lambda share: None, None, validation=Examples(IMAGES[40:], LABELS[40:]))
 
@@ -114,6 +116,7 @@ def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "options", "rows"),
     [

@@ -126,6 +126,7 @@ def assert_predicts(posterior, truth):
     np.testing.assert_allclose(posterior.interval(X, num_draws=2)[1], truth.ppf(0.975), rtol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("make", "likelihood", "truth"), CASES)
 def test_the_loss_and_a_posterior_take_a_positive_head_for_what_it_is(make, likelihood, truth):
     model = make()
@@ -135,6 +136,7 @@ def test_the_loss_and_a_posterior_take_a_positive_head_for_what_it_is(make, like
     assert_predicts(Point(model, likelihood), truth)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("make", "likelihood", "truth"), CASES)
 def test_a_warm_start_predicts_what_the_given_model_does(make, likelihood, truth):
     study = cpe.sweep(make(), (X, Y), (X + 1, Y), validation=(X + 2, Y), likelihood=likelihood, **STILL, **QUICK)
@@ -143,6 +145,7 @@ def test_a_warm_start_predicts_what_the_given_model_does(make, likelihood, truth
     assert_predicts(study.posterior(1), truth)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("activation", ["exponential", "softplus"])
 def test_stock_fit_under_xla_finds_the_mean_count(activation):
     model = network(dense(0.0, activation))
@@ -159,6 +162,7 @@ def test_a_fresh_start_with_scaled_targets_finds_a_large_mean(activation):
     assert study.posterior(1).predict(X).mean.mean() == pytest.approx(counts.mean(), rel=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("make", "likelihood", "truth"), [CASES[0], CASES[len(RATES) + 1]])
 def test_a_variational_posterior_its_file_and_its_export_agree(make, likelihood, truth, tmp_path):
     posterior = cpe.MeanField(cpe.to_variational(make(), prior=PRIOR, initial_scale=1e-7), likelihood)
@@ -172,6 +176,7 @@ def test_a_variational_posterior_its_file_and_its_export_agree(make, likelihood,
     np.testing.assert_allclose(served["aleatoric"], truth.var(), rtol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("structure", ["diagonal", "kfac"])
 def test_laplace_is_that_of_the_model_without_the_exponential(structure):
     def log_likelihoods(activation):
@@ -182,6 +187,7 @@ def test_laplace_is_that_of_the_model_without_the_exponential(structure):
     np.testing.assert_allclose(log_likelihoods("exponential"), log_likelihoods(None), rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_swag_is_that_of_the_model_without_the_exponential():
     def means(activation):
         model = network(dense(1.0, activation))

@@ -33,6 +33,7 @@ def tagger(outputs=3, mask_zero=True, **options):
     return keras.Sequential([keras.Input((None,), dtype="int32"), *stack], name="tagger")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("length", [3, 4, 8])
 def test_padding_adds_nothing_to_the_loss(length):
     x = padded(np.array([[1, 2, 0], [3, 4, 1], [2, 0, 0]]), length)
@@ -87,6 +88,7 @@ def test_shapes_and_labels_that_do_not_fit_are_refused():
         posterior.log_likelihoods(uneven)
 
 
+@pytest.mark.slow
 def test_the_curvature_is_that_of_the_real_tokens_alone():
     model, real = tagger(), TOKENS[TOKENS > 0][:, None]
     expected = curvature.diagonal(model, Categorical(), Examples(real), model.weights[1:]) * len(real) / len(TOKENS)
@@ -102,6 +104,7 @@ def test_the_curvature_is_that_of_the_real_tokens_alone():
     assert not weighted[:2].any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("structure", ["diagonal", "kfac"])
 def test_a_linearised_laplace_posterior_is_the_same_however_much_padding(structure):
     def losses(length):
@@ -190,6 +193,7 @@ def real_tokens_loss(probabilities):
 SWEEP = {"lams": [1], "method": "sgd", "prior": cpe.priors.Normal(1.0), "epochs": 1, "workers": 1, "verbose": False}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("middle", [lambda: [DropsMask()], lambda: [recurrent(), recurrent()]])
 def test_a_sweeps_copy_passes_on_a_mask_that_a_layer_drops(middle):
     study = cpe.sweep(losing_its_mask(*middle()), (TOKENS, TAGS), (TOKENS, TAGS), point_fit=False, **SWEEP)
@@ -198,6 +202,7 @@ def test_a_sweeps_copy_passes_on_a_mask_that_a_layer_drops(middle):
     assert study.table["bayes_test"][0] == pytest.approx(real_tokens_loss(prediction.mean))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("middle", [DropsMask, recurrent, lambda: keras.Sequential([recurrent(), DropsMask()])])
 def test_a_converted_model_passes_on_a_mask_that_a_layer_drops(middle):
     plain = losing_its_mask(middle())
@@ -223,6 +228,7 @@ def test_padding_that_would_count_is_refused_unless_there_are_weights():
     assert np.isfinite(posterior.log_likelihoods((TOKENS.clip(1), data[1]))).all()
 
 
+@pytest.mark.slow
 def test_stock_fit_leaves_out_padding_whose_mask_is_lost():
     plain = losing_its_mask(DropsMask(name="dropper"), recurrent())
     plain.layers[2].supports_masking = True
@@ -243,6 +249,7 @@ def test_an_encoder_uses_its_mask_and_loses_none():
     np.testing.assert_allclose(log_p[0], chosen.sum(axis=(1, 2)), rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_attention_can_be_linearised_although_its_key_bias_has_no_gradient():
     model, x = animals.masked_transformer()
     assert cpe.laplace(model, (x, x % 3), Categorical()).linearised

@@ -45,6 +45,7 @@ def sweep(model, **options):
     return cpe.sweep(model, DATA, DATA, validation=DATA, **{"lams": [1]} | STILL | QUICK | options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("before", "method"),
     [
@@ -62,6 +63,7 @@ def test_the_training_loss_is_on_data_that_the_model_augments_and_the_table_says
     assert any("so Ĝ is measured with that noise too" in notice for notice in study.summary["notices"])
 
 
+@pytest.mark.slow
 def test_every_draw_and_every_lambda_sees_the_same_augmented_copy():
     table = sweep(first_pixel(layers.RandomFlip("horizontal")), lams=[1, 2]).table
     assert table["gibbs_train"][0] == pytest.approx(table["gibbs_train"][1], abs=1e-4)
@@ -82,6 +84,7 @@ def test_a_model_that_is_random_in_inference_is_refused():
         sweep(model, method="sgd")
 
 
+@pytest.mark.slow
 def test_dropout_that_stays_on_is_what_mc_dropout_samples():
     inputs = keras.Input((1, 2, 1))
     model = keras.Model(inputs, first_pixel()(layers.Dropout(0.5)(inputs, training=True)))
@@ -103,6 +106,7 @@ def test_released_draws_keep_their_keys():
     assert [RandomStream.WEIGHT_NOISE.key(3), RandomStream.WEIGHT_NOISE.key(3, 1)] == released
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["sgld", "swag"])
 def test_the_batches_their_augmentation_and_the_weights_noise_have_different_keys(method, monkeypatch):
     keys = {"uniform": set(), "normal": set(), "normal_array": set()}

@@ -140,6 +140,7 @@ def test_every_methods_saved_posterior_is_the_one_that_was_measured(method, make
     assert cpe.metrics.gibbs_loss(log_p).value == pytest.approx(study.table["gibbs_test"][0], rel=1e-5)
 
 
+@pytest.mark.slow
 def test_text_comes_in_any_container_and_a_run_with_another_vocabulary_is_another_run(tmp_path):
     (model, x), options = animals.text(), QUICK | {"method": "sgd", "out": tmp_path}
     dataset = tf.data.Dataset.from_tensor_slices((x, Y)).batch(3)
@@ -206,6 +207,7 @@ def test_a_weights_role_comes_from_its_layer(make, centres, is_point):
     assert isinstance(cpe.to_variational(model).layers[0], cpe.layers.Variational) != is_point
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["sgld", "sgd"])
 def test_where_the_data_says_nothing_a_gain_stays_near_1_and_a_weight_called_gamma_goes_to_0(method):
     stack = [layers.RMSNormalization(), animals.WithBuild(200), layers.Rescaling(0.0), layers.Dense(1)]

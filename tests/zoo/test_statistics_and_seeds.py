@@ -36,6 +36,7 @@ def test_batchnorm_that_is_called_as_in_inference_keeps_its_statistics(how):
     assert cpe.MeanField(model, GAUSSIAN, train=X).predict(SEVEN).mean.item() == pytest.approx(1, abs=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["mfvi", "sgd", "swag"])
 def test_so_it_does_in_a_warm_started_sweep(method):
     data = X, (X - 5) / 2

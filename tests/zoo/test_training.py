@@ -47,6 +47,7 @@ def fit(kind, loss):
     return history
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("loss", [Categorical(), keras.losses.SparseCategoricalCrossentropy(from_logits=True)])
 def test_a_users_own_steps_log_the_data_term(loss):
@@ -79,6 +80,7 @@ def test_a_keras_loss_that_averages_over_positions_is_refused():
         model.evaluate(x, x % 3, callbacks=[cpe.TemperedELBO(8)], verbose=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("activation", "likelihood"), [("softmax", Categorical()), ("sigmoid", Bernoulli())])
 @pytest.mark.parametrize("method", ["mfvi", "laplace", "laplace-kfac"])
 def test_a_model_that_ends_in_probabilities_has_the_posterior_of_its_logits(activation, likelihood, method):
@@ -96,6 +98,7 @@ def test_a_model_that_ends_in_probabilities_has_the_posterior_of_its_logits(acti
     np.testing.assert_allclose(squashed.draw(1)(data[0]), plain.predict_draws(data[0], num_draws=2)[1], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_softmax_model_trains_by_kerass_loss_and_gives_a_posterior():
     model = cpe.to_variational(linear_model(2, 3, activation="softmax"), initial_scale=1e-6)
     model.compile(keras.optimizers.Adam(0.05), "sparse_categorical_crossentropy")

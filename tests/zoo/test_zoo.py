@@ -75,6 +75,7 @@ def size(weights):
     return sum(int(np.prod(weight.shape)) for weight in weights)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ANIMALS)
 def test_a_conversion_is_the_same_network_with_its_trainable_weights_uncertain(name, tmp_path):
     plain = Specimen(name)
@@ -136,6 +137,7 @@ def test_a_sweep_in_a_worker_process_has_kerass_own_loss(name, worker):
     plain.assert_same_posterior(study.posterior(1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ANIMALS)
 def test_a_fresh_start_renews_what_training_changes_and_nothing_else(name):
     plain = Specimen(name)
