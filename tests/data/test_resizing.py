@@ -12,7 +12,7 @@ from PIL import ExifTags, Image
 import tfp_cpe as cpe
 from tfp_cpe.checks import InputError
 from tfp_cpe.cli.main import main
-from tfp_cpe.data.resizing import Size
+from tfp_cpe.data.resizing import Size, with_channels
 from tfp_cpe.data.sources import load, load_inputs
 from tfp_cpe.inputs.preprocessing import Preprocessing
 
@@ -105,6 +105,7 @@ def test_a_table_is_refused():
         load(pd.DataFrame({"x": range(20), "y": LABELS}), target="y", image_size=6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("image_shape", "flags"), [((6, 6, 3), []), ((), ["--image-size", "6"])])
 def test_predict_resizes_as_training_did(photos, capsys, image_shape, flags):
     keras.utils.set_random_seed(0)
@@ -122,6 +123,12 @@ def test_predict_resizes_as_training_did(photos, capsys, image_shape, flags):
     np.testing.assert_allclose(of_folder, predicted("resized.npz"), atol=1e-5)
     if image_shape:
         np.testing.assert_allclose(predicted(photos / "1" / "1.png"), of_folder.loc[["1/1.png"]], atol=1e-5)
+
+
+def test_colour_becomes_the_grey_that_pillow_gives_and_grey_three_equal_channels():
+    expected = np.stack([np.asarray(Image.fromarray(pixels).convert("L")) for pixels in PIXELS])[..., None]
+    np.testing.assert_allclose(with_channels(PIXELS, 1), expected, atol=0.51)  # Pillow rounds.
+    np.testing.assert_array_equal(with_channels(expected, 3), np.concatenate([expected] * 3, axis=-1))
 
 
 def test_the_preprocessing_of_an_older_file_still_matches():

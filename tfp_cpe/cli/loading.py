@@ -3,11 +3,12 @@
 import argparse
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from tfp_cpe.checks import InputError
 from tfp_cpe.cli.models import is_preset
-from tfp_cpe.data.resizing import square
+from tfp_cpe.data.resizing import square, with_channels
 from tfp_cpe.data.sources import load, load_inputs, table_file
 from tfp_cpe.data.splits import Splits
 from tfp_cpe.data.tables.cells import Layout
@@ -57,7 +58,9 @@ def load_splits(arguments: argparse.Namespace) -> Splits:
 def load_ood(arguments: argparse.Namespace, train_x: Any) -> Any:
     """Return the inputs of `--ood-data`. A table needs only the columns that the model will take."""
     if not isinstance(train_x, pd.DataFrame):
-        return load_inputs(arguments.ood_data, square(arguments.image_size))[0]
+        x, _ = load_inputs(arguments.ood_data, square(arguments.image_size))
+        has_images = np.ndim(train_x) == 4
+        return with_channels(x, train_x.shape[-1]) if has_images else x
     features = train_x.drop(columns=TableAttrs.of(train_x).group or [])
     features = features.drop(columns=find_identifiers(train_x).columns)
     schema = Schema.of_table(features)

@@ -9,7 +9,7 @@ from rich import progress
 
 from tfp_cpe.checks import InputError
 from tfp_cpe.cli.csv_output import as_csv_cell
-from tfp_cpe.data.resizing import Size, square
+from tfp_cpe.data.resizing import Size, square, with_channels
 from tfp_cpe.data.sources import load_inputs, table_file
 from tfp_cpe.data.tables.cells import Layout
 from tfp_cpe.data.tables.reading import Schema, read_inputs
@@ -62,9 +62,7 @@ def _arrays_or_images(source: str, trained_shape: Sequence[int], size: Size | No
         return load_inputs(source, size)
     height, width, channels = trained_shape
     x, names = load_inputs(source, size or Size(height, width))
-    if x.shape[-1] == 1:  # Grey photographs, for a model of colour ones.
-        x = np.repeat(x, channels, axis=-1)
-    return x, names
+    return with_channels(x, channels), names
 
 
 def _in_chunks(inputs: Examples) -> Iterable[Examples]:

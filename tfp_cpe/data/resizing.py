@@ -10,6 +10,7 @@ from tfp_cpe.checks import InputError, whole_number
 from tfp_cpe.storage.limits import MAX_PIXELS, TooLargeError
 
 _MOST_CHANNELS = 4
+_BRIGHTNESS_OF_COLOURS = np.float32([0.299, 0.587, 0.114])  # Of red, green and blue, by ITU-R 601.
 
 
 class Size(NamedTuple):
@@ -58,6 +59,17 @@ def resized_images(x: NDArray[Any], size: Size | None) -> NDArray[Any]:
         return images
     refuse_too_many_pixels(len(images), size)
     return np.stack([resized_image(image, size) for image in images])
+
+
+def with_channels(x: NDArray[Any], channels: int) -> NDArray[Any]:
+    """Return grey images with that many `channels`, or colour ones as grey. Other inputs stay as they are."""
+    if x.ndim != 4 or x.shape[-1] == channels:
+        return x
+    if x.shape[-1] == 1:
+        return np.repeat(x, channels, axis=-1)
+    if x.shape[-1] == len(_BRIGHTNESS_OF_COLOURS) and channels == 1:
+        return x @ _BRIGHTNESS_OF_COLOURS[:, None]
+    return x
 
 
 def refuse_too_many_pixels(num_images: int, size: Size) -> None:
