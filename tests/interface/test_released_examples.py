@@ -66,6 +66,7 @@ ONLY_PLANNED = {
     "reproduce cpe-fig11": "It traces five large CNNs.",
     "reproduce swag-ood": "It traces a ResNet for each method and seed.",
     "--seeds 3 --method sgd swa": "It takes a CNN's curvature for each seed. Other examples compare these methods.",
+    "--draws 32 --method sgd swa": "The same.",
     "--target price --method mclmc": "It traces a sampler 14 times. Another example runs this method.",
     "explain --data homes.csv": "It traces a sampler 14 times. Other examples run `explain`.",
 }
