@@ -83,6 +83,20 @@ def test_users_text_stays_text_in_the_report_and_the_predictions(capsys):
     np.testing.assert_allclose(predicted["total"], stats.entropy(predicted[[f"p({HOSTILE})", "p(low)"]], axis=1), 1e-5)
 
 
+@pytest.mark.parametrize(("flag", "kind"), [("--warm-start", "Pretrained"), ("--no-warm-start", "FanIn")])
+def test_a_scale_alone_widens_the_prior_that_fit_would_take(monkeypatch, flag, kind):
+    priors = []
+
+    def record_the_prior(prior, **others):
+        priors.append(prior)
+        raise cpe.InputError("That is far enough.")
+
+    monkeypatch.setattr(cpe, "fit", record_the_prior)
+    linear_model(1).save("net.keras")
+    main(f"fit --data line.csv --test-data line.csv --target y --model net.keras {flag} --prior-scale 0.5".split())
+    assert [(type(prior).__name__, prior.scale) for prior in priors] == [(kind, 0.5)]
+
+
 def test_a_model_comes_from_a_file_or_from_a_function(capsys):
     Path("own_net.py").write_text(
         "import keras\n"

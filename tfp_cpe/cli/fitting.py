@@ -105,7 +105,7 @@ def _call_on_one_setting(
 
 def _search(command: Callable[..., Result], arguments: argparse.Namespace, data: Splits, model: Model) -> Result:
     """Call `fit` or `explain`, with None for all that the user left open."""
-    priors = choices.priors(arguments, default_kind="fan-in")
+    priors = choices.priors(arguments, default_kind="pretrained" if arguments.warm_start else "fan-in")
     likelihood = None
     if arguments.likelihood or arguments.dispersion or arguments.gamma or arguments.noise_scale:
         likelihood = choices.likelihoods(arguments, model)[0]
