@@ -81,7 +81,7 @@ def write_files_for(example):
     if "import tfp_cpe" in text and '"photos"' not in text:  # A whole script makes its own, apart from photos.
         return
     for name, write in FILES.items():
-        if name in text:
+        if name in text and f"--out {name}" not in text:
             write(Path(name))
 
 
@@ -190,6 +190,7 @@ FILES = {
     "fit-1.npz": _write_log_likelihoods,
     "fit-2.npz": _write_log_likelihoods,
     "runs/first": _homes_study,
+    "runs/homes": _homes_study,
     "served": _write_served,
     "mnist-folder": _write_class_folders,
     "my/cifar10": _write_class_folders,

@@ -46,6 +46,7 @@ SLOW = {
     "0.3.0/extending-python-1",
     "0.3.0/index-python-1",
     "0.3.0/index-sh-1",
+    "0.3.0/index-sh-2",
     "0.3.0/methods-python-1",
     "0.3.0/pretrained-python-1",
 }
