@@ -198,3 +198,12 @@ def test_converting_in_two_steps_leaves_each_part_its_own_prior(steps, tmp_path)
 
     changed = cpe.to_variational(model, only=["head"], prior=cpe.priors.Normal(5.0))
     assert [gaussian.prior.scale for gaussian in gaussian_weights(changed)] == [0.1, 0.1, 5, 5]
+
+
+def test_many_layers_with_point_weights_are_counted_and_the_unexpected_ones_come_first():
+    norms = [layers.LayerNormalization() for _ in range(7)]
+    plain = keras.Sequential(
+        [keras.Input((2,)), layers.Dense(2), *norms, layers.Dense(2, name="last", trainable=False)]
+    )
+    with pytest.warns(UserWarning, match=r"draw: last \(Dense, frozen\).* 3 more"):
+        cpe.to_variational(plain)

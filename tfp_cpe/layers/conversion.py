@@ -35,6 +35,7 @@ _TWINS = {
 }
 _PLAIN_TWINS = {variational: plain for plain, variational in _TWINS.items()}
 _VARIATIONAL_ARGUMENTS = ("prior", "initial_scale", "centre_prior", "estimator", "scales")
+_MOST_NAMED = 5
 
 
 def to_variational(
@@ -196,13 +197,17 @@ def point_weight_notices(converted: keras.Model) -> list[Notice]:
             remark = ", in part"
         return f"{layer.name} ({type(layer).__name__}{remark})"
 
-    descriptions = []
+    layers = []
     for leaf in copying.leaf_layers(converted):
         for layer in all_layers(leaf):
             if not isinstance(layer, VariationalLayer) and has_point_weights(layer):
-                descriptions.append(describe(layer))
-    if not descriptions:
+                layers.append(layer)
+    if not layers:
         return []
+    layers.sort(key=is_normalisation)  # Those are no surprise, so the others come first.
+    descriptions = [describe(layer) for layer in layers[:_MOST_NAMED]]
+    if len(layers) > _MOST_NAMED:
+        descriptions.append(f"and {len(layers) - _MOST_NAMED} more")
     return [notice("point-weights", layers=descriptions)]
 
 
