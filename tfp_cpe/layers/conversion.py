@@ -181,13 +181,8 @@ def refuse_rewriting(converted: keras.Model, x: Inputs) -> None:
 
 
 def point_weight_notices(converted: keras.Model) -> list[Notice]:
-    """A notice that names every layer with weights that have no posterior, if there are any."""
+    """A notice of the layers with weights that have no posterior, if there are any."""
     uncertain = {id(gaussian.mean) for gaussian in find_gaussians(converted)}
-
-    def has_point_weights(layer: keras.Layer) -> bool:
-        if not layer.built:
-            return is_normalisation(layer)
-        return any(id(weight) not in uncertain for weight in own_weights(layer))
 
     def describe(layer: keras.Layer) -> str:
         remark = ""
@@ -199,9 +194,7 @@ def point_weight_notices(converted: keras.Model) -> list[Notice]:
 
     layers = []
     for leaf in copying.leaf_layers(converted):
-        for layer in all_layers(leaf):
-            if not isinstance(layer, VariationalLayer) and has_point_weights(layer):
-                layers.append(layer)
+        layers += [layer for layer in all_layers(leaf) if _has_point_weights(layer, uncertain)]
     if not layers:
         return []
     layers.sort(key=is_normalisation)  # Those are no surprise, so the others come first.
@@ -209,6 +202,15 @@ def point_weight_notices(converted: keras.Model) -> list[Notice]:
     if len(layers) > _MOST_NAMED:
         descriptions.append(f"and {len(layers) - _MOST_NAMED} more")
     return [notice("point-weights", layers=descriptions)]
+
+
+def _has_point_weights(layer: keras.Layer, uncertain: set[int]) -> bool:
+    """Whether a plain layer has weights, or will have, beside those whose `id`s are `uncertain`."""
+    if isinstance(layer, VariationalLayer):
+        return False
+    if not layer.built:
+        return is_normalisation(layer)
+    return any(id(weight) not in uncertain for weight in own_weights(layer))
 
 
 def _try_out(model: keras.Model, converted: keras.Model) -> list[Notice]:
