@@ -10,7 +10,7 @@ from tfp_cpe.checks import InputError, whole_number
 from tfp_cpe.storage.limits import MAX_PIXELS, TooLargeError
 
 _MOST_CHANNELS = 4
-_BRIGHTNESS_OF_COLOURS = np.float32([0.299, 0.587, 0.114])  # Of red, green and blue, by ITU-R 601.
+_BRIGHTNESS_OF_COLOURS = np.array([0.299, 0.587, 0.114], np.float32)  # Of red, green and blue, by ITU-R 601.
 
 
 class Size(NamedTuple):
