@@ -62,7 +62,7 @@ def test_layers_that_keep_point_weights_are_named_at_any_depth():
     normalization.adapt(np.random.default_rng(0).normal(3, 2, size=(9, 4, 2)))
     stack = [normalization, Block(), layers.Dense(2, name="cold", trainable=False), layers.Dense(1, name="head")]
     plain = keras.Sequential([keras.Input((4, 2)), *stack])
-    with pytest.warns(UserWarning, match=r"draw: scaler \(\w+\), norm \(\w+\), cold \(Dense, frozen\)\.$"):
+    with pytest.warns(UserWarning, match=r"draw: cold \(Dense, frozen\), scaler \(\w+\), norm \(\w+\)\.$"):
         model = cpe.to_variational(plain)
     x = np.ones((2, 4, 2), "float32")
     assert not model.get_layer("cold").trainable_weights

@@ -68,8 +68,10 @@ def written_offset(name: str, digits: str) -> float:
 
 def offsets_in(zone: str, instants: NDArray[np.float64]) -> NDArray[np.float64]:
     """Return how many seconds the clock of a `zone` is ahead of UTC at each of some Unix times."""
+    # Given a name, pandas 2 asks pytz, which lacks some zones and ends all summer time in 2037.
+    rules = zone if zone.startswith(("+", "-")) else zoneinfo.ZoneInfo(zone)
     utc = pd.DatetimeIndex(np.floor(instants).astype("int64").astype("datetime64[s]"))
-    local = utc.tz_localize("UTC").tz_convert(zone).tz_localize(None)
+    local = utc.tz_localize("UTC").tz_convert(rules).tz_localize(None)
     return np.asarray((local - utc).total_seconds(), np.float64)
 
 
