@@ -313,6 +313,8 @@ def test_a_verdict_by_an_approximation_names_it_and_claims_nothing_of_the_model(
     by_mfvi, by_closed_form = (sweep_reference(name, method, **options) for method in ("mfvi", "exact"))
     assert by_mfvi.verdict == by_closed_form.verdict == "cold"
     assert "cold under MFVI" in repr(by_mfvi)
+    assert by_mfvi.plot().axes[0].get_title().endswith("\ncold under MFVI")
+    assert by_closed_form.plot().axes[0].get_title().endswith("\nexact: cold")
     for claim in ("There is a cold posterior effect", "the posterior underfits"):
         assert claim in repr(by_closed_form) + by_closed_form.diagnosis
         assert claim not in repr(by_mfvi) + by_mfvi.diagnosis

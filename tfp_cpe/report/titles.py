@@ -35,6 +35,14 @@ def verdict_heading(panel: Curves) -> str:
     return f"{words}, but negligibly" if panel.has_negligible_sign else words
 
 
+def method_and_verdict(panel: Curves) -> str:
+    """Return the verdict with the name of the method, for a figure that stands by itself."""
+    verdict = verdict_heading(panel)
+    if method_title(panel.method) in verdict:
+        return verdict
+    return f"{panel.method}: {verdict}"
+
+
 def tone_of(panel: Curves) -> str:
     """Return the class that colours a panel's finding on the page."""
     if not isinstance(panel, JudgedCurves):

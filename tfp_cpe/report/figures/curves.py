@@ -17,7 +17,7 @@ from matplotlib.patches import Patch
 from tfp_cpe.aliases import Json
 from tfp_cpe.metrics.axis import LAMBDA, Axis
 from tfp_cpe.report.figures.measures import LineStyle, as_text, line_style
-from tfp_cpe.report.titles import panel_titles, verdict_heading
+from tfp_cpe.report.titles import method_and_verdict, panel_titles
 from tfp_cpe.summaries.base import Measured
 from tfp_cpe.summaries.panels import Curves, TunedCurves
 
@@ -82,7 +82,7 @@ def draw_curves(
         _draw_panels([panel], losses, slopes, look)
         if look.labels is None:
             letters = round(min(40, _LETTERS_PER_INCH * width / columns))
-            heading = f"{textwrap.fill(title, letters)}\n{panel.method}: {verdict_heading(panel)}"
+            heading = f"{textwrap.fill(title, letters)}\n{method_and_verdict(panel)}"
             losses.set_title(heading, fontsize=10, parse_math=False)
         else:
             losses.set_title(look.labels[index], fontsize=10)
@@ -182,7 +182,7 @@ def _draw_search(panel: TunedCurves, figure: Figure, look: Look) -> Figure:
     axes.set_ylabel("loss (nats per example)")
     if look.labels is None:
         (title,) = panel_titles([panel])
-        heading = f"{textwrap.fill(title, 50)}\n{panel.method}: {verdict_heading(panel)}"
+        heading = f"{textwrap.fill(title, 50)}\n{method_and_verdict(panel)}"
         axes.set_title(heading, fontsize=10, parse_math=False)
     else:
         axes.set_title(look.labels[0], fontsize=10)
