@@ -208,8 +208,8 @@ def cell(measured: Measured | None, *, with_error: bool = False) -> str:
         return ""
     if with_error and measured.stderr > 0:
         decimals = 3 if measured.stderr >= 0.01 else 4
-        return f"{measured.value:.{decimals}f} ± {measured.stderr:.{decimals}f}"
-    return f"{measured.value:.3f}"
+        return f"{measured.value:z.{decimals}f} ± {measured.stderr:.{decimals}f}"
+    return f"{measured.value:z.3f}"
 
 
 def percentage(share: Measured | None) -> str:
