@@ -18,6 +18,7 @@ from tfp_cpe.cli.main import main
 from tfp_cpe.models.origin import is_ours
 from tfp_cpe.networks.random_layers import at_means
 from tfp_cpe.networks.trained import trained_layers
+from tfp_cpe.study.search.networks import first_network
 
 PRESET = "hf://tiny/net.a1"
 RESNET = "hf://timm/resnet18.a1_in1k"
@@ -113,6 +114,10 @@ class TestWithAStandIn:
         make = functools.partial(cpe.models.pretrained, PRESET)
         with pytest.raises(InputError, match="holds trained weights"):
             cpe.sweep(make, (PIXELS[:30], LABELS[:30]), (PIXELS[30:], LABELS[30:]), **QUICK)
+
+    def test_a_search_calls_the_network_by_its_preset(self):
+        make = functools.partial(cpe.models.pretrained, PRESET)
+        assert first_network(make, PIXELS, len(PIXELS)).name == make((8, 8, 3), 2).name == "net_a1"
 
     def test_a_command_refuses_scaled_images(self):
         model = cpe.models.pretrained(PRESET, (8, 8, 3), 2)

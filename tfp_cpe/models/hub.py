@@ -48,7 +48,7 @@ def pretrained(preset: str, input_shape: Sequence[int], num_outputs: int) -> ker
     x = backbone(normalisation(x))
     x = layers.GlobalAveragePooling2D(name="pooling")(x)
     logits = layers.Dense(num_outputs, kernel_initializer="zeros", name="head")(x)
-    return keras.Model(pixels, logits, name=_model_name(preset))
+    return keras.Model(pixels, logits, name=model_name(preset))
 
 
 def takes_pixels(model: keras.Model) -> bool:
@@ -116,6 +116,7 @@ def _from_preset(kind: Any, preset: str, **options: Any) -> Any:
         ) from error
 
 
-def _model_name(preset: str) -> str:
+def model_name(preset: str) -> str:
+    """Return what the network of a `preset` is called, in the letters that Keras allows."""
     last_part = re.split(r"[/\\]", preset.rstrip("/\\"))[-1]
     return re.sub(r"\W", "_", last_part, flags=re.ASCII).strip("_") or "pretrained"

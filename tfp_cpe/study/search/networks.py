@@ -8,6 +8,7 @@ import pandas as pd
 
 from tfp_cpe import models
 from tfp_cpe.checks import InputError
+from tfp_cpe.models import hub
 from tfp_cpe.study.planning.variant import Model, Network
 
 _WIDTH_UP_TO_EXAMPLES = {3000: 16, 30_000: 32}
@@ -33,9 +34,8 @@ def first_network(model: Model | None, x: Any, num_examples: int, *, may_be_tabu
         may_be_tabular: Whether the inputs will be standardised and the prior is ours, as `models.tabular` needs.
     """
     if model is not None:
-        maker = getattr(model, "func", model)  # That of a `functools.partial`.
-        name = getattr(model, "name", None) or getattr(maker, "__name__", "model")
-        return next((network for network in _KNOWN if network.model is model), Network("own", name, model))
+        own = Network("own", _name_of(model), model)
+        return next((network for network in _KNOWN if network.model is model), own)
     if not isinstance(x, np.ndarray | pd.DataFrame) or x.ndim < 2:
         raise InputError("Without a `model`, the inputs must be a table, or one array with a row for each example.")
     if x.ndim == 4 and min(x.shape[1:3]) >= 4:
@@ -67,6 +67,13 @@ def plainer(network: Network) -> Network | None:
 
 def is_tabular(network: Network) -> bool:
     return getattr(network.model, "func", network.model) is models.tabular
+
+
+def _name_of(model: Model) -> str:
+    maker = getattr(model, "func", model)  # That of a `functools.partial`.
+    if isinstance(model, functools.partial) and maker is hub.pretrained and model.args:
+        return hub.model_name(model.args[0])
+    return getattr(model, "name", None) or getattr(maker, "__name__", "model")
 
 
 def _dense(width: int, *, is_tabular: bool = False) -> Network:
