@@ -121,4 +121,4 @@ def test_a_suggested_prior_differs_only_in_its_scale(prior):
     (step,) = next_steps._other_priors("next-wider", [0.25], setting, is_scaling_ours=False)
     suggested = Frontend(False).suggest(step.command, step.changes)
     (made,) = eval(suggested.partition("prior=")[2][:-1], {"tfp_cpe": cpe})
-    assert (type(made), made.get_config()) == (type(prior), prior.get_config() | {"scale": 0.25})
+    assert (type(made), made.get_config()) == (type(prior), prior.get_config() | {"scale": prior.scale / 4})

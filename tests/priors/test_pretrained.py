@@ -8,8 +8,9 @@ from keras import layers
 import tfp_cpe as cpe
 from tests.problems import linear_model, planned
 from tfp_cpe.layers.weight import gaussian_weights
-from tfp_cpe.priors import FanIn, Learned, Normal, Pretrained
+from tfp_cpe.priors import ByLayer, FanIn, Learned, Normal, Pretrained
 from tfp_cpe.priors.term import prior_terms
+from tfp_cpe.study.summarising import next_steps
 
 pytestmark = [pytest.mark.filterwarnings("ignore::UserWarning"), pytest.mark.usefixtures("without_report")]
 
@@ -64,11 +65,40 @@ def test_a_tensor_that_training_left_at_zero_can_still_move():
     assert prior_terms(Pretrained().for_model(model), model)[1].scale == pytest.approx(0.3 * 0.015)
 
 
+@pytest.mark.parametrize("is_bound", [False, True])
+@pytest.mark.parametrize(
+    "prior", [Normal(2.0), FanIn(), Pretrained(), ByLayer({"backbone": Pretrained(0.5), "head": Normal(0.1)})]
+)
+def test_a_rescaled_prior_is_wider_for_every_tensor_and_keeps_its_centres(prior, is_bound):
+    model = network()
+    bound = prior.for_model(model)
+    wider = (bound if is_bound else prior).rescaled(3).for_model(model)
+    assert prior.is_scalable
+    expected = [3 * term.scale for term in prior_terms(bound, model)]
+    assert [term.scale for term in prior_terms(wider, model)] == pytest.approx(expected)
+    assert wider.digest_of_centres == bound.digest_of_centres
+
+
+def test_a_prior_by_layer_is_scalable_only_if_all_its_parts_are():
+    assert not ByLayer({"head": Normal(1.0), "*": cpe.priors.Prior()}).is_scalable
+
+
+@pytest.mark.parametrize(
+    ("is_trainable", "wider"), [(True, "Pretrained(scale=0.9, fresh_scale=3.0)"), (False, "FanIn(scale=3.0)")]
+)
+def test_a_suggested_wider_prior_reaches_a_fresh_head(is_trainable, wider):
+    model = network()
+    model.get_layer("backbone").trainable = is_trainable
+    (setting,) = planned(model, **DATA, likelihood=GAUSSIAN, warm_start=True)
+    (step,) = next_steps._other_priors("next-wider", [3], setting, is_scaling_ours=False)
+    assert step.changes["prior"].written == [wider]
+
+
 def test_the_innermost_name_decides_a_layers_prior():
     priors = {"backbone": Normal(2.0), "hidden": Normal(3.0), "*": Normal(4.0)}
     assert scales_of(cpe.to_variational(network(), prior=priors)) == [3, 3, 4, 4]
     model = network()
-    bound = cpe.priors.ByLayer(priors).for_model(model)
+    bound = ByLayer(priors).for_model(model)
     assert [term.scale for term in prior_terms(bound, model)] == [3, 3, 2, 2, 4, 4]
 
 

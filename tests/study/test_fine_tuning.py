@@ -82,7 +82,7 @@ def test_a_pretrained_network_starts_with_tied_scales_and_with_its_last_layer(se
 
     changes = dict(search._changes(whole))
     assert {"colder", "warmer", "prior", "scales", "swag", "unaugmented"} <= changes.keys()
-    assert changes["prior"].variant.prior == cpe.priors.Pretrained(0.6)
+    assert changes["prior"].variant.prior == cpe.priors.Pretrained(0.6, fresh_scale=2)
     assert len({candidate.key for candidate in [whole, *changes.values()]}) == 1 + len(changes)
 
 

@@ -4,7 +4,7 @@ import copy
 import hashlib
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any, Self
 
 import keras
@@ -60,6 +60,11 @@ def weight_infos(model: keras.Layer, variables: Sequence[keras.Variable] | None 
     return infos
 
 
+def to_four_digits(scale: float) -> float:
+    """Round a scale, so that it reads well in titles and in suggested commands."""
+    return float(f"{scale:.4g}")
+
+
 class Prior:
     """A density that each weight follows independently, around 0, or around 1 for the gain of a normalisation layer.
 
@@ -104,6 +109,19 @@ class Prior:
     def is_per_tensor(self) -> bool:
         """Whether it tells the tensors of one model apart by `WeightInfo.position`, and so needs `for_model`."""
         return False
+
+    @property
+    def is_scalable(self) -> bool:
+        """Whether it can be `rescaled`. By default it can if it is a dataclass with `scale` among its arguments."""
+        return is_dataclass(self) and any(each.name == "scale" and each.init for each in fields(self))
+
+    def rescaled(self, factor: float) -> Self:
+        """Return this prior around the same centre, `factor` times as wide for every weight, to four digits.
+
+        `fit` and `explain` try a wider prior by it, if the prior `is_scalable`.
+        """
+        scale = to_four_digits(factor * self.scale)  # type: ignore[attr-defined]
+        return replace(self, scale=scale).centred_like(self)  # type: ignore[type-var]
 
     def centred_on(self, model: keras.Model) -> Self:
         """Return this prior around the trainable weights that `model` has now. It then suits that network alone."""

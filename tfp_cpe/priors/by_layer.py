@@ -67,6 +67,17 @@ class ByLayer(Prior):
         return True
 
     @property
+    def is_scalable(self) -> bool:
+        return all(prior.is_scalable for prior in self.priors.values())
+
+    def rescaled(self, factor: float) -> Self:
+        rescaled = copy.copy(self)
+        rescaled.priors = {name: prior.rescaled(factor) for name, prior in self.priors.items()}
+        if self._by_position is not None:
+            rescaled._by_position = [prior.rescaled(factor) for prior in self._by_position]
+        return rescaled
+
+    @property
     def standard_deviation(self) -> float:
         return math.nan
 

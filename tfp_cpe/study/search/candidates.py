@@ -15,7 +15,6 @@ from tfp_cpe.methods.baselines.scikit_learn import ScikitLearn
 from tfp_cpe.methods.ensemble import Ensemble
 from tfp_cpe.networks.trained import has_fresh_head
 from tfp_cpe.priors import Learned
-from tfp_cpe.priors.scaled import is_scalable, rescaled
 from tfp_cpe.study.baselines import ROLES
 from tfp_cpe.study.learning.trunks import lam_by_size
 from tfp_cpe.study.planning.variant import NamedMethod, Variant
@@ -174,7 +173,7 @@ class Search:
         yield "colder", Candidate(variant, lam * (2 if method.is_chain else 4))
         if not self._fixed.model:
             yield from self._other_networks(start)
-        if not self._fixed.prior and not is_learned and is_scalable(variant.prior):
+        if not self._fixed.prior and not is_learned and variant.prior.is_scalable:
             yield "prior", Candidate(_less_regularised(variant), lam)
         if method.is_chain or method.closed_form:
             yield "warmer", Candidate(variant, lam / 2)
@@ -323,7 +322,7 @@ def _less_regularised(variant: Variant) -> Variant:
     """The variant under a wider or a learned prior, and without any factors for the columns, which would go wild."""
     variant = replace(variant, network=plainer(variant.network) or variant.network)
     if variant.prior.is_per_tensor:
-        return replace(variant, prior=rescaled(variant.prior, _FACTOR_AROUND_TRAINED_WEIGHTS))
+        return replace(variant, prior=variant.prior.rescaled(_FACTOR_AROUND_TRAINED_WEIGHTS))
     method = variant.method.method
     learns = method.learns_prior and not method.closed_form
-    return replace(variant, prior=Learned() if learns else rescaled(variant.prior, _PRIOR_FACTOR))
+    return replace(variant, prior=Learned() if learns else variant.prior.rescaled(_PRIOR_FACTOR))

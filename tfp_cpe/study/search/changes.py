@@ -8,7 +8,6 @@ from tfp_cpe.likelihoods import Heteroscedastic, Likelihood, NegativeBinomial, S
 from tfp_cpe.likelihoods.inference import are_continuous, are_low_counts
 from tfp_cpe.notices import Notice, notice
 from tfp_cpe.priors import Learned
-from tfp_cpe.priors.scaled import is_scalable, rescaled
 from tfp_cpe.study.analysis.attribution import MAY_COST, Effect, gain_by_luck
 from tfp_cpe.study.analysis.panel import Panel
 from tfp_cpe.study.analysis.residuals import Evidence, likelihood_warnings
@@ -64,7 +63,7 @@ def changes_to(base: Variant, panel: Panel, trials: Trials, *, is_cold: bool, is
     def by_a_sampler(variant: Variant) -> Variant:
         return variant if trials.takes(variant) else with_best_sampler(variant, trials)
 
-    if is_scalable(base.prior) and not isinstance(base.prior, Learned):
+    if base.prior.is_scalable and not isinstance(base.prior, Learned):
         yield Change("prior", _prior_rungs(base, is_cold))
     if base.likelihood.gamma is not None:
         yield Change("likelihood", _sharpness_rungs(base, base.likelihood.gamma, is_cold))
@@ -132,7 +131,7 @@ def _prior_rungs(base: Variant, is_cold: bool) -> list[Rung]:
     step = 3.0 if base.network is LINEAR else 2.0  # Each of a network's layers multiplies by it.
     code = "wider-prior" if is_cold else "narrower-prior"
     return [
-        Rung(replace(base, prior=rescaled(base.prior, factor)), notice(code, amount=max(factor, 1 / factor)))
+        Rung(replace(base, prior=base.prior.rescaled(factor)), notice(code, amount=max(factor, 1 / factor)))
         for factor in _ladder(step, is_cold)
     ]
 

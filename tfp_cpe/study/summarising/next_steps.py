@@ -6,7 +6,6 @@ from typing import Any
 
 from tfp_cpe.notices import notice
 from tfp_cpe.priors import FanIn, Laplace, Normal, Pretrained, StudentT
-from tfp_cpe.priors.scaled import with_scale
 from tfp_cpe.report.frontend import Frontend, OtherPriors
 from tfp_cpe.study.planning.setting import Setting
 from tfp_cpe.summaries.panels import JudgedCurves
@@ -36,13 +35,11 @@ def next_steps(
     """
     is_falling = any(warning.code == "best-at-edge" for warning in judged.warnings)
     further = [_Suggestion("next-extend", {"extend": True})] if is_falling and not was_extended else []
-    scale = judged.prior_scale
     if judged.reason == "grid":
         grid = sorted({*(judged.axis.value(point.lam) for point in judged.curves), 0.5, 1, 2})
         suggestions = [_Suggestion("next-grid", {judged.axis.argument: grid}), *further]
     elif judged.reason == "collapsed to the prior":
-        scales = [scale / 3, 3 * scale, 10 * scale]
-        suggestions = _other_priors("next-uncollapse", scales, setting, is_scaling_ours) + further
+        suggestions = _other_priors("next-uncollapse", [1 / 3, 3, 10], setting, is_scaling_ours) + further
     elif judged.reason == "not converged":
         suggestions = _longer(judged, setting)
     elif judged.reason == "too noisy":
@@ -51,9 +48,9 @@ def next_steps(
         suggestions = []
     else:
         if judged.verdict == "cold":
-            suggestions = _other_priors("next-wider", [scale, 3 * scale], setting, is_scaling_ours)
+            suggestions = _other_priors("next-wider", [1, 3], setting, is_scaling_ours)
         else:
-            suggestions = _other_priors("next-narrower", [scale / 3, scale], setting, is_scaling_ours)
+            suggestions = _other_priors("next-narrower", [1 / 3, 1], setting, is_scaling_ours)
         suggestions += further
         if not judged.axis.tempers_prior:
             suggestions.append(_Suggestion("next-tune", command="tune"))
@@ -63,11 +60,16 @@ def next_steps(
     ]
 
 
-def _other_priors(code: str, scales: list[float], setting: Setting, is_scaling_ours: bool) -> list[_Suggestion]:
+def _other_priors(code: str, factors: list[float], setting: Setting, is_scaling_ours: bool) -> list[_Suggestion]:
     prior = setting.variant.prior
     if type(prior) not in (Normal, FanIn, Laplace, StudentT, Pretrained):
         return []
-    written = [repr(with_scale(prior, float(f"{scale:.4g}"))) for scale in scales]
+    bound = setting.whole.prior
+    if isinstance(bound, Pretrained) and bound.covers_only_fresh_layers:
+        prior = bound.of_fresh_layers  # A command's `--prior-scale` would otherwise change nothing.
+    others = [prior.rescaled(factor) for factor in factors]
+    scales = [other.standard_deviation for other in others]
+    written = [repr(other) for other in others]
     changes: dict[str, Any] = {"prior": OtherPriors(type(prior).__name__, scales, written)}
     preprocessing = setting.whole.preprocessing
     if is_scaling_ours and preprocessing.mean and not preprocessing.is_pixels:
