@@ -113,7 +113,7 @@ class Prior:
     @property
     def is_scalable(self) -> bool:
         """Whether it can be `rescaled`. By default it can if it is a dataclass with `scale` among its arguments."""
-        return is_dataclass(self) and any(each.name == "scale" and each.init for each in fields(self))
+        return is_dataclass(self) and any(member.name == "scale" and member.init for member in fields(self))
 
     def rescaled(self, factor: float) -> Self:
         """Return this prior around the same centre, `factor` times as wide for every weight, to four digits.

@@ -34,8 +34,8 @@ def first_network(model: Model | None, x: Any, num_examples: int, *, may_be_tabu
         may_be_tabular: Whether the inputs will be standardised and the prior is ours, as `models.tabular` needs.
     """
     if model is not None:
-        own = Network("own", _name_of(model), model)
-        return next((network for network in _KNOWN if network.model is model), own)
+        of_user = Network("own", _name_of(model), model)
+        return next((network for network in _KNOWN if network.model is model), of_user)
     if not isinstance(x, np.ndarray | pd.DataFrame) or x.ndim < 2:
         raise InputError("Without a `model`, the inputs must be a table, or one array with a row for each example.")
     if x.ndim == 4 and min(x.shape[1:3]) >= 4:
