@@ -1,5 +1,6 @@
 """What to call each panel, its method and its verdict."""
 
+import textwrap
 from collections.abc import Sequence
 
 from tfp_cpe.summaries.panels import Curves, Described, JudgedCurves
@@ -30,17 +31,17 @@ def verdict_heading(panel: Curves) -> str:
     words = panel.verdict if panel.is_bayesian else _DECAY_VERDICTS.get(panel.verdict, panel.verdict)
     if panel.is_finite_run:
         return f"{words} (a finite run)"
-    if panel.is_approximation and panel.verdict != "inconclusive":
+    if _is_verdict_on_approximation(panel):
         words = f"{words} under {method_title(panel.method)}"
     return f"{words}, but negligibly" if panel.has_negligible_sign else words
 
 
-def method_and_verdict(panel: Curves) -> str:
-    """Return the verdict with the name of the method, for a figure that stands by itself."""
+def figure_heading(title: str, panel: Curves, letters_per_line: int) -> str:
+    """Return a panel's `title` above its verdict, with the name of the method once."""
     verdict = verdict_heading(panel)
-    if method_title(panel.method) in verdict:
-        return verdict
-    return f"{panel.method}: {verdict}"
+    if not _is_verdict_on_approximation(panel):  # That one names it already.
+        verdict = f"{panel.method}: {verdict}"
+    return f"{textwrap.fill(title, letters_per_line)}\n{verdict}"
 
 
 def tone_of(panel: Curves) -> str:
@@ -99,6 +100,12 @@ def duration(seconds: float) -> str:
         return f"{max(round(seconds / 10), 1) * 10} seconds"
     minutes = round(seconds / 60)
     return f"{minutes} minutes" if minutes < 100 else f"{minutes / 60:.1f} hours"
+
+
+def _is_verdict_on_approximation(panel: Curves) -> bool:
+    if not isinstance(panel, JudgedCurves) or panel.is_finite_run:
+        return False
+    return panel.is_approximation and panel.verdict != "inconclusive"
 
 
 def _parts_of_title(panel: Described, panels: Sequence[Described]) -> list[str]:

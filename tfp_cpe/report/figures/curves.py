@@ -1,7 +1,6 @@
 """The figure of a sweep: the losses against λ, and their slopes beneath."""
 
 import math
-import textwrap
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -17,7 +16,7 @@ from matplotlib.patches import Patch
 from tfp_cpe.aliases import Json
 from tfp_cpe.metrics.axis import LAMBDA, Axis
 from tfp_cpe.report.figures.measures import LineStyle, as_text, line_style
-from tfp_cpe.report.titles import method_and_verdict, panel_titles
+from tfp_cpe.report.titles import figure_heading, panel_titles
 from tfp_cpe.summaries.base import Measured
 from tfp_cpe.summaries.panels import Curves, TunedCurves
 
@@ -82,8 +81,7 @@ def draw_curves(
         _draw_panels([panel], losses, slopes, look)
         if look.labels is None:
             letters = round(min(40, _LETTERS_PER_INCH * width / columns))
-            heading = f"{textwrap.fill(title, letters)}\n{method_and_verdict(panel)}"
-            losses.set_title(heading, fontsize=10, parse_math=False)
+            losses.set_title(figure_heading(title, panel, letters), fontsize=10, parse_math=False)
         else:
             losses.set_title(look.labels[index], fontsize=10)
         if column > 0:
@@ -182,8 +180,7 @@ def _draw_search(panel: TunedCurves, figure: Figure, look: Look) -> Figure:
     axes.set_ylabel("loss (nats per example)")
     if look.labels is None:
         (title,) = panel_titles([panel])
-        heading = f"{textwrap.fill(title, 50)}\n{method_and_verdict(panel)}"
-        axes.set_title(heading, fontsize=10, parse_math=False)
+        axes.set_title(figure_heading(title, panel, 50), fontsize=10, parse_math=False)
     else:
         axes.set_title(look.labels[0], fontsize=10)
     _add_legend(figure, handles, is_narrow=width < _NARROW)
